@@ -1,0 +1,104 @@
+//! Whole-function edits: rewriting, renaming, pruning, and cutting a part out.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Block, Builder, Function, Operation, Value, Values};
+use crate::error::{Result, bail};
+
+impl Function {
+    /// Hands every operation to `rewrite`, which emits what takes its place. Operations come in
+    /// program order, except that the contents of a region come before their owner.
+    pub fn rewrite(&mut self, mut rewrite: impl FnMut(&mut Builder, Operation) -> Result<()>) -> Result<()> {
+        let Self { region, values, .. } = self;
+        region.blocks.iter_mut().try_for_each(|block| rewrite_block(block, values, &mut rewrite))
+    }
+
+    /// Makes every user of a key read its value instead, following chains of replacements.
+    pub fn replace_uses(&mut self, replacements: &HashMap<Value, Value>) {
+        for block in &mut self.region.blocks {
+            block.walk_mut(&mut |op| {
+                for operand in &mut op.operands {
+                    while let Some(&replacement) = replacements.get(operand) {
+                        *operand = replacement;
+                    }
+                }
+            });
+        }
+    }
+
+    /// Removes operations whose results nobody reads and that have no effect.
+    pub fn remove_dead_code(&mut self) {
+        let mut live = vec![false; self.values.len()];
+        self.region.blocks.iter_mut().rev().for_each(|block| prune(block, &mut live));
+    }
+
+    /// The part of the body that computes `outputs` from `inputs` and constants, as a function of
+    /// its own. Both must be values of the body's top level. Values keep their identity.
+    pub fn extract(&self, inputs: &[Value], outputs: &[Value]) -> Result<Function> {
+        let mut needed: HashSet<Value> = outputs.iter().copied().collect();
+        let given: HashSet<Value> = inputs.iter().copied().collect();
+        let mut values = self.values.clone();
+        let mut operations = vec![Operation::new("func.return", outputs, &[])];
+        for op in self.body().operations.iter().rev() {
+            if op.results.iter().any(|result| needed.contains(result) && !given.contains(result)) {
+                op.each_use(&mut |value| _ = needed.insert(value));
+                let mut op = op.clone();
+                for result in op.results.iter_mut().filter(|result| given.contains(result)) {
+                    *result = values.add(self.values[*result].clone());
+                }
+                operations.push(op);
+            }
+        }
+        if self.arguments().iter().any(|argument| needed.contains(argument) && !given.contains(argument)) {
+            bail!("a part of @{} depends on an argument that it was not given", self.name);
+        }
+        operations.reverse();
+        Ok(Function::new(&self.name, Block::new(inputs.to_vec(), operations), values))
+    }
+}
+
+fn rewrite_block(
+    block: &mut Block,
+    values: &mut Values,
+    rewrite: &mut impl FnMut(&mut Builder, Operation) -> Result<()>,
+) -> Result<()> {
+    let mut builder = Builder::new(values);
+    for mut op in std::mem::take(&mut block.operations) {
+        op.blocks_mut().try_for_each(|inner| rewrite_block(inner, builder.values, rewrite))?;
+        builder.stand_in_for(&op);
+        rewrite(&mut builder, op)?;
+    }
+    block.operations = builder.finish();
+    Ok(())
+}
+
+fn prune(block: &mut Block, live: &mut [bool]) {
+    block.operations.reverse();
+    block.operations.retain_mut(|op| {
+        let keep = !op.is_pure() || op.results.iter().any(|result| live[result.index()]);
+        if keep {
+            op.regions
+                .iter_mut()
+                .flat_map(|region| region.blocks.iter_mut().rev())
+                .for_each(|inner| prune(inner, live));
+            op.operands.iter().for_each(|operand| live[operand.index()] = true);
+        }
+        keep
+    });
+    block.operations.reverse();
+}
+
+impl Operation {
+    /// True if the operation is known to do nothing but compute its results from its inputs.
+    pub fn is_pure(&self) -> bool {
+        let known = match self.name.split_once('.') {
+            Some(("stablehlo", name)) => {
+                !matches!(name, "custom_call" | "infeed" | "outfeed" | "send" | "recv" | "rng")
+            }
+            Some(("arith" | "chlo" | "shape" | "tensor", _)) => true,
+            _ => !self.quant().is_empty(),
+        };
+        let body_is_pure = |block: &Block| block.operations.iter().rev().skip(1).all(Self::is_pure);
+        known && !self.results.is_empty() && self.blocks().all(body_is_pure)
+    }
+}

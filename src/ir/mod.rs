@@ -1,0 +1,35 @@
+//! The in-memory form of an MLIR module.
+//!
+//! Operations are generic, so one that we do not know survives a round trip; `views` reads the
+//! attributes of those that we do. Blocks own their operations. A [`Value`] indexes its
+//! function's [`Values`] table, and keeps its meaning through every pass and every clone of the
+//! function, so analyses hand their findings on as plain data keyed by values.
+
+mod attribute;
+mod builder;
+mod edit;
+mod float;
+mod index;
+mod inline;
+mod location;
+mod module;
+mod operation;
+mod quantized;
+mod spelling;
+mod tensor;
+mod types;
+mod views;
+
+pub use attribute::{Attribute, Attributes, Elements};
+pub use builder::Builder;
+pub use float::FloatKind;
+pub use index::Index;
+pub use inline::inline_calls;
+pub use location::{Location, LocationKind, Position};
+pub use module::{Function, Module};
+pub use operation::{Block, Operation, Region, Value, Values};
+pub use quantized::{Granularity, QuantizedType, Storage};
+pub use spelling::spell_f64;
+pub use tensor::{Native, Tensor, inverse_permutation, row_major_strides};
+pub use types::{Dim, Element, FunctionType, Scalar, Signedness, TensorType, Type};
+pub use views::{Convolution, ConvolutionDimensions, DotDimensions, GatherDimensions};
