@@ -35,6 +35,11 @@ impl Error {
         self
     }
 
+    /// Names the module that a line number refers to. An error without a line is not about it.
+    pub(crate) fn in_module(self, file: impl fmt::Display) -> Self {
+        if self.0.line.is_some() { self.in_file(file) } else { self }
+    }
+
     /// Points at a line and perhaps a column, both counted from 1, unless a deeper layer has.
     pub(crate) fn at_line(mut self, line: u32, column: Option<u32>) -> Self {
         if self.0.file.is_none() {

@@ -133,6 +133,21 @@ impl<'a> Builder<'a> {
         self.binary(name, lhs, rhs)
     }
 
+    /// `lhs` combined with one number per index of its static `axes`.
+    pub fn per_channel(&mut self, name: &'static str, lhs: Value, axes: &[usize], numbers: impl IntoIterator<Item = f64>) -> Value {
+        let rhs = self.channel_constant(lhs, axes, numbers);
+        self.binary(name, lhs, rhs)
+    }
+
+    /// One number per index of `axes`, in the shape and element type of `like`.
+    pub fn channel_constant(&mut self, like: Value, axes: &[usize], numbers: impl IntoIterator<Item = f64>) -> Value {
+        let dims = self.dims(like);
+        let shape: Vec<_> = axes.iter().filter_map(|&axis| dims[axis]).collect();
+        let scalar = self.values[like].scalar().unwrap_or(Scalar::F32);
+        let constant = self.constant(Tensor::from_numbers(scalar, &shape, numbers));
+        self.broadcast_like(constant, axes, like)
+    }
+
     /// `direction` is `LT`, `EQ` and so on.
     pub fn compare(&mut self, direction: &str, lhs: Value, rhs: Value) -> Value {
         let direction = Attribute::stablehlo_enum("comparison_direction", direction);

@@ -7,6 +7,7 @@
 
 mod attribute;
 mod builder;
+mod duplicates;
 mod edit;
 mod float;
 mod index;

@@ -138,6 +138,26 @@ impl Operation {
         matches!(&*self.name, "stablehlo.constant" | "arith.constant")
     }
 
+    pub fn is_broadcast(&self) -> bool {
+        matches!(self.stablehlo(), "broadcast_in_dim" | "dynamic_broadcast_in_dim")
+    }
+
+    pub fn is_reshape(&self) -> bool {
+        matches!(self.stablehlo(), "reshape" | "dynamic_reshape")
+    }
+
+    /// True if the result holds each element of the first operand exactly once.
+    pub fn is_rearrangement(&self) -> bool {
+        self.is_reshape() || matches!(self.stablehlo(), "transpose" | "reverse")
+    }
+
+    /// True if the result holds nothing but elements of the first operand.
+    pub fn is_data_movement(&self) -> bool {
+        self.is_rearrangement()
+            || self.is_broadcast()
+            || matches!(self.stablehlo(), "slice" | "dynamic_slice" | "real_dynamic_slice" | "gather")
+    }
+
     /// The data of a constant.
     pub fn constant(&self) -> Option<&Elements> {
         self.attribute("value").filter(|_| self.is_constant())?.as_elements()
