@@ -2,5 +2,6 @@
 
 mod error;
 mod ir;
+mod syntax;
 
 pub use error::{Error, Result};

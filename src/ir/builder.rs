@@ -134,7 +134,13 @@ impl<'a> Builder<'a> {
     }
 
     /// `lhs` combined with one number per index of its static `axes`.
-    pub fn per_channel(&mut self, name: &'static str, lhs: Value, axes: &[usize], numbers: impl IntoIterator<Item = f64>) -> Value {
+    pub fn per_channel(
+        &mut self,
+        name: &'static str,
+        lhs: Value,
+        axes: &[usize],
+        numbers: impl IntoIterator<Item = f64>,
+    ) -> Value {
         let rhs = self.channel_constant(lhs, axes, numbers);
         self.binary(name, lhs, rhs)
     }

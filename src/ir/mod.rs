@@ -30,7 +30,7 @@ pub use location::{Location, LocationKind, Position};
 pub use module::{Function, Module};
 pub use operation::{Block, Operation, Region, Value, Values};
 pub use quantized::{Granularity, QuantizedType, Storage};
-pub use spelling::spell_f64;
+pub use spelling::{spell_f64, spell_float};
 pub use tensor::{Native, Tensor, inverse_permutation, row_major_strides};
 pub use types::{Dim, Element, FunctionType, Scalar, Signedness, TensorType, Type};
 pub use views::{Convolution, ConvolutionDimensions, DotDimensions, GatherDimensions};

@@ -1,11 +1,19 @@
-//! Spells an `f64` digit for digit as MLIR does, so that scales compare equal as text.
+//! Spells a float digit for digit as MLIR does, so that scales compare equal as text.
 //!
 //! MLIR cuts the exact decimal expansion short before it rounds, so about 2% of values end one
 //! lower than `%.17g` would print them. They still parse back to the same bits.
 
+use super::FloatKind;
+
 /// The text of `value` in an MLIR type or attribute.
 pub fn spell_f64(value: f64) -> String {
-    let hex = || format!("0x{:016X}", value.to_bits());
+    spell_float(value.to_bits(), FloatKind::F64)
+}
+
+/// The text of the float that has these `bits`.
+pub fn spell_float(bits: u64, kind: FloatKind) -> String {
+    let value = kind.decode(bits);
+    let hex = || format!("0x{bits:0width$X}", width = kind.bits().div_ceil(4) as usize);
     if !value.is_finite() {
         return hex();
     }
@@ -16,13 +24,15 @@ pub fn spell_f64(value: f64) -> String {
     }
     let (digits, exponent) = significant_digits(magnitude, 6, 20);
     let short = format!("{sign}{}.{:0<6}e{exponent:+03}", &digits[..1], &digits[1..]);
-    if short.parse() == Ok(value) {
+    if short.parse().is_ok_and(|parsed| kind.encode(parsed) == bits) {
         return short;
     }
-    let (digits, exponent) = significant_digits(magnitude, 17, 57);
+    // Six digits are enough for every format narrower than `f32`.
+    let (precision, kept_bits) = if kind == FloatKind::F64 { (17, 57) } else { (9, 30) };
+    let (digits, exponent) = significant_digits(magnitude, precision, kept_bits);
     let whole_digits = exponent + 1;
     let padding = whole_digits - digits.len() as i32;
-    if exponent < -3 || whole_digits > 17 || padding > 3 {
+    if exponent < -3 || whole_digits > precision as i32 || padding > 3 {
         format!("{sign}{}.{:0<1}E{exponent:+}", &digits[..1], &digits[1..])
     } else if padding >= 0 {
         hex()

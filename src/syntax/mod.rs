@@ -1,0 +1,16 @@
+//! MLIR text in and out.
+//!
+//! The parser turns every custom form into the generic operation that it stands for, and the
+//! printer goes back to the custom form wherever that loses nothing. Both follow the table in
+//! `forms`.
+
+mod forms;
+mod parser;
+mod printer;
+mod signature;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use printer::print;
+pub use source::{Source, parse};
