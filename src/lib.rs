@@ -1,5 +1,6 @@
 //! Post-training quantization for MLIR models.
 
+mod dataset;
 mod error;
 mod ir;
 mod syntax;

@@ -1,0 +1,32 @@
+//! Reads text files as editors and spreadsheets save them.
+
+use std::path::Path;
+
+use crate::error::{Error, Result, error};
+
+/// UTF-8, or UTF-16 with its byte-order mark. Every line of the result ends in a plain `\n`.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let Some(fault) = text.find(|letter| letter == '\0' || is_malformed && letter == char::REPLACEMENT_CHARACTER)
+    else {
+        return Ok(text);
+    };
+    Err(error!("the file's encoding is not UTF-8, nor UTF-16 with a byte-order mark")
+        .at_line(text[..fault].matches('\n').count() as u32 + 1, None)
+        .in_file(path.display())
+        .help("save it as UTF-8"))
+}
+
+/// Up to eight `names`, for a message.
+pub fn listed(names: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 8;
+    let mut names = names.into_iter();
+    let shown: Vec<_> =
+        names.by_ref().take(SHOWN).map(|name| name.to_string().replace(char::is_control, " ")).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
