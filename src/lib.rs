@@ -1,6 +1,7 @@
 //! Post-training quantization for MLIR models.
 
 mod dataset;
+mod engine;
 mod error;
 mod ir;
 mod syntax;

@@ -85,6 +85,11 @@ impl FloatKind {
         u32::from(self != Self::F8E8M0FNU) + format.exponent_bits + format.mantissa_bits
     }
 
+    /// The widths of the exponent and of the mantissa.
+    pub fn field_bits(self) -> (u32, u32) {
+        (self.format().exponent_bits, self.format().mantissa_bits)
+    }
+
     /// The least value above zero.
     pub fn smallest(self) -> f64 {
         self.decode(u64::from(self != Self::F8E8M0FNU))

@@ -23,8 +23,11 @@ pub struct DotDimensions {
 impl DotDimensions {
     /// Reads a `dot_general`, or the axes that a `dot` implies.
     pub fn of(op: &Operation, values: &Values) -> Result<Self> {
+        Self::with_left_rank(op, op.operands.first().and_then(|&lhs| values[lhs].rank()).unwrap_or(2))
+    }
+
+    pub fn with_left_rank(op: &Operation, rank: usize) -> Result<Self> {
         if op.stablehlo() == "dot" {
-            let rank = op.operands.first().and_then(|&lhs| values[lhs].rank()).unwrap_or(2);
             return Ok(Self { contracting: [vec![rank.saturating_sub(1)], vec![0]], ..Self::default() });
         }
         op.required("dot_dimension_numbers", Self::from_attribute)

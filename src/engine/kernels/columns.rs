@@ -1,0 +1,230 @@
+//! The right operand of a matrix product, and how it is packed for the inner loop.
+//!
+//! A panel is two vectors wide and holds its rows one after another. A matrix that is read in place
+//! is packed a block at a time, which costs little if the block was prefetched and saves a copy of
+//! every weight.
+
+use std::ops::Range;
+
+use super::simd::{Level, MOST_LANES, Vector, dispatch, prefetch};
+use super::transpose::transpose;
+use crate::engine::buffer::Scratch;
+use crate::engine::view::View;
+
+/// A matrix whose rows or columns are consecutive in memory.
+#[derive(Clone, Copy)]
+pub struct Strided<'a> {
+    pub data: &'a [f32],
+    pub strides: [usize; 2],
+}
+
+#[derive(Clone, Copy)]
+pub enum Columns<'a> {
+    Strided(Strided<'a>),
+    Packed(&'a Packed),
+    Codes(&'a PackedCodes),
+}
+
+/// A part of a matrix. Its columns start on a panel.
+#[derive(Clone)]
+pub struct Block {
+    pub depth: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+pub fn panel_width(level: Level) -> usize {
+    2 * level.lanes()
+}
+
+/// A whole matrix in panels.
+pub struct Packed {
+    panels: Scratch,
+    depth: usize,
+}
+
+impl Packed {
+    pub fn new(level: Level, matrix: Strided, [depth, width]: [usize; 2]) -> Self {
+        let mut panels = Scratch::new(depth * width.next_multiple_of(panel_width(level)));
+        pack(level, matrix, &Block { depth: 0..depth, columns: 0..width }, panels.floats_mut());
+        Self { panels, depth }
+    }
+}
+
+/// A quantized matrix in panels of bytes, which become floats a block at a time.
+pub struct PackedCodes {
+    codes: Vec<i8>,
+    /// For each panel and each group of rows: the zero points, then the scales.
+    parameters: Vec<f32>,
+    depth: usize,
+    group: usize,
+}
+
+impl PackedCodes {
+    /// Takes matrices of one shape: the bytes, and the `f32` parameters of each.
+    pub fn new(level: Level, codes: &View, zero_points: &View, scales: &View) -> Self {
+        let (depth, width, panel) = (codes.shape[0], codes.shape[1], panel_width(level));
+        let group = [zero_points, scales].into_iter().fold(depth, shared_rows).max(1);
+        // Flipping the top bit of an unsigned byte subtracts 128.
+        let (flip, shift) = if codes.scalar().is_unsigned() { (i8::MIN, 128.0) } else { (0, 0.0) };
+        let mut packed = Self { codes: vec![0; depth * width.next_multiple_of(panel)], parameters: vec![], depth, group };
+        for (first, bytes) in (0..width).step_by(panel).zip(packed.codes.chunks_mut((depth * panel).max(1))) {
+            let count = panel.min(width - first);
+            let source = codes.clone().sliced(1, first, count, 1).contiguous();
+            for (row, source) in bytes.chunks_mut(panel).zip(source.data::<i8>().chunks(count)) {
+                row.iter_mut().zip(source).for_each(|(byte, code)| *byte = code ^ flip);
+            }
+            for row in (0..depth).step_by(group) {
+                for (view, shift) in [(zero_points, shift), (scales, 0.0)] {
+                    let data = &view.data::<f32>()[row * view.strides[0]..];
+                    let columns = (first..first + panel).map(|column| column.min(width - 1));
+                    packed.parameters.extend(columns.map(|column| data[column * view.strides[1]] - shift));
+                }
+            }
+        }
+        packed
+    }
+}
+
+/// The largest divisor of `group` such that each run of that many rows of `matrix` is one row repeated.
+fn shared_rows(mut group: usize, matrix: &View) -> usize {
+    let (data, down, across) = (matrix.data::<f32>(), matrix.strides[0], matrix.strides[1]);
+    for row in (1..matrix.shape[0]).filter(|_| down != 0) {
+        let differs = |column| data[row * down + column * across] != data[(row - 1) * down + column * across];
+        if row % group != 0 && (0..matrix.shape[1]).any(differs) {
+            group = (1..group).rev().find(|size| group.is_multiple_of(*size) && row % size == 0).unwrap_or(1);
+        }
+    }
+    group
+}
+
+impl Columns<'_> {
+    /// The panels of `block` and the distance between them. They may be put in `scratch`.
+    pub fn panels<'s>(&'s self, level: Level, block: &Block, scratch: &'s mut [f32]) -> (&'s [f32], usize) {
+        let panel = panel_width(level);
+        match *self {
+            Self::Packed(Packed { panels, depth }) => {
+                return (&panels.floats()[block.columns.start * depth + block.depth.start * panel..], depth * panel);
+            }
+            Self::Strided(matrix) => pack(level, matrix, block, scratch),
+            Self::Codes(codes) => dispatch!(level, decode(codes: &PackedCodes, block: &Block, scratch: &mut [f32])),
+        }
+        (scratch, block.depth.len() * panel)
+    }
+
+    /// The memory that `block` is read from.
+    pub fn memory_of(&self, level: Level, Block { depth, columns }: &Block) -> Lines {
+        let panel = panel_width(level);
+        let in_panels = |data: *const u8, rows: usize, bytes: usize| {
+            let start = data.wrapping_add((columns.start * rows + depth.start * panel) * bytes);
+            Lines::new(start, columns.len().div_ceil(panel), rows * panel * bytes, depth.len() * panel * bytes)
+        };
+        match *self {
+            Self::Packed(packed) => in_panels(packed.panels.floats().as_ptr().cast(), packed.depth, 4),
+            Self::Codes(packed) => in_panels(packed.codes.as_ptr().cast(), packed.depth, 1),
+            Self::Strided(Strided { data, strides: [down, across] }) => {
+                let start = data.as_ptr().wrapping_add(depth.start * down + columns.start * across).cast();
+                match across {
+                    1 => Lines::new(start, depth.len(), 4 * down, 4 * columns.len()),
+                    _ => Lines::new(start, columns.len(), 4 * across, 4 * depth.len()),
+                }
+            }
+        }
+    }
+}
+
+/// Cache lines that are still to be prefetched: evenly spaced runs of equal length.
+#[derive(Default)]
+pub struct Lines {
+    run: usize,
+    offset: usize,
+    length: usize,
+    stride: usize,
+    pub left: usize,
+}
+
+impl Lines {
+    const BYTES: usize = 64;
+
+    fn new(start: *const u8, runs: usize, stride: usize, length: usize) -> Self {
+        let length = length + start.addr() % Self::BYTES;
+        Self { run: start.addr(), offset: 0, length, stride, left: runs * length.div_ceil(Self::BYTES) }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&mut self, count: usize) {
+        for _ in 0..count.min(self.left) {
+            prefetch(std::ptr::without_provenance(self.run + self.offset));
+            self.left -= 1;
+            self.offset += Self::BYTES;
+            if self.offset >= self.length {
+                (self.run, self.offset) = (self.run + self.stride, 0);
+            }
+        }
+    }
+}
+
+fn pack(level: Level, matrix: Strided, block: &Block, panels: &mut [f32]) {
+    let (panel, rows, [down, across]) = (panel_width(level), block.depth.len(), matrix.strides);
+    if rows == 0 || block.columns.is_empty() {
+        return;
+    }
+    let source = &matrix.data[block.depth.start * down + block.columns.start * across..];
+    let width = block.columns.len();
+    let whole = if across == 1 { width - width % panel } else { 0 };
+    dispatch!(level, pack_rows(source: &[f32], down: usize, rows: usize, whole: usize, panels: &mut [f32]));
+    for first in (whole..width).step_by(panel) {
+        let (source, target) = (&source[first * across..], &mut panels[first * rows..][..rows * panel]);
+        let count = panel.min(width - first);
+        if count < panel {
+            target.fill(0.0);
+        }
+        if down == 1 {
+            transpose(level, source, across, target, panel, [count, rows]);
+            continue;
+        }
+        for (row, target) in target.chunks_mut(panel).enumerate() {
+            (0..count).for_each(|column| target[column] = source[row * down + column * across]);
+        }
+    }
+}
+
+#[inline(always)]
+fn pack_rows<V: Vector>(source: &[f32], down: usize, rows: usize, width: usize, panels: &mut [f32]) {
+    /// Panels are often a multiple of the cache's way size apart, so each gets several lines in turn.
+    const BAND: usize = 8;
+    let panel = 2 * V::LANES;
+    for band in (0..rows).step_by(BAND) {
+        for first in (0..width).step_by(panel) {
+            let target = &mut panels[first * rows..][band * panel..rows.min(band + BAND) * panel];
+            for (row, target) in (band..).zip(target.chunks_exact_mut(panel)) {
+                target.copy_from_slice(&source[row * down + first..][..panel]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn decode<V: Vector>(packed: &PackedCodes, block: &Block, panels: &mut [f32]) {
+    let (panel, rows, groups) = (2 * V::LANES, block.depth.len(), packed.depth.div_ceil(packed.group));
+    for (first, target) in block.columns.clone().step_by(panel).zip(panels.chunks_mut(rows * panel)) {
+        let mut row = block.depth.start;
+        while row < block.depth.end {
+            let group = row / packed.group;
+            let end = block.depth.end.min((group + 1) * packed.group);
+            let mut parameters = [0.0; 4 * MOST_LANES];
+            parameters[..2 * panel].copy_from_slice(&packed.parameters[2 * (first * groups + group * panel)..][..2 * panel]);
+            let codes = packed.codes[first * packed.depth..][row * panel..end * panel].chunks_exact(panel);
+            for (target, codes) in target[(row - block.depth.start) * panel..].chunks_exact_mut(panel).zip(codes) {
+                let mut floats = [0.0; 2 * MOST_LANES];
+                for lane in 0..panel {
+                    floats[lane] = f32::from(codes[lane]);
+                }
+                for half in [0, V::LANES] {
+                    let centered = V::read(&floats[half..]).subtract(V::read(&parameters[half..]));
+                    centered.multiply(V::read(&parameters[panel + half..])).write(&mut target[half..]);
+                }
+            }
+            row = end;
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! The matrix product behind every dot and convolution.
+//!
+//! Each result is one chain of multiply-adds in the order of the contracted index. Blocks, threads
+//! and layouts only decide when a link of the chain is computed, so they never change its bits.
+
+use std::borrow::Cow;
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
+
+use super::columns::{Block, Columns, Lines, Strided, panel_width};
+use super::simd::{Level, MOST_LANES, Vector, dispatch};
+use crate::engine::buffer::Scratch;
+use crate::engine::parallel;
+use crate::engine::view::View;
+use crate::ir::Tensor;
+
+/// With two vectors a row, this many rows of sums fill the registers of AVX2.
+const TILE_ROWS: usize = 6;
+/// A sum of this many products of integers up to 255 is exact in `f32`.
+const BLOCK_DEPTH: usize = 256;
+/// The floats of a block of the right operand, which stays in the second-level cache.
+const BLOCK_SIZE: usize = 128 * BLOCK_DEPTH;
+
+/// The left operand, read in place. Row `i` is, for each of `runs`, the `run_length` elements at
+/// `starts[i] + run`: one run for a matrix, and the rows of the window for a convolution.
+#[derive(Clone, Copy)]
+pub struct Rows<'a, T = f32> {
+    pub data: &'a [T],
+    pub starts: &'a [usize],
+    pub runs: &'a [usize],
+    pub run_length: usize,
+}
+
+impl<T> Rows<'_, T> {
+    pub fn depth(&self) -> usize {
+        self.runs.len() * self.run_length
+    }
+}
+
+/// What becomes of the sums.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sums {
+    Replace,
+    Accumulate,
+    /// The operands are integers up to 255 in magnitude, and the target gets the bits of exact `i32` sums.
+    Integers,
+}
+
+/// Sets `c` to `a · b`, or adds that to it. Any strides will do.
+pub fn matmul(a: ArrayView2<f32>, b: ArrayView2<f32>, mut c: ArrayViewMut2<f32>, accumulate: bool) {
+    assert_eq!((a.nrows(), a.ncols(), b.ncols()), (c.nrows(), b.nrows(), c.ncols()));
+    if c.ncols() > 1 && c.strides()[1] != 1 || c.strides()[0] < 0 {
+        let mut copy = Array2::from_shape_fn(c.dim(), |index| c[index]);
+        matmul(a, b, copy.view_mut(), accumulate);
+        return c.assign(&copy);
+    }
+    let ((left, left_strides), (right, strides)) = (in_one_piece(&a), in_one_piece(&b));
+    let transposed;
+    let data = if left_strides[1] == 1 {
+        &left[..]
+    } else {
+        transposed = View::from(Tensor::new(&[a.ncols(), a.nrows()], left.into_owned())).permuted(&[1, 0]).contiguous();
+        transposed.data()
+    };
+    let starts: Vec<_> = (0..a.nrows()).map(|row| row * a.ncols()).collect();
+    let rows = Rows { data, starts: &starts, runs: &[0], run_length: a.ncols() };
+    let sums = if accumulate { Sums::Accumulate } else { Sums::Replace };
+    multiply(Level::best(), rows, Columns::Strided(Strided { data: &right, strides }), c, sums);
+}
+
+/// The elements without gaps, by rows or by columns, and their strides.
+fn in_one_piece<'a>(matrix: &ArrayView2<'a, f32>) -> (Cow<'a, [f32]>, [usize; 2]) {
+    let by_columns = matrix.strides()[0] == 1 && matrix.strides()[1] != 1;
+    let lines = if by_columns { matrix.reversed_axes() } else { *matrix };
+    let copy = || {
+        let mut elements = Vec::with_capacity(lines.len());
+        for line in lines.rows() {
+            match line.as_slice() {
+                Some(line) => elements.extend_from_slice(line),
+                None => elements.extend(line),
+            }
+        }
+        Cow::Owned(elements)
+    };
+    (lines.to_slice().map_or_else(copy, Cow::Borrowed), if by_columns { [1, matrix.nrows()] } else { [matrix.ncols(), 1] })
+}
+
+/// Multiplies `rows` by `columns` into `target`, whose rows must be consecutive in memory.
+pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayViewMut2<f32>, sums: Sums) {
+    let (height, width) = target.dim();
+    if target.is_empty() || rows.depth() == 0 {
+        return if sums != Sums::Accumulate { target.fill(0.0) };
+    }
+    // The inner loop relies on these.
+    let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
+    assert!(furthest(rows.starts) + furthest(rows.runs) + rows.run_length <= rows.data.len());
+    assert!(rows.starts.len() == height && (width == 1 || target.strides()[1] == 1) && target.strides()[0] >= 0);
+
+    // A matrix of few rows is bound by memory, and costs more than its arithmetic.
+    let threads = parallel::threads_for(height.max(16) * width * rows.depth());
+    let panels = width.div_ceil(panel_width(level));
+    let across = if height > width { 1 } else { threads.min(panels) };
+    let task_width = panels.div_ceil(across) * panel_width(level);
+    let task_height = height.div_ceil(threads / across).next_multiple_of(TILE_ROWS);
+    let mut tasks = Vec::new();
+    for (band, starts) in target.axis_chunks_iter_mut(Axis(0), task_height).zip(rows.starts.chunks(task_height)) {
+        let parts = band.into_axis_chunks_iter_mut(Axis(1), task_width).enumerate();
+        tasks.extend(parts.map(|(index, part)| (Rows { starts, ..rows }, index * task_width, part)));
+    }
+    parallel::for_each(tasks, |(rows, first, part)| multiply_part(level, rows, columns, first, part, sums));
+}
+
+/// Fills `target`, which holds the columns from `first` on.
+fn multiply_part(level: Level, rows: Rows, columns: Columns, first: usize, mut target: ArrayViewMut2<f32>, sums: Sums) {
+    /// The rows that meet a block before the next one does, so that their sums stay in cache.
+    const BAND: usize = 64 * TILE_ROWS;
+    let (depth, width, panel) = (rows.depth(), target.ncols(), panel_width(level));
+    let block_depth = depth.div_ceil(depth.div_ceil(BLOCK_DEPTH));
+    let block_width = width.div_ceil(width.div_ceil(BLOCK_SIZE / block_depth / panel * panel)).next_multiple_of(panel);
+    let mut blocks = Vec::new();
+    for left in (first..first + width).step_by(block_width) {
+        let columns = left..(first + width).min(left + block_width);
+        let block = |top: usize| Block { depth: top..depth.min(top + block_depth), columns: columns.clone() };
+        blocks.extend((0..depth).step_by(block_depth).map(block));
+    }
+    let mut scratch = Scratch::new(if matches!(columns, Columns::Packed(_)) { 0 } else { BLOCK_SIZE });
+    let band_height = rows.starts.len().div_ceil(rows.starts.len().div_ceil(BAND));
+    let mut pieces = Vec::new();
+    for (mut band, starts) in target.axis_chunks_iter_mut(Axis(0), band_height).zip(rows.starts.chunks(band_height)) {
+        for (index, block) in blocks.iter().enumerate() {
+            pieces.clear();
+            for run in block.depth.start / rows.run_length..block.depth.end.div_ceil(rows.run_length) {
+                let top = run * rows.run_length;
+                let (start, end) = (block.depth.start.max(top), block.depth.end.min(top + rows.run_length));
+                pieces.push((rows.runs[run] + start - top, end - start));
+            }
+            let (panels, panel_stride) = columns.panels(level, block, scratch.floats_mut());
+            assert!((block.columns.len() - 1) / panel * panel_stride + block.depth.len() * panel <= panels.len());
+            let work = &mut BlockProduct {
+                data: rows.data,
+                starts,
+                pieces: &pieces,
+                panels,
+                panel_stride,
+                target_stride: band.strides()[0] as usize,
+                target: band.as_mut_ptr().wrapping_add(block.columns.start - first),
+                width: block.columns.len(),
+                continues: block.depth.start > 0 || sums == Sums::Accumulate,
+                integers: sums == Sums::Integers,
+                upcoming: blocks.get(index + 1).map(|next| columns.memory_of(level, next)).unwrap_or_default(),
+            };
+            dispatch!(level, multiply_block(work: &mut BlockProduct));
+        }
+    }
+}
+
+/// A band of rows times one block. Its makers have checked that every position is in bounds.
+struct BlockProduct<'a> {
+    data: &'a [f32],
+    starts: &'a [usize],
+    /// The offsets and lengths of the parts of a row that meet this block.
+    pieces: &'a [(usize, usize)],
+    panels: &'a [f32],
+    panel_stride: usize,
+    target: *mut f32,
+    target_stride: usize,
+    width: usize,
+    /// Whether the target already holds sums.
+    continues: bool,
+    integers: bool,
+    upcoming: Lines,
+}
+
+#[inline(always)]
+fn multiply_block<V: Vector>(work: &mut BlockProduct) {
+    let height = work.starts.len();
+    let strips = height.div_ceil(TILE_ROWS);
+    let lines_per_tile = work.upcoming.left.div_ceil(strips * work.width.div_ceil(2 * V::LANES));
+    let mut row = 0;
+    for strips_left in (1..=strips).rev() {
+        // Even strips avoid a last one with too few sums to keep the multipliers busy.
+        let count = (height - row).div_ceil(strips_left);
+        match count {
+            1 => multiply_strip::<V, 1>(work, row, lines_per_tile),
+            2 => multiply_strip::<V, 2>(work, row, lines_per_tile),
+            3 => multiply_strip::<V, 3>(work, row, lines_per_tile),
+            4 => multiply_strip::<V, 4>(work, row, lines_per_tile),
+            5 => multiply_strip::<V, 5>(work, row, lines_per_tile),
+            _ => multiply_strip::<V, TILE_ROWS>(work, row, lines_per_tile),
+        }
+        row += count;
+    }
+}
+
+#[inline(always)]
+fn multiply_strip<V: Vector, const ROWS: usize>(work: &mut BlockProduct, first_row: usize, lines_per_tile: usize) {
+    let panel = 2 * V::LANES;
+    let rows: [_; ROWS] = std::array::from_fn(|row| work.data.as_ptr().wrapping_add(work.starts[first_row + row]));
+    let mut edge = [[0.0; 2 * MOST_LANES]; ROWS];
+    for index in 0..work.width.div_ceil(panel) {
+        work.upcoming.prefetch(lines_per_tile);
+        let count = panel.min(work.width - index * panel);
+        // SAFETY: the rows, the panel and `count` columns of the target are in bounds, and a
+        // narrower tile goes through `edge`.
+        unsafe {
+            let target = work.target.add(first_row * work.target_stride + index * panel);
+            let columns = work.panels.as_ptr().add(index * work.panel_stride);
+            let is_edge = count < panel;
+            for (row, edge) in edge.iter_mut().enumerate().filter(|_| is_edge && work.continues) {
+                target.add(row * work.target_stride).copy_to(edge.as_mut_ptr(), count);
+            }
+            let (tile, stride) = if is_edge { (edge.as_mut_ptr().cast(), 2 * MOST_LANES) } else { (target, work.target_stride) };
+            multiply_tile::<V, ROWS>(work, rows, columns, tile, stride);
+            for (row, edge) in edge.iter().enumerate().filter(|_| is_edge) {
+                target.add(row * work.target_stride).copy_from(edge.as_ptr(), count);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Each of `rows` must hold the pieces of `work`, `columns` a panel as deep as they are, and
+/// `tile` `ROWS` rows of two vectors, `stride` apart.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn multiply_tile<V: Vector, const ROWS: usize>(
+    work: &BlockProduct,
+    rows: [*const f32; ROWS],
+    mut columns: *const f32,
+    tile: *mut f32,
+    stride: usize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut sums = [[V::splat(0.0); 2]; ROWS];
+        if work.continues && !work.integers {
+            for row in 0..ROWS {
+                sums[row] = [V::load(tile.add(row * stride)), V::load(tile.add(row * stride + V::LANES))];
+            }
+        }
+        macro_rules! step {
+            ($position:expr) => {
+                let (left, right) = (V::load(columns), V::load(columns.add(V::LANES)));
+                for row in 0..ROWS {
+                    let factor = V::splat(*rows[row].add($position));
+                    sums[row] = [factor.mul_add(left, sums[row][0]), factor.mul_add(right, sums[row][1])];
+                }
+                columns = columns.add(2 * V::LANES);
+            };
+        }
+        for &(mut position, length) in work.pieces {
+            for _ in 0..length / 4 {
+                step!(position);
+                step!(position + 1);
+                step!(position + 2);
+                step!(position + 3);
+                position += 4;
+            }
+            for position in position..position + length % 4 {
+                step!(position);
+            }
+        }
+        for row in 0..ROWS {
+            for half in 0..2 {
+                let (mut sum, target) = (sums[row][half], tile.add(row * stride + half * V::LANES));
+                if work.integers {
+                    sum = sum.rounded_to_integers();
+                    sum = if work.continues { sum.add_integers(V::load(target)) } else { sum };
+                }
+                sum.store(target);
+            }
+        }
+    }
+}

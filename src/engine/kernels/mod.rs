@@ -1,0 +1,12 @@
+//! The tuned loops. Each takes a dispatch level, and has a plain twin that tests hold it against.
+
+pub mod chain;
+pub mod columns;
+pub mod gemm;
+pub mod lanes;
+mod math;
+pub mod rows;
+pub mod simd;
+pub mod transpose;
+pub mod window;
+pub mod winograd;

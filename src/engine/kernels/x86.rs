@@ -1,0 +1,116 @@
+//! The vectors of x86-64. Only `dispatch!` names them, after it has checked the processor.
+
+use std::arch::x86_64::*;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256);
+
+#[derive(Clone, Copy)]
+pub struct Avx512(__m512);
+
+macro_rules! vector {
+    ($type:ident, $lanes:literal, $load:ident, $store:ident, $splat:ident;
+     $($name:ident($first:ident $(, $other:ident)*) => $body:expr;)*) => {
+        impl Vector for $type {
+            const LANES: usize = $lanes;
+
+            #[inline(always)]
+            unsafe fn load(source: *const f32) -> Self {
+                // SAFETY: the caller's promise.
+                Self(unsafe { $load(source) })
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, target: *mut f32) {
+                // SAFETY: the caller's promise.
+                unsafe { $store(target, self.0) }
+            }
+
+            #[inline(always)]
+            fn splat(value: f32) -> Self {
+                // SAFETY: this type is used only where the processor has its instructions.
+                Self(unsafe { $splat(value) })
+            }
+
+            #[inline(always)]
+            unsafe fn transpose_block(source: *const f32, from: usize, target: *mut f32, to: usize) {
+                // SAFETY: the caller's promise.
+                unsafe { transpose_block(source, from, target, to) }
+            }
+
+            $(#[inline(always)]
+            fn $name(self $(, $other: Self)*) -> Self {
+                let $first = self.0;
+                $(let $other = $other.0;)*
+                // SAFETY: this type is used only where the processor has its instructions.
+                Self(unsafe { $body })
+            })*
+        }
+    };
+}
+
+vector! {
+    Avx2, 8, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps;
+    add(a, b) => _mm256_add_ps(a, b);
+    subtract(a, b) => _mm256_sub_ps(a, b);
+    multiply(a, b) => _mm256_mul_ps(a, b);
+    divide(a, b) => _mm256_div_ps(a, b);
+    mul_add(a, b, c) => _mm256_fmadd_ps(a, b, c);
+    and(a, b) => _mm256_and_ps(a, b);
+    or(a, b) => _mm256_or_ps(a, b);
+    xor(a, b) => _mm256_xor_ps(a, b);
+    less(a, b) => _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
+    less_or_equal(a, b) => _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
+    equal(a, b) => _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
+    greater_of(a, b) => _mm256_max_ps(a, b);
+    lesser_of(a, b) => _mm256_min_ps(a, b);
+    select(a, b, c) => _mm256_blendv_ps(c, b, a);
+    rounded_to_integers(a) => _mm256_castsi256_ps(_mm256_cvtps_epi32(a));
+    integers_to_floats(a) => _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+    add_integers(a, b) => _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+}
+
+vector! {
+    Avx512, 16, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_set1_ps;
+    add(a, b) => _mm512_add_ps(a, b);
+    subtract(a, b) => _mm512_sub_ps(a, b);
+    multiply(a, b) => _mm512_mul_ps(a, b);
+    divide(a, b) => _mm512_div_ps(a, b);
+    mul_add(a, b, c) => _mm512_fmadd_ps(a, b, c);
+    and(a, b) => _mm512_and_ps(a, b);
+    or(a, b) => _mm512_or_ps(a, b);
+    xor(a, b) => _mm512_xor_ps(a, b);
+    less(a, b) => _mm512_castsi512_ps(_mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b)));
+    less_or_equal(a, b) => _mm512_castsi512_ps(_mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b)));
+    equal(a, b) => _mm512_castsi512_ps(_mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b)));
+    greater_of(a, b) => _mm512_max_ps(a, b);
+    lesser_of(a, b) => _mm512_min_ps(a, b);
+    select(a, b, c) => _mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(a)), c, b);
+    rounded_to_integers(a) => _mm512_castsi512_ps(_mm512_cvtps_epi32(a));
+    integers_to_floats(a) => _mm512_cvtepi32_ps(_mm512_castps_si512(a));
+    add_integers(a, b) => _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)));
+}
+
+/// # Safety
+/// As for [`Vector::transpose_block`], on a processor with AVX.
+#[inline(always)]
+unsafe fn transpose_block(source: *const f32, from: usize, target: *mut f32, to: usize) {
+    // SAFETY: every access is inside one of the two blocks.
+    unsafe {
+        for half in [0, 4] {
+            // Loading rows `r` and `r + 4` into one vector leaves two transposes of 4 by 4.
+            let mut rows = [_mm256_setzero_ps(); 4];
+            for (row, pair) in rows.iter_mut().enumerate() {
+                *pair = _mm256_loadu2_m128(source.add((row + 4) * from + half), source.add(row * from + half));
+            }
+            let (low, high) = (_mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[0], rows[1]));
+            let (next_low, next_high) = (_mm256_unpacklo_ps(rows[2], rows[3]), _mm256_unpackhi_ps(rows[2], rows[3]));
+            _mm256_storeu_ps(target.add(half * to), _mm256_shuffle_ps::<0x44>(low, next_low));
+            _mm256_storeu_ps(target.add((half + 1) * to), _mm256_shuffle_ps::<0xEE>(low, next_low));
+            _mm256_storeu_ps(target.add((half + 2) * to), _mm256_shuffle_ps::<0x44>(high, next_high));
+            _mm256_storeu_ps(target.add((half + 3) * to), _mm256_shuffle_ps::<0xEE>(high, next_high));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Batches of matrix products, which dots and convolutions both come down to.
+
+use ndarray::ArrayViewMut2;
+use num_complex::Complex64;
+
+use super::elementwise::{Elementwise, Formula};
+use crate::engine::buffer::Buffer;
+use crate::engine::kernels::columns::{Columns, Packed, PackedCodes, Strided};
+use crate::engine::kernels::gemm::{Rows, Sums, multiply};
+use crate::engine::kernels::simd::Level;
+use crate::engine::number::Number;
+use crate::engine::parallel;
+use crate::engine::view::{View, merged_axes, offsets};
+use crate::error::Result;
+use crate::ir::Scalar;
+
+/// The left operands: a view whose axes count batches, then rows, then the contracted index.
+pub struct Left {
+    pub view: View,
+    pub batch_axes: usize,
+    pub row_axes: usize,
+}
+
+impl Left {
+    /// Where each batch starts, and each row within a batch.
+    fn starts(&self) -> [Vec<usize>; 2] {
+        [0..self.batch_axes, self.batch_axes..self.batch_axes + self.row_axes].map(|axes| offsets(&self.view.shape[axes.clone()], &self.view.strides[axes]))
+    }
+
+    /// The consecutive runs that a row consists of, and their length.
+    fn runs(&self) -> (Vec<usize>, usize) {
+        let outer = self.batch_axes + self.row_axes;
+        let mut axes = merged_axes(&self.view.shape[outer..], &self.view.strides[outer..]);
+        let length = axes.pop_if(|axis| axis.1 == 1).map_or(1, |axis| axis.0);
+        let (sizes, strides): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
+        (offsets(&sizes, &strides), length)
+    }
+}
+
+/// One right operand, ready for the tuned loop.
+pub enum Matrix {
+    InPlace(View),
+    Packed(Packed),
+    Codes(PackedCodes),
+}
+
+impl Matrix {
+    /// Splits `parts` of shape [batches, depth, width]: floats, or codes with their zero points and scales.
+    pub fn batch(parts: &[View], pack: bool) -> Vec<Self> {
+        let level = Level::best();
+        let matrix = |batch| match &parts.iter().map(|part| part.at(0, batch)).collect::<Vec<_>>()[..] {
+            [codes, zero_points, scales] => Self::Codes(PackedCodes::new(level, codes, zero_points, scales)),
+            [floats, ..] if pack => Self::Packed(Packed::new(level, strided(floats), [floats.shape[0], floats.shape[1]])),
+            floats => Self::InPlace(floats[0].clone()),
+        };
+        (0..parts[0].shape[0]).map(matrix).collect()
+    }
+
+    fn columns(&self) -> Columns<'_> {
+        match self {
+            Self::InPlace(view) => Columns::Strided(strided(view)),
+            Self::Packed(packed) => Columns::Packed(packed),
+            Self::Codes(codes) => Columns::Codes(codes),
+        }
+    }
+}
+
+fn strided(matrix: &View) -> Strided<'_> {
+    Strided { data: matrix.data(), strides: [matrix.strides[0], matrix.strides[1]] }
+}
+
+/// The floats that `parts` stand for.
+pub fn dequantized(parts: &[View]) -> Result<View> {
+    match parts {
+        [floats] => Ok(floats.clone()),
+        _ => Elementwise { formula: Formula::Dequantize, operand: parts[0].scalar(), result: Scalar::F32 }.run(parts.to_vec()),
+    }
+}
+
+/// Multiplies `f32` matrices into shape [batches, rows, `width`]. If `result` is `i32`, they must
+/// hold integers up to 255 in magnitude.
+pub fn tuned(left: &Left, right: &[Matrix], width: usize, result: Scalar) -> View {
+    let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
+    let size = starts.len() * width;
+    let mut target = Buffer::new(result, batches.len() * size);
+    let sums = if result == Scalar::F32 { Sums::Replace } else { Sums::Integers };
+    let share = parallel::share(batches.len(), batches.len() * size * runs.len() * run_length);
+    parallel::for_each(target.data_mut::<f32>().chunks_mut(share * size).enumerate(), |(task, part)| {
+        for (batch, target) in (task * share..).zip(part.chunks_mut(size)) {
+            let rows = Rows { data: &left.view.data()[batches[batch]..], starts: &starts, runs: &runs, run_length };
+            let target = ArrayViewMut2::from_shape((starts.len(), width), target).expect("sized to fit");
+            multiply(Level::best(), rows, right[batch].columns(), target, sums);
+        }
+    });
+    View::row_major(target, &[batches.len(), starts.len(), width])
+}
+
+/// As [`tuned`] for any type, with `right` of shape [batches, depth, width].
+pub fn plain(left: &Left, right: &View, result: Scalar) -> View {
+    match result {
+        Scalar::Float(_) => plain_as::<f64>(left, right, result),
+        Scalar::Complex(_) => plain_as::<Complex64>(left, right, result),
+        _ => plain_as::<i64>(left, right, result),
+    }
+}
+
+fn plain_as<T: Number>(left: &Left, right: &View, result: Scalar) -> View {
+    let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
+    let (depth, width) = (right.shape[1], right.shape[2]);
+    let reach = left.view.shape.iter().zip(&left.view.strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>();
+    let (data, right) = (T::read(&left.view.restrided(vec![reach + 1], vec![1], 0)), T::read(right));
+    let mut sums = vec![T::default(); batches.len() * starts.len() * width];
+    let share = parallel::share(sums.len() / width, 8 * sums.len() * depth);
+    parallel::for_each(sums.chunks_mut(share * width).enumerate(), |(task, part)| {
+        for (row, sums) in (task * share..).zip(part.chunks_mut(width)) {
+            let (batch, start) = (row / starts.len(), starts[row % starts.len()]);
+            let factors = runs.iter().flat_map(|run| &data[batches[batch] + start + run..][..run_length]);
+            for (&factor, line) in factors.zip(right[batch * depth * width..].chunks(width)) {
+                sums.iter_mut().zip(line).for_each(|(sum, &other)| *sum = sum.plus_product(factor, other));
+            }
+        }
+    });
+    T::write(result, &[batches.len(), starts.len(), width], sums)
+}

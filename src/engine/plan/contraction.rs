@@ -1,0 +1,78 @@
+//! Lowers dots and convolutions on floats, integers and quantized types.
+
+use super::graph::{Slot, Work};
+use super::lowering::Lowering;
+use super::quantized::expressed;
+use super::stored;
+use crate::engine::number::integer_range;
+use crate::engine::ops::{Contraction, Formula, sums_in_f32};
+use crate::error::Result;
+use crate::ir::{Granularity, Operation, QuantizedType, Scalar, Type};
+
+impl Lowering<'_> {
+    pub fn lower_contraction(&mut self, op: &Operation, inputs: &[Slot]) -> Result<Slot> {
+        let (from, to) = (self.types(&op.operands), &self.values[op.results[0]]);
+        if is_integer_product(from[0], from[1], to) {
+            let mut centered = [0; 2];
+            for ((slot, &input), (ty, quantized)) in centered.iter_mut().zip(inputs).zip(from.iter().filter_map(|ty| Some((ty, ty.quantized()?)))) {
+                let unscaled = QuantizedType { scales: vec![1.0; quantized.scales.len()], ..(**quantized).clone() };
+                *slot = self.with_parameters(Formula::Dequantize, input, ty, &unscaled, Scalar::F32)?;
+            }
+            return self.contract(op, centered, stored(to)?);
+        }
+        let result = expressed(to)?;
+        let mut operands = [self.dequantized(inputs[0], from[0])?, self.dequantized(inputs[1], from[1])?];
+        if result.is_integer() && result.bits() <= 32 && let [Some(lhs), Some(rhs)] = operands.map(|slot| self.bytes_behind(slot)) {
+            operands = [self.graph.convert(lhs, Scalar::F32)?, self.graph.convert(rhs, Scalar::F32)?];
+            let sums = self.contract(op, operands, Scalar::I32)?;
+            return self.graph.convert(sums, result);
+        }
+        let sums = if sums_in_f32(result) { Scalar::F32 } else { result };
+        let operands = [self.graph.convert(operands[0], sums)?, self.graph.convert(operands[1], sums)?];
+        let sums = self.contract(op, operands, sums)?;
+        let rounded = self.graph.convert(sums, result)?;
+        self.quantized(rounded, to)
+    }
+
+    /// The slot of integers of at most 8 bits that `slot` is, or was widened from.
+    fn bytes_behind(&self, slot: Slot) -> Option<Slot> {
+        let is_byte = |slot| self.graph.scalar(slot).is_integer() && self.graph.scalar(slot).bytes() == 1;
+        match self.graph.formula_of(slot) {
+            _ if is_byte(slot) => Some(slot),
+            Some((Formula::Convert, &[source])) if is_byte(source) && self.graph.scalar(slot).bits() == 32 => Some(source),
+            _ => None,
+        }
+    }
+
+    /// `f32` operands with an integer `result` must hold integers up to 255 in magnitude.
+    fn contract(&mut self, op: &Operation, [lhs, rhs]: [Slot; 2], result: Scalar) -> Result<Slot> {
+        let weights = self.graph.quantized_weight(rhs).map_or(vec![rhs], Vec::from);
+        let is_constant = self.graph.values(&weights).is_some();
+        let contraction = Contraction::new(self.graph.origin.clone(), result, is_constant)?;
+        let (rule, inputs) = (self.shape_rule(op), [vec![lhs], weights].concat());
+        let fold = |views: Vec<_>| contraction.run(&views, &rule.result_of(&views[..2]).ok()?).ok();
+        Ok(match self.graph.values(&inputs).and_then(fold) {
+            Some(view) => self.graph.constant(view),
+            None => self.graph.push(Work::Contraction(Box::new(contraction), rule), &inputs, &[result], false)[0],
+        })
+    }
+}
+
+/// Whether the result's codes are the plain sums of products of the operands' centred bytes.
+fn is_integer_product(lhs: &Type, rhs: &Type, result: &Type) -> bool {
+    let (Some(lhs), Some(rhs), Some(result)) = (lhs.quantized(), rhs.quantized(), result.quantized()) else { return false };
+    let is_byte = |side: &QuantizedType| {
+        let scalar = side.storage.scalar;
+        scalar.is_integer() && scalar.bytes() == 1 && {
+            let (least, greatest) = integer_range(scalar);
+            side.zero_points.iter().all(|&zero| (least..=greatest).contains(&zero.into()))
+        }
+    };
+    let is_product = |(result, rhs): (&f64, &f64)| (lhs.scales[0] * rhs / result - 1.0).abs() < 1e-6;
+    is_byte(lhs)
+        && is_byte(rhs)
+        && lhs.granularity == Granularity::Tensor
+        && !matches!(rhs.granularity, Granularity::Blocks { .. })
+        && (result.storage.scalar == Scalar::I32 && result.zero_points.iter().all(|&zero| zero == 0))
+        && (result.scales.len() == rhs.scales.len() && result.scales.iter().zip(&rhs.scales).all(is_product))
+}

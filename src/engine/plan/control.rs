@@ -1,0 +1,126 @@
+//! Lowers the operations that have regions.
+
+use std::collections::HashMap;
+
+use super::captured;
+use super::graph::{Slot, Work};
+use super::lowering::Lowering;
+use super::program::{Action, Context, Program};
+use crate::engine::limits::MOST_LOOP_TRIPS;
+use crate::engine::ops::{Body, Formula};
+use crate::engine::view::View;
+use crate::error::{Result, bail, error};
+use crate::ir::{Block, Operation, Scalar};
+
+impl Lowering<'_> {
+    /// A program for each region, and the slots that all of them take after their own arguments.
+    /// Constants are handed in while planning, so that they fold inside.
+    fn regions(&mut self, op: &Operation) -> Result<(Vec<Program>, Vec<Slot>)> {
+        let values = captured(op);
+        let mut passed = self.read(&values);
+        passed.retain(|&slot| self.graph.value(slot).is_none() && self.graph.quantized_weight(slot).is_none());
+        passed.sort_unstable();
+        passed.dedup();
+        let mut programs = Vec::new();
+        for block in op.blocks() {
+            let mut inner = Lowering::new(self.values, self.refused);
+            let arguments: Vec<_> = passed.iter().map(|&slot| inner.graph.argument(self.graph.scalar(slot))).collect();
+            let renamed: HashMap<_, _> = passed.iter().zip(&arguments).collect();
+            for (value, outer) in values.iter().filter_map(|value| self.slots.get_key_value(value)) {
+                let mut slots = Vec::new();
+                for slot in outer {
+                    let parts = self.graph.quantized_weight(*slot).map_or(vec![*slot], Vec::from);
+                    let parts = self.graph.values(&parts).unwrap_or_default();
+                    slots.push(match parts.into_iter().map(|view| inner.graph.constant(view)).collect::<Vec<_>>()[..] {
+                        [] => *renamed[slot],
+                        [constant] => constant,
+                        ref weight => inner.graph.elementwise(Formula::Dequantize, weight, Scalar::F32)?,
+                    });
+                }
+                inner.slots.insert(*value, slots);
+            }
+            programs.push(inner.block(&block.arguments, work_of(block), block.returned(), &arguments)?);
+        }
+        Ok((programs, passed))
+    }
+
+    /// The regions of an operation that applies them to single elements.
+    pub fn bodies(&mut self, op: &Operation) -> Result<(Vec<Body>, Vec<Slot>)> {
+        let (programs, passed) = self.regions(op)?;
+        let body = |(program, block): (Program, &Block)| {
+            let is_elementwise = |op: &Operation| {
+                let name = op.name.split_once('.').unwrap_or_default().1;
+                let is_formula = op.is_quantize() || op.is_dequantize() || matches!(Formula::of(name, op), Ok(Some(_)));
+                (is_formula || op.is_constant()) && self.types(&op.results).iter().all(|ty| ty.rank() == Some(0))
+            };
+            Ok(Body {
+                run: Box::new(move |arguments| program.run_unobserved(arguments)),
+                results: self.scalars(block.returned())?,
+                is_elementwise: work_of(block).iter().all(is_elementwise),
+                combiner: self.combiner(block),
+                captured: passed.len(),
+            })
+        };
+        Ok((programs.into_iter().zip(op.blocks()).map(body).collect::<Result<_>>()?, passed))
+    }
+
+    /// The function that is all of `block`, if it applies to the stored values of its two arguments.
+    fn combiner(&self, block: &Block) -> Option<Formula> {
+        let ([op], &[a, b]) = (work_of(block), &block.arguments[..]) else { return None };
+        let is_whole = (op.operands == [a, b] || op.operands == [b, a]) && block.returned() == op.results;
+        let keeps_codes = matches!(op.stablehlo(), "maximum" | "minimum") && self.values[a] == self.values[op.results[0]];
+        Formula::of(op.stablehlo(), op).ok()?.filter(|_| is_whole && (keeps_codes || self.values[a].quantized().is_none()))
+    }
+
+    pub fn lower_while(&mut self, op: &Operation, mut inputs: Vec<Slot>, results: &[Scalar]) -> Result<Vec<Slot>> {
+        let (programs, passed) = self.regions(op)?;
+        let count = inputs.len();
+        inputs.extend(passed);
+        let repeat: Action = Box::new(move |mut state, context| {
+            let captured = state.split_off(count);
+            let is_outermost = context.trips.is_none();
+            while flag(&programs[0].run([&state[..], &captured].concat(), context)?[0])? != 0 {
+                count_trip(context)?;
+                state.extend_from_slice(&captured);
+                state = programs[1].run(state, context)?;
+            }
+            context.trips.take_if(|_| is_outermost);
+            Ok(state)
+        });
+        Ok(self.graph.push(Work::Action(repeat), &inputs, results, !op.is_pure()))
+    }
+
+    pub fn lower_branches(&mut self, op: &Operation, mut inputs: Vec<Slot>, results: &[Scalar]) -> Result<Vec<Slot>> {
+        let (programs, passed) = self.regions(op)?;
+        let is_if = op.stablehlo() == "if";
+        inputs.extend(passed);
+        let choose: Action = Box::new(move |mut views, context| {
+            let choice = flag(&views.remove(0))? ^ i64::from(is_if);
+            let last = programs.len() - 1;
+            programs[usize::try_from(choice).map_or(last, |choice| choice.min(last))].run(views, context)
+        });
+        Ok(self.graph.push(Work::Action(choose), &inputs, results, !op.is_pure()))
+    }
+}
+
+/// The operations before the terminator.
+fn work_of(block: &Block) -> &[Operation] {
+    block.operations.split_last().map_or(&[], |(_, work)| work)
+}
+
+fn flag(view: &View) -> Result<i64> {
+    match view.splat() {
+        Some(flag) if view.len() == 1 => Ok(flag as i64),
+        _ => bail!("a condition has shape {:?}, but must be one number", view.shape),
+    }
+}
+
+fn count_trip(context: &mut Context) -> Result<()> {
+    let (trips, limit) = (context.trips.get_or_insert(0), MOST_LOOP_TRIPS.get());
+    *trips += 1;
+    if *trips > limit {
+        let error = error!("`stablehlo.while` has not ended after {limit} trips");
+        return Err(error.help("if the loop is meant to run longer, raise the limit with --max-trips"));
+    }
+    Ok(())
+}

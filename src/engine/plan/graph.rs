@@ -1,0 +1,155 @@
+//! The work of one block, with constants folded as it is added.
+
+use std::sync::Arc;
+
+use super::program::Action;
+use crate::engine::ops::{Contraction, Elementwise, Formula, Kernel, ShapeRule};
+use crate::engine::view::View;
+use crate::error::Result;
+use crate::ir::{Operation, Scalar};
+
+/// One tensor of a graph.
+pub type Slot = usize;
+
+pub enum Work {
+    Elementwise(Elementwise),
+    Contraction(Box<Contraction>, ShapeRule),
+    Action(Action),
+}
+
+pub struct Node {
+    pub work: Work,
+    pub inputs: Vec<Slot>,
+    pub outputs: Vec<Slot>,
+    /// Whether it runs even if nothing reads its outputs.
+    pub has_effect: bool,
+    pub origin: Arc<Operation>,
+}
+
+pub enum Known {
+    Nothing,
+    Constant(View),
+    /// The output of the node at this position.
+    Node(usize),
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub slots: Vec<(Scalar, Known)>,
+    /// The operation that new nodes come from, without its regions.
+    pub origin: Arc<Operation>,
+}
+
+impl Graph {
+    fn slot(&mut self, scalar: Scalar, known: Known) -> Slot {
+        self.slots.push((scalar, known));
+        self.slots.len() - 1
+    }
+
+    pub fn argument(&mut self, scalar: Scalar) -> Slot {
+        self.slot(scalar, Known::Nothing)
+    }
+
+    pub fn constant(&mut self, view: View) -> Slot {
+        self.slot(view.scalar(), Known::Constant(view))
+    }
+
+    pub fn scalar(&self, slot: Slot) -> Scalar {
+        self.slots[slot].0
+    }
+
+    pub fn value(&self, slot: Slot) -> Option<&View> {
+        if let Known::Constant(view) = &self.slots[slot].1 { Some(view) } else { None }
+    }
+
+    pub fn values(&self, slots: &[Slot]) -> Option<Vec<View>> {
+        slots.iter().map(|&slot| self.value(slot).cloned()).collect()
+    }
+
+    /// The formula that computes `slot` at run time, and its operands.
+    pub fn formula_of(&self, slot: Slot) -> Option<(Formula, &[Slot])> {
+        let Known::Node(node) = self.slots[slot].1 else { return None };
+        let Node { work: Work::Elementwise(operation), inputs, .. } = &self.nodes[node] else { return None };
+        Some((operation.formula, inputs))
+    }
+
+    pub fn push(&mut self, work: Work, inputs: &[Slot], results: &[Scalar], has_effect: bool) -> Vec<Slot> {
+        let outputs: Vec<_> = results.iter().map(|&scalar| self.slot(scalar, Known::Node(self.nodes.len()))).collect();
+        let origin = self.origin.clone();
+        self.nodes.push(Node { work, inputs: inputs.to_vec(), outputs: outputs.clone(), has_effect, origin });
+        outputs
+    }
+
+    /// A kernel that fails on constants is left to fail at run time, as its branch may not be taken.
+    pub fn kernel(&mut self, kernel: Kernel, inputs: &[Slot], results: &[Scalar]) -> Vec<Slot> {
+        match self.values(inputs).and_then(|views| kernel(views).ok()) {
+            Some(views) => views.into_iter().map(|view| self.constant(view)).collect(),
+            None => self.push(Work::Action(Box::new(move |views, _| kernel(views))), inputs, results, false),
+        }
+    }
+
+    pub fn elementwise(&mut self, formula: Formula, inputs: &[Slot], result: Scalar) -> Result<Slot> {
+        let operands: Vec<_> = inputs.iter().map(|&input| self.scalar(input)).collect();
+        let Some(operation) = Elementwise::new(formula, &operands, result) else {
+            let operands: Vec<_> = operands.iter().map(Scalar::to_string).collect();
+            return Err(self.origin.error(format!("is not defined from ({}) to {result}", operands.join(", "))));
+        };
+        if let Some(slot) = self.simplified(&operation, inputs) {
+            return Ok(slot);
+        }
+        Ok(match self.values(inputs).and_then(|views| operation.run(views).ok()) {
+            Some(view) => self.constant(view),
+            None => self.push(Work::Elementwise(operation), inputs, &[result], false)[0],
+        })
+    }
+
+    pub fn convert(&mut self, slot: Slot, scalar: Scalar) -> Result<Slot> {
+        self.elementwise(Formula::Convert, &[slot], scalar)
+    }
+
+    /// The codes, zero points and scales of `slot`, if it is a weight that stays quantized in memory.
+    /// All three are constants of its shape.
+    pub fn quantized_weight(&self, slot: Slot) -> Option<[Slot; 3]> {
+        let (Formula::Dequantize, &[codes, zero, scale]) = self.formula_of(slot)? else { return None };
+        let views = self.values(&[codes, zero, scale])?;
+        (is_weight(&views[0]) && views.iter().all(|view| view.shape == views[0].shape)).then_some([codes, zero, scale])
+    }
+
+    /// Drops conversions that change nothing, and keeps weights quantized through every spelling
+    /// of `(codes - zero) * scale`.
+    fn simplified(&mut self, operation: &Elementwise, inputs: &[Slot]) -> Option<Slot> {
+        let (formula, operand, result) = (operation.formula, operation.operand, operation.result);
+        if matches!(formula, Formula::Convert) && operand == result {
+            return Some(inputs[0]);
+        }
+        if result != Scalar::F32 {
+            return None;
+        }
+        let number = |value| Some(View::number(Scalar::F32, value));
+        let mut parts = match (formula, self.quantized_weight(inputs[0])) {
+            (Formula::Convert, _) => vec![self.value(inputs[0])?.clone(), number(0.0)?, number(1.0)?],
+            (Formula::Dequantize, _) => self.values(inputs)?,
+            (_, Some(weight)) if formula.is("subtract") || formula.is("multiply") => {
+                let (mut parts, other) = (self.values(&weight)?, self.value(inputs[1])?.clone());
+                let is_free = parts[2].splat() == Some(1.0) && (formula.is("multiply") || parts[1].splat() == Some(0.0));
+                parts[if formula.is("multiply") { 2 } else { 1 }] = is_free.then_some(other)?;
+                parts
+            }
+            _ => return None,
+        };
+        if !is_weight(&parts[0]) {
+            return None;
+        }
+        crate::engine::ops::spread_to_one_shape(&mut parts).ok()?;
+        let operation = Elementwise { formula: Formula::Dequantize, operand: parts[0].scalar(), result };
+        let parts: Vec<_> = parts.into_iter().map(|view| self.constant(view)).collect();
+        self.push(Work::Elementwise(operation), &parts, &[result], false).pop()
+    }
+}
+
+/// Whether `codes` are bytes, and enough of them that floats would be a waste of memory.
+fn is_weight(codes: &View) -> bool {
+    const FEWEST: usize = 1 << 12;
+    codes.scalar().is_integer() && codes.scalar().bytes() == 1 && codes.distinct() >= FEWEST
+}

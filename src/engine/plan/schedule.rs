@@ -1,0 +1,127 @@
+//! Turns a graph into a program: drops dead nodes, fuses elementwise ones, and frees each tensor
+//! after its last use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::graph::{Graph, Known, Node, Slot, Work};
+use super::program::{Action, Program, Source, Step};
+use crate::engine::kernels::chain::Chain;
+use crate::engine::ops::{Elementwise, run_chain};
+use crate::ir::{Operation, Scalar};
+
+/// Who reads a slot.
+#[derive(Clone, Copy, PartialEq)]
+enum Readers {
+    Nobody,
+    /// Only members of the chain that ends at this node.
+    Chain(usize),
+    Others,
+}
+
+/// A step whose slots have no registers yet.
+struct Task {
+    action: Action,
+    inputs: Vec<Slot>,
+    outputs: Vec<Slot>,
+    origin: Arc<Operation>,
+}
+
+type Member = (Elementwise, Vec<Slot>, Slot);
+
+impl Graph {
+    pub fn finish(mut self, arguments: &[Slot], results: &[Slot]) -> Program {
+        let owners = self.owners(results);
+        let mut chains: HashMap<usize, Vec<Member>> = HashMap::new();
+        let mut tasks = Vec::new();
+        for (position, (node, owner)) in std::mem::take(&mut self.nodes).into_iter().zip(owners).enumerate() {
+            let (Some(owner), Node { work, mut inputs, outputs, origin, .. }) = (owner, node) else { continue };
+            let action: Action = match work {
+                Work::Elementwise(operation) if operation.has_lanes() => {
+                    chains.entry(owner).or_default().push((operation, inputs, outputs[0]));
+                    if owner != position {
+                        continue;
+                    }
+                    let chain;
+                    (chain, inputs) = compile(&chains.remove(&owner).unwrap_or_default(), operation.result);
+                    Box::new(move |views, _| Ok(vec![run_chain(&chain, views)?]))
+                }
+                Work::Elementwise(operation) => Box::new(move |views, _| Ok(vec![operation.run(views)?])),
+                Work::Contraction(contraction, rule) => {
+                    Box::new(move |views, _| Ok(vec![contraction.run(&views, &rule.result_of(&views[..2])?)?]))
+                }
+                Work::Action(action) => action,
+            };
+            tasks.push(Task { action, inputs, outputs, origin });
+        }
+        self.allocate(tasks, arguments, results)
+    }
+
+    /// For each node that is alive, the node in whose step it runs.
+    fn owners(&self, results: &[Slot]) -> Vec<Option<usize>> {
+        let mut readers = vec![Readers::Nobody; self.slots.len()];
+        results.iter().for_each(|&slot| readers[slot] = Readers::Others);
+        let mut owners = vec![None; self.nodes.len()];
+        for (position, node) in self.nodes.iter().enumerate().rev() {
+            if !node.has_effect && node.outputs.iter().all(|&slot| readers[slot] == Readers::Nobody) {
+                continue;
+            }
+            let reader = match (&node.work, node.outputs.first().map(|&slot| readers[slot])) {
+                (Work::Elementwise(operation), Some(chain @ Readers::Chain(_))) if operation.has_lanes() => chain,
+                (Work::Elementwise(operation), _) if operation.has_lanes() => Readers::Chain(position),
+                _ => Readers::Others,
+            };
+            owners[position] = Some(if let Readers::Chain(end) = reader { end } else { position });
+            for &slot in &node.inputs {
+                let is_only = [Readers::Nobody, reader].contains(&readers[slot]);
+                readers[slot] = if is_only { reader } else { Readers::Others };
+            }
+        }
+        owners
+    }
+
+    /// Goes backwards, so that the first use to be met is the last to run.
+    fn allocate(&self, tasks: Vec<Task>, arguments: &[Slot], results: &[Slot]) -> Program {
+        let mut registers = HashMap::new();
+        let sources = |slots: &[Slot], registers: &mut HashMap<Slot, usize>| {
+            let source = |&slot: &Slot| match (&self.slots[slot].1, registers.get(&slot)) {
+                (Known::Constant(view), _) => Source::Constant(view.clone()),
+                (_, Some(&register)) => Source::Register(register),
+                (_, None) => {
+                    registers.insert(slot, registers.len());
+                    Source::Taken(registers.len() - 1)
+                }
+            };
+            let mut sources: Vec<_> = slots.iter().rev().map(source).collect();
+            sources.reverse();
+            sources
+        };
+        let results = sources(results, &mut registers);
+        let mut steps = Vec::with_capacity(tasks.len());
+        for Task { action, inputs, outputs, origin } in tasks.into_iter().rev() {
+            let outputs = outputs.iter().map(|slot| registers.get(slot).copied()).collect();
+            steps.push(Step { action, inputs: sources(&inputs, &mut registers), outputs, origin });
+        }
+        steps.reverse();
+        let arguments = arguments.iter().map(|slot| registers.get(slot).copied()).collect();
+        Program { registers: registers.len(), arguments, steps, results }
+    }
+}
+
+/// The chain that computes the last of `members`, and the slots that it reads.
+fn compile(members: &[Member], result: Scalar) -> (Chain, Vec<Slot>) {
+    let mut numbers: HashMap<Slot, usize> = members.iter().map(|member| (member.2, 0)).collect();
+    let mut inputs = Vec::new();
+    for &slot in members.iter().flat_map(|member| &member.1) {
+        numbers.entry(slot).or_insert_with(|| {
+            inputs.push(slot);
+            inputs.len() - 1
+        });
+    }
+    let mut links = Vec::new();
+    for (operation, operands, output) in members {
+        let operands = operands.iter().map(|slot| numbers[slot]).collect();
+        numbers.extend(operation.link(operands, inputs.len(), &mut links).map(|number| (*output, number)));
+    }
+    (Chain::new(inputs.len(), &links, result), inputs)
+}
