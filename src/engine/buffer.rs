@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-
 use crate::ir::{Scalar, Tensor};
 
 /// The memory that each thread keeps for reuse.

@@ -64,8 +64,14 @@ pub fn map_samples<T: Send>(
     work: impl Fn(usize) -> Result<T> + Sync,
     mut consume: impl FnMut(usize, T) -> Result<()> + Send,
 ) -> Result<()> {
-    let progress =
-        Progress { started: 0, running: 0, consumed: 0, done: BTreeMap::new(), consume: Some(&mut consume), error: None };
+    let progress = Progress {
+        started: 0,
+        running: 0,
+        consumed: 0,
+        done: BTreeMap::new(),
+        consume: Some(&mut consume),
+        error: None,
+    };
     let samples = Samples { count, threads: rayon::current_num_threads(), work: &work, progress: Mutex::new(progress) };
     rayon::scope(|scope| samples.start_more(scope, &mut lock(&samples.progress)));
     lock(&samples.progress).error.take().map_or(Ok(()), Err)

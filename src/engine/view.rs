@@ -59,7 +59,11 @@ impl View {
 
     /// The number of elements that are not repeats.
     pub fn distinct(&self) -> usize {
-        self.shape.iter().zip(&self.strides).map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size }).product()
+        self.shape
+            .iter()
+            .zip(&self.strides)
+            .map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size })
+            .product()
     }
 
     /// The value of every element, if the view repeats one real number.
@@ -138,7 +142,10 @@ impl View {
 
     /// This view if its elements are consecutive in row-major order, else such a copy.
     pub fn contiguous(&self) -> Self {
-        Self { strides: row_major_strides(&self.shape), ..if self.is_row_major() { self.clone() } else { self.copied() } }
+        Self {
+            strides: row_major_strides(&self.shape),
+            ..if self.is_row_major() { self.clone() } else { self.copied() }
+        }
     }
 
     /// As [`Self::contiguous`], and the buffer holds nothing else.

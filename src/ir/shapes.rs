@@ -145,7 +145,11 @@ impl Rules<'_> {
             (("stablehlo", name @ ("batch_norm_inference" | "batch_norm_training" | "batch_norm_grad")), [_, ..]) => {
                 let features = [input[self.axis("feature_index", rank)?]];
                 for (position, dims) in self.operands.iter().enumerate().skip(1) {
-                    self.same(dims, if (name, position) == ("batch_norm_grad", 4) { input } else { &features }, "shapes")?;
+                    self.same(
+                        dims,
+                        if (name, position) == ("batch_norm_grad", 4) { input } else { &features },
+                        "shapes",
+                    )?;
                 }
                 input.to_vec()
             }
@@ -219,7 +223,9 @@ impl Rules<'_> {
         let interior = self.list("interior_padding", input.len(), Attribute::as_axes)?;
         let size = |axis: usize| {
             let size = input[axis].map(|size| padded_size(size, [low[axis], high[axis]], interior[axis]));
-            size.map(usize::try_from).transpose().map_err(|_| self.op.error(format!("leaves axis {axis} no valid size")))
+            size.map(usize::try_from)
+                .transpose()
+                .map_err(|_| self.op.error(format!("leaves axis {axis} no valid size")))
         };
         (0..input.len()).map(size).collect()
     }
@@ -227,7 +233,11 @@ impl Rules<'_> {
     fn dot(&self, lhs: &[Dim], rhs: &[Dim]) -> Result<Vec<Dim>> {
         let DotDimensions { batching, contracting } = DotDimensions::with_left_rank(self.op, lhs.len())?;
         let used = [0, 1].map(|side| [&batching[side][..], &contracting[side]].concat());
-        require!(self.op, are_axes(&used[0], lhs.len()) && are_axes(&used[1], rhs.len()), "names axes that its operands lack");
+        require!(
+            self.op,
+            are_axes(&used[0], lhs.len()) && are_axes(&used[1], rhs.len()),
+            "names axes that its operands lack"
+        );
         self.same(&pick(lhs, &batching[0]), &pick(rhs, &batching[1]), "batch sizes")?;
         self.same(&pick(lhs, &contracting[0]), &pick(rhs, &contracting[1]), "contracted sizes")?;
         Ok([pick(lhs, &batching[0]), without(lhs, &used[0]), without(rhs, &used[1])].concat())
@@ -268,7 +278,11 @@ impl Rules<'_> {
             && (axes.offset_dims.is_sorted() && axes.offset_dims.len() == window.len())
             && dropped.iter().all(|&axis| sizes[axis].is_none_or(|size| size <= 1));
         require!(self.op, is_valid, "has dimension numbers that do not fit its operands");
-        self.same(&[indices.get(vector).copied().unwrap_or(Some(1))], &[Some(axes.start_index_map.len())], "index sizes")?;
+        self.same(
+            &[indices.get(vector).copied().unwrap_or(Some(1))],
+            &[Some(axes.start_index_map.len())],
+            "index sizes",
+        )?;
         let batching = pick(indices, &axes.start_indices_batching_dims);
         self.same(&pick(input, &axes.operand_batching_dims), &batching, "batch sizes")?;
         let mut result = batch;
@@ -279,7 +293,11 @@ impl Rules<'_> {
     fn scatter(&self, count: usize) -> Result<Vec<Dim>> {
         let (input, updates) = (self.common(&self.operands[..count])?, self.common(&self.operands[count + 1..])?);
         let axes = GatherDimensions::of_scatter(self.op)?;
-        self.same(&updates, &self.gathered(&axes, &input, &self.operands[count], &vec![None; input.len()])?, "updates")?;
+        self.same(
+            &updates,
+            &self.gathered(&axes, &input, &self.operands[count], &vec![None; input.len()])?,
+            "updates",
+        )?;
         let mut window = axes.offset_dims.iter().zip(axes.window_axes(input.len()));
         let is_inside = window.all(|(&from, to)| fits(updates[from].unwrap_or(0), input[to]));
         require!(self.op, is_inside, "cannot put windows of {} into {}", spell(&updates), spell(&input));

@@ -54,8 +54,15 @@ fn arity(op: &Operation) -> Option<[usize; 3]> {
         "constant" | "iota" => [0, 1, 0],
         "transpose" | "reverse" | "reshape" | "broadcast" | "broadcast_in_dim" | "slice" | "get_dimension_size"
         | "cholesky" | "fft" | "bitcast_convert" | "get_tuple_element" | "dynamic_iota" => [1, 1, 0],
-        "pad" | "dot" | "dot_general" | "convolution" | "gather" | "triangular_solve" | "dynamic_reshape"
-        | "dynamic_broadcast_in_dim" | "set_dimension_size" => [2, 1, 0],
+        "pad"
+        | "dot"
+        | "dot_general"
+        | "convolution"
+        | "gather"
+        | "triangular_solve"
+        | "dynamic_reshape"
+        | "dynamic_broadcast_in_dim"
+        | "set_dimension_size" => [2, 1, 0],
         "dynamic_conv" | "dynamic_gather" | "rng" => [3, 1, 0],
         "real_dynamic_slice" => [4, 1, 0],
         "dynamic_pad" | "batch_norm_inference" => [5, 1, 0],
@@ -82,12 +89,51 @@ fn arity(op: &Operation) -> Option<[usize; 3]> {
 
 fn elementwise_operands(op: &Operation) -> Option<usize> {
     Some(match op.stablehlo() {
-        "abs" | "cbrt" | "ceil" | "convert" | "cosine" | "count_leading_zeros" | "exponential"
-        | "exponential_minus_one" | "floor" | "imag" | "is_finite" | "log" | "log_plus_one" | "logistic" | "negate"
-        | "not" | "popcnt" | "real" | "reduce_precision" | "round_nearest_afz" | "round_nearest_even" | "rsqrt"
-        | "sign" | "sine" | "sqrt" | "tan" | "tanh" | "uniform_quantize" | "uniform_dequantize" => 1,
-        "add" | "and" | "atan2" | "compare" | "complex" | "divide" | "maximum" | "minimum" | "multiply" | "or"
-        | "power" | "remainder" | "shift_left" | "shift_right_arithmetic" | "shift_right_logical" | "subtract"
+        "abs"
+        | "cbrt"
+        | "ceil"
+        | "convert"
+        | "cosine"
+        | "count_leading_zeros"
+        | "exponential"
+        | "exponential_minus_one"
+        | "floor"
+        | "imag"
+        | "is_finite"
+        | "log"
+        | "log_plus_one"
+        | "logistic"
+        | "negate"
+        | "not"
+        | "popcnt"
+        | "real"
+        | "reduce_precision"
+        | "round_nearest_afz"
+        | "round_nearest_even"
+        | "rsqrt"
+        | "sign"
+        | "sine"
+        | "sqrt"
+        | "tan"
+        | "tanh"
+        | "uniform_quantize"
+        | "uniform_dequantize" => 1,
+        "add"
+        | "and"
+        | "atan2"
+        | "compare"
+        | "complex"
+        | "divide"
+        | "maximum"
+        | "minimum"
+        | "multiply"
+        | "or"
+        | "power"
+        | "remainder"
+        | "shift_left"
+        | "shift_right_arithmetic"
+        | "shift_right_logical"
+        | "subtract"
         | "xor" => 2,
         "select" | "clamp" => 3,
         _ => return None,
@@ -145,7 +191,8 @@ impl<'a> Verifier<'a> {
             }
         }
         if let Some(data) = op.constant() {
-            let is_fit = same_shape(&data.ty(), results[0]) && data.ty().scalar().map(Scalar::bytes) == stored(results[0]).map(Scalar::bytes);
+            let is_fit = same_shape(&data.ty(), results[0])
+                && data.ty().scalar().map(Scalar::bytes) == stored(results[0]).map(Scalar::bytes);
             require!(op, is_fit, "holds {}, but is declared {}", data.ty(), brief(results[0]));
         }
         let dims: Option<Vec<_>> = operands.iter().map(|ty| ty.dims().map(<[_]>::to_vec)).collect();
@@ -226,7 +273,13 @@ fn elements(op: &Operation, operands: &[&Type], results: &[&Type]) -> Result<()>
         _ => return Ok(()),
     };
     for ty in &operands[like_result] {
-        require!(op, same_element(ty, result), "has element types that do not match: {} and {}", brief(ty), brief(result));
+        require!(
+            op,
+            same_element(ty, result),
+            "has element types that do not match: {} and {}",
+            brief(ty),
+            brief(result)
+        );
     }
     for ty in &operands[indices] {
         require!(op, ty.scalar().is_some_and(Scalar::is_integer), "has {} where it needs integers", brief(ty));

@@ -58,7 +58,8 @@ impl Chain {
             inputs.iter_mut().for_each(|input| *input = input.permuted(&order));
         }
         let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
-        let may_be_overwritten = |view: &mut View| view.scalar() == self.result && self.result.bytes() == 4 && view.is_row_major();
+        let may_be_overwritten =
+            |view: &mut View| view.scalar() == self.result && self.result.bytes() == 4 && view.is_row_major();
         let mut buffer = match inputs[leader].take_if(may_be_overwritten).map(View::into_buffer) {
             Some(Ok(buffer)) => buffer,
             shared => {
@@ -84,7 +85,8 @@ impl Chain {
         // Axes merge where they do for every input. Each is its size and its innermost part.
         let mut axes: Vec<(usize, usize)> = Vec::new();
         for (axis, &size) in shape.iter().enumerate().filter(|&(_, &size)| size != 1) {
-            let merges = |outer: usize| inputs.iter().flatten().all(|view| view.strides[outer] == size * view.strides[axis]);
+            let merges =
+                |outer: usize| inputs.iter().flatten().all(|view| view.strides[outer] == size * view.strides[axis]);
             match axes.last_mut() {
                 Some(outer) if merges(outer.1) => *outer = (outer.0 * size, axis),
                 _ => axes.push((size, axis)),
@@ -92,7 +94,8 @@ impl Chain {
         }
         let padding = 2usize.saturating_sub(axes.len());
         for view in inputs.iter_mut().flatten() {
-            view.strides = std::iter::repeat_n(0, padding).chain(axes.iter().map(|axis| view.strides[axis.1])).collect();
+            view.strides =
+                std::iter::repeat_n(0, padding).chain(axes.iter().map(|axis| view.strides[axis.1])).collect();
         }
         let sizes = std::iter::repeat_n(1, padding).chain(axes.iter().map(|axis| axis.0)).collect();
         Pass { chain: self, level, sizes, inputs }
@@ -113,7 +116,9 @@ impl Pass<'_> {
         let (count, width) = (target.len() / bytes, self.sizes[self.sizes.len() - 1]);
         let unit = if width < count { width } else { TILE };
         let share = parallel::share(count.div_ceil(unit), count * (8 + 2 * self.chain.instructions.len())) * unit;
-        parallel::for_each(target.chunks_mut(share * bytes).enumerate(), |(task, part)| self.fill_from(task * share, part));
+        parallel::for_each(target.chunks_mut(share * bytes).enumerate(), |(task, part)| {
+            self.fill_from(task * share, part)
+        });
     }
 
     /// Fills `target` with the elements from position `first` on.

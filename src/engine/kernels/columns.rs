@@ -66,7 +66,8 @@ impl PackedCodes {
         let group = [zero_points, scales].into_iter().fold(depth, shared_rows).max(1);
         // Flipping the top bit of an unsigned byte subtracts 128.
         let (flip, shift) = if codes.scalar().is_unsigned() { (i8::MIN, 128.0) } else { (0, 0.0) };
-        let mut packed = Self { codes: vec![0; depth * width.next_multiple_of(panel)], parameters: vec![], depth, group };
+        let mut packed =
+            Self { codes: vec![0; depth * width.next_multiple_of(panel)], parameters: vec![], depth, group };
         for (first, bytes) in (0..width).step_by(panel).zip(packed.codes.chunks_mut((depth * panel).max(1))) {
             let count = panel.min(width - first);
             let source = codes.clone().sliced(1, first, count, 1).contiguous();
@@ -212,7 +213,8 @@ fn decode<V: Vector>(packed: &PackedCodes, block: &Block, panels: &mut [f32]) {
             let group = row / packed.group;
             let end = block.depth.end.min((group + 1) * packed.group);
             let mut parameters = [0.0; 4 * MOST_LANES];
-            parameters[..2 * panel].copy_from_slice(&packed.parameters[2 * (first * groups + group * panel)..][..2 * panel]);
+            parameters[..2 * panel]
+                .copy_from_slice(&packed.parameters[2 * (first * groups + group * panel)..][..2 * panel]);
             let codes = packed.codes[first * packed.depth..][row * panel..end * panel].chunks_exact(panel);
             for (target, codes) in target[(row - block.depth.start) * panel..].chunks_exact_mut(panel).zip(codes) {
                 let mut floats = [0.0; 2 * MOST_LANES];

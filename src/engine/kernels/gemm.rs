@@ -82,14 +82,19 @@ fn in_one_piece<'a>(matrix: &ArrayView2<'a, f32>) -> (Cow<'a, [f32]>, [usize; 2]
         }
         Cow::Owned(elements)
     };
-    (lines.to_slice().map_or_else(copy, Cow::Borrowed), if by_columns { [1, matrix.nrows()] } else { [matrix.ncols(), 1] })
+    (
+        lines.to_slice().map_or_else(copy, Cow::Borrowed),
+        if by_columns { [1, matrix.nrows()] } else { [matrix.ncols(), 1] },
+    )
 }
 
 /// Multiplies `rows` by `columns` into `target`, whose rows must be consecutive in memory.
 pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayViewMut2<f32>, sums: Sums) {
     let (height, width) = target.dim();
     if target.is_empty() || rows.depth() == 0 {
-        return if sums != Sums::Accumulate { target.fill(0.0) };
+        return if sums != Sums::Accumulate {
+            target.fill(0.0)
+        };
     }
     // The inner loop relies on these.
     let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
@@ -209,7 +214,8 @@ fn multiply_strip<V: Vector, const ROWS: usize>(work: &mut BlockProduct, first_r
             for (row, edge) in edge.iter_mut().enumerate().filter(|_| is_edge && work.continues) {
                 target.add(row * work.target_stride).copy_to(edge.as_mut_ptr(), count);
             }
-            let (tile, stride) = if is_edge { (edge.as_mut_ptr().cast(), 2 * MOST_LANES) } else { (target, work.target_stride) };
+            let (tile, stride) =
+                if is_edge { (edge.as_mut_ptr().cast(), 2 * MOST_LANES) } else { (target, work.target_stride) };
             multiply_tile::<V, ROWS>(work, rows, columns, tile, stride);
             for (row, edge) in edge.iter().enumerate().filter(|_| is_edge) {
                 target.add(row * work.target_stride).copy_from(edge.as_ptr(), count);

@@ -253,7 +253,9 @@ pub fn load(scalar: Scalar, source: &[u8], step: usize, lanes: &mut [f32]) {
     match (scalar, scalar.bytes(), scalar.is_unsigned()) {
         (_, 4, _) => each!(|x: f32| x),
         (Scalar::Float(FloatKind::BF16), ..) => each!(|x: u16| f32::from_bits(u32::from(x) << 16)),
-        (Scalar::Float(_), ..) if step == 1 => bytemuck::cast_slice::<_, half::f16>(source)[..lanes.len()].convert_to_f32_slice(lanes),
+        (Scalar::Float(_), ..) if step == 1 => {
+            bytemuck::cast_slice::<_, half::f16>(source)[..lanes.len()].convert_to_f32_slice(lanes)
+        }
         (Scalar::Float(_), ..) => each!(|x: half::f16| x.to_f32()),
         (_, 2, true) => each!(|x: u16| lane(x)),
         (_, 2, false) => each!(|x: i16| lane(x)),

@@ -23,7 +23,13 @@ pub fn exp<V: Vector>(x: f32) -> f32 {
     const ROUNDER: f32 = 12_582_912.0;
     // Masks send many values here, and results that underflow are slow on some processors.
     let vanishes = x < -104.0;
-    let x = if vanishes { 0.0 } else if x > 89.0 { 89.0 } else { x };
+    let x = if vanishes {
+        0.0
+    } else if x > 89.0 {
+        89.0
+    } else {
+        x
+    };
     let shifted = mul_add::<V>(x, std::f32::consts::LOG2_E, ROUNDER);
     let whole = shifted - ROUNDER;
     let rest = mul_add::<V>(whole, -LN_2[1], mul_add::<V>(whole, -LN_2[0], x));
@@ -47,7 +53,13 @@ pub fn log<V: Vector>(x: f32) -> f32 {
     let tail = s * s * polynomial::<V, _>(s * s, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
     let small = mul_add::<V>(s, tail - fraction, power * LN_2[1]) + fraction;
     let result = mul_add::<V>(power, LN_2[0], small);
-    let special = if x == 0.0 { f32::NEG_INFINITY } else if x > 0.0 { x } else { f32::NAN };
+    let special = if x == 0.0 {
+        f32::NEG_INFINITY
+    } else if x > 0.0 {
+        x
+    } else {
+        f32::NAN
+    };
     if (x > 0.0) & (x < f32::INFINITY) { result } else { special }
 }
 
@@ -77,8 +89,10 @@ pub fn logistic<V: Vector>(x: f32) -> f32 {
 #[inline(always)]
 pub fn erf<V: Vector>(x: f32) -> f32 {
     // Least-squares fits: of erf(x)/x - 1 in x² below 1, and of ln erfc(x) in x - 1 from 1 to 4.
-    const NEAR: [f32; 7] = [7.933392e-05, -0.00080348185, 0.0051912153, -0.026855398, 0.11283626, -0.3761263, 0.12837917];
-    const FAR: [f32; 8] = [-2.05724e-05, 0.00028448546, -0.0020035054, 0.0100398585, -0.04156104, -0.84310746, -2.6389675, -1.8496056];
+    const NEAR: [f32; 7] =
+        [7.933392e-05, -0.00080348185, 0.0051912153, -0.026855398, 0.11283626, -0.3761263, 0.12837917];
+    const FAR: [f32; 8] =
+        [-2.05724e-05, 0.00028448546, -0.0020035054, 0.0100398585, -0.04156104, -0.84310746, -2.6389675, -1.8496056];
     let size = if x.abs() > 4.0 { 4.0 } else { x.abs() };
     let near = mul_add::<V>(size, polynomial::<V, _>(size * size, NEAR), size);
     let far = 1.0 - exp::<V>(polynomial::<V, _>(size - 1.0, FAR));
@@ -88,7 +102,18 @@ pub fn erf<V: Vector>(x: f32) -> f32 {
 #[inline(always)]
 pub fn erfc<V: Vector>(x: f32) -> f32 {
     // A least-squares fit of erfc(x) exp(x²) / t in t = 2 / (2 + x), for x from 0 to 10.1.
-    const SCALED: [f32; 10] = [0.013229968, -0.06845074, 0.04618275, 0.09755567, -0.10293585, -0.17203711, 0.14574245, 0.5589434, 0.68716097, 0.51079136];
+    const SCALED: [f32; 10] = [
+        0.013229968,
+        -0.06845074,
+        0.04618275,
+        0.09755567,
+        -0.10293585,
+        -0.17203711,
+        0.14574245,
+        0.5589434,
+        0.68716097,
+        0.51079136,
+    ];
     let size = if x.abs() > 11.0 { 11.0 } else { x.abs() };
     let (t, square) = (2.0 / (2.0 + size), size * size);
     // The part of the square that rounding lost would otherwise be a large relative error.

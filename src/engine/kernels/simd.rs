@@ -36,7 +36,8 @@ impl Level {
     }
 
     pub fn best() -> Self {
-        static BEST: LazyLock<Level> = LazyLock::new(|| Level::available().pop().unwrap_or(Level(Instructions::Portable)));
+        static BEST: LazyLock<Level> =
+            LazyLock::new(|| Level::available().pop().unwrap_or(Level(Instructions::Portable)));
         *BEST
     }
 

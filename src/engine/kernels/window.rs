@@ -98,7 +98,8 @@ fn sweep_rows<V: Vector>(sweep: &Sweep, first: usize, target: &mut [f32]) {
             for pixel in (0..stretch).step_by(together) {
                 // The last group overlaps the one before it.
                 let pixel = pixel.min(stretch - together);
-                let (source, target) = (sweep.source.as_ptr().wrapping_add(pixel * step), &mut target[pixel * channels..]);
+                let (source, target) =
+                    (sweep.source.as_ptr().wrapping_add(pixel * step), &mut target[pixel * channels..]);
                 // SAFETY: the taps of every pixel of the stretch were checked above.
                 unsafe {
                     match (channels >= 2 * V::LANES, together) {

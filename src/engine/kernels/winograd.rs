@@ -78,7 +78,14 @@ impl Winograd {
         });
     }
 
-    fn run_band(&self, level: Level, source: &[f32], slides: [Slide; 2], rows: std::ops::Range<usize>, target: &mut [f32]) {
+    fn run_band(
+        &self,
+        level: Level,
+        source: &[f32],
+        slides: [Slide; 2],
+        rows: std::ops::Range<usize>,
+        target: &mut [f32],
+    ) {
         let (inputs, outputs, across) = (self.inputs, self.outputs, slides[1].output.div_ceil(TILE));
         let tiles = rows.len() * across;
         // Both hold [tile, point, channel]. The gap keeps the tiles out of each other's cache sets.
@@ -142,7 +149,9 @@ fn collect<V: Vector>([a, b, c, d, e, f]: [V; PATCH]) -> [V; TILE] {
 #[inline(always)]
 fn transform_patch<V: Vector>(pixels: &[&[f32]; POINTS], patch: &mut [f32]) {
     let channels = pixels[0].len();
-    assert!(pixels.iter().all(|pixel| pixel.len() == channels) && V::LANES <= channels && POINTS * channels <= patch.len());
+    assert!(
+        pixels.iter().all(|pixel| pixel.len() == channels) && V::LANES <= channels && POINTS * channels <= patch.len()
+    );
     for channel in (0..channels).step_by(V::LANES) {
         let channel = channel.min(channels - V::LANES);
         let mut columns = [[V::splat(0.0); PATCH]; PATCH];

@@ -1,7 +1,7 @@
 //! The region of a reduction, a scatter or a sort, applied to whole tensors of elements.
 
-use super::elementwise::Formula;
 use super::Kernel;
+use super::elementwise::Formula;
 use crate::engine::buffer::Buffer;
 use crate::engine::copy;
 use crate::engine::view::View;
@@ -30,7 +30,8 @@ impl Bound<'_> {
         let (shape, count) = (arguments[0].shape.clone(), arguments[0].len());
         if self.body.is_elementwise {
             arguments.extend_from_slice(self.captured);
-            let spread = |view: View| if view.shape == shape { view } else { view.permuted(&[]).broadcast(&[], &shape) };
+            let spread =
+                |view: View| if view.shape == shape { view } else { view.permuted(&[]).broadcast(&[], &shape) };
             return Ok((self.body.run)(arguments)?.into_iter().map(spread).collect());
         }
         let lists: Vec<_> = arguments.iter().map(|view| view.reshaped(&[count])).collect();
@@ -51,6 +52,10 @@ impl Bound<'_> {
 
     /// Converts each of `views` to the type that the body computes its partner result in.
     pub fn promote(&self, views: &[View]) -> Result<Vec<View>> {
-        views.iter().zip(self.body.results.iter().cycle()).map(|(view, &scalar)| super::elementwise::convert(view, scalar)).collect()
+        views
+            .iter()
+            .zip(self.body.results.iter().cycle())
+            .map(|(view, &scalar)| super::elementwise::convert(view, scalar))
+            .collect()
     }
 }

@@ -22,16 +22,23 @@ enum Tolerance {
 /// The kernel of `op`, if it is an assertion. `target` is that of a custom call.
 pub fn assertion(op: &Operation, target: &str, operands: &[Scalar], results: &[Scalar]) -> Result<Option<Kernel>> {
     let name = if op.stablehlo() == "custom_call" { target } else { &op.name }.to_owned();
-    let number = |name, default| op.optional(name, Attribute::as_integer).map(|units| i128::from(units.unwrap_or(default) as u64));
-    let absolute = |default| op.optional("tolerance", Attribute::as_float).map(|given| Tolerance::Absolute(given.unwrap_or(default)));
+    let number = |name, default| {
+        op.optional(name, Attribute::as_integer).map(|units| i128::from(units.unwrap_or(default) as u64))
+    };
+    let absolute = |default| {
+        op.optional("tolerance", Attribute::as_float).map(|given| Tolerance::Absolute(given.unwrap_or(default)))
+    };
     let tolerance = match &*name {
         "shape_assertion" if !operands.is_empty() && results.is_empty() => return shape_assertion(op).map(Some),
         "check.expect_eq" | "check.expect_eq_const" => Tolerance::Exact,
         "check.eq" => Tolerance::Absolute(1e-4),
-        "check.expect_almost_eq" | "check.expect_almost_eq_const" => absolute(if target.is_empty() { 1e-4 } else { 1e-3 })?,
-        "check.expect_close" => {
-            Tolerance::Units(number("min_ulp_difference", 0)?, number("max_ulp_difference", if target.is_empty() { 1 } else { 3 })?)
+        "check.expect_almost_eq" | "check.expect_almost_eq_const" => {
+            absolute(if target.is_empty() { 1e-4 } else { 1e-3 })?
         }
+        "check.expect_close" => Tolerance::Units(
+            number("min_ulp_difference", 0)?,
+            number("max_ulp_difference", if target.is_empty() { 1 } else { 3 })?,
+        ),
         _ => return Ok(None),
     };
     let expected = match (operands, name.ends_with("_const")) {
@@ -55,7 +62,10 @@ fn shape_assertion(op: &Operation) -> Result<Kernel> {
         let fill = |message: String, (position, view): (usize, &View)| {
             message.replace(&format!("{{{position}}}"), &view.splat().unwrap_or(f64::NAN).to_string())
         };
-        bail!("the model does not take inputs of these shapes: {}", views[1..].iter().enumerate().fold(template.clone(), fill))
+        bail!(
+            "the model does not take inputs of these shapes: {}",
+            views[1..].iter().enumerate().fold(template.clone(), fill)
+        )
     }))
 }
 
@@ -87,11 +97,18 @@ fn compare(name: &str, actual: &View, expected: &View, tolerance: Tolerance) -> 
     };
     match actual.scalar() {
         Scalar::Float(_) => first_difference(name, &f64::read(actual), &f64::read(expected), are_near),
-        _ => first_difference(name, &Complex64::read(actual), &Complex64::read(expected), |a, b| are_near(a.re, b.re) && are_near(a.im, b.im)),
+        _ => first_difference(name, &Complex64::read(actual), &Complex64::read(expected), |a, b| {
+            are_near(a.re, b.re) && are_near(a.im, b.im)
+        }),
     }
 }
 
-fn first_difference<T: Copy + std::fmt::Display>(name: &str, a: &[T], b: &[T], agree: impl Fn(T, T) -> bool) -> Result<()> {
+fn first_difference<T: Copy + std::fmt::Display>(
+    name: &str,
+    a: &[T],
+    b: &[T],
+    agree: impl Fn(T, T) -> bool,
+) -> Result<()> {
     let mut differences = (0..a.len()).filter(|&index| !agree(a[index], b[index]));
     let Some(first) = differences.next() else { return Ok(()) };
     let count = 1 + differences.count();

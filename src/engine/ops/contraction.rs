@@ -75,7 +75,8 @@ impl Contraction {
         let axes = DotDimensions::with_left_rank(&self.op, lhs.rank())?;
         let (rows, columns) = (axes.free(0, lhs.rank()), axes.free(1, weights[0].rank()));
         let mut view = lhs.permuted(&[&axes.batching[0][..], &rows, &axes.contracting[0]].concat());
-        let contracted = merged_axes(&pick(&lhs.shape, &axes.contracting[0]), &pick(&lhs.strides, &axes.contracting[0]));
+        let contracted =
+            merged_axes(&pick(&lhs.shape, &axes.contracting[0]), &pick(&lhs.strides, &axes.contracting[0]));
         if contracted.last().is_some_and(|&(_, stride)| stride != 1) {
             view = view.contiguous();
         }
@@ -87,13 +88,20 @@ impl Contraction {
     }
 
     /// `arrange` brings each of `weights` to shape [batches, depth, `width`].
-    pub fn multiply(&self, left: &Left, weights: &[View], width: usize, arrange: impl Fn(&View) -> View) -> Result<View> {
+    pub fn multiply(
+        &self,
+        left: &Left,
+        weights: &[View],
+        width: usize,
+        arrange: impl Fn(&View) -> View,
+    ) -> Result<View> {
         if left.view.scalar() != Scalar::F32 {
             return Ok(product::plain(left, &arrange(&weights[0]), self.result));
         }
         // A dot's weights are read where they are, since a packed copy would double a model's memory.
         let pack = self.is_constant && self.convolution.is_some();
-        let matrices = self.matrices.get(|| Ok(Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), pack)))?;
+        let matrices =
+            self.matrices.get(|| Ok(Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), pack)))?;
         Ok(product::tuned(left, &matrices, width, self.result))
     }
 }

@@ -24,16 +24,37 @@ struct ChannelsLast<'a> {
     shape: Vec<usize>,
 }
 
-pub fn run(contraction: &Contraction, convolution: &Convolution, lhs: &View, weights: &[View], shape: &[usize]) -> Result<View> {
+pub fn run(
+    contraction: &Contraction,
+    convolution: &Convolution,
+    lhs: &View,
+    weights: &[View],
+    shape: &[usize],
+) -> Result<View> {
     let [input_order, kernel_order, result_order] = convolution.dimensions.to_channels_last();
     let kernel: Vec<_> = weights.iter().map(|part| part.permuted(&kernel_order)).collect();
     let window = (0..lhs.rank() - 2).map(|axis| convolution.window(axis, kernel[0].shape[axis])).collect();
-    let work = ChannelsLast { contraction, convolution, input: lhs.permuted(&input_order), kernel, window, shape: pick(shape, &result_order) };
+    let work = ChannelsLast {
+        contraction,
+        convolution,
+        input: lhs.permuted(&input_order),
+        kernel,
+        window,
+        shape: pick(shape, &result_order),
+    };
     let (inputs, outputs) = work.features();
     let is_tuned = lhs.scalar() == Scalar::F32 && convolution.batch_groups == 1;
     let result = match work.slides().filter(|_| is_tuned) {
-        Some(slides) if inputs == 1 && outputs == convolution.feature_groups && outputs > 1 && work.sums_are_exact() => work.depthwise(slides)?,
-        Some(slides) if convolution.feature_groups == 1 && contraction.result == Scalar::F32 && winograd::suits(&slides, inputs, outputs) => {
+        Some(slides)
+            if inputs == 1 && outputs == convolution.feature_groups && outputs > 1 && work.sums_are_exact() =>
+        {
+            work.depthwise(slides)?
+        }
+        Some(slides)
+            if convolution.feature_groups == 1
+                && contraction.result == Scalar::F32
+                && winograd::suits(&slides, inputs, outputs) =>
+        {
             work.winograd(slides)?
         }
         _ => work.direct()?,
@@ -72,14 +93,16 @@ impl ChannelsLast<'_> {
     fn depthwise(&self, slides: [Slide; 2]) -> Result<View> {
         let (source, kernel) = (self.input.contiguous(), self.contraction.depthwise.get(|| self.float_kernel())?);
         let mut target = Buffer::new(Scalar::F32, self.shape.iter().product());
-        let sweep = Sweep { source: source.data(), channels: self.features().1, slides, taps: Taps::Weighted(kernel.data()) };
+        let sweep =
+            Sweep { source: source.data(), channels: self.features().1, slides, taps: Taps::Weighted(kernel.data()) };
         sweep.run(Level::best(), target.data_mut());
         convert(&View::row_major(target, &self.shape), self.contraction.result)
     }
 
     fn winograd(&self, slides: [Slide; 2]) -> Result<View> {
         let ((inputs, outputs), level) = (self.features(), Level::best());
-        let kernel = self.contraction.winograd.get(|| Ok(Winograd::new(level, self.float_kernel()?.data(), inputs, outputs)))?;
+        let kernel =
+            self.contraction.winograd.get(|| Ok(Winograd::new(level, self.float_kernel()?.data(), inputs, outputs)))?;
         let (source, mut target) = (self.input.contiguous(), Buffer::new(Scalar::F32, self.shape.iter().product()));
         for (image, target) in target.data_mut().chunks_mut(self.shape[1..].iter().product()).enumerate() {
             kernel.run(level, &source.data()[image * source.strides[0]..], slides, target);
@@ -98,15 +121,19 @@ impl ChannelsLast<'_> {
 
         let groups = self.convolution.feature_groups * self.convolution.batch_groups;
         let group_stride = if self.convolution.batch_groups > 1 { self.shape[0] * source.strides[0] } else { inputs };
-        let step = |axis: usize, count: usize, factor: usize| (count, if count > 1 { source.strides[axis + 1] * factor } else { 0 });
-        let places = self.window.iter().enumerate().map(|(axis, window)| step(axis, self.shape[axis + 1], window.stride));
+        let step = |axis: usize, count: usize, factor: usize| {
+            (count, if count > 1 { source.strides[axis + 1] * factor } else { 0 })
+        };
+        let places =
+            self.window.iter().enumerate().map(|(axis, window)| step(axis, self.shape[axis + 1], window.stride));
         let taps = self.window.iter().enumerate().map(|(axis, window)| step(axis, window.size, window.dilation));
         let axes = [(groups, group_stride), (self.shape[0], source.strides[0])].into_iter().chain(places).chain(taps);
         let (sizes, strides) = axes.chain([(inputs, 1)]).unzip();
         let left = Left { view: source.restrided(sizes, strides, 0), batch_axes: 1, row_axes: spatial + 1 };
 
         let width = outputs / groups;
-        let arrange = |part: &View| self.flipped(part).reshaped(&[part.len() / outputs, groups, width]).permuted(&[1, 0, 2]);
+        let arrange =
+            |part: &View| self.flipped(part).reshaped(&[part.len() / outputs, groups, width]).permuted(&[1, 0, 2]);
         Ok(self.contraction.multiply(&left, &self.kernel, width, arrange)?.permuted(&[1, 0, 2]).reshaped(&self.shape))
     }
 }

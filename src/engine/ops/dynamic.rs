@@ -45,7 +45,9 @@ pub fn run(rule: &ShapeRule, mut inputs: Vec<View>, results: &[Scalar]) -> Resul
         [] => Some(sizes(&given[0])?.into_iter().map(Some).collect()),
         _ => rule.declared.clone(),
     };
-    if twin.stablehlo() == "slice" && let Some(dims) = &declared {
+    if twin.stablehlo() == "slice"
+        && let Some(dims) = &declared
+    {
         clamp_starts(&mut twin, &inputs[0].shape, dims.len())?;
     }
     kernel(rule.with(twin, declared), results, Vec::new())?(inputs)

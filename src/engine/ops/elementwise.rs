@@ -15,12 +15,18 @@ use crate::ir::{Attribute, FloatKind, Operation, Scalar, Tensor};
 #[derive(Clone, Copy)]
 pub enum Formula {
     Function(&'static Function),
-    Compare { comparison: Comparison, total_order: bool },
+    Compare {
+        comparison: Comparison,
+        total_order: bool,
+    },
     Select,
     Clamp,
     Convert,
     NextAfter,
-    ReducePrecision { exponent: i64, mantissa: i64 },
+    ReducePrecision {
+        exponent: i64,
+        mantissa: i64,
+    },
     /// Of an `f32` value, zero point and scale, within these codes.
     Quantize(i64, i64),
     /// Of a code, and an `f32` zero point and scale.
@@ -40,7 +46,9 @@ impl Formula {
             "clamp" => Self::Clamp,
             "convert" => Self::Convert,
             "next_after" => Self::NextAfter,
-            "reduce_precision" => Self::ReducePrecision { exponent: bits("exponent_bits", 1)?, mantissa: bits("mantissa_bits", 0)? },
+            "reduce_precision" => {
+                Self::ReducePrecision { exponent: bits("exponent_bits", 1)?, mantissa: bits("mantissa_bits", 0)? }
+            }
             _ => return Ok(Function::named(name).map(Self::Function)),
         }))
     }
@@ -87,7 +95,8 @@ impl Elementwise {
             Formula::Clamp | Formula::Quantize(..) => (3, operands),
             Formula::Dequantize => (3, operands.get(..1)?),
         };
-        let operand = *data.first().filter(|first| operands.len() == count && data.iter().all(|other| other == *first))?;
+        let operand =
+            *data.first().filter(|first| operands.len() == count && data.iter().all(|other| other == *first))?;
         let is_defined = match formula {
             Formula::Function(function) if is_complex(operand) || is_complex(result) => function.complex.is_some(),
             Formula::Function(function) if operand.is_float() => function.real.is_some(),
@@ -127,7 +136,9 @@ impl Elementwise {
             }
             (Formula::Convert, false) if result.is_float() => (Lane::ToFloat, fit),
             (Formula::Convert, _) => (fit.unwrap_or(Lane::Copy), None),
-            (Formula::Quantize(least, greatest), _) if result.is_integer() => (Lane::Quantize(least as i32, greatest as i32), None),
+            (Formula::Quantize(least, greatest), _) if result.is_integer() => {
+                (Lane::Quantize(least as i32, greatest as i32), None)
+            }
             (Formula::Dequantize, false) => (Lane::Dequantize, None),
             _ => return None,
         })
@@ -158,23 +169,30 @@ impl Elementwise {
         let (operand, result, shape) = (self.operand, self.result, &inputs[0].shape[..]);
         let flags = |flags: Vec<bool>| i64::write(Scalar::Bool, shape, flags.into_iter().map(i64::from));
         match (self.formula, operand) {
-            (Formula::Function(Function { complex: Some(function), .. }), _) if is_complex(operand) || is_complex(result) => {
+            (Formula::Function(Function { complex: Some(function), .. }), _)
+                if is_complex(operand) || is_complex(result) =>
+            {
                 Complex64::write(result, shape, pairs(inputs, function))
             }
-            (Formula::Function(Function { real: Some(function), .. }), Scalar::Float(_)) => f64::write(result, shape, pairs(inputs, function)),
+            (Formula::Function(Function { real: Some(function), .. }), Scalar::Float(_)) => {
+                f64::write(result, shape, pairs(inputs, function))
+            }
             (Formula::Function(Function { integer, .. }), _) => {
                 i64::write(result, shape, pairs(inputs, |a, b| integer.map_or(0, |function| function(a, b, operand))))
             }
             (Formula::Compare { comparison, total_order }, _) => flags(match operand {
                 Scalar::Complex(_) => pairs(inputs, |a: Complex64, b| comparison.holds((a.re, a.im), (b.re, b.im))),
-                Scalar::Float(_) if total_order => pairs(inputs, |a: f64, b| comparison.holds(a.total_cmp(&b) as i8, 0)),
+                Scalar::Float(_) if total_order => {
+                    pairs(inputs, |a: f64, b| comparison.holds(a.total_cmp(&b) as i8, 0))
+                }
                 Scalar::Float(_) => pairs(inputs, |a: f64, b| comparison.holds(a, b)),
                 _ => pairs(inputs, |a, b| comparison.holds(widened(a, operand), widened(b, operand))),
             }),
             (Formula::Select, _) => {
                 let (flags, choices) = (i64::read(&inputs[0]), [inputs[2].to_tensor(), inputs[1].to_tensor()]);
                 let words = if is_complex(result) { 2 } else { 1 };
-                let chosen = (0..flags.len() * words).map(|word| choices[usize::from(flags[word / words] != 0)].bits_at(word));
+                let chosen =
+                    (0..flags.len() * words).map(|word| choices[usize::from(flags[word / words] != 0)].bits_at(word));
                 Tensor::from_bits(result, shape, chosen).into()
             }
             (Formula::Clamp, _) => {
@@ -186,10 +204,14 @@ impl Elementwise {
                 f64::write(result, shape, f64::read(&inputs[0]))
             }
             (Formula::Convert, _) => i64::write(result, shape, i64::read(&inputs[0])),
-            (Formula::NextAfter, _) => f64::write(result, shape, pairs(inputs, |a, b| next_after(kind_of(result), a, b))),
-            (Formula::ReducePrecision { exponent, mantissa }, _) => {
-                f64::write(result, shape, pairs(inputs, |a, _| reduce_precision(kind_of(result), a, exponent, mantissa)))
+            (Formula::NextAfter, _) => {
+                f64::write(result, shape, pairs(inputs, |a, b| next_after(kind_of(result), a, b)))
             }
+            (Formula::ReducePrecision { exponent, mantissa }, _) => f64::write(
+                result,
+                shape,
+                pairs(inputs, |a, _| reduce_precision(kind_of(result), a, exponent, mantissa)),
+            ),
             (Formula::Quantize(least, greatest), _) => {
                 let code = |x: f32, zero: f32, scale: f32| {
                     let code = f64::from(x / scale + zero).clamp(least as f64, greatest.max(least) as f64);
@@ -197,7 +219,9 @@ impl Elementwise {
                 };
                 f64::write(result, shape, triples(inputs, code))
             }
-            (Formula::Dequantize, _) => f64::write(result, shape, triples(inputs, |x, zero, scale| ((x - zero) * scale).into())),
+            (Formula::Dequantize, _) => {
+                f64::write(result, shape, triples(inputs, |x, zero, scale| ((x - zero) * scale).into()))
+            }
         }
     }
 }
@@ -244,7 +268,14 @@ fn reduce_precision(kind: FloatKind, x: f64, exponent: i64, mantissa: i64) -> f6
         return rounded;
     }
     let (bias, power) = ((1 << (exponent - 1)) - 1, libm::ilogb(rounded));
-    (if power > bias { f64::INFINITY } else if power <= -bias { 0.0 } else { rounded }).copysign(x)
+    (if power > bias {
+        f64::INFINITY
+    } else if power <= -bias {
+        0.0
+    } else {
+        rounded
+    })
+    .copysign(x)
 }
 
 /// Spreads scalars and axes of size 1 until all of `views` have one shape.

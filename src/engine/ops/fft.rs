@@ -29,7 +29,8 @@ pub fn fft(Call { op, inputs, shape, results, .. }: Call) -> Result<View> {
         let mut result = vec![Complex64::ZERO; data.len() / from * to];
         for line in 0..data.len() / from {
             let at = |size: usize, index: usize| (line / inner * size + index) * inner + line % inner;
-            let element = |index| if index < from { data[at(from, index)] } else { data[at(from, length - index)].conj() };
+            let element =
+                |index| if index < from { data[at(from, index)] } else { data[at(from, length - index)].conj() };
             let signal = (0..length).map(element).map(|z| if is_inverse { z.conj() } else { z });
             for (index, z) in transform.apply(signal.collect()).into_iter().take(to).enumerate() {
                 result[at(to, index)] = if is_inverse { z.conj() / length as f64 } else { z };
@@ -56,8 +57,10 @@ impl Transform {
         });
         let mut transform = Self { twiddles: twiddles.collect(), chirp: None };
         if size != length {
-            let chirp: Vec<_> = (0..length).map(|k| Complex64::cis(-PI * (k * k % (2 * length)) as f64 / length as f64)).collect();
-            let mut filter: Vec<_> = (0..size).map(|k| chirp.get(k.min(size - k)).map_or(Complex64::ZERO, Complex64::conj)).collect();
+            let chirp: Vec<_> =
+                (0..length).map(|k| Complex64::cis(-PI * (k * k % (2 * length)) as f64 / length as f64)).collect();
+            let mut filter: Vec<_> =
+                (0..size).map(|k| chirp.get(k.min(size - k)).map_or(Complex64::ZERO, Complex64::conj)).collect();
             transform.by_halves(&mut filter);
             transform.chirp = Some((chirp, filter));
         }

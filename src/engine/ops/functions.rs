@@ -45,7 +45,11 @@ impl Function {
 
     /// The instruction for the rule that was given last.
     const fn by(self, lane: Lane) -> Self {
-        if self.real.is_some() { Self { real_lane: Some(lane), ..self } } else { Self { integer_lane: Some(lane), ..self } }
+        if self.real.is_some() {
+            Self { real_lane: Some(lane), ..self }
+        } else {
+            Self { integer_lane: Some(lane), ..self }
+        }
     }
 }
 
@@ -153,7 +157,9 @@ fn power(base: i64, exponent: i64, ty: Scalar) -> i64 {
     if widened(exponent, ty) < 0 && base.unsigned_abs() != 1 {
         return 0;
     }
-    (0..64).rev().fold(1i64, |result, bit| result.wrapping_mul(result).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 }))
+    (0..64).rev().fold(1i64, |result, bit| {
+        result.wrapping_mul(result).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 })
+    })
 }
 
 fn maximum(a: f64, b: f64) -> f64 {

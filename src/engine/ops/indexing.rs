@@ -42,7 +42,8 @@ pub fn gather(Call { op, inputs, shape, .. }: Call) -> Result<View> {
     let sizes = op.required("slice_sizes", Attribute::as_axes)?;
     let mut starts = Vec::new();
     each_start(&axes, &inputs[1], operand.rank(), |start| {
-        let offset = |axis: usize| clamped(start[axis], sizes[axis].max(1), operand.shape[axis]) * operand.strides[axis];
+        let offset =
+            |axis: usize| clamped(start[axis], sizes[axis].max(1), operand.shape[axis]) * operand.strides[axis];
         starts.push((0..start.len()).map(offset).sum());
     });
     let kept = axes.window_axes(operand.rank());
@@ -56,7 +57,10 @@ pub fn scatter(Call { op, mut inputs, shape, results, bodies }: Call) -> Result<
     let updates = inputs.split_off(results.len() + 1);
     let order = slices_first(&axes, updates[0].rank());
     let mut sizes = vec![1; shape.len()];
-    axes.window_axes(shape.len()).into_iter().zip(&axes.offset_dims).for_each(|(axis, &from)| sizes[axis] = updates[0].shape[from]);
+    axes.window_axes(shape.len())
+        .into_iter()
+        .zip(&axes.offset_dims)
+        .for_each(|(axis, &from)| sizes[axis] = updates[0].shape[from]);
     let (strides, window_strides) = (row_major_strides(shape), row_major_strides(&sizes));
     let window = offsets(&sizes, &strides);
     let mut targets = Vec::with_capacity(updates[0].len());
@@ -93,7 +97,8 @@ pub fn combine_at(operands: Vec<View>, targets: &[Option<usize>], updates: &[Vie
     }
     let shape = operands[0].shape.clone();
     let updates: Vec<_> = updates.iter().map(View::contiguous).collect();
-    let mut results: Vec<_> = operands.into_iter().map(|operand| View::row_major(operand.into_copy(), &shape)).collect();
+    let mut results: Vec<_> =
+        operands.into_iter().map(|operand| View::row_major(operand.into_copy(), &shape)).collect();
     for [targets, sources] in rounds {
         let old = results.iter().map(|result| copy::take(result, &targets));
         let combined = body.apply(old.chain(updates.iter().map(|update| copy::take(update, &sources))).collect())?;

@@ -27,9 +27,11 @@ pub fn cholesky(Call { op, inputs, shape, results, .. }: Call) -> Result<View> {
     for matrix in matrices.chunks_mut((size * size).max(1)) {
         for row in 0..size {
             for column in 0..=row {
-                let known: Complex64 = (0..column).map(|k| matrix[row * size + k] * matrix[column * size + k].conj()).sum();
+                let known: Complex64 =
+                    (0..column).map(|k| matrix[row * size + k] * matrix[column * size + k].conj()).sum();
                 let rest = matrix[row * size + column] - known;
-                matrix[row * size + column] = if column == row { rest.re.sqrt().into() } else { rest / matrix[column * size + column].re };
+                matrix[row * size + column] =
+                    if column == row { rest.re.sqrt().into() } else { rest / matrix[column * size + column].re };
             }
             matrix[row * size..][row + 1..size].fill(Complex64::ZERO);
         }

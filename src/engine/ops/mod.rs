@@ -85,8 +85,16 @@ fn meaning(name: &str) -> Option<Meaning> {
         "batch_norm_training" => Many(normalization::training),
         "batch_norm_grad" => Many(normalization::gradient),
         "rng_bit_generator" => Many(random::bits),
-        "rng" | "chlo.constant_like" | "set_dimension_size" | "real_dynamic_slice" | "dynamic_reshape"
-        | "dynamic_broadcast_in_dim" | "dynamic_iota" | "dynamic_pad" | "dynamic_gather" | "dynamic_conv" => Dynamic,
+        "rng"
+        | "chlo.constant_like"
+        | "set_dimension_size"
+        | "real_dynamic_slice"
+        | "dynamic_reshape"
+        | "dynamic_broadcast_in_dim"
+        | "dynamic_iota"
+        | "dynamic_pad"
+        | "dynamic_gather"
+        | "dynamic_conv" => Dynamic,
         _ => return None,
     })
 }
@@ -104,10 +112,16 @@ pub fn kernel(rule: ShapeRule, results: &[Scalar], bodies: Vec<Body>) -> Result<
         let bodies = bodies.iter().map(|body| Bound { body, captured: &captured }).collect();
         match meaning {
             Meaning::Dynamic => dynamic::run(&rule, inputs, &results),
-            Meaning::One(run) => {
-                Ok(vec![run(Call { op: &rule.op, shape: &rule.result_of(&inputs)?, inputs, results: &results, bodies })?])
+            Meaning::One(run) => Ok(vec![run(Call {
+                op: &rule.op,
+                shape: &rule.result_of(&inputs)?,
+                inputs,
+                results: &results,
+                bodies,
+            })?]),
+            Meaning::Many(run) => {
+                run(Call { op: &rule.op, shape: &rule.result_of(&inputs)?, inputs, results: &results, bodies })
             }
-            Meaning::Many(run) => run(Call { op: &rule.op, shape: &rule.result_of(&inputs)?, inputs, results: &results, bodies }),
         }
     }))
 }

@@ -59,7 +59,8 @@ pub fn align_ranks(op: &Operation) -> Result<Kernel> {
 }
 
 pub fn slice(Call { op, mut inputs, shape, .. }: Call) -> Result<View> {
-    let (starts, steps) = (op.required("start_indices", Attribute::as_axes)?, op.required("strides", Attribute::as_axes)?);
+    let (starts, steps) =
+        (op.required("start_indices", Attribute::as_axes)?, op.required("strides", Attribute::as_axes)?);
     Ok((0..shape.len()).fold(inputs.remove(0), |view, axis| view.sliced(axis, starts[axis], shape[axis], steps[axis])))
 }
 
@@ -101,7 +102,8 @@ pub fn concatenate(Call { op, inputs, shape, .. }: Call) -> Result<View> {
     let axis = op.required("dimension", Attribute::as_integer)? as usize;
     let largest = inputs.iter().max_by_key(|view| view.distinct()).unwrap_or(&inputs[0]);
     let order = if largest.shape[axis] > 1 { largest.memory_order() } else { (0..shape.len()).collect() };
-    let (mut target, strides) = (Buffer::new(largest.scalar(), shape.iter().product()), strides_in_order(shape, &order));
+    let (mut target, strides) =
+        (Buffer::new(largest.scalar(), shape.iter().product()), strides_in_order(shape, &order));
     let mut start = 0;
     for part in &inputs {
         copy::write(part, &mut target, &strides, start);
@@ -114,7 +116,10 @@ pub fn concatenate(Call { op, inputs, shape, .. }: Call) -> Result<View> {
 pub type Padding = ([i64; 2], usize);
 
 pub fn pad(Call { op, inputs, .. }: Call) -> Result<View> {
-    let (low, high) = (op.required("edge_padding_low", Attribute::as_integers)?, op.required("edge_padding_high", Attribute::as_integers)?);
+    let (low, high) = (
+        op.required("edge_padding_low", Attribute::as_integers)?,
+        op.required("edge_padding_high", Attribute::as_integers)?,
+    );
     let interior = op.required("interior_padding", Attribute::as_axes)?;
     let padding: Vec<_> = (0..low.len()).map(|axis| ([low[axis], high[axis]], interior[axis])).collect();
     padded(&inputs[0], &inputs[1], &padding, &inputs[0].memory_order())
@@ -125,7 +130,9 @@ pub fn padded(view: &View, filler: &View, padding: &[Padding], order: &[usize]) 
     if padding.iter().all(|&axis| axis == ([0, 0], 0)) {
         return Ok(view.clone());
     }
-    let size = |(&size, &(ends, interior)): (&usize, &Padding)| padded_size(size, ends, interior).max(0).try_into().unwrap_or(usize::MAX);
+    let size = |(&size, &(ends, interior)): (&usize, &Padding)| {
+        padded_size(size, ends, interior).max(0).try_into().unwrap_or(usize::MAX)
+    };
     let shape: Vec<usize> = view.shape.iter().zip(padding).map(size).collect();
     check_size(&shape, view.scalar().bytes())?;
     let (mut target, strides) = (Buffer::new(view.scalar(), shape.iter().product()), strides_in_order(&shape, order));
@@ -142,7 +149,12 @@ pub fn padded(view: &View, filler: &View, padding: &[Padding], order: &[usize]) 
         let is_solid = step == 1 || count <= 1;
         let after = if is_solid { before + count } else { before };
         copy::write(&border.clone().sliced(axis, 0, before, 1), &mut target, &strides, start);
-        copy::write(&border.clone().sliced(axis, 0, border.shape[axis].saturating_sub(after), 1), &mut target, &strides, start + after * strides[axis]);
+        copy::write(
+            &border.clone().sliced(axis, 0, border.shape[axis].saturating_sub(after), 1),
+            &mut target,
+            &strides,
+            start + after * strides[axis],
+        );
         border = border.sliced(axis, 0, after - before, 1);
         start += before * strides[axis];
         steps[axis] *= if is_solid { 1 } else { step as usize };
@@ -155,7 +167,9 @@ pub fn iota(Call { op, shape, results, .. }: Call) -> Result<View> {
     let axis = op.required("iota_dimension", Attribute::as_integer)? as usize;
     check_size(&shape[axis..=axis], results[0].bytes())?;
     let indices = match results[0] {
-        Scalar::Float(_) | Scalar::Complex(_) => f64::write(results[0], &[shape[axis]], (0..shape[axis]).map(|index| index as f64)),
+        Scalar::Float(_) | Scalar::Complex(_) => {
+            f64::write(results[0], &[shape[axis]], (0..shape[axis]).map(|index| index as f64))
+        }
         scalar => i64::write(scalar, &[shape[axis]], 0..shape[axis] as i64),
     };
     Ok(indices.broadcast(&[axis], shape))
@@ -187,12 +201,14 @@ fn with_bits_of(view: &View, scalar: Scalar, shape: &[usize]) -> Result<View> {
     }
     let (source, piece) = (view.to_tensor(), if from.max(to) % from.min(to) == 0 { from.min(to) } else { 1 });
     let piece_at = |bit: usize| source.bits_at(bit / from) >> (bit % from) & u64::MAX >> (64 - piece);
-    let words = (0..total / to).map(|word| (0..to).step_by(piece).fold(0, |bits, bit| bits | piece_at(word * to + bit) << bit));
+    let words =
+        (0..total / to).map(|word| (0..to).step_by(piece).fold(0, |bits, bit| bits | piece_at(word * to + bit) << bit));
     let extended = |bits: u64| if scalar.is_integer() { wrapped(bits as i64, scalar) as u64 } else { bits };
     Ok(Tensor::from_bits(scalar, shape, words.map(extended)).into())
 }
 
 /// The row-major position of each element of a tensor of `shape`.
 pub fn positions(shape: &[usize]) -> View {
-    Tensor::new(shape, offsets(shape, &row_major_strides(shape)).into_iter().map(|position| position as i64).collect()).into()
+    Tensor::new(shape, offsets(shape, &row_major_strides(shape)).into_iter().map(|position| position as i64).collect())
+        .into()
 }

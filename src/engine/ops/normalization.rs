@@ -72,12 +72,18 @@ pub fn gradient(Call { op, inputs, shape, results, .. }: Call) -> Result<Vec<Vie
     let features = Features::of(op, &inputs[0])?;
     let [elements, scales, means, gradients] = [0, 1, 2, 4].map(|input| f64::read(&inputs[input]));
     let deviations = features.deviations(&inputs[3]);
-    let normalized: Vec<_> = features.label(elements).map(|(feature, x)| (x - means[feature]) / deviations[feature]).collect();
+    let normalized: Vec<_> =
+        features.label(elements).map(|(feature, x)| (x - means[feature]) / deviations[feature]).collect();
     let of_offset = features.sums(features.label(gradients.iter().copied()));
     let of_scale = features.sums(features.label(gradients.iter().zip(&normalized).map(|(gradient, x)| gradient * x)));
     let of_operand = features.label(gradients.iter().zip(&normalized)).map(|(feature, (gradient, x))| {
-        scales[feature] / deviations[feature] * (gradient - (of_offset[feature] + x * of_scale[feature]) / features.size)
+        scales[feature] / deviations[feature]
+            * (gradient - (of_offset[feature] + x * of_scale[feature]) / features.size)
     });
     let of_operand = f64::write(results[0], shape, of_operand);
-    Ok(vec![of_operand, f64::write(results[1], &[features.count], of_scale), f64::write(results[2], &[features.count], of_offset)])
+    Ok(vec![
+        of_operand,
+        f64::write(results[1], &[features.count], of_scale),
+        f64::write(results[2], &[features.count], of_offset),
+    ])
 }

@@ -24,7 +24,8 @@ pub struct Left {
 impl Left {
     /// Where each batch starts, and each row within a batch.
     fn starts(&self) -> [Vec<usize>; 2] {
-        [0..self.batch_axes, self.batch_axes..self.batch_axes + self.row_axes].map(|axes| offsets(&self.view.shape[axes.clone()], &self.view.strides[axes]))
+        [0..self.batch_axes, self.batch_axes..self.batch_axes + self.row_axes]
+            .map(|axes| offsets(&self.view.shape[axes.clone()], &self.view.strides[axes]))
     }
 
     /// The consecutive runs that a row consists of, and their length.
@@ -50,7 +51,9 @@ impl Matrix {
         let level = Level::best();
         let matrix = |batch| match &parts.iter().map(|part| part.at(0, batch)).collect::<Vec<_>>()[..] {
             [codes, zero_points, scales] => Self::Codes(PackedCodes::new(level, codes, zero_points, scales)),
-            [floats, ..] if pack => Self::Packed(Packed::new(level, strided(floats), [floats.shape[0], floats.shape[1]])),
+            [floats, ..] if pack => {
+                Self::Packed(Packed::new(level, strided(floats), [floats.shape[0], floats.shape[1]]))
+            }
             floats => Self::InPlace(floats[0].clone()),
         };
         (0..parts[0].shape[0]).map(matrix).collect()
@@ -73,7 +76,8 @@ fn strided(matrix: &View) -> Strided<'_> {
 pub fn dequantized(parts: &[View]) -> Result<View> {
     match parts {
         [floats] => Ok(floats.clone()),
-        _ => Elementwise { formula: Formula::Dequantize, operand: parts[0].scalar(), result: Scalar::F32 }.run(parts.to_vec()),
+        _ => Elementwise { formula: Formula::Dequantize, operand: parts[0].scalar(), result: Scalar::F32 }
+            .run(parts.to_vec()),
     }
 }
 

@@ -28,12 +28,18 @@ fn threefry(key: u64, counter: u64) -> u64 {
 pub fn bits(Call { op, inputs, shape, results, .. }: Call) -> Result<Vec<View>> {
     let state = inputs[0].to_tensor();
     let is_valid = state.scalar() == results[0] && state.scalar().is_integer() && state.data::<u8>().len() >= 16;
-    require!(op, is_valid && !matches!(results[1], Scalar::Complex(_)), "needs an integer state of 128 bits or more, and a real result");
+    require!(
+        op,
+        is_valid && !matches!(results[1], Scalar::Complex(_)),
+        "needs an integer state of 128 bits or more, and a real result"
+    );
     let mut words: [u64; 2] = bytemuck::pod_read_unaligned(&state.data::<u8>()[..16]);
     let count = shape.iter().product::<usize>() as u64;
     let stream = (0..count).map(|index| threefry(words[0], words[1].wrapping_add(index)));
     let output = match results[1] {
-        Scalar::Float(kind) => Tensor::from_bits(results[1], shape, stream.map(|bits| bits >> (64 - kind.bits()))).into(),
+        Scalar::Float(kind) => {
+            Tensor::from_bits(results[1], shape, stream.map(|bits| bits >> (64 - kind.bits()))).into()
+        }
         scalar => i64::write(scalar, shape, stream.map(|bits| (bits >> (64 - scalar.bits())) as i64)),
     };
     words[1] = words[1].wrapping_add(count);
@@ -50,9 +56,15 @@ pub fn sample(op: &Operation, a: &View, b: &View, shape: &[usize]) -> Result<Vie
     let key = op.position.map_or(0, |position| position.line.into());
     let uniform = |counter: u64| (threefry(key, counter) >> 11) as f64 / (1u64 << 53) as f64;
     let number = |index: u64| match scalar {
-        _ if is_normal => a + b * (-2.0 * (1.0 - uniform(2 * index)).ln()).sqrt() * (std::f64::consts::TAU * uniform(2 * index + 1)).cos(),
+        _ if is_normal => {
+            a + b
+                * (-2.0 * (1.0 - uniform(2 * index)).ln()).sqrt()
+                * (std::f64::consts::TAU * uniform(2 * index + 1)).cos()
+        }
         // Rounding must not reach the end of the interval.
-        Scalar::Float(kind) => Some(kind.decode(kind.encode(a + (b - a) * uniform(index)))).filter(|&x| x < b).unwrap_or(a),
+        Scalar::Float(kind) => {
+            Some(kind.decode(kind.encode(a + (b - a) * uniform(index)))).filter(|&x| x < b).unwrap_or(a)
+        }
         _ => (a + (b - a) * uniform(index)).floor(),
     };
     Ok(f64::write(scalar, shape, (0..shape.iter().product::<usize>() as u64).map(number)))

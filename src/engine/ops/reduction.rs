@@ -19,7 +19,11 @@ use crate::ir::{Attribute, Scalar, WindowAxis, inverse_permutation};
 fn fold_of(body: &Bound) -> Option<Fold> {
     let (formula, scalar): (Formula, _) = (body.body.combiner?, body.body.results[0]);
     let fits_f32 = scalar == Scalar::F32 || scalar.bits() <= 16 && scalar != Scalar::Bool;
-    let folds = [("add", Fold::Sum, scalar == Scalar::F32), ("maximum", Fold::Maximum, fits_f32), ("minimum", Fold::Minimum, fits_f32)];
+    let folds = [
+        ("add", Fold::Sum, scalar == Scalar::F32),
+        ("maximum", Fold::Maximum, fits_f32),
+        ("minimum", Fold::Minimum, fits_f32),
+    ];
     folds.into_iter().find(|&(name, _, applies)| applies && formula.is(name)).map(|(_, fold, _)| fold)
 }
 
@@ -58,12 +62,19 @@ pub fn reduce(Call { op, inputs, shape, results, bodies }: Call) -> Result<Vec<V
 }
 
 /// For each element of the window, in row-major order, a view of `shape` that holds that element of every window.
-fn taps(view: &View, filler: &View, window: &[WindowAxis], shape: &[usize]) -> Result<impl Iterator<Item = View> + use<>> {
+fn taps(
+    view: &View,
+    filler: &View,
+    window: &[WindowAxis],
+    shape: &[usize],
+) -> Result<impl Iterator<Item = View> + use<>> {
     let padding: Vec<_> = window.iter().map(|axis| (axis.padding, axis.input_dilation - 1)).collect();
     let whole = padded(view, filler, &padding, &view.memory_order())?;
     let sizes: Vec<_> = window.iter().map(|axis| if shape.contains(&0) { 0 } else { axis.size }).collect();
     let scaled = |sizes: &[usize], factor: fn(&WindowAxis) -> usize| -> Vec<_> {
-        (0..sizes.len()).map(|axis| if sizes[axis] > 1 { whole.strides[axis] * factor(&window[axis]) } else { 0 }).collect()
+        (0..sizes.len())
+            .map(|axis| if sizes[axis] > 1 { whole.strides[axis] * factor(&window[axis]) } else { 0 })
+            .collect()
     };
     let (starts, strides) = (offsets(&sizes, &scaled(&sizes, |axis| axis.dilation)), scaled(shape, |axis| axis.stride));
     let shape = shape.to_vec();
@@ -91,14 +102,23 @@ pub fn reduce_window(Call { op, inputs, shape, results, bodies }: Call) -> Resul
 
 /// How `axis` moves over `input` elements, if the tuned loops can follow it.
 pub fn slide(axis: &WindowAxis, input: usize) -> Option<Slide> {
-    let padding = usize::try_from(axis.padding[0]).ok().filter(|&padding| axis.input_dilation == 1 && padding < 1 << 31)?;
+    let padding =
+        usize::try_from(axis.padding[0]).ok().filter(|&padding| axis.input_dilation == 1 && padding < 1 << 31)?;
     let output = axis.places(input);
-    (axis.stride.max(axis.dilation) < 1 << 31).then_some(Slide { input, output, window: axis.size, stride: axis.stride, dilation: axis.dilation, padding })
+    (axis.stride.max(axis.dilation) < 1 << 31).then_some(Slide {
+        input,
+        output,
+        window: axis.size,
+        stride: axis.stride,
+        dilation: axis.dilation,
+        padding,
+    })
 }
 
 /// Pools over one or two axes with the tuned loop, if it applies.
 fn pool(view: &View, window: &[WindowAxis], shape: &[usize], fold: Fold, initial: f32) -> Result<Option<View>> {
-    let (moving, still): (Vec<_>, Vec<_>) = (0..view.rank()).partition(|&axis| window[axis].size > 1 || shape[axis] != view.shape[axis] || window[axis].padding != [0, 0]);
+    let (moving, still): (Vec<_>, Vec<_>) = (0..view.rank())
+        .partition(|&axis| window[axis].size > 1 || shape[axis] != view.shape[axis] || window[axis].padding != [0, 0]);
     let slides: Option<Vec<_>> = moving.iter().map(|&axis| slide(&window[axis], view.shape[axis])).collect();
     let slides = match slides.as_deref().filter(|_| (fold != Fold::Sum || initial == 0.0) && view.len() > 0) {
         Some(&[only]) => [Slide::STILL, only],
@@ -112,8 +132,10 @@ fn pool(view: &View, window: &[WindowAxis], shape: &[usize], fold: Fold, initial
     let source = convert(view, Scalar::F32)?.permuted(&order).contiguous();
     let mut target = Buffer::new(Scalar::F32, shape.iter().product());
     let channels = channel.map_or(1, |axis| shape[axis]);
-    Sweep { source: source.data(), channels, slides, taps: Taps::Folded(fold, initial) }.run(Level::best(), target.data_mut());
-    convert(&View::row_major(target, &pick(shape, &order)).permuted(&inverse_permutation(&order)), view.scalar()).map(Some)
+    Sweep { source: source.data(), channels, slides, taps: Taps::Folded(fold, initial) }
+        .run(Level::best(), target.data_mut());
+    convert(&View::row_major(target, &pick(shape, &order)).permuted(&inverse_permutation(&order)), view.scalar())
+        .map(Some)
 }
 
 pub fn select_and_scatter(Call { op, inputs, shape, bodies, .. }: Call) -> Result<Vec<View>> {
@@ -122,7 +144,8 @@ pub fn select_and_scatter(Call { op, inputs, shape, bodies, .. }: Call) -> Resul
     let tap_positions = taps(&positions(shape), &View::number(Scalar::I64, -1.0), &WindowAxis::of(op)?, &source.shape)?;
     for tap in tap_positions.filter(|_| operand.len() > 0) {
         let candidates: Vec<_> = tap.integers().into_iter().map(|position| usize::try_from(position).ok()).collect();
-        let elements = |list: &[Option<usize>]| copy::take(&operand, &list.iter().map(|at| at.unwrap_or(0)).collect::<Vec<_>>());
+        let elements =
+            |list: &[Option<usize>]| copy::take(&operand, &list.iter().map(|at| at.unwrap_or(0)).collect::<Vec<_>>());
         let stays = bodies[0].holds(vec![elements(&chosen), elements(&candidates)])?;
         for ((chosen, candidate), stays) in chosen.iter_mut().zip(candidates).zip(stays) {
             *chosen = if stays { chosen.or(candidate) } else { candidate.or(*chosen) };

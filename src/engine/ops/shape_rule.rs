@@ -39,9 +39,12 @@ impl ShapeRule {
     /// The shape of the first result.
     pub fn result_of(&self, inputs: &[View]) -> Result<Cow<'_, [usize]>> {
         let shape = match &self.verified {
-            Some((operands, result)) if inputs.iter().map(|view| &view.shape).eq(operands) => Cow::Borrowed(&result[..]),
+            Some((operands, result)) if inputs.iter().map(|view| &view.shape).eq(operands) => {
+                Cow::Borrowed(&result[..])
+            }
             _ => {
-                let operands: Vec<_> = inputs.iter().map(|view| view.shape.iter().copied().map(Some).collect()).collect();
+                let operands: Vec<_> =
+                    inputs.iter().map(|view| view.shape.iter().copied().map(Some).collect()).collect();
                 let dims = result_dims(&self.op, &operands, self.declared.as_deref())?;
                 let shape = dims.and_then(|dims| dims.into_iter().collect::<Option<Vec<_>>>());
                 shape.ok_or_else(|| self.op.error("needs a result of static shape"))?.into()

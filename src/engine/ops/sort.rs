@@ -17,9 +17,11 @@ pub fn sort(Call { op, inputs, shape, bodies, .. }: Call) -> Result<Vec<View>> {
     for level in 0..length.next_power_of_two().ilog2() {
         for mask in std::iter::once((2usize << level) - 1).chain((0..level).rev().map(|bit| 1 << bit)) {
             let partner = |at: usize| Some(at % length ^ mask).filter(|&other| other > at % length && other < length);
-            let pairs: Vec<_> = (0..sources.len()).filter_map(|at| Some([at, at - at % length + partner(at)?])).collect();
+            let pairs: Vec<_> =
+                (0..sources.len()).filter_map(|at| Some([at, at - at % length + partner(at)?])).collect();
             let [first, second] = [0, 1].map(|side| pairs.iter().map(|pair| sources[pair[side]]).collect::<Vec<_>>());
-            let elements: Vec<_> = rows.iter().map(|view| [copy::take(view, &first), copy::take(view, &second)]).collect();
+            let elements: Vec<_> =
+                rows.iter().map(|view| [copy::take(view, &first), copy::take(view, &second)]).collect();
             let in_order = bodies[0].holds(elements.concat())?;
             let reversed = bodies[0].holds(elements.into_iter().flat_map(|[a, b]| [b, a]).collect())?;
             for (([a, b], in_order), reversed) in pairs.into_iter().zip(in_order).zip(reversed) {
@@ -29,14 +31,17 @@ pub fn sort(Call { op, inputs, shape, bodies, .. }: Call) -> Result<Vec<View>> {
             }
         }
     }
-    let sorted = |view| copy::take(view, &sources).reshaped(&pick(shape, &order)).permuted(&inverse_permutation(&order));
+    let sorted =
+        |view| copy::take(view, &sources).reshaped(&pick(shape, &order)).permuted(&inverse_permutation(&order));
     Ok(rows.iter().map(sorted).collect())
 }
 
 pub fn top_k(Call { inputs, shape, results, .. }: Call) -> Result<Vec<View>> {
     let (operand, last) = (&inputs[0], shape.len() - 1);
     let keys: Vec<i128> = match operand.scalar() {
-        scalar if scalar.is_float() => f64::read(operand).into_iter().map(|x| super::check::ordinal(x.to_bits(), 64)).collect(),
+        scalar if scalar.is_float() => {
+            f64::read(operand).into_iter().map(|x| super::check::ordinal(x.to_bits(), 64)).collect()
+        }
         scalar => i64::read(operand).into_iter().map(|x| widened(x, scalar)).collect(),
     };
     let length = operand.shape[last].max(1);

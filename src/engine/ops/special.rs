@@ -50,7 +50,8 @@ pub fn polygamma(order: f64, x: f64) -> f64 {
 /// `exp(-|x|) I₁(x)`: the power series near zero, and the asymptotic one far from it.
 pub fn scaled_bessel_i1(x: f64) -> f64 {
     let size = x.abs();
-    let series = |terms: u32, ratio: &dyn Fn(f64) -> f64| (1..=terms).rev().fold(1.0, |sum, k| 1.0 + ratio(k.into()) * sum);
+    let series =
+        |terms: u32, ratio: &dyn Fn(f64) -> f64| (1..=terms).rev().fold(1.0, |sum, k| 1.0 + ratio(k.into()) * sum);
     if size < 25.0 {
         return x / 2.0 * (-size).exp() * series(60, &|k| x * x / (4.0 * k * (k + 1.0)));
     }

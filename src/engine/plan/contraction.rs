@@ -14,7 +14,9 @@ impl Lowering<'_> {
         let (from, to) = (self.types(&op.operands), &self.values[op.results[0]]);
         if is_integer_product(from[0], from[1], to) {
             let mut centered = [0; 2];
-            for ((slot, &input), (ty, quantized)) in centered.iter_mut().zip(inputs).zip(from.iter().filter_map(|ty| Some((ty, ty.quantized()?)))) {
+            for ((slot, &input), (ty, quantized)) in
+                centered.iter_mut().zip(inputs).zip(from.iter().filter_map(|ty| Some((ty, ty.quantized()?))))
+            {
                 let unscaled = QuantizedType { scales: vec![1.0; quantized.scales.len()], ..(**quantized).clone() };
                 *slot = self.with_parameters(Formula::Dequantize, input, ty, &unscaled, Scalar::F32)?;
             }
@@ -22,7 +24,10 @@ impl Lowering<'_> {
         }
         let result = expressed(to)?;
         let mut operands = [self.dequantized(inputs[0], from[0])?, self.dequantized(inputs[1], from[1])?];
-        if result.is_integer() && result.bits() <= 32 && let [Some(lhs), Some(rhs)] = operands.map(|slot| self.bytes_behind(slot)) {
+        if result.is_integer()
+            && result.bits() <= 32
+            && let [Some(lhs), Some(rhs)] = operands.map(|slot| self.bytes_behind(slot))
+        {
             operands = [self.graph.convert(lhs, Scalar::F32)?, self.graph.convert(rhs, Scalar::F32)?];
             let sums = self.contract(op, operands, Scalar::I32)?;
             return self.graph.convert(sums, result);
@@ -39,7 +44,9 @@ impl Lowering<'_> {
         let is_byte = |slot| self.graph.scalar(slot).is_integer() && self.graph.scalar(slot).bytes() == 1;
         match self.graph.formula_of(slot) {
             _ if is_byte(slot) => Some(slot),
-            Some((Formula::Convert, &[source])) if is_byte(source) && self.graph.scalar(slot).bits() == 32 => Some(source),
+            Some((Formula::Convert, &[source])) if is_byte(source) && self.graph.scalar(slot).bits() == 32 => {
+                Some(source)
+            }
             _ => None,
         }
     }
@@ -60,7 +67,9 @@ impl Lowering<'_> {
 
 /// Whether the result's codes are the plain sums of products of the operands' centred bytes.
 fn is_integer_product(lhs: &Type, rhs: &Type, result: &Type) -> bool {
-    let (Some(lhs), Some(rhs), Some(result)) = (lhs.quantized(), rhs.quantized(), result.quantized()) else { return false };
+    let (Some(lhs), Some(rhs), Some(result)) = (lhs.quantized(), rhs.quantized(), result.quantized()) else {
+        return false;
+    };
     let is_byte = |side: &QuantizedType| {
         let scalar = side.storage.scalar;
         scalar.is_integer() && scalar.bytes() == 1 && {

@@ -31,11 +31,13 @@ impl Lowering<'_> {
                 for slot in outer {
                     let parts = self.graph.quantized_weight(*slot).map_or(vec![*slot], Vec::from);
                     let parts = self.graph.values(&parts).unwrap_or_default();
-                    slots.push(match parts.into_iter().map(|view| inner.graph.constant(view)).collect::<Vec<_>>()[..] {
-                        [] => *renamed[slot],
-                        [constant] => constant,
-                        ref weight => inner.graph.elementwise(Formula::Dequantize, weight, Scalar::F32)?,
-                    });
+                    slots.push(
+                        match parts.into_iter().map(|view| inner.graph.constant(view)).collect::<Vec<_>>()[..] {
+                            [] => *renamed[slot],
+                            [constant] => constant,
+                            ref weight => inner.graph.elementwise(Formula::Dequantize, weight, Scalar::F32)?,
+                        },
+                    );
                 }
                 inner.slots.insert(*value, slots);
             }
@@ -68,8 +70,11 @@ impl Lowering<'_> {
     fn combiner(&self, block: &Block) -> Option<Formula> {
         let ([op], &[a, b]) = (work_of(block), &block.arguments[..]) else { return None };
         let is_whole = (op.operands == [a, b] || op.operands == [b, a]) && block.returned() == op.results;
-        let keeps_codes = matches!(op.stablehlo(), "maximum" | "minimum") && self.values[a] == self.values[op.results[0]];
-        Formula::of(op.stablehlo(), op).ok()?.filter(|_| is_whole && (keeps_codes || self.values[a].quantized().is_none()))
+        let keeps_codes =
+            matches!(op.stablehlo(), "maximum" | "minimum") && self.values[a] == self.values[op.results[0]];
+        Formula::of(op.stablehlo(), op)
+            .ok()?
+            .filter(|_| is_whole && (keeps_codes || self.values[a].quantized().is_none()))
     }
 
     pub fn lower_while(&mut self, op: &Operation, mut inputs: Vec<Slot>, results: &[Scalar]) -> Result<Vec<Slot>> {

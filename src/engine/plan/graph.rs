@@ -132,7 +132,8 @@ impl Graph {
             (Formula::Dequantize, _) => self.values(inputs)?,
             (_, Some(weight)) if formula.is("subtract") || formula.is("multiply") => {
                 let (mut parts, other) = (self.values(&weight)?, self.value(inputs[1])?.clone());
-                let is_free = parts[2].splat() == Some(1.0) && (formula.is("multiply") || parts[1].splat() == Some(0.0));
+                let is_free =
+                    parts[2].splat() == Some(1.0) && (formula.is("multiply") || parts[1].splat() == Some(0.0));
                 parts[if formula.is("multiply") { 2 } else { 1 }] = is_free.then_some(other)?;
                 parts
             }

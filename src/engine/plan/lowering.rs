@@ -45,7 +45,8 @@ impl<'a> Lowering<'a> {
         self.define(arguments, &slots);
         for op in operations {
             self.graph.origin = Arc::new(without_regions(op));
-            let outputs = self.operation(op).map_err(|error| if op.position.is_some() { op.locate(error) } else { error })?;
+            let outputs =
+                self.operation(op).map_err(|error| if op.position.is_some() { op.locate(error) } else { error })?;
             self.define(&op.results, &outputs);
         }
         slots.extend(captured);
@@ -94,7 +95,12 @@ impl<'a> Lowering<'a> {
         if keeps_types && changes_nothing(op, target) {
             return Ok(inputs);
         }
-        if let Some(check) = ops::assertion(op, target, &inputs.iter().map(|&slot| self.graph.scalar(slot)).collect::<Vec<_>>(), &results)? {
+        if let Some(check) = ops::assertion(
+            op,
+            target,
+            &inputs.iter().map(|&slot| self.graph.scalar(slot)).collect::<Vec<_>>(),
+            &results,
+        )? {
             return Ok(self.graph.push(Work::Action(Box::new(move |views, _| check(views))), &inputs, &results, true));
         }
         match (&*op.name, op.stablehlo()) {
@@ -109,7 +115,11 @@ impl<'a> Lowering<'a> {
             ("stablehlo.constant" | "arith.constant" | "chlo.constant" | "sdy.constant", _) if results.len() == 1 => {
                 Ok(vec![self.graph.constant(ops::constant(op, results[0])?)])
             }
-            ("interpreter.print" | "sdy.sharding_group", _) | (_, "after_all" | "create_token") if results.is_empty() => Ok(Vec::new()),
+            ("interpreter.print" | "sdy.sharding_group", _) | (_, "after_all" | "create_token")
+                if results.is_empty() =>
+            {
+                Ok(Vec::new())
+            }
             (_, "get_tuple_element") => {
                 let Type::Tuple(members) = &self.values[op.operands[0]] else { return self.refuse(op) };
                 let earlier = members.iter().take(op.required("index", Attribute::as_integer)? as usize);
@@ -136,14 +146,18 @@ impl<'a> Lowering<'a> {
     pub fn lower_plain(&mut self, op: &Operation, mut inputs: Vec<Slot>, results: &[Scalar]) -> Result<Vec<Slot>> {
         let (dialect, name) = op.name.split_once('.').unwrap_or_default();
         let spread = name.strip_prefix("broadcast_").filter(|_| dialect == "chlo");
-        if let ("stablehlo" | "chlo", Some(formula), &[result]) = (dialect, Formula::of(spread.unwrap_or(name), op)?, results) {
+        if let ("stablehlo" | "chlo", Some(formula), &[result]) =
+            (dialect, Formula::of(spread.unwrap_or(name), op)?, results)
+        {
             if spread.is_some() {
                 let scalars: Vec<_> = inputs.iter().map(|&slot| self.graph.scalar(slot)).collect();
                 inputs = self.graph.kernel(ops::align_ranks(op)?, &inputs, &scalars);
             }
             return Ok(vec![self.graph.elementwise(formula, &inputs, result)?]);
         }
-        if let Some(parts) = inputs.first().and_then(|&first| self.graph.quantized_weight(first)).filter(|_| op.is_data_movement()) {
+        if let Some(parts) =
+            inputs.first().and_then(|&first| self.graph.quantized_weight(first)).filter(|_| op.is_data_movement())
+        {
             // Moving the codes and their parameters keeps a weight quantized, and reads few rows of a table.
             let mut moved = Vec::new();
             for part in parts {

@@ -24,7 +24,10 @@ pub fn with_observations(function: &Function, observed: &[Value]) -> Function {
     fn insert(block: &mut Block, positions: &HashMap<Value, usize>) {
         let observations = |values: &[Value]| -> Vec<_> {
             let observe = |value: &Value| {
-                Some(Operation::new(OBSERVE, &[*value], &[]).with("position", Attribute::i64(*positions.get(value)? as i64)))
+                Some(
+                    Operation::new(OBSERVE, &[*value], &[])
+                        .with("position", Attribute::i64(*positions.get(value)? as i64)),
+                )
             };
             values.iter().filter_map(observe).collect()
         };
@@ -50,7 +53,8 @@ pub fn lower(values: &Values, arguments: &[Value], operations: &[&Operation], re
         count => error!("cannot run {count} kinds of operation, first `{}`", first.what),
     };
     for refusal in &refused {
-        let others = if refusal.count > 1 { format!(" and in {} other places", refusal.count - 1) } else { String::new() };
+        let others =
+            if refusal.count > 1 { format!(" and in {} other places", refusal.count - 1) } else { String::new() };
         let place = refusal.origin.position.map_or(String::new(), |position| format!(" at line {}", position.line));
         error = error.note(format!("`{}`{place}{others}: {}", refusal.what, refusal.reason));
     }

@@ -35,7 +35,9 @@ impl Lowering<'_> {
             // A body computes in the type of the results, which may be wider than that of the operands.
             let quantized = (0..from.len()).filter(|&position| from[position].quantized().is_some());
             for (position, result) in quantized.zip(to.iter().cycle()).filter(|_| to.len() == 1) {
-                let Some(wanted) = result.element().filter(|&wanted| Some(wanted) != from[position].element()) else { continue };
+                let Some(wanted) = result.element().filter(|&wanted| Some(wanted) != from[position].element()) else {
+                    continue;
+                };
                 let real = self.dequantized(inputs[position], from[position])?;
                 inputs[position] = self.quantized(real, &from[position].with_element(wanted.clone()))?;
             }
@@ -61,7 +63,14 @@ impl Lowering<'_> {
     }
 
     /// Applies `formula` to `slot` and the zero points and scales of `quantized`.
-    pub fn with_parameters(&mut self, formula: Formula, slot: Slot, ty: &Type, quantized: &QuantizedType, result: Scalar) -> Result<Slot> {
+    pub fn with_parameters(
+        &mut self,
+        formula: Formula,
+        slot: Slot,
+        ty: &Type,
+        quantized: &QuantizedType,
+        result: Scalar,
+    ) -> Result<Slot> {
         let zero_points = spread(quantized.zero_points.iter().map(|&zero| zero as f32).collect(), ty, quantized)?;
         let scales = spread(quantized.scales.iter().map(|&scale| scale as f32).collect(), ty, quantized)?;
         let inputs = [slot, self.graph.constant(zero_points), self.graph.constant(scales)];
@@ -80,9 +89,10 @@ fn spread(numbers: Vec<f32>, ty: &Type, quantized: &QuantizedType) -> Result<Vie
     let list = View::from(Tensor::new(&[numbers.len()], numbers));
     Ok(match (&quantized.granularity, ty.rank(), ty.shape()) {
         _ if is_uniform && list.len() > 0 => list.at(0, 0),
-        (Granularity::Axis(axis), Some(rank), _) => {
-            list.broadcast(&[*axis], &(0..rank).map(|other| if other == *axis { list.len() } else { 1 }).collect::<Vec<_>>())
-        }
+        (Granularity::Axis(axis), Some(rank), _) => list.broadcast(
+            &[*axis],
+            &(0..rank).map(|other| if other == *axis { list.len() } else { 1 }).collect::<Vec<_>>(),
+        ),
         (Granularity::Blocks { grid, .. }, _, Some(shape)) => {
             let sizes = grid.iter().zip(&shape).flat_map(|(&blocks, size)| [blocks, size / blocks.max(1)]);
             let strides = row_major_strides(grid).into_iter().flat_map(|stride| [stride, 0]);
