@@ -1,9 +1,9 @@
 //! The three types that plain code computes in, whatever type the elements are stored as.
 
-use num_complex::Complex64;
+use num_complex::{Complex32, Complex64};
 
 use super::view::View;
-use crate::ir::{Scalar, Tensor};
+use crate::ir::{FloatKind, Scalar, Tensor};
 
 /// `i64` stands for booleans and all integers, `f64` for all floats, and `Complex64` for the rest.
 pub trait Number: Copy + Default + Send + Sync {
@@ -13,7 +13,8 @@ pub trait Number: Copy + Default + Send + Sync {
     /// Rounds or wraps `values` to `scalar`.
     fn write(scalar: Scalar, shape: &[usize], values: impl IntoIterator<Item = Self>) -> View;
 
-    fn plus_product(self, a: Self, b: Self) -> Self;
+    /// A step of a sum of type `scalar`.
+    fn plus_product(self, a: Self, b: Self, scalar: Scalar) -> Self;
 }
 
 impl Number for i64 {
@@ -25,7 +26,7 @@ impl Number for i64 {
         Tensor::from_bits(scalar, shape, values.into_iter().map(|value| wrapped(value, scalar) as u64)).into()
     }
 
-    fn plus_product(self, a: Self, b: Self) -> Self {
+    fn plus_product(self, a: Self, b: Self, _: Scalar) -> Self {
         self.wrapping_add(a.wrapping_mul(b))
     }
 }
@@ -59,7 +60,7 @@ impl Number for f64 {
         i64::write(scalar, shape, values.into_iter().map(|value| (value as i128).clamp(least, greatest) as i64))
     }
 
-    fn plus_product(self, a: Self, b: Self) -> Self {
+    fn plus_product(self, a: Self, b: Self, _: Scalar) -> Self {
         self + a * b
     }
 }
@@ -80,7 +81,12 @@ impl Number for Complex64 {
         Tensor::from_bits(scalar, shape, values.flat_map(|value| [kind.encode(value.re), kind.encode(value.im)])).into()
     }
 
-    fn plus_product(self, a: Self, b: Self) -> Self {
-        self + a * b
+    fn plus_product(self, a: Self, b: Self, scalar: Scalar) -> Self {
+        if scalar != Scalar::Complex(FloatKind::F32) {
+            return self + a * b;
+        }
+        let [sum, a, b] = [self, a, b].map(|z| Complex32::new(z.re as f32, z.im as f32));
+        let sum = sum + a * b;
+        Self::new(sum.re.into(), sum.im.into())
     }
 }

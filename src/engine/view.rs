@@ -179,6 +179,11 @@ impl View {
         order
     }
 
+    /// Whether dropping this view would free as much memory as its elements take.
+    pub fn is_sole_owner(&self) -> bool {
+        self.fills_buffer() && Arc::strong_count(&self.buffer) == 1 && !self.buffer.tensor().is_shared()
+    }
+
     /// The buffer to write over, if this view is all of it and no other view shares it.
     pub fn into_buffer(self) -> Result<Buffer, Self> {
         if !self.fills_buffer() {

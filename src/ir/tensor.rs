@@ -139,6 +139,10 @@ impl Tensor {
         with_words!(Arc::make_mut(&mut self.words), words => bytemuck::cast_slice_mut(words))
     }
 
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.words) > 1
+    }
+
     /// Gives the memory back for reuse, if nothing shares it and it is aligned as `T` is.
     pub fn into_vec<T: Pod>(self) -> Option<Vec<T>> {
         with_words!(Arc::into_inner(self.words)?, words => bytemuck::try_cast_vec(words).ok())

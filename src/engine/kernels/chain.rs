@@ -27,15 +27,21 @@ pub struct Chain {
 }
 
 impl Chain {
-    /// The last of `links` gives the result.
-    pub fn new(inputs: usize, links: &[Link], result: Scalar) -> Self {
+    /// `splats` has the number that fills each input, where that is known. The last of `links`
+    /// gives the result.
+    pub fn new(splats: &[Option<f32>], links: Vec<Link>, result: Scalar) -> Self {
+        let (inputs, links) = (splats.len(), merge_products(splats, links));
         let mut last_use = vec![0; inputs + links.len()];
-        for (position, (_, operands)) in links.iter().enumerate() {
-            operands.iter().for_each(|&operand| last_use[operand] = position);
+        for (position, link) in links.iter().enumerate() {
+            link.iter().flat_map(|link| &link.1).for_each(|&operand| last_use[operand] = position);
         }
         let mut chain = Self { instructions: Vec::new(), registers: inputs, result };
         let (mut homes, mut free): (Vec<_>, Vec<_>) = ((0..inputs).collect(), Vec::new());
-        for (position, (lane, operands)) in links.iter().enumerate() {
+        for (position, link) in links.into_iter().enumerate() {
+            let Some((lane, operands)) = link else {
+                homes.push(0);
+                continue;
+            };
             let result = free.pop().unwrap_or(chain.registers);
             chain.registers = chain.registers.max(result + 1);
             for &operand in operands.iter().filter(|&&operand| operand >= inputs && last_use[operand] == position) {
@@ -44,7 +50,7 @@ impl Chain {
                 }
             }
             let operands = std::array::from_fn(|index| homes[*operands.get(index).unwrap_or(&operands[0])]);
-            chain.instructions.push(Instruction { lane: *lane, operands, result });
+            chain.instructions.push(Instruction { lane, operands, result });
             homes.push(result);
         }
         chain
@@ -102,6 +108,39 @@ impl Chain {
     }
 }
 
+/// Merges each product that only a sum reads into that sum, and runs of those into polynomials.
+/// Both still round after every operation. A link that was merged away is `None`.
+fn merge_products(splats: &[Option<f32>], links: Vec<Link>) -> Vec<Option<Link>> {
+    let mut uses = vec![0; splats.len() + links.len()];
+    links.iter().flat_map(|link| &link.1).for_each(|&operand| uses[operand] += 1);
+    let mut merged: Vec<Option<Link>> = Vec::new();
+    for (lane, operands) in links {
+        let mut take = |operand: usize, wanted: &dyn Fn(&Link) -> bool| {
+            merged[operand.checked_sub(splats.len()).filter(|_| uses[operand] == 1)?].take_if(|link| wanted(link))
+        };
+        let is_product = |link: &Link| matches!(link, (Lane::Multiply, factors) if factors.len() == 2);
+        let mut sides = (0..2).filter(|_| matches!(lane, Lane::Add));
+        let link = match sides.find_map(|side| Some((take(operands[side], &is_product)?.1, operands[1 - side]))) {
+            None => (lane, operands),
+            Some((factors, addend)) => match splats.get(addend).copied().flatten() {
+                None => (Lane::MultiplyAdd, vec![factors[0], factors[1], addend]),
+                Some(term) => {
+                    let is_head =
+                        |link: &Link, x: usize| matches!(link, (Lane::Polynomial(_), operands) if operands[1] == x);
+                    match (0..2).find_map(|side| take(factors[side], &|link| is_head(link, factors[1 - side]))) {
+                        Some((Lane::Polynomial(terms), operands)) => {
+                            (Lane::Polynomial([terms, vec![term]].concat()), operands)
+                        }
+                        _ => (Lane::Polynomial(vec![term]), factors),
+                    }
+                }
+            },
+        };
+        merged.push(Some(link));
+    }
+    merged
+}
+
 /// A chain with its inputs, whose strides are those of `sizes`: at least rows and columns.
 pub struct Pass<'a> {
     chain: &'a Chain,
@@ -148,6 +187,10 @@ fn fill_tiles<V: Vector>(pass: &Pass, first: usize, mut target: &mut [u8]) {
     let mut registers: Vec<_> = scratch.floats_mut().chunks_mut(capacity).collect();
     let mut places = vec![Place::Register; chain.registers];
     let data: Vec<_> = inputs.iter().map(|input| input.as_ref().map(|view| (view, view.data::<u8>()))).collect();
+    let is_splat: Vec<_> = inputs
+        .iter()
+        .map(|input| input.as_ref().is_some_and(|view| view.strides.iter().all(|&stride| stride == 0)))
+        .collect();
     // What each input's register holds: an offset, and rows and columns from there.
     let mut loaded = vec![(0, 0, 0); inputs.len()];
     let Some((last, earlier)) = chain.instructions.split_last() else { return };
@@ -181,6 +224,9 @@ fn fill_tiles<V: Vector>(pass: &Pass, first: usize, mut target: &mut [u8]) {
                 }
                 continue;
             };
+            if matches!(places[input], Place::Repeated) && is_splat[input] {
+                continue;
+            }
             let (scalar, down, across) = (view.scalar(), view.strides[rank - 2], view.strides[rank - 1]);
             let offset: usize = index.iter().zip(&view.strides).map(|(index, stride)| index * stride).sum();
             let is_one_run = rows == 1 || down == across * columns;
@@ -216,7 +262,7 @@ fn fill_tiles<V: Vector>(pass: &Pass, first: usize, mut target: &mut [u8]) {
                     Place::Target => bytemuck::cast_slice(old),
                 };
             }
-            lanes::apply::<V>(instruction.lane, operands, written);
+            lanes::apply::<V>(&instruction.lane, operands, written);
             registers[instruction.result] = result;
         }
         if !is_direct {

@@ -1,6 +1,6 @@
 //! The right operand of a matrix product, and how it is packed for the inner loop.
 //!
-//! A panel is two vectors wide and holds its rows one after another. A matrix that is read in place
+//! A panel is a few vectors wide and holds its rows one after another. A matrix that is read in place
 //! is packed a block at a time, which costs little if the block was prefetched and saves a copy of
 //! every weight.
 
@@ -32,10 +32,6 @@ pub struct Block {
     pub columns: Range<usize>,
 }
 
-pub fn panel_width(level: Level) -> usize {
-    2 * level.lanes()
-}
-
 /// A whole matrix in panels.
 pub struct Packed {
     panels: Scratch,
@@ -44,7 +40,7 @@ pub struct Packed {
 
 impl Packed {
     pub fn new(level: Level, matrix: Strided, [depth, width]: [usize; 2]) -> Self {
-        let mut panels = Scratch::new(depth * width.next_multiple_of(panel_width(level)));
+        let mut panels = Scratch::new(depth * width.next_multiple_of(level.panel_width()));
         pack(level, matrix, &Block { depth: 0..depth, columns: 0..width }, panels.floats_mut());
         Self { panels, depth }
     }
@@ -62,7 +58,7 @@ pub struct PackedCodes {
 impl PackedCodes {
     /// Takes matrices of one shape: the bytes, and the `f32` parameters of each.
     pub fn new(level: Level, codes: &View, zero_points: &View, scales: &View) -> Self {
-        let (depth, width, panel) = (codes.shape[0], codes.shape[1], panel_width(level));
+        let (depth, width, panel) = (codes.shape[0], codes.shape[1], level.panel_width());
         let group = [zero_points, scales].into_iter().fold(depth, shared_rows).max(1);
         // Flipping the top bit of an unsigned byte subtracts 128.
         let (flip, shift) = if codes.scalar().is_unsigned() { (i8::MIN, 128.0) } else { (0, 0.0) };
@@ -101,7 +97,7 @@ fn shared_rows(mut group: usize, matrix: &View) -> usize {
 impl Columns<'_> {
     /// The panels of `block` and the distance between them. They may be put in `scratch`.
     pub fn panels<'s>(&'s self, level: Level, block: &Block, scratch: &'s mut [f32]) -> (&'s [f32], usize) {
-        let panel = panel_width(level);
+        let panel = level.panel_width();
         match *self {
             Self::Packed(Packed { panels, depth }) => {
                 return (&panels.floats()[block.columns.start * depth + block.depth.start * panel..], depth * panel);
@@ -114,7 +110,7 @@ impl Columns<'_> {
 
     /// The memory that `block` is read from.
     pub fn memory_of(&self, level: Level, Block { depth, columns }: &Block) -> Lines {
-        let panel = panel_width(level);
+        let panel = level.panel_width();
         let in_panels = |data: *const u8, rows: usize, bytes: usize| {
             let start = data.wrapping_add((columns.start * rows + depth.start * panel) * bytes);
             Lines::new(start, columns.len().div_ceil(panel), rows * panel * bytes, depth.len() * panel * bytes)
@@ -165,7 +161,7 @@ impl Lines {
 }
 
 fn pack(level: Level, matrix: Strided, block: &Block, panels: &mut [f32]) {
-    let (panel, rows, [down, across]) = (panel_width(level), block.depth.len(), matrix.strides);
+    let (panel, rows, [down, across]) = (level.panel_width(), block.depth.len(), matrix.strides);
     if rows == 0 || block.columns.is_empty() {
         return;
     }
@@ -193,7 +189,7 @@ fn pack(level: Level, matrix: Strided, block: &Block, panels: &mut [f32]) {
 fn pack_rows<V: Vector>(source: &[f32], down: usize, rows: usize, width: usize, panels: &mut [f32]) {
     /// Panels are often a multiple of the cache's way size apart, so each gets several lines in turn.
     const BAND: usize = 8;
-    let panel = 2 * V::LANES;
+    let panel = V::PANEL;
     for band in (0..rows).step_by(BAND) {
         for first in (0..width).step_by(panel) {
             let target = &mut panels[first * rows..][band * panel..rows.min(band + BAND) * panel];
@@ -206,24 +202,24 @@ fn pack_rows<V: Vector>(source: &[f32], down: usize, rows: usize, width: usize, 
 
 #[inline(always)]
 fn decode<V: Vector>(packed: &PackedCodes, block: &Block, panels: &mut [f32]) {
-    let (panel, rows, groups) = (2 * V::LANES, block.depth.len(), packed.depth.div_ceil(packed.group));
+    let (panel, rows, groups) = (V::PANEL, block.depth.len(), packed.depth.div_ceil(packed.group));
     for (first, target) in block.columns.clone().step_by(panel).zip(panels.chunks_mut(rows * panel)) {
         let mut row = block.depth.start;
         while row < block.depth.end {
             let group = row / packed.group;
             let end = block.depth.end.min((group + 1) * packed.group);
-            let mut parameters = [0.0; 4 * MOST_LANES];
+            let mut parameters = [0.0; 8 * MOST_LANES];
             parameters[..2 * panel]
                 .copy_from_slice(&packed.parameters[2 * (first * groups + group * panel)..][..2 * panel]);
             let codes = packed.codes[first * packed.depth..][row * panel..end * panel].chunks_exact(panel);
             for (target, codes) in target[(row - block.depth.start) * panel..].chunks_exact_mut(panel).zip(codes) {
-                let mut floats = [0.0; 2 * MOST_LANES];
+                let mut floats = [0.0; 4 * MOST_LANES];
                 for lane in 0..panel {
                     floats[lane] = f32::from(codes[lane]);
                 }
-                for half in [0, V::LANES] {
-                    let centered = V::read(&floats[half..]).subtract(V::read(&parameters[half..]));
-                    centered.multiply(V::read(&parameters[panel + half..])).write(&mut target[half..]);
+                for lane in (0..panel).step_by(V::LANES) {
+                    let centered = V::read(&floats[lane..]).subtract(V::read(&parameters[lane..]));
+                    centered.multiply(V::read(&parameters[panel + lane..])).write(&mut target[lane..]);
                 }
             }
             row = end;

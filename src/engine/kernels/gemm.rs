@@ -7,15 +7,15 @@ use std::borrow::Cow;
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 
-use super::columns::{Block, Columns, Lines, Strided, panel_width};
-use super::simd::{Level, MOST_LANES, Vector, dispatch};
+use super::columns::{Block, Columns, Strided};
+use super::epilogue::Finish;
+use super::simd::{Level, dispatch};
+use super::tile::{BlockProduct, TILE_ROWS, multiply_block};
 use crate::engine::buffer::Scratch;
 use crate::engine::parallel;
 use crate::engine::view::View;
 use crate::ir::Tensor;
 
-/// With two vectors a row, this many rows of sums fill the registers of AVX2.
-const TILE_ROWS: usize = 6;
 /// A sum of this many products of integers up to 255 is exact in `f32`.
 const BLOCK_DEPTH: usize = 256;
 /// The floats of a block of the right operand, which stays in the second-level cache.
@@ -38,12 +38,19 @@ impl<T> Rows<'_, T> {
 }
 
 /// What becomes of the sums.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sums {
-    Replace,
+#[derive(Clone, Copy)]
+pub enum Sums<'a> {
+    /// The target is the whole width of the epilogue, if there is one.
+    Replace(Option<Finish<'a>>),
     Accumulate,
     /// The operands are integers up to 255 in magnitude, and the target gets the bits of exact `i32` sums.
     Integers,
+}
+
+impl Sums<'_> {
+    fn below(self, rows: usize) -> Self {
+        if let Self::Replace(Some(finish)) = self { Self::Replace(Some(finish.below(rows))) } else { self }
+    }
 }
 
 /// Sets `c` to `a · b`, or adds that to it. Any strides will do.
@@ -64,7 +71,7 @@ pub fn matmul(a: ArrayView2<f32>, b: ArrayView2<f32>, mut c: ArrayViewMut2<f32>,
     };
     let starts: Vec<_> = (0..a.nrows()).map(|row| row * a.ncols()).collect();
     let rows = Rows { data, starts: &starts, runs: &[0], run_length: a.ncols() };
-    let sums = if accumulate { Sums::Accumulate } else { Sums::Replace };
+    let sums = if accumulate { Sums::Accumulate } else { Sums::Replace(None) };
     multiply(Level::best(), rows, Columns::Strided(Strided { data: &right, strides }), c, sums);
 }
 
@@ -92,7 +99,7 @@ fn in_one_piece<'a>(matrix: &ArrayView2<'a, f32>) -> (Cow<'a, [f32]>, [usize; 2]
 pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayViewMut2<f32>, sums: Sums) {
     let (height, width) = target.dim();
     if target.is_empty() || rows.depth() == 0 {
-        return if sums != Sums::Accumulate {
+        return if !matches!(sums, Sums::Accumulate) {
             target.fill(0.0)
         };
     }
@@ -103,23 +110,25 @@ pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayVie
 
     // A matrix of few rows is bound by memory, and costs more than its arithmetic.
     let threads = parallel::threads_for(height.max(16) * width * rows.depth());
-    let panels = width.div_ceil(panel_width(level));
+    let panels = width.div_ceil(level.panel_width());
     let across = if height > width { 1 } else { threads.min(panels) };
-    let task_width = panels.div_ceil(across) * panel_width(level);
+    let task_width = panels.div_ceil(across) * level.panel_width();
     let task_height = height.div_ceil(threads / across).next_multiple_of(TILE_ROWS);
     let mut tasks = Vec::new();
-    for (band, starts) in target.axis_chunks_iter_mut(Axis(0), task_height).zip(rows.starts.chunks(task_height)) {
+    let bands = target.axis_chunks_iter_mut(Axis(0), task_height).zip(rows.starts.chunks(task_height));
+    for (number, (band, starts)) in bands.enumerate() {
+        let sums = sums.below(number * task_height);
         let parts = band.into_axis_chunks_iter_mut(Axis(1), task_width).enumerate();
-        tasks.extend(parts.map(|(index, part)| (Rows { starts, ..rows }, index * task_width, part)));
+        tasks.extend(parts.map(|(index, part)| (Rows { starts, ..rows }, index * task_width, part, sums)));
     }
-    parallel::for_each(tasks, |(rows, first, part)| multiply_part(level, rows, columns, first, part, sums));
+    parallel::for_each(tasks, |(rows, first, part, sums)| multiply_part(level, rows, columns, first, part, sums));
 }
 
 /// Fills `target`, which holds the columns from `first` on.
 fn multiply_part(level: Level, rows: Rows, columns: Columns, first: usize, mut target: ArrayViewMut2<f32>, sums: Sums) {
     /// The rows that meet a block before the next one does, so that their sums stay in cache.
     const BAND: usize = 64 * TILE_ROWS;
-    let (depth, width, panel) = (rows.depth(), target.ncols(), panel_width(level));
+    let (depth, width, panel) = (rows.depth(), target.ncols(), level.panel_width());
     let block_depth = depth.div_ceil(depth.div_ceil(BLOCK_DEPTH));
     let block_width = width.div_ceil(width.div_ceil(BLOCK_SIZE / block_depth / panel * panel)).next_multiple_of(panel);
     let mut blocks = Vec::new();
@@ -131,7 +140,9 @@ fn multiply_part(level: Level, rows: Rows, columns: Columns, first: usize, mut t
     let mut scratch = Scratch::new(if matches!(columns, Columns::Packed(_)) { 0 } else { BLOCK_SIZE });
     let band_height = rows.starts.len().div_ceil(rows.starts.len().div_ceil(BAND));
     let mut pieces = Vec::new();
-    for (mut band, starts) in target.axis_chunks_iter_mut(Axis(0), band_height).zip(rows.starts.chunks(band_height)) {
+    let bands = target.axis_chunks_iter_mut(Axis(0), band_height).zip(rows.starts.chunks(band_height));
+    for (number, (mut band, starts)) in bands.enumerate() {
+        let finish = if let Sums::Replace(finish) = sums.below(number * band_height) { finish } else { None };
         for (index, block) in blocks.iter().enumerate() {
             pieces.clear();
             for run in block.depth.start / rows.run_length..block.depth.end.div_ceil(rows.run_length) {
@@ -149,132 +160,13 @@ fn multiply_part(level: Level, rows: Rows, columns: Columns, first: usize, mut t
                 panel_stride,
                 target_stride: band.strides()[0] as usize,
                 target: band.as_mut_ptr().wrapping_add(block.columns.start - first),
-                width: block.columns.len(),
-                continues: block.depth.start > 0 || sums == Sums::Accumulate,
-                integers: sums == Sums::Integers,
+                columns: block.columns.clone(),
+                finish: finish.filter(|_| block.depth.end == depth),
+                continues: block.depth.start > 0 || matches!(sums, Sums::Accumulate),
+                integers: matches!(sums, Sums::Integers),
                 upcoming: blocks.get(index + 1).map(|next| columns.memory_of(level, next)).unwrap_or_default(),
             };
             dispatch!(level, multiply_block(work: &mut BlockProduct));
-        }
-    }
-}
-
-/// A band of rows times one block. Its makers have checked that every position is in bounds.
-struct BlockProduct<'a> {
-    data: &'a [f32],
-    starts: &'a [usize],
-    /// The offsets and lengths of the parts of a row that meet this block.
-    pieces: &'a [(usize, usize)],
-    panels: &'a [f32],
-    panel_stride: usize,
-    target: *mut f32,
-    target_stride: usize,
-    width: usize,
-    /// Whether the target already holds sums.
-    continues: bool,
-    integers: bool,
-    upcoming: Lines,
-}
-
-#[inline(always)]
-fn multiply_block<V: Vector>(work: &mut BlockProduct) {
-    let height = work.starts.len();
-    let strips = height.div_ceil(TILE_ROWS);
-    let lines_per_tile = work.upcoming.left.div_ceil(strips * work.width.div_ceil(2 * V::LANES));
-    let mut row = 0;
-    for strips_left in (1..=strips).rev() {
-        // Even strips avoid a last one with too few sums to keep the multipliers busy.
-        let count = (height - row).div_ceil(strips_left);
-        match count {
-            1 => multiply_strip::<V, 1>(work, row, lines_per_tile),
-            2 => multiply_strip::<V, 2>(work, row, lines_per_tile),
-            3 => multiply_strip::<V, 3>(work, row, lines_per_tile),
-            4 => multiply_strip::<V, 4>(work, row, lines_per_tile),
-            5 => multiply_strip::<V, 5>(work, row, lines_per_tile),
-            _ => multiply_strip::<V, TILE_ROWS>(work, row, lines_per_tile),
-        }
-        row += count;
-    }
-}
-
-#[inline(always)]
-fn multiply_strip<V: Vector, const ROWS: usize>(work: &mut BlockProduct, first_row: usize, lines_per_tile: usize) {
-    let panel = 2 * V::LANES;
-    let rows: [_; ROWS] = std::array::from_fn(|row| work.data.as_ptr().wrapping_add(work.starts[first_row + row]));
-    let mut edge = [[0.0; 2 * MOST_LANES]; ROWS];
-    for index in 0..work.width.div_ceil(panel) {
-        work.upcoming.prefetch(lines_per_tile);
-        let count = panel.min(work.width - index * panel);
-        // SAFETY: the rows, the panel and `count` columns of the target are in bounds, and a
-        // narrower tile goes through `edge`.
-        unsafe {
-            let target = work.target.add(first_row * work.target_stride + index * panel);
-            let columns = work.panels.as_ptr().add(index * work.panel_stride);
-            let is_edge = count < panel;
-            for (row, edge) in edge.iter_mut().enumerate().filter(|_| is_edge && work.continues) {
-                target.add(row * work.target_stride).copy_to(edge.as_mut_ptr(), count);
-            }
-            let (tile, stride) =
-                if is_edge { (edge.as_mut_ptr().cast(), 2 * MOST_LANES) } else { (target, work.target_stride) };
-            multiply_tile::<V, ROWS>(work, rows, columns, tile, stride);
-            for (row, edge) in edge.iter().enumerate().filter(|_| is_edge) {
-                target.add(row * work.target_stride).copy_from(edge.as_ptr(), count);
-            }
-        }
-    }
-}
-
-/// # Safety
-/// Each of `rows` must hold the pieces of `work`, `columns` a panel as deep as they are, and
-/// `tile` `ROWS` rows of two vectors, `stride` apart.
-#[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-unsafe fn multiply_tile<V: Vector, const ROWS: usize>(
-    work: &BlockProduct,
-    rows: [*const f32; ROWS],
-    mut columns: *const f32,
-    tile: *mut f32,
-    stride: usize,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut sums = [[V::splat(0.0); 2]; ROWS];
-        if work.continues && !work.integers {
-            for row in 0..ROWS {
-                sums[row] = [V::load(tile.add(row * stride)), V::load(tile.add(row * stride + V::LANES))];
-            }
-        }
-        macro_rules! step {
-            ($position:expr) => {
-                let (left, right) = (V::load(columns), V::load(columns.add(V::LANES)));
-                for row in 0..ROWS {
-                    let factor = V::splat(*rows[row].add($position));
-                    sums[row] = [factor.mul_add(left, sums[row][0]), factor.mul_add(right, sums[row][1])];
-                }
-                columns = columns.add(2 * V::LANES);
-            };
-        }
-        for &(mut position, length) in work.pieces {
-            for _ in 0..length / 4 {
-                step!(position);
-                step!(position + 1);
-                step!(position + 2);
-                step!(position + 3);
-                position += 4;
-            }
-            for position in position..position + length % 4 {
-                step!(position);
-            }
-        }
-        for row in 0..ROWS {
-            for half in 0..2 {
-                let (mut sum, target) = (sums[row][half], tile.add(row * stride + half * V::LANES));
-                if work.integers {
-                    sum = sum.rounded_to_integers();
-                    sum = if work.continues { sum.add_integers(V::load(target)) } else { sum };
-                }
-                sum.store(target);
-            }
         }
     }
 }

@@ -34,7 +34,7 @@ impl Comparison {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Lane {
     Copy,
     Add,
@@ -45,6 +45,8 @@ pub enum Lane {
     Minimum,
     /// `a * b + c`, rounded twice as the two operations are.
     MultiplyAdd,
+    /// Starts from `a`, and for each term multiplies by `b` and adds it.
+    Polynomial(Vec<f32>),
     Clamp,
     Negate,
     Abs,
@@ -128,7 +130,7 @@ fn to_bf16(x: f32) -> f32 {
 
 /// Fills `target` from the operands that `instruction` has.
 #[inline(always)]
-pub fn apply<V: Vector>(instruction: Lane, [a, b, c]: [&[f32]; 3], target: &mut [f32]) {
+pub fn apply<V: Vector>(instruction: &Lane, [a, b, c]: [&[f32]; 3], target: &mut [f32]) {
     // These are macros because a closure would not be compiled for the instructions of `V`.
     macro_rules! each {
         (|$x:ident| $lane:expr) => {{
@@ -141,9 +143,13 @@ pub fn apply<V: Vector>(instruction: Lane, [a, b, c]: [&[f32]; 3], target: &mut 
             }
         }};
         (|$($x:ident in $operand:ident),*| $lane:expr) => {{
-            $(let $operand = ($operand.as_chunks::<BLOCK>().0, if $operand.len() == BLOCK { 0 } else { usize::MAX });)*
-            for (index, block) in target.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
-                $(let $operand = $operand.0[index & $operand.1];)*
+            $(assert!($operand.len() == BLOCK || $operand.len() == target.len());)*
+            $(let mut $operand = ($operand.as_ptr(), if $operand.len() == BLOCK { 0 } else { BLOCK });)*
+            for block in target.as_chunks_mut::<BLOCK>().0 {
+                $(let place = $operand.0;
+                $operand.0 = place.wrapping_add($operand.1);
+                // SAFETY: the operand is as long as the target, or is one block and stays in place.
+                let $operand = unsafe { *place.cast::<[f32; BLOCK]>() };)*
                 for position in 0..BLOCK {
                     $(let $x = $operand[position];)*
                     block[position] = $lane;
@@ -161,7 +167,7 @@ pub fn apply<V: Vector>(instruction: Lane, [a, b, c]: [&[f32]; 3], target: &mut 
             compare!($comparison, $read, Equal NotEqual Less LessOrEqual Greater GreaterOrEqual)
         };
     }
-    match instruction {
+    match *instruction {
         Lane::Copy => each!(|x| x),
         Lane::Add => each!(|x in a, y in b| x + y),
         Lane::Subtract => each!(|x in a, y in b| x - y),
@@ -170,6 +176,7 @@ pub fn apply<V: Vector>(instruction: Lane, [a, b, c]: [&[f32]; 3], target: &mut 
         Lane::Maximum => each!(|x in a, y in b| maximum(x, y)),
         Lane::Minimum => each!(|x in a, y in b| minimum(x, y)),
         Lane::MultiplyAdd => each!(|x in a, y in b, z in c| x * y + z),
+        Lane::Polynomial(ref terms) => polynomial::<V>(terms, a, b, target),
         Lane::Clamp => each!(|low in a, x in b, high in c| minimum(maximum(x, low), high)),
         Lane::Negate => each!(|x| -x),
         Lane::Abs => each!(|x| x.abs()),
@@ -217,6 +224,31 @@ pub fn apply<V: Vector>(instruction: Lane, [a, b, c]: [&[f32]; 3], target: &mut 
             let unused = 32 - scalar.bits();
             let kept = if scalar.is_unsigned() { (u32::MAX >> unused) as i32 } else { -1 };
             each!(|x| lane(int(x) << unused >> unused & kept));
+        }
+    }
+}
+
+#[inline(always)]
+fn polynomial<V: Vector>(terms: &[f32], heads: &[f32], variables: &[f32], target: &mut [f32]) {
+    /// Enough independent sums to hide the time that each step takes.
+    const VECTORS: usize = 4;
+    let last = target.len() - V::LANES;
+    let [head_mask, variable_mask] =
+        [heads, variables].map(|operand| if operand.len() == BLOCK { 0 } else { usize::MAX });
+    for first in (0..target.len()).step_by(VECTORS * V::LANES) {
+        let (mut sums, mut factors) = ([V::splat(0.0); VECTORS], [V::splat(0.0); VECTORS]);
+        for vector in 0..VECTORS {
+            let start = last.min(first + vector * V::LANES);
+            (sums[vector], factors[vector]) =
+                (V::read(&heads[start & head_mask..]), V::read(&variables[start & variable_mask..]));
+        }
+        for &term in terms {
+            for vector in 0..VECTORS {
+                sums[vector] = sums[vector].multiply(factors[vector]).add(V::splat(term));
+            }
+        }
+        for (vector, sum) in sums.into_iter().enumerate() {
+            sum.write(&mut target[last.min(first + vector * V::LANES)..]);
         }
     }
 }

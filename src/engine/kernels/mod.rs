@@ -2,11 +2,13 @@
 
 pub mod chain;
 pub mod columns;
+pub mod epilogue;
 pub mod gemm;
 pub mod lanes;
 mod math;
 pub mod rows;
 pub mod simd;
+mod tile;
 pub mod transpose;
 pub mod window;
 pub mod winograd;

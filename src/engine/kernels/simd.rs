@@ -45,13 +45,14 @@ impl Level {
         self.0
     }
 
-    pub fn lanes(self) -> usize {
+    /// The columns of a panel of a matrix product.
+    pub fn panel_width(self) -> usize {
         match self.0 {
-            Instructions::Portable => Portable::LANES,
+            Instructions::Portable => Portable::PANEL,
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2 => x86::Avx2::LANES,
+            Instructions::Avx2 => x86::Avx2::PANEL,
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512 => x86::Avx512::LANES,
+            Instructions::Avx512 => x86::Avx512::PANEL,
         }
     }
 }
@@ -86,6 +87,8 @@ pub(super) use dispatch;
 /// Lanes of 32 bits, which hold floats unless a method says otherwise. A mask is all ones or zeros.
 pub trait Vector: Copy {
     const LANES: usize;
+    /// The columns of sums that, in six rows, fill the registers.
+    const PANEL: usize = if Self::LANES == 16 { 4 * Self::LANES } else { 2 * Self::LANES };
     /// Whether [`Self::mul_add`] rounds once.
     const FUSED: bool = true;
 
@@ -116,6 +119,15 @@ pub trait Vector: Copy {
     fn rounded_to_integers(self) -> Self;
     fn integers_to_floats(self) -> Self;
     fn add_integers(self, other: Self) -> Self;
+
+    /// Loads the first `count` lanes, or all if there are fewer.
+    ///
+    /// # Safety
+    /// `source` must point at that many floats.
+    unsafe fn load_some(source: *const f32, count: usize) -> Self;
+    /// # Safety
+    /// As for [`Self::load_some`].
+    unsafe fn store_some(self, target: *mut f32, count: usize);
 
     /// Writes the 8 by 8 block at `source` to `target`, transposed.
     ///
@@ -212,6 +224,18 @@ impl Vector for Portable {
     unsafe fn store(self, target: *mut f32) {
         // SAFETY: the caller's promise.
         unsafe { *target.cast() = self.0 }
+    }
+
+    #[inline(always)]
+    unsafe fn load_some(source: *const f32, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        Self(std::array::from_fn(|lane| if lane < count { unsafe { *source.add(lane) } } else { 0.0 }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_some(self, target: *mut f32, count: usize) {
+        // SAFETY: the caller's promise.
+        (0..4).filter(|&lane| lane < count).for_each(|lane| unsafe { *target.add(lane) = self.0[lane] });
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::epilogue::{Finish, finish_rows};
 use super::rows::Fold;
 use super::simd::{Level, MOST_LANES, Vector, dispatch};
 use crate::engine::parallel;
@@ -48,6 +49,7 @@ pub struct Sweep<'a> {
     pub channels: usize,
     pub slides: [Slide; 2],
     pub taps: Taps<'a>,
+    pub finish: Option<Finish<'a>>,
 }
 
 impl Sweep<'_> {
@@ -111,6 +113,9 @@ fn sweep_rows<V: Vector>(sweep: &Sweep, first: usize, target: &mut [f32]) {
                 }
             }
             x += stretch;
+        }
+        if let Some(finish) = sweep.finish {
+            finish_rows::<V>(finish.below(row * across.output), target);
         }
     }
 }

@@ -7,6 +7,7 @@
 use ndarray::ArrayViewMut2;
 
 use super::columns::{Columns, Packed, Strided};
+use super::epilogue::Finish;
 use super::gemm::{Rows, Sums, multiply};
 use super::simd::{Level, MOST_LANES, Vector, dispatch};
 use super::window::Slide;
@@ -61,7 +62,7 @@ impl Winograd {
     }
 
     /// Convolves one image, which like `target` has shape [height, width, channels].
-    pub fn run(&self, level: Level, source: &[f32], slides: [Slide; 2], target: &mut [f32]) {
+    pub fn run(&self, level: Level, source: &[f32], slides: [Slide; 2], finish: Option<Finish>, target: &mut [f32]) {
         /// The floats of transformed patches and products that stay in the second-level cache.
         const WORKING_SET: usize = 1 << 17;
         let [tile_rows, tiles_across] = slides.map(|slide| slide.output.div_ceil(TILE));
@@ -75,6 +76,9 @@ impl Winograd {
         parallel::for_each(bands, |(index, target)| {
             let first = index * band;
             self.run_band(level, source, slides, first..tile_rows.min(first + band), target);
+            if let Some(finish) = finish {
+                finish.below(first * TILE * slides[1].output).apply(level, target);
+            }
         });
     }
 
@@ -110,7 +114,7 @@ impl Winograd {
         let by_point = all.into_axis_chunks_iter_mut(ndarray::Axis(1), outputs).zip(&self.matrices).enumerate();
         parallel::for_each(by_point, |(point, (target, matrix))| {
             let rows = Rows { data: patches.floats(), starts: &starts, runs: &[point * inputs], run_length: inputs };
-            multiply(level, rows, Columns::Packed(matrix), target, Sums::Replace);
+            multiply(level, rows, Columns::Packed(matrix), target, Sums::Replace(None));
         });
 
         let line = slides[1].output * outputs;

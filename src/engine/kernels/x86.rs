@@ -12,6 +12,7 @@ pub struct Avx512(__m512);
 
 macro_rules! vector {
     ($type:ident, $lanes:literal, $load:ident, $store:ident, $splat:ident;
+     |$place:ident, $count:ident, $value:ident| $load_some:expr, $store_some:expr;
      $($name:ident($first:ident $(, $other:ident)*) => $body:expr;)*) => {
         impl Vector for $type {
             const LANES: usize = $lanes;
@@ -26,6 +27,19 @@ macro_rules! vector {
             unsafe fn store(self, target: *mut f32) {
                 // SAFETY: the caller's promise.
                 unsafe { $store(target, self.0) }
+            }
+
+            #[inline(always)]
+            unsafe fn load_some($place: *const f32, $count: usize) -> Self {
+                // SAFETY: the caller's promise; masked lanes are not touched.
+                Self(unsafe { if $count >= $lanes { $load($place) } else { $load_some } })
+            }
+
+            #[inline(always)]
+            unsafe fn store_some(self, $place: *mut f32, $count: usize) {
+                let $value = self.0;
+                // SAFETY: as above.
+                unsafe { if $count >= $lanes { $store($place, $value) } else { $store_some } }
             }
 
             #[inline(always)]
@@ -53,6 +67,7 @@ macro_rules! vector {
 
 vector! {
     Avx2, 8, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps;
+    |place, count, value| _mm256_maskload_ps(place, first_lanes(count)), _mm256_maskstore_ps(place, first_lanes(count), value);
     add(a, b) => _mm256_add_ps(a, b);
     subtract(a, b) => _mm256_sub_ps(a, b);
     multiply(a, b) => _mm256_mul_ps(a, b);
@@ -74,6 +89,7 @@ vector! {
 
 vector! {
     Avx512, 16, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_set1_ps;
+    |place, count, value| _mm512_maskz_loadu_ps((1 << count) - 1, place), _mm512_mask_storeu_ps(place, (1 << count) - 1, value);
     add(a, b) => _mm512_add_ps(a, b);
     subtract(a, b) => _mm512_sub_ps(a, b);
     multiply(a, b) => _mm512_mul_ps(a, b);
@@ -113,4 +129,12 @@ unsafe fn transpose_block(source: *const f32, from: usize, target: *mut f32, to:
             _mm256_storeu_ps(target.add((half + 3) * to), _mm256_shuffle_ps::<0xEE>(high, next_high));
         }
     }
+}
+
+/// # Safety
+/// The processor must have AVX2.
+#[inline(always)]
+unsafe fn first_lanes(count: usize) -> __m256i {
+    // SAFETY: the caller's promise.
+    unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
 }

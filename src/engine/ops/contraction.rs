@@ -1,16 +1,19 @@
 //! Dots and convolutions, with the weights that they prepare on their first run.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::elementwise::convert;
+use num_complex::Complex64;
+
+use super::elementwise::{convert, spread_to_one_shape};
 use super::product::{self, Left, Matrix};
-use super::{Call, convolution};
+use super::{Call, ShapeRule, convolution};
+use crate::engine::kernels::epilogue::{Epilogue, Finish};
 use crate::engine::kernels::winograd::Winograd;
 use crate::engine::limits::check_size;
 use crate::engine::parallel;
 use crate::engine::view::{View, merged_axes, pick};
 use crate::error::Result;
-use crate::ir::{Convolution, DotDimensions, Operation, Scalar};
+use crate::ir::{Convolution, DotDimensions, Operation, Scalar, require};
 
 /// Whether sums of type `scalar` are computed in `f32`, and rounded once at the end.
 pub fn sums_in_f32(scalar: Scalar) -> bool {
@@ -38,7 +41,10 @@ pub struct Contraction {
     op: Arc<Operation>,
     convolution: Option<Convolution>,
     pub result: Scalar,
-    is_constant: bool,
+    epilogue: Option<Epilogue>,
+    has_residual: bool,
+    /// A dot's constant weights, until its first run.
+    held: Mutex<Option<View>>,
     matrices: Prepared<Vec<Matrix>>,
     pub winograd: Prepared<Winograd>,
     pub depthwise: Prepared<View>,
@@ -51,27 +57,73 @@ impl Contraction {
             convolution: (op.stablehlo() == "convolution").then(|| Convolution::of(&op)).transpose()?,
             op,
             result,
-            is_constant,
+            epilogue: None,
+            has_residual: false,
+            held: Mutex::default(),
             matrices: Prepared::new(is_constant),
             winograd: Prepared::new(is_constant),
             depthwise: Prepared::new(is_constant),
         })
     }
 
-    /// `inputs` are the left operand, then the right one or its codes, zero points and scales.
+    /// Takes over a dot's constant `weights`, and returns a stand-in for [`Self::run`]. If nothing
+    /// else holds them by the first run, a packed copy replaces them. Otherwise they are read where
+    /// they are, since that copy would double a model's memory.
+    pub fn hold(&mut self, weights: &View) -> Option<View> {
+        (self.convolution.is_none() && weights.scalar() == Scalar::F32).then(|| {
+            self.held = Mutex::new(Some(weights.clone()));
+            View::number(Scalar::F32, 0.0).broadcast(&[], &weights.shape)
+        })
+    }
+
+    /// The shape of the result and the axis that its columns are, if it can have an epilogue.
+    pub fn columns(&self, rule: &ShapeRule) -> Option<(Vec<usize>, usize)> {
+        let (operands, shape) = rule.verified.as_ref().filter(|_| self.result == Scalar::F32)?;
+        let axis = match &self.convolution {
+            Some(convolution) => Some(convolution.dimensions.output_feature),
+            None => {
+                let columns =
+                    DotDimensions::with_left_rank(&self.op, operands[0].len()).ok()?.free(1, operands[1].len());
+                (columns.len() == 1).then(|| shape.len() - 1)
+            }
+        };
+        axis.filter(|_| operands.iter().chain([shape]).all(|shape| !shape.contains(&0)))
+            .map(|axis| (shape.clone(), axis))
+    }
+
+    pub fn set_epilogue(&mut self, epilogue: Epilogue, has_residual: bool) {
+        (self.epilogue, self.has_residual) = (Some(epilogue), has_residual);
+    }
+
+    /// `inputs` are the left operand, then the right one or its codes, zero points and scales, then
+    /// the epilogue's residual.
     pub fn run(&self, inputs: &[View], shape: &[usize]) -> Result<View> {
-        let (lhs, weights) = (&inputs[0], &inputs[1..]);
+        let (operands, residual) = inputs.split_at(inputs.len() - usize::from(self.has_residual));
+        let (lhs, weights) = (&operands[0], &operands[1..]);
         if lhs.len() == 0 || weights[0].len() == 0 || shape.contains(&0) {
             return Ok(View::number(self.result, 0.0).broadcast(&[], shape));
         }
-        inputs[..2].iter().try_for_each(|view| check_size(&view.shape, view.scalar().bytes()))?;
+        check_size(&lhs.shape, lhs.scalar().bytes())?;
+        let residual = residual.first().map(|residual| self.laid_out_as_result(residual, shape)).transpose()?;
+        let finish =
+            self.epilogue.as_ref().map(|epilogue| Finish { epilogue, residual: residual.as_ref().map(View::data) });
         match &self.convolution {
-            Some(convolution) => convolution::run(self, convolution, lhs, weights, shape),
-            None => self.dot(lhs, weights, shape),
+            Some(convolution) => convolution::run(self, convolution, lhs, weights, shape, finish),
+            None => self.dot(lhs, weights, shape, finish),
         }
     }
 
-    fn dot(&self, lhs: &View, weights: &[View], shape: &[usize]) -> Result<View> {
+    fn laid_out_as_result(&self, residual: &View, shape: &[usize]) -> Result<View> {
+        let mut views = [residual.clone(), residual.restrided(shape.to_vec(), vec![0; shape.len()], 0)];
+        spread_to_one_shape(&mut views)?;
+        require!(self.op, views[0].shape == shape, "is added to a tensor of the other shape {:?}", residual.shape);
+        Ok(match &self.convolution {
+            Some(convolution) => views[0].permuted(&convolution.dimensions.to_channels_last()[2]).contiguous(),
+            None => views[0].contiguous(),
+        })
+    }
+
+    fn dot(&self, lhs: &View, weights: &[View], shape: &[usize], finish: Option<Finish>) -> Result<View> {
         let axes = DotDimensions::with_left_rank(&self.op, lhs.rank())?;
         let (rows, columns) = (axes.free(0, lhs.rank()), axes.free(1, weights[0].rank()));
         let mut view = lhs.permuted(&[&axes.batching[0][..], &rows, &axes.contracting[0]].concat());
@@ -84,7 +136,8 @@ impl Contraction {
         let groups = [&axes.batching[1], &axes.contracting[1], &columns];
         let sizes = groups.map(|axes| pick(&weights[0].shape, axes).iter().product());
         let order: Vec<_> = groups.into_iter().flatten().copied().collect();
-        Ok(self.multiply(&left, weights, sizes[2], |part| part.permuted(&order).reshaped(&sizes))?.reshaped(shape))
+        let arrange = |part: &View| part.permuted(&order).reshaped(&sizes);
+        Ok(self.multiply(&left, weights, sizes[2], arrange, finish)?.reshaped(shape))
     }
 
     /// `arrange` brings each of `weights` to shape [batches, depth, `width`].
@@ -94,15 +147,21 @@ impl Contraction {
         weights: &[View],
         width: usize,
         arrange: impl Fn(&View) -> View,
+        finish: Option<Finish>,
     ) -> Result<View> {
         if left.view.scalar() != Scalar::F32 {
+            check_size(&weights[0].shape, size_of::<Complex64>())?;
             return Ok(product::plain(left, &arrange(&weights[0]), self.result));
         }
-        // A dot's weights are read where they are, since a packed copy would double a model's memory.
-        let pack = self.is_constant && self.convolution.is_some();
-        let matrices =
-            self.matrices.get(|| Ok(Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), pack)))?;
-        Ok(product::tuned(left, &matrices, width, self.result))
+        let matrices = self.matrices.get(|| {
+            check_size(&weights[0].shape, 0)?;
+            let held = parallel::lock(&self.held).take();
+            let is_kernel = self.convolution.is_some() && self.matrices.0.is_some();
+            let pack = held.as_ref().map_or(is_kernel, View::is_sole_owner);
+            let weights = if held.is_some() { held.as_slice() } else { weights };
+            Ok(Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), pack))
+        })?;
+        Ok(product::tuned(left, &matrices, width, self.result, finish))
     }
 }
 

@@ -7,6 +7,7 @@ use super::movement::{padded, reversed};
 use super::product::{Left, dequantized};
 use super::reduction::slide;
 use crate::engine::buffer::Buffer;
+use crate::engine::kernels::epilogue::Finish;
 use crate::engine::kernels::simd::Level;
 use crate::engine::kernels::window::{Slide, Sweep, Taps};
 use crate::engine::kernels::winograd::{self, Winograd};
@@ -22,6 +23,7 @@ struct ChannelsLast<'a> {
     kernel: Vec<View>,
     window: Vec<WindowAxis>,
     shape: Vec<usize>,
+    finish: Option<Finish<'a>>,
 }
 
 pub fn run(
@@ -30,6 +32,7 @@ pub fn run(
     lhs: &View,
     weights: &[View],
     shape: &[usize],
+    finish: Option<Finish>,
 ) -> Result<View> {
     let [input_order, kernel_order, result_order] = convolution.dimensions.to_channels_last();
     let kernel: Vec<_> = weights.iter().map(|part| part.permuted(&kernel_order)).collect();
@@ -41,6 +44,7 @@ pub fn run(
         kernel,
         window,
         shape: pick(shape, &result_order),
+        finish,
     };
     let (inputs, outputs) = work.features();
     let is_tuned = lhs.scalar() == Scalar::F32 && convolution.batch_groups == 1;
@@ -93,8 +97,13 @@ impl ChannelsLast<'_> {
     fn depthwise(&self, slides: [Slide; 2]) -> Result<View> {
         let (source, kernel) = (self.input.contiguous(), self.contraction.depthwise.get(|| self.float_kernel())?);
         let mut target = Buffer::new(Scalar::F32, self.shape.iter().product());
-        let sweep =
-            Sweep { source: source.data(), channels: self.features().1, slides, taps: Taps::Weighted(kernel.data()) };
+        let sweep = Sweep {
+            source: source.data(),
+            channels: self.features().1,
+            slides,
+            taps: Taps::Weighted(kernel.data()),
+            finish: self.finish,
+        };
         sweep.run(Level::best(), target.data_mut());
         convert(&View::row_major(target, &self.shape), self.contraction.result)
     }
@@ -105,7 +114,8 @@ impl ChannelsLast<'_> {
             self.contraction.winograd.get(|| Ok(Winograd::new(level, self.float_kernel()?.data(), inputs, outputs)))?;
         let (source, mut target) = (self.input.contiguous(), Buffer::new(Scalar::F32, self.shape.iter().product()));
         for (image, target) in target.data_mut().chunks_mut(self.shape[1..].iter().product()).enumerate() {
-            kernel.run(level, &source.data()[image * source.strides[0]..], slides, target);
+            let finish = self.finish.map(|finish| finish.below(image * target.len() / outputs));
+            kernel.run(level, &source.data()[image * source.strides[0]..], slides, finish, target);
         }
         Ok(View::row_major(target, &self.shape))
     }
@@ -134,6 +144,13 @@ impl ChannelsLast<'_> {
         let width = outputs / groups;
         let arrange =
             |part: &View| self.flipped(part).reshaped(&[part.len() / outputs, groups, width]).permuted(&[1, 0, 2]);
-        Ok(self.contraction.multiply(&left, &self.kernel, width, arrange)?.permuted(&[1, 0, 2]).reshaped(&self.shape))
+        let sums =
+            self.contraction.multiply(&left, &self.kernel, width, arrange, self.finish.filter(|_| groups == 1))?;
+        let sums = sums.permuted(&[1, 0, 2]).reshaped(&self.shape);
+        // The columns of several groups only come together here.
+        let Some(finish) = self.finish.filter(|_| groups > 1) else { return Ok(sums) };
+        let mut target = sums.into_copy();
+        finish.apply(Level::best(), target.data_mut());
+        Ok(View::row_major(target, &self.shape))
     }
 }

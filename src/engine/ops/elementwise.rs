@@ -122,9 +122,11 @@ impl Elementwise {
         };
         Some(match (self.formula, operand.is_float()) {
             (Formula::Function(_), _) if operand != result => return None,
-            (Formula::Function(function), true) => (function.real_lane.or(function.real.map(Lane::Call))?, fit),
+            (Formula::Function(function), true) => {
+                (function.real_lane.cloned().or(function.real.map(Lane::Call))?, fit)
+            }
             (formula, false) if formula.is("add") && result == Scalar::Bool => (Lane::Or, None),
-            (Formula::Function(function), false) => (function.integer_lane?, fit),
+            (Formula::Function(function), false) => (function.integer_lane?.clone(), fit),
             (Formula::Compare { comparison, total_order: false }, true) => (Lane::Compare(comparison), None),
             (Formula::Compare { comparison, .. }, false) => (Lane::CompareIntegers(comparison), None),
             (Formula::Select, _) => (Lane::Select, None),
@@ -159,7 +161,7 @@ impl Elementwise {
     pub fn run(&self, inputs: Vec<View>) -> Result<View> {
         let mut links = Vec::new();
         match self.link((0..inputs.len()).collect(), inputs.len(), &mut links) {
-            Some(_) => run_chain(&Chain::new(inputs.len(), &links, self.result), inputs),
+            Some(_) => run_chain(&Chain::new(&vec![None; inputs.len()], links, self.result), inputs),
             None => once_per_distinct(inputs, size_of::<Complex64>(), |inputs| self.run_plainly(&inputs)),
         }
     }
@@ -258,7 +260,8 @@ fn next_after(kind: FloatKind, from: f64, towards: f64) -> f64 {
 /// Rounds to `mantissa` bits, then flushes or overflows what `exponent` bits cannot reach.
 fn reduce_precision(kind: FloatKind, x: f64, exponent: i64, mantissa: i64) -> f64 {
     if !x.is_finite() {
-        return x;
+        // A format without a mantissa has no NaN.
+        return if mantissa == 0 { f64::INFINITY.copysign(x) } else { x };
     }
     let (own_exponent, own_mantissa) = kind.field_bits();
     let lowest_power = libm::ilogb(kind.smallest()) + own_mantissa as i32;

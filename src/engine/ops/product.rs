@@ -6,6 +6,7 @@ use num_complex::Complex64;
 use super::elementwise::{Elementwise, Formula};
 use crate::engine::buffer::Buffer;
 use crate::engine::kernels::columns::{Columns, Packed, PackedCodes, Strided};
+use crate::engine::kernels::epilogue::Finish;
 use crate::engine::kernels::gemm::{Rows, Sums, multiply};
 use crate::engine::kernels::simd::Level;
 use crate::engine::number::Number;
@@ -83,16 +84,17 @@ pub fn dequantized(parts: &[View]) -> Result<View> {
 
 /// Multiplies `f32` matrices into shape [batches, rows, `width`]. If `result` is `i32`, they must
 /// hold integers up to 255 in magnitude.
-pub fn tuned(left: &Left, right: &[Matrix], width: usize, result: Scalar) -> View {
+pub fn tuned(left: &Left, right: &[Matrix], width: usize, result: Scalar, finish: Option<Finish>) -> View {
     let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
     let size = starts.len() * width;
     let mut target = Buffer::new(result, batches.len() * size);
-    let sums = if result == Scalar::F32 { Sums::Replace } else { Sums::Integers };
     let share = parallel::share(batches.len(), batches.len() * size * runs.len() * run_length);
     parallel::for_each(target.data_mut::<f32>().chunks_mut(share * size).enumerate(), |(task, part)| {
         for (batch, target) in (task * share..).zip(part.chunks_mut(size)) {
             let rows = Rows { data: &left.view.data()[batches[batch]..], starts: &starts, runs: &runs, run_length };
             let target = ArrayViewMut2::from_shape((starts.len(), width), target).expect("sized to fit");
+            let finish = finish.map(|finish| finish.below(batch * starts.len()));
+            let sums = if result == Scalar::F32 { Sums::Replace(finish) } else { Sums::Integers };
             multiply(Level::best(), rows, right[batch].columns(), target, sums);
         }
     });
@@ -120,7 +122,7 @@ fn plain_as<T: Number>(left: &Left, right: &View, result: Scalar) -> View {
             let (batch, start) = (row / starts.len(), starts[row % starts.len()]);
             let factors = runs.iter().flat_map(|run| &data[batches[batch] + start + run..][..run_length]);
             for (&factor, line) in factors.zip(right[batch * depth * width..].chunks(width)) {
-                sums.iter_mut().zip(line).for_each(|(sum, &other)| *sum = sum.plus_product(factor, other));
+                sums.iter_mut().zip(line).for_each(|(sum, &other)| *sum = sum.plus_product(factor, other, result));
             }
         }
     });

@@ -18,11 +18,13 @@ use crate::ir::{Attribute, Scalar, WindowAxis, inverse_permutation};
 /// The tuned loop that does what `body` does to the `f32` form of its elements, if any.
 fn fold_of(body: &Bound) -> Option<Fold> {
     let (formula, scalar): (Formula, _) = (body.body.combiner?, body.body.results[0]);
-    let fits_f32 = scalar == Scalar::F32 || scalar.bits() <= 16 && scalar != Scalar::Bool;
+    let fits_f32 = scalar == Scalar::F32 || scalar.bits() <= 16;
     let folds = [
         ("add", Fold::Sum, scalar == Scalar::F32),
         ("maximum", Fold::Maximum, fits_f32),
         ("minimum", Fold::Minimum, fits_f32),
+        ("or", Fold::Maximum, scalar == Scalar::Bool),
+        ("and", Fold::Minimum, scalar == Scalar::Bool),
     ];
     folds.into_iter().find(|&(name, _, applies)| applies && formula.is(name)).map(|(_, fold, _)| fold)
 }
@@ -132,7 +134,7 @@ fn pool(view: &View, window: &[WindowAxis], shape: &[usize], fold: Fold, initial
     let source = convert(view, Scalar::F32)?.permuted(&order).contiguous();
     let mut target = Buffer::new(Scalar::F32, shape.iter().product());
     let channels = channel.map_or(1, |axis| shape[axis]);
-    Sweep { source: source.data(), channels, slides, taps: Taps::Folded(fold, initial) }
+    Sweep { source: source.data(), channels, slides, taps: Taps::Folded(fold, initial), finish: None }
         .run(Level::best(), target.data_mut());
     convert(&View::row_major(target, &pick(shape, &order)).permuted(&inverse_permutation(&order)), view.scalar())
         .map(Some)

@@ -15,7 +15,7 @@ pub struct ShapeRule {
     /// Of an element of the result, unless that is a view of the operand.
     bytes: usize,
     /// The shapes of the operands and of the result, where the verifier has already checked them.
-    verified: Option<(Vec<Vec<usize>>, Vec<usize>)>,
+    pub verified: Option<(Vec<Vec<usize>>, Vec<usize>)>,
 }
 
 impl ShapeRule {

@@ -57,3 +57,16 @@ pub fn scaled_bessel_i1(x: f64) -> f64 {
     }
     series(25, &|k| ((2.0 * k - 1.0).powi(2) - 4.0) / (8.0 * k * size)) / (2.0 * PI * size).sqrt() * x.signum()
 }
+
+/// `exp(x) / 2` as CHLO defines it for `f32`: the exponent is rounded, so that it cannot overflow early.
+fn half_exp(x: f64) -> f64 {
+    libm::expf(x as f32 - std::f32::consts::LN_2).into()
+}
+
+pub fn single_sinh(x: f64, _: f64) -> f64 {
+    if x.abs() < 1.0 { libm::sinh(x) } else { half_exp(x) - half_exp(-x) }
+}
+
+pub fn single_cosh(x: f64, _: f64) -> f64 {
+    (half_exp(x) + half_exp(-x)).max(if x.is_nan() { x } else { 1.0 })
+}

@@ -1,16 +1,23 @@
 //! Lowers dots and convolutions on floats, integers and quantized types.
 
+use std::sync::Arc;
+
 use super::graph::{Slot, Work};
 use super::lowering::Lowering;
 use super::quantized::expressed;
 use super::stored;
 use crate::engine::number::integer_range;
 use crate::engine::ops::{Contraction, Formula, sums_in_f32};
+use crate::engine::view::View;
 use crate::error::Result;
-use crate::ir::{Granularity, Operation, QuantizedType, Scalar, Type};
+use crate::ir::{Attribute, Convolution, Granularity, Operation, QuantizedType, Scalar, Type};
 
 impl Lowering<'_> {
     pub fn lower_contraction(&mut self, op: &Operation, inputs: &[Slot]) -> Result<Slot> {
+        if let Some(merged) = self.with_margins(op) {
+            self.graph.origin = Arc::new(merged.clone());
+            return self.lower_contraction(&merged, &self.read(&merged.operands));
+        }
         let (from, to) = (self.types(&op.operands), &self.values[op.results[0]]);
         if is_integer_product(from[0], from[1], to) {
             let mut centered = [0; 2];
@@ -55,13 +62,48 @@ impl Lowering<'_> {
     fn contract(&mut self, op: &Operation, [lhs, rhs]: [Slot; 2], result: Scalar) -> Result<Slot> {
         let weights = self.graph.quantized_weight(rhs).map_or(vec![rhs], Vec::from);
         let is_constant = self.graph.values(&weights).is_some();
-        let contraction = Contraction::new(self.graph.origin.clone(), result, is_constant)?;
-        let (rule, inputs) = (self.shape_rule(op), [vec![lhs], weights].concat());
+        let mut contraction = Contraction::new(self.graph.origin.clone(), result, is_constant)?;
+        let (rule, mut inputs) = (self.shape_rule(op), [vec![lhs], weights].concat());
         let fold = |views: Vec<_>| contraction.run(&views, &rule.result_of(&views[..2]).ok()?).ok();
-        Ok(match self.graph.values(&inputs).and_then(fold) {
-            Some(view) => self.graph.constant(view),
-            None => self.graph.push(Work::Contraction(Box::new(contraction), rule), &inputs, &[result], false)[0],
-        })
+        if let Some(view) = self.graph.values(&inputs).and_then(fold) {
+            return Ok(self.graph.constant(view));
+        }
+        if let Some(stand_in) = self.graph.value(rhs).and_then(|weights| contraction.hold(weights)) {
+            inputs[1] = self.graph.constant(stand_in);
+        }
+        Ok(self.graph.push(Work::Contraction(Box::new(contraction), rule), &inputs, &[result], false)[0])
+    }
+
+    /// Notes `op` if it only puts zeros around a tensor, which a convolution does without a copy.
+    pub fn note_margins(&mut self, op: &Operation, inputs: &[Slot]) {
+        let list = |name| op.attribute(name).and_then(Attribute::as_axes);
+        let is_zero =
+            self.graph.value(inputs[1]).and_then(View::splat) == Some(0.0) && self.values[op.results[0]].is_float();
+        if let (Some(low), Some(high), Some(interior)) =
+            (list("edge_padding_low"), list("edge_padding_high"), list("interior_padding"))
+            && is_zero
+            && interior.iter().all(|&gap| gap == 0)
+        {
+            let margins = low.into_iter().zip(high).map(|(low, high)| [low as i64, high as i64]).collect();
+            self.margins.insert(op.results[0], (op.operands[0], margins));
+        }
+    }
+
+    /// A convolution that does the work of the `pad` before it as well as that of `op`.
+    fn with_margins(&self, op: &Operation) -> Option<Operation> {
+        let (source, margins) = self.margins.get(&op.operands[0])?;
+        let mut convolution = Convolution::of(op).ok()?;
+        let axes = &convolution.dimensions;
+        let is_spatial = margins.len() == axes.input_spatial.len() + 2
+            && [axes.input_batch, axes.input_feature].iter().all(|&axis| margins.get(axis) == Some(&[0, 0]));
+        for (ends, &axis) in convolution.padding.iter_mut().zip(&axes.input_spatial) {
+            *ends = [ends[0].checked_add(margins.get(axis)?[0])?, ends[1].checked_add(margins[axis][1])?];
+        }
+        let mut merged =
+            (is_spatial && convolution.input_dilation.iter().all(|&step| step == 1)).then(|| op.clone())?;
+        merged.operands[0] = *source;
+        convolution.write_to(&mut merged);
+        Some(merged)
     }
 }
 

@@ -25,12 +25,14 @@ pub struct Lowering<'a> {
     pub graph: Graph,
     /// A tuple has a slot for each tensor, and a token has none.
     pub slots: HashMap<Value, Vec<Slot>>,
+    /// For each result of padding with zeros: the operand, and the padding at both ends of each axis.
+    pub margins: HashMap<Value, (Value, Vec<[i64; 2]>)>,
     pub refused: &'a mut Vec<Refusal>,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(values: &'a Values, refused: &'a mut Vec<Refusal>) -> Self {
-        Self { values, graph: Graph::default(), slots: HashMap::new(), refused }
+        Self { values, graph: Graph::default(), slots: HashMap::new(), margins: HashMap::new(), refused }
     }
 
     /// The program takes `arguments`, then the `captured` slots.
@@ -103,6 +105,9 @@ impl<'a> Lowering<'a> {
         )? {
             return Ok(self.graph.push(Work::Action(Box::new(move |views, _| check(views))), &inputs, &results, true));
         }
+        if op.stablehlo() == "pad" {
+            self.note_margins(op, &inputs);
+        }
         match (&*op.name, op.stablehlo()) {
             (OBSERVE, _) => {
                 let position = op.required("position", Attribute::as_integer)? as usize;
@@ -127,6 +132,14 @@ impl<'a> Lowering<'a> {
             }
             (_, "get_dimension_size") if let Some(size) = self.static_size(op) => {
                 Ok(vec![self.graph.constant(View::number(results[0], size as f64))])
+            }
+            // Exporters write many of these.
+            (_, "multiply")
+                if self.values[op.results[0]].is_float()
+                    && let Some(one) =
+                        inputs.iter().position(|&slot| self.graph.value(slot).and_then(View::splat) == Some(1.0)) =>
+            {
+                Ok(vec![inputs[1 - one]])
             }
             (_, "while") => self.lower_while(op, inputs, &results),
             (_, "if" | "case") => self.lower_branches(op, inputs, &results),

@@ -2,6 +2,7 @@
 
 mod contraction;
 mod control;
+mod epilogue;
 mod graph;
 mod lowering;
 mod program;

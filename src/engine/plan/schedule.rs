@@ -31,6 +31,7 @@ type Member = (Elementwise, Vec<Slot>, Slot);
 
 impl Graph {
     pub fn finish(mut self, arguments: &[Slot], results: &[Slot]) -> Program {
+        self.fuse_epilogues(results);
         let owners = self.owners(results);
         let mut chains: HashMap<usize, Vec<Member>> = HashMap::new();
         let mut tasks = Vec::new();
@@ -43,7 +44,7 @@ impl Graph {
                         continue;
                     }
                     let chain;
-                    (chain, inputs) = compile(&chains.remove(&owner).unwrap_or_default(), operation.result);
+                    (chain, inputs) = self.compile(&chains.remove(&owner).unwrap_or_default(), operation.result);
                     Box::new(move |views, _| Ok(vec![run_chain(&chain, views)?]))
                 }
                 Work::Elementwise(operation) => Box::new(move |views, _| Ok(vec![operation.run(views)?])),
@@ -106,22 +107,26 @@ impl Graph {
         let arguments = arguments.iter().map(|slot| registers.get(slot).copied()).collect();
         Program { registers: registers.len(), arguments, steps, results }
     }
-}
 
-/// The chain that computes the last of `members`, and the slots that it reads.
-fn compile(members: &[Member], result: Scalar) -> (Chain, Vec<Slot>) {
-    let mut numbers: HashMap<Slot, usize> = members.iter().map(|member| (member.2, 0)).collect();
-    let mut inputs = Vec::new();
-    for &slot in members.iter().flat_map(|member| &member.1) {
-        numbers.entry(slot).or_insert_with(|| {
-            inputs.push(slot);
-            inputs.len() - 1
-        });
+    /// The chain that computes the last of `members`, and the slots that it reads.
+    fn compile(&self, members: &[Member], result: Scalar) -> (Chain, Vec<Slot>) {
+        let mut numbers: HashMap<Slot, usize> = members.iter().map(|member| (member.2, 0)).collect();
+        let mut inputs = Vec::new();
+        for &slot in members.iter().flat_map(|member| &member.1) {
+            numbers.entry(slot).or_insert_with(|| {
+                inputs.push(slot);
+                inputs.len() - 1
+            });
+        }
+        let mut links = Vec::new();
+        for (operation, operands, output) in members {
+            let operands = operands.iter().map(|slot| numbers[slot]).collect();
+            numbers.extend(operation.link(operands, inputs.len(), &mut links).map(|number| (*output, number)));
+        }
+        let splat = |&slot: &Slot| {
+            self.value(slot).filter(|view| view.scalar() == Scalar::F32)?.splat().map(|number| number as f32)
+        };
+        let splats: Vec<_> = inputs.iter().map(splat).collect();
+        (Chain::new(&splats, links, result), inputs)
     }
-    let mut links = Vec::new();
-    for (operation, operands, output) in members {
-        let operands = operands.iter().map(|slot| numbers[slot]).collect();
-        numbers.extend(operation.link(operands, inputs.len(), &mut links).map(|number| (*output, number)));
-    }
-    (Chain::new(inputs.len(), &links, result), inputs)
 }
