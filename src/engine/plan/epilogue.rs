@@ -33,6 +33,7 @@ impl Graph {
                 contraction.set_epilogue(fusion.epilogue, fusion.residual.is_some());
                 self.nodes[position].inputs.extend(fusion.residual);
                 self.nodes[position].outputs = std::mem::take(&mut self.nodes[end].outputs);
+                fusion.residual.iter().for_each(|&slot| readers[slot].clear());
                 self.nodes.swap(position, end);
             }
         }
