@@ -32,6 +32,15 @@ impl Function {
         self.region.blocks.iter_mut().rev().for_each(|block| prune(block, &mut live));
     }
 
+    /// The same function returning nothing, for a run that only observes values.
+    pub fn without_results(&self) -> Function {
+        let mut function = Function { result_types: Vec::new(), result_attributes: Vec::new(), ..self.clone() };
+        if let Some(terminator) = function.body_mut().operations.last_mut() {
+            terminator.operands.clear();
+        }
+        function
+    }
+
     /// The part of the body that computes `outputs` from `inputs` and constants, as a function of
     /// its own. Both must be values of the body's top level. Values keep their identity.
     pub fn extract(&self, inputs: &[Value], outputs: &[Value]) -> Result<Function> {

@@ -1,0 +1,107 @@
+//! The statistics file, which `schemas/statistics.proto` describes.
+
+use prost::Message;
+
+use super::Statistics;
+use super::exact_sum::ExactSum;
+use super::histogram::{BINS, HALF, Histogram, LEAST_EXPONENT};
+use super::summary::{CEILING, Extremes, Summary};
+use crate::error::{Result, error};
+
+mod schema {
+    include!(concat!(env!("OUT_DIR"), "/quantize.rs"));
+}
+
+const FORMAT: &str = "quantize.statistics";
+const VERSION: u32 = 1;
+
+impl Statistics {
+    pub fn encode(&self) -> Vec<u8> {
+        let message = schema::Statistics {
+            format: FORMAT.into(),
+            version: VERSION,
+            fingerprint: self.fingerprint,
+            samples: self.samples,
+            tensors: self.tensors.iter().map(|(name, summary)| encode_summary(name, summary)).collect(),
+            tensor_count: Some(self.tensors.len() as u64),
+        };
+        message.encode_to_vec()
+    }
+
+    /// Equal for equal statistics.
+    pub fn digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.encode())
+    }
+
+    /// True if `bytes` start as a statistics file of any version does.
+    pub fn is_encoded(bytes: &[u8]) -> bool {
+        bytes.starts_with(&schema::Statistics { format: FORMAT.into(), ..Default::default() }.encode_to_vec())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        if !Self::is_encoded(bytes) {
+            return Err(error!("this is not a statistics file")
+                .help("`quantize calibrate` writes one; pass samples with --calib"));
+        }
+        let damaged = || error!("the statistics file is damaged or cut short").help("run `quantize calibrate` again");
+        let message = schema::Statistics::decode(bytes).map_err(|_| damaged())?;
+        if message.version > VERSION {
+            return Err(error!(
+                "these statistics have version {}, and this release reads version {VERSION}",
+                message.version
+            )
+            .help("upgrade quantize, or run `quantize calibrate` again"));
+        }
+        let is_whole = message.tensor_count == Some(message.tensors.len() as u64);
+        let tensors = message.tensors.iter().map(|tensor| Some((tensor.name.clone(), decode_summary(tensor)?)));
+        let tensors = tensors.collect::<Option<_>>().filter(|_| is_whole).ok_or_else(damaged)?;
+        Ok(Self { fingerprint: message.fingerprint, samples: message.samples, tensors })
+    }
+}
+
+fn encode_summary(name: &str, summary: &Summary) -> schema::TensorStatistics {
+    let (first_bin, counts) = summary.histogram.occupied();
+    let unreached = schema::TensorStatistics { name: name.into(), ..Default::default() };
+    if summary.samples == 0 {
+        return unreached;
+    }
+    schema::TensorStatistics {
+        samples: summary.samples,
+        min: summary.extremes.min,
+        max: summary.extremes.max,
+        zeros: summary.histogram.zeros,
+        exponent: summary.histogram.exponent,
+        first_bin,
+        counts: counts.to_vec(),
+        min_sum: summary.min_sum.0.to_vec(),
+        max_sum: summary.max_sum.0.to_vec(),
+        ..unreached
+    }
+}
+
+fn decode_summary(tensor: &schema::TensorStatistics) -> Option<Summary> {
+    if tensor.samples == 0 {
+        return Some(Summary::default());
+    }
+    let mut counts = vec![0; BINS];
+    let first = HALF.checked_add_signed(tensor.first_bin as isize)?;
+    counts.get_mut(first..first + tensor.counts.len())?.copy_from_slice(&tensor.counts);
+    let sum = |entries: &[i64]| entries.try_into().ok().map(ExactSum);
+    let summary = Summary {
+        samples: tensor.samples,
+        extremes: Extremes { min: tensor.min, max: tensor.max },
+        min_sum: sum(&tensor.min_sum)?,
+        max_sum: sum(&tensor.max_sum)?,
+        histogram: Histogram { exponent: tensor.exponent, counts, zeros: tensor.zeros },
+    };
+    Some(summary).filter(Summary::is_plausible)
+}
+
+impl Summary {
+    /// What a reader checks before it trusts numbers from a file.
+    pub(super) fn is_plausible(&self) -> bool {
+        let Extremes { min, max } = self.extremes;
+        let is_ordered = self.samples == 0 || (-CEILING < min && min <= max && max < CEILING);
+        is_ordered && (LEAST_EXPONENT..=100).contains(&self.histogram.exponent)
+    }
+}

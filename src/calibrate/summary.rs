@@ -1,0 +1,158 @@
+//! All that is kept about one tensor, whatever the number of samples.
+
+use super::exact_sum::ExactSum;
+use super::histogram::Histogram;
+use crate::solve::{Distribution, Range};
+
+/// Magnitudes from here up are infinities or mask sentinels, in any model.
+pub const CEILING: f32 = 1e30;
+
+/// The least and the greatest of some values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Extremes {
+    pub min: f32,
+    pub max: f32,
+}
+
+impl Extremes {
+    pub const EMPTY: Self = Self { min: f32::INFINITY, max: f32::NEG_INFINITY };
+
+    /// Of the values above `floor` and below the ceiling. `None` if there is a NaN.
+    pub fn of(values: &[f32], floor: f32) -> Option<Self> {
+        const LANES: usize = 16;
+        let (mut least, mut greatest, mut nans) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES], [0u32; LANES]);
+        let (chunks, rest) = values.as_chunks::<LANES>();
+        let padded: Option<[f32; LANES]> =
+            rest.first().map(|first| std::array::from_fn(|lane| *rest.get(lane).unwrap_or(first)));
+        for chunk in [chunks, padded.as_slice()].into_iter().flatten() {
+            for lane in 0..LANES {
+                least[lane] = if chunk[lane] < least[lane] { chunk[lane] } else { least[lane] };
+                greatest[lane] = if chunk[lane] > greatest[lane] { chunk[lane] } else { greatest[lane] };
+                nans[lane] |= u32::from(chunk[lane].is_nan());
+            }
+        }
+        let mut all = least.into_iter().zip(greatest).fold(Self::EMPTY, |all, (min, max)| all.union(Self { min, max }));
+        if all.min <= floor || all.max >= CEILING {
+            let counted = values.iter().filter(|&&value| value > floor && value < CEILING);
+            all = counted.fold(Self::EMPTY, |all, &value| all.union(Self { min: value, max: value }));
+        }
+        // Adding zero turns -0 into 0, which would otherwise depend on the order of the values.
+        (nans == [0; LANES]).then_some(Self { min: all.min + 0.0, max: all.max + 0.0 })
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self { min: self.min.min(other.min), max: self.max.max(other.max) }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.min > self.max
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub(super) samples: u64,
+    pub(super) extremes: Extremes,
+    pub(super) min_sum: ExactSum,
+    pub(super) max_sum: ExactSum,
+    pub(super) histogram: Histogram,
+}
+
+impl Default for Summary {
+    fn default() -> Self {
+        let (min_sum, max_sum, histogram) = Default::default();
+        Self { samples: 0, extremes: Extremes::EMPTY, min_sum, max_sum, histogram }
+    }
+}
+
+impl Summary {
+    /// Adds the values within `extremes` to the histogram. A loop does so many times per sample.
+    pub(super) fn count(&mut self, values: &[f32], extremes: Extremes) {
+        if !extremes.is_empty() {
+            self.histogram.count(values, extremes.min, extremes.max);
+        }
+    }
+
+    pub(super) fn finish_sample(&mut self, extremes: Extremes) {
+        if !extremes.is_empty() {
+            self.samples += 1;
+            self.extremes = self.extremes.union(extremes);
+            self.min_sum.add(extremes.min);
+            self.max_sum.add(extremes.max);
+        }
+    }
+
+    /// Adds a tensor as a sample of its own. One that holds a NaN is passed over.
+    pub fn add(&mut self, values: &[f32]) {
+        if let Some(extremes) = Extremes::of(values, -CEILING) {
+            self.count(values, extremes);
+            self.finish_sample(extremes);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.extremes = self.extremes.union(other.extremes);
+        self.min_sum.merge(&other.min_sum);
+        self.max_sum.merge(&other.max_sum);
+        self.histogram.merge(&other.histogram);
+    }
+
+    /// `None` if no sample reached the tensor.
+    pub fn distribution(&self) -> Option<Distribution> {
+        let mean = |sum: &ExactSum| sum.total() / self.samples as f64;
+        (self.samples > 0).then(|| Distribution {
+            extremes: Range::new(self.extremes.min, self.extremes.max),
+            mean_extremes: Range { min: mean(&self.min_sum), max: mean(&self.max_sum) },
+            bins: self.histogram.bins(),
+            zeros: self.histogram.zeros as f64,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::solve::{ActivationScheme, Method};
+
+    fn summary_of<'a>(samples: impl IntoIterator<Item = &'a Vec<f32>>) -> Summary {
+        let mut summary = Summary::default();
+        samples.into_iter().for_each(|sample| summary.add(sample));
+        summary
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn order_and_sharding_change_nothing(samples in prop::collection::vec(prop::collection::vec(any::<f32>(), 0..40), 2..6)) {
+            let whole = summary_of(&samples);
+            prop_assert_eq!(&whole, &summary_of(samples.iter().rev()));
+            let mut merged = summary_of(&samples[1..]);
+            merged.merge(&summary_of(&samples[..1]));
+            prop_assert_eq!(&whole, &merged);
+        }
+    }
+
+    #[test]
+    fn values_land_in_their_bins_and_sentinels_in_none() {
+        let summary = summary_of(&[vec![1500.5, -0.25, -1e-44, 0.0, -0.0, 3.0, f32::MIN, f32::INFINITY]]);
+        assert_eq!(summary.extremes, Extremes { min: -0.25, max: 1500.5 });
+        let (first, counts) = summary.histogram.occupied();
+        assert_eq!((summary.histogram.exponent, summary.histogram.zeros, first), (0, 2, -1));
+        assert_eq!((counts[0], counts[4], counts[1501], counts.iter().sum()), (2, 1, 1, 4u64));
+    }
+
+    #[test]
+    fn counters_keep_their_precision_past_two_to_the_24() {
+        let mut summary = summary_of(&[(0..2048).map(|step| 2.0 + step as f32 / 32.0).collect()]);
+        let bulk = summary_of(&[vec![1.01; 1 << 15]]);
+        (0..1 << 10).for_each(|_| summary.merge(&bulk));
+        let scheme = ActivationScheme { bits: 8, symmetric: false };
+        let range = Method::Percentile.range(&summary.distribution().unwrap(), scheme, [0.0, 99.99]);
+        assert!((1.0..1.0625).contains(&range.max), "{range:?}");
+    }
+}

@@ -1,0 +1,321 @@
+//! The command line, as plain data. Scripts rely on it: add to it, and rename nothing.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::dataset::SampleOptions;
+use crate::lower::{Form, Output, Target};
+use crate::report::render::Format;
+use crate::rewrite::CastDialect;
+use crate::solve::Method;
+use crate::spec::{Effort, Flags, Granularity, Preset};
+
+const EXAMPLES: &str = "\
+Examples:
+  quantize --calib data/ model.mlir
+  quantize --calib data/ --eval test/ --labels labels.npy --report report.html model.mlir
+  quantize --calib data/ --target iree model.mlir
+  quantize --calib data/ --preset w4a8 --target-sqnr 26 model.mlir
+  quantize --preset w4 --weights model.safetensors model.mlir
+
+Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed.";
+
+/// Post-training quantization for StableHLO, MHLO and TensorFlow models
+#[derive(Parser)]
+#[command(name = "quantize", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+pub struct CommandLine {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub quantize: Quantize,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List a model's units, with their shapes and settings
+    Inspect(Inspect),
+    /// Run samples and save their statistics, for any preset
+    Calibrate(Calibrate),
+    /// Join the statistics of shards, or the results of an instrumented module
+    Merge(Merge),
+    /// Measure what a quantized model has lost, and where
+    Compare(Compare),
+    /// Run a model, float or quantized
+    Run(Run),
+    /// Lower a quantized module to another form, or just read and print it
+    Convert(Convert),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Quantize {
+    /// The float model: MLIR text or bytecode; - is stdin
+    #[arg(required = true)]
+    pub model: Option<PathBuf>,
+    /// Calibration samples: a folder or a file
+    #[arg(long, value_name = "PATH")]
+    pub calib: Option<PathBuf>,
+    /// Statistics from `quantize calibrate`, in place of samples
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Where the result goes; - is stdout [default: MODEL's stem plus .quant.mlir]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: SettingArgs,
+    /// How hard to work for accuracy [default: standard, or quick without samples]
+    #[arg(long, value_name = "LEVEL", help_heading = "Precision")]
+    pub effort: Option<Effort>,
+    /// Also quantize results, adds, pools and concatenations between units
+    #[arg(long, help_heading = "Precision")]
+    pub full_integer: bool,
+    /// Save the resolved setting of every unit
+    #[arg(long, value_name = "FILE", help_heading = "Precision")]
+    pub write_spec: Option<PathBuf>,
+    #[command(flatten)]
+    pub form: FormArgs,
+    #[command(flatten)]
+    pub evaluation: EvaluationArgs,
+    /// Raise units from the preset until the output keeps this SQNR
+    #[arg(long, value_name = "DB", group = "goal", value_parser = finite, allow_negative_numbers = true, help_heading = "Mixed precision")]
+    pub target_sqnr: Option<f64>,
+    /// Raise units until top-1 drops, or perplexity rises, by at most this much; needs labels
+    #[arg(long, value_name = "POINTS", group = "goal", value_parser = not_negative, help_heading = "Mixed precision")]
+    pub max_drop: Option<f64>,
+    /// The most accurate mix of 4 and 8-bit weights within this average, scales included
+    #[arg(long, value_name = "BITS", group = "goal", value_parser = not_negative, help_heading = "Mixed precision")]
+    pub max_bits: Option<f64>,
+    #[command(flatten)]
+    pub source: ModelArgs,
+    #[command(flatten)]
+    pub parts: PartArgs,
+    #[command(flatten, next_help_heading = "Samples")]
+    pub samples: SampleOptions,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    pub model: PathBuf,
+    /// Print JSON
+    #[arg(long, conflicts_with = "spec_template")]
+    pub json: bool,
+    /// Print a commented spec file to edit
+    #[arg(long)]
+    pub spec_template: bool,
+    #[command(flatten)]
+    pub settings: SettingArgs,
+    #[command(flatten)]
+    pub source: ModelArgs,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub struct Calibrate {
+    pub model: PathBuf,
+    /// Calibration samples: a folder or a file
+    #[arg(long, value_name = "PATH")]
+    pub calib: PathBuf,
+    /// The statistics file to write
+    #[arg(short, long, value_name = "STATS")]
+    pub output: PathBuf,
+    /// Run only every Nth sample, starting at number I; I counts from 0
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    pub shard: Option<(usize, usize)>,
+    #[command(flatten)]
+    pub source: ModelArgs,
+    #[command(flatten, next_help_heading = "Samples")]
+    pub samples: SampleOptions,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub struct Merge {
+    /// Statistics files, or .npz files with the results of an instrumented module
+    #[arg(required = true)]
+    pub stats: Vec<PathBuf>,
+    /// The statistics file to write
+    #[arg(short, long, value_name = "STATS")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+#[command(mut_arg("eval", |eval| eval.required(true)))]
+pub struct Compare {
+    pub float: PathBuf,
+    pub quantized: PathBuf,
+    #[command(flatten)]
+    pub evaluation: EvaluationArgs,
+    /// Exit with status 3 if an output has less SQNR than this
+    #[arg(long, value_name = "DB", value_parser = finite, allow_negative_numbers = true, help_heading = "Gate")]
+    pub target_sqnr: Option<f64>,
+    /// Exit with status 3 if top-1 drops, or perplexity rises, by more than this; needs labels
+    #[arg(long, value_name = "POINTS", value_parser = not_negative, help_heading = "Gate")]
+    pub max_drop: Option<f64>,
+    #[command(flatten)]
+    pub source: ModelArgs,
+    #[command(flatten, next_help_heading = "Samples")]
+    pub samples: SampleOptions,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub struct Run {
+    pub model: PathBuf,
+    /// Samples: a folder or a file
+    #[arg(long, value_name = "PATH")]
+    pub inputs: Option<PathBuf>,
+    /// Save the results as out0, out1, ...; those of several samples are stacked
+    #[arg(short, long, value_name = "FILE.npz")]
+    pub output: Option<PathBuf>,
+    /// Time this many runs of the first sample, and print `median_ms X`
+    #[arg(long, value_name = "N")]
+    pub bench: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub source: ModelArgs,
+    #[command(flatten)]
+    pub parts: PartArgs,
+    #[command(flatten, next_help_heading = "Samples")]
+    pub samples: SampleOptions,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub struct Convert {
+    pub model: PathBuf,
+    /// Where the result goes; - is stdout
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub form: FormArgs,
+    #[command(flatten)]
+    pub source: ModelArgs,
+    #[command(flatten)]
+    pub parts: PartArgs,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Precision")]
+pub struct SettingArgs {
+    /// Bits of weights and activations; w8 and w4 are weight-only [default: w8a8]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub preset: Option<Preset>,
+    /// Which weights share a scale [default: channel, or group for w4]
+    #[arg(long, value_name = "KIND")]
+    pub weight_granularity: Option<Granularity>,
+    /// Weights per scale, in groups [default: 32]
+    #[arg(long, value_name = "N")]
+    pub group_size: Option<NonZeroUsize>,
+    /// Settings per unit: TOML or JSON
+    #[arg(long, value_name = "FILE")]
+    pub spec: Option<PathBuf>,
+    /// How ranges are chosen [default: auto]
+    #[arg(long, value_name = "NAME")]
+    pub method: Option<Method>,
+}
+
+impl SettingArgs {
+    pub fn flags(&self, effort: Option<Effort>) -> Flags {
+        let group_size = self.group_size.map(NonZeroUsize::get);
+        Flags { preset: self.preset, granularity: self.weight_granularity, group_size, method: self.method, effort }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output form")]
+pub struct FormArgs {
+    /// What the output holds [default: qcast]
+    #[arg(long, value_name = "FORM", conflicts_with = "target")]
+    pub emit: Option<Form>,
+    /// The form and work-arounds that a compiler needs
+    #[arg(long, value_name = "NAME")]
+    pub target: Option<Target>,
+    /// The prefix of qcast and dcast [default: that of the input's stats ops, or quant]
+    #[arg(long, value_name = "NAME")]
+    pub cast_dialect: Option<CastDialect>,
+}
+
+impl FormArgs {
+    pub fn output(&self) -> Output {
+        Output { form: self.emit, target: self.target, dialect: self.cast_dialect }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Accuracy")]
+pub struct EvaluationArgs {
+    /// Samples to measure accuracy on: a folder or a file
+    #[arg(long, value_name = "PATH")]
+    pub eval: Option<PathBuf>,
+    /// The class, or the next tokens, of each of those samples
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
+    /// Write a report: .html, .json or .md; may be repeated
+    #[arg(long, value_name = "FILE", value_parser = report)]
+    pub report: Vec<(PathBuf, Format)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    /// The function to use, if the module has several
+    #[arg(long, value_name = "NAME")]
+    pub entry: Option<String>,
+    /// A safetensors checkpoint whose keys name the layers
+    #[arg(long, value_name = "FILE")]
+    pub names: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct PartArgs {
+    /// Take the parts between `// -----` lines one by one
+    #[arg(long)]
+    pub split_input_file: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Machine")]
+pub struct MachineArgs {
+    /// Threads to use; results do not depend on it [default: all cores]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+    /// Refuse a tensor with more elements [default: 2147483648]
+    #[arg(long, value_name = "N")]
+    pub max_elements: Option<usize>,
+    /// Refuse a loop that makes more trips [default: 250000]
+    #[arg(long, value_name = "N")]
+    pub max_loop_trips: Option<usize>,
+    /// Print no progress, notes or summary
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("write a plain number, such as 1.5")
+}
+
+fn not_negative(text: &str) -> Result<f64, &'static str> {
+    Some(finite(text)?).filter(|&number| number >= 0.0).ok_or("the number cannot be negative")
+}
+
+fn shard(text: &str) -> Result<(usize, usize), &'static str> {
+    let numbers = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+    numbers.filter(|(index, count)| index < count).ok_or("write I/N with I from 0 to N-1, such as 0/4")
+}
+
+fn report(text: &str) -> Result<(PathBuf, Format), &'static str> {
+    Format::of(text.as_ref()).map(|format| (text.into(), format)).ok_or("a report's name ends in .html, .json or .md")
+}

@@ -1,0 +1,94 @@
+//! The terminal: results on stdout; progress, notes and errors on stderr.
+
+use std::io::{ErrorKind, Write};
+
+use anstream::stderr;
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+
+pub struct Console {
+    is_quiet: bool,
+    /// Draws only on a terminal.
+    bar: ProgressBar,
+}
+
+impl Console {
+    pub fn new(is_quiet: bool) -> Self {
+        let target = if is_quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        let style = ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}, {eta} left");
+        let bar = ProgressBar::with_draw_target(None, target)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        Self { is_quiet, bar }
+    }
+
+    /// A command's result. A reader that has gone away is no error.
+    pub fn print(&self, text: &str) -> Result<()> {
+        self.clear();
+        let mut stdout = std::io::stdout();
+        match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+            Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Error::io("write", "stdout".as_ref(), &cause)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The closing lines of a command. They give way if its result has taken stdout.
+    pub fn summary(&self, text: &str, is_stdout_taken: bool) -> Result<()> {
+        match (self.is_quiet, is_stdout_taken) {
+            (true, _) => {}
+            (false, true) => self.say(text.trim_end()),
+            (false, false) => self.print(text)?,
+        }
+        Ok(())
+    }
+
+    pub fn notes(&self, notes: impl IntoIterator<Item = impl AsRef<str>>) {
+        for note in notes.into_iter().filter(|_| !self.is_quiet) {
+            self.label("note", AnsiColor::Cyan, note.as_ref());
+        }
+    }
+
+    pub fn warn(&self, warning: &str) {
+        self.label("warning", AnsiColor::Yellow, warning);
+    }
+
+    pub fn error(&self, error: &Error) {
+        self.label("error", AnsiColor::Red, &error.to_string());
+    }
+
+    fn label(&self, label: &str, colour: AnsiColor, text: &str) {
+        let style = Style::new().bold().fg_color(Some(colour.into()));
+        let lines: Vec<_> = text.lines().map(crate::wording::printable).collect();
+        self.say(&format!("{style}{label}:{style:#} {}", lines.join("\n")));
+    }
+
+    fn say(&self, text: &str) {
+        self.clear();
+        // There is nowhere left to report a failure of stderr.
+        _ = writeln!(stderr(), "{text}");
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+impl Progress for Console {
+    fn begin(&self, stage: &str, steps: usize) {
+        self.bar.reset();
+        self.bar.set_length(steps as u64);
+        self.bar.set_message(stage.to_owned());
+    }
+
+    fn advance(&self) {
+        self.bar.inc(1);
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

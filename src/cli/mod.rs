@@ -1,0 +1,62 @@
+//! The command line: flags, progress, files and exit codes. Only this module prints.
+
+mod args;
+mod compare;
+mod console;
+mod convert;
+mod inspect;
+mod load;
+mod output;
+mod quantize;
+mod run;
+mod statistics;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::engine;
+use crate::error::{Result, error};
+use args::{Command, CommandLine, MachineArgs};
+use console::Console;
+
+/// How a command that ran to its end came out.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+enum Status {
+    Done = 0,
+    Failed = 1,
+    TargetMissed = 3,
+}
+
+/// Runs the `quantize` program on the arguments of this process.
+pub fn main() -> ExitCode {
+    let CommandLine { command, quantize } = CommandLine::parse();
+    output::clean_up_on_signals();
+    ExitCode::from(match command {
+        None => execute(&quantize.machine, |console| quantize::run(&quantize, console)),
+        Some(Command::Inspect(args)) => execute(&args.machine, |console| inspect::run(&args, console)),
+        Some(Command::Calibrate(args)) => execute(&args.machine, |console| statistics::calibrate(&args, console)),
+        Some(Command::Merge(args)) => execute(&args.machine, |console| statistics::merge(&args, console)),
+        Some(Command::Compare(args)) => execute(&args.machine, |console| compare::run(&args, console)),
+        Some(Command::Run(args)) => execute(&args.machine, |console| run::run(&args, console)),
+        Some(Command::Convert(args)) => execute(&args.machine, |console| convert::run(&args, console)),
+        Some(Command::Completions { shell }) => execute(&quantize.machine, |console| {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut CommandLine::command(), "quantize", &mut script);
+            console.print(&String::from_utf8_lossy(&script)).map(|()| Status::Done)
+        }),
+    } as u8)
+}
+
+fn execute(machine: &MachineArgs, command: impl FnOnce(&Console) -> Result<Status>) -> Status {
+    let console = Console::new(machine.quiet);
+    machine.max_elements.inspect(|&limit| engine::MOST_ELEMENTS.set(limit));
+    machine.max_loop_trips.inspect(|&limit| engine::MOST_LOOP_TRIPS.set(limit));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(machine.threads.map_or(0, usize::from)).build_global();
+    let started =
+        pool.map_err(|cause| error!("cannot start the threads: {cause}").help("ask for fewer with --threads"));
+    started.and_then(|()| command(&console)).unwrap_or_else(|error| {
+        console.error(&error);
+        Status::Failed
+    })
+}

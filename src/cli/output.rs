@@ -1,0 +1,152 @@
+//! Files that appear whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tempfile::TempPath;
+
+use crate::error::{Error, Result, error};
+
+/// The unfinished files, which a signal must not leave behind.
+static DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn drafts() -> MutexGuard<'static, Vec<PathBuf>> {
+    DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn clean_up_on_signals() {
+    #[cfg(unix)]
+    {
+        use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+        // Once SIGXFSZ is caught, a write past the size limit fails like any other.
+        let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP, SIGXFSZ]) else { return };
+        _ = std::thread::Builder::new().spawn(move || {
+            for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+                let drafts = drafts();
+                drafts.iter().for_each(|draft| _ = fs::remove_file(draft));
+                _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        });
+    }
+}
+
+pub fn is_standard_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// The files of one command. Each path is checked when it is claimed, ahead of the long work.
+pub struct Outputs {
+    /// Inputs, and the outputs claimed so far.
+    taken: Vec<(PathBuf, &'static str)>,
+}
+
+impl Outputs {
+    pub fn new<'a>(inputs: impl IntoIterator<Item = Option<&'a PathBuf>>) -> Self {
+        Self {
+            taken: inputs
+                .into_iter()
+                .flatten()
+                .filter_map(|path| Some((path.canonicalize().ok()?, "an input")))
+                .collect(),
+        }
+    }
+
+    pub fn claim(&mut self, path: &Path) -> Result<OutputFile> {
+        let mut file = OutputFile { name: path.to_owned(), destination: None, sink: None };
+        if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(error!("cannot write {}: it is a folder", path.display()).help("name a file"));
+        }
+        // A pipe or a device cannot be replaced, so it is written as it is.
+        if is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Ok(file);
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let resolved =
+            path.canonicalize().or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())));
+        let resolved = resolved.map_err(|cause| file.failure(&cause).help("create its folder first"))?;
+        let is_sample = |input: &Path| resolved.exists() && resolved.starts_with(input) && is_sample_file(&resolved);
+        if let Some((_, role)) = self.taken.iter().find(|(taken, _)| *taken == resolved || is_sample(taken)) {
+            return Err(error!("cannot write {}: it is also {role} of this command", path.display())
+                .help("choose another name"));
+        }
+        self.taken.push((resolved.clone(), "another output"));
+        file.destination = Some(resolved);
+        file.open().map_err(|cause| file.failure(&cause))?;
+        Ok(file)
+    }
+}
+
+fn is_sample_file(path: &Path) -> bool {
+    path.extension().is_some_and(|kind| ["npz", "npy", "safetensors"].iter().any(|known| kind == *known))
+}
+
+pub struct OutputFile {
+    name: PathBuf,
+    /// `None` for a stream.
+    destination: Option<PathBuf>,
+    sink: Option<Sink>,
+}
+
+struct Sink {
+    writer: BufWriter<Box<dyn Write>>,
+    draft: Option<TempPath>,
+}
+
+impl OutputFile {
+    pub fn is_stdout(&self) -> bool {
+        is_standard_stream(&self.name)
+    }
+
+    fn open(&self) -> io::Result<Sink> {
+        let (writer, draft): (Box<dyn Write>, _) = match &self.destination {
+            None if self.is_stdout() => (Box::new(io::stdout()), None),
+            None => (Box::new(File::options().write(true).open(&self.name)?), None),
+            Some(destination) => {
+                let mut drafts = drafts();
+                let folder = destination.parent().unwrap_or(destination);
+                let (file, draft) = tempfile::Builder::new()
+                    .prefix(".quantize-")
+                    .make_in(folder, |path| File::create_new(path))?
+                    .into_parts();
+                drafts.push(draft.to_path_buf());
+                if let Ok(earlier) = destination.metadata() {
+                    file.set_permissions(earlier.permissions())?;
+                }
+                (Box::new(file), Some(draft))
+            }
+        };
+        Ok(Sink { writer: BufWriter::with_capacity(1 << 20, writer), draft })
+    }
+
+    /// Appends what `write` writes. A reader that has gone away is no error.
+    pub fn write(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let sink = self.sink.take().map_or_else(|| self.open(), Ok).map_err(|cause| self.failure(&cause))?;
+        let writer = &mut self.sink.insert(sink).writer;
+        match write(writer).and_then(|()| writer.flush()) {
+            Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(self.failure(&cause)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn write_bytes(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
+        self.write(|writer| writer.write_all(bytes.as_ref()))
+    }
+
+    /// Puts the file in its place. Dropping it instead leaves any earlier one as it was.
+    pub fn finish(mut self) -> Result<()> {
+        match (self.sink.take().and_then(|sink| sink.draft), &self.destination) {
+            (Some(draft), Some(destination)) => {
+                draft.persist(destination).map_err(|failure| self.failure(&failure.error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn failure(&self, cause: &io::Error) -> Error {
+        let cause = cause.to_string();
+        // The draft's own name would only puzzle.
+        error!("cannot write {}: {}", self.name.display(), cause.split(" at path ").next().unwrap_or_default())
+    }
+}

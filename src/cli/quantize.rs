@@ -1,0 +1,229 @@
+//! The main command.
+
+use std::path::{Path, PathBuf};
+
+use super::args::Quantize;
+use super::compare::Reports;
+use super::console::Console;
+use super::convert::write_part;
+use super::output::{OutputFile, Outputs, is_standard_stream};
+use super::{Status, load};
+use crate::calibrate::Statistics;
+use crate::dataset::Dataset;
+use crate::encode::Decision;
+use crate::error::{Result, error};
+use crate::ir::Module;
+use crate::lower::Form;
+use crate::pipeline::{Evidence, Job, Outcome};
+use crate::report::{Report, render};
+use crate::search::{self, Goal};
+use crate::spec::{self, Spec};
+use crate::wording;
+
+/// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
+const SUMMARY_SAMPLES: usize = 4;
+
+pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
+    let model = args.model.clone().unwrap_or_default();
+    let path = args
+        .output
+        .clone()
+        .unwrap_or_else(|| if is_standard_stream(&model) { model.clone() } else { model.with_extension("quant.mlir") });
+    let evaluation = &args.evaluation;
+    if args.parts.split_input_file && (args.write_spec.is_some() || !evaluation.report.is_empty()) {
+        return Err(error!("--report and --write-spec describe one model").help("leave out --split-input-file"));
+    }
+    let inputs = [
+        &args.model,
+        &args.calib,
+        &args.stats,
+        &args.settings.spec,
+        &args.source.names,
+        &evaluation.eval,
+        &evaluation.labels,
+    ];
+    let mut outputs = Outputs::new(inputs.map(Option::as_ref));
+    let mut session = Session {
+        args,
+        console,
+        module_file: outputs.claim(&path)?,
+        spec_file: args.write_spec.as_deref().map(|path| outputs.claim(path)).transpose()?,
+        reports: Reports::claim(evaluation, &mut outputs)?,
+        spec: load::spec(&args.settings)?,
+        statistics: args.stats.as_deref().map(load::statistics).transpose()?,
+        summary: String::new(),
+        model: &model,
+        path: &path,
+    };
+    let status = load::each_module(&model, args.parts.split_input_file, console, |number, module| {
+        session.quantize(number, module)
+    })?;
+    if status != Status::Failed {
+        let Session { module_file, spec_file, reports, summary, .. } = session;
+        let is_stdout_taken = module_file.is_stdout() || spec_file.as_ref().is_some_and(OutputFile::is_stdout);
+        module_file.finish()?;
+        spec_file.map(OutputFile::finish).transpose()?;
+        reports.finish()?;
+        console.summary(&summary, is_stdout_taken)?;
+    }
+    Ok(status)
+}
+
+struct Session<'a> {
+    args: &'a Quantize,
+    console: &'a Console,
+    model: &'a Path,
+    path: &'a Path,
+    spec: Spec,
+    statistics: Option<Statistics>,
+    module_file: OutputFile,
+    spec_file: Option<OutputFile>,
+    reports: Reports,
+    summary: String,
+}
+
+impl Session<'_> {
+    fn quantize(&mut self, part: usize, module: Module) -> Result<Status> {
+        let Self { args, console, .. } = *self;
+        let network = load::network(module, &args.source, console)?;
+        let output = args.form.output();
+        if output.form() == Form::Instrumented {
+            write_part(&mut self.module_file, part, &network.instrumented()?.into_module())?;
+            self.summary += &format!(
+                "Wrote {}\nNext: run it on your samples, save all results as .npz, and pass them to `quantize merge`\n",
+                self.path.display()
+            );
+            return Ok(Status::Done);
+        }
+        if let Some(path) = args
+            .stats
+            .as_ref()
+            .filter(|_| self.statistics.as_ref().is_some_and(|stats| stats.fingerprint != network.fingerprint))
+        {
+            return Err(Statistics::of_another_model().in_file(path.display()));
+        }
+        let settings = self.spec.resolve(&args.settings.flags(args.effort), &network.units)?;
+        let mut calibration = args
+            .calib
+            .as_deref()
+            .map(|path| load::samples(path, &network.model, &args.samples, console))
+            .transpose()?;
+        let evaluation = load::evaluation(&args.evaluation, &network.model, &args.samples, console)?;
+        if let Some(labels) = args.evaluation.labels.as_ref().filter(|_| evaluation.is_none()) {
+            let unlabelled = calibration
+                .ok_or_else(|| error!("--labels needs samples").help("pass the labelled samples with --eval"))?;
+            calibration = Some(unlabelled.with_labels(labels)?);
+        }
+
+        let evidence = Evidence { samples: calibration.as_ref(), statistics: self.statistics.as_ref() };
+        let job = Job { evidence, full_integer: args.full_integer, output, progress: console };
+        let goals = [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop), args.max_bits.map(Goal::Bits)];
+        let (outcome, finding) = match goals.into_iter().flatten().next() {
+            Some(goal) => search::search(&job, network, settings, goal, evaluation.as_ref())
+                .map(|(outcome, finding)| (outcome, Some(finding)))?,
+            None => (job.quantize(network, settings)?, None),
+        };
+        let (delivered, lowering_notes) = outcome.lowered(output)?;
+        let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();
+        console.notes(&notes);
+        warn_of_surprises(&outcome, console);
+
+        let wants_all = !self.reports.is_empty() || args.evaluation.labels.is_some();
+        let few = calibration.as_ref().map(|all| all.spread(if wants_all { all.len() } else { SUMMARY_SAMPLES }));
+        let measured = evaluation.as_ref().or(few.as_ref());
+        let mut report = outcome.report(&delivered, measured, !self.reports.is_empty(), console)?;
+        report.evaluated_on_calibration_samples =
+            calibration.as_ref().zip(measured).is_some_and(|(a, b)| evaluation.is_none() || share_samples(a, b));
+        (report.float_model, report.quantized_model) =
+            (self.model.display().to_string(), self.path.display().to_string());
+        report.notes.extend(notes.into_iter().chain(finding.iter().map(|finding| finding.verdict.clone())));
+        report.search = finding.as_ref().map(|finding| finding.report.clone());
+
+        self.reports.write(&report)?;
+        if let Some(file) = &mut self.spec_file {
+            file.write_bytes(spec::record(&outcome.float.units, &outcome.settings))?;
+        }
+        self.summary += &self.summarize(&outcome, &report);
+        drop(outcome);
+        console.clear();
+        write_part(&mut self.module_file, part, &delivered.into_module())?;
+        Ok(match finding {
+            Some(finding) if !finding.is_met => {
+                console.warn(&finding.verdict);
+                Status::TargetMissed
+            }
+            finding => {
+                self.summary.insert_str(0, &finding.map_or(String::new(), |finding| finding.verdict + "\n"));
+                Status::Done
+            }
+        })
+    }
+
+    fn summarize(&self, outcome: &Outcome, report: &Report) -> String {
+        let mut lines = vec![render::unit_line(report)];
+        lines.extend(render::float_lines(report));
+        if let Some(between) = &outcome.recipe.between {
+            let kinds: Vec<_> =
+                between.tensors.still_float.iter().map(|(name, count)| format!("{count} {name}")).collect();
+            lines.push(format!(
+                "Still float between units: {}",
+                if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") }
+            ));
+        }
+        lines.push(render::size_line(report));
+        if report.samples > 0 {
+            lines.push(format!("{}:\n\n{}", render::sample_line(report), render::text(report)));
+        }
+        if !self.module_file.is_stdout() {
+            let reports = self.args.evaluation.report.iter().map(|(path, _)| path);
+            let written = [self.path].into_iter().chain(reports.chain(&self.args.write_spec).map(PathBuf::as_path));
+            lines.push(format!(
+                "Wrote {}",
+                written.map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
+            ));
+            lines.extend(self.next_command().map(|command| format!("Next: quantize {command}")));
+        }
+        lines.join("\n") + "\n"
+    }
+
+    fn next_command(&self) -> Option<String> {
+        let quoted = |path: &Path| match path.display().to_string() {
+            text if text.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c)) => text,
+            text => format!("'{}'", text.replace('\'', r"'\''")),
+        };
+        match self.args.form.output().form() {
+            Form::Stats => Some(quoted(self.path)),
+            _ if self.args.evaluation.eval.is_none() => Some(format!(
+                "compare {} {} --eval SAMPLES --report report.html",
+                quoted(self.model),
+                quoted(self.path)
+            )),
+            Form::Qcast | Form::Qdq if self.args.form.target.is_none() => {
+                Some(format!("convert {} --target xla -o model.xla.mlir    (or iree)", quoted(self.path)))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn warn_of_surprises(outcome: &Outcome, console: &Console) {
+    for (unit, decision) in outcome.float.units.iter().zip(&outcome.recipe.decisions) {
+        if let Decision::Float(reason) = decision
+            && reason.is_surprise()
+        {
+            console.warn(&format!("{} stays float: {}", unit.name, reason.text()));
+        }
+    }
+    if outcome.float.units.is_empty() {
+        console.warn(&format!(
+            "{} has no dot, convolution or embedding to quantize",
+            wording::printable(&outcome.float.model.function.name)
+        ));
+    }
+}
+
+/// True if the two sets start or end with the same sample, whatever their files are called.
+fn share_samples(first: &Dataset, second: &Dataset) -> bool {
+    let inputs = |samples: &Dataset, number: usize| samples.load(number).ok().map(|sample| sample.inputs);
+    inputs(first, 0) == inputs(second, 0) || inputs(first, first.len() - 1) == inputs(second, second.len() - 1)
+}

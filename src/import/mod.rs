@@ -1,0 +1,61 @@
+//! Turns a parsed module into one StableHLO function in which each layer stands on its own.
+
+mod loops;
+
+use crate::error::Result;
+use crate::ir::{self, Function, Module, Operation};
+
+/// The entry function, and the rest of its module.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub function: Function,
+    /// Everything but the entry: attributes, globals, other public functions, kept composites.
+    pub rest: Module,
+}
+
+impl Model {
+    pub fn with_function(&self, function: Function) -> Self {
+        Self { function, rest: self.rest.clone() }
+    }
+
+    pub fn into_module(self) -> Module {
+        let mut module = self.rest;
+        module.functions.insert(0, self.function);
+        drop_unreachable(&mut module);
+        module
+    }
+}
+
+pub fn import(mut module: Module, entry: Option<&str>) -> Result<Model> {
+    let position = module.entry(entry)?;
+    let should_inline = |call: &Operation| call.name == "func.call" || may_hold_unit(&module, call, 0);
+    let mut function = ir::inline_calls(&module, &module.functions[position], &should_inline)?;
+    ir::verify(&function)?;
+    loops::hoist_invariants(&mut function);
+    function.remove_dead_code();
+
+    // The callees go now, so that folding can free the weights that they hold.
+    module.functions.remove(position);
+    let mut rest = Model { function, rest: module }.into_module();
+    Ok(Model { function: rest.functions.remove(0), rest })
+}
+
+/// Keeps the first function, the public ones, and what they call.
+fn drop_unreachable(module: &mut Module) {
+    let roots = module.functions.iter().enumerate().filter(|(index, function)| *index == 0 || function.is_public());
+    let roots: Vec<_> = roots.map(|(_, function)| function.name.clone()).collect();
+    module.retain_reachable(&roots.iter().map(String::as_str).collect::<Vec<_>>());
+}
+
+/// A composite stays whole unless something inside it can be quantized.
+fn may_hold_unit(module: &Module, call: &Operation, depth: usize) -> bool {
+    const DEEPEST_SEARCH: usize = 8;
+    let Some(callee) = call.callee().and_then(|name| module.function(name)).filter(|_| depth < DEEPEST_SEARCH) else {
+        return true;
+    };
+    callee.operations().iter().any(|op| {
+        matches!(op.stablehlo(), "dot" | "dot_general" | "convolution" | "gather")
+            || op.quant() == "stats"
+            || (op.callee().is_some() && may_hold_unit(module, op, depth + 1))
+    })
+}

@@ -1,0 +1,251 @@
+//! A dot or a convolution whose sums can be taken over codes: what the fused and integer forms share.
+
+use super::stored::{StoredActivation, StoredWeight, emit_retyped};
+use super::target::Workarounds;
+use crate::ir::{
+    Builder, ConvolutionDimensions, Dim, DotDimensions, Element, Granularity, Operation, QuantizedType, Scalar,
+    Signedness, Tensor, Type, Value,
+};
+use crate::units::{Constants, Geometry, Tail, Unit, marks, quantized_origin};
+
+pub struct Contraction {
+    pub left: Left,
+    pub right: Right,
+    /// With the weight on the right.
+    pub geometry: Geometry,
+    /// Of the sums.
+    pub dims: Vec<Dim>,
+    /// The axis of the sums along which the weight's channels lie.
+    pub channel_axis: usize,
+    /// In steps of the sums, if the bias can join them.
+    pub bias: Option<Vec<f64>>,
+    /// The value to define: the unit's result, or its sum with the bias.
+    pub output: Value,
+    /// If the weight was on the left: how many axes of the result are its channels.
+    swapped_axes: usize,
+}
+
+pub enum Left {
+    Float(Value),
+    Codes(StoredActivation),
+}
+
+pub enum Right {
+    /// The summed axes come first, and one axis of channels last.
+    Weight {
+        codes: Tensor,
+        ty: QuantizedType,
+    },
+    Codes(StoredActivation),
+}
+
+impl Contraction {
+    /// `Ok(None)` for a unit that is float or weight-only by design; else why it stays dequantized.
+    pub fn find(constants: &Constants, unit: &Unit, workarounds: &Workarounds) -> Result<Option<Self>, &'static str> {
+        let index = constants.index;
+        let origins = [0, 1].map(|side| {
+            quantized_origin(index, unit.operands[side].value).filter(|_| unit.operands[side].ty.is_float())
+        });
+        let found = Self::trace(constants, unit, workarounds);
+        if origins.iter().all(Option::is_some) { found.map(Some) } else { Ok(found.ok()) }
+    }
+
+    fn trace(constants: &Constants, unit: &Unit, workarounds: &Workarounds) -> Result<Self, &'static str> {
+        const UNUSUAL: &str = "no integer kernel takes operands that are stored this way";
+        let index = constants.index;
+        let operand = |side: usize| unit.operands[side].value;
+        let weight = [1, 0].into_iter().find_map(|side| Some((side, StoredWeight::behind(index, operand(side))?)));
+        let side = weight.as_ref().map_or(1, |(side, _)| *side);
+        let left = match StoredActivation::behind(index, operand(1 - side)) {
+            Some(activation) => Left::Codes(activation),
+            None if weight.is_some() && index.ty(operand(1 - side)).scalar() == Some(Scalar::F32) => {
+                Left::Float(operand(1 - side))
+            }
+            None => return Err(UNUSUAL),
+        };
+        let dims = unit.result_type.dims().unwrap_or_default().to_vec();
+        let geometry = unit.geometry.clone();
+        if let Geometry::Convolution(convolution) = &geometry {
+            if convolution.feature_groups > 1 && workarounds.float_grouped_convolutions {
+                return Err("the target's grouped integer convolutions are slow or wrong");
+            }
+            if convolution.batch_groups > 1 || weight.is_none() || side == 0 {
+                return Err(UNUSUAL);
+            }
+        }
+        let (right, geometry, dims, channel_axis) = match &weight {
+            Some((_, weight)) => canonical(unit, side, weight).ok_or(UNUSUAL)?,
+            None => (Right::Codes(StoredActivation::behind(index, operand(1)).ok_or(UNUSUAL)?), geometry, dims, 0),
+        };
+        let swapped_axes = if side == 0 { unit.result_channels(0).len() } else { 0 };
+        let mut found =
+            Self { left, right, geometry, dims, channel_axis, bias: None, output: unit.result, swapped_axes };
+
+        let is_signed = |ty: &QuantizedType| matches!(ty.storage.scalar, Scalar::Int(Signedness::Signless, ..=16));
+        if found.right_type().zero_points.iter().any(|&zero_point| zero_point != 0) {
+            return Err("the right operand has a zero point");
+        }
+        if let Left::Codes(left) = &found.left {
+            if !is_signed(&left.ty) || !is_signed(found.right_type()) {
+                return Err(UNUSUAL);
+            }
+            let room = f64::from(i32::MAX) - found.largest_sum(&left.ty, unit);
+            if room < 0.0 {
+                return Err("the sums could overflow 32 bits");
+            }
+            found.take_bias(constants, unit, room);
+        }
+        Ok(found)
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        matches!(self.left, Left::Float(_))
+    }
+
+    pub fn right_type(&self) -> &QuantizedType {
+        match &self.right {
+            Right::Weight { ty, .. } => ty,
+            Right::Codes(activation) => &activation.ty,
+        }
+    }
+
+    /// The integer that holds the codes of both operands.
+    pub fn operand_scalar(&self, least_bits: u32) -> Scalar {
+        let left = if let Left::Codes(left) = &self.left { left.ty.storage.scalar.bits() } else { 0 };
+        Scalar::int(left.max(self.right_type().storage.scalar.bits()).max(least_bits) as u8)
+    }
+
+    /// What one step of a sum stands for: one number, or one per channel.
+    pub fn sum_scales(&self) -> Vec<f64> {
+        let left = if let Left::Codes(left) = &self.left { left.ty.scales[0] } else { 1.0 };
+        self.right_type().scales.iter().map(|scale| scale * left).collect()
+    }
+
+    fn largest_sum(&self, left: &QuantizedType, unit: &Unit) -> f64 {
+        let largest_left = (left.storage.max - left.zero_points[0]).max(left.zero_points[0] - left.storage.min) as f64;
+        let largest_right = match &self.right {
+            Right::Weight { codes, .. } => column_sums(codes, i64::abs).into_iter().max().unwrap_or(0) as f64,
+            Right::Codes(right) => {
+                // A dynamic axis is taken to be a long sequence.
+                const UNKNOWN_SIZE: usize = 1 << 15;
+                let dims = unit.operands[1].ty.dims().unwrap_or_default();
+                let terms = unit
+                    .geometry
+                    .reduced_axes(1, dims.len())
+                    .into_iter()
+                    .map(|axis| dims[axis].unwrap_or(UNKNOWN_SIZE) as f64);
+                terms.product::<f64>() * -right.ty.storage.min as f64
+            }
+        };
+        largest_left * largest_right
+    }
+
+    /// Takes over a bias that is added right to the result, if its codes stay below `room`.
+    fn take_bias(&mut self, constants: &Constants, unit: &Unit, room: f64) {
+        let tail = Tail::of(constants, unit);
+        let is_direct = constants.index.only_reader(unit.result).is_some_and(|add| add.results == [tail.linear]);
+        let steps =
+            tail.bias.iter().zip(self.sum_scales().into_iter().cycle()).map(|(bias, scale)| (bias / scale).round());
+        let steps: Vec<_> = steps.collect();
+        let is_static = self.dims.iter().all(Option::is_some);
+        if is_direct
+            && is_static
+            && !tail.has_scale()
+            && self.dims.get(self.channel_axis) == Some(&Some(steps.len()))
+            && steps.iter().all(|step| step.abs() < room)
+        {
+            (self.bias, self.output) = (Some(steps), tail.linear);
+        }
+    }
+
+    /// Appends the unit's operation on `operands`, with sums of `element`.
+    pub fn emit_sums(
+        &self,
+        builder: &mut Builder,
+        mut op: Operation,
+        geometry: &Geometry,
+        operands: [Value; 2],
+        element: Element,
+    ) -> Value {
+        match geometry {
+            Geometry::Convolution(convolution) => convolution.write_to(&mut op),
+            Geometry::Dot(dot) => {
+                if op.stablehlo() == "convolution" {
+                    op.properties = Default::default();
+                    op.attributes = op
+                        .attributes
+                        .iter()
+                        .filter(|(name, _)| name.starts_with("quantize."))
+                        .map(|(name, value)| (name, value.clone()))
+                        .collect();
+                }
+                op.name = "stablehlo.dot_general".into();
+                op.set("dot_dimension_numbers", dot.to_attribute());
+            }
+            Geometry::Gather(_) => {}
+        }
+        // Both speak of float arithmetic.
+        op.remove("precision_config");
+        op.remove("algorithm");
+        emit_retyped(builder, op, &operands, Type::ranked(self.dims.clone(), element))
+    }
+
+    /// Brings the real values of the sums to the unit's own shape and type, and marks them as its result.
+    pub fn finish(&self, builder: &mut Builder, name: &str, mut value: Value) {
+        let ty = builder.ty(self.output);
+        let rank = ty.rank().unwrap_or(0);
+        let permutation: Vec<_> = (rank - self.swapped_axes..rank).chain(0..rank - self.swapped_axes).collect();
+        if let Some(mut shape) = ty.shape() {
+            shape.rotate_left(self.swapped_axes);
+            value = builder.reshape(value, &shape);
+        }
+        value = builder.transpose(value, &permutation);
+        value = builder.convert(value, ty.scalar().unwrap_or(Scalar::F32));
+        builder.define(self.output, value);
+        marks::mark_last(builder, marks::RESULT, name);
+    }
+}
+
+/// The weight with its summed axes first, the operation that reads it so, and that one's result.
+fn canonical(unit: &Unit, side: usize, weight: &StoredWeight) -> Option<(Right, Geometry, Vec<Dim>, usize)> {
+    let rank = weight.permutation.len();
+    let reduced = unit.geometry.reduced_axes(side, rank);
+    let channels: Vec<_> = (0..rank).filter(|axis| !reduced.contains(axis)).collect();
+    if !weight.scale_axes.is_empty() && weight.value_axes() != channels {
+        return None;
+    }
+    let codes = weight.codes_in([&reduced[..], &channels].concat());
+    let (summed, channel_sizes) = codes.shape().split_at(reduced.len());
+    let shape = [summed, &[channel_sizes.iter().product()]].concat();
+    let granularity = if weight.scale_axes.is_empty() { Granularity::Tensor } else { Granularity::Axis(reduced.len()) };
+    let right =
+        Right::Weight { codes: codes.reshaped(&shape), ty: QuantizedType { granularity, ..(*weight.ty).clone() } };
+
+    let result = unit.result_type.dims()?;
+    match &unit.geometry {
+        Geometry::Dot(dot)
+            if dot.batching[0].is_empty() && (channels.len() == 1 || unit.result_type.shape().is_some()) =>
+        {
+            let contracting = [dot.contracting[1 - side].clone(), (0..reduced.len()).collect()];
+            let others = if side == 1 { &result[..result.len() - channels.len()] } else { &result[channels.len()..] };
+            let dims = [others, &[shape.last().copied()]].concat();
+            Some((right, Geometry::Dot(DotDimensions { contracting, ..DotDimensions::default() }), dims, others.len()))
+        }
+        Geometry::Convolution(convolution) => {
+            let (mut convolution, last) = (convolution.clone(), ConvolutionDimensions::channels_last(rank - 2));
+            let own = &mut convolution.dimensions;
+            (own.kernel_spatial, own.kernel_input, own.kernel_output) =
+                (last.kernel_spatial, last.kernel_input, last.kernel_output);
+            let channel_axis = own.output_feature;
+            Some((right, Geometry::Convolution(convolution), result.to_vec(), channel_axis))
+        }
+        _ => None,
+    }
+}
+
+/// The sum of `term` over each channel of a weight whose channels come last.
+pub fn column_sums(codes: &Tensor, term: impl Fn(i64) -> i64) -> Vec<i64> {
+    let mut sums = vec![0; codes.shape().last().copied().unwrap_or(1)];
+    codes.integers().zip((0..sums.len()).cycle()).for_each(|(code, channel)| sums[channel] += term(code));
+    sums
+}

@@ -1,0 +1,75 @@
+//! What each compiler needs. `tests/outside/test_targets.py` shows why for every work-around.
+
+use super::Form;
+use crate::error::{Result, error};
+use crate::spec::Preset;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Target {
+    /// XLA, as in JAX, with no further pass
+    Xla,
+    /// IREE
+    Iree,
+    /// LiteRT's converter; implies --full-integer
+    Litert,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Workarounds {
+    /// Turns convolutions, and what lies between them, to NHWC.
+    pub channels_last: bool,
+    /// Leaves grouped and depthwise convolutions on dequantized operands.
+    pub float_grouped_convolutions: bool,
+    /// Spells a convolution as slices, a concatenation and a dot.
+    pub convolutions_as_dots: bool,
+    /// Keeps the compiler from dequantizing weights while it compiles.
+    pub barrier_on_weights: bool,
+    /// Stores 4-bit codes in whole bytes, except for even numbers of them behind a barrier.
+    pub whole_bytes: bool,
+    /// Gives an integer bias the shape of the result.
+    pub full_size_bias: bool,
+}
+
+impl Target {
+    pub(super) fn form(self) -> Form {
+        match self {
+            Self::Xla | Self::Iree => Form::Integer,
+            Self::Litert => Form::Fused,
+        }
+    }
+
+    pub(super) fn needs_full_integer(self) -> bool {
+        self == Self::Litert
+    }
+
+    pub(super) fn workarounds(self) -> Workarounds {
+        let shared = Workarounds { channels_last: true, ..Workarounds::default() };
+        match self {
+            // jaxlib 0.10.2 runs integer convolutions 20 times slower in NCHW, and depthwise ones
+            // slower than in float.
+            Self::Xla => Workarounds { float_grouped_convolutions: true, barrier_on_weights: true, ..shared },
+            // IREE 3.14 computes wrong numbers for an integer depthwise convolution, has its fast
+            // kernels only for dots, and fails on many i4 constants.
+            Self::Iree => Workarounds {
+                float_grouped_convolutions: true,
+                convolutions_as_dots: true,
+                barrier_on_weights: true,
+                whole_bytes: true,
+                ..shared
+            },
+            // litert-converter 0.5 aborts on NCHW, and crashes on i4 and on a broadcast bias.
+            Self::Litert => Workarounds { whole_bytes: true, full_size_bias: true, ..shared },
+        }
+    }
+
+    pub(super) fn check(self, preset: Preset) -> Result<()> {
+        let nearest = match (self, preset.bits()) {
+            (Self::Litert, (Some(weights), activations)) if activations != Some(8) => {
+                Preset::from_bits(Some(weights), Some(8))
+            }
+            _ => return Ok(()),
+        };
+        Err(error!("LiteRT's integer kernels cannot run {preset}")
+            .help(format!("the nearest that they can run is --preset {nearest}")))
+    }
+}

@@ -1,0 +1,164 @@
+//! What a report holds. It serializes to the JSON of `schemas/report.schema.json`.
+//!
+//! A ratio in decibels is infinite where there is no noise, which JSON writes as `null`.
+
+use serde::Serialize;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub version: u32,
+    pub float_model: String,
+    pub quantized_model: String,
+    pub samples: usize,
+    pub evaluated_on_calibration_samples: bool,
+    pub float_weight_bytes: u64,
+    pub weight_bytes: u64,
+    pub outputs: Vec<OutputReport>,
+    pub accuracy: Vec<Accuracy>,
+    /// How many of the samples the figures per unit rest on.
+    pub unit_samples: usize,
+    pub units: Vec<UnitReport>,
+    pub suggestions: Vec<Suggestion>,
+    pub changed_samples: Vec<ChangedSample>,
+    pub search: Option<SearchReport>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OutputReport {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: String,
+    #[serde(skip)]
+    pub is_float: bool,
+    pub sqnr_db: f64,
+    pub cosine: f64,
+    pub max_error: f64,
+    pub kl: f64,
+    pub agreement: f64,
+    pub worst_channel: Option<WorstChannel>,
+    /// Elements that are infinite or NaN in one model and something else in the other.
+    pub non_finite: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct WorstChannel {
+    pub axis: usize,
+    pub index: usize,
+    pub sqnr_db: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Metric {
+    Top1,
+    Top5,
+    Perplexity,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Accuracy {
+    pub metric: Metric,
+    pub float: f64,
+    pub quantized: f64,
+    /// Quantized less float.
+    pub difference: f64,
+    /// The 95% confidence interval of the difference.
+    pub interval: [f64; 2],
+    pub p_value: f64,
+    pub is_noise: bool,
+    pub observations: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct UnitReport {
+    pub name: String,
+    pub op: &'static str,
+    pub layer: Option<String>,
+    pub preset: String,
+    pub setting: String,
+    pub float_reason: Option<String>,
+    pub weight_shape: Option<Vec<usize>>,
+    pub operands: Vec<OperandReport>,
+    /// The unit's own error, on float inputs.
+    pub sqnr_db: Option<f64>,
+    pub accumulated_sqnr_db: Option<f64>,
+    /// The part of its own error that the weights cause; the activations cause the rest.
+    pub weight_share: Option<f64>,
+    /// At the model's outputs, with only this unit quantized.
+    pub effect_db: Option<f64>,
+    /// By effect; 1 costs most.
+    pub rank: Option<usize>,
+    pub clipped_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OperandReport {
+    #[serde(rename = "type")]
+    pub ty: String,
+    pub range: Option<[f32; 2]>,
+    pub histogram: Option<HistogramReport>,
+}
+
+/// Equal bins from `min` to `max`.
+#[derive(Clone, Debug, Serialize)]
+pub struct HistogramReport {
+    pub min: f64,
+    pub max: f64,
+    pub counts: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Suggestion {
+    pub unit: String,
+    /// TOML, for a spec file.
+    pub rule: String,
+    /// At the outputs, from this rule together with those before it.
+    pub gain_db: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ChangedSample {
+    pub name: String,
+    pub sqnr_db: f64,
+    pub agreement: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SearchReport {
+    pub goal: String,
+    pub curve: Vec<CurvePoint>,
+    /// A position in `curve`.
+    pub chosen: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CurvePoint {
+    pub raised_units: usize,
+    pub weight_bytes: u64,
+    pub sqnr_db: f64,
+    /// False for a point that is predicted from the units' single effects.
+    pub is_measured: bool,
+}
+
+impl Report {
+    /// The float outputs; all of them if there is none.
+    pub fn scored_outputs(&self) -> impl Iterator<Item = &OutputReport> {
+        let has_floats = self.outputs.iter().any(|output| output.is_float);
+        self.outputs.iter().filter(move |output| output.is_float || !has_floats)
+    }
+
+    /// Of the worst scored output.
+    pub fn sqnr_db(&self) -> f64 {
+        self.scored_outputs().map(|output| output.sqnr_db).fold(f64::INFINITY, f64::min)
+    }
+
+    /// The units with a measured effect, the costliest first.
+    pub fn ranked_units(&self) -> Vec<&UnitReport> {
+        let mut ranked: Vec<_> = self.units.iter().filter(|unit| unit.rank.is_some()).collect();
+        ranked.sort_by_key(|unit| unit.rank);
+        ranked
+    }
+}

@@ -1,0 +1,161 @@
+//! Runs the float model with any of its units replaced by their quantized twins.
+
+use std::collections::HashMap;
+
+use super::fidelity::Fidelity;
+use super::stand_in::{self, Original, StandIn, Twin};
+use crate::engine::Plan;
+use crate::error::Result;
+use crate::import::Model;
+use crate::ir::{Operation, Tensor, Value};
+use crate::stages::{self, Cutter, Stage, State};
+use crate::units::{Constants, Tail, Unit, marks};
+
+/// The float model in stages, each of which ends with the output of one unit.
+pub struct Hybrid {
+    pub steps: Vec<HybridStep>,
+    last: Stage,
+    arguments: Vec<Value>,
+    /// The results that are scored, and their positions among all results.
+    results: Vec<Value>,
+    positions: Vec<usize>,
+}
+
+pub struct HybridStep {
+    /// The position among all units.
+    pub unit: usize,
+    pub original: Original,
+    stage: Stage,
+}
+
+impl Hybrid {
+    /// `None` if the model cannot be cut. Units inside loops and branches get no step.
+    pub fn new(model: &Model, constants: &Constants, units: &[Unit]) -> Result<Option<Self>> {
+        let Some(mut cutter) = Cutter::new(constants) else { return Ok(None) };
+        let mut ends = Vec::new();
+        for (position, unit) in units.iter().enumerate() {
+            let original = original(constants, unit);
+            let inputs_are_live = original.inputs.iter().all(|&input| cutter.birth(input).is_some());
+            if let Some(end) = cutter.birth(original.output).filter(|_| inputs_are_live) {
+                original.inputs.iter().chain([&original.output]).for_each(|&value| cutter.keep(value, end));
+                ends.push((end, position, original));
+            }
+        }
+        ends.sort_by_key(|(end, ..)| *end);
+        let (mut start, mut steps) = (0, Vec::new());
+        for (end, unit, original) in ends {
+            steps.push(HybridStep { unit, original, stage: cutter.cut(start..end)?.plan(&model.rest)? });
+            start = end;
+        }
+        let returned = model.function.body().returned();
+        let has_floats = returned.iter().any(|&result| constants.index.ty(result).is_float());
+        let is_scored = |&(_, &result): &(usize, &Value)| {
+            cutter.birth(result).is_some() && constants.index.ty(result).is_float() == has_floats
+        };
+        let (positions, results) = returned.iter().enumerate().filter(is_scored).unzip();
+        let last = cutter.cut(start..cutter.end())?.plan(&model.rest)?;
+        Ok(Some(Self { steps, last, arguments: model.function.arguments().to_vec(), results, positions }))
+    }
+
+    /// Picks the scored ones from all the results of a model.
+    pub fn scored(&self, results: Vec<Tensor>) -> Vec<Tensor> {
+        self.positions.iter().filter_map(|&position| results.get(position).cloned()).collect()
+    }
+
+    pub fn start(&self, inputs: &[Tensor]) -> State {
+        self.arguments.iter().copied().zip(inputs.iter().cloned()).collect()
+    }
+
+    /// Runs the steps from number `first` on, and shows `visit` the state after each.
+    pub fn finish(
+        &self,
+        mut state: State,
+        first: usize,
+        mut visit: impl FnMut(usize, &mut State) -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
+        for (number, step) in self.steps.iter().enumerate().skip(first) {
+            step.stage.advance(&mut state)?;
+            visit(number, &mut state)?;
+        }
+        self.last.advance(&mut state)?;
+        stages::read(&state, &self.results)
+    }
+
+    /// The results if step `number`, after which the state is `state`, had given `output`.
+    pub fn results_with(&self, number: usize, state: &State, output: Tensor) -> Result<Vec<Tensor>> {
+        let mut state = state.clone();
+        state.insert(self.steps[number].original.output, output);
+        self.finish(state, number + 1, |_, _| Ok(()))
+    }
+
+    /// The results with each step replaced for which `replacement` has a plan.
+    pub fn run<'a>(&self, inputs: &[Tensor], replacement: impl Fn(usize) -> Option<&'a Plan>) -> Result<Vec<Tensor>> {
+        self.finish(self.start(inputs), 0, |number, state| {
+            if let Some(plan) = replacement(number) {
+                let output = self.steps[number].run(plan, state, inputs)?.swap_remove(0);
+                state.insert(self.steps[number].original.output, output);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl HybridStep {
+    /// Runs the plan of a stand-in for this step's unit.
+    pub fn run(&self, plan: &Plan, state: &State, model_inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        plan.run(&stand_in::arguments(stages::read(state, &self.original.inputs)?, model_inputs))
+    }
+}
+
+pub fn original(constants: &Constants, unit: &Unit) -> Original {
+    let op = constants.index.definition(unit.result).expect("a unit is an operation of its function");
+    Original::new(constants, op, Tail::of(constants, unit))
+}
+
+/// The units of a quantized function, by name.
+pub struct Twins<'a> {
+    constants: &'a Constants<'a>,
+    operations: HashMap<&'a str, &'a Operation>,
+    results: HashMap<&'a str, Value>,
+}
+
+impl<'a> Twins<'a> {
+    pub fn new(constants: &'a Constants<'a>) -> Self {
+        let all = constants.index.function.operations();
+        let marked = |key| {
+            all.iter().filter(|op| op.results.len() == 1).filter_map(move |&op| Some((marks::text(op, key)?, op)))
+        };
+        let results =
+            marked(marks::NAME).chain(marked(marks::RESULT)).map(|(name, op)| (name, op.results[0])).collect();
+        Self { constants, operations: marked(marks::NAME).collect(), results }
+    }
+
+    pub fn get(&self, unit: &Unit, original: &Original) -> Option<Twin<'a>> {
+        let name = unit.name.as_str();
+        Some(Twin::trace(self.constants, self.operations.get(name)?, self.results[name], original))
+    }
+
+    pub fn stand_in(&self, unit: &Unit, original: &Original) -> Option<StandIn> {
+        StandIn::new(self.constants.index.function, &self.get(unit, original)?, original)
+    }
+}
+
+/// The error of each of a model's results, summed over samples.
+#[derive(Clone, Debug, Default)]
+pub struct ResultErrors(Vec<Fidelity>);
+
+impl ResultErrors {
+    pub fn of(exact: &[Tensor], approximate: &[Tensor]) -> Self {
+        Self(exact.iter().zip(approximate).map(|(exact, approximate)| Fidelity::of(exact, approximate)).collect())
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.resize(other.0.len().max(self.0.len()), Fidelity::default());
+        self.0.iter_mut().zip(&other.0).for_each(|(mine, &theirs)| *mine += theirs);
+    }
+
+    /// Noise over signal, of the worst result.
+    pub fn relative_noise(&self) -> f64 {
+        self.0.iter().map(|result| result.relative_noise()).fold(0.0, f64::max)
+    }
+}

@@ -1,0 +1,264 @@
+//! The sentences and tables that every rendering shares, as plain text.
+
+use std::collections::BTreeMap;
+
+use crate::report::format::{Accuracy, Metric, OutputReport, Report, UnitReport};
+use crate::wording::{self, count, decibels, percent};
+
+pub struct Table {
+    pub header: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+    /// The columns that hold numbers.
+    pub numeric: Vec<usize>,
+}
+
+impl Table {
+    fn new(
+        header: &[&'static str],
+        numeric: impl IntoIterator<Item = usize>,
+        rows: impl Iterator<Item = Vec<String>>,
+    ) -> Self {
+        Self { header: header.to_vec(), rows: rows.collect(), numeric: numeric.into_iter().collect() }
+    }
+
+    pub fn with_header(&self) -> Vec<Vec<String>> {
+        [vec![self.header.iter().map(|&title| title.to_owned()).collect()], self.rows.clone()].concat()
+    }
+}
+
+/// Three significant digits.
+pub fn figure(number: f64) -> String {
+    match number.abs() {
+        0.0 => "0".into(),
+        size if !(1e-4..1e6).contains(&size) => format!("{number:.2e}"),
+        size => format!("{number:.*}", (2 - size.log10().floor() as i32).max(0) as usize),
+    }
+}
+
+pub fn or_dash(value: Option<f64>, spell: fn(f64) -> String) -> String {
+    value.map_or("-".into(), spell)
+}
+
+pub fn outputs(report: &Report) -> Table {
+    let row = |output: &OutputReport| {
+        let worst = output
+            .worst_channel
+            .map(|worst| format!("{} at {} of axis {}", decibels(worst.sqnr_db), worst.index, worst.axis));
+        let figures = [
+            decibels(output.sqnr_db),
+            format!("{:.5}", output.cosine),
+            figure(output.max_error),
+            figure(output.kl),
+            percent(output.agreement),
+        ];
+        [&[output.name.clone()], &figures[..], &[worst.unwrap_or("-".into())]].concat()
+    };
+    Table::new(
+        &["Output", "SQNR", "Cosine", "Max error", "KL", "Agreement", "Worst channel"],
+        1..6,
+        report.outputs.iter().map(row),
+    )
+}
+
+impl Accuracy {
+    pub fn title(&self) -> &'static str {
+        match self.metric {
+            Metric::Top1 => "top-1",
+            Metric::Top5 => "top-5",
+            Metric::Perplexity => "perplexity",
+        }
+    }
+
+    pub fn spell(&self, score: f64) -> String {
+        if self.metric == Metric::Perplexity { format!("{score:.2}") } else { percent(score) }
+    }
+
+    /// In points for a share, and as it is for perplexity.
+    pub fn spell_change(&self, change: f64) -> String {
+        format!("{:+.2}", if self.metric == Metric::Perplexity { change } else { 100.0 * change })
+    }
+
+    fn judgement(&self) -> &'static str {
+        match (self.is_noise, (self.difference > 0.0) == (self.metric == Metric::Perplexity)) {
+            (true, _) => "within noise",
+            (false, true) => "a real loss",
+            (false, false) => "a real gain",
+        }
+    }
+}
+
+pub fn accuracy(report: &Report) -> Table {
+    let row = |score: &Accuracy| {
+        let [low, high] = score.interval.map(|end| score.spell_change(end));
+        let (float, quantized, change) =
+            (score.spell(score.float), score.spell(score.quantized), score.spell_change(score.difference));
+        vec![
+            score.title().into(),
+            float,
+            quantized,
+            change,
+            format!("{low} to {high}"),
+            format!("{} (p = {:.2})", score.judgement(), score.p_value),
+        ]
+    };
+    Table::new(
+        &["Accuracy", "Float", "Quantized", "Change", "95% interval", "Verdict"],
+        1..5,
+        report.accuracy.iter().map(row),
+    )
+}
+
+pub const UNIT_HEADER: [&str; 8] =
+    ["Unit", "Layer", "Setting", "Effect on output", "Own error", "Accumulated", "From weights", "Clipped"];
+
+pub fn unit_row(unit: &UnitReport) -> Vec<String> {
+    let mut row = vec![unit.name.clone(), unit.layer.clone().unwrap_or("-".into()), unit.setting.clone()];
+    row.extend([unit.effect_db, unit.sqnr_db, unit.accumulated_sqnr_db].map(|ratio| or_dash(ratio, decibels)));
+    row.push(or_dash(unit.weight_share, |share| format!("{:.0}%", 100.0 * share)));
+    row.push(or_dash(unit.clipped_share, |share| format!("{:.3}%", 100.0 * share)));
+    row
+}
+
+pub fn costliest(report: &Report, most: usize) -> Table {
+    Table::new(&UNIT_HEADER, 3..8, report.ranked_units().into_iter().take(most).map(unit_row))
+}
+
+pub fn all_units(report: &Report) -> Table {
+    Table::new(&UNIT_HEADER, 3..8, report.units.iter().map(unit_row))
+}
+
+fn float_units_by_reason(report: &Report) -> BTreeMap<&str, Vec<&str>> {
+    let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for unit in &report.units {
+        unit.float_reason.iter().for_each(|reason| by_reason.entry(reason).or_default().push(&unit.name));
+    }
+    by_reason
+}
+
+pub fn float_units(report: &Report) -> Table {
+    let rows = float_units_by_reason(report).into_iter().map(|(reason, names)| vec![names.join(", "), reason.into()]);
+    Table::new(&["Units left float", "Because"], [], rows)
+}
+
+pub fn float_lines(report: &Report) -> impl Iterator<Item = String> {
+    float_units_by_reason(report)
+        .into_iter()
+        .map(|(reason, names)| wording::printable(&format!("  {}: {reason}", wording::list(&names))))
+}
+
+pub fn changed_samples(report: &Report) -> Table {
+    let rows = report
+        .changed_samples
+        .iter()
+        .map(|sample| vec![sample.name.clone(), decibels(sample.sqnr_db), percent(sample.agreement)]);
+    Table::new(&["Sample", "SQNR", "Agreement"], 1..3, rows)
+}
+
+pub fn search(report: &Report) -> Table {
+    let rows = report.search.iter().flat_map(|search| {
+        search.curve.iter().enumerate().filter(|(_, point)| point.is_measured).map(|(position, point)| {
+            let mark = if position == search.chosen { "chosen" } else { "" };
+            vec![
+                point.raised_units.to_string(),
+                wording::bytes(point.weight_bytes),
+                decibels(point.sqnr_db),
+                mark.into(),
+            ]
+        })
+    });
+    Table::new(&["Units raised", "Weights", "SQNR", ""], 0..3, rows)
+}
+
+/// The answer to "how much did I lose?", in one sentence.
+pub fn verdict(report: &Report) -> String {
+    let Some(output) = report.scored_outputs().min_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db)) else {
+        return "Accuracy was not measured, since there were no samples.".into();
+    };
+    let subject =
+        if report.outputs.len() > 1 { format!("The worst output, {},", output.name) } else { "The output".into() };
+    let fidelity = match output.sqnr_db {
+        f64::INFINITY => "is unchanged".into(),
+        f64::NEG_INFINITY => "is lost".into(),
+        ratio => format!("keeps {} and agrees with the float model on {}", decibels(ratio), percent(output.agreement)),
+    };
+    match report.accuracy.first() {
+        Some(score) => {
+            let (float, quantized) = (score.spell(score.float), score.spell(score.quantized));
+            format!(
+                "The {} goes from {float} to {quantized}: {}. {subject} {fidelity}.",
+                score.title(),
+                score.judgement()
+            )
+        }
+        None => format!("{subject} {fidelity}."),
+    }
+}
+
+/// What the headline figures would hide.
+pub fn warnings(report: &Report) -> Vec<String> {
+    const LOST_DB: f64 = 6.0;
+    const HIDDEN_BY_DB: f64 = 20.0;
+    let mut warnings = Vec::new();
+    for output in &report.outputs {
+        if output.non_finite > 0 {
+            warnings.push(format!(
+                "{}: {} are infinite or NaN in one model only.",
+                output.name,
+                count(output.non_finite as usize, "value")
+            ));
+        } else if let Some(worst) =
+            output.worst_channel.filter(|worst| worst.sqnr_db < LOST_DB.min(output.sqnr_db - HIDDEN_BY_DB))
+        {
+            let (name, ratio) = (&output.name, decibels(worst.sqnr_db));
+            warnings.push(format!(
+                "{name}: channel {} of axis {} is lost ({ratio}), which the whole output's figures hide.",
+                worst.index, worst.axis
+            ));
+        }
+    }
+    warnings
+}
+
+pub fn size_line(report: &Report) -> String {
+    let share = percent(report.weight_bytes as f64 / report.float_weight_bytes.max(1) as f64);
+    format!(
+        "Weights: {} -> {} ({share})",
+        wording::bytes(report.float_weight_bytes),
+        wording::bytes(report.weight_bytes)
+    )
+}
+
+pub fn unit_line(report: &Report) -> String {
+    let mut presets: BTreeMap<&str, usize> = BTreeMap::new();
+    report
+        .units
+        .iter()
+        .filter(|unit| unit.float_reason.is_none())
+        .for_each(|unit| *presets.entry(&unit.preset).or_default() += 1);
+    let quantized: usize = presets.values().sum();
+    let spell = |(preset, number): (&&str, &usize)| {
+        if presets.len() > 1 { format!("{number} {preset}") } else { (*preset).to_owned() }
+    };
+    let kinds = if quantized > 0 {
+        format!(" ({})", presets.iter().map(spell).collect::<Vec<_>>().join(", "))
+    } else {
+        String::new()
+    };
+    wording::printable(&format!("Units: {quantized} quantized{kinds}, {} left float", report.units.len() - quantized))
+}
+
+pub fn sample_line(report: &Report) -> String {
+    match report.evaluated_on_calibration_samples {
+        true => format!("Measured on {}, which flatter the model", count(report.samples, "calibration sample")),
+        false => format!("Measured on {}", count(report.samples, "sample")),
+    }
+}
+
+/// The suggested rules, ready to paste.
+pub fn rules(report: &Report) -> String {
+    let rules = report.suggestions.iter().enumerate().map(|(position, suggestion)| {
+        let company = if position == 0 { "" } else { " with the rules above" };
+        format!("# {:+.1} dB at the output{company}\n{}", suggestion.gain_db, suggestion.rule)
+    });
+    rules.collect::<Vec<_>>().join("\n")
+}

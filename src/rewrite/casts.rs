@@ -1,0 +1,81 @@
+//! Emits a qcast and dcast pair on an activation, or the stats op that stands for one.
+
+use std::collections::HashMap;
+
+use crate::encode::Cast;
+use crate::ir::{Attribute, Builder, Function, QuantizedType, Scalar, Tensor, Value};
+use crate::solve::Range;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum CastDialect {
+    #[default]
+    Quant,
+    Quantfork,
+    Quantization,
+}
+
+impl CastDialect {
+    const PREFIXES: [(Self, &str); 3] =
+        [(Self::Quant, "quant"), (Self::Quantfork, "quantfork"), (Self::Quantization, "quantization")];
+
+    /// The dialect of the first stats op or cast of `function`.
+    pub fn used_by(function: &Function) -> Option<Self> {
+        let prefix = function.operations().into_iter().find(|op| !op.quant().is_empty())?.name.split('.').next()?;
+        Self::PREFIXES.iter().find(|(_, known)| *known == prefix).map(|(dialect, _)| *dialect)
+    }
+
+    pub fn op_name(self, op: &str) -> String {
+        format!("{}.{op}", Self::PREFIXES[self as usize].1)
+    }
+}
+
+/// What goes on an activation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marker {
+    Stats,
+    Casts(CastDialect),
+}
+
+pub(super) struct Caster {
+    pub marker: Marker,
+    /// The values that have been through a cast, which the same cast would not change.
+    on_grid: HashMap<Value, QuantizedType>,
+}
+
+impl Caster {
+    pub fn new(marker: Marker) -> Self {
+        Self { marker, on_grid: HashMap::new() }
+    }
+
+    pub fn cast(&mut self, builder: &mut Builder, value: Value, cast: &Cast) -> Value {
+        let quantized = cast.ty();
+        if self.on_grid.get(&value) == Some(&quantized) {
+            return value;
+        }
+        let result = match self.marker {
+            Marker::Stats => emit_stats(builder, value, cast),
+            Marker::Casts(dialect) => {
+                let scalar = builder.values[value].scalar().unwrap_or(Scalar::F32);
+                let wide = builder.convert(value, Scalar::F32);
+                let codes =
+                    builder.op(dialect.op_name("qcast"), &[wide], builder.ty(wide).with_element(quantized.clone()));
+                let restored = builder.op(dialect.op_name("dcast"), &[codes], builder.ty(wide));
+                builder.convert(restored, scalar)
+            }
+        };
+        self.on_grid.insert(result, quantized);
+        result
+    }
+
+    /// [`Builder::define`], remembering the grid.
+    pub fn define(&mut self, builder: &mut Builder, result: Value, computed: Value) {
+        builder.define(result, computed);
+        self.on_grid.extend(self.on_grid.get(&computed).cloned().map(|quantized| (result, quantized)));
+    }
+}
+
+fn emit_stats(builder: &mut Builder, value: Value, cast: &Cast) -> Value {
+    let Range { min, max } = Range::union(&cast.ranges);
+    let ends = Tensor::new(&[2], vec![min as f32, max as f32]);
+    builder.op_with("quantfork.stats", &[value], builder.ty(value), [("layerStats", Attribute::from(ends))])
+}

@@ -1,0 +1,80 @@
+//! What the user asks of the result, and whether a report shows it.
+
+use std::fmt;
+
+use crate::dataset::Dataset;
+use crate::error::{Result, error};
+use crate::report::{Accuracy, Metric, Report};
+use crate::wording::{count, decibels};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Goal {
+    /// In decibels, at every float output.
+    Sqnr(f64),
+    /// Points of top-1, or of perplexity.
+    Drop(f64),
+    /// Per weight, scales included.
+    Bits(f64),
+}
+
+impl fmt::Display for Goal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqnr(target) => write!(f, "an SQNR of at least {target} dB"),
+            Self::Drop(points) => write!(f, "a drop of at most {points} points"),
+            Self::Bits(bits) => write!(f, "at most {bits} bits per weight"),
+        }
+    }
+}
+
+/// The loss in points, and the ends of its confidence interval.
+pub fn drop_of(score: &Accuracy) -> [f64; 3] {
+    let [low, high] = score.interval;
+    match score.metric {
+        Metric::Perplexity => [score.difference, low, high],
+        Metric::Top1 | Metric::Top5 => [score.difference, high, low].map(|change| 0.0 - 100.0 * change),
+    }
+}
+
+impl Goal {
+    pub fn check_samples(self, samples: Option<&Dataset>) -> Result<()> {
+        match samples {
+            None => Err(error!("finding {self} needs samples").help("pass --calib PATH")),
+            Some(samples) if matches!(self, Self::Drop(_)) && !samples.has_labels() => {
+                Err(error!("--max-drop needs labels").help("pass --eval PATH and --labels FILE, or use --target-sqnr"))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Whether an accuracy goal holds, and a sentence that says so.
+    pub fn judge(self, report: &Report) -> (bool, String) {
+        let verdict = |is_met: bool, finding: String| {
+            (is_met, format!("Target {}: {self}; {finding}", if is_met { "met" } else { "missed" }))
+        };
+        let samples = count(report.samples, "sample");
+        match (self, report.accuracy.first()) {
+            (Self::Sqnr(target), _) => {
+                verdict(report.sqnr_db() >= target, format!("measured {} on {samples}", decibels(report.sqnr_db())))
+            }
+            (Self::Drop(limit), Some(score)) => {
+                let [drop, least, most] = drop_of(score);
+                let finding = format!("measured {drop:.2} on {samples} (95% interval {least:.2} to {most:.2})");
+                if most <= limit || least > limit {
+                    return verdict(drop <= limit, finding);
+                }
+                // An interval narrows with the square root of the samples.
+                let needed = (report.samples as f64 * ((most - least) / 2.0 / (limit - drop)).powi(2))
+                    .ceil()
+                    .max(report.samples as f64 + 1.0);
+                let remedy = if needed < 1e9 {
+                    format!("about {needed} samples would settle it")
+                } else {
+                    "no number of samples is sure to settle it".into()
+                };
+                (drop <= limit, format!("Target inconclusive: {self}; {finding}; {remedy}"))
+            }
+            (Self::Drop(_) | Self::Bits(_), _) => verdict(false, "no sample has a label".into()),
+        }
+    }
+}

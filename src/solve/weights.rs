@@ -1,0 +1,252 @@
+//! Scales, zero points and codes for a weight matrix, whose columns are its output channels.
+
+use ndarray::{Array2, ArrayView2, Axis, s};
+use rayon::prelude::*;
+
+use super::{Parameters, Range};
+use crate::ir::Storage;
+
+/// Which weights share a scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Tensor,
+    Channel,
+    /// This many consecutive rows of a channel. The last group may be shorter.
+    Group(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WeightScheme {
+    pub bits: u8,
+    pub symmetric: bool,
+    pub sharing: Sharing,
+}
+
+impl WeightScheme {
+    /// Eight-bit kernels want symmetric weights without -128. Four bits cannot spare a code.
+    pub fn storage(self) -> Storage {
+        let full = Storage::signed(self.bits);
+        if self.symmetric && self.bits == 8 { full.narrowed() } else { full }
+    }
+
+    fn parameters(self, range: Range) -> Parameters {
+        match (self.symmetric, self.bits) {
+            (true, 8) => Parameters::centred(range.symmetric().for_constant(), self.storage()),
+            (true, _) => Parameters::centred(range.for_constant(), self.storage()),
+            (false, _) => Parameters::spanning(range.for_constant(), self.storage()),
+        }
+    }
+}
+
+/// The parameters of every weight of a matrix.
+#[derive(Clone, Debug)]
+pub struct WeightGrid {
+    pub scheme: WeightScheme,
+    pub rows_per_group: usize,
+    /// `[groups, channels]`. A per-tensor grid repeats its one entry for each channel.
+    pub parameters: Array2<Parameters>,
+}
+
+/// The shares of the full range that a clipping search tries.
+const SHRINKAGE: [f64; 12] = [1.0, 0.97, 0.94, 0.91, 0.88, 0.84, 0.8, 0.75, 0.7, 0.63, 0.55, 0.45];
+
+/// Columns that one task works on: a few cache lines of each row.
+const COLUMN_BLOCK: usize = 256;
+
+impl WeightGrid {
+    /// The grid that spans every weight.
+    pub fn spanning(weights: ArrayView2<f32>, scheme: WeightScheme) -> Self {
+        Self::best_of(weights, scheme, &SHRINKAGE[..1], None)
+    }
+
+    /// The grid with the least squared error, in which row `k` counts `importance[k]` times.
+    pub fn clipped(weights: ArrayView2<f32>, scheme: WeightScheme, importance: Option<&[f32]>) -> Self {
+        let worth_trying = match scheme.sharing {
+            _ if scheme.bits > 4 => 5,
+            Sharing::Group(rows) if rows <= 64 => 8,
+            _ => SHRINKAGE.len(),
+        };
+        Self::best_of(weights, scheme, &SHRINKAGE[..worth_trying], importance)
+    }
+
+    fn best_of(weights: ArrayView2<f32>, scheme: WeightScheme, shrinkage: &[f64], importance: Option<&[f32]>) -> Self {
+        let (rows, channels) = weights.dim();
+        let rows_per_group = if let Sharing::Group(size) = scheme.sharing { size.min(rows) } else { rows };
+        let block_width = if scheme.sharing == Sharing::Tensor { channels } else { COLUMN_BLOCK };
+        let corners: Vec<_> = (0..rows)
+            .step_by(rows_per_group)
+            .flat_map(|row| (0..channels).step_by(block_width).map(move |column| (row, column)))
+            .collect();
+        let solve_block = |&(row, column): &(usize, usize)| {
+            let group = row..rows.min(row + rows_per_group);
+            let block = weights.slice(s![group.clone(), column..channels.min(column + block_width)]);
+            best_for_columns(block, scheme, shrinkage, importance.map(|all| &all[group]))
+        };
+        let parameters = corners.par_iter().flat_map_iter(solve_block).collect();
+        let parameters = Array2::from_shape_vec((rows.div_ceil(rows_per_group), channels), parameters);
+        Self { scheme, rows_per_group, parameters: parameters.expect("the blocks tile the grid") }
+    }
+
+    /// Widens scales until each channel's bias fits in half an `i32` at `input_scale * scale`.
+    pub fn make_room_for_bias(&mut self, bias: &[f64], input_scale: f64) {
+        const LARGEST_CODE: f64 = (i32::MAX / 2) as f64;
+        let largest = bias.iter().fold(0.0f64, |largest, bias| largest.max(bias.abs()));
+        let is_per_channel = self.scheme.sharing != Sharing::Tensor && bias.len() == self.parameters.ncols();
+        for ((_, channel), grid) in self.parameters.indexed_iter_mut() {
+            let bias = if is_per_channel { bias[channel].abs() } else { largest };
+            grid.scale = grid.scale.max(bias / LARGEST_CODE / input_scale);
+        }
+    }
+
+    pub fn round_to_nearest(self, weights: ArrayView2<f32>) -> QuantizedMatrix {
+        let storage = self.scheme.storage();
+        let mut codes = vec![0; weights.len()];
+        codes.par_chunks_mut(weights.ncols()).enumerate().for_each(|(row, codes)| {
+            let grids = self.parameters.row(row / self.rows_per_group);
+            for ((code, &weight), grid) in codes.iter_mut().zip(weights.row(row)).zip(grids) {
+                *code = grid.encode(weight, storage) as i8;
+            }
+        });
+        let codes = Array2::from_shape_vec(weights.dim(), codes).expect("there is a code per weight");
+        QuantizedMatrix { grid: self, codes }
+    }
+}
+
+/// The best parameters for each column of one group.
+fn best_for_columns(
+    block: ArrayView2<f32>,
+    scheme: WeightScheme,
+    shrinkage: &[f64],
+    importance: Option<&[f32]>,
+) -> Vec<Parameters> {
+    let is_shared = scheme.sharing == Sharing::Tensor;
+    let mut least = block.fold_axis(Axis(0), 0.0f32, |&least, &weight| least.min(weight));
+    let mut greatest = block.fold_axis(Axis(0), 0.0f32, |&greatest, &weight| greatest.max(weight));
+    if is_shared {
+        let (min, max) = (least.iter().copied().fold(0.0, f32::min), greatest.iter().copied().fold(0.0, f32::max));
+        least.fill(min);
+        greatest.fill(max);
+    }
+    let candidates = |factor: f64| -> Vec<_> {
+        least.iter().zip(&greatest).map(|(&min, &max)| scheme.parameters(Range::new(min, max).scaled(factor))).collect()
+    };
+    let mut best = candidates(1.0);
+    if shrinkage.len() == 1 {
+        return best;
+    }
+    let mut least_errors = vec![f32::INFINITY; best.len()];
+    for &factor in shrinkage {
+        let grids = candidates(factor);
+        let mut errors = column_errors(block, &grids, scheme.storage(), importance);
+        if is_shared {
+            let total = errors.iter().sum();
+            errors.fill(total);
+        }
+        for column in (0..best.len()).filter(|&column| errors[column] < least_errors[column]).collect::<Vec<_>>() {
+            (best[column], least_errors[column]) = (grids[column], errors[column]);
+        }
+    }
+    best
+}
+
+fn column_errors(
+    block: ArrayView2<f32>,
+    grids: &[Parameters],
+    storage: Storage,
+    importance: Option<&[f32]>,
+) -> Vec<f32> {
+    let rounder = Rounder::new(grids.iter().copied(), storage);
+    let mut errors = vec![0.0; grids.len()];
+    let mut levels = vec![0.0; grids.len()];
+    for (row, weights) in block.outer_iter().enumerate() {
+        let weights = weights.as_standard_layout();
+        let weights = weights.as_slice().unwrap_or_default();
+        let importance = importance.map_or(1.0, |rows| rows[row]);
+        rounder.nearest_levels(weights, &mut levels);
+        for (((error, weight), level), scale) in errors.iter_mut().zip(weights).zip(&levels).zip(&rounder.scales) {
+            *error += importance * (weight - level * scale).powi(2);
+        }
+    }
+    errors
+}
+
+/// The grids of a row of weights, laid out for vector arithmetic. A level is a code less its
+/// zero point.
+pub struct Rounder {
+    pub scales: Vec<f32>,
+    inverses: Vec<f32>,
+    lowest: Vec<f32>,
+    highest: Vec<f32>,
+}
+
+impl Rounder {
+    pub fn new(grids: impl Iterator<Item = Parameters> + Clone, storage: Storage) -> Self {
+        let each = |of: &dyn Fn(Parameters) -> f64| grids.clone().map(|grid| of(grid) as f32).collect();
+        Self {
+            scales: each(&|grid| grid.scale),
+            inverses: each(&|grid| grid.scale.recip()),
+            lowest: each(&|grid| (storage.min - grid.zero_point) as f64),
+            highest: each(&|grid| (storage.max - grid.zero_point) as f64),
+        }
+    }
+
+    pub fn nearest_levels(&self, weights: &[f32], levels: &mut [f32]) {
+        let bounds = self.lowest.iter().zip(&self.highest);
+        for (((level, weight), inverse), (&lowest, &highest)) in
+            levels.iter_mut().zip(weights).zip(&self.inverses).zip(bounds)
+        {
+            *level = nearest_level(weight * inverse, lowest, highest);
+        }
+    }
+}
+
+/// Clamps and rounds, ties to even, in a form that every CPU vectorises.
+#[inline]
+pub fn nearest_level(steps: f32, lowest: f32, highest: f32) -> f32 {
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    let raised = if steps > lowest { steps } else { lowest };
+    (if raised < highest { raised } else { highest }) + ROUNDER - ROUNDER
+}
+
+#[derive(Clone, Debug)]
+pub struct QuantizedMatrix {
+    pub grid: WeightGrid,
+    /// `[rows, channels]`.
+    pub codes: Array2<i8>,
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::array;
+
+    use super::*;
+
+    const PER_CHANNEL: WeightScheme = WeightScheme { bits: 8, symmetric: true, sharing: Sharing::Channel };
+
+    #[test]
+    fn each_channel_gets_its_own_scale_and_a_dead_one_gets_a_positive_one() {
+        let weights = array![[127.0, 0.0, 1e-40], [-63.5, 0.0, 0.0]];
+        let quantized = WeightGrid::spanning(weights.view(), PER_CHANNEL).round_to_nearest(weights.view());
+        assert_eq!(quantized.codes, array![[127, 0, 0], [-64, 0, 0]]);
+        let scales = quantized.grid.parameters.mapv(|grid| grid.scale);
+        assert_eq!(scales, array![[1.0, 5e-7 / 127.0, 5e-7 / 127.0]]);
+    }
+
+    #[test]
+    fn a_short_last_group_is_solved_on_its_own_rows() {
+        let weights = array![[0.0], [15.0], [-1.5]];
+        let scheme = WeightScheme { bits: 4, symmetric: false, sharing: Sharing::Group(2) };
+        let quantized = WeightGrid::spanning(weights.view(), scheme).round_to_nearest(weights.view());
+        assert_eq!(quantized.codes, array![[-8], [7], [-8]]);
+        assert_eq!(quantized.grid.parameters[[1, 0]], Parameters { scale: 0.1, zero_point: 7 });
+    }
+
+    #[test]
+    fn a_large_bias_widens_only_its_own_channel() {
+        let weights = array![[1e-9, 1.0]];
+        let mut grid = WeightGrid::spanning(weights.view(), PER_CHANNEL);
+        grid.make_room_for_bias(&[5.0, 5.0], 0.01);
+        assert!(5.0 / (0.01 * grid.parameters[[0, 0]].scale) <= 1_073_741_824.0);
+        assert_eq!(grid.parameters[[0, 1]].scale, 1.0 / 127.0);
+    }
+}

@@ -1,0 +1,238 @@
+//! The shape of a spec file, which `schemas/spec.schema.json` describes too.
+
+use std::fmt;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::solve::{Method, Percentiles};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    #[default]
+    W8a8,
+    W4a8,
+    W4a4,
+    W8a4,
+    W8a16,
+    W4a16,
+    W8,
+    W4,
+    #[value(hide = true)]
+    Float,
+}
+
+const PRESETS: [(Preset, Option<u8>, Option<u8>); 9] = [
+    (Preset::W8a8, Some(8), Some(8)),
+    (Preset::W4a8, Some(4), Some(8)),
+    (Preset::W4a4, Some(4), Some(4)),
+    (Preset::W8a4, Some(8), Some(4)),
+    (Preset::W8a16, Some(8), Some(16)),
+    (Preset::W4a16, Some(4), Some(16)),
+    (Preset::W8, Some(8), None),
+    (Preset::W4, Some(4), None),
+    (Preset::Float, None, None),
+];
+
+impl Preset {
+    /// The bits of the weights and of the activations; `None` is float.
+    pub fn bits(self) -> (Option<u8>, Option<u8>) {
+        let (_, weights, activations) = PRESETS[self as usize];
+        (weights, activations)
+    }
+
+    pub fn from_bits(weights: Option<u8>, activations: Option<u8>) -> Self {
+        PRESETS.iter().find(|entry| (entry.1, entry.2) == (weights, activations)).map_or(Self::Float, |entry| entry.0)
+    }
+}
+
+impl fmt::Display for Preset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Granularity {
+    Tensor,
+    Channel,
+    Group,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    /// Ranges and nearest rounding
+    Quick,
+    /// Also smoothing, ranges by output error, error-compensated rounding and bias correction
+    Standard,
+    /// The same, fed by the quantized network, with a polish
+    High,
+}
+
+/// How weight scales are chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WeightMethod {
+    Auto,
+    MinMax,
+    Mse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OpKind {
+    #[serde(alias = "dot_general", alias = "stablehlo.dot", alias = "stablehlo.dot_general")]
+    Dot,
+    #[serde(alias = "convolution", alias = "stablehlo.convolution")]
+    Conv,
+    #[serde(alias = "stablehlo.gather")]
+    Gather,
+}
+
+/// What the command line says. It overrides the top level of a spec file, but not its rules.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub preset: Option<Preset>,
+    pub granularity: Option<Granularity>,
+    pub group_size: Option<usize>,
+    pub method: Option<Method>,
+    pub effort: Option<Effort>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Document {
+    #[serde(rename = "$schema", skip_serializing)]
+    pub _schema: Option<String>,
+    /// Checked before the rest is read.
+    pub version: Option<u32>,
+    pub preset: Option<Preset>,
+    pub effort: Option<Effort>,
+    pub weights: Option<WeightChoices>,
+    pub activations: Option<ActivationChoices>,
+    #[serde(default)]
+    pub unit: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub name: Option<Pattern>,
+    pub layer: Option<Pattern>,
+    pub op: Option<OpKind>,
+    pub weight_shape: Option<Vec<usize>>,
+    pub index: Option<i64>,
+    pub preset: Option<Preset>,
+    pub weights: Option<WeightChoices>,
+    pub activations: Option<ActivationChoices>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct WeightChoices {
+    #[serde(default, deserialize_with = "weight_bits")]
+    pub bits: Option<u8>,
+    pub granularity: Option<Granularity>,
+    #[serde(default, deserialize_with = "group_size")]
+    pub group_size: Option<usize>,
+    pub symmetric: Option<bool>,
+    pub method: Option<WeightMethod>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct ActivationChoices {
+    #[serde(default, deserialize_with = "activation_bits")]
+    pub bits: Option<u8>,
+    pub symmetric: Option<bool>,
+    pub method: Option<Method>,
+    #[serde(default, deserialize_with = "percentiles")]
+    pub percentiles: Option<Percentiles>,
+    #[serde(default, deserialize_with = "range")]
+    pub range: Option<[f64; 2]>,
+}
+
+/// Reads a value that must satisfy `is_valid`, so that the error points at its line.
+fn checked<'de, D: Deserializer<'de>, T: Deserialize<'de> + fmt::Debug>(
+    deserializer: D,
+    is_valid: impl Fn(&T) -> bool,
+    requirement: &str,
+) -> Result<Option<T>, D::Error> {
+    match Option::<T>::deserialize(deserializer)? {
+        Some(value) if !is_valid(&value) => Err(D::Error::custom(format!("{requirement}, not {value:?}"))),
+        value => Ok(value),
+    }
+}
+
+fn weight_bits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {
+    checked(deserializer, |bits| [4, 8].contains(bits), "weights have 4 or 8 bits")
+}
+
+fn activation_bits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {
+    checked(deserializer, |bits| [4, 8, 16].contains(bits), "activations have 4, 8 or 16 bits")
+}
+
+fn group_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    checked(deserializer, |&size| size > 0, "a group holds at least 1 weight")
+}
+
+/// Two numbers. A longer list is refused, since `[-1,5, 2,5]` is a pair with decimal commas.
+fn pair<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    is_valid: impl Fn(f64, f64) -> bool,
+    requirement: &str,
+) -> Result<Option<[f64; 2]>, D::Error> {
+    let is_pair = |list: &Vec<f64>| matches!(list[..], [low, high] if low < high && is_valid(low, high));
+    Ok(checked(deserializer, is_pair, requirement)?.map(|list| [list[0], list[1]]))
+}
+
+fn percentiles<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Percentiles>, D::Error> {
+    pair(deserializer, |low, high| low >= 0.0 && high <= 100.0, "percentiles are [low, high], rising, from 0 to 100")
+}
+
+fn range<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[f64; 2]>, D::Error> {
+    let is_finite = |low: f64, high: f64| (low as f32).is_finite() && (high as f32).is_finite();
+    pair(deserializer, is_finite, "a range is [min, max]: two finite numbers with decimal points, min below max")
+}
+
+/// A regular expression that must cover a whole name.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern {
+    pub text: String,
+    whole: regex::Regex,
+}
+
+impl Pattern {
+    /// A name also matches itself, whatever characters it holds.
+    pub fn matches(&self, name: &str) -> bool {
+        self.text == name || self.whole.is_match(name)
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match regex::Regex::new(&text).and_then(|_| regex::Regex::new(&format!("^(?:{text})$"))) {
+            Ok(whole) => Ok(Self { text, whole }),
+            Err(error) => {
+                let cause = error.to_string();
+                let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                let advice = if text.starts_with('*') { "; write `.*` for any text" } else { "" };
+                Err(format!("`{text}` is not a regular expression: {cause}{advice}"))
+            }
+        }
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.text
+    }
+}

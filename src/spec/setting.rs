@@ -1,0 +1,76 @@
+//! What is to be done to one unit.
+
+use super::Preset;
+use super::format::WeightMethod;
+use crate::solve::{ActivationScheme, Method, Percentiles, Range, Sharing, WeightScheme};
+
+/// A unit without a weight setting stays float altogether.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Setting {
+    pub weights: Option<WeightSetting>,
+    pub activations: Option<ActivationSetting>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WeightSetting {
+    pub scheme: WeightScheme,
+    pub(super) method: WeightMethod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ActivationSetting {
+    pub bits: u8,
+    /// `None` leaves it to the operand: see [`Self::scheme`].
+    pub symmetric: Option<bool>,
+    pub method: Method,
+    pub percentiles: Percentiles,
+    pub range: Option<Range>,
+}
+
+impl Setting {
+    pub fn is_float(&self) -> bool {
+        self.weights.is_none()
+    }
+
+    pub fn preset(&self) -> Preset {
+        Preset::from_bits(self.weights.map(|weights| weights.scheme.bits), self.activations.map(|inputs| inputs.bits))
+    }
+
+    /// The preset, and whatever departs from it.
+    pub fn describe(&self) -> String {
+        let mut parts = vec![self.preset().to_string()];
+        match self.weights.map(|weights| weights.scheme.sharing) {
+            Some(Sharing::Tensor) => parts.push("per tensor".into()),
+            Some(Sharing::Group(size)) => parts.push(format!("groups of {size}")),
+            Some(Sharing::Channel) | None => {}
+        }
+        match self.activations {
+            Some(ActivationSetting { range: Some(range), .. }) => {
+                parts.push(format!("range [{}, {}]", range.min as f32, range.max as f32));
+            }
+            Some(ActivationSetting { method, .. }) if method != Method::Auto => {
+                parts.extend(clap::ValueEnum::to_possible_value(&method).map(|value| value.get_name().to_owned()));
+            }
+            _ => {}
+        }
+        parts.join(", ")
+    }
+}
+
+impl WeightSetting {
+    /// True if scales may leave the largest weights outside the grid. At 8 bits that gains nothing.
+    pub fn may_clip(&self) -> bool {
+        match self.method {
+            WeightMethod::Auto => self.scheme.bits < 8,
+            WeightMethod::MinMax => false,
+            WeightMethod::Mse => true,
+        }
+    }
+}
+
+impl ActivationSetting {
+    /// Fused operations allow no zero point on a right operand, or at 16 bits.
+    pub fn scheme(&self, side: usize) -> ActivationScheme {
+        ActivationScheme { bits: self.bits, symmetric: self.symmetric.unwrap_or(side == 1 || self.bits == 16) }
+    }
+}

@@ -1,0 +1,85 @@
+//! Writes spec files: a run's record, and a template to edit.
+
+use serde::Serialize;
+
+use super::format::{ActivationChoices, VERSION, WeightChoices};
+use super::{Granularity, Setting, Settings};
+use crate::solve::{Method, Sharing};
+use crate::units::Unit;
+
+/// A spec that resolves to exactly `settings`, whatever the defaults are.
+pub fn record(units: &[Unit], settings: &Settings) -> String {
+    let mut text = format!("version = {VERSION}\npreset = \"{}\"\n", settings.default.preset());
+    text.extend(settings.effort.map(|effort| format!("effort = {}\n", inline(effort))));
+    for (unit, setting) in units.iter().zip(&settings.units) {
+        text += &format!("\n{}{}", rule_for(unit, setting), details(setting));
+    }
+    text
+}
+
+/// The rule that gives one unit the preset of `setting`.
+pub fn rule_for(unit: &Unit, setting: &Setting) -> String {
+    let layer = unit.layer.as_ref().map_or(String::new(), |layer| format!("  # {}", layer.name.escape_debug()));
+    format!("[[unit]]\nname = \"{}\"{layer}\npreset = \"{}\"\n", unit.name, setting.preset())
+}
+
+fn details(setting: &Setting) -> String {
+    let mut text = String::new();
+    if let Some(weights) = setting.weights {
+        let (granularity, group_size) = match weights.scheme.sharing {
+            Sharing::Tensor => (Granularity::Tensor, None),
+            Sharing::Channel => (Granularity::Channel, None),
+            Sharing::Group(size) => (Granularity::Group, Some(size)),
+        };
+        let (symmetric, method) = (Some(weights.scheme.symmetric), Some(weights.method));
+        let choices = WeightChoices { bits: None, granularity: Some(granularity), group_size, symmetric, method };
+        text += &format!("weights = {}\n", inline(choices));
+    }
+    if let Some(activations) = setting.activations {
+        let choices = ActivationChoices {
+            bits: None,
+            symmetric: activations.symmetric,
+            method: Some(activations.method),
+            percentiles: (activations.method == Method::Percentile).then_some(activations.percentiles),
+            range: activations.range.map(|range| [range.min, range.max]),
+        };
+        text += &format!("activations = {}\n", inline(choices));
+    }
+    text
+}
+
+fn inline(value: impl Serialize) -> String {
+    toml::Value::try_from(value).map_or(String::new(), |value| value.to_string())
+}
+
+const GUIDE: &str = r#"
+# A rule selects units and says what to do with them. Later rules win.
+#
+# Selectors, all of which must match:
+#   name = "conv_.*"            a regular expression over the whole name
+#   layer = ".*classifier.*"    the same over the layer's name
+#   op = "dot"                  dot, conv or gather
+#   weight_shape = [768, 3072]
+#   index = -1                  among the units that the other selectors match; -1 is the last
+#
+# Settings:
+#   preset = "w8a8"             w8a8, w4a8, w4a4, w8a4, w8a16, w4a16, w8, w4 or float
+#   weights = { bits = 4, granularity = "group", group_size = 64, symmetric = false }
+#   activations = { bits = 16, method = "percentile" }      or range = [-6.0, 6.0]
+#
+# Below is a rule for each unit with its present setting. Uncomment the ones that you change.
+"#;
+
+/// A spec that explains itself. Only the rules that depart from the default are active.
+pub fn template(units: &[Unit], settings: &Settings, defaults: &Settings) -> String {
+    let mut text = format!("version = {VERSION}\npreset = \"{}\"\n{GUIDE}", defaults.default.preset());
+    for ((unit, setting), default) in units.iter().zip(&settings.units).zip(&defaults.units) {
+        let weight = unit.weight_shape.as_ref().map_or("no weight".into(), |shape| format!("weight {shape:?}"));
+        text += &format!("\n## {}: {weight}\n", unit.name);
+        match setting == default {
+            true => text.extend(rule_for(unit, setting).lines().map(|line| format!("# {line}\n"))),
+            false => text += &format!("{}{}", rule_for(unit, setting), details(setting)),
+        }
+    }
+    text
+}

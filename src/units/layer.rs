@@ -1,0 +1,74 @@
+//! The name that a unit's layer has in the user's framework.
+
+use super::Unit;
+use crate::ir::{Location, LocationKind};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layer {
+    /// Without the exporter's decoration: `Mlp/fc1`.
+    pub name: String,
+    /// As the file has it: `jit(model)/Mlp/fc1/dot_general`. Specs may match either.
+    pub written: String,
+}
+
+/// What JAX appends to a scope, and what it wraps control flow in.
+const JAX_WORDS: [&str; 8] =
+    ["dot_general", "conv_general_dilated", "gather", "jit", "pjit", "closed_call", "composite", "custom_jvp_call"];
+
+impl Layer {
+    pub(super) fn from_location(location: &Location) -> Option<Self> {
+        let mut scopes = Vec::new();
+        collect_scopes(location, &mut scopes);
+        let written = scopes.join("/");
+        let is_decoration = |part: &&str| part.starts_with("jit(") || part.is_empty() || JAX_WORDS.contains(part);
+        let name = written.split('/').filter(|part| !is_decoration(part)).collect::<Vec<_>>().join("/");
+        (!name.is_empty()).then_some(Self { name, written })
+    }
+}
+
+/// Names from the outermost call inwards.
+fn collect_scopes(location: &Location, scopes: &mut Vec<String>) {
+    match location.kind() {
+        Some(LocationKind::Name { .. }) => {
+            // TensorFlow writes `Conv2D:` for the op's type, and `node@function` for the node.
+            let name = location.name().filter(|name| !name.ends_with(':') && !name.starts_with("QuantizationUnit("));
+            scopes.extend(name.and_then(|name| name.split('@').next()).map(str::to_owned));
+        }
+        Some(LocationKind::CallSite { callee, caller }) => {
+            collect_scopes(caller, scopes);
+            collect_scopes(callee, scopes);
+        }
+        Some(LocationKind::Fused { parts, .. }) => {
+            let before = scopes.len();
+            for part in parts {
+                if scopes.len() == before {
+                    collect_scopes(part, scopes);
+                }
+            }
+        }
+        Some(LocationKind::File { .. }) | None => {}
+    }
+}
+
+/// Names attention's dots after the module that holds the named layers on either side of them.
+pub(super) fn name_weightless_units(units: &mut [Unit]) {
+    let mut start = 1;
+    while start < units.len() {
+        let run = units[start..].iter().take_while(|unit| unit.layer.is_none() && unit.weight().is_none()).count();
+        let neighbour = |position: usize| Some(units.get(position)?.layer.as_ref()?.name.as_str());
+        if let Some(before) = neighbour(start - 1).filter(|_| run > 0) {
+            let scope = shared_scope(before, neighbour(start + run).unwrap_or(before)).to_owned();
+            for (number, unit) in units[start..start + run].iter_mut().enumerate() {
+                let name = format!("{scope}matmul_{number}");
+                unit.layer = Some(Layer { written: name.clone(), name });
+            }
+        }
+        start += run + 1;
+    }
+}
+
+/// The leading parts that both names have, with the separator after them.
+fn shared_scope<'a>(first: &'a str, second: &str) -> &'a str {
+    let ends = first.match_indices(['.', '/']).map(|(position, _)| position + 1);
+    ends.map(|end| &first[..end]).take_while(|scope| second.starts_with(scope)).last().unwrap_or("")
+}

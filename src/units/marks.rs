@@ -1,0 +1,62 @@
+//! The attributes that we leave in a module. Compilers ignore them; `convert` and `compare` read them.
+
+use crate::ir::{Attribute, Builder, Operation};
+
+/// On a unit's operation: its name.
+pub const NAME: &str = "quantize.unit";
+
+/// On a unit's operation: its preset and what departs from it, or `float: ` and the reason.
+pub const SETTING: &str = "quantize.setting";
+
+/// On a unit's operation: the [`ChannelMap`](super::ChannelMap) that earlier layers have applied
+/// to its input, beyond what the float model does.
+pub const INPUT_MAP: &str = "quantize.input_map";
+
+/// The same for what the unit applies to its own output.
+pub const OUTPUT_MAP: &str = "quantize.output_map";
+
+/// On a unit's operation: the permutation from the float model's input and output axes to its own.
+pub const LAYOUT: &str = "quantize.layout";
+
+/// On a unit's operation, where its types no longer tell: how each operand is quantized.
+pub const OPERANDS: &str = "quantize.operands";
+
+/// On the operation that gives a unit's result, if that is not the unit's own: the unit's name.
+pub const RESULT: &str = "quantize.result";
+
+/// On the entry function of a module made with `--full-integer`.
+pub const FULL_INTEGER: &str = "quantize.full_integer";
+
+const STEP: &str = "quantize.step";
+
+/// What an operation does to a unit's input, along its first operand.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Smoothing,
+    Cast,
+    Layout,
+}
+
+impl Step {
+    const NAMES: [(Self, &str); 3] = [(Self::Smoothing, "smoothing"), (Self::Cast, "cast"), (Self::Layout, "layout")];
+
+    pub fn of(op: &Operation) -> Option<Self> {
+        let name = op.attribute(STEP)?.as_str()?;
+        Self::NAMES.iter().find(|(_, known)| *known == name).map(|(step, _)| *step)
+    }
+
+    /// Marks the operation that was emitted last.
+    pub fn mark(self, builder: &mut Builder) {
+        mark_last(builder, STEP, Self::NAMES[self as usize].1);
+    }
+}
+
+pub fn mark_last(builder: &mut Builder, key: &str, text: &str) {
+    if let Some(op) = builder.last_mut() {
+        op.set(key, Attribute::string(text));
+    }
+}
+
+pub fn text<'a>(op: &'a Operation, key: &str) -> Option<&'a str> {
+    op.attribute(key)?.as_str()
+}

@@ -1,0 +1,238 @@
+//! Finds and names what can be quantized, and traces each weight to its constant.
+
+mod between;
+mod channel_map;
+mod checkpoint;
+mod constants;
+mod grid;
+mod layer;
+pub mod marks;
+mod masks;
+mod tail;
+mod weight;
+
+use std::collections::{HashMap, HashSet};
+
+pub use between::Between;
+pub use channel_map::ChannelMap;
+pub use checkpoint::name_from_checkpoint;
+pub use constants::Constants;
+pub use grid::{OperandGrid, quantized_origin};
+pub use layer::Layer;
+pub use masks::Masks;
+pub use tail::Tail;
+pub use weight::{Weight, WeightMatrix};
+
+use crate::error::Result;
+use crate::ir::{Attribute, Convolution, DotDimensions, Function, GatherDimensions, Index, Operation, Type, Value};
+
+/// One dot, convolution, or gather from a constant table.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    pub name: String,
+    pub layer: Option<Layer>,
+    pub geometry: Geometry,
+    /// Left and right; a gather has only its table.
+    pub operands: Vec<Operand>,
+    /// The shape in which the operation reads its weight in the user's file.
+    pub weight_shape: Option<Vec<usize>>,
+    /// Of the operation itself, before any bias.
+    pub result: Value,
+    pub result_type: Type,
+    /// Inside a loop or a branch.
+    pub is_nested: bool,
+    /// Its weight is also an embedding table.
+    pub is_tied: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Geometry {
+    Dot(DotDimensions),
+    Convolution(Convolution),
+    Gather(GatherDimensions),
+}
+
+#[derive(Clone, Debug)]
+pub struct Operand {
+    pub value: Value,
+    pub ty: Type,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug)]
+pub enum Role {
+    Activation,
+    Weight(Weight),
+    /// Already quantized or dequantized, so it keeps its parameters.
+    Quantized,
+    /// Integer or complex.
+    NotFloat,
+}
+
+impl Geometry {
+    /// The first part of a unit's name, and what a spec's `op` selects.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Dot(_) => "dot",
+            Self::Convolution(_) => "conv",
+            Self::Gather(_) => "gather",
+        }
+    }
+
+    /// The axes that operand `side` is summed over; for a table, those within a row.
+    pub fn reduced_axes(&self, side: usize, rank: usize) -> Vec<usize> {
+        match self {
+            Self::Dot(dot) => dot.contracting[side].clone(),
+            Self::Convolution(convolution) if side == 1 => {
+                convolution.dimensions.to_channels_last()[1][..rank - 1].to_vec()
+            }
+            Self::Convolution(_) => (0..rank).collect(),
+            Self::Gather(gather) => {
+                let within_row: Vec<_> = (0..rank).filter(|axis| !gather.start_index_map.contains(axis)).collect();
+                if within_row.is_empty() { (0..rank).collect() } else { within_row }
+            }
+        }
+    }
+}
+
+impl Unit {
+    pub fn is_gather(&self) -> bool {
+        matches!(self.geometry, Geometry::Gather(_))
+    }
+
+    /// The weight and its operand's position.
+    pub fn weight(&self) -> Option<(usize, &Weight)> {
+        self.operands.iter().enumerate().rev().find_map(|(side, operand)| match &operand.role {
+            Role::Weight(weight) => Some((side, weight)),
+            _ => None,
+        })
+    }
+
+    /// The float operands that change from sample to sample, with their positions.
+    pub fn activations(&self) -> impl Iterator<Item = (usize, Value)> {
+        let activations =
+            self.operands.iter().enumerate().filter(|(_, operand)| matches!(operand.role, Role::Activation));
+        activations.map(|(side, operand)| (side, operand.value))
+    }
+
+    /// The axes of the result along which operand `side` has its output channels.
+    pub fn result_channels(&self, side: usize) -> Vec<usize> {
+        match &self.geometry {
+            Geometry::Dot(dot) => {
+                let free = |side: usize| dot.free(side, self.operands[side].ty.rank().unwrap_or(0)).len();
+                let first = dot.batching[0].len() + if side == 1 { free(0) } else { 0 };
+                (first..first + free(side)).collect()
+            }
+            Geometry::Convolution(convolution) if side == 1 => vec![convolution.dimensions.output_feature],
+            Geometry::Convolution(_) | Geometry::Gather(_) => Vec::new(),
+        }
+    }
+
+    /// Multiplications and additions in one execution; a dynamic axis counts as one.
+    pub fn flops(&self) -> f64 {
+        let size = |ty: &Type, axis: usize| ty.dims().and_then(|dims| dims[axis]).unwrap_or(1) as f64;
+        let Some(right) = self.operands.get(1) else { return 0.0 };
+        let summed = self.geometry.reduced_axes(1, right.ty.rank().unwrap_or(0));
+        let terms: f64 = summed.iter().map(|&axis| size(&right.ty, axis)).product();
+        let outputs: f64 =
+            (0..self.result_type.rank().unwrap_or(0)).map(|axis| size(&self.result_type, axis)).product();
+        2.0 * terms * outputs
+    }
+}
+
+/// The units of a function, in program order.
+pub fn find(function: &Function) -> Result<Vec<Unit>> {
+    let index = Index::new(function);
+    let constants = Constants::new(&index);
+    let top_level: HashSet<_> = function.body().operations.iter().filter_map(|op| op.results.first()).collect();
+    let mut units: Vec<Unit> = Vec::new();
+    let mut names = Names::default();
+    for op in function.operations() {
+        let Some(geometry) = geometry_of(op, &constants)? else { continue };
+        let count = if matches!(geometry, Geometry::Gather(_)) { 1 } else { 2 };
+        let operands: Vec<_> = (0..count).map(|side| operand(&constants, &geometry, side, op.operands[side])).collect();
+        let weight_shape = operands.iter().rev().find_map(|operand| match &operand.role {
+            Role::Weight(weight) => Some(operand.ty.shape().unwrap_or_else(|| weight.shape.clone())),
+            _ => None,
+        });
+        units.push(Unit {
+            name: names.next(op, geometry.kind()),
+            layer: Layer::from_location(&op.location),
+            operands,
+            weight_shape,
+            geometry,
+            result: op.results[0],
+            result_type: index.ty(op.results[0]).clone(),
+            is_nested: !top_level.contains(&op.results[0]),
+            is_tied: false,
+        });
+    }
+    mark_tied(&mut units, &constants);
+    layer::name_weightless_units(&mut units);
+    Ok(units)
+}
+
+/// Writes each unit's name on its operation.
+pub fn tag(function: &mut Function, units: &[Unit]) {
+    let names: HashMap<_, _> = units.iter().map(|unit| (unit.result, &unit.name)).collect();
+    function.body_mut().walk_mut(&mut |op| {
+        if let Some(name) = op.results.first().and_then(|result| names.get(result)) {
+            op.set(marks::NAME, Attribute::string(name));
+        }
+    });
+}
+
+/// Hands out `conv_0`, `conv_1`, ..., and keeps the names that an earlier run wrote.
+#[derive(Default)]
+struct Names {
+    counts: HashMap<&'static str, usize>,
+}
+
+impl Names {
+    fn next(&mut self, op: &Operation, kind: &'static str) -> String {
+        let count = self.counts.entry(kind).or_default();
+        let written = op.attribute(marks::NAME).and_then(Attribute::as_str);
+        let written = written.and_then(|name| name.strip_prefix(kind)?.strip_prefix('_')?.parse::<u32>().ok());
+        let number = written.map_or(*count, |number| (number as usize).max(*count));
+        *count = number + 1;
+        format!("{kind}_{number}")
+    }
+}
+
+fn geometry_of(op: &Operation, constants: &Constants) -> Result<Option<Geometry>> {
+    let values = &constants.index.function.values;
+    let is_ranked = || op.operands.iter().chain(&op.results).all(|&value| values[value].rank().is_some());
+    Ok(match op.stablehlo() {
+        "dot" | "dot_general" | "convolution" if !is_ranked() || constants.is_plain(op.results[0]) => None,
+        "dot" | "dot_general" => Some(Geometry::Dot(DotDimensions::of(op, values)?)),
+        "convolution" => Some(Geometry::Convolution(Convolution::of(op)?)),
+        "gather" if marks::Step::of(op).is_some() => None,
+        "gather" if is_ranked() && (op.attribute(marks::NAME).is_some() || constants.is_table(op.operands[0])) => {
+            Some(Geometry::Gather(GatherDimensions::of(op)?))
+        }
+        _ => None,
+    })
+}
+
+fn operand(constants: &Constants, geometry: &Geometry, side: usize, value: Value) -> Operand {
+    let index = constants.index;
+    let ty = index.ty(value).clone();
+    let source = index.source(value, |op| op.is_data_movement() || op.stablehlo() == "convert");
+    let role = if ty.quantized().is_some() || index.definition(source).is_some_and(Operation::is_dequantize) {
+        Role::Quantized
+    } else if !ty.is_float() {
+        Role::NotFloat
+    } else {
+        let reduced = geometry.reduced_axes(side, ty.rank().unwrap_or(0));
+        Weight::trace(constants, value, reduced).map_or(Role::Activation, Role::Weight)
+    };
+    Operand { value, ty, role }
+}
+
+fn mark_tied(units: &mut [Unit], constants: &Constants) {
+    let origin = |unit: &Unit| unit.weight().and_then(|(_, weight)| constants.origin(weight.value));
+    let tables: HashSet<_> = units.iter().filter(|unit| unit.is_gather()).filter_map(origin).collect();
+    for unit in units.iter_mut().filter(|unit| !unit.is_gather() && !tables.is_empty()) {
+        unit.is_tied = origin(unit).is_some_and(|constant| tables.contains(&constant));
+    }
+}
