@@ -25,17 +25,22 @@ thread_local! {
 pub struct Buffer(Option<Tensor>);
 
 impl Buffer {
-    /// Room for `count` elements, which hold arbitrary values.
+    /// Room for `count` elements, which hold arbitrary values. Lanes start on a cache line, since a
+    /// vector that straddles two takes twice as long to move.
     pub fn new(scalar: Scalar, count: usize) -> Self {
+        const LINE: usize = 16;
+        if scalar.bytes() != 4 || count < LINE {
+            return Tensor::zeros(scalar, &[count]).into();
+        }
         let reuse = |pool: &mut Pool| {
-            let position = pool.free.iter().rposition(|words| words.len() == count)?;
-            pool.words -= count;
+            let position = pool.free.iter().rposition(|words| words.len() == count + LINE)?;
+            pool.words -= count + LINE;
             pool.free.remove(position)
         };
-        match (scalar.bytes() == 4 && count >= SMALLEST_POOLED).then(|| POOL.with_borrow_mut(reuse)).flatten() {
-            Some(words) => Tensor::from_vec(scalar, &[count], words).into(),
-            None => Tensor::zeros(scalar, &[count]).into(),
-        }
+        let reused = (count >= SMALLEST_POOLED).then(|| POOL.with_borrow_mut(reuse)).flatten();
+        let words = reused.unwrap_or_else(|| vec![0; count + LINE]);
+        let first = words.as_ptr().addr().wrapping_neg() / 4 % LINE;
+        Tensor::within(scalar, &[count], words, first).into()
     }
 
     pub fn tensor(&self) -> &Tensor {
@@ -71,25 +76,19 @@ impl Drop for Buffer {
     }
 }
 
-/// Floats that start on a cache line, and at first hold arbitrary values.
-pub struct Scratch {
-    buffer: Buffer,
-    range: std::ops::Range<usize>,
-}
+/// Floats that at first hold arbitrary values.
+pub struct Scratch(Buffer);
 
 impl Scratch {
     pub fn new(count: usize) -> Self {
-        const LINE: usize = 16;
-        let buffer = Buffer::new(Scalar::F32, count + LINE);
-        let start = buffer.tensor().data::<f32>().as_ptr().addr().wrapping_neg() / 4 % LINE;
-        Self { buffer, range: start..start + count }
+        Self(Buffer::new(Scalar::F32, count))
     }
 
     pub fn floats(&self) -> &[f32] {
-        &self.buffer.tensor().data()[self.range.clone()]
+        self.0.tensor().data()
     }
 
     pub fn floats_mut(&mut self) -> &mut [f32] {
-        &mut self.buffer.data_mut()[self.range.clone()]
+        self.0.data_mut()
     }
 }

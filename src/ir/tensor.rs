@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -22,7 +23,7 @@ macro_rules! native {
 native!(f32 => Scalar::F32, f64 => Scalar::F64, i8 => Scalar::I8, i32 => Scalar::I32, i64 => Scalar::I64);
 
 /// Memory by alignment alone, so that any vector of plain numbers moves in and out without a copy.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 enum Words {
     One(Vec<u8>),
     Two(Vec<u16>),
@@ -50,6 +51,8 @@ pub struct Tensor {
     scalar: Scalar,
     shape: Vec<usize>,
     words: Arc<Words>,
+    /// The words that hold the elements.
+    used: Range<usize>,
 }
 
 impl Tensor {
@@ -60,14 +63,20 @@ impl Tensor {
     /// Takes over `values`, whose type must have the width of `scalar` or of its complex parts.
     pub fn from_vec<T: Pod>(scalar: Scalar, shape: &[usize], values: Vec<T>) -> Self {
         assert_eq!(size_of_val(&values[..]), shape.iter().product::<usize>() * scalar.bytes());
+        Self::within(scalar, shape, values, 0)
+    }
+
+    /// As [`Self::from_vec`], but the elements start at word `first`, and more words may follow.
+    pub fn within<T: Pod>(scalar: Scalar, shape: &[usize], values: Vec<T>, first: usize) -> Self {
         assert_eq!(align_of::<T>(), word_bytes(scalar));
+        let used = first..first + shape.iter().product::<usize>() * scalar.bytes() / word_bytes(scalar);
         let words = match align_of::<T>() {
             1 => Words::One(bytemuck::cast_vec(values)),
             2 => Words::Two(bytemuck::cast_vec(values)),
             4 => Words::Four(bytemuck::cast_vec(values)),
             _ => Words::Eight(bytemuck::cast_vec(values)),
         };
-        Self { scalar, shape: shape.to_vec(), words: Arc::new(words) }
+        Self { scalar, shape: shape.to_vec(), words: Arc::new(words), used }
     }
 
     pub fn zeros(scalar: Scalar, shape: &[usize]) -> Self {
@@ -131,19 +140,19 @@ impl Tensor {
 
     /// The data as `T`, which must be no more aligned than the elements.
     pub fn data<T: Pod>(&self) -> &[T] {
-        with_words!(&*self.words, words => bytemuck::cast_slice(words))
+        with_words!(&*self.words, words => bytemuck::cast_slice(&words[self.used.clone()]))
     }
 
     /// The data for writing, copied first if it is shared.
     pub fn data_mut<T: Pod>(&mut self) -> &mut [T] {
-        with_words!(Arc::make_mut(&mut self.words), words => bytemuck::cast_slice_mut(words))
+        with_words!(Arc::make_mut(&mut self.words), words => bytemuck::cast_slice_mut(&mut words[self.used.clone()]))
     }
 
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.words) > 1
     }
 
-    /// Gives the memory back for reuse, if nothing shares it and it is aligned as `T` is.
+    /// Gives all the memory back for reuse, if nothing shares it and it is aligned as `T` is.
     pub fn into_vec<T: Pod>(self) -> Option<Vec<T>> {
         with_words!(Arc::into_inner(self.words)?, words => bytemuck::try_cast_vec(words).ok())
     }
@@ -163,6 +172,7 @@ impl Tensor {
 
     /// The bits of element `index`; complex elements count as two.
     pub fn bits_at(&self, index: usize) -> u64 {
+        let index = self.used.start + index;
         match &*self.words {
             Words::One(words) => u64::from(words[index]),
             Words::Two(words) => u64::from(words[index]),
@@ -286,7 +296,7 @@ pub fn inverse_permutation(permutation: &[usize]) -> Vec<usize> {
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
         (self.scalar, &self.shape) == (other.scalar, &other.shape)
-            && (Arc::ptr_eq(&self.words, &other.words) || self.words == other.words)
+            && (std::ptr::eq(self.data::<u8>(), other.data()) || self.data::<u8>() == other.data::<u8>())
     }
 }
 

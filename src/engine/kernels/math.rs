@@ -21,8 +21,8 @@ fn polynomial<V: Vector, const N: usize>(x: f32, coefficients: [f32; N]) -> f32 
 pub fn exp<V: Vector>(x: f32) -> f32 {
     /// Adding this leaves the nearest integer in the low bits.
     const ROUNDER: f32 = 12_582_912.0;
-    // Masks send many values here, and results that underflow are slow on some processors.
-    let vanishes = x < -104.0;
+    // Subnormal results are slow on some processors. They become zero, as they do in XLA.
+    let vanishes = x < -87.33;
     let x = if vanishes {
         0.0
     } else if x > 89.0 {
@@ -35,7 +35,7 @@ pub fn exp<V: Vector>(x: f32) -> f32 {
     let rest = mul_add::<V>(whole, -LN_2[1], mul_add::<V>(whole, -LN_2[0], x));
     let series = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
     let power = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
-    // Two factors reach the subnormal numbers and infinity.
+    // Two factors reach infinity.
     let two_to = |power: i32| f32::from_bits((power.wrapping_add(127) << 23) as u32);
     let result = polynomial::<V, _>(rest, series) * two_to(power >> 1) * two_to(power - (power >> 1));
     if vanishes { 0.0 } else { result }
