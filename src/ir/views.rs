@@ -92,6 +92,24 @@ impl ConvolutionDimensions {
         }
     }
 
+    /// From the axes of the input, the kernel and the result: the two lettered ones in the order of
+    /// this type's fields, then the spatial ones. Each must name every axis once.
+    pub fn from_roles([input, kernel, output]: [Vec<usize>; 3]) -> Option<Self> {
+        let rank = input.len().max(2);
+        let is_permutation = |axes: &Vec<usize>| axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis));
+        [&input, &kernel, &output].into_iter().all(is_permutation).then(|| Self {
+            input_batch: input[0],
+            input_feature: input[1],
+            input_spatial: input[2..].to_vec(),
+            kernel_input: kernel[0],
+            kernel_output: kernel[1],
+            kernel_spatial: kernel[2..].to_vec(),
+            output_batch: output[0],
+            output_feature: output[1],
+            output_spatial: output[2..].to_vec(),
+        })
+    }
+
     /// The permutations that bring the input, the kernel and the result to channels-last order.
     pub fn to_channels_last(&self) -> [Vec<usize>; 3] {
         [

@@ -279,6 +279,7 @@ const OTHER_DIALECTS: &[Row] = &[
     ("sdy", "sharding_group", form!(Text(" group_id="), Field("group_id", I64); Signature::SameOperands)),
     ("sdy", "return", TERMINATOR),
 
+    ("tf_device", "return", TERMINATOR),
     ("tf_executor", "graph", Form::Graph),
     ("tf_executor", "island", Form::Island),
     ("tf_executor", "fetch yield", Form::Pieces(&[Text(" "), Operands, Types(Signature::Operands), Dictionary])),

@@ -1,12 +1,15 @@
-//! MLIR text in and out.
+//! MLIR text or bytecode in, and text out.
 //!
 //! The parser turns every custom form into the generic operation that it stands for, and the
 //! printer goes back to the custom form wherever that loses nothing. Both follow the table in
 //! `forms`.
 
+mod assemble;
+mod bytecode;
 mod forms;
 mod parser;
 mod printer;
+mod raw;
 mod signature;
 mod source;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use memmap2::Mmap;
 
-use super::parser;
+use super::{bytecode, parser};
 use crate::error::{Error, Result, bail, error};
 use crate::ir::Module;
 
@@ -59,7 +59,7 @@ impl Source {
         let mut line = 1u32;
         std::iter::from_fn(move || {
             let text = rest?;
-            let separator = find_separator(text);
+            let separator = find_separator(text).filter(|_| bytecode::find(text).is_none());
             rest = separator.as_ref().map(|separator| &text[separator.end..]);
             let part = &text[..separator.map_or(text.len(), |separator| separator.start)];
             let first_line = line;
@@ -137,8 +137,8 @@ fn decode_utf16(bytes: &[u8]) -> Option<Vec<u8>> {
 const EXPORT_ADVICE: &str = "export the model as StableHLO and pass that .mlir file";
 
 fn parse_from_line(bytes: &[u8], line: u32, release: parser::Release) -> Result<Module> {
-    if bytes.starts_with(b"ML\xEFR") {
-        return Err(error!("this is MLIR bytecode, and only MLIR text can be read").help("save the module as text"));
+    if let Some(bytecode) = bytecode::find(bytes) {
+        return bytecode::parse_module(bytecode, release);
     }
     if bytes.starts_with(b"version https://git-lfs") {
         bail!("this is a Git LFS pointer, not the model itself; fetch it with `git lfs pull`");

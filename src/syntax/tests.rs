@@ -104,3 +104,27 @@ fn every_shared_module_survives_a_round_trip() {
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
+
+#[test]
+#[ignore = "needs QUANTIZE_SHARED"]
+fn damaged_bytecode_is_an_error_or_a_module() {
+    let exporters = PathBuf::from(std::env::var_os("QUANTIZE_SHARED").unwrap()).join("exporters");
+    for case in ["jax_vhlo_bytecode", "jax_plain_bytecode", "torch_mlir_bytecode"] {
+        let bytes = std::fs::read(exporters.join(case).join("model.mlirbc")).unwrap();
+        assert!(text_of(&parse(&bytes).unwrap()).contains("stablehlo.dot_general"));
+        for position in 5..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[position] ^= 1 << (position % 8);
+            if let Ok(module) = parse(&changed) {
+                assert!(text_of(&module).starts_with("module"));
+            }
+        }
+        assert!(parse(&bytes[..bytes.len() / 2]).unwrap_err().to_string().contains("cut short"));
+    }
+}
+
+#[test]
+fn a_newer_artifact_is_named() {
+    let message = parse(b"ML\xEFR\x0DStableHLO_v1.99.0\0\x7F").unwrap_err().to_string();
+    assert!(message.contains("StableHLO_v1.99.0, newer than"), "{message}");
+}

@@ -182,7 +182,7 @@ impl Parser<'_> {
     /// `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`, or `raw` and the fields by name.
     pub(super) fn convolution_dimensions(&mut self, dialect: &str) -> Result<Attribute> {
         let start = self.mark();
-        let [input, kernel, output] = if self.eat("raw") {
+        let roles = if self.eat("raw") {
             self.raw_axis_roles(start)?
         } else {
             let input = self.axis_roles(["b", "f"])?;
@@ -191,24 +191,9 @@ impl Parser<'_> {
             self.expect("->")?;
             [input, kernel, self.axis_roles(["b", "f"])?]
         };
-        let is_permutation =
-            |axes: &Vec<usize>| axes.len() == input.len() && (0..axes.len()).all(|axis| axes.contains(&axis));
-        if ![&input, &kernel, &output].into_iter().all(is_permutation) {
-            return Err(
-                self.error_at(start, "the input, kernel and result must each name all their axes, equally many")
-            );
-        }
-        let dimensions = ConvolutionDimensions {
-            input_batch: input[0],
-            input_feature: input[1],
-            input_spatial: input[2..].to_vec(),
-            kernel_input: kernel[0],
-            kernel_output: kernel[1],
-            kernel_spatial: kernel[2..].to_vec(),
-            output_batch: output[0],
-            output_feature: output[1],
-            output_spatial: output[2..].to_vec(),
-        };
+        let dimensions = ConvolutionDimensions::from_roles(roles).ok_or_else(|| {
+            self.error_at(start, "the input, kernel and result must each name all their axes, equally many")
+        })?;
         Ok(Attribute::ConvolutionDimensions(dialect.to_owned(), Box::new(dimensions)))
     }
 

@@ -15,8 +15,10 @@ mod types;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use cursor::MAX_DEPTH;
+
 use crate::error::Result;
-use crate::ir::{Module, QuantizedType};
+use crate::ir::{Attribute, Module, QuantizedType, Type};
 
 /// Told of each long stretch of the text that has been read, so that its memory can be freed.
 pub type Release<'a> = &'a (dyn Fn(&[u8]) + Sync);
@@ -37,15 +39,28 @@ struct Parser<'a> {
 
 /// Parses `text`, which starts on line `line` of its file.
 pub fn parse_module(text: &[u8], line: u32, release: Release) -> Result<Module> {
-    let mut parser = Parser {
-        text,
-        at: cursor::Mark { offset: 0, line, line_start: 0 },
-        release,
-        depth: 0,
-        aliases: aliases::Aliases::default(),
-        quantized_types: HashMap::new(),
-        blobs: HashMap::new(),
-        scope: operations::Scope::default(),
-    };
-    parser.file()
+    Parser::new(text, line, release).file()
+}
+
+pub fn parse_attribute(text: &[u8]) -> Result<Attribute> {
+    Parser::new(text, 1, &|_| {}).attribute()
+}
+
+pub fn parse_type(text: &[u8]) -> Result<Type> {
+    Parser::new(text, 1, &|_| {}).ty()
+}
+
+impl<'a> Parser<'a> {
+    fn new(text: &'a [u8], line: u32, release: Release<'a>) -> Self {
+        Self {
+            text,
+            at: cursor::Mark { offset: 0, line, line_start: 0 },
+            release,
+            depth: 0,
+            aliases: aliases::Aliases::default(),
+            quantized_types: HashMap::new(),
+            blobs: HashMap::new(),
+            scope: operations::Scope::default(),
+        }
+    }
 }

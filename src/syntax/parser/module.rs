@@ -1,14 +1,12 @@
 //! The top level of a file: the module, its functions, and what is defined after its use.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::Parser;
-use super::cursor::Mark;
-use super::operations::{Argument, clipped};
-use crate::error::{Result, error};
-use crate::ir::{
-    Attribute, Attributes, Block, Elements, Function, FunctionType, Location, Module, Operation, Region, Type, Values,
-};
+use super::operations::Argument;
+use crate::error::Result;
+use crate::ir::{Attribute, Attributes, Block, Elements, FunctionType, Location, Module, Operation, Region, Type};
+use crate::syntax::assemble::{check_names, function_from, take_header};
 
 /// Resources that are decoded already, by key, each with the type that it was read as.
 type Decoded = HashMap<String, (Type, Elements)>;
@@ -35,11 +33,7 @@ impl Parser<'_> {
             }
         }
         module.global_values = std::mem::take(&mut self.scope.values);
-        let mut names = HashSet::new();
-        if let Some(twin) = module.functions.iter().find(|function| !names.insert(&function.name)) {
-            let line = twin.position.map_or(1, |position| position.line);
-            return Err(error!("the function @{} is defined twice", twin.name.escape_debug()).at_line(line, None));
-        }
+        check_names(&module)?;
         self.resolve(&mut module)?;
         Ok(module)
     }
@@ -67,9 +61,8 @@ impl Parser<'_> {
             self.more_attributes(&mut op)?;
             self.functional_signature(&mut op)?;
         }
-        module.location = self.trailing_location()?;
-        module.name = take_string(&mut op, "sym_name");
-        module.attributes = all_attributes(&op);
+        op.location = self.trailing_location()?;
+        take_header(module, op);
         Ok(true)
     }
 
@@ -98,7 +91,7 @@ impl Parser<'_> {
             return Err(self.error_at(start, "only an operation in a function can branch"));
         }
         match outer.map(|outer| std::mem::replace(&mut self.scope, outer).values) {
-            Some(values) if op.blocks().next().is_some() => module.functions.push(self.to_function(op, values, start)?),
+            Some(values) if op.blocks().next().is_some() => module.functions.push(function_from(op, values)?),
             _ => module.globals.push(op),
         }
         Ok(())
@@ -139,50 +132,6 @@ impl Parser<'_> {
         let has_body = !arguments.is_empty() || (self.peek() == b'{' && !self.rest().starts_with(b"{-#"));
         op.regions.push(if has_body { self.region(arguments)? } else { Region::default() });
         Ok(())
-    }
-
-    fn to_function(&self, mut op: Operation, values: Values, start: Mark) -> Result<Function> {
-        let (Some(name), Some(Attribute::Type(Type::Function(ty))), 1) =
-            (take_string(&mut op, "sym_name"), op.remove("function_type"), op.regions.len())
-        else {
-            return Err(self.error_at(start, "a function needs `sym_name`, `function_type` and one region"));
-        };
-        let mut dictionaries = |name| match op.remove(name) {
-            Some(Attribute::Array(items)) => {
-                items.iter().map(|item| item.as_fields().cloned().unwrap_or_default()).collect()
-            }
-            _ => Vec::new(),
-        };
-        let function = Function {
-            name,
-            argument_attributes: dictionaries("arg_attrs"),
-            result_attributes: dictionaries("res_attrs"),
-            result_types: ty.results,
-            visibility: take_string(&mut op, "sym_visibility"),
-            attributes: all_attributes(&op),
-            region: op.regions.remove(0),
-            values,
-            location: op.location,
-            position: op.position,
-        };
-        if !function.arguments().iter().map(|&argument| &function.values[argument]).eq(&ty.inputs) {
-            return Err(self.error_at(start, "the arguments of this function's body differ from its type"));
-        }
-        for block in &function.region.blocks {
-            // An operation of a dialect that we do not know may be a terminator too.
-            let may_end =
-                |op: &&Operation| op.results.is_empty() && op.stablehlo().is_empty() || op.name.ends_with(".return");
-            let Some(last) = block.operations.last().filter(may_end) else {
-                return Err(self.error_at(start, "this function does not end with `return`"));
-            };
-            let returned = last.operands.iter().map(|&value| &function.values[value]);
-            if last.name == "func.return" && !returned.clone().eq(&function.result_types) {
-                let list = |types: &mut dyn Iterator<Item = &Type>| types.map(clipped).collect::<Vec<_>>().join(", ");
-                let (found, declared) = (list(&mut returned.clone()), list(&mut function.result_types.iter()));
-                return Err(last.error(format_args!("returns ({found}), but its function declares ({declared})")));
-            }
-        }
-        Ok(function)
     }
 
     /// Fills in the locations and resources that the file defines after their use.
@@ -237,12 +186,4 @@ impl Parser<'_> {
         }
         Ok(())
     }
-}
-
-fn take_string(op: &mut Operation, name: &str) -> Option<String> {
-    op.remove(name)?.as_str().map(str::to_owned)
-}
-
-fn all_attributes(op: &Operation) -> Attributes {
-    op.properties.iter().chain(op.attributes.iter()).map(|(name, value)| (name, value.clone())).collect()
 }

@@ -6,6 +6,7 @@ use super::Parser;
 use super::cursor::Mark;
 use crate::error::Result;
 use crate::ir::{Block, Location, Operation, Region, Type, Value, Values};
+use crate::syntax::assemble::clipped;
 use crate::syntax::forms::form_of;
 
 /// The values of one function, and the names by which they can be reached.
@@ -26,13 +27,6 @@ pub struct Argument<'a> {
     pub start: Mark,
     pub ty: Type,
     pub location: Location,
-}
-
-/// Types are quoted in messages, and some have millions of scales.
-pub fn clipped(ty: &Type) -> String {
-    const LONGEST: usize = 120;
-    let text = ty.to_string();
-    if text.len() > LONGEST { format!("{}...", &text[..text.floor_char_boundary(LONGEST)]) } else { text }
 }
 
 impl<'a> Parser<'a> {
