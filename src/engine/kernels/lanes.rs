@@ -234,7 +234,7 @@ fn polynomial<V: Vector>(terms: &[f32], heads: &[f32], variables: &[f32], target
     const VECTORS: usize = 4;
     let last = target.len() - V::LANES;
     let [head_mask, variable_mask] =
-        [heads, variables].map(|operand| if operand.len() == BLOCK { 0 } else { usize::MAX });
+        [heads, variables].map(|operand| if operand.len() == BLOCK { BLOCK - 1 } else { usize::MAX });
     for first in (0..target.len()).step_by(VECTORS * V::LANES) {
         let (mut sums, mut factors) = ([V::splat(0.0); VECTORS], [V::splat(0.0); VECTORS]);
         for vector in 0..VECTORS {
