@@ -60,6 +60,11 @@ impl Error {
         self
     }
 
+    /// The line at fault, if there is one.
+    pub(crate) fn line(&self) -> Option<u32> {
+        self.0.line.map(|(line, _)| line)
+    }
+
     /// The cause in one line, without its place or advice.
     pub fn message(&self) -> &str {
         &self.0.message

@@ -19,6 +19,8 @@ mod solve;
 mod spec;
 mod stages;
 mod syntax;
+mod tensorflow;
+mod tf_quantizer;
 mod units;
 mod wording;
 

@@ -58,7 +58,7 @@ pub struct Quantize {
     /// Calibration samples: a folder or a file
     #[arg(long, value_name = "PATH")]
     pub calib: Option<PathBuf>,
-    /// Statistics from `quantize calibrate`, in place of samples
+    /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
     /// Where the result goes; - is stdout [default: MODEL's stem plus .quant.mlir]
@@ -72,6 +72,9 @@ pub struct Quantize {
     /// Also quantize results, adds, pools and concatenations between units
     #[arg(long, help_heading = "Precision")]
     pub full_integer: bool,
+    /// Only add stats ops or casts to the module as it is written, with TensorFlow's placement and types
+    #[arg(long, conflicts_with_all = ["goal", "full_integer", "write_spec"], help_heading = "Precision")]
+    pub tf_compatible: bool,
     /// Save the resolved setting of every unit
     #[arg(long, value_name = "FILE", help_heading = "Precision")]
     pub write_spec: Option<PathBuf>,
@@ -273,6 +276,9 @@ pub struct ModelArgs {
     /// The function to use, if the module has several
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
+    /// Values for the arguments that are weights: .npz, .safetensors, or a sharded checkpoint's folder or index
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
     /// A safetensors checkpoint whose keys name the layers
     #[arg(long, value_name = "FILE")]
     pub names: Option<PathBuf>,

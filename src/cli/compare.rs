@@ -85,7 +85,7 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
 }
 
 /// Another tool leaves no names, so each of its units takes that of the next float unit of its kind and size.
-fn name_foreign_units(quantized: &mut Model, float_units: &[Unit]) -> Result<()> {
+pub fn name_foreign_units(quantized: &mut Model, float_units: &[Unit]) -> Result<()> {
     let function = &mut quantized.function;
     if function.operations().iter().any(|op| op.attribute(marks::NAME).is_some()) {
         return Ok(());

@@ -34,8 +34,9 @@ struct Row {
 pub fn run(args: &Inspect, console: &Console) -> Result<Status> {
     let (spec, flags) = (load::spec(&args.settings)?, args.settings.flags(None));
     load::each_module(&args.model, false, console, |_, module| {
-        let units = load::network(module, &args.source, console)?.units;
-        let settings = spec.resolve(&flags, &units)?;
+        let network = load::network(module, &args.source, console)?;
+        let settings = spec.for_network(&network, console)?.spec.resolve(&flags, &network.units)?;
+        let units = network.units;
         let text = if args.spec_template {
             let preset = spec::Flags { preset: Some(settings.default.preset()), ..Default::default() };
             spec::template(&units, &settings, &Spec::default().resolve(&preset, &units)?)

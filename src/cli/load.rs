@@ -9,10 +9,11 @@ use crate::calibrate::Statistics;
 use crate::dataset::{self, Dataset, SampleOptions};
 use crate::error::{Error, Result, error};
 use crate::import::Model;
-use crate::ir::Module;
+use crate::ir::{Index, Module};
 use crate::pipeline::Network;
 use crate::spec::Spec;
 use crate::syntax::Source;
+use crate::tf_quantizer::{Restated, TfSpec, TfStatistics};
 use crate::{units, wording};
 
 /// Hands `work` the module of `path`, or each of its parts with its number. A part that fails is
@@ -44,8 +45,40 @@ pub fn each_module(
     })
 }
 
+/// `module` with the arguments that `--weights` names turned into constants.
+pub fn with_weights(mut module: Module, args: &ModelArgs) -> Result<Module> {
+    if let Some(path) = &args.weights {
+        let entry = module.entry(args.entry.as_deref())?;
+        let function = &mut module.functions[entry];
+        let weights = dataset::read_weights(path, &dataset::inputs_of(function))?;
+        function.bind_arguments(weights.into_iter().map(|(position, tensor)| (position, tensor.into())).collect());
+    }
+    Ok(module)
+}
+
+/// Refuses a model that has nothing to store as integers because its weights are arguments.
+pub fn require_weights(network: &Network) -> Result<()> {
+    let function = &network.model.function;
+    let index = Index::new(function);
+    let read = network.units.iter().filter_map(|unit| unit.operands.last());
+    let sources: Vec<_> = read
+        .map(|operand| index.source(operand.value, |op| op.is_data_movement() || op.stablehlo() == "convert"))
+        .collect();
+    let inputs = dataset::inputs_of(function);
+    let weights: Vec<_> = inputs
+        .iter()
+        .filter(|input| sources.contains(&function.arguments()[input.position]))
+        .map(ToString::to_string)
+        .collect();
+    if weights.is_empty() || inputs.len() == 1 || network.units.iter().any(|unit| unit.weight().is_some()) {
+        return Ok(());
+    }
+    Err(error!("the model holds no weights, and these arguments look like weights: {}", wording::list(&weights))
+        .help("give their values with --weights FILE: an .npz or .safetensors file, keyed by these names"))
+}
+
 pub fn network(module: Module, args: &ModelArgs, console: &Console) -> Result<Network> {
-    let mut network = Network::new(module, args.entry.as_deref())?;
+    let mut network = Network::new(with_weights(module, args)?, args.entry.as_deref())?;
     if let Some(path) = &args.names {
         let named =
             units::name_from_checkpoint(&network.model.function, &mut network.units, &dataset::read_arrays(path)?);
@@ -62,10 +95,29 @@ pub fn network(module: Module, args: &ModelArgs, console: &Console) -> Result<Ne
     Ok(network)
 }
 
-pub fn spec(args: &SettingArgs) -> Result<Spec> {
-    args.spec
-        .as_deref()
-        .map_or(Ok(Spec::default()), |path| Spec::parse(&dataset::read_text(path)?, &path.display().to_string()))
+/// A spec of ours, which may be empty, or one of TensorFlow's.
+pub enum SpecFile {
+    Own(Spec),
+    TensorFlow(Box<TfSpec>),
+}
+
+pub fn spec(args: &SettingArgs) -> Result<SpecFile> {
+    let Some(path) = &args.spec else { return Ok(SpecFile::Own(Spec::default())) };
+    match TfSpec::read(path)? {
+        Some(spec) => Ok(SpecFile::TensorFlow(spec.into())),
+        None => Spec::parse(&dataset::read_text(path)?, &path.display().to_string()).map(SpecFile::Own),
+    }
+}
+
+impl SpecFile {
+    pub fn for_network(&self, network: &Network, console: &Console) -> Result<Restated> {
+        let restated = match self {
+            Self::Own(spec) => Restated { spec: spec.clone(), ..Restated::default() },
+            Self::TensorFlow(spec) => spec.restate(&network.model.function, &network.units)?,
+        };
+        restated.warnings.iter().for_each(|warning| console.warn(warning));
+        Ok(restated)
+    }
 }
 
 pub fn samples(path: &Path, model: &Model, options: &SampleOptions, console: &Console) -> Result<Dataset> {
@@ -89,6 +141,22 @@ pub fn evaluation(
         Some(labels) => samples.with_labels(labels)?,
         None => samples,
     }))
+}
+
+pub enum StatisticsFile {
+    Own(Statistics),
+    TensorFlow(TfStatistics),
+}
+
+/// Our statistics or TensorFlow's.
+pub fn any_statistics(path: &Path) -> Result<StatisticsFile> {
+    statistics(path).map(StatisticsFile::Own).or_else(|error| {
+        std::fs::read(path)
+            .ok()
+            .and_then(|bytes| TfStatistics::decode(&bytes))
+            .map(StatisticsFile::TensorFlow)
+            .ok_or(error)
+    })
 }
 
 pub fn statistics(path: &Path) -> Result<Statistics> {

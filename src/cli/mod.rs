@@ -10,6 +10,7 @@ mod output;
 mod quantize;
 mod run;
 mod statistics;
+mod tf_compatible;
 
 use std::process::ExitCode;
 

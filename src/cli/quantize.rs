@@ -6,8 +6,9 @@ use super::args::Quantize;
 use super::compare::Reports;
 use super::console::Console;
 use super::convert::write_part;
+use super::load::{SpecFile, StatisticsFile};
 use super::output::{OutputFile, Outputs, is_standard_stream};
-use super::{Status, load};
+use super::{Status, load, tf_compatible};
 use crate::calibrate::Statistics;
 use crate::dataset::Dataset;
 use crate::encode::Decision;
@@ -17,7 +18,7 @@ use crate::lower::Form;
 use crate::pipeline::{Evidence, Job, Outcome};
 use crate::report::{Report, render};
 use crate::search::{self, Goal};
-use crate::spec::{self, Spec};
+use crate::spec;
 use crate::wording;
 
 /// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
@@ -39,6 +40,7 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         &args.stats,
         &args.settings.spec,
         &args.source.names,
+        &args.source.weights,
         &evaluation.eval,
         &evaluation.labels,
     ];
@@ -50,7 +52,7 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         spec_file: args.write_spec.as_deref().map(|path| outputs.claim(path)).transpose()?,
         reports: Reports::claim(evaluation, &mut outputs)?,
         spec: load::spec(&args.settings)?,
-        statistics: args.stats.as_deref().map(load::statistics).transpose()?,
+        statistics: args.stats.as_deref().map(load::any_statistics).transpose()?,
         summary: String::new(),
         model: &model,
         path: &path,
@@ -74,8 +76,8 @@ struct Session<'a> {
     console: &'a Console,
     model: &'a Path,
     path: &'a Path,
-    spec: Spec,
-    statistics: Option<Statistics>,
+    spec: SpecFile,
+    statistics: Option<StatisticsFile>,
     module_file: OutputFile,
     spec_file: Option<OutputFile>,
     reports: Reports,
@@ -85,7 +87,17 @@ struct Session<'a> {
 impl Session<'_> {
     fn quantize(&mut self, part: usize, module: Module) -> Result<Status> {
         let Self { args, console, .. } = *self;
-        let network = load::network(module, &args.source, console)?;
+        if args.tf_compatible {
+            let files = (&self.spec, self.statistics.as_ref());
+            let (module, summary) = tf_compatible::quantize(module, args, files, &mut self.reports, console)?;
+            self.summary += &summary;
+            if !self.module_file.is_stdout() {
+                self.summary += &format!("Wrote {}\n", self.path.display());
+            }
+            console.clear();
+            return write_part(&mut self.module_file, part, &module).map(|()| Status::Done);
+        }
+        let mut network = load::network(module, &args.source, console)?;
         let output = args.form.output();
         if output.form() == Form::Instrumented {
             write_part(&mut self.module_file, part, &network.instrumented()?.into_module())?;
@@ -95,19 +107,24 @@ impl Session<'_> {
             );
             return Ok(Status::Done);
         }
-        if let Some(path) = args
-            .stats
-            .as_ref()
-            .filter(|_| self.statistics.as_ref().is_some_and(|stats| stats.fingerprint != network.fingerprint))
-        {
-            return Err(Statistics::of_another_model().in_file(path.display()));
+        let restated = self.spec.for_network(&network, console)?;
+        let settings = restated.spec.resolve(&args.settings.flags(args.effort), &network.units)?;
+        let statistics = match &self.statistics {
+            Some(StatisticsFile::Own(own)) if own.fingerprint != network.fingerprint => {
+                Err(Statistics::of_another_model())
+            }
+            Some(StatisticsFile::Own(own)) => Ok(Some(own)),
+            Some(StatisticsFile::TensorFlow(map)) => map.apply(&mut network, &settings).map(|()| None),
+            None => Ok(None),
+        };
+        let statistics =
+            statistics.map_err(|error| args.stats.iter().fold(error, |error, path| error.in_file(path.display())))?;
+        if settings.default.activations.is_none() {
+            load::require_weights(&network)?;
         }
-        let settings = self.spec.resolve(&args.settings.flags(args.effort), &network.units)?;
-        let mut calibration = args
-            .calib
-            .as_deref()
-            .map(|path| load::samples(path, &network.model, &args.samples, console))
-            .transpose()?;
+        let samples_path = args.calib.as_ref().or(restated.samples.as_ref().filter(|_| args.stats.is_none()));
+        let mut calibration =
+            samples_path.map(|path| load::samples(path, &network.model, &args.samples, console)).transpose()?;
         let evaluation = load::evaluation(&args.evaluation, &network.model, &args.samples, console)?;
         if let Some(labels) = args.evaluation.labels.as_ref().filter(|_| evaluation.is_none()) {
             let unlabelled = calibration
@@ -115,8 +132,8 @@ impl Session<'_> {
             calibration = Some(unlabelled.with_labels(labels)?);
         }
 
-        let evidence = Evidence { samples: calibration.as_ref(), statistics: self.statistics.as_ref() };
-        let job = Job { evidence, full_integer: args.full_integer, output, progress: console };
+        let evidence = Evidence { samples: calibration.as_ref(), statistics };
+        let job = Job { evidence, full_integer: args.full_integer || restated.full_integer, output, progress: console };
         let goals = [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop), args.max_bits.map(Goal::Bits)];
         let (outcome, finding) = match goals.into_iter().flatten().next() {
             Some(goal) => search::search(&job, network, settings, goal, evaluation.as_ref())

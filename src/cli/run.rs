@@ -14,7 +14,7 @@ use crate::ir::{Module, Tensor};
 use crate::progress::Progress;
 
 pub fn run(args: &Run, console: &Console) -> Result<Status> {
-    let mut outputs = Outputs::new([Some(&args.model), args.inputs.as_ref()]);
+    let mut outputs = Outputs::new([Some(&args.model), args.inputs.as_ref(), args.source.weights.as_ref()]);
     let mut file = args.output.as_deref().map(|path| outputs.claim(path)).transpose()?;
     // A file that needs no samples and gives no results is a test, and those come in parts.
     let is_split = args.parts.split_input_file || (args.inputs.is_none() && file.is_none());
@@ -22,6 +22,7 @@ pub fn run(args: &Run, console: &Console) -> Result<Status> {
         if part > 0 && file.is_some() {
             bail!("-o holds the results of one model, and the file has several parts");
         }
+        let module = load::with_weights(module, &args.source)?;
         match entries(&module, args)[..] {
             [ref only] => run_model(args, import::import(module, only.as_deref())?, file.as_mut(), console)?,
             ref several => several.iter().try_for_each(|entry| {

@@ -4,10 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use crate::error::{Result, error};
-use crate::ir::{Attribute, Attributes, Dim, Element, Function, Scalar, Type, Value};
-
-/// The argument attribute that keeps an `argN` name after earlier arguments were removed.
-pub const KEY_ATTRIBUTE: &str = "quantize.key";
+use crate::ir::{Attribute, Dim, Element, Function, Scalar, Type, Value};
 
 /// An argument of the entry function.
 #[derive(Clone, Debug)]
@@ -25,11 +22,7 @@ pub fn inputs_of(function: &Function) -> Vec<Input> {
     let mut uses = HashMap::new();
     exported.iter().flatten().for_each(|name| *uses.entry(name).or_insert(0) += 1);
     let input = |(position, &argument): (usize, &Value)| {
-        let key = function
-            .argument_attributes
-            .get(position)
-            .and_then(|found: &Attributes| found.get(KEY_ATTRIBUTE)?.as_str());
-        let mut names = vec![key.map_or_else(|| format!("arg{position}"), str::to_owned)];
+        let mut names = vec![function.argument_key(position)];
         names.extend(exported[position].iter().filter(|name| uses[name] == 1).cloned());
         names.dedup();
         Input { position, names, ty: function.values[argument].clone(), table_rows: table_rows(function, position) }
@@ -42,9 +35,7 @@ fn exported_names(function: &Function, position: usize) -> Vec<String> {
         Attribute::Array(path) => path.last()?.as_str(),
         other => other.as_str(),
     };
-    let nodes =
-        function.attributes.get("tf.entry_function").and_then(|entry| entry.as_fields()?.get("inputs")?.as_str());
-    let node = nodes.and_then(|nodes| nodes.split(',').nth(position));
+    let node = function.input_nodes().get(position).copied();
     let mut names: Vec<String> = Vec::new();
     let candidates =
         ["tf_saved_model.index_path", "jax.arg_info", "tf._user_specified_name"].map(attribute).into_iter().chain([

@@ -14,15 +14,18 @@ mod options;
 mod readers;
 mod table;
 mod text;
+mod weights;
 
 use std::path::Path;
 use std::sync::Arc;
 
-pub use arrays::{Array, open_arrays, read_arrays, write_npz};
+use arrays::{Array, open_arrays};
+pub use arrays::{read_arrays, write_npz};
 pub use convert::convert;
-pub use input::{Input, KEY_ATTRIBUTE, inputs_of};
+pub use input::{Input, inputs_of};
 pub use options::SampleOptions;
 pub use text::read_text;
+pub use weights::read_weights;
 
 use crate::error::Result;
 use crate::ir::Tensor;

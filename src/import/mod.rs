@@ -1,6 +1,16 @@
 //! Turns a parsed module into one StableHLO function in which each layer stands on its own.
 
+mod emitter;
+mod hlo;
 mod loops;
+mod mhlo;
+mod regions;
+mod scalars;
+mod sharding;
+mod tf;
+mod translate;
+
+pub use regions::dissolve;
 
 use crate::error::Result;
 use crate::ir::{self, Function, Module, Operation};
@@ -28,14 +38,36 @@ impl Model {
 
 pub fn import(mut module: Module, entry: Option<&str>) -> Result<Model> {
     let position = module.entry(entry)?;
+    let is_tensorflow = tf::is_tensorflow(&module);
+    for function in &mut module.functions {
+        dissolve(function)?;
+        function.body_mut().walk_mut(&mut mhlo::respell);
+    }
+    if is_tensorflow {
+        tf::prepare(&mut module, position)?;
+    }
     let should_inline = |call: &Operation| call.name == "func.call" || may_hold_unit(&module, call, 0);
     let mut function = ir::inline_calls(&module, &module.functions[position], &should_inline)?;
+    module.functions.remove(position);
+    if is_tensorflow {
+        function.remove_dead_code();
+    } else {
+        ir::verify(&function)?;
+    }
+    translate::translate(&mut function)?;
+    if is_tensorflow {
+        tf::finish(&mut function, &mut module)?;
+        // Runtimes look for `@main`, and TensorFlow makes up a name for each export.
+        if entry.is_none() && module.function("main").is_none() {
+            function.name = "main".into();
+        }
+    }
+    sharding::remove(&mut function, &mut module);
     ir::verify(&function)?;
     loops::hoist_invariants(&mut function);
     function.remove_dead_code();
 
     // The callees go now, so that folding can free the weights that they hold.
-    module.functions.remove(position);
     let mut rest = Model { function, rest: module }.into_module();
     Ok(Model { function: rest.functions.remove(0), rest })
 }

@@ -67,6 +67,11 @@ impl<'a> Builder<'a> {
         result
     }
 
+    /// All that has been appended.
+    pub fn emitted_mut(&mut self) -> &mut [Operation] {
+        &mut self.operations
+    }
+
     /// The operation that was appended last.
     pub fn last_mut(&mut self) -> Option<&mut Operation> {
         self.operations.last_mut()

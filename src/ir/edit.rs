@@ -104,6 +104,7 @@ impl Operation {
             Some(("stablehlo", name)) => {
                 !matches!(name, "custom_call" | "infeed" | "outfeed" | "send" | "recv" | "rng")
             }
+            Some(("tf", name)) => !name.contains("Random"),
             Some(("arith" | "chlo" | "shape" | "tensor", _)) => true,
             _ => !self.quant().is_empty(),
         };

@@ -5,6 +5,7 @@
 //! function's [`Values`] table, and keeps its meaning through every pass and every clone of the
 //! function, so analyses hand their findings on as plain data keyed by values.
 
+mod arguments;
 mod attribute;
 mod builder;
 mod duplicates;

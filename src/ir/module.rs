@@ -59,6 +59,21 @@ impl Function {
         self.visibility.as_deref().is_none_or(|visibility| visibility == "public")
     }
 
+    /// Whether a SavedModel runs this function once, when it is loaded.
+    pub fn is_initializer(&self) -> bool {
+        self.exported_names().any(|name| name.starts_with("__tf_saved_model_session_initializer"))
+    }
+
+    /// The signatures of a SavedModel that this function serves.
+    fn exported_names(&self) -> impl Iterator<Item = &str> {
+        let names = if let Some(Attribute::Array(names)) = self.attributes.get("tf_saved_model.exported_names") {
+            &names[..]
+        } else {
+            &[]
+        };
+        names.iter().filter_map(Attribute::as_str)
+    }
+
     /// Every operation in program order, nested ones included.
     pub fn operations(&self) -> Vec<&Operation> {
         let mut operations = Vec::new();
@@ -72,16 +87,23 @@ impl Module {
         self.functions.iter().find(|function| function.name == name)
     }
 
-    /// The position of the function to run: the one `requested`, else `@main`, else the only
-    /// public one.
+    /// The position of the function to run: the one `requested`, else the only public one,
+    /// else `@main` or a SavedModel's default signature.
     pub fn entry(&self, requested: Option<&str>) -> Result<usize> {
-        let named = |name: &str| self.functions.iter().position(|function| function.name == name);
-        let public: Vec<_> = self.functions.iter().filter(|function| function.is_public()).collect();
+        let named = |name: &str| {
+            self.functions
+                .iter()
+                .position(|function| function.name == name || function.exported_names().any(|own| own == name))
+        };
+        let public: Vec<_> =
+            self.functions.iter().filter(|function| function.is_public() && !function.is_initializer()).collect();
         let problem = match (requested.map(|name| name.trim_start_matches('@')), &public[..]) {
             (Some(name), _) => named(name).ok_or_else(|| error!("the module has no function @{name}")),
             (None, [only]) => named(&only.name).ok_or_else(|| error!("the module has no entry function")),
             (None, []) => named("main").ok_or_else(|| error!("the module has no public function")),
-            (None, _) => named("main").ok_or_else(|| error!("the module has several public functions")),
+            (None, _) => named("main")
+                .or(named("serving_default"))
+                .ok_or_else(|| error!("the module has several public functions")),
         };
         problem.map_err(|error| {
             let choices: Vec<_> = public.iter().map(|function| function.name.as_str()).collect();

@@ -53,7 +53,7 @@ impl Caster {
             return value;
         }
         let result = match self.marker {
-            Marker::Stats => emit_stats(builder, value, cast),
+            Marker::Stats => emit_stats(builder, value, Range::union(&cast.ranges), CastDialect::Quantfork),
             Marker::Casts(dialect) => {
                 let scalar = builder.values[value].scalar().unwrap_or(Scalar::F32);
                 let wide = builder.convert(value, Scalar::F32);
@@ -74,8 +74,7 @@ impl Caster {
     }
 }
 
-fn emit_stats(builder: &mut Builder, value: Value, cast: &Cast) -> Value {
-    let Range { min, max } = Range::union(&cast.ranges);
+pub fn emit_stats(builder: &mut Builder, value: Value, Range { min, max }: Range, dialect: CastDialect) -> Value {
     let ends = Tensor::new(&[2], vec![min as f32, max as f32]);
-    builder.op_with("quantfork.stats", &[value], builder.ty(value), [("layerStats", Attribute::from(ends))])
+    builder.op_with(dialect.op_name("stats"), &[value], builder.ty(value), [("layerStats", Attribute::from(ends))])
 }

@@ -27,6 +27,12 @@ struct Rules<Rule> {
     unit: Vec<Rule>,
 }
 
+impl From<Document> for Spec {
+    fn from(document: Document) -> Self {
+        Self { document, ..Self::default() }
+    }
+}
+
 impl Spec {
     /// Reads TOML, or JSON if the text starts with a brace. `file` names it in errors.
     pub fn parse(text: &str, file: &str) -> Result<Self> {

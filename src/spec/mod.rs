@@ -7,7 +7,7 @@ mod setting;
 mod write;
 
 pub use file::Spec;
-pub use format::{Effort, Flags, Granularity, Preset};
+pub use format::{ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Preset, Rule, WeightChoices};
 pub use resolve::Settings;
 pub use setting::{ActivationSetting, Setting, WeightSetting};
 pub use write::{record, rule_for, template};

@@ -2,6 +2,7 @@
 
 mod npy;
 mod safetensors;
+mod tfrecord;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -35,29 +36,37 @@ enum Place {
     Plain(u64),
     /// In a zip archive's member, after a header. `stored_at` is its offset, unless it is compressed.
     Member { index: usize, header: u64, stored_at: Option<u64> },
+    /// Among the tensors of the TFRecord record at this offset.
+    Record { offset: u64, index: usize },
 }
 
 /// The arrays in a file, whose format is told by its content.
 pub fn open_arrays(path: &Path) -> Result<Vec<Array>> {
+    Ok(open_records(path)?.into_iter().flatten().collect())
+}
+
+/// The arrays of each record of a TFRecord file. Any other file is one record.
+pub fn open_records(path: &Path) -> Result<Vec<Vec<Array>>> {
     let mut start = Vec::new();
     let file = File::open(path).and_then(|mut file| {
-        (&file).take(9).read_to_end(&mut start)?;
+        (&file).take(tfrecord::HEADER as u64).read_to_end(&mut start)?;
         file.rewind().map(|()| file)
     });
     let file = file.map_err(|cause| Error::io("read", path, &cause))?;
     let shared = Arc::from(path);
-    let arrays = match start[..] {
-        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => npy::open_npy(file, &shared).map(|array| vec![array]),
-        [b'P', b'K', 3 | 5, ..] => npy::open_npz(file, &shared),
-        [_, _, _, _, 0, 0, 0, 0, b'{'] => safetensors::open(file, &shared),
-        _ => Err(io::Error::other("it is not an npy, npz or safetensors file")),
+    let records = match start[..] {
+        _ if tfrecord::length_in(&start).is_some() => tfrecord::open(file, &shared),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => npy::open_npy(file, &shared).map(|array| vec![vec![array]]),
+        [b'P', b'K', 3 | 5, ..] => npy::open_npz(file, &shared).map(|arrays| vec![arrays]),
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::open(file, &shared).map(|arrays| vec![arrays]),
+        _ => Err(io::Error::other("it is not an npy, npz, safetensors or TFRecord file")),
     };
-    arrays.map_err(|cause| unreadable(path, &cause))
+    records.map_err(|cause| unreadable(path, &cause))
 }
 
-/// All arrays of a file, with their names.
+/// All arrays of a file or of a sharded checkpoint, with their names.
 pub fn read_arrays(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    open_arrays(path)?.into_iter().map(|array| Ok((array.name.clone(), array.read()?))).collect()
+    super::weights::open_checkpoint(path)?.into_iter().map(|array| Ok((array.name.clone(), array.read()?))).collect()
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {
@@ -104,6 +113,7 @@ impl Array {
         let offset = match self.place {
             Place::Plain(offset) => Some(offset),
             Place::Member { header, stored_at, .. } => stored_at.map(|start| start + header),
+            Place::Record { .. } => None,
         };
         let read_at = |path: &Path, offset: u64| {
             let mut file = File::open(path)?;
@@ -138,6 +148,12 @@ impl Array {
         let mut file = File::open(&self.path)?;
         match self.place {
             Place::Plain(offset) => file.seek(SeekFrom::Start(offset)).and_then(|_| read(&mut file)),
+            Place::Record { offset, index } => {
+                file.seek(SeekFrom::Start(offset))?;
+                let (_, data) =
+                    tfrecord::read_record(&mut file)?.0.into_iter().nth(index).ok_or(io::ErrorKind::UnexpectedEof)?;
+                read(&mut data.to_tensor().data())
+            }
             Place::Member { index, header, .. } => {
                 let mut archive = zip::ZipArchive::new(io::BufReader::new(file))?;
                 let mut member = archive.by_index(index)?;

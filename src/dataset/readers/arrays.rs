@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::cut::{Cut, Grouping, mismatch};
 use super::{Reader, Source};
+use crate::dataset::arrays::open_records;
 use crate::dataset::binding::bind;
 use crate::dataset::convert::is_convertible;
 use crate::dataset::files::{extension_of, natural_key, stem_of};
@@ -35,8 +36,15 @@ pub fn open(files: &[PathBuf], inputs: &[Input], options: &SampleOptions, notes:
     let found = if inputs.len() > 1 && files.iter().all(|file| extension_of(file) == "npy") {
         one_file_per_input(files, inputs)?
     } else {
-        let opened: Vec<_> = files.par_iter().map(|file| Ok((file.clone(), open_arrays(file)?))).collect();
-        opened.into_iter().collect::<Result<_>>()?
+        let opened: Vec<_> = files.par_iter().map(|file| open_records(file)).collect();
+        let mut found = Vec::new();
+        for (file, records) in files.iter().zip(opened) {
+            let records = records?;
+            let is_single = records.len() == 1;
+            let name = |number| if is_single { file.clone() } else { format!("{}[{number}]", file.display()).into() };
+            found.extend((0..).map(name).zip(records));
+        }
+        found
     };
     let mut groups = Vec::<Group>::new();
     for (name, arrays) in found {

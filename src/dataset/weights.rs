@@ -1,0 +1,104 @@
+//! Finds, in a checkpoint, the values of the arguments that are weights.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use super::files::extension_of;
+use super::text::listed;
+use super::{Array, Input, convert, open_arrays, read_text};
+use crate::error::{Error, Result, error};
+use crate::ir::{Scalar, Tensor};
+
+/// The arrays of an npz or safetensors file, of a folder of them, or of a sharded checkpoint's index.
+pub fn open_checkpoint(path: &Path) -> Result<Vec<Array>> {
+    #[derive(serde::Deserialize)]
+    struct ShardIndex {
+        weight_map: BTreeMap<String, PathBuf>,
+    }
+    let files: BTreeSet<_> = if path.is_dir() {
+        let entries = path.read_dir().map_err(|cause| Error::io("read", path, &cause))?.flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|file| ["safetensors", "npz", "npy"].contains(&extension_of(file).as_str()))
+            .collect()
+    } else if extension_of(path) == "json" {
+        let index: ShardIndex = serde_json::from_str(&read_text(path)?).map_err(|cause| {
+            error!("this is not the index of a sharded checkpoint: {cause}").in_file(path.display())
+        })?;
+        index.weight_map.values().map(|shard| path.with_file_name(shard)).collect()
+    } else {
+        [path.to_owned()].into()
+    };
+    Ok(files.iter().map(|file| open_arrays(file)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+/// The position and the value of each input that the checkpoint at `path` names.
+pub fn read_weights(path: &Path, inputs: &[Input]) -> Result<Vec<(usize, Tensor)>> {
+    let arrays = open_checkpoint(path)?;
+    let keys: Vec<_> = arrays.iter().map(|array| words_of(&array.name)).collect();
+    let mut matches = Vec::new();
+    for input in inputs {
+        matches.extend(
+            key_for(input, &keys).map_err(|error| error.in_file(path.display()))?.map(|key| (input, &arrays[key])),
+        );
+    }
+    if matches.is_empty() {
+        return Err(error!("none of these keys names an argument of the model")
+            .in_file(path.display())
+            .note(format!("the keys are {}", listed(arrays.iter().map(|array| &array.name))))
+            .note(format!("the arguments are {}", listed(inputs)))
+            .help("key each weight by its argument's name, or as argN by its position"));
+    }
+    let loaded: Vec<_> = matches
+        .into_par_iter()
+        .map(|(input, array)| load(input, array).map_err(|error| error.in_file(array.path.display())))
+        .collect();
+    loaded.into_iter().collect()
+}
+
+/// `params['fc1']['kernel']`, `params/fc1/kernel` and `params.fc1.kernel` all have the same words.
+fn words_of(name: &str) -> Vec<&str> {
+    name.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty()).collect()
+}
+
+/// The key with the words of one of the input's names. Either may have a prefix that the other
+/// lacks, such as `params` or `model`; the smallest difference wins.
+fn key_for(input: &Input, keys: &[Vec<&str>]) -> Result<Option<usize>> {
+    let names: Vec<_> = input.names.iter().map(|name| words_of(name)).collect();
+    let distance = |key: &[&str], name: &Vec<&str>| {
+        let is_whole = name.ends_with(key) && key.first().is_some_and(|word| word.parse::<usize>().is_err())
+            || key.ends_with(name) && name.len() > 1;
+        is_whole.then(|| key.len().abs_diff(name.len()))
+    };
+    let mut found: Vec<_> = (keys.iter().enumerate())
+        .filter_map(|(position, key)| Some((names.iter().filter_map(|name| distance(key, name)).min()?, position)))
+        .collect();
+    found.sort_unstable();
+    match found[..] {
+        [(best, first), (next, second), ..] if best == next => {
+            Err(error!("both `{}` and `{}` could hold {input}", keys[first].join("."), keys[second].join("."))
+                .help("keep one checkpoint in the folder, or name its file"))
+        }
+        _ => Ok(found.first().map(|&(_, position)| position)),
+    }
+}
+
+fn load(input: &Input, array: &Array) -> Result<(usize, Tensor)> {
+    // A TensorFlow variable's handle has neither the shape nor the type of its value.
+    let Some(scalar) = input.ty.scalar() else {
+        return Ok((
+            input.position,
+            convert(array.read()?, if array.scalar == Scalar::F64 { Scalar::F32 } else { array.scalar })?,
+        ));
+    };
+    if !input.accepts(&array.shape) {
+        return Err(error!("`{}` is {}, but argument {input} is {}", array.name.escape_debug(), array.ty(), input.ty)
+            .help("pass the checkpoint that the model was exported from"));
+    }
+    Ok((
+        input.position,
+        convert(array.read()?, scalar).map_err(|error| error.note(format!("in `{}`", array.name.escape_debug())))?,
+    ))
+}

@@ -1,0 +1,121 @@
+//! TensorFlow's `CalibrationStatisticsMap`, as the ranges around our units.
+
+use std::collections::HashMap;
+
+use super::names::lift;
+use super::spec_file::METHODS;
+use crate::error::{Result, error};
+use crate::ir::{Function, Value};
+use crate::pipeline::Network;
+use crate::rewrite::{CastDialect, emit_stats};
+use crate::solve::{Bins, Grid, Method, Range};
+use crate::spec::{ActivationSetting, Settings};
+use crate::tensorflow::messages::{CalibrationStatistics, CalibrationStatisticsMap, decode_strictly, parse_text};
+use crate::units::{self, Unit};
+
+const METHOD_INFIX: &str = "_calibration_method_";
+
+pub struct TfStatistics(CalibrationStatisticsMap);
+
+impl TfStatistics {
+    /// `None` if `bytes` hold something else.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let map: CalibrationStatisticsMap =
+            decode_strictly(bytes).or_else(|| parse_text(str::from_utf8(bytes).ok()?).ok())?;
+        map.statistics.keys().any(|key| key.contains(METHOD_INFIX)).then_some(Self(map))
+    }
+
+    /// The range of each input and output of a unit that quantizes activations, where the map has one.
+    pub fn ranges(&self, function: &Function, units: &[Unit], settings: &Settings) -> Result<HashMap<Value, Range>> {
+        // A tensor is listed once, under its producer or under one of its consumers.
+        let mut keys: HashMap<Value, Vec<String>> = HashMap::new();
+        let lifted = lift(function, units);
+        for (lifted, name) in lifted.iter().flat_map(|lifted| lifted.names.iter().map(move |name| (lifted, name))) {
+            lifted
+                .unit
+                .activations()
+                .for_each(|(side, value)| keys.entry(value).or_default().push(format!("{name}_arg_{side}")));
+            keys.entry(lifted.output).or_default().push(name.clone());
+        }
+        let (mut ranges, mut wanted) = (HashMap::new(), None);
+        for (lifted, setting) in lifted.iter().zip(&settings.units) {
+            let Some(setting) = setting.activations else { continue };
+            wanted.get_or_insert(&lifted.names[0]);
+            for value in lifted.unit.activations().map(|(_, value)| value).chain([lifted.output]) {
+                let found = keys[&value].iter().find_map(|key| self.range(key, &setting).transpose());
+                ranges.extend(found.transpose()?.map(|range| (value, range)));
+            }
+        }
+        match wanted.filter(|_| ranges.is_empty()) {
+            Some(name) => Err(error!("these statistics name none of this model's units, such as {name}")
+                .help("pass the file that TensorFlow wrote for this model, or use --calib")),
+            None => Ok(ranges),
+        }
+    }
+
+    /// Puts a stats op on each input of a unit for which the map has a range.
+    pub fn apply(&self, network: &mut Network, settings: &Settings) -> Result<()> {
+        let function = &mut network.model.function;
+        let ranges = self.ranges(function, &network.units, settings)?;
+        let quantized = network.units.iter().zip(&settings.units).filter(|(_, setting)| setting.activations.is_some());
+        let results: Vec<_> = quantized.map(|(unit, _)| unit.result).collect();
+        function.rewrite(|builder, mut op| {
+            if op.results.first().is_some_and(|result| results.contains(result)) {
+                for operand in &mut op.operands {
+                    *operand = ranges
+                        .get(operand)
+                        .map_or(*operand, |&range| emit_stats(builder, *operand, range, CastDialect::default()));
+                }
+            }
+            builder.push(op);
+            Ok(())
+        })?;
+        let refound = units::find(function)?;
+        network.units.iter_mut().zip(refound).for_each(|(unit, new)| unit.operands = new.operands);
+        Ok(())
+    }
+
+    /// By the method of `setting` if the map holds what that needs; under `auto`, by the first that it lists.
+    fn range(&self, tensor: &str, setting: &ActivationSetting) -> Result<Option<Range>> {
+        let listed = (0..=METHODS.len()).filter_map(|number| {
+            Some((
+                METHODS[number.saturating_sub(1)],
+                self.0.statistics.get(&format!("{tensor}{METHOD_INFIX}{number}"))?,
+            ))
+        });
+        let mut listed: Vec<_> = listed.collect();
+        listed.sort_by_key(|(method, _)| *method != setting.method);
+        let Some(&(own, _)) = listed.first() else { return Ok(None) };
+        let method = if setting.method == Method::Auto { own } else { setting.method };
+        let range = listed.iter().find_map(|(_, statistics)| range_by(method, statistics, setting)).map(Range::rounded);
+        let range = range.filter(|range| range.min <= range.max && (range.max - range.min).is_finite());
+        range.map(Some).ok_or_else(|| {
+            error!("the statistics of {tensor} give no range by the chosen method")
+                .help("use --method auto, which takes the method that they were gathered for")
+        })
+    }
+}
+
+fn range_by(method: Method, statistics: &CalibrationStatistics, setting: &ActivationSetting) -> Option<Range> {
+    /// TensorFlow's default is 512, and the search for the best range is quadratic.
+    const MOST_BINS: usize = 1 << 16;
+    Some(match method {
+        Method::MinMax => statistics.min_max_statistics.map(|found| Range::new(found.global_min, found.global_max))?,
+        Method::AverageMinMax => {
+            let sums = statistics.average_min_max_statistics?;
+            Range::new(sums.min_sum / sums.num_samples as f32, sums.max_sum / sums.num_samples as f32)
+        }
+        _ => {
+            let found = statistics
+                .histogram_statistics
+                .as_ref()
+                .filter(|found| (1..=MOST_BINS).contains(&found.hist_freq.len()) && found.bin_width > 0.0)?;
+            let bins = Bins {
+                lower: found.lower_bound.into(),
+                width: found.bin_width.into(),
+                counts: found.hist_freq.iter().map(|&count| count.into()).collect(),
+            };
+            method.range_of_bins(&bins, 0.0, Grid::TensorFlow, setting.percentiles)
+        }
+    })
+}
