@@ -89,3 +89,6 @@ impl Plan {
         self.program.run(views, &mut Context { observer, trips: None })?.iter().map(View::to_checked_tensor).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -84,6 +84,8 @@ impl Rules<'_> {
                 let sizes = op.required("broadcast_sizes", Attribute::as_axes)?;
                 sizes.into_iter().map(Some).chain(input.iter().copied()).collect()
             }
+            // An element of another width adds or removes the last axis.
+            (("stablehlo", "bitcast_convert"), [_]) => (0..self.declared.len()).map(|axis| *input.get(axis)?).collect(),
             (("stablehlo", "iota"), []) => return self.axis("iota_dimension", self.declared.len()).map(|_| None),
             (("stablehlo", "get_dimension_size"), [_]) => self.axis("dimension", rank).map(|_| Vec::new())?,
             (("stablehlo", "set_dimension_size"), [_, size]) => {

@@ -125,7 +125,7 @@ fn count_trip(context: &mut Context) -> Result<()> {
     *trips += 1;
     if *trips > limit {
         let error = error!("`stablehlo.while` has not ended after {limit} trips");
-        return Err(error.help("if the loop is meant to run longer, raise the limit with --max-trips"));
+        return Err(error.help("if the loop is meant to run longer, raise the limit with --max-loop-trips"));
     }
     Ok(())
 }

@@ -1,0 +1,46 @@
+//! What the engine refuses, and the operations that the conformance programs leave out.
+
+use crate::support::{Folder, Outcome};
+
+fn run(flags: &str, body: &str) -> Outcome {
+    Folder::new().pipe(&format!("run {flags} -"), &format!("func.func @main() {{\n{body}\nreturn\n}}"))
+}
+
+#[test]
+fn one_error_names_every_operation_that_cannot_run() {
+    let body = r#"%a = stablehlo.constant dense<1.0> : tensor<2xf32>
+        %b = "stablehlo.collective_permute"(%a) : (tensor<2xf32>) -> tensor<2xf32>
+        %c = stablehlo.custom_call @lapack_sgetrf(%b) : (tensor<2xf32>) -> tensor<2xf32>"#;
+    run("", body).fails_with(&["`stablehlo.collective_permute` at line 3", "@lapack_sgetrf` at line 4"]);
+}
+
+#[test]
+fn shapes_that_do_not_fit_are_refused_at_their_line() {
+    let start = "%a = stablehlo.constant dense<1.0> : tensor<2x3xf32>\n%b = ";
+    for (operation, cause) in [
+        ("stablehlo.dot %a, %a : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>", "contracted sizes"),
+        ("stablehlo.reshape %a : (tensor<2x3xf32>) -> tensor<7xf32>", "numbers of elements"),
+        ("stablehlo.transpose %a, dims = [1, 1] : (tensor<2x3xf32>) -> tensor<3x3xf32>", "`permutation`"),
+        ("stablehlo.slice %a [0:2, 2:5] : (tensor<2x3xf32>) -> tensor<2x3xf32>", "cannot take 2:5:1"),
+    ] {
+        run("", &format!("{start}{operation}")).fails_with(&[cause, ":3:"]);
+    }
+}
+
+#[test]
+fn runaway_modules_meet_a_limit_that_a_flag_moves() {
+    let huge = "%a = stablehlo.constant dense<1.0> : tensor<1000000x1000000xf32>
+        check.expect_eq %a, %a : tensor<1000000x1000000xf32>";
+    run("", huge).fails_with(&["past the limit", "--max-elements"]);
+    let endless = "%go = stablehlo.constant dense<true> : tensor<i1>
+        %end = stablehlo.while(%flag = %go) : tensor<i1>
+          cond { stablehlo.return %flag : tensor<i1> } do { stablehlo.return %flag : tensor<i1> }
+        check.expect_eq %end, %go : tensor<i1>";
+    run("", endless).fails_with(&["has not ended after 250000 trips", "--max-loop-trips"]);
+    run("--max-loop-trips 7", endless).fails_with(&["after 7 trips"]);
+}
+
+#[test]
+fn operations_beyond_the_conformance_programs_give_known_values() {
+    Folder::new().pipe("run -", include_str!("../programs/operations.mlir")).succeeds();
+}
