@@ -1,11 +1,15 @@
 //! A histogram of fixed size. Its bins are a power of two wide and anchored at zero, so a finer
 //! one folds into a coarser one without loss, and the order of the samples cannot matter.
 
+use crate::engine::vectorized;
 use crate::solve::Bins;
 
 /// Bins on either side of zero.
 pub const HALF: usize = 2048;
 pub const BINS: usize = 2 * HALF;
+
+/// The tables of short counters that one pass fills.
+const TABLES: usize = 4;
 
 /// No bin is narrower than two to this power, which keeps its inverse finite.
 pub const LEAST_EXPONENT: i32 = -100;
@@ -32,33 +36,49 @@ impl Default for Histogram {
 impl Histogram {
     /// Counts the values from `least` to `greatest`, both finite, and passes over the others.
     pub fn count(&mut self, values: &[f32], least: f32, greatest: f32) {
-        const CHUNK: usize = 1024;
-        /// Adding this leaves the nearest integer in the low bits.
-        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-        /// Zeros and skipped values rotate over spare counters: runs of them would stall on one.
-        const SPARE: usize = 8;
-
         let peak = greatest.abs().max(least.abs());
         self.widen((peak.to_bits() >> 23) as i32 - 127 - EXPONENT_BELOW_PEAK);
+        for part in values.chunks(TABLES * usize::from(u16::MAX)) {
+            vectorized(
+                #[inline(always)]
+                || self.count_part(part, least, greatest),
+            );
+        }
+    }
+
+    /// Neighbours go to different tables, since updates of one counter wait for each other.
+    #[inline(always)]
+    fn count_part(&mut self, values: &[f32], least: f32, greatest: f32) {
+        const CHUNK: usize = 512;
+        /// Adding this leaves the nearest integer in the low bits.
+        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+        /// Zeros and skipped values rotate over this many spare counters.
+        const SPARE: u32 = 16;
+        const TABLE: usize = BINS + SPARE as usize;
+
         let inverse_width = libm::ldexpf(1.0, -self.exponent);
-        self.counts.resize(BINS + SPARE, 0);
-        let mut bins = [0u32; CHUNK];
+        let (mut tables, mut counters, mut zeros) = ([0u16; TABLES * TABLE], [0u32; CHUNK], 0u32);
         for chunk in values.chunks(CHUNK) {
-            let mut zeros = 0u32;
-            for ((bin, &value), lane) in bins.iter_mut().zip(chunk).zip(0u32..) {
+            for ((counter, &value), lane) in counters.iter_mut().zip(chunk).zip(0u32..) {
                 let steps = value * inverse_width;
                 let nearest = steps + ROUNDER;
                 // A tiny negative value underflows to zero steps, and still belongs below zero.
                 let rounded_up = (nearest - ROUNDER > steps) | ((steps == 0.0) & (value < 0.0));
                 let own = nearest.to_bits().wrapping_sub(ROUNDER.to_bits() - HALF as u32 + u32::from(rounded_up));
                 let is_counted = (value != 0.0) & (value >= least) & (value <= greatest);
-                *bin = if is_counted { own } else { BINS as u32 + lane % SPARE as u32 };
+                let bin = if is_counted { own % BINS as u32 } else { BINS as u32 + lane % SPARE };
+                *counter = lane % TABLES as u32 * TABLE as u32 + bin;
                 zeros += u32::from(value == 0.0);
             }
-            bins[..chunk.len()].iter().for_each(|&bin| self.counts[bin as usize] += 1);
-            self.zeros += u64::from(zeros);
+            for &counter in &counters[..chunk.len()] {
+                // SAFETY: a table's number is below `TABLES`, and a bin is below `TABLE`.
+                unsafe { *tables.get_unchecked_mut(counter as usize) += 1 };
+            }
         }
-        self.counts.truncate(BINS);
+        for (bin, count) in self.counts[..BINS].iter_mut().enumerate() {
+            *count += u64::from((0..TABLES).map(|table| u32::from(tables[table * TABLE + bin])).sum::<u32>());
+        }
+        self.zeros += u64::from(zeros);
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -2,6 +2,7 @@
 
 use super::exact_sum::ExactSum;
 use super::histogram::Histogram;
+use crate::engine::vectorized;
 use crate::solve::{Distribution, Range};
 
 /// Magnitudes from here up are infinities or mask sentinels, in any model.
@@ -19,16 +20,26 @@ impl Extremes {
 
     /// Of the values above `floor` and below the ceiling. `None` if there is a NaN.
     pub fn of(values: &[f32], floor: f32) -> Option<Self> {
-        const LANES: usize = 16;
+        vectorized(
+            #[inline(always)]
+            || Self::scan(values, floor),
+        )
+    }
+
+    #[inline(always)]
+    fn scan(values: &[f32], floor: f32) -> Option<Self> {
+        const LANES: usize = 32;
         let (mut least, mut greatest, mut nans) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES], [0u32; LANES]);
         let (chunks, rest) = values.as_chunks::<LANES>();
         let padded: Option<[f32; LANES]> =
             rest.first().map(|first| std::array::from_fn(|lane| *rest.get(lane).unwrap_or(first)));
-        for chunk in [chunks, padded.as_slice()].into_iter().flatten() {
-            for lane in 0..LANES {
-                least[lane] = if chunk[lane] < least[lane] { chunk[lane] } else { least[lane] };
-                greatest[lane] = if chunk[lane] > greatest[lane] { chunk[lane] } else { greatest[lane] };
-                nans[lane] |= u32::from(chunk[lane].is_nan());
+        for chunks in [chunks, padded.as_slice()] {
+            for chunk in chunks {
+                for lane in 0..LANES {
+                    least[lane] = if chunk[lane] < least[lane] { chunk[lane] } else { least[lane] };
+                    greatest[lane] = if chunk[lane] > greatest[lane] { chunk[lane] } else { greatest[lane] };
+                    nans[lane] |= u32::from(chunk[lane].is_nan());
+                }
             }
         }
         let mut all = least.into_iter().zip(greatest).fold(Self::EMPTY, |all, (min, max)| all.union(Self { min, max }));

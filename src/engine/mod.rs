@@ -16,6 +16,7 @@ mod view;
 
 pub use evaluator::Evaluator;
 pub use kernels::gemm::matmul;
+pub use kernels::simd::vectorized;
 pub use limits::{MOST_ELEMENTS, MOST_LOOP_TRIPS, check_size};
 pub use parallel::map_samples;
 

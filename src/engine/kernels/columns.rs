@@ -22,7 +22,7 @@ pub struct Strided<'a> {
 pub enum Columns<'a> {
     Strided(Strided<'a>),
     Packed(&'a Packed),
-    Codes(&'a PackedCodes),
+    Codes(&'a Codes),
 }
 
 /// A part of a matrix. Its columns start on a panel.
@@ -46,39 +46,31 @@ impl Packed {
     }
 }
 
-/// A quantized matrix in panels of bytes, which become floats a block at a time.
-pub struct PackedCodes {
-    codes: Vec<i8>,
+/// A matrix of bytes, which are read in place and become floats a block at a time.
+pub struct Codes {
+    /// In row-major order.
+    bytes: View,
     /// For each panel and each group of rows: the zero points, then the scales.
     parameters: Vec<f32>,
-    depth: usize,
     group: usize,
 }
 
-impl PackedCodes {
+impl Codes {
     /// Takes matrices of one shape: the bytes, and the `f32` parameters of each.
     pub fn new(level: Level, codes: &View, zero_points: &View, scales: &View) -> Self {
         let (depth, width, panel) = (codes.shape[0], codes.shape[1], level.panel_width());
         let group = [zero_points, scales].into_iter().fold(depth, shared_rows).max(1);
-        // Flipping the top bit of an unsigned byte subtracts 128.
-        let (flip, shift) = if codes.scalar().is_unsigned() { (i8::MIN, 128.0) } else { (0, 0.0) };
-        let mut packed =
-            Self { codes: vec![0; depth * width.next_multiple_of(panel)], parameters: vec![], depth, group };
-        for (first, bytes) in (0..width).step_by(panel).zip(packed.codes.chunks_mut((depth * panel).max(1))) {
-            let count = panel.min(width - first);
-            let source = codes.clone().sliced(1, first, count, 1).contiguous();
-            for (row, source) in bytes.chunks_mut(panel).zip(source.data::<i8>().chunks(count)) {
-                row.iter_mut().zip(source).for_each(|(byte, code)| *byte = code ^ flip);
-            }
+        let mut parameters = Vec::new();
+        for first in (0..width).step_by(panel) {
             for row in (0..depth).step_by(group) {
-                for (view, shift) in [(zero_points, shift), (scales, 0.0)] {
+                for view in [zero_points, scales] {
                     let data = &view.data::<f32>()[row * view.strides[0]..];
-                    let columns = (first..first + panel).map(|column| column.min(width - 1));
-                    packed.parameters.extend(columns.map(|column| data[column * view.strides[1]] - shift));
+                    parameters
+                        .extend((first..first + panel).map(|column| data[column.min(width - 1) * view.strides[1]]));
                 }
             }
         }
-        packed
+        Self { bytes: codes.contiguous(), parameters, group }
     }
 }
 
@@ -103,7 +95,7 @@ impl Columns<'_> {
                 return (&panels.floats()[block.columns.start * depth + block.depth.start * panel..], depth * panel);
             }
             Self::Strided(matrix) => pack(level, matrix, block, scratch),
-            Self::Codes(codes) => dispatch!(level, decode(codes: &PackedCodes, block: &Block, scratch: &mut [f32])),
+            Self::Codes(codes) => dispatch!(level, decode(codes: &Codes, block: &Block, scratch: &mut [f32])),
         }
         (scratch, block.depth.len() * panel)
     }
@@ -111,13 +103,15 @@ impl Columns<'_> {
     /// The memory that `block` is read from.
     pub fn memory_of(&self, level: Level, Block { depth, columns }: &Block) -> Lines {
         let panel = level.panel_width();
-        let in_panels = |data: *const u8, rows: usize, bytes: usize| {
-            let start = data.wrapping_add((columns.start * rows + depth.start * panel) * bytes);
-            Lines::new(start, columns.len().div_ceil(panel), rows * panel * bytes, depth.len() * panel * bytes)
-        };
         match *self {
-            Self::Packed(packed) => in_panels(packed.panels.floats().as_ptr().cast(), packed.depth, 4),
-            Self::Codes(packed) => in_panels(packed.codes.as_ptr().cast(), packed.depth, 1),
+            Self::Packed(Packed { panels, depth: rows }) => {
+                let start = panels.floats().as_ptr().wrapping_add(columns.start * rows + depth.start * panel);
+                Lines::new(start.cast(), columns.len().div_ceil(panel), 4 * rows * panel, 4 * depth.len() * panel)
+            }
+            Self::Codes(Codes { bytes, .. }) => {
+                let start = bytes.data::<u8>().as_ptr().wrapping_add(depth.start * bytes.shape[1] + columns.start);
+                Lines::new(start, depth.len(), bytes.shape[1], columns.len())
+            }
             Self::Strided(Strided { data, strides: [down, across] }) => {
                 let start = data.as_ptr().wrapping_add(depth.start * down + columns.start * across).cast();
                 match across {
@@ -201,28 +195,35 @@ fn pack_rows<V: Vector>(source: &[f32], down: usize, rows: usize, width: usize, 
 }
 
 #[inline(always)]
-fn decode<V: Vector>(packed: &PackedCodes, block: &Block, panels: &mut [f32]) {
-    let (panel, rows, groups) = (V::PANEL, block.depth.len(), packed.depth.div_ceil(packed.group));
+fn decode<V: Vector>(codes: &Codes, block: &Block, panels: &mut [f32]) {
+    let (panel, rows, width) = (V::PANEL, block.depth.len(), codes.bytes.shape[1]);
+    let (bytes, groups) = (codes.bytes.data::<u8>(), codes.bytes.shape[0].div_ceil(codes.group));
+    // Flipping the top bit of a signed byte adds 128.
+    let flip = if codes.bytes.scalar().is_unsigned() { 0 } else { 128 };
+    let mut end_of_matrix = [0; 4 * MOST_LANES];
     for (first, target) in block.columns.clone().step_by(panel).zip(panels.chunks_mut(rows * panel)) {
-        let mut row = block.depth.start;
-        while row < block.depth.end {
-            let group = row / packed.group;
-            let end = block.depth.end.min((group + 1) * packed.group);
+        let mut lines = block.depth.clone().zip(target.chunks_exact_mut(panel));
+        for group in block.depth.start / codes.group..block.depth.end.div_ceil(codes.group) {
             let mut parameters = [0.0; 8 * MOST_LANES];
             parameters[..2 * panel]
-                .copy_from_slice(&packed.parameters[2 * (first * groups + group * panel)..][..2 * panel]);
-            let codes = packed.codes[first * packed.depth..][row * panel..end * panel].chunks_exact(panel);
-            for (target, codes) in target[(row - block.depth.start) * panel..].chunks_exact_mut(panel).zip(codes) {
+                .copy_from_slice(&codes.parameters[2 * (first * groups + group * panel)..][..2 * panel]);
+            let count = (group + 1) * codes.group - block.depth.start.max(group * codes.group);
+            for (row, target) in lines.by_ref().take(count) {
+                // Columns past the last run on into the next row, and nothing reads their sums.
+                let mut line = &bytes[row * width + first..];
+                if line.len() < panel {
+                    end_of_matrix[..line.len()].copy_from_slice(line);
+                    line = &end_of_matrix;
+                }
                 let mut floats = [0.0; 4 * MOST_LANES];
                 for lane in 0..panel {
-                    floats[lane] = f32::from(codes[lane]);
+                    floats[lane] = (i32::from(line[lane] ^ flip) - i32::from(flip)) as f32;
                 }
                 for lane in (0..panel).step_by(V::LANES) {
                     let centered = V::read(&floats[lane..]).subtract(V::read(&parameters[lane..]));
                     centered.multiply(V::read(&parameters[panel + lane..])).write(&mut target[lane..]);
                 }
             }
-            row = end;
         }
     }
 }

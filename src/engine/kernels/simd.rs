@@ -84,6 +84,30 @@ macro_rules! dispatch {
 }
 pub(super) use dispatch;
 
+/// Runs `work` compiled for the best instructions, if it is marked `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,fma")]
+        fn avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        #[target_feature(enable = "avx2,fma,avx512f,avx512dq")]
+        fn avx512<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        match Level::best().0 {
+            // SAFETY: a `Level` is only made for instructions that the processor has.
+            Instructions::Avx2 => return unsafe { avx2(work) },
+            // SAFETY: as above.
+            Instructions::Avx512 => return unsafe { avx512(work) },
+            Instructions::Portable => {}
+        }
+    }
+    work()
+}
+
 /// Lanes of 32 bits, which hold floats unless a method says otherwise. A mask is all ones or zeros.
 pub trait Vector: Copy {
     const LANES: usize;

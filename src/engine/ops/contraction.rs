@@ -1,5 +1,6 @@
 //! Dots and convolutions, with the weights that they prepare on their first run.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use num_complex::Complex64;
@@ -14,6 +15,9 @@ use crate::engine::parallel;
 use crate::engine::view::{View, merged_axes, pick};
 use crate::error::Result;
 use crate::ir::{Convolution, DotDimensions, Operation, Scalar, require};
+
+/// By then, reading weights in place has cost about as much as packing them does.
+const RUNS_BEFORE_COPYING: usize = 10;
 
 /// Whether sums of type `scalar` are computed in `f32`, and rounded once at the end.
 pub fn sums_in_f32(scalar: Scalar) -> bool {
@@ -46,6 +50,9 @@ pub struct Contraction {
     /// A dot's constant weights, until its first run.
     held: Mutex<Option<View>>,
     matrices: Prepared<Vec<Matrix>>,
+    /// The runs so far, if the held weights may be copied.
+    runs: Option<AtomicUsize>,
+    copies: Prepared<Option<Vec<Matrix>>>,
     pub winograd: Prepared<Winograd>,
     pub depthwise: Prepared<View>,
 }
@@ -61,6 +68,8 @@ impl Contraction {
             has_residual: false,
             held: Mutex::default(),
             matrices: Prepared::new(is_constant),
+            runs: None,
+            copies: Prepared::new(is_constant),
             winograd: Prepared::new(is_constant),
             depthwise: Prepared::new(is_constant),
         })
@@ -68,9 +77,13 @@ impl Contraction {
 
     /// Takes over a dot's constant `weights`, and returns a stand-in for [`Self::run`]. If nothing
     /// else holds them by the first run, a packed copy replaces them. Otherwise they are read where
-    /// they are, since that copy would double a model's memory.
-    pub fn hold(&mut self, weights: &View) -> Option<View> {
+    /// they are, since that copy would double a model's memory; only those that `spare_bytes` covers
+    /// are copied, after many runs.
+    pub fn hold(&mut self, weights: &View, spare_bytes: &mut usize) -> Option<View> {
         (self.convolution.is_none() && weights.scalar() == Scalar::F32).then(|| {
+            if let Some(left) = spare_bytes.checked_sub(weights.len().saturating_mul(size_of::<f32>())) {
+                (*spare_bytes, self.runs) = (left, Some(AtomicUsize::new(0)));
+            }
             self.held = Mutex::new(Some(weights.clone()));
             View::number(Scalar::F32, 0.0).broadcast(&[], &weights.shape)
         })
@@ -161,6 +174,11 @@ impl Contraction {
             let weights = if held.is_some() { held.as_slice() } else { weights };
             Ok(Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), pack))
         })?;
+        if self.runs.as_ref().is_some_and(|runs| runs.fetch_add(1, Ordering::Relaxed) >= RUNS_BEFORE_COPYING)
+            && let Some(copies) = &*self.copies.get(|| Ok(matrices.iter().map(Matrix::packed).collect()))?
+        {
+            return Ok(product::tuned(left, copies, width, self.result, finish));
+        }
         Ok(product::tuned(left, &matrices, width, self.result, finish))
     }
 }

@@ -5,7 +5,7 @@ use num_complex::Complex64;
 
 use super::elementwise::{Elementwise, Formula};
 use crate::engine::buffer::Buffer;
-use crate::engine::kernels::columns::{Columns, Packed, PackedCodes, Strided};
+use crate::engine::kernels::columns::{Codes, Columns, Packed, Strided};
 use crate::engine::kernels::epilogue::Finish;
 use crate::engine::kernels::gemm::{Rows, Sums, multiply};
 use crate::engine::kernels::simd::Level;
@@ -43,7 +43,7 @@ impl Left {
 pub enum Matrix {
     InPlace(View),
     Packed(Packed),
-    Codes(PackedCodes),
+    Codes(Codes),
 }
 
 impl Matrix {
@@ -51,13 +51,20 @@ impl Matrix {
     pub fn batch(parts: &[View], pack: bool) -> Vec<Self> {
         let level = Level::best();
         let matrix = |batch| match &parts.iter().map(|part| part.at(0, batch)).collect::<Vec<_>>()[..] {
-            [codes, zero_points, scales] => Self::Codes(PackedCodes::new(level, codes, zero_points, scales)),
-            [floats, ..] if pack => {
-                Self::Packed(Packed::new(level, strided(floats), [floats.shape[0], floats.shape[1]]))
-            }
+            [codes, zero_points, scales] => Self::Codes(Codes::new(level, codes, zero_points, scales)),
+            [floats, ..] if pack => Self::pack(floats),
             floats => Self::InPlace(floats[0].clone()),
         };
         (0..parts[0].shape[0]).map(matrix).collect()
+    }
+
+    /// A packed copy of a matrix that is read in place.
+    pub fn packed(&self) -> Option<Self> {
+        if let Self::InPlace(floats) = self { Some(Self::pack(floats)) } else { None }
+    }
+
+    fn pack(floats: &View) -> Self {
+        Self::Packed(Packed::new(Level::best(), strided(floats), [floats.shape[0], floats.shape[1]]))
     }
 
     fn columns(&self) -> Columns<'_> {

@@ -27,12 +27,21 @@ pub struct Lowering<'a> {
     pub slots: HashMap<Value, Vec<Slot>>,
     /// For each result of padding with zeros: the operand, and the padding at both ends of each axis.
     pub margins: HashMap<Value, (Value, Vec<[i64; 2]>)>,
+    /// The memory that may still go to packed copies of weights that others hold too.
+    pub spare_bytes: usize,
     pub refused: &'a mut Vec<Refusal>,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(values: &'a Values, refused: &'a mut Vec<Refusal>) -> Self {
-        Self { values, graph: Graph::default(), slots: HashMap::new(), margins: HashMap::new(), refused }
+        Self {
+            values,
+            graph: Graph::default(),
+            slots: HashMap::new(),
+            margins: HashMap::new(),
+            spare_bytes: 176 << 20,
+            refused,
+        }
     }
 
     /// The program takes `arguments`, then the `captured` slots.

@@ -2,7 +2,7 @@ use ndarray::{Array2, ArrayViewMut2, ShapeBuilder, s};
 use proptest::prelude::*;
 
 use super::{noise, seeded, view, whole};
-use crate::engine::kernels::columns::{Columns, Packed, PackedCodes, Strided};
+use crate::engine::kernels::columns::{Codes, Columns, Packed, Strided};
 use crate::engine::kernels::epilogue::{Epilogue, Finish, Stage};
 use crate::engine::kernels::gemm::{Rows, Sums, multiply};
 use crate::engine::kernels::simd::Level;
@@ -54,7 +54,7 @@ proptest! {
             let mut by_columns = vec![0.0; b.len()];
             transpose(level, &b, width, &mut by_columns, depth, [depth, width]);
             let by_rows = Strided { data: &b, strides: [width, 1] };
-            let (packed, coded) = (Packed::new(level, by_rows, [depth, width]), PackedCodes::new(level, &codes, &zeros, &ones));
+            let (packed, coded) = (Packed::new(level, by_rows, [depth, width]), Codes::new(level, &codes, &zeros, &ones));
             let transposed = Columns::Strided(Strided { data: &by_columns, strides: [1, depth] });
             for columns in [Columns::Strided(by_rows), transposed, Columns::Packed(&packed), Columns::Codes(&coded)] {
                 let sums = tuned(level, &a, columns, sizes, Sums::Integers);
