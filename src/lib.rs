@@ -12,6 +12,7 @@ mod ir;
 mod lower;
 mod pipeline;
 mod progress;
+mod refine;
 mod report;
 mod rewrite;
 mod search;

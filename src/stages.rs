@@ -46,6 +46,15 @@ impl<'a> Cutter<'a> {
         self.lives.get_mut(&value).into_iter().for_each(|life| life.end = life.end.max(position + 1));
     }
 
+    /// What one sample's state holds at `position`, if dynamic axes have the size `unknown`.
+    pub fn live_bytes(&self, position: usize, unknown: usize) -> usize {
+        let live = self.lives.iter().filter(|(_, life)| life.contains(&position));
+        let sizes = live.map(|(&value, _)| self.function.values[value].dims().unwrap_or_default());
+        let bytes = sizes
+            .map(|dims| dims.iter().fold(size_of::<f32>(), |bytes, dim| bytes.saturating_mul(dim.unwrap_or(unknown))));
+        bytes.fold(0, usize::saturating_add)
+    }
+
     pub fn start(&self, inputs: Vec<Tensor>) -> State {
         self.function.arguments().iter().copied().zip(inputs).collect()
     }

@@ -46,7 +46,7 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
     let samples = load::evaluation(evaluation, &float.model, &args.samples, console)?;
     let goals: Vec<_> =
         [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop)].into_iter().flatten().collect();
-    goals.iter().try_for_each(|goal| goal.check_samples(samples.as_ref()))?;
+    goals.iter().try_for_each(|goal| goal.check_samples(samples.as_ref()).map(drop))?;
 
     let either = format!("{float_name} or {quantized_name}");
     let mut report = report::compare(&float.model, &quantized, samples.as_ref(), console)
@@ -73,7 +73,7 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
 
     let mut status = Status::Done;
     for goal in goals {
-        let (is_met, verdict) = goal.judge(&report);
+        let (is_met, verdict) = goal.judge(&report, f64::NAN);
         if is_met {
             console.print(&format!("{verdict}\n"))?;
         } else {

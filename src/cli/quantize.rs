@@ -108,7 +108,8 @@ impl Session<'_> {
             return Ok(Status::Done);
         }
         let restated = self.spec.for_network(&network, console)?;
-        let settings = restated.spec.resolve(&args.settings.flags(args.effort), &network.units)?;
+        let flags = args.settings.flags(args.effort);
+        let settings = restated.spec.resolve(&flags, &network.units)?;
         let statistics = match &self.statistics {
             Some(StatisticsFile::Own(own)) if own.fingerprint != network.fingerprint => {
                 Err(Statistics::of_another_model())
@@ -136,7 +137,7 @@ impl Session<'_> {
         let job = Job { evidence, full_integer: args.full_integer || restated.full_integer, output, progress: console };
         let goals = [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop), args.max_bits.map(Goal::Bits)];
         let (outcome, finding) = match goals.into_iter().flatten().next() {
-            Some(goal) => search::search(&job, network, settings, goal, evaluation.as_ref())
+            Some(goal) => search::search(&job, network, &restated.spec, &flags, goal, evaluation.as_ref())
                 .map(|(outcome, finding)| (outcome, Some(finding)))?,
             None => (job.quantize(network, settings)?, None),
         };

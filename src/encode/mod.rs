@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ndarray::ArrayView2;
 
 pub use between::BetweenCasts;
-pub use stats_op::recorded_cast;
+pub use stats_op::{recorded_cast, stats_behind};
 
 use crate::calibrate::Measurements;
 use crate::error::Result;
@@ -105,7 +105,20 @@ impl Cast {
     }
 }
 
+impl Recipe {
+    pub fn encoding(&self, unit: usize) -> Option<&Encoding> {
+        if let Decision::Quantized(encoding) = self.decisions.get(unit)? { Some(encoding) } else { None }
+    }
+}
+
 impl Encoding {
+    pub fn matrix(&self) -> Option<&Arc<QuantizedMatrix>> {
+        self.operands
+            .iter()
+            .rev()
+            .find_map(|stored| if let Stored::Weight(matrix) = stored { Some(matrix) } else { None })
+    }
+
     pub fn cast(&self, side: usize) -> Option<&Cast> {
         if let Some(Stored::Activation(cast)) = self.operands.get(side) { Some(cast) } else { None }
     }
@@ -122,7 +135,7 @@ pub fn wanted_values(function: &Function, units: &[Unit], settings: &Settings, f
     if full_integer {
         values.extend(integer_tensors(&Constants::new(&index), units, settings).classes.concat());
     }
-    values.retain(|&value| stats_op::behind(&index, value).is_none());
+    values.retain(|&value| stats_behind(&index, value).is_none());
     values
 }
 
@@ -223,7 +236,7 @@ impl Chooser<'_> {
         if let Some(range) = setting.range {
             return Ok(Ok(Cast::per_tensor(scheme, range)));
         }
-        if let Some(stats) = stats_op::behind(index, value) {
+        if let Some(stats) = stats_behind(index, value) {
             let cast = recorded_cast(stats, index.ty(stats.results[0]), scheme)?;
             let is_moved = stats.results[0] != value;
             return Ok(Ok(if is_moved { Cast::per_tensor(scheme, Range::union(&cast.ranges)) } else { cast }));

@@ -6,7 +6,7 @@ use crate::ir::{Attribute, Index, Operation, Type, Value};
 use crate::solve::{ActivationScheme, Range};
 
 /// The stats op whose range covers `value`.
-pub(super) fn behind<'a>(index: &Index<'a>, value: Value) -> Option<&'a Operation> {
+pub fn stats_behind<'a>(index: &Index<'a>, value: Value) -> Option<&'a Operation> {
     index.definition(index.source(value, Operation::is_data_movement)).filter(|op| op.quant() == "stats")
 }
 

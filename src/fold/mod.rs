@@ -3,11 +3,13 @@
 //! Afterwards a unit is its operation on one constant, with the output channels last, and at most
 //! one added bias. The values that other operations read keep their identity.
 
+mod absorb;
 mod casts;
 mod identities;
 
 use std::collections::HashMap;
 
+pub use absorb::absorb_smoothing;
 pub use casts::fold_constant_casts;
 pub use identities::remove_identities;
 

@@ -215,6 +215,11 @@ impl Tensor {
         }
     }
 
+    /// The same numbers as `f32`, sharing the memory if they already are.
+    pub fn widened(self) -> Self {
+        if self.scalar == Scalar::F32 { self } else { Self::new(&self.shape, self.to_f32().into_owned()) }
+    }
+
     /// Axis `i` of the result is axis `permutation[i]` of `self`.
     pub fn transposed(&self, permutation: &[usize]) -> Self {
         let shape: Vec<_> = permutation.iter().map(|&axis| self.shape[axis]).collect();

@@ -5,15 +5,15 @@ mod network;
 pub use network::{Evidence, Network};
 
 use crate::dataset::Dataset;
-use crate::encode::{self, Decision, Recipe};
+use crate::encode::{self, Recipe};
 use crate::error::{Result, error};
-use crate::fold;
 use crate::import::Model;
 use crate::lower::{self, Form, Output};
 use crate::progress::Progress;
 use crate::report::{self, Report};
 use crate::rewrite::{self, CastDialect, Marker};
 use crate::spec::{Effort, Settings};
+use crate::{fold, refine};
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]
@@ -47,6 +47,9 @@ impl Job<'_> {
         let measurements = float.measure(&wanted, self.evidence, self.progress)?;
         let mut recipe = encode::choose(function, units, &settings, &measurements, full_integer, self.progress)?;
         recipe.notes.extend(note);
+        if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
+            refine::refine(&float.model, units, &mut recipe, samples, effort, self.progress)?;
+        }
 
         let dialect = self.output.dialect.or(CastDialect::used_by(function)).unwrap_or_default();
         let marker = if self.output.form() == Form::Stats { Marker::Stats } else { Marker::Casts(dialect) };
@@ -78,7 +81,10 @@ fn write(float: &Network, recipe: &Recipe, marker: Marker) -> Result<Model> {
     fold::remove_identities(function);
     if marker != Marker::Stats {
         fold::fold_constant_casts(function)?;
-        fold::fold(function, |position| matches!(recipe.decisions.get(position), Some(Decision::Quantized(_))))?;
+        fold::fold(function, |position| recipe.encoding(position).is_some())?;
+        fold::absorb_smoothing(function, |position| {
+            recipe.encoding(position).is_some_and(|encoding| encoding.matrix().is_some())
+        })?;
     }
     Ok(model)
 }

@@ -28,6 +28,8 @@ impl Network {
         let fingerprint = calibrate::fingerprint(&module, module.entry(entry)?);
         let mut model = import::import(module, entry)?;
         fold::remove_identities(&mut model.function);
+        // Exporters reshape a value anew for each layer that reads it, which hides that they share it.
+        model.function.merge_duplicates(|op, _| op.stablehlo() == "reshape");
         let units = units::find(&model.function)?;
         units::tag(&mut model.function, &units);
         Ok(Self { model, units, fingerprint })

@@ -7,7 +7,7 @@ use super::stand_in::{self, Original, StandIn, Twin};
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::import::Model;
-use crate::ir::{Operation, Tensor, Value};
+use crate::ir::{Operation, Tensor, Type, Value};
 use crate::stages::{self, Cutter, Stage, State};
 use crate::units::{Constants, Tail, Unit, marks};
 
@@ -19,6 +19,7 @@ pub struct Hybrid {
     /// The results that are scored, and their positions among all results.
     results: Vec<Value>,
     positions: Vec<usize>,
+    pub result_types: Vec<Type>,
 }
 
 pub struct HybridStep {
@@ -52,9 +53,10 @@ impl Hybrid {
         let is_scored = |&(_, &result): &(usize, &Value)| {
             cutter.birth(result).is_some() && constants.index.ty(result).is_float() == has_floats
         };
-        let (positions, results) = returned.iter().enumerate().filter(is_scored).unzip();
+        let (positions, results): (_, Vec<Value>) = returned.iter().enumerate().filter(is_scored).unzip();
+        let result_types = results.iter().map(|&result| constants.index.ty(result).clone()).collect();
         let last = cutter.cut(start..cutter.end())?.plan(&model.rest)?;
-        Ok(Some(Self { steps, last, arguments: model.function.arguments().to_vec(), results, positions }))
+        Ok(Some(Self { steps, last, arguments: model.function.arguments().to_vec(), results, positions, result_types }))
     }
 
     /// Picks the scored ones from all the results of a model.

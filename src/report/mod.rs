@@ -10,16 +10,16 @@ mod size;
 mod stand_in;
 mod units;
 
-pub use fidelity::decibels;
+pub use fidelity::{Fidelity, decibels};
 pub use format::{Accuracy, CurvePoint, Metric, Report, SearchReport};
 pub use hybrid::{Hybrid, ResultErrors, Twins};
 pub use size::weight_bytes;
 
 use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::import::Model;
-use crate::ir::{Function, Type};
+use crate::ir::{Function, Tensor, Type};
 use crate::progress::Progress;
 use crate::units::Unit;
 use accuracy::Scores;
@@ -32,16 +32,25 @@ const CHANGED_SAMPLES: usize = 5;
 pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, progress: &dyn Progress) -> Result<Report> {
     check_signatures(&float.function, &quantized.function)?;
     let (float_weight_bytes, weight_bytes) = (weight_bytes(&float.function), weight_bytes(&quantized.function));
-    let mut report = Report { version: VERSION, float_weight_bytes, weight_bytes, ..Report::default() };
-    let Some(samples) = samples else { return Ok(report) };
+    let mut report = Report::default();
+    if let Some(samples) = samples {
+        let plans =
+            [Plan::new(&float.rest, &float.function, &[])?, Plan::new(&quantized.rest, &quantized.function, &[])?];
+        let types: Vec<_> = float.function.result_types.iter().flat_map(tensors_in).cloned().collect();
+        report = compare_runs(&types, samples, &|inputs| Ok([plans[0].run(inputs)?, plans[1].run(inputs)?]), progress)?;
+    }
+    Ok(Report { version: VERSION, float_weight_bytes, weight_bytes, ..report })
+}
 
-    let plans = [Plan::new(&float.rest, &float.function, &[])?, Plan::new(&quantized.rest, &quantized.function, &[])?];
-    let types: Vec<_> = float.function.result_types.iter().flat_map(tensors_in).collect();
+/// Gives the exact results of a sample, and the approximate ones.
+type Runs<'a> = dyn Fn(&[Tensor]) -> Result<[Vec<Tensor>; 2]> + Sync + 'a;
+
+pub fn compare_runs(types: &[Type], samples: &Dataset, run: &Runs, progress: &dyn Progress) -> Result<Report> {
+    let mut report = Report::default();
     let measure = |number: usize| {
         let sample = samples.load(number)?;
-        let in_sample = |error: crate::Error| error.note(format!("in sample {}", sample.name));
-        let (exact, approximate) =
-            (plans[0].run(&sample.inputs).map_err(in_sample)?, plans[1].run(&sample.inputs).map_err(in_sample)?);
+        let in_sample = |error: Error| error.note(format!("in sample {}", sample.name));
+        let [exact, approximate] = run(&sample.inputs).map_err(in_sample)?;
         if let Some((exact, approximate)) = exact.iter().zip(&approximate).find(|(a, b)| a.shape() != b.shape()) {
             return Err(in_sample(error!(
                 "the float model gives {}, and the quantized one {}",
@@ -50,7 +59,7 @@ pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, prog
             )));
         }
         let outputs: Vec<_> =
-            exact.iter().zip(&approximate).zip(&types).map(|((a, b), ty)| OutputSums::of(a, b, ty)).collect();
+            exact.iter().zip(&approximate).zip(types).map(|((a, b), ty)| OutputSums::of(a, b, ty)).collect();
         let scores = match (exact.first(), approximate.first()) {
             (Some(exact), Some(approximate)) if samples.has_labels() => {
                 Scores::of([exact, approximate], &samples.labels(number)).map_err(in_sample)?
@@ -97,11 +106,15 @@ impl Report {
         samples: Option<&Dataset>,
         progress: &dyn Progress,
     ) -> Result<()> {
-        // Each unit costs half a pass per sample, so deep models get fewer samples.
-        const PASSES: usize = 1024;
-        let count = (PASSES / units.len().max(1)).clamp(4, 16);
+        let count = samples_for_effects(units.len());
         units::analyse(self, float, units, quantized, samples.map(|all| all.spread(count)).as_ref(), progress)
     }
+}
+
+/// Following a unit's error to the output costs half a pass per sample, so deep models get fewer.
+pub fn samples_for_effects(units: usize) -> usize {
+    const PASSES: usize = 1024;
+    (PASSES / units.max(1)).clamp(4, 16)
 }
 
 fn tensors_in(ty: &Type) -> Vec<&Type> {

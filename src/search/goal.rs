@@ -28,7 +28,7 @@ impl fmt::Display for Goal {
 }
 
 /// The loss in points, and the ends of its confidence interval.
-pub fn drop_of(score: &Accuracy) -> [f64; 3] {
+fn drop_of(score: &Accuracy) -> [f64; 3] {
     let [low, high] = score.interval;
     match score.metric {
         Metric::Perplexity => [score.difference, low, high],
@@ -37,23 +37,47 @@ pub fn drop_of(score: &Accuracy) -> [f64; 3] {
 }
 
 impl Goal {
-    pub fn check_samples(self, samples: Option<&Dataset>) -> Result<()> {
+    pub fn check_samples(self, samples: Option<&Dataset>) -> Result<&Dataset> {
         match samples {
             None => Err(error!("finding {self} needs samples").help("pass --calib PATH")),
             Some(samples) if matches!(self, Self::Drop(_)) && !samples.has_labels() => {
                 Err(error!("--max-drop needs labels").help("pass --eval PATH and --labels FILE, or use --target-sqnr"))
             }
-            Some(_) => Ok(()),
+            Some(samples) => Ok(samples),
         }
     }
 
-    /// Whether an accuracy goal holds, and a sentence that says so.
-    pub fn judge(self, report: &Report) -> (bool, String) {
+    /// Whether a mix is worth confirming. Other samples will not give quite the same figures.
+    pub(super) fn holds_with_margin(self, report: &Report) -> bool {
+        const MARGIN_DB: f64 = 0.15;
+        match (self, report.accuracy.first()) {
+            (Self::Sqnr(target), _) => report.sqnr_db() >= target + MARGIN_DB,
+            // Luck can hide a drop. About half of the answers that change become wrong.
+            (Self::Drop(limit), Some(score)) => {
+                let changed =
+                    if score.metric == Metric::Perplexity { 0.0 } else { 100.0 * (1.0 - report.outputs[0].agreement) };
+                drop_of(score)[0].max(changed / 2.0) <= limit
+            }
+            (Self::Drop(_) | Self::Bits(_), _) => false,
+        }
+    }
+
+    /// How much less noise to aim for after a miss.
+    pub(super) fn shortfall_db(self, report: &Report) -> f64 {
+        if let Self::Sqnr(target) = self { target - report.sqnr_db() + 0.3 } else { 4.0 }
+    }
+
+    /// Whether the goal holds for a model of `average_bits`, and a sentence that says so.
+    pub fn judge(self, report: &Report, average_bits: f64) -> (bool, String) {
         let verdict = |is_met: bool, finding: String| {
             (is_met, format!("Target {}: {self}; {finding}", if is_met { "met" } else { "missed" }))
         };
         let samples = count(report.samples, "sample");
         match (self, report.accuracy.first()) {
+            (Self::Bits(most), _) => verdict(
+                average_bits <= most,
+                format!("the mix has {average_bits:.2}, and {} on {samples}", decibels(report.sqnr_db())),
+            ),
             (Self::Sqnr(target), _) => {
                 verdict(report.sqnr_db() >= target, format!("measured {} on {samples}", decibels(report.sqnr_db())))
             }
@@ -74,7 +98,7 @@ impl Goal {
                 };
                 (drop <= limit, format!("Target inconclusive: {self}; {finding}; {remedy}"))
             }
-            (Self::Drop(_) | Self::Bits(_), _) => verdict(false, "no sample has a label".into()),
+            (Self::Drop(_), None) => verdict(false, "no sample has a label".into()),
         }
     }
 }

@@ -9,4 +9,4 @@ mod weights;
 
 pub use method::{Bins, Distribution, Grid, Method, Percentiles};
 pub use parameters::{ActivationScheme, Parameters, Range};
-pub use weights::{QuantizedMatrix, Sharing, WeightGrid, WeightScheme};
+pub use weights::{QuantizedMatrix, Rounder, Sharing, WeightGrid, WeightScheme, nearest_level};

@@ -175,8 +175,8 @@ fn column_errors(
 pub struct Rounder {
     pub scales: Vec<f32>,
     inverses: Vec<f32>,
-    lowest: Vec<f32>,
-    highest: Vec<f32>,
+    pub lowest: Vec<f32>,
+    pub highest: Vec<f32>,
 }
 
 impl Rounder {
@@ -213,6 +213,18 @@ pub struct QuantizedMatrix {
     pub grid: WeightGrid,
     /// `[rows, channels]`.
     pub codes: Array2<i8>,
+}
+
+impl QuantizedMatrix {
+    pub fn dequantized(&self) -> Array2<f32> {
+        let mut weights = self.codes.mapv(f32::from);
+        let groups = weights.axis_chunks_iter_mut(Axis(0), self.grid.rows_per_group);
+        for (mut group, grids) in groups.zip(self.grid.parameters.outer_iter()) {
+            group -= &grids.mapv(|grid| grid.zero_point as f32);
+            group *= &grids.mapv(|grid| grid.scale as f32);
+        }
+        weights
+    }
 }
 
 #[cfg(test)]

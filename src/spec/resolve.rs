@@ -14,6 +14,8 @@ pub struct Settings {
     pub default: Setting,
     /// In the order of the units.
     pub units: Vec<Setting>,
+    /// The units that some rule has matched.
+    pub ruled: Vec<bool>,
     pub effort: Option<Effort>,
 }
 
@@ -35,6 +37,7 @@ impl Spec {
         shared.weights.group_size = flags.group_size.or(shared.weights.group_size);
 
         let mut choices: Vec<_> = units.iter().map(|unit| shared.for_unit(unit)).collect();
+        let mut ruled = vec![false; units.len()];
         for (number, rule) in document.unit.iter().enumerate() {
             if rule.preset.is_none() && rule.weights.is_none() && rule.activations.is_none() {
                 let error = error!("this rule sets nothing").help("add `preset`, `weights` or `activations`");
@@ -42,10 +45,11 @@ impl Spec {
             }
             for position in rule.select(units).map_err(|(key, error)| self.at_rule(error, number, key))? {
                 choices[position].apply(rule.preset, rule.weights, rule.activations);
+                ruled[position] = true;
             }
         }
         let units = choices.iter().map(Choices::finish).collect();
-        Ok(Settings { default: shared.finish(), units, effort: flags.effort.or(document.effort) })
+        Ok(Settings { default: shared.finish(), units, ruled, effort: flags.effort.or(document.effort) })
     }
 }
 

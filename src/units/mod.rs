@@ -20,7 +20,7 @@ pub use constants::Constants;
 pub use grid::{OperandGrid, quantized_origin};
 pub use layer::Layer;
 pub use masks::Masks;
-pub use tail::Tail;
+pub use tail::{Tail, trailing_axes};
 pub use weight::{Weight, WeightMatrix};
 
 use crate::error::Result;

@@ -2,7 +2,7 @@
 
 use super::marks::Step;
 use super::{Constants, Role, Unit};
-use crate::ir::{Attribute, Index, Operation, Value};
+use crate::ir::{Attribute, Operation, Type, Value};
 
 /// The unit computes `clamp(result * scale + bias)`, with one scale and bias per output channel.
 #[derive(Clone, Debug)]
@@ -44,7 +44,9 @@ impl Tail {
         }
         let (mut value, mut axes) = (start, tail.axes.clone());
         while let Some(op) = index.only_reader(value).filter(|op| Step::of(op).is_none()) {
-            if let Some(moved) = axes_after_reshape(index, op, &axes) {
+            if op.stablehlo() == "reshape"
+                && let Some(moved) = trailing_axes(index.ty(value), index.ty(op.results[0]), &axes)
+            {
                 axes = moved;
             } else if let Some((scale, shift)) = affine_step(constants, op, value, &axes) {
                 for channel in 0..count {
@@ -75,12 +77,9 @@ impl Tail {
     }
 }
 
-/// Where trailing channel axes are after a static reshape that leaves them alone.
-fn axes_after_reshape(index: &Index, op: &Operation, axes: &[usize]) -> Option<Vec<usize>> {
-    if op.stablehlo() != "reshape" {
-        return None;
-    }
-    let (before, after) = (index.ty(op.operands[0]).shape()?, index.ty(op.results[0]).shape()?);
+/// Where the trailing `axes` of `before` are in `after`, if a static reshape leaves them alone.
+pub fn trailing_axes(before: &Type, after: &Type, axes: &[usize]) -> Option<Vec<usize>> {
+    let (before, after) = (before.shape()?, after.shape()?);
     let first = before.len() - axes.len();
     let is_kept = axes.iter().copied().eq(first..before.len()) && after.ends_with(&before[first..]);
     is_kept.then(|| (after.len() - axes.len()..after.len()).collect())

@@ -4,7 +4,7 @@ use ndarray::ArrayView2;
 
 use super::Constants;
 use crate::error::Result;
-use crate::ir::{Attribute, Index, Operation, Scalar, Tensor, Value};
+use crate::ir::{Attribute, Index, Operation, Tensor, Value};
 
 #[derive(Clone, Debug)]
 pub struct Weight {
@@ -64,11 +64,7 @@ impl Weight {
     /// The values as `f32`, in the shape `[rows, channels]`.
     pub fn load(&self, constants: &Constants) -> Result<WeightMatrix> {
         let tensor = constants.get(self.value)?.transposed(&self.matrix_order());
-        let shape = [self.rows(), self.channels()];
-        Ok(WeightMatrix(match tensor.scalar() {
-            Scalar::F32 => tensor.reshaped(&shape),
-            _ => Tensor::new(&shape, tensor.to_f32().into_owned()),
-        }))
+        Ok(WeightMatrix(tensor.widened().reshaped(&[self.rows(), self.channels()])))
     }
 }
 

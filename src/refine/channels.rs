@@ -1,0 +1,209 @@
+//! What each channel of an activation holds, and the range that serves a unit's output best.
+
+use rayon::prelude::*;
+
+use crate::ir::Tensor;
+use crate::solve::{ActivationScheme, Bins, Grid, Method, Range, nearest_level};
+use crate::units::ChannelMap;
+
+/// A tensor as `[outer, channels, inner]`.
+struct ByChannel {
+    data: Tensor,
+    channels: usize,
+    inner: usize,
+}
+
+impl ByChannel {
+    fn new(tensor: &Tensor, axes: &[usize]) -> Self {
+        let shape = tensor.shape();
+        let channels = axes.iter().map(|&axis| shape[axis]).product();
+        if axes.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
+            return Self {
+                data: tensor.clone(),
+                channels,
+                inner: axes.last().map_or(tensor.len(), |&last| shape[last + 1..].iter().product()).max(1),
+            };
+        }
+        let order: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+        Self { data: tensor.transposed(&order), channels, inner: 1 }
+    }
+
+    fn slabs(&self) -> impl Iterator<Item = &[f32]> {
+        self.data.data::<f32>().chunks((self.channels * self.inner).max(1))
+    }
+}
+
+/// One entry per channel.
+#[derive(Clone)]
+pub struct Channels {
+    pub min: Vec<f32>,
+    pub max: Vec<f32>,
+    sum: Vec<f32>,
+    squares: Vec<f32>,
+    nonzero: Vec<f32>,
+    /// Values per channel.
+    pub count: f32,
+}
+
+impl Channels {
+    fn empty(channels: usize) -> Self {
+        let all = |value| vec![value; channels];
+        Self {
+            min: all(f32::INFINITY),
+            max: all(f32::NEG_INFINITY),
+            sum: all(0.0),
+            squares: all(0.0),
+            nonzero: all(0.0),
+            count: 0.0,
+        }
+    }
+
+    /// `None` if there are no values, or some are not finite or are mask sentinels.
+    pub fn of(samples: &[Tensor], axes: &[usize]) -> Option<Self> {
+        let parts: Vec<_> = samples.par_iter().map(|sample| Self::of_one(&ByChannel::new(sample, axes))).collect();
+        let mut all = Self::empty(parts.first()?.len());
+        parts.iter().for_each(|part| (0..all.len()).for_each(|channel| all.merge_channel(channel, part, channel)));
+        all.count = parts.iter().map(|part| part.count).sum();
+        (all.count > 0.0 && all.squares.iter().all(|squares| squares.is_finite())).then_some(all)
+    }
+
+    fn of_one(tensor: &ByChannel) -> Self {
+        const LANES: usize = 64;
+        let mut all = Self::empty(tensor.channels);
+        for slab in tensor.slabs() {
+            all.count += tensor.inner as f32;
+            if tensor.inner == 1 {
+                all.add_row(slab);
+                continue;
+            }
+            for (channel, run) in slab.chunks(tensor.inner).enumerate() {
+                let mut lanes = Self::empty(LANES.min(run.len()));
+                run.chunks(LANES).for_each(|chunk| lanes.add_row(chunk));
+                (0..lanes.len()).for_each(|lane| all.merge_channel(channel, &lanes, lane));
+            }
+        }
+        all
+    }
+
+    /// One value for each of the first channels.
+    fn add_row(&mut self, row: &[f32]) {
+        let count = row.len();
+        let (min, max, sum) = (&mut self.min[..count], &mut self.max[..count], &mut self.sum[..count]);
+        let (squares, nonzero) = (&mut self.squares[..count], &mut self.nonzero[..count]);
+        for (channel, &value) in row.iter().enumerate() {
+            min[channel] = if value < min[channel] { value } else { min[channel] };
+            max[channel] = if value > max[channel] { value } else { max[channel] };
+            sum[channel] += value;
+            squares[channel] += value * value;
+            nonzero[channel] += if value == 0.0 { 0.0 } else { 1.0 };
+        }
+    }
+
+    fn merge_channel(&mut self, channel: usize, other: &Self, theirs: usize) {
+        self.min[channel] = self.min[channel].min(other.min[theirs]);
+        self.max[channel] = self.max[channel].max(other.max[theirs]);
+        self.sum[channel] += other.sum[theirs];
+        self.squares[channel] += other.squares[theirs];
+        self.nonzero[channel] += other.nonzero[theirs];
+    }
+
+    pub fn len(&self) -> usize {
+        self.min.len()
+    }
+
+    pub fn mean(&self, channel: usize) -> f32 {
+        self.sum[channel] / self.count
+    }
+
+    pub fn power(&self, channel: usize) -> f32 {
+        self.squares[channel] / self.count
+    }
+
+    pub fn variance(&self, channel: usize) -> f32 {
+        (self.power(channel) - self.mean(channel).powi(2)).max(0.0)
+    }
+
+    /// Zeros are stored exactly, so only this share of the values gets rounding noise.
+    pub fn nonzero_share(&self, channel: usize) -> f32 {
+        self.nonzero[channel] / self.count
+    }
+
+    /// Of all values after `map`.
+    pub fn extremes(&self, map: &ChannelMap) -> Range {
+        let mapped = |ends: &[f32], pick: fn(f32, f32) -> f32| {
+            ends.iter().zip(&map.scale).zip(&map.shift).map(|((end, scale), shift)| end * scale + shift).fold(0.0, pick)
+        };
+        Range::new(mapped(&self.min, f32::min), mapped(&self.max, f32::max))
+    }
+
+    /// Raises sizes towards their mean, the more so the fewer values they rest on: a channel that
+    /// happened to stay quiet must not be amplified until it clips.
+    pub fn cautious(&self, sizes: impl Iterator<Item = f32>) -> Vec<f32> {
+        let sizes: Vec<_> = sizes.collect();
+        let floor = sizes.iter().sum::<f32>() / sizes.len() as f32 * (4.0 / self.count.sqrt()).max(0.02);
+        sizes.iter().map(|size| (size + floor).max(1e-12)).collect()
+    }
+
+    /// The range for the mapped values with the least error, where an error in channel `c` of the
+    /// original counts `importance[c]` times.
+    pub fn best_range(
+        &self,
+        samples: &[Tensor],
+        map: &ChannelMap,
+        importance: &[f32],
+        scheme: ActivationScheme,
+    ) -> Range {
+        const BINS: usize = 1024;
+        const MOST_VALUES: usize = 8 << 20;
+        let extremes = self.extremes(map);
+        let (lower, width) = (extremes.min as f32, (extremes.max - extremes.min) as f32 / BINS as f32);
+        if scheme.bits > 8 || width < 1e-20 {
+            return extremes;
+        }
+        let weights: Vec<_> = importance
+            .iter()
+            .zip(&map.scale)
+            .map(|(importance, scale)| f64::from(importance / (scale * scale)))
+            .collect();
+        let add = |counts: &mut [f64], channel: usize, value: f32, times: f64| {
+            let mapped = value * map.scale[channel] + map.shift[channel];
+            counts[(((mapped - lower) / width) as i32).clamp(0, BINS as i32 - 1) as usize] +=
+                if mapped == 0.0 { 0.0 } else { weights[channel] * times };
+        };
+        let stride = samples.iter().map(Tensor::len).sum::<usize>().div_ceil(MOST_VALUES).max(1);
+        let histogram = |sample: &Tensor| {
+            let (tensor, mut counts) = (ByChannel::new(sample, &map.axes), vec![0.0; BINS]);
+            for (channel, run) in tensor.slabs().flat_map(|slab| slab.chunks(tensor.inner).enumerate()) {
+                run.iter().for_each(|&value| add(&mut counts, channel, value, stride as f64));
+            }
+            counts
+        };
+        let mut counts = vec![0.0; BINS];
+        for part in samples.par_iter().step_by(stride).map(histogram).collect::<Vec<_>>() {
+            counts.iter_mut().zip(part).for_each(|(total, count)| *total += count);
+        }
+        // The samples that were skipped may hold the extremes.
+        (0..self.len()).for_each(|channel| {
+            [self.min[channel], self.max[channel]].into_iter().for_each(|end| add(&mut counts, channel, end, 1.0))
+        });
+        let bins = Bins { lower: extremes.min, width: width.into(), counts };
+        let chosen = Method::Mse.range_of_bins(&bins, 0.0, Grid::Of(scheme), Method::PERCENTILES);
+        Range { min: chosen.min - bins.width / 2.0, max: chosen.max + bins.width / 2.0 }.rounded()
+    }
+}
+
+/// What quantizing and dequantizing do to a value.
+pub fn rounding(scheme: ActivationScheme, range: Range) -> impl Fn(f32) -> f32 + Copy + Sync {
+    let (grid, storage) = (scheme.parameters(range), scheme.storage());
+    let (scale, inverse) = (grid.scale as f32, grid.scale.recip() as f32);
+    let (lowest, highest) = ((storage.min - grid.zero_point) as f32, (storage.max - grid.zero_point) as f32);
+    move |value| nearest_level(value * inverse, lowest, highest) * scale
+}
+
+/// `scale`, with a geometric mean of one, which leaves the tensor's magnitude as it was.
+pub fn normalized(scale: impl Iterator<Item = f32>) -> Vec<f32> {
+    const WIDEST: f32 = 1e3;
+    let scale: Vec<_> = scale.collect();
+    let centre = libm::expf(scale.iter().map(|&factor| libm::logf(factor)).sum::<f32>() / scale.len() as f32);
+    scale.iter().map(|factor| (factor / centre).clamp(WIDEST.recip(), WIDEST)).collect()
+}

@@ -1,0 +1,108 @@
+//! The linear algebra behind error-compensated rounding, on the engine's matrix product.
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
+
+use crate::engine::matmul;
+
+pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+    let mut c = Array2::zeros((a.nrows(), b.ncols()));
+    matmul(a, b, c.view_mut(), false);
+    c
+}
+
+/// Adds `sign * xᵀx` to the upper triangle of `gram`, and leaves rubbish in the lower one.
+pub fn add_gram(mut gram: ArrayViewMut2<f32>, x: ArrayView2<f32>, sign: f32) {
+    const BAND: usize = 384;
+    for start in (0..x.ncols()).step_by(BAND) {
+        let band = start..x.ncols().min(start + BAND);
+        let left = x.slice(s![.., band.clone()]).mapv(|value| sign * value);
+        matmul(left.t(), x.slice(s![.., start..]), gram.slice_mut(s![band, start..]), true);
+    }
+}
+
+/// The upper triangular `U` with `UᵀU = matrix`. `None` unless that is positive definite.
+pub fn cholesky(mut matrix: Array2<f32>) -> Option<Array2<f32>> {
+    const BAND: usize = 96;
+    let size = matrix.nrows();
+    for start in (0..size).step_by(BAND) {
+        let end = size.min(start + BAND);
+        let (mut band, rest) = matrix.slice_mut(s![start.., ..]).split_at(Axis(0), end - start);
+        for row in start..end {
+            let (above, mut below) = band.view_mut().split_at(Axis(0), row - start);
+            let (mut left, mut current) = below.row_mut(0).split_at(Axis(0), row);
+            left.fill(0.0);
+            above.outer_iter().for_each(|earlier| current.scaled_add(-earlier[row], &earlier.slice(s![row..])));
+            let pivot = Some(current[0]).filter(|&pivot| pivot > 0.0 && pivot.is_finite())?;
+            current /= pivot.sqrt();
+        }
+        add_gram(rest.slice_move(s![.., end..]), band.slice(s![.., end..]), -1.0);
+    }
+    Some(matrix)
+}
+
+/// Settles the rows of `rows` from the last to the first. When `settle` gets row `k`, the sum of
+/// `upper[k, j] * rows[j]` over the settled rows `j` has been added to it.
+pub fn sweep_up(upper: ArrayView2<f32>, rows: ArrayViewMut2<f32>, settle: &mut impl FnMut(usize, ArrayViewMut1<f32>)) {
+    sweep_from(0, upper, rows, settle);
+}
+
+fn sweep_from(
+    first: usize,
+    upper: ArrayView2<f32>,
+    mut rows: ArrayViewMut2<f32>,
+    settle: &mut impl FnMut(usize, ArrayViewMut1<f32>),
+) {
+    const DIRECT: usize = 24;
+    let count = rows.nrows();
+    if count > DIRECT {
+        let half = count / 2;
+        let (mut top, mut bottom) = rows.split_at(Axis(0), half);
+        sweep_from(first + half, upper.slice(s![half.., half..]), bottom.view_mut(), settle);
+        matmul(upper.slice(s![..half, half..]), bottom.view(), top.view_mut(), true);
+        return sweep_from(first, upper.slice(s![..half, ..half]), top, settle);
+    }
+    for row in (0..count).rev() {
+        let (mut top, settled) = rows.view_mut().split_at(Axis(0), row + 1);
+        let mut current = top.row_mut(row);
+        settled
+            .outer_iter()
+            .zip(upper.slice(s![row, row + 1..]))
+            .for_each(|(later, &factor)| current.scaled_add(factor, &later));
+        settle(first + row, current);
+    }
+}
+
+/// The `x` with `UᵀU x = b`.
+pub fn solve(upper: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+    let flipped = |rows: ArrayView2<f32>| rows.slice(s![..;-1, ..]).as_standard_layout().into_owned();
+    // Each sweep leaves the negated solution, so the two signs cancel.
+    let substitute = |upper: ArrayView2<f32>, mut rows: Array2<f32>| {
+        sweep_up(upper, rows.view_mut(), &mut |row, mut values| values /= -upper[[row, row]]);
+        rows
+    };
+    let half_way = substitute(upper.t().slice(s![..;-1, ..;-1]), flipped(b));
+    substitute(upper, flipped(half_way.view()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_larger_than_every_block_is_solved() {
+        let noise = |(row, column): (usize, usize)| {
+            (xxhash_rust::xxh3::xxh3_64(&(row * 1000 + column).to_le_bytes()) % 201) as f32 / 100.0 - 1.0
+        };
+        let (x, expected) = (Array2::from_shape_fn((900, 410), noise), Array2::from_shape_fn((410, 3), noise));
+        let mut gram = Array2::zeros((410, 410));
+        add_gram(gram.view_mut(), x.view(), 1.0);
+        let b = product(x.t(), product(x.view(), expected.view()).view());
+        let solved = solve(cholesky(gram).unwrap().view(), b.view());
+        assert!((solved - expected).iter().all(|error| error.abs() < 1e-3));
+    }
+
+    #[test]
+    fn a_singular_matrix_is_refused() {
+        assert!(cholesky(ndarray::array![[1.0, 1.0], [1.0, 1.0]]).is_none());
+    }
+}

@@ -1,0 +1,98 @@
+//! The first and second moments of the rows that one group of a unit's weights multiplies.
+
+use ndarray::{Array1, Array2, ArrayView2, Axis};
+
+use super::linear::{add_gram, cholesky, product};
+use crate::engine::matmul;
+
+/// Sums over the rows as the quantized unit gets them (`fed`) and as the float one does (`exact`).
+/// Second moments are taken about the mean, since a bias corrects whatever is constant.
+pub struct Moments {
+    count: usize,
+    /// Close to the mean, and subtracted beforehand so that the sums keep their precision.
+    origin: Option<Array1<f32>>,
+    fed_sum: Array1<f32>,
+    exact_sum: Array1<f32>,
+    gram: Array2<f32>,
+    /// For each weight that is aimed at the float output: `fedᵀ (exact - fed) weight`.
+    pulls: Vec<Array2<f32>>,
+}
+
+/// The moments, ready for rounding. Its rows are in the order of rising variance, so that the most
+/// important weights are rounded first, while the others can still make up for them.
+pub struct Factored {
+    /// The original position of each row.
+    pub order: Vec<usize>,
+    /// `UᵀU` is the damped covariance.
+    pub upper: Array2<f32>,
+    /// In the original order, as the rest is.
+    pub variances: Vec<f32>,
+    pub fed_mean: Array1<f32>,
+    pub exact_mean: Array1<f32>,
+    pub pulls: Vec<Array2<f32>>,
+}
+
+impl Moments {
+    pub fn new(width: usize, aimed: &[ArrayView2<f32>]) -> Self {
+        let pulls = aimed.iter().map(|weight| Array2::zeros(weight.dim())).collect();
+        Self {
+            count: 0,
+            origin: None,
+            fed_sum: Array1::zeros(width),
+            exact_sum: Array1::zeros(width),
+            gram: Array2::zeros((width, width)),
+            pulls,
+        }
+    }
+
+    pub fn add(&mut self, fed: ArrayView2<f32>, exact: ArrayView2<f32>, aimed: &[ArrayView2<f32>]) {
+        let origin = &*self.origin.get_or_insert_with(|| fed.sum_axis(Axis(0)) / fed.nrows() as f32);
+        let centred = &fed - origin;
+        self.count += fed.nrows();
+        self.fed_sum += &centred.sum_axis(Axis(0));
+        self.exact_sum += &(exact.sum_axis(Axis(0)) - origin * fed.nrows() as f32);
+        add_gram(self.gram.view_mut(), centred.view(), 1.0);
+        if !aimed.is_empty() {
+            let lost = &exact - &fed;
+            for (pull, weight) in self.pulls.iter_mut().zip(aimed) {
+                matmul(centred.t(), product(lost.view(), weight.view()).view(), pull.view_mut(), true);
+            }
+        }
+    }
+
+    /// `None` if no amount of damping makes the covariance positive definite.
+    pub fn factor(self, aimed: &[ArrayView2<f32>]) -> Option<Factored> {
+        let (count, width) = (self.count as f32, self.gram.nrows());
+        let (offset, origin) = (&self.fed_sum / count, self.origin?);
+        let covariance = |a: usize, b: usize| self.gram[[a.min(b), a.max(b)]] / count - offset[a] * offset[b];
+        let variances: Vec<_> = (0..width).map(|row| covariance(row, row).max(0.0)).collect();
+        let mut order: Vec<_> = (0..width).collect();
+        order.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
+
+        // Few rows per weight give correlations that are mostly chance, so they are shrunk more.
+        let damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
+        let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
+        let upper = [1.0, 10.0, 100.0].into_iter().find_map(|raise| {
+            let mut damped = Array2::zeros((width, width));
+            for (position, (mut row, &original)) in damped.outer_iter_mut().zip(&order).enumerate() {
+                (position + 1..width).for_each(|column| row[column] = covariance(original, order[column]));
+                row[position] = variances[original] + raise * damping * (variances[original] + floor);
+            }
+            cholesky(damped)
+        })?;
+
+        let lost_mean = (&self.exact_sum - &self.fed_sum).insert_axis(Axis(0)) / count;
+        let about_mean = |(pull, weight): (Array2<f32>, &ArrayView2<f32>)| {
+            pull / count - product(offset.view().insert_axis(Axis(1)), product(lost_mean.view(), weight.view()).view())
+        };
+        let pulls = self.pulls.into_iter().zip(aimed).map(about_mean).collect();
+        Some(Factored {
+            order,
+            upper,
+            variances,
+            fed_mean: &origin + &offset,
+            exact_mean: origin + self.exact_sum / count,
+            pulls,
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! Moves outliers between an activation's channels and the weights that read them.
+//!
+//! Channel `c` is multiplied by `activation[c]^-a * weight[c]^b`, and its weights are divided by
+//! that. The strengths are searched with an estimate of the noise at the output, in which each
+//! rounding adds `step^2 / 12`.
+
+use ndarray::{Array2, ArrayView2, s};
+use rayon::prelude::*;
+
+use super::channels::{Channels, normalized};
+use super::rows::Reading;
+use crate::solve::{ActivationScheme, WeightGrid, WeightScheme};
+use crate::units::ChannelMap;
+
+/// Error-compensated rounding will remove about half of the weights' noise.
+const WEIGHT_NOISE_LEFT: f64 = 0.5;
+
+/// A smaller gain is not worth a multiplication.
+const LEAST_GAIN: f64 = 0.93;
+
+pub struct Smoother<'a> {
+    reading: &'a Reading,
+    channels: &'a Channels,
+    scheme: Option<ActivationScheme>,
+    /// Some columns of each weight, its scheme, and how many columns each stands for.
+    weights: Vec<(Array2<f32>, WeightScheme, f64)>,
+    /// The sum of the squared weights that read each channel.
+    pub importance: Vec<f32>,
+    peaks: Vec<f32>,
+}
+
+impl<'a> Smoother<'a> {
+    pub fn new(
+        reading: &'a Reading,
+        channels: &'a Channels,
+        scheme: Option<ActivationScheme>,
+        weights: &[(ArrayView2<f32>, WeightScheme)],
+    ) -> Self {
+        const COLUMNS: usize = 128;
+        let (mut importance, mut peaks) = (vec![0.0; channels.len()], vec![0.0f32; channels.len()]);
+        for (matrix, _) in weights {
+            for (number, row) in matrix.outer_iter().enumerate() {
+                for (group, part) in row.exact_chunks(matrix.ncols() / reading.groups()).into_iter().enumerate() {
+                    let channel = reading.channel(group, number, matrix.nrows());
+                    importance[channel] += part.dot(&part);
+                    peaks[channel] = part.fold(peaks[channel], |peak, weight| peak.max(weight.abs()));
+                }
+            }
+        }
+        let thinned = weights.iter().map(|(matrix, scheme)| {
+            let stride = if reading.groups() > 1 { 1 } else { matrix.ncols().div_ceil(COLUMNS) };
+            let columns = matrix.slice(s![.., ..;stride]).as_standard_layout().into_owned();
+            let share = matrix.ncols() as f64 / columns.ncols() as f64;
+            (columns, *scheme, share)
+        });
+        Self { reading, channels, scheme, weights: thinned.collect(), importance, peaks }
+    }
+
+    pub fn identity(&self) -> ChannelMap {
+        ChannelMap::scaling(self.reading.axes.clone(), vec![1.0; self.channels.len()])
+    }
+
+    /// The best map, if it promises a gain.
+    pub fn best(&self) -> Option<ChannelMap> {
+        let noises = |maps: Vec<ChannelMap>| {
+            maps.into_par_iter()
+                .map(|map| (self.activation_noise(&map) + self.weight_noise(&map), map))
+                .collect::<Vec<_>>()
+        };
+        let least = |may_shift| noises(self.candidates(may_shift)).into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
+        let mut best = (self.activation_noise(&self.identity()) + self.weight_noise(&self.identity()), None);
+        let may_shift = self.scheme.is_some() && !self.reading.has_padding();
+        for (noise, map) in [least(false), may_shift.then(|| least(true)).flatten()].into_iter().flatten() {
+            if noise < LEAST_GAIN * best.0 {
+                best = (noise, Some(map));
+            }
+        }
+        best.1
+    }
+
+    fn candidates(&self, shifts: bool) -> Vec<ChannelMap> {
+        const STRENGTHS: [(f32, f32); 12] = [
+            (0.0, 0.0),
+            (0.0, 0.5),
+            (0.2, 0.0),
+            (0.25, 0.25),
+            (0.25, 0.6),
+            (0.4, 0.0),
+            (0.4, 0.4),
+            (0.6, 0.0),
+            (0.6, 0.4),
+            (0.8, 0.0),
+            (0.8, 0.2),
+            (1.0, 0.0),
+        ];
+        let channels = self.channels;
+        let all = || 0..channels.len();
+        let centres: Vec<_> = all()
+            .map(|channel| if shifts { channels.min[channel].midpoint(channels.max[channel]) } else { 0.0 })
+            .collect();
+        let sizes = channels.cautious(all().map(|channel| match self.scheme {
+            Some(_) => (channels.max[channel] - centres[channel]).max(centres[channel] - channels.min[channel]),
+            None => channels.variance(channel).sqrt(),
+        }));
+        let peaks = channels.cautious(self.peaks.iter().copied());
+        let map = |(a, b): (f32, f32)| {
+            let scale =
+                normalized(sizes.iter().zip(&peaks).map(|(&size, &peak)| libm::powf(size, -a) * libm::powf(peak, b)));
+            ChannelMap {
+                axes: self.reading.axes.clone(),
+                shift: centres.iter().zip(&scale).map(|(centre, scale)| 0.0 - centre * scale).collect(),
+                scale,
+            }
+        };
+        STRENGTHS.map(map).into()
+    }
+
+    /// Per row of the result, as all noises here are.
+    fn activation_noise(&self, map: &ChannelMap) -> f64 {
+        let Some(scheme) = self.scheme else { return 0.0 };
+        let (step, is_shifted) = (scheme.parameters(self.channels.extremes(map)).scale, map.has_shift());
+        let reach = |channel: usize| {
+            let share = if is_shifted { 1.0 } else { self.channels.nonzero_share(channel) };
+            f64::from(share * self.importance[channel] / map.scale[channel].powi(2))
+        };
+        step * step / 12.0 * (0..self.channels.len()).map(reach).sum::<f64>()
+    }
+
+    pub fn weight_noise(&self, map: &ChannelMap) -> f64 {
+        let variances: Vec<_> = map
+            .scale
+            .iter()
+            .enumerate()
+            .map(|(channel, scale)| f64::from(self.channels.variance(channel) * scale * scale))
+            .collect();
+        let noise = |(columns, scheme, share): &(Array2<f32>, WeightScheme, f64)| {
+            let grid = WeightGrid::spanning(divided(columns.view(), self.reading, &map.scale).view(), *scheme);
+            let (rows, per_group) = (columns.nrows(), columns.ncols() / self.reading.groups());
+            let mut noise = 0.0;
+            for (block, grids) in grid.parameters.outer_iter().enumerate() {
+                let block_rows = block * grid.rows_per_group..rows.min((block + 1) * grid.rows_per_group);
+                for (group, grids) in grids.exact_chunks(per_group).into_iter().enumerate() {
+                    let variance: f64 =
+                        block_rows.clone().map(|row| variances[self.reading.channel(group, row, rows)]).sum();
+                    noise += variance * grids.fold(0.0, |sum, grid| sum + grid.scale * grid.scale) / 12.0;
+                }
+            }
+            noise * share
+        };
+        WEIGHT_NOISE_LEFT * self.weights.iter().map(noise).sum::<f64>()
+    }
+}
+
+/// The weights that give the same result from an input whose channels are multiplied by `scale`.
+pub fn divided(weights: ArrayView2<f32>, reading: &Reading, scale: &[f32]) -> Array2<f32> {
+    let (mut divided, (rows, columns)) = (weights.to_owned(), weights.dim());
+    for (number, mut row) in divided.outer_iter_mut().enumerate() {
+        for (group, mut part) in row.exact_chunks_mut(columns / reading.groups()).into_iter().enumerate() {
+            part /= scale[reading.channel(group, number, rows)];
+        }
+    }
+    divided
+}
