@@ -50,7 +50,9 @@ def on_xla(text: str, kinds: list[str], inputs: list[np.ndarray], scratch: Path)
         types = ", ".join(map(str, signature.results))
         body += [f"{results} = call @program({operands}) : {signature}", f"return {results} : {types}"]
         caller = f"func.func @main({', '.join(arguments)}) -> ({types}) {{ {' '.join(body)} }}"
-        (scratch / "static.mlir").write_text(text.replace("func.func public @main", f"{caller} func.func private @program"))
+        (scratch / "static.mlir").write_text(
+            text.replace("func.func public @main", f"{caller} func.func private @program")
+        )
         module = refine_polymorphic_shapes(runtimes.load(scratch / "static.mlir"))
     return runtimes.compile_xla(module)([array for array, kind in zip(inputs, kinds, strict=True) if kind != "i64"])
 
@@ -82,7 +84,9 @@ def main() -> int:
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     with tempfile.TemporaryDirectory() as scratch:
-        counts = Counter(verdict(program, args.binary, Path(scratch)) for program in sorted(args.programs.glob("*.mlir")))
+        counts = Counter(
+            verdict(program, args.binary, Path(scratch)) for program in sorted(args.programs.glob("*.mlir"))
+        )
     print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
     return 0 if counts["agree"] and not counts["differ"] else 1
 

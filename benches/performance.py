@@ -128,13 +128,17 @@ def collecting(bench: Bench) -> Iterator[Row]:
         return bench.quantize(command, bench.model(name), flag, samples, "-o", bench.scratch / "out.npz").seconds
 
     for name in JOB_MODELS:
-        ours, plain = bench.in_turn(partial(seconds, "calibrate", "--calib", name), partial(seconds, "run", "--inputs", name))
+        ours, plain = bench.in_turn(
+            partial(seconds, "calibrate", "--calib", name), partial(seconds, "run", "--inputs", name)
+        )
         yield f"`calibrate`, {name}", f"{ours:.2f} s", f"`run`: {plain:.2f} s", f"{ours / plain:.2f}"
 
 
 def convert(bench: Bench) -> Iterator[Row]:
     source, target = bench.model("gpt2"), bench.scratch / "copy.mlir"
-    ours, copy = bench.in_turn(lambda: bench.quantize("convert", source, "-o", target).seconds, lambda: measure("cp", source, target).seconds)
+    ours, copy = bench.in_turn(
+        lambda: bench.quantize("convert", source, "-o", target).seconds, lambda: measure("cp", source, target).seconds
+    )
     yield "`convert`, gpt2", f"{ours:.2f} s", f"`cp`: {copy:.2f} s", f"{ours / copy:.2f}"
 
 

@@ -9,7 +9,7 @@ pub const HALF: usize = 2048;
 pub const BINS: usize = 2 * HALF;
 
 /// The tables of short counters that one pass fills.
-const TABLES: usize = 4;
+const TABLES: usize = 2;
 
 /// No bin is narrower than two to this power, which keeps its inverse finite.
 pub const LEAST_EXPONENT: i32 = -100;

@@ -28,27 +28,24 @@ impl Extremes {
 
     #[inline(always)]
     fn scan(values: &[f32], floor: f32) -> Option<Self> {
-        const LANES: usize = 32;
-        let (mut least, mut greatest, mut nans) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES], [0u32; LANES]);
-        let (chunks, rest) = values.as_chunks::<LANES>();
-        let padded: Option<[f32; LANES]> =
-            rest.first().map(|first| std::array::from_fn(|lane| *rest.get(lane).unwrap_or(first)));
-        for chunks in [chunks, padded.as_slice()] {
-            for chunk in chunks {
-                for lane in 0..LANES {
-                    least[lane] = if chunk[lane] < least[lane] { chunk[lane] } else { least[lane] };
-                    greatest[lane] = if chunk[lane] > greatest[lane] { chunk[lane] } else { greatest[lane] };
-                    nans[lane] |= u32::from(chunk[lane].is_nan());
-                }
-            }
+        // These integers are in the order of the floats, with NaNs outermost, and vectorise well.
+        let ordered = |bits: i32| bits ^ ((bits >> 31) as u32 >> 1) as i32;
+        let [mut least, mut greatest] = [Self::EMPTY.min, Self::EMPTY.max].map(|end| ordered(end.to_bits() as i32));
+        for value in values {
+            let key = ordered(value.to_bits() as i32);
+            (least, greatest) = (least.min(key), greatest.max(key));
         }
-        let mut all = least.into_iter().zip(greatest).fold(Self::EMPTY, |all, (min, max)| all.union(Self { min, max }));
+        let [min, max] = [least, greatest].map(|key| f32::from_bits(ordered(key) as u32));
+        if min.is_nan() || max.is_nan() {
+            return None;
+        }
+        let mut all = Self { min, max };
         if all.min <= floor || all.max >= CEILING {
             let counted = values.iter().filter(|&&value| value > floor && value < CEILING);
             all = counted.fold(Self::EMPTY, |all, &value| all.union(Self { min: value, max: value }));
         }
         // Adding zero turns -0 into 0, which would otherwise depend on the order of the values.
-        (nans == [0; LANES]).then_some(Self { min: all.min + 0.0, max: all.max + 0.0 })
+        Some(Self { min: all.min + 0.0, max: all.max + 0.0 })
     }
 
     pub fn union(self, other: Self) -> Self {

@@ -111,9 +111,11 @@ pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayVie
     // A matrix of few rows is bound by memory, and costs more than its arithmetic.
     let threads = parallel::threads_for(height.max(16) * width * rows.depth());
     let panels = width.div_ceil(level.panel_width());
-    let across = if height > width { 1 } else { threads.min(panels) };
-    let task_width = panels.div_ceil(across) * level.panel_width();
-    let task_height = height.div_ceil(threads / across).next_multiple_of(TILE_ROWS);
+    let width_among = |threads: usize| panels.div_ceil(threads) * level.panel_width();
+    // Threads that split the columns each read less of the weights, if the panels share out evenly.
+    let is_even = 8 * width_among(threads) * threads <= 9 * width || height < 4 * TILE_ROWS * threads;
+    let across = if height <= width && is_even { threads.min(panels) } else { 1 };
+    let (task_width, task_height) = (width_among(across), height.div_ceil(threads / across));
     let mut tasks = Vec::new();
     let bands = target.axis_chunks_iter_mut(Axis(0), task_height).zip(rows.starts.chunks(task_height));
     for (number, (band, starts)) in bands.enumerate() {

@@ -126,13 +126,9 @@ pub trait Vector: Copy {
     fn add(self, other: Self) -> Self;
     fn subtract(self, other: Self) -> Self;
     fn multiply(self, other: Self) -> Self;
-    fn divide(self, other: Self) -> Self;
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn and(self, other: Self) -> Self;
     fn or(self, other: Self) -> Self;
-    fn xor(self, other: Self) -> Self;
-    fn less(self, other: Self) -> Self;
-    fn less_or_equal(self, other: Self) -> Self;
     fn equal(self, other: Self) -> Self;
     /// `self` where it is greater, else `other`, so a NaN in `other` survives.
     fn greater_of(self, other: Self) -> Self;
@@ -141,7 +137,6 @@ pub trait Vector: Copy {
     fn select(self, on_true: Self, on_false: Self) -> Self;
     /// The nearest integers, ties to even, of floats in the range of `i32`.
     fn rounded_to_integers(self) -> Self;
-    fn integers_to_floats(self) -> Self;
     fn add_integers(self, other: Self) -> Self;
 
     /// Loads the first `count` lanes, or all if there are fewer.
@@ -199,7 +194,7 @@ pub fn mul_add<V: Vector>(a: f32, b: f32, addend: f32) -> f32 {
     if V::FUSED { a.mul_add(b, addend) } else { a * b + addend }
 }
 
-pub fn mask(condition: bool) -> f32 {
+fn mask(condition: bool) -> f32 {
     f32::from_bits(u32::from(condition).wrapping_neg())
 }
 
@@ -271,19 +266,14 @@ impl Vector for Portable {
         add(a, b) => a + b;
         subtract(a, b) => a - b;
         multiply(a, b) => a * b;
-        divide(a, b) => a / b;
         mul_add(a, b, c) => mul_add::<Self>(a, b, c);
         and(a, b) => f32::from_bits(a.to_bits() & b.to_bits());
         or(a, b) => f32::from_bits(a.to_bits() | b.to_bits());
-        xor(a, b) => f32::from_bits(a.to_bits() ^ b.to_bits());
-        less(a, b) => mask(a < b);
-        less_or_equal(a, b) => mask(a <= b);
         equal(a, b) => mask(a == b);
         greater_of(a, b) => if a > b { a } else { b };
         lesser_of(a, b) => if a < b { a } else { b };
         select(a, b, c) => if a.to_bits() != 0 { b } else { c };
         rounded_to_integers(a) => f32::from_bits(a.round_ties_even() as i32 as u32);
-        integers_to_floats(a) => a.to_bits() as i32 as f32;
         add_integers(a, b) => f32::from_bits(a.to_bits().wrapping_add(b.to_bits()));
     }
 }

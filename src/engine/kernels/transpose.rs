@@ -15,6 +15,14 @@ pub fn transpose<T: Pod>(level: Level, source: &[T], from: usize, target: &mut [
 
 fn transpose_plainly<T: Copy>(source: &[T], from: usize, target: &mut [T], to: usize, [rows, columns]: [usize; 2]) {
     const BAND: usize = 64;
+    // An image's few channels would make the inner loop below very short.
+    if rows < 8 && columns > rows {
+        for row in 0..rows {
+            let line = &source[row * from..][..columns];
+            line.iter().enumerate().for_each(|(column, &element)| target[column * to + row] = element);
+        }
+        return;
+    }
     for first_column in (0..columns).step_by(BAND) {
         for first_row in (0..rows).step_by(BAND) {
             for column in first_column..columns.min(first_column + BAND) {

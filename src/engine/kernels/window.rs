@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::epilogue::{Finish, finish_rows};
 use super::rows::Fold;
-use super::simd::{Level, MOST_LANES, Vector, dispatch};
+use super::simd::{Level, Vector, dispatch};
 use crate::engine::parallel;
 
 /// How a window moves along one axis.
@@ -74,8 +74,8 @@ impl Sweep<'_> {
 
 #[inline(always)]
 fn sweep_rows<V: Vector>(sweep: &Sweep, first: usize, target: &mut [f32]) {
-    /// Neighbours share each load of the weights.
-    const PIXELS: usize = 4;
+    /// Neighbours share each load of the weights. A pixel at the border takes as many more channels.
+    const GROUP: usize = 4;
     let ([down, across], channels) = (sweep.slides, sweep.channels);
     let spans: Vec<_> = (0..across.output).map(|x| across.inside(x)).collect();
     let mut taps = Vec::new();
@@ -96,7 +96,7 @@ fn sweep_rows<V: Vector>(sweep: &Sweep, first: usize, target: &mut [f32]) {
                 assert!(pixel + (stretch - 1) * step + channels <= sweep.source.len());
                 assert!(!matches!(sweep.taps, Taps::Weighted(weights) if weight + channels > weights.len()));
             }
-            let together = if stretch >= PIXELS { PIXELS } else { 1 };
+            let together = if stretch >= GROUP { GROUP } else { 1 };
             for pixel in (0..stretch).step_by(together) {
                 // The last group overlaps the one before it.
                 let pixel = pixel.min(stretch - together);
@@ -104,11 +104,12 @@ fn sweep_rows<V: Vector>(sweep: &Sweep, first: usize, target: &mut [f32]) {
                     (sweep.source.as_ptr().wrapping_add(pixel * step), &mut target[pixel * channels..]);
                 // SAFETY: the taps of every pixel of the stretch were checked above.
                 unsafe {
-                    match (channels >= 2 * V::LANES, together) {
-                        (true, PIXELS) => sweep_pixels::<V, PIXELS, true>(sweep, source, step, &taps, target),
-                        (true, _) => sweep_pixels::<V, 1, true>(sweep, source, step, &taps, target),
-                        (false, PIXELS) => sweep_pixels::<V, PIXELS, false>(sweep, source, step, &taps, target),
-                        (false, _) => sweep_pixels::<V, 1, false>(sweep, source, step, &taps, target),
+                    match (channels / (2 * V::LANES), together) {
+                        (0, GROUP) => sweep_pixels::<V, GROUP, 1, false>(sweep, source, step, &taps, target),
+                        (0, _) => sweep_pixels::<V, 1, 1, false>(sweep, source, step, &taps, target),
+                        (_, GROUP) => sweep_pixels::<V, GROUP, 2, true>(sweep, source, step, &taps, target),
+                        (GROUP.., _) => sweep_pixels::<V, 1, { 2 * GROUP }, true>(sweep, source, step, &taps, target),
+                        _ => sweep_pixels::<V, 1, 2, true>(sweep, source, step, &taps, target),
                     }
                 }
             }
@@ -120,62 +121,58 @@ fn sweep_rows<V: Vector>(sweep: &Sweep, first: usize, target: &mut [f32]) {
     }
 }
 
-/// Two vectors of channels, or unless `WIDE`, one channel in every lane.
+/// Works on `VECTORS` of channels at a time, or unless `WIDE`, on one channel.
 ///
 /// # Safety
-/// `source` must point at that many floats.
-#[inline(always)]
-unsafe fn load_channels<V: Vector, const WIDE: bool>(source: *const f32) -> [V; 2] {
-    // SAFETY: the caller's promise.
-    unsafe { if WIDE { [V::load(source), V::load(source.add(V::LANES))] } else { [V::splat(*source); 2] } }
-}
-
-/// # Safety
 /// For each tap and pixel, `source` and the weights must hold all channels at the tap's offsets.
-/// If `WIDE`, the channels must fill two vectors.
+/// If `WIDE`, the channels must fill that many vectors.
 #[inline(always)]
-unsafe fn sweep_pixels<V: Vector, const PIXELS: usize, const WIDE: bool>(
+#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn sweep_pixels<V: Vector, const PIXELS: usize, const VECTORS: usize, const WIDE: bool>(
     sweep: &Sweep,
     source: *const f32,
     step: usize,
     taps: &[(usize, usize)],
     target: &mut [f32],
 ) {
-    let width = if WIDE { 2 * V::LANES } else { 1 };
-    for channel in (0..sweep.channels).step_by(width) {
-        let channel = channel.min(sweep.channels - width);
-        let initial = if let Taps::Folded(_, initial) = sweep.taps { initial } else { 0.0 };
-        let mut sums = [[V::splat(initial); 2]; PIXELS];
-        for &(offset, weight) in taps {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let source = source.add(offset + channel);
-                match sweep.taps {
-                    Taps::Weighted(weights) => {
-                        let weights = load_channels::<V, WIDE>(weights.as_ptr().add(weight + channel));
-                        for (pixel, sum) in sums.iter_mut().enumerate() {
-                            let [left, right] = load_channels::<V, WIDE>(source.add(pixel * step));
-                            *sum = [left.mul_add(weights[0], sum[0]), right.mul_add(weights[1], sum[1])];
+    let lanes = if WIDE { V::LANES } else { 1 };
+    let initial = if let Taps::Folded(_, initial) = sweep.taps { initial } else { 0.0 };
+    assert!(PIXELS * sweep.channels <= target.len());
+    for channel in (0..sweep.channels).step_by(VECTORS * lanes) {
+        let channel = channel.min(sweep.channels - VECTORS * lanes);
+        let mut sums = [[V::splat(initial); VECTORS]; PIXELS];
+        // SAFETY: the caller's promise, and the check above.
+        unsafe {
+            match sweep.taps {
+                Taps::Weighted(weights) => {
+                    for &(offset, weight) in taps {
+                        for vector in 0..VECTORS {
+                            let first = channel + vector * lanes;
+                            let weights = V::load_some(weights.as_ptr().add(weight + first), lanes);
+                            for pixel in 0..PIXELS {
+                                let elements = V::load_some(source.add(pixel * step + offset + first), lanes);
+                                sums[pixel][vector] = elements.mul_add(weights, sums[pixel][vector]);
+                            }
                         }
                     }
-                    Taps::Folded(fold, _) => {
-                        for (pixel, sum) in sums.iter_mut().enumerate() {
-                            let [left, right] = load_channels::<V, WIDE>(source.add(pixel * step));
-                            *sum = [fold.apply(sum[0], left), fold.apply(sum[1], right)];
+                }
+                Taps::Folded(fold, _) => {
+                    for &(offset, _) in taps {
+                        for vector in 0..VECTORS {
+                            for pixel in 0..PIXELS {
+                                let elements =
+                                    V::load_some(source.add(pixel * step + offset + channel + vector * lanes), lanes);
+                                sums[pixel][vector] = fold.apply(sums[pixel][vector], elements);
+                            }
                         }
                     }
                 }
             }
-        }
-        for (pixel, [left, right]) in sums.into_iter().enumerate() {
-            let target = &mut target[pixel * sweep.channels + channel..];
-            if WIDE {
-                left.write(target);
-                right.write(&mut target[V::LANES..]);
-            } else {
-                let mut lanes = [0.0; MOST_LANES];
-                left.write(&mut lanes);
-                target[0] = lanes[0];
+            for pixel in 0..PIXELS {
+                for vector in 0..VECTORS {
+                    sums[pixel][vector]
+                        .store_some(target.as_mut_ptr().add(pixel * sweep.channels + channel + vector * lanes), lanes);
+                }
             }
         }
     }

@@ -71,19 +71,14 @@ vector! {
     add(a, b) => _mm256_add_ps(a, b);
     subtract(a, b) => _mm256_sub_ps(a, b);
     multiply(a, b) => _mm256_mul_ps(a, b);
-    divide(a, b) => _mm256_div_ps(a, b);
     mul_add(a, b, c) => _mm256_fmadd_ps(a, b, c);
     and(a, b) => _mm256_and_ps(a, b);
     or(a, b) => _mm256_or_ps(a, b);
-    xor(a, b) => _mm256_xor_ps(a, b);
-    less(a, b) => _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
-    less_or_equal(a, b) => _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
     equal(a, b) => _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
     greater_of(a, b) => _mm256_max_ps(a, b);
     lesser_of(a, b) => _mm256_min_ps(a, b);
     select(a, b, c) => _mm256_blendv_ps(c, b, a);
     rounded_to_integers(a) => _mm256_castsi256_ps(_mm256_cvtps_epi32(a));
-    integers_to_floats(a) => _mm256_cvtepi32_ps(_mm256_castps_si256(a));
     add_integers(a, b) => _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
 }
 
@@ -93,19 +88,14 @@ vector! {
     add(a, b) => _mm512_add_ps(a, b);
     subtract(a, b) => _mm512_sub_ps(a, b);
     multiply(a, b) => _mm512_mul_ps(a, b);
-    divide(a, b) => _mm512_div_ps(a, b);
     mul_add(a, b, c) => _mm512_fmadd_ps(a, b, c);
     and(a, b) => _mm512_and_ps(a, b);
     or(a, b) => _mm512_or_ps(a, b);
-    xor(a, b) => _mm512_xor_ps(a, b);
-    less(a, b) => _mm512_castsi512_ps(_mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b)));
-    less_or_equal(a, b) => _mm512_castsi512_ps(_mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b)));
     equal(a, b) => _mm512_castsi512_ps(_mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b)));
     greater_of(a, b) => _mm512_max_ps(a, b);
     lesser_of(a, b) => _mm512_min_ps(a, b);
     select(a, b, c) => _mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(a)), c, b);
     rounded_to_integers(a) => _mm512_castsi512_ps(_mm512_cvtps_epi32(a));
-    integers_to_floats(a) => _mm512_cvtepi32_ps(_mm512_castps_si512(a));
     add_integers(a, b) => _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)));
 }
 

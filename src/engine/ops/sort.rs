@@ -16,7 +16,7 @@ pub fn sort(Call { op, inputs, shape, bodies, .. }: Call) -> Result<Vec<View>> {
     let mut sources: Vec<_> = (0..rows[0].len()).collect();
     for level in 0..length.next_power_of_two().ilog2() {
         for mask in std::iter::once((2usize << level) - 1).chain((0..level).rev().map(|bit| 1 << bit)) {
-            let partner = |at: usize| Some(at % length ^ mask).filter(|&other| other > at % length && other < length);
+            let partner = |at: usize| Some((at % length) ^ mask).filter(|&other| other > at % length && other < length);
             let pairs: Vec<_> =
                 (0..sources.len()).filter_map(|at| Some([at, at - at % length + partner(at)?])).collect();
             let [first, second] = [0, 1].map(|side| pairs.iter().map(|pair| sources[pair[side]]).collect::<Vec<_>>());

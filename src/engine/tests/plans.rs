@@ -114,7 +114,11 @@ fn a_value_in_a_loop_is_observed_on_each_trip() {
 fn samples_are_consumed_in_order_up_to_the_first_error() {
     let mut consumed = Vec::new();
     let work = |index: usize| if index % 20 == 13 { bail!("sample {index}") } else { Ok(index) };
-    let error = map_samples(100, work, |_, index| Ok(consumed.push(index))).unwrap_err();
+    let error = map_samples(100, work, |_, index| {
+        consumed.push(index);
+        Ok(())
+    })
+    .unwrap_err();
     assert_eq!((error.message(), consumed), ("sample 13", (0..13).collect()));
 }
 

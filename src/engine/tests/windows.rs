@@ -40,7 +40,7 @@ proptest! {
     #![proptest_config(seeded(48))]
 
     #[test]
-    fn sweeps_match_plain_loops(slides in [slides(), slides()], channels in 1..70usize, fold in folds()) {
+    fn sweeps_match_plain_loops(slides in [slides(), slides()], channels in 1..150usize, fold in folds()) {
         let source = whole(1, slides[0].input * slides[1].input * channels, 100.0);
         let weights = whole(2, slides[0].window * slides[1].window * channels, 100.0);
         let (mut convolved, mut pooled) = (Vec::new(), Vec::new());
