@@ -130,7 +130,7 @@ pub fn wanted_values(function: &Function, units: &[Unit], settings: &Settings, f
     let measured = units
         .iter()
         .zip(&settings.units)
-        .filter(|(_, setting)| setting.activations.is_some_and(|inputs| inputs.range.is_none()));
+        .filter(|(unit, setting)| !unit.is_fused() && setting.activations.is_some_and(|inputs| inputs.range.is_none()));
     let mut values: Vec<_> = measured.flat_map(|(unit, _)| unit.activations().map(|(_, value)| value)).collect();
     if full_integer {
         values.extend(integer_tensors(&Constants::new(&index), units, settings).classes.concat());
@@ -194,10 +194,9 @@ struct Chooser<'a> {
 impl Chooser<'_> {
     fn decide(&self, unit: &Unit, setting: &Setting) -> Result<Decision> {
         let has = |is: fn(&Role) -> bool| unit.operands.iter().any(|operand| is(&operand.role));
-        let is_fused = unit.operands.iter().any(|operand| operand.ty.quantized().is_some());
         let is_open = has(|role| matches!(role, Role::Weight(_)))
             || (has(|role| matches!(role, Role::Activation)) && setting.activations.is_some());
-        if is_fused || (has(|role| matches!(role, Role::Quantized)) && (!is_open || setting.is_float())) {
+        if unit.is_fused() || (has(|role| matches!(role, Role::Quantized)) && (!is_open || setting.is_float())) {
             return Ok(Decision::Kept);
         }
         let weights = match setting.weights {

@@ -1,9 +1,39 @@
 //! Simplifies the operations of StableHLO, CHLO and Shardy that would hide a weight or a unit.
 
-use super::emitter::{Emitter, Size, axis_in, fixed, operands};
+use super::emitter::{Emitter, Size, WindowReduction, axis_in, fixed, operands};
 use super::translate::Translation;
 use crate::error::Result;
-use crate::ir::{Attribute, Convolution, Operation, Scalar, Type, Value};
+use crate::ir::{Attribute, Block, Convolution, Function, Operation, Scalar, Type, Value};
+
+/// JAX's custom call for a `reduce_window` over symbolic axes.
+const DYNAMIC_WINDOW: &str = "stablehlo.dynamic_reduce_window";
+
+/// Gives that call its reducer as a region, which the inliner then fills.
+pub fn attach_reducers(function: &mut Function) {
+    let Function { region, values, .. } = function;
+    region.blocks[0].walk_mut(&mut |op| {
+        if let (Some(DYNAMIC_WINDOW), Some(Attribute::Array(callees)), &[_, initial, _, _, _, _, _]) =
+            (op.attribute("call_target_name").and_then(Attribute::as_str), op.attribute("called_computations"), &op.operands[..])
+            && let [callee] = &callees[..]
+        {
+            let [left, right, combined] = [(); 3].map(|()| values.add(values[initial].clone()));
+            let call = Operation::new("func.call", &[left, right], &[combined]).with("callee", callee.clone());
+            op.regions = vec![Block::new(vec![left, right], vec![call, Operation::new("stablehlo.return", &[combined], &[])]).into()];
+        }
+    });
+}
+
+fn dynamic_window(e: &mut Emitter, op: &Operation) -> Result<Option<Value>> {
+    let (&[x, initial, sizes, strides, bases, dilations, ends], Some(body)) = (&op.operands[..], op.blocks().next()) else { return Ok(None) };
+    let rank = e.rank(x);
+    let is_dense = [bases, dilations].iter().all(|&list| e.known_contents(list) == Some(vec![Size::ONE; rank]));
+    let (Some(strides), true) = (fixed(&e.list(op, strides, rank)?), is_dense) else {
+        return Err(op.error("has dilations or dynamic strides, which is not supported"));
+    };
+    let padding: Vec<_> = e.list(op, ends, 2 * rank)?.chunks(2).map(|ends| [ends[0], ends[1], Size::ZERO]).collect();
+    let (sizes, body) = (e.list(op, sizes, rank)?, e.translated(body)?.into());
+    e.reduce_windows(op, x, WindowReduction { sizes: &sizes, strides: &strides, padding: &padding, initial, body }).map(Some)
+}
 
 pub fn translate(e: &mut Emitter, op: &Operation) -> Translation {
     let target = op.attribute("call_target_name").and_then(Attribute::as_str);
@@ -18,6 +48,13 @@ pub fn translate(e: &mut Emitter, op: &Operation) -> Translation {
             op.attribute("value").and_then(Attribute::as_elements).map(|data| e.known_constant(data.clone()))
         }
         _ if !is_ranked => None,
+        _ if target == Some(DYNAMIC_WINDOW) => dynamic_window(e, op)?,
+        _ if target == Some("stablehlo.dynamic_top_k") => {
+            let [x, k] = operands(op)?;
+            let k = Attribute::i64(e.integer(op, k)?);
+            e.emit(Operation::new("chlo.top_k", &[x], &op.results).with("k", k));
+            return Ok(Some(op.results.clone()));
+        }
         (("chlo", name), &[result]) => chlo(e, name, op, &e.ty(result))?,
         (("stablehlo", name), &[result]) => stablehlo(e, name, op, &e.ty(result))?,
         _ => None,

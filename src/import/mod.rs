@@ -42,6 +42,7 @@ pub fn import(mut module: Module, entry: Option<&str>) -> Result<Model> {
     for function in &mut module.functions {
         dissolve(function)?;
         function.body_mut().walk_mut(&mut mhlo::respell);
+        hlo::attach_reducers(function);
     }
     if is_tensorflow {
         tf::prepare(&mut module, position)?;

@@ -62,7 +62,7 @@ impl Emitter<'_> {
             return Err(op.error(format!("has {} results in place of {}", op.results.len(), results.len())));
         }
         for (&old, new) in op.results.iter().zip(results) {
-            if new.index() >= first_new && op.regions.is_empty() {
+            if new.index() >= first_new && (op.regions.is_empty() || !op.stablehlo().is_empty()) {
                 self.values[new] = refined(&self.values[new], &self.values[old]);
             }
             let settled = self.settled(new);
@@ -104,6 +104,7 @@ impl Emitter<'_> {
         {
             self.facts.constants.insert(result, data.clone());
         }
+        self.follow_sizes(&op);
         self.push(op);
         Ok(())
     }

@@ -100,6 +100,11 @@ impl Unit {
         matches!(self.geometry, Geometry::Gather(_))
     }
 
+    /// True if the operation already takes a quantized type.
+    pub fn is_fused(&self) -> bool {
+        self.operands.iter().any(|operand| operand.ty.quantized().is_some())
+    }
+
     /// The weight and its operand's position.
     pub fn weight(&self) -> Option<(usize, &Weight)> {
         self.operands.iter().enumerate().rev().find_map(|(side, operand)| match &operand.role {

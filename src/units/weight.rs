@@ -100,10 +100,11 @@ fn axes_before(index: &Index, op: &Operation, axes: &[usize]) -> Option<Vec<usiz
         }
         _ => None,
     };
-    let is_known = op.is_broadcast() || matches!(op.stablehlo(), "convert" | "dynamic_slice" | "transpose" | "reshape");
+    if !(op.is_broadcast() || matches!(op.stablehlo(), "convert" | "dynamic_slice" | "transpose" | "reshape")) {
+        return None;
+    }
     let summed = axes.iter().filter(|&&axis| after[axis] != Some(1));
     summed
         .map(|&axis| source_of(axis).filter(|&old| before[old] == after[axis]))
-        .collect::<Option<_>>()
-        .filter(|_| is_known)
+.collect()
 }

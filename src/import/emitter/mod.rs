@@ -4,11 +4,13 @@ mod contraction;
 mod indexing;
 mod shapes;
 mod sizes;
+mod windows;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{Deref, DerefMut};
 
 pub use sizes::{Size, fixed};
+pub use windows::WindowReduction;
 
 use crate::error::Result;
 use crate::ir::{Builder, Elements, Operation, Scalar, Tensor, Type, Value};

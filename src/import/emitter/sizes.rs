@@ -2,7 +2,7 @@
 
 use super::{ADD, DIVIDE, Emitter, LONGEST_LIST, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT};
 use crate::error::Result;
-use crate::ir::{Dim, Operation, Scalar, Tensor, Value};
+use crate::ir::{Attribute, Dim, Operation, Scalar, Tensor, Value};
 
 /// Nothing is emitted for a size until it is used, so it is valid wherever its tensor is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,6 +77,22 @@ impl Emitter<'_> {
 
     pub fn integer(&self, op: &Operation, value: Value) -> Result<i64> {
         self.list(op, value, 1).and_then(|_| Ok(self.integers(op, value)?[0]))
+    }
+
+    /// Keeps track of sizes through a StableHLO operation that only moves them.
+    pub fn follow_sizes(&mut self, op: &Operation) {
+        let is_wide = |value| self.values[value].scalar().is_some_and(|scalar| scalar.is_integer() && scalar.bits() >= 32);
+        let is_in_order = match op.stablehlo() {
+            "reshape" | "convert" => true,
+            "broadcast_in_dim" => op.operands.iter().all(|&operand| self.rank(operand) <= 1),
+            "concatenate" => op.attribute("dimension").and_then(Attribute::as_integer) == Some(0),
+            _ => false,
+        };
+        if let (true, &[result]) = (is_in_order && op.operands.iter().chain(&op.results).all(|&value| is_wide(value)), &op.results[..])
+            && let Ok(parts) = op.operands.iter().map(|&part| self.contents(op, part)).collect::<Result<Vec<_>>>()
+        {
+            self.note_contents(result, parts.concat());
+        }
     }
 
     pub(super) fn carry_contents(&mut self, from: Value, to: Value) {
@@ -158,12 +174,6 @@ impl Emitter<'_> {
 
     pub fn product(&mut self, sizes: &[Size]) -> Size {
         sizes.iter().fold(Size::ONE, |product, &size| self.calculate(MULTIPLY, product, size))
-    }
-
-    /// `size / divisor`, rounded up.
-    pub fn parts_of(&mut self, size: Size, divisor: i64) -> Size {
-        let raised = self.calculate(ADD, size, Size::Fixed(divisor - 1));
-        self.calculate(DIVIDE, raised, Size::Fixed(divisor))
     }
 
     /// `on_true` if `lhs` compares to `rhs` in this `direction`, else `on_false`.

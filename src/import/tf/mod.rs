@@ -19,7 +19,7 @@ pub use structure::{finish, is_tensorflow, prepare};
 use super::emitter::{Emitter, operands};
 use super::translate::Translation;
 use crate::error::Result;
-use crate::ir::{Attribute, Operation, Value};
+use crate::ir::{Attribute, Element, Operation, Type, Value};
 
 pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
     match name {
@@ -39,6 +39,8 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
         | "TPUReplicatedOutput" => {
             return Ok(Some(op.operands.clone()));
         }
+        // A cast of a variable or a list only changes what its type says about the contents.
+        "Cast" if op.results.iter().any(|&result| is_handle(&e.values[result])) => return Ok(Some(op.operands.clone())),
         // Its other results are statistics, which only TensorFlow's calibration reads.
         "CustomAggregator" => return Ok(Some(vec![operands::<1>(op)?[0]; op.results.len()])),
         "AssignVariableOp" | "AssignAddVariableOp" | "AssignSubVariableOp" => {
@@ -64,6 +66,10 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
         quantized::translate,
     ];
     families.into_iter().find_map(|family| family(e, name, op).transpose()).transpose()
+}
+
+fn is_handle(ty: &Type) -> bool {
+    matches!(ty.element(), Some(Element::Opaque(name)) if name.starts_with("!tf_type.resource") || name.starts_with("!tf_type.variant"))
 }
 
 fn one(result: Value) -> Translation {

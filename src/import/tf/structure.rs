@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::error::{Result, error};
 use crate::ir::{
-    Attribute, Attributes, Block, Builder, Element, Function, Location, Module, Operation, Region, Scalar, Type, Value,
+    Attribute, Attributes, Block, Builder, Function, Location, Module, Operation, Region, Scalar, Type, Value,
 };
 use crate::tensorflow::{callee_of, tag_nodes};
 
@@ -62,10 +62,9 @@ fn bind_globals(module: &mut Module, entry: usize) -> Result<()> {
         bound.extend(global.and_then(|op| op.attribute("value")?.as_elements()).map(|data| (position, data.clone())));
     }
     function.bind_arguments(bound);
-    let is_resource = |&value: &Value| matches!(function.values[value].element(), Some(Element::Opaque(name)) if name.starts_with("!tf_type.resource"));
     let open: Vec<_> = (0..)
         .zip(function.arguments())
-        .filter(|(_, value)| is_resource(value))
+        .filter(|(_, value)| super::is_handle(&function.values[**value]))
         .map(|(position, _)| function.argument_key(position))
         .collect();
     if !open.is_empty() {

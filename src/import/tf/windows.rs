@@ -2,9 +2,9 @@
 
 use super::{flag, float, integer, is_channels_first, one, require_rank};
 use crate::error::Result;
-use crate::import::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, REMAINDER, SUBTRACT, Size, axis_in, operands};
+use crate::import::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, REMAINDER, SUBTRACT, Size, WindowReduction, axis_in, operands};
 use crate::import::translate::Translation;
-use crate::ir::{Attribute, Convolution, ConvolutionDimensions, Operation, Tensor, Value};
+use crate::ir::{Attribute, Convolution, ConvolutionDimensions, Operation, Value};
 
 /// A window's extent, step and dilation on each axis of a tensor.
 pub struct Window {
@@ -90,30 +90,19 @@ impl Window {
         &self,
         e: &mut Emitter,
         op: &Operation,
-        (name, initial): (&'static str, f64),
+        fold: (&'static str, f64),
         x: Value,
         padding: &[[Size; 3]],
     ) -> Result<Value> {
-        let initial = e.number_like(initial, x);
-        let (x, padding) = static_padding(e, x, initial, padding);
-        let ends = padding.iter().flat_map(|axis| [axis[0], axis[1]]).collect();
-        let mut reduce = Operation::new("stablehlo.reduce_window", &[x, initial], &[])
-            .with("window_dimensions", Attribute::axes(&self.sizes))
-            .with("window_strides", Attribute::axes(&self.strides))
-            .with("padding", Tensor::new::<i64>(&[padding.len(), 2], ends).into());
-        let element = e.scalar_of(x).into();
-        reduce.regions.push(e.combiner(name, element));
-        e.inferred(reduce, x, op)
+        let sizes: Vec<_> = self.sizes.iter().copied().map(Size::of).collect();
+        fold_windows(e, op, fold, x, (&sizes, &self.strides), padding)
     }
 }
 
-/// Leaves the padding to the next operation if it is static, and else applies it now.
-fn static_padding(e: &mut Emitter, x: Value, fill: Value, padding: &[[Size; 3]]) -> (Value, Vec<[i64; 3]>) {
-    let known = |axis: &[Size; 3]| Some([axis[0].fixed()?, axis[1].fixed()?, axis[2].fixed()?]);
-    match padding.iter().map(known).collect() {
-        Some(padding) => (x, padding),
-        None => (e.pad(x, fill, padding), vec![[0; 3]; padding.len()]),
-    }
+fn fold_windows(e: &mut Emitter, op: &Operation, (name, initial): (&'static str, f64), x: Value, (sizes, strides): (&[Size], &[usize]), padding: &[[Size; 3]]) -> Result<Value> {
+    let (initial, element) = (e.number_like(initial, x), e.scalar_of(x).into());
+    let body = e.combiner(name, element);
+    e.reduce_windows(op, x, WindowReduction { sizes, strides, padding, initial, body })
 }
 
 /// The layout and window of a convolution whose filter is stored as TensorFlow's are: HWIO.
@@ -146,7 +135,7 @@ fn convolve(
     padding: &[[Size; 3]],
 ) -> Result<Value> {
     let zero = e.number_like(0.0, x);
-    let (x, padding) = static_padding(e, x, zero, padding);
+    let (x, padding) = e.static_padding(x, zero, padding);
     let features = e.dims(x)[dimensions.input_feature].zip(e.dims(kernel)[dimensions.kernel_input]);
     let spatial = || dimensions.input_spatial.iter().copied();
     let convolution = Convolution {
@@ -219,13 +208,12 @@ fn pool(e: &mut Emitter, name: &str, op: &Operation) -> Result<Value> {
 fn running(e: &mut Emitter, op: &Operation, fold: (&'static str, f64)) -> Result<Value> {
     let [x, axis] = operands(op)?;
     let axis = axis_in(op, e.integer(op, axis)?, e.rank(x))?;
-    let length = e.dims(x)[axis].ok_or_else(|| op.error("runs along a dynamic axis, which is not supported"))?;
-    let (mut window, mut padding) = (Window::plain(e.rank(x)), vec![[Size::ZERO; 3]; e.rank(x)]);
-    window.sizes[axis] = length.max(1);
+    let (mut sizes, mut padding) = (vec![Size::ONE; e.rank(x)], vec![[Size::ZERO; 3]; e.rank(x)]);
+    sizes[axis] = e.sizes(x)[axis];
     let (behind, skipped) = (usize::from(flag(op, "reverse")), i64::from(flag(op, "exclusive")));
-    padding[axis][behind] = Size::Fixed(length.max(1) as i64 - 1 + skipped);
+    padding[axis][behind] = e.calculate(ADD, sizes[axis], Size::Fixed(skipped - 1));
     padding[axis][1 - behind] = Size::Fixed(-skipped);
-    window.reduce(e, op, fold, x, &padding)
+    fold_windows(e, op, fold, x, (&sizes, &vec![1; sizes.len()]), &padding)
 }
 
 fn local_response_norm(e: &mut Emitter, op: &Operation) -> Result<Value> {
