@@ -69,7 +69,8 @@ fn key_for(input: &Input, keys: &[Vec<&str>]) -> Result<Option<usize>> {
     let names: Vec<_> = input.names.iter().map(|name| words_of(name)).collect();
     let distance = |key: &[&str], name: &Vec<&str>| {
         // A lone `bias` is the end of too many names.
-        let is_whole = name.ends_with(key) && (key.len() > 1 || key.len() == 1 && name.len() <= 2) || key.ends_with(name) && name.len() > 1;
+        let is_whole = name.ends_with(key) && (key.len() > 1 || key.len() == 1 && name.len() <= 2)
+            || key.ends_with(name) && name.len() > 1;
         is_whole.then(|| key.len().abs_diff(name.len()))
     };
     let mut found: Vec<_> = (keys.iter().enumerate())

@@ -12,19 +12,26 @@ const DYNAMIC_WINDOW: &str = "stablehlo.dynamic_reduce_window";
 pub fn attach_reducers(function: &mut Function) {
     let Function { region, values, .. } = function;
     region.blocks[0].walk_mut(&mut |op| {
-        if let (Some(DYNAMIC_WINDOW), Some(Attribute::Array(callees)), &[_, initial, _, _, _, _, _]) =
-            (op.attribute("call_target_name").and_then(Attribute::as_str), op.attribute("called_computations"), &op.operands[..])
-            && let [callee] = &callees[..]
+        if let (Some(DYNAMIC_WINDOW), Some(Attribute::Array(callees)), &[_, initial, _, _, _, _, _]) = (
+            op.attribute("call_target_name").and_then(Attribute::as_str),
+            op.attribute("called_computations"),
+            &op.operands[..],
+        ) && let [callee] = &callees[..]
         {
             let [left, right, combined] = [(); 3].map(|()| values.add(values[initial].clone()));
             let call = Operation::new("func.call", &[left, right], &[combined]).with("callee", callee.clone());
-            op.regions = vec![Block::new(vec![left, right], vec![call, Operation::new("stablehlo.return", &[combined], &[])]).into()];
+            op.regions = vec![
+                Block::new(vec![left, right], vec![call, Operation::new("stablehlo.return", &[combined], &[])]).into(),
+            ];
         }
     });
 }
 
 fn dynamic_window(e: &mut Emitter, op: &Operation) -> Result<Option<Value>> {
-    let (&[x, initial, sizes, strides, bases, dilations, ends], Some(body)) = (&op.operands[..], op.blocks().next()) else { return Ok(None) };
+    let (&[x, initial, sizes, strides, bases, dilations, ends], Some(body)) = (&op.operands[..], op.blocks().next())
+    else {
+        return Ok(None);
+    };
     let rank = e.rank(x);
     let is_dense = [bases, dilations].iter().all(|&list| e.known_contents(list) == Some(vec![Size::ONE; rank]));
     let (Some(strides), true) = (fixed(&e.list(op, strides, rank)?), is_dense) else {
@@ -32,7 +39,8 @@ fn dynamic_window(e: &mut Emitter, op: &Operation) -> Result<Option<Value>> {
     };
     let padding: Vec<_> = e.list(op, ends, 2 * rank)?.chunks(2).map(|ends| [ends[0], ends[1], Size::ZERO]).collect();
     let (sizes, body) = (e.list(op, sizes, rank)?, e.translated(body)?.into());
-    e.reduce_windows(op, x, WindowReduction { sizes: &sizes, strides: &strides, padding: &padding, initial, body }).map(Some)
+    e.reduce_windows(op, x, WindowReduction { sizes: &sizes, strides: &strides, padding: &padding, initial, body })
+        .map(Some)
 }
 
 pub fn translate(e: &mut Emitter, op: &Operation) -> Translation {

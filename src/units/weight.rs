@@ -104,7 +104,5 @@ fn axes_before(index: &Index, op: &Operation, axes: &[usize]) -> Option<Vec<usiz
         return None;
     }
     let summed = axes.iter().filter(|&&axis| after[axis] != Some(1));
-    summed
-        .map(|&axis| source_of(axis).filter(|&old| before[old] == after[axis]))
-.collect()
+    summed.map(|&axis| source_of(axis).filter(|&old| before[old] == after[axis])).collect()
 }

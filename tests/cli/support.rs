@@ -153,3 +153,45 @@ pub fn sqnr_db(exact: &[f32], approximate: &[f32]) -> f64 {
     let noise: f64 = exact.iter().zip(approximate).map(|(a, b)| f64::from(a - b).powi(2)).sum();
     10.0 * (signal / noise).log10()
 }
+
+/// The shared folder, which the ignored tests need.
+pub fn shared() -> PathBuf {
+    std::env::var_os("QUANTIZE_SHARED").expect("QUANTIZE_SHARED names the shared folder").into()
+}
+
+/// Each array of an .npz file, by key: its shape, whether it holds floats, and its numbers.
+pub fn read_npz(path: &Path) -> Vec<(String, Vec<u64>, bool, Vec<f32>)> {
+    fn numbers<T: npyz::Deserialize>(array: npyz::NpyFile<impl std::io::Read>, widen: fn(T) -> f32) -> Vec<f32> {
+        array.into_vec().unwrap().into_iter().map(widen).collect()
+    }
+    let mut archive = zip::ZipArchive::new(File::open(path).unwrap()).unwrap();
+    let count = archive.len();
+    let read = |index| {
+        let member = archive.by_index(index).unwrap();
+        let key = member.name().unwrap().replace(".npy", "");
+        let array = npyz::NpyFile::new(member).unwrap();
+        let (shape, dtype) = (array.shape().to_vec(), array.dtype().descr());
+        let values = match &dtype[2..4] {
+            "f2" => numbers(array, half::f16::to_f32),
+            "i4" => numbers(array, |value: i32| value as f32),
+            "i8" => numbers(array, |value: i64| value as f32),
+            _ => numbers(array, |value: f32| value),
+        };
+        (key, shape, dtype.contains('f'), values)
+    };
+    let mut arrays: Vec<_> = (0..count).map(read).collect();
+    arrays.sort_by(|a, b| a.0.cmp(&b.0));
+    arrays
+}
+
+/// The least SQNR among the arrays of two .npz files, or among their float arrays alone.
+#[track_caller]
+pub fn least_sqnr_db(exact: &Path, approximate: &Path, floats_only: bool) -> f64 {
+    let (exact, approximate) = (read_npz(exact), read_npz(approximate));
+    assert!(exact.iter().map(|array| (&array.0, &array.1)).eq(approximate.iter().map(|array| (&array.0, &array.1))));
+    let pairs = exact.iter().zip(&approximate).filter(|(array, _)| array.2 || !floats_only);
+    pairs
+        .map(|(a, b)| if a.3 == b.3 { f64::INFINITY } else { sqnr_db(&a.3, &b.3) })
+        .inspect(|db| assert!(!db.is_nan()))
+        .fold(f64::INFINITY, f64::min)
+}

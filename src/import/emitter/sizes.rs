@@ -81,14 +81,16 @@ impl Emitter<'_> {
 
     /// Keeps track of sizes through a StableHLO operation that only moves them.
     pub fn follow_sizes(&mut self, op: &Operation) {
-        let is_wide = |value| self.values[value].scalar().is_some_and(|scalar| scalar.is_integer() && scalar.bits() >= 32);
+        let is_wide =
+            |value| self.values[value].scalar().is_some_and(|scalar| scalar.is_integer() && scalar.bits() >= 32);
         let is_in_order = match op.stablehlo() {
             "reshape" | "convert" => true,
             "broadcast_in_dim" => op.operands.iter().all(|&operand| self.rank(operand) <= 1),
             "concatenate" => op.attribute("dimension").and_then(Attribute::as_integer) == Some(0),
             _ => false,
         };
-        if let (true, &[result]) = (is_in_order && op.operands.iter().chain(&op.results).all(|&value| is_wide(value)), &op.results[..])
+        if let (true, &[result]) =
+            (is_in_order && op.operands.iter().chain(&op.results).all(|&value| is_wide(value)), &op.results[..])
             && let Ok(parts) = op.operands.iter().map(|&part| self.contents(op, part)).collect::<Result<Vec<_>>>()
         {
             self.note_contents(result, parts.concat());

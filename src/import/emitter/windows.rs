@@ -39,16 +39,25 @@ impl Emitter<'_> {
     /// A running sum over a dynamic axis. StableHLO has no window of dynamic extent, so each
     /// position reduces a masked copy of the whole axis.
     fn reduce_long_windows(&mut self, op: &Operation, value: Value, windows: WindowReduction) -> Result<Value> {
-        let is_moving = |&axis: &usize| windows.sizes[axis] != Size::ONE || windows.padding[axis].iter().any(|end| end.fixed().is_some_and(|end| end != 0));
-        let (&[axis], true) = (&(0..windows.sizes.len()).filter(is_moving).collect::<Vec<_>>()[..], windows.strides.iter().all(|&stride| stride == 1)) else {
-            return Err(op.error("has a window of dynamic size on several axes or with strides, which is not supported"));
+        let is_moving = |&axis: &usize| {
+            windows.sizes[axis] != Size::ONE
+                || windows.padding[axis].iter().any(|end| end.fixed().is_some_and(|end| end != 0))
+        };
+        let (&[axis], true) = (
+            &(0..windows.sizes.len()).filter(is_moving).collect::<Vec<_>>()[..],
+            windows.strides.iter().all(|&stride| stride == 1),
+        ) else {
+            return Err(
+                op.error("has a window of dynamic size on several axes or with strides, which is not supported")
+            );
         };
         let (mut sizes, [before, after, _]) = (self.sizes(value), windows.padding[axis]);
         let (rank, length) = (sizes.len(), sizes[axis]);
         let padded = [before, after, Size::ONE].into_iter().fold(length, |sum, term| self.calculate(ADD, sum, term));
         sizes[axis] = self.calculate(SUBTRACT, padded, windows.sizes[axis]);
         sizes.push(length);
-        let copies = self.spread(value, &(0..rank).map(|own| if own == axis { rank } else { own }).collect::<Vec<_>>(), &sizes);
+        let copies =
+            self.spread(value, &(0..rank).map(|own| if own == axis { rank } else { own }).collect::<Vec<_>>(), &sizes);
         let [targets, sources] = [axis, rank].map(|axis| self.positions(&sizes, axis, Scalar::I32));
         let [before, extent] = [before, windows.sizes[axis]].map(|size| self.size_value(size, Scalar::I32));
         let offsets = self.binary(SUBTRACT, sources, targets);
@@ -57,7 +66,8 @@ impl Emitter<'_> {
         let (has_begun, has_not_ended) = (self.compare_with("GE", offsets, 0.0), self.compare("LT", offsets, extent));
         let is_inside = self.binary(AND, has_begun, has_not_ended);
         let masked = self.select(is_inside, copies, initial);
-        let mut reduce = Operation::new("stablehlo.reduce", &[masked, windows.initial], &[]).with("dimensions", Attribute::axes(&[rank]));
+        let mut reduce = Operation::new("stablehlo.reduce", &[masked, windows.initial], &[])
+            .with("dimensions", Attribute::axes(&[rank]));
         reduce.regions.push(windows.body);
         self.inferred(reduce, value, op)
     }

@@ -40,7 +40,9 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
             return Ok(Some(op.operands.clone()));
         }
         // A cast of a variable or a list only changes what its type says about the contents.
-        "Cast" if op.results.iter().any(|&result| is_handle(&e.values[result])) => return Ok(Some(op.operands.clone())),
+        "Cast" if op.results.iter().any(|&result| is_handle(&e.values[result])) => {
+            return Ok(Some(op.operands.clone()));
+        }
         // Its other results are statistics, which only TensorFlow's calibration reads.
         "CustomAggregator" => return Ok(Some(vec![operands::<1>(op)?[0]; op.results.len()])),
         "AssignVariableOp" | "AssignAddVariableOp" | "AssignSubVariableOp" => {

@@ -2,7 +2,9 @@
 
 use super::{flag, float, integer, is_channels_first, one, require_rank};
 use crate::error::Result;
-use crate::import::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, REMAINDER, SUBTRACT, Size, WindowReduction, axis_in, operands};
+use crate::import::emitter::{
+    ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, REMAINDER, SUBTRACT, Size, WindowReduction, axis_in, operands,
+};
 use crate::import::translate::Translation;
 use crate::ir::{Attribute, Convolution, ConvolutionDimensions, Operation, Value};
 
@@ -99,7 +101,14 @@ impl Window {
     }
 }
 
-fn fold_windows(e: &mut Emitter, op: &Operation, (name, initial): (&'static str, f64), x: Value, (sizes, strides): (&[Size], &[usize]), padding: &[[Size; 3]]) -> Result<Value> {
+fn fold_windows(
+    e: &mut Emitter,
+    op: &Operation,
+    (name, initial): (&'static str, f64),
+    x: Value,
+    (sizes, strides): (&[Size], &[usize]),
+    padding: &[[Size; 3]],
+) -> Result<Value> {
     let (initial, element) = (e.number_like(initial, x), e.scalar_of(x).into());
     let body = e.combiner(name, element);
     e.reduce_windows(op, x, WindowReduction { sizes, strides, padding, initial, body })
