@@ -136,6 +136,7 @@ impl Labels {
         let candidates: Vec<_> = columns().filter(|&column| Some(column) != files && !table.is_index(column)).collect();
         let column = match (table.label_column(), &candidates[..]) {
             (Some(column), _) | (None, &[column]) => column,
+            _ if table.rows.is_empty() => bail!("the file holds no labels"),
             // All labels on one line, or one row of labels for each sample.
             (None, _) if !table.has_header && files.is_none() && (table.rows.len() == 1 || candidates.len() > 2) => {
                 let cells =

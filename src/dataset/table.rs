@@ -47,6 +47,17 @@ impl Table {
         if width == 1 && style.spaces_separate && rows.last().is_some_and(|row| is_number(&row.cells[0])) {
             titles = rows.iter().take_while(|row| !is_number(&row.cells[0])).count().saturating_sub(1);
         }
+        // A row of group names may stand above the one that names the columns.
+        let is_header = |row: &Row| {
+            row.cells.iter().all(|cell| !is_number(cell)) && row.cells.iter().any(|cell| (style.is_heading)(cell))
+        };
+        if let [group, header, ..] = &rows[titles..]
+            && is_header(header)
+            && !group.cells.iter().any(|cell| is_number(cell))
+            && width > 1
+        {
+            titles += 1;
+        }
         let mut skipped: Vec<_> = rows.drain(..titles).collect();
         skipped.extend(rows.pop_if(|row| ["total", "totals", "sum"].contains(&row.cells[0].to_lowercase().as_str())));
 
@@ -183,7 +194,8 @@ fn split(text: &str, separator: u8) -> Vec<Row> {
             let cells = record.iter().map(str::trim).filter(|cell| separator != b' ' || !cell.is_empty());
             rows.push(Row { line, cells: cells.map(str::to_owned).collect() });
         }
-        rows.retain(|row| row.cells.iter().any(|cell| !cell.is_empty()));
+        let is_fence = |row: &Row| matches!(&row.cells[..], [only] if only.starts_with("```"));
+        rows.retain(|row| row.cells.iter().any(|cell| !cell.is_empty()) && !is_fence(row));
         rows
     };
     if separator == b'\t' {
