@@ -8,7 +8,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.mlir.quantization.tensorflow.python import representative_dataset
+from tensorflow.compiler.mlir.quantization.tensorflow.python import (
+    representative_dataset,
+)
 
 model = keras.Sequential(
     [
@@ -33,7 +35,9 @@ text = tf.mlir.experimental.convert_saved_model_v1(
 )
 Path("model.mlir").write_text(text)
 
-saver = representative_dataset.TfRecordRepresentativeDatasetSaver({"serving_default": "calib.tfrecord"})
+saver = representative_dataset.TfRecordRepresentativeDatasetSaver(
+    {"serving_default": "calib.tfrecord"}
+)
 saver.save({"serving_default": [{"image": image} for image in images]})
 
 Path("options.txtpb").write_text("""\

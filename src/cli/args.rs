@@ -221,7 +221,7 @@ pub struct SettingArgs {
     /// Weights per scale, in groups [default: 32]
     #[arg(long, value_name = "N")]
     pub group_size: Option<NonZeroUsize>,
-    /// Settings per unit: TOML or JSON
+    /// Settings per unit: TOML, JSON, or one of TensorFlow's spec files
     #[arg(long, value_name = "FILE")]
     pub spec: Option<PathBuf>,
     /// How ranges are chosen [default: auto]

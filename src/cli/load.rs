@@ -97,22 +97,24 @@ pub fn network(module: Module, args: &ModelArgs, console: &Console) -> Result<Ne
 
 /// A spec of ours, which may be empty, or one of TensorFlow's.
 pub enum SpecFile {
-    Own(Spec),
+    Own(Box<Spec>),
     TensorFlow(Box<TfSpec>),
 }
 
 pub fn spec(args: &SettingArgs) -> Result<SpecFile> {
-    let Some(path) = &args.spec else { return Ok(SpecFile::Own(Spec::default())) };
+    let Some(path) = &args.spec else { return Ok(SpecFile::Own(Box::default())) };
     match TfSpec::read(path)? {
         Some(spec) => Ok(SpecFile::TensorFlow(spec.into())),
-        None => Spec::parse(&dataset::read_text(path)?, &path.display().to_string()).map(SpecFile::Own),
+        None => {
+            Spec::parse(&dataset::read_text(path)?, &path.display().to_string()).map(|spec| SpecFile::Own(spec.into()))
+        }
     }
 }
 
 impl SpecFile {
     pub fn for_network(&self, network: &Network, console: &Console) -> Result<Restated> {
         let restated = match self {
-            Self::Own(spec) => Restated { spec: spec.clone(), ..Restated::default() },
+            Self::Own(spec) => Restated { spec: (**spec).clone(), ..Restated::default() },
             Self::TensorFlow(spec) => spec.restate(&network.model.function, &network.units)?,
         };
         restated.warnings.iter().for_each(|warning| console.warn(warning));

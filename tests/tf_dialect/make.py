@@ -26,15 +26,23 @@ def save(name, text, model, inputs):
     path = Path(__file__).with_name(name)
     results = tf.nest.flatten(model(*map(tf.constant, inputs)))
     path.with_suffix(".mlir").write_text(text)
-    np.savez_compressed(path.with_suffix(".inputs.npz"), **{f"arg{n}": array for n, array in enumerate(inputs)})
-    np.savez_compressed(path.with_suffix(".results.npz"), **{f"out{n}": array for n, array in enumerate(results)})
+    np.savez_compressed(
+        path.with_suffix(".inputs.npz"),
+        **{f"arg{n}": array for n, array in enumerate(inputs)},
+    )
+    np.savez_compressed(
+        path.with_suffix(".results.npz"),
+        **{f"out{n}": array for n, array in enumerate(results)},
+    )
 
 
 def save_function(model, *inputs):
     """With a dynamic batch and no pass, so the module keeps its islands and unranked types."""
     specs = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in inputs]
     traced = tf.function(model, autograph=False).get_concrete_function(*specs)
-    save(model.__name__, tf.mlir.experimental.convert_function(traced, ""), model, inputs)
+    save(
+        model.__name__, tf.mlir.experimental.convert_function(traced, ""), model, inputs
+    )
 
 
 def tensors(x, ids):
@@ -75,16 +83,24 @@ def images(x):
 
 def control_flow(x):
     h = tf.cond(tf.reduce_sum(x) > 0, lambda: x @ MATRIX, lambda: tf.tanh(x))
-    h = tf.while_loop(lambda step, _: step < 3, lambda step, h: (step + 1, tf.tanh(h @ MATRIX)), (0, h))[1]
+    h = tf.while_loop(
+        lambda step, _: step < 3,
+        lambda step, h: (step + 1, tf.tanh(h @ MATRIX)),
+        (0, h),
+    )[1]
     return tf.switch_case(tf.cast(x[0, 0] > 0, tf.int32), [lambda: h, lambda: -h])
 
 
 def save_recurrent():
     keras.utils.set_random_seed(0)
-    model = keras.Sequential([keras.Input((5,), dtype="int32"), layers.Embedding(6, 4), layers.LSTM(3)])
+    model = keras.Sequential(
+        [keras.Input((5,), dtype="int32"), layers.Embedding(6, 4), layers.LSTM(3)]
+    )
     with tempfile.TemporaryDirectory() as folder:
         model.export(folder, verbose=False)
-        text = tf.mlir.experimental.convert_saved_model_v1(folder, "serving_default", "serve", True, False)
+        text = tf.mlir.experimental.convert_saved_model_v1(
+            folder, "serving_default", "serve", True, False
+        )
     save("recurrent", text, model, [tokens(3, 5)])
 
 

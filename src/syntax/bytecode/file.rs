@@ -13,10 +13,12 @@ pub struct File<'a> {
     pub attributes: Vec<Encoded<'a>>,
     pub types: Vec<Encoded<'a>>,
     pub properties: Vec<Bytes<'a>>,
-    /// The key of each resource, and its data unless that was elided.
-    pub resources: Vec<(&'a str, Option<&'a [u8]>)>,
+    pub resources: Vec<Resource<'a>>,
     pub operations: Bytes<'a>,
 }
+
+/// A key, and its data unless that was elided.
+pub type Resource<'a> = (&'a str, Option<&'a [u8]>);
 
 pub struct OperationName {
     pub name: String,
@@ -114,7 +116,7 @@ fn read_resources<'a>(
     mut data: Bytes<'a>,
     dialects: &[&'a str],
     name: impl Fn(usize) -> Result<&'a str>,
-) -> Result<Vec<(&'a str, Option<&'a [u8]>)>> {
+) -> Result<Vec<Resource<'a>>> {
     const BLOB: u8 = 0;
     if sizes.is_empty() {
         return Ok(Vec::new());
