@@ -6,9 +6,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-model = nn.Sequential(
-    [nn.Conv(8, (3, 3)), nn.relu, lambda x: x.mean((1, 2)), nn.Dense(10)]
-)
+model = nn.Sequential([nn.Conv(8, (3, 3)), nn.relu, lambda x: x.mean((1, 2)), nn.Dense(10)])
 images = np.random.default_rng(0).normal(size=(32, 16, 16, 3)).astype(np.float32)
 params = model.init(jax.random.key(0), images[:1])
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 from tensorflow.compiler.mlir.quantization.tensorflow.python import (
     representative_dataset,
 )
+
+import tensorflow as tf
 
 model = keras.Sequential(
     [
@@ -35,9 +36,7 @@ text = tf.mlir.experimental.convert_saved_model_v1(
 )
 Path("model.mlir").write_text(text)
 
-saver = representative_dataset.TfRecordRepresentativeDatasetSaver(
-    {"serving_default": "calib.tfrecord"}
-)
+saver = representative_dataset.TfRecordRepresentativeDatasetSaver({"serving_default": "calib.tfrecord"})
 saver.save({"serving_default": [{"image": image} for image in images]})
 
 Path("options.txtpb").write_text("""\

@@ -30,9 +30,7 @@ values = dict(zip(names, states, strict=True))
 
 # What the checkpoint holds becomes an argument, and anything else a constant. Tied weights are saved once.
 tensors = model.state_dict()
-saved = {
-    tensors[key].data_ptr(): key for key in safe_open("model.safetensors", "pt").keys()
-}  # noqa: SIM118
+saved = {tensors[key].data_ptr(): key for key in safe_open("model.safetensors", "pt").keys()}  # noqa: SIM118
 keys = {name: saved[tensors[name].data_ptr()] for name in names if name in tensors}
 checkpoint = {key: values[name] for name, key in keys.items()}
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers
+
+import tensorflow as tf
 
 RANDOM = np.random.default_rng(0)
 
@@ -40,9 +41,7 @@ def save_function(model, *inputs):
     """With a dynamic batch and no pass, so the module keeps its islands and unranked types."""
     specs = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in inputs]
     traced = tf.function(model, autograph=False).get_concrete_function(*specs)
-    save(
-        model.__name__, tf.mlir.experimental.convert_function(traced, ""), model, inputs
-    )
+    save(model.__name__, tf.mlir.experimental.convert_function(traced, ""), model, inputs)
 
 
 def tensors(x, ids):
@@ -93,14 +92,10 @@ def control_flow(x):
 
 def save_recurrent():
     keras.utils.set_random_seed(0)
-    model = keras.Sequential(
-        [keras.Input((5,), dtype="int32"), layers.Embedding(6, 4), layers.LSTM(3)]
-    )
+    model = keras.Sequential([keras.Input((5,), dtype="int32"), layers.Embedding(6, 4), layers.LSTM(3)])
     with tempfile.TemporaryDirectory() as folder:
         model.export(folder, verbose=False)
-        text = tf.mlir.experimental.convert_saved_model_v1(
-            folder, "serving_default", "serve", True, False
-        )
+        text = tf.mlir.experimental.convert_saved_model_v1(folder, "serving_default", "serve", True, False)
     save("recurrent", text, model, [tokens(3, 5)])
 
 
