@@ -38,6 +38,9 @@ impl ByChannel {
 pub struct Channels {
     pub min: Vec<f32>,
     pub max: Vec<f32>,
+    /// The extremes without the sample that set them.
+    next_min: Vec<f32>,
+    next_max: Vec<f32>,
     sum: Vec<f32>,
     squares: Vec<f32>,
     nonzero: Vec<f32>,
@@ -50,7 +53,7 @@ impl Channels {
         let all = |value| vec![value; channels];
         Self {
             min: all(f32::INFINITY),
-            max: all(f32::NEG_INFINITY),
+            max: all(f32::NEG_INFINITY), next_min: all(f32::INFINITY), next_max: all(f32::NEG_INFINITY),
             sum: all(0.0),
             squares: all(0.0),
             nonzero: all(0.0),
@@ -100,6 +103,8 @@ impl Channels {
     }
 
     fn merge_channel(&mut self, channel: usize, other: &Self, theirs: usize) {
+        self.next_min[channel] = self.next_min[channel].min(self.min[channel].max(other.min[theirs]));
+        self.next_max[channel] = self.next_max[channel].max(self.max[channel].min(other.max[theirs]));
         self.min[channel] = self.min[channel].min(other.min[theirs]);
         self.max[channel] = self.max[channel].max(other.max[theirs]);
         self.sum[channel] += other.sum[theirs];
@@ -144,22 +149,36 @@ impl Channels {
         sizes.iter().map(|size| (size + floor).max(1e-12)).collect()
     }
 
-    /// The range for the mapped values with the least error, where an error in channel `c` of the
-    /// original counts `importance[c]` times.
-    pub fn best_range(
-        &self,
-        samples: &[Tensor],
-        map: &ChannelMap,
-        importance: &[f32],
-        scheme: ActivationScheme,
-    ) -> Range {
-        const BINS: usize = 1024;
-        const MOST_VALUES: usize = 8 << 20;
-        let extremes = self.extremes(map);
+    /// The outliers that new samples will bring, judged by leaving out the sample that set each
+    /// extreme: `map` follows the channels' sizes with `strength`, so it would have amplified that
+    /// channel further. An error in channel `c` of the original counts `importance[c]` times.
+    pub fn outliers(&self, map: &ChannelMap, strength: f32, importance: &[f32]) -> Outliers {
+        let (mut outliers, strength) = (Vec::new(), strength.max(super::knob("MINS", 0.5)));
+        let ends = |min: &[f32], max: &[f32], channel: usize| [min[channel], max[channel]].map(|end| end + map.shift[channel] / map.scale[channel]);
+        let sizes = |min: &[f32], max: &[f32]| self.cautious((0..self.len()).map(|channel| ends(min, max, channel)).map(|[min, max]| max.max(-min).max(0.0)));
+        for (channel, (size, next)) in sizes(&self.min, &self.max).into_iter().zip(sizes(&self.next_min, &self.next_max)).enumerate() {
+            let [min, max] = ends(&self.min, &self.max, channel);
+            let scale = map.scale[channel] * libm::powf((size / next).clamp(1.0, 16.0), strength);
+            // A peak seldom comes alone: its neighbours are clipped with it.
+            let weight = f64::from(super::knob("MULT", 4.0) * importance[channel] / (scale * scale));
+            outliers.push((if max > -min { max } else { min } * scale, weight));
+        }
+        Outliers(outliers)
+    }
+
+    /// The range for the mapped values with the least error at the output.
+    pub fn best_range(&self, samples: &[Tensor], map: &ChannelMap, outliers: &Outliers, importance: &[f32], scheme: ActivationScheme) -> Range {
+        const BINS: usize = 2048;
+        const MOST_VALUES: usize = 4 << 20;
+        let seen = self.extremes(map);
+        let widest = seen.scaled(3.0);
+        let extremes = outliers.0.iter().fold(seen, |all, &(value, _)| Range::union(&[all, Range::new(value, value)]));
+        let extremes = Range { min: extremes.min.max(widest.min), max: extremes.max.min(widest.max) };
         let (lower, width) = (extremes.min as f32, (extremes.max - extremes.min) as f32 / BINS as f32);
         if scheme.bits > 8 || width < 1e-20 {
-            return extremes;
+            return extremes.rounded();
         }
+        let bin_of = |mapped: f32| (((mapped - lower) / width) as i32).clamp(0, BINS as i32 - 1) as usize;
         let weights: Vec<_> = importance
             .iter()
             .zip(&map.scale)
@@ -167,7 +186,7 @@ impl Channels {
             .collect();
         let add = |counts: &mut [f64], channel: usize, value: f32, times: f64| {
             let mapped = value * map.scale[channel] + map.shift[channel];
-            counts[(((mapped - lower) / width) as i32).clamp(0, BINS as i32 - 1) as usize] +=
+            counts[bin_of(mapped)] +=
                 if mapped == 0.0 { 0.0 } else { weights[channel] * times };
         };
         let stride = samples.iter().map(Tensor::len).sum::<usize>().div_ceil(MOST_VALUES).max(1);
@@ -182,13 +201,21 @@ impl Channels {
         for part in samples.par_iter().step_by(stride).map(histogram).collect::<Vec<_>>() {
             counts.iter_mut().zip(part).for_each(|(total, count)| *total += count);
         }
-        // The samples that were skipped may hold the extremes.
-        (0..self.len()).for_each(|channel| {
-            [self.min[channel], self.max[channel]].into_iter().for_each(|end| add(&mut counts, channel, end, 1.0))
-        });
+        outliers.0.iter().for_each(|&(value, weight)| counts[bin_of(value)] += weight);
         let bins = Bins { lower: extremes.min, width: width.into(), counts };
         let chosen = Method::Mse.range_of_bins(&bins, 0.0, Grid::Of(scheme), Method::PERCENTILES);
-        Range { min: chosen.min - bins.width / 2.0, max: chosen.max + bins.width / 2.0 }.rounded()
+        let chosen = Range { min: chosen.min - bins.width / 2.0, max: chosen.max + bins.width / 2.0 }.scaled(super::knob("ROOM", 1.0).into());
+        Range { min: chosen.min.max(extremes.min), max: chosen.max.min(extremes.max) }.rounded()
+    }
+}
+
+/// Values after a map, each with the weight of its error.
+pub struct Outliers(Vec<(f32, f64)>);
+
+impl Outliers {
+    /// What clipping them to `range` costs, over as many rows as they were drawn from.
+    pub fn clipping_error(&self, range: Range) -> f64 {
+        self.0.iter().map(|&(value, weight)| weight * (f64::from(value) - range.max).max(range.min - f64::from(value)).max(0.0).powi(2)).sum()
     }
 }
 

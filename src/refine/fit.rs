@@ -11,12 +11,12 @@ use super::linear::{product, solve};
 use super::moments::{Factored, Moments};
 use super::rounding::round;
 use super::rows::{Place, Reading};
-use super::smoothing::{Smoother, divided};
+use super::smoothing::{Smoother, Smoothing, divided};
 use super::streams::Inputs;
 use crate::encode::{self, Cast, Encoding, Stored};
 use crate::engine::matmul;
 use crate::error::{Result, error};
-use crate::solve::QuantizedMatrix;
+use crate::solve::{QuantizedMatrix, Range};
 use crate::spec::WeightSetting;
 use crate::units::{ChannelMap, Constants, Unit, WeightMatrix};
 
@@ -105,7 +105,7 @@ impl<'a> Fitter<'a> {
         let wanted = if groups > 1 {
             [(8 * width).clamp(2048, 8192), 512]
         } else {
-            [(8 * width).clamp(4096, 16384), ((1 << 30) / weights).clamp(256, 1024)]
+            [(super::knob("ROWS", 6.0) as usize * width).clamp(4096, super::knob("MAXROWS", 8192.0) as usize), ((1 << 30) / weights).clamp(256, 1024)]
         };
         let [training, aside] = reading.choose_rows(&inputs.float, wanted);
         let is_aligned = inputs.float.iter().zip(inputs.fed()).all(|(exact, fed)| exact.shape() == fed.shape());
@@ -156,7 +156,7 @@ impl<'a> Fitter<'a> {
                 squared_error(&(grouped_product(quick_fed.view(), member.nearest.dequantized().view()) - check.target));
             let correction =
                 ChannelMap::shifting(member.unit.result_channels(member.side), candidate.correction.to_vec());
-            if candidate.error >= quick_error || candidate.error.is_nan() || !correction.fits(&member.unit.result_type)
+            if candidate.error >= quick_error * f64::from(super::knob("QUICK", 1.0)) || candidate.error.is_nan() || !correction.fits(&member.unit.result_type)
             {
                 return member.quick.clone();
             }
@@ -180,30 +180,21 @@ impl<'a> Fitter<'a> {
         let weights: Vec<_> =
             self.members.iter().map(|member| (member.weights.view(), member.setting.scheme)).collect();
         let smoother = Smoother::new(self.reading, &self.channels, scheme, &weights);
-        let best = smoother.best().filter(|map| map.fits(&self.members[0].unit.operands[self.reading.side].ty));
-        let Some(scheme) = scheme else { return Intake { map: best, cast: None } };
         let identity = smoother.identity();
-        let with_range = |map: Option<ChannelMap>| {
-            let range = self.channels.best_range(
-                self.inputs.fed(),
-                map.as_ref().unwrap_or(&identity),
-                &smoother.importance,
-                scheme,
-            );
-            Intake { map, cast: Some(Cast::per_tensor(scheme, range)) }
+        let best = smoother.best(&identity).filter(|best| super::knob("SMOOTH", 1.0) > 0.0 && best.map.fits(&self.members[0].unit.operands[self.reading.side].ty));
+        let Some(Cast { scheme, ranges, .. }) = &quick.cast else { return Intake { map: best.map(|best| best.map), cast: None } };
+        let range_for = |smoothing: &Smoothing| self.channels.best_range(self.inputs.fed(), &smoothing.map, &smoothing.outliers, &smoother.importance, *scheme);
+        let scored = |(smoothing, range): (&Smoothing, Range)| {
+            let map = Some(smoothing.map.clone()).filter(|map| *map != identity.map);
+            let intake = Intake { map, cast: Some(Cast::per_tensor(*scheme, range)) };
+            let lost = self.mapped(Some(&smoothing.map.inverse()), self.fed(&intake, self.aside.clone())) - &self.aside;
+            let measured: f64 = weights.iter().map(|(weights, _)| squared_error(&grouped_product(lost.view(), weights.view()))).sum();
+            let unseen = smoothing.outliers.clipping_error(range) / f64::from(self.channels.count);
+            (measured / lost.nrows() as f64 + unseen + smoothing.weight_noise, intake)
         };
-        let noise = |intake: &Intake| {
-            let map = intake.map.as_ref().unwrap_or(&identity);
-            let lost = self.mapped(Some(&map.inverse()), self.fed(intake, self.aside.clone())) - &self.aside;
-            let measured: f64 =
-                weights.iter().map(|(weights, _)| squared_error(&grouped_product(lost.view(), weights.view()))).sum();
-            measured / lost.nrows() as f64 + smoother.weight_noise(map)
-        };
-        let candidates = [quick.clone(), with_range(None)].into_iter().chain(best.map(|map| with_range(Some(map))));
-        candidates
-            .map(|intake| (noise(&intake), intake))
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .map_or_else(|| quick.clone(), |(_, intake)| intake)
+        if super::knob("RANGE", 1.0) == 0.0 { return quick.clone(); }
+        let candidates = [(&identity, ranges[0])].into_iter().chain([&identity].into_iter().chain(&best).map(|smoothing| (smoothing, range_for(smoothing))));
+        candidates.map(scored).min_by(|a, b| a.0.total_cmp(&b.0)).map_or_else(|| quick.clone(), |(_, intake)| intake)
     }
 
     fn mapped(&self, map: Option<&ChannelMap>, mut rows: Array2<f32>) -> Array2<f32> {
@@ -302,7 +293,7 @@ impl<'a> Fitter<'a> {
         };
         let others = [false]
             .into_iter()
-            .chain(self.is_aimed().then_some(true))
+            .chain(self.is_aimed().then_some(true).filter(|_| super::knob("POLISH", 1.0) > 0.0)).filter(|_| super::knob("GPTQ", 1.0) > 0.0)
             .map(|is_polished| check.score(compensated(is_polished)));
         others.fold(check.score(grid.clone().round_to_nearest(weights)), |best, other| {
             if other.error < best.error { other } else { best }
@@ -344,7 +335,7 @@ impl Check<'_> {
         let residual = grouped_product(self.fed, weights.view()) - self.target;
         let [plain, corrected] = [-&self.offset, self.mean_correction(weights.view())]
             .map(|correction| (squared_error(&(&residual + &correction)), correction));
-        let (error, correction) = if corrected.0 < plain.0 { corrected } else { plain };
+        let (error, correction) = if corrected.0 < plain.0 && super::knob("BIAS", 1.0) > 0.0 { corrected } else { plain };
         Candidate { matrix, correction, error }
     }
 
@@ -366,7 +357,7 @@ impl Check<'_> {
         let before = missing(self.weights);
         let gained = &before - missing((&self.weights + &step).view());
         let share = (&before * &gained).iter().map(|&term| f64::from(term)).sum::<f64>() / squared_error(&gained);
-        (share > 0.0).then(|| step * share.min(1.0) as f32 + self.weights)
+        (share > 0.0 && super::knob("AIM", 1.0) > 0.0).then(|| step * share.min(1.0) as f32 + self.weights)
     }
 }
 

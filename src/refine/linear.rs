@@ -20,6 +20,18 @@ pub fn add_gram(mut gram: ArrayViewMut2<f32>, x: ArrayView2<f32>, sign: f32) {
     }
 }
 
+/// The symmetric matrix with the upper triangle of `matrix`.
+pub fn mirrored(mut matrix: Array2<f32>) -> Array2<f32> {
+    const BAND: usize = 16;
+    let size = matrix.nrows();
+    for start in (0..size).step_by(BAND) {
+        for row in start..size {
+            (start..row.min(start + BAND)).for_each(|column| matrix[[row, column]] = matrix[[column, row]]);
+        }
+    }
+    matrix
+}
+
 /// The upper triangular `U` with `UᵀU = matrix`. `None` unless that is positive definite.
 pub fn cholesky(mut matrix: Array2<f32>) -> Option<Array2<f32>> {
     const BAND: usize = 96;

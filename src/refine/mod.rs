@@ -180,3 +180,8 @@ fn adopt(recipe: &mut Recipe, units: &[Unit], number: usize, encoding: Encoding)
     }
     recipe.decisions[number] = Decision::Quantized(encoding);
 }
+
+fn knob(name: &str, default: f32) -> f32 {
+ static K: std::sync::LazyLock<Vec<(String, f32)>> = std::sync::LazyLock::new(|| std::env::var("X").unwrap_or_default().split(',').filter_map(|p| p.split_once('=')).map(|(k, v)| (k.to_owned(), v.parse().unwrap())).collect());
+ K.iter().find(|p| p.0 == name).map_or(default, |p| p.1)
+}

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, ArrayView2, Axis};
 
-use super::linear::{add_gram, cholesky, product};
+use super::linear::{add_gram, cholesky, mirrored, product};
 use crate::engine::matmul;
 
 /// Sums over the rows as the quantized unit gets them (`fed`) and as the float one does (`exact`).
@@ -64,13 +64,14 @@ impl Moments {
     pub fn factor(self, aimed: &[ArrayView2<f32>]) -> Option<Factored> {
         let (count, width) = (self.count as f32, self.gram.nrows());
         let (offset, origin) = (&self.fed_sum / count, self.origin?);
-        let covariance = |a: usize, b: usize| self.gram[[a.min(b), a.max(b)]] / count - offset[a] * offset[b];
+        let gram = mirrored(self.gram);
+        let covariance = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b];
         let variances: Vec<_> = (0..width).map(|row| covariance(row, row).max(0.0)).collect();
         let mut order: Vec<_> = (0..width).collect();
         order.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
 
         // Few rows per weight give correlations that are mostly chance, so they are shrunk more.
-        let damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
+        let damping = (super::knob("D0", 0.005) + super::knob("D1", 0.1) * width as f32 / count).min(1.0);
         let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
         let upper = [1.0, 10.0, 100.0].into_iter().find_map(|raise| {
             let mut damped = Array2::zeros((width, width));

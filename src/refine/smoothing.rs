@@ -7,9 +7,9 @@
 use ndarray::{Array2, ArrayView2, s};
 use rayon::prelude::*;
 
-use super::channels::{Channels, normalized};
+use super::channels::{Channels, Outliers, normalized};
 use super::rows::Reading;
-use crate::solve::{ActivationScheme, WeightGrid, WeightScheme};
+use crate::solve::{ActivationScheme, Range, WeightGrid, WeightScheme};
 use crate::units::ChannelMap;
 
 /// Error-compensated rounding will remove about half of the weights' noise.
@@ -17,6 +17,13 @@ const WEIGHT_NOISE_LEFT: f64 = 0.5;
 
 /// A smaller gain is not worth a multiplication.
 const LEAST_GAIN: f64 = 0.93;
+
+pub struct Smoothing {
+    pub map: ChannelMap,
+    pub outliers: Outliers,
+    /// Estimated, per row of the result.
+    pub weight_noise: f64,
+}
 
 pub struct Smoother<'a> {
     reading: &'a Reading,
@@ -56,29 +63,30 @@ impl<'a> Smoother<'a> {
         Self { reading, channels, scheme, weights: thinned.collect(), importance, peaks }
     }
 
-    pub fn identity(&self) -> ChannelMap {
-        ChannelMap::scaling(self.reading.axes.clone(), vec![1.0; self.channels.len()])
+    pub fn identity(&self) -> Smoothing {
+        self.smoothing(ChannelMap::scaling(self.reading.axes.clone(), vec![1.0; self.channels.len()]), 0.0)
     }
 
-    /// The best map, if it promises a gain.
-    pub fn best(&self) -> Option<ChannelMap> {
-        let noises = |maps: Vec<ChannelMap>| {
-            maps.into_par_iter()
-                .map(|map| (self.activation_noise(&map) + self.weight_noise(&map), map))
-                .collect::<Vec<_>>()
-        };
-        let least = |may_shift| noises(self.candidates(may_shift)).into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
-        let mut best = (self.activation_noise(&self.identity()) + self.weight_noise(&self.identity()), None);
-        let may_shift = self.scheme.is_some() && !self.reading.has_padding();
-        for (noise, map) in [least(false), may_shift.then(|| least(true)).flatten()].into_iter().flatten() {
+    fn smoothing(&self, map: ChannelMap, strength: f32) -> Smoothing {
+        let outliers = self.channels.outliers(&map, strength, &self.importance);
+        Smoothing { weight_noise: self.weight_noise(&map), map, outliers }
+    }
+
+    /// The best smoothing, if it promises a gain over `identity`.
+    pub fn best(&self, identity: &Smoothing) -> Option<Smoothing> {
+        let noise = |smoothing: &Smoothing| self.activation_noise(smoothing) + smoothing.weight_noise;
+        let least = |shifts| self.candidates(shifts).into_iter().map(|smoothing| (noise(&smoothing), smoothing)).min_by(|a, b| a.0.total_cmp(&b.0));
+        let mut best = (noise(identity), None);
+        let may_shift = super::knob("SHIFT", 1.0) > 0.0 && self.scheme.is_some() && !self.reading.has_padding();
+        for (noise, smoothing) in [least(false), may_shift.then(|| least(true)).flatten()].into_iter().flatten() {
             if noise < LEAST_GAIN * best.0 {
-                best = (noise, Some(map));
+                best = (noise, Some(smoothing));
             }
         }
         best.1
     }
 
-    fn candidates(&self, shifts: bool) -> Vec<ChannelMap> {
+    fn candidates(&self, shifts: bool) -> Vec<Smoothing> {
         const STRENGTHS: [(f32, f32); 12] = [
             (0.0, 0.0),
             (0.0, 0.5),
@@ -112,21 +120,23 @@ impl<'a> Smoother<'a> {
                 scale,
             }
         };
-        STRENGTHS.map(map).into()
+        STRENGTHS.into_par_iter().filter(|s| s.0 <= super::knob("MAXA", 1.0)).map(|strengths| self.smoothing(map(strengths), strengths.0)).collect()
     }
 
     /// Per row of the result, as all noises here are.
-    fn activation_noise(&self, map: &ChannelMap) -> f64 {
+    fn activation_noise(&self, Smoothing { map, outliers, .. }: &Smoothing) -> f64 {
         let Some(scheme) = self.scheme else { return 0.0 };
-        let (step, is_shifted) = (scheme.parameters(self.channels.extremes(map)).scale, map.has_shift());
+        let is_shifted = map.has_shift();
         let reach = |channel: usize| {
             let share = if is_shifted { 1.0 } else { self.channels.nonzero_share(channel) };
             f64::from(share * self.importance[channel] / map.scale[channel].powi(2))
         };
-        step * step / 12.0 * (0..self.channels.len()).map(reach).sum::<f64>()
+        let reach: f64 = (0..self.channels.len()).map(reach).sum();
+        let noise = |range: Range| scheme.parameters(range).scale.powi(2) / 12.0 * reach + outliers.clipping_error(range) / f64::from(self.channels.count);
+        [1.0, 1.2, 1.5, 2.0].map(|headroom| noise(self.channels.extremes(map).scaled(headroom))).into_iter().fold(f64::INFINITY, f64::min)
     }
 
-    pub fn weight_noise(&self, map: &ChannelMap) -> f64 {
+    fn weight_noise(&self, map: &ChannelMap) -> f64 {
         let variances: Vec<_> = map
             .scale
             .iter()
@@ -147,7 +157,7 @@ impl<'a> Smoother<'a> {
             }
             noise * share
         };
-        WEIGHT_NOISE_LEFT * self.weights.iter().map(noise).sum::<f64>()
+        f64::from(super::knob("WN", WEIGHT_NOISE_LEFT as f32)) * self.weights.iter().map(noise).sum::<f64>()
     }
 }
 

@@ -1,9 +1,19 @@
 //! Tests that run the real binary, each in a fresh folder.
 
+mod calibration;
+mod cases;
 mod conformance;
 mod data;
 mod engine;
 mod exporters;
+mod files;
+mod graph;
+mod library;
 mod main_job;
+mod mixed_precision;
+mod pitfalls;
+mod random_graphs;
+mod reports;
+mod specs;
 mod support;
 mod tensorflow;
