@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::engine::Plan;
 use crate::error::{Result, error};
 use crate::ir::{Function, Module, Tensor, Value};
-use crate::units::Constants;
+use crate::units::{Constants, marks};
 
 /// One sample's live values at some depth.
 pub type State = HashMap<Value, Tensor>;
@@ -25,7 +25,10 @@ impl<'a> Cutter<'a> {
         let mut lives: HashMap<_, _> = function.arguments().iter().map(|&argument| (argument, 0..0)).collect();
         for (position, op) in function.body().operations.iter().enumerate() {
             op.each_use(&mut |value| lives.get_mut(&value).into_iter().for_each(|life| life.end = position + 1));
-            let varying = op.results.iter().filter(|&&result| !constants.is_constant(result));
+            // A lookup at fixed positions is constant, but its quantized twin must be able to replace it.
+            let mut varies = op.attribute(marks::NAME).is_some();
+            op.each_use(&mut |value| varies |= lives.contains_key(&value));
+            let varying = op.results.iter().filter(|&&result| varies || !constants.is_constant(result));
             lives.extend(varying.map(|&result| (result, position + 1..position + 1)));
         }
         lives.keys().all(|&value| function.values[value].rank().is_some()).then_some(Self { function, lives })

@@ -106,6 +106,15 @@ impl Cast {
 }
 
 impl Recipe {
+    /// Frees the weights, once a module holds them. What was decided remains.
+    pub fn release_codes(&mut self) {
+        for decision in &mut self.decisions {
+            if let Decision::Quantized(encoding) = decision {
+                encoding.operands.clear();
+            }
+        }
+    }
+
     pub fn encoding(&self, unit: usize) -> Option<&Encoding> {
         if let Decision::Quantized(encoding) = self.decisions.get(unit)? { Some(encoding) } else { None }
     }

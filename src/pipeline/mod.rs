@@ -54,6 +54,7 @@ impl Job<'_> {
         let dialect = self.output.dialect.or(CastDialect::used_by(function)).unwrap_or_default();
         let marker = if self.output.form() == Form::Stats { Marker::Stats } else { Marker::Casts(dialect) };
         let neutral = write(&float, &recipe, marker)?;
+        recipe.release_codes();
         Ok(Outcome { float, settings, recipe, neutral })
     }
 

@@ -160,9 +160,17 @@ impl Channels {
             let [min, max] = ends(&self.min, &self.max, channel);
             let scale = map.scale[channel] * libm::powf((size / next).clamp(1.0, 16.0), strength);
             // A peak seldom comes alone: its neighbours are clipped with it.
-            let weight = f64::from(super::knob("MULT", 4.0) * importance[channel] / (scale * scale));
+            let weight = f64::from(super::knob("MULT", 32.0) * importance[channel] / (scale * scale));
             outliers.push((if max > -min { max } else { min } * scale, weight));
         }
+        // An unusual sample can make a channel that was quiet in all of ours as loud as its neighbours.
+        let mut spans: Vec<_> = (0..self.len()).map(|channel| (self.max[channel] - self.mean(channel), self.min[channel] - self.mean(channel))).map(|(up, down)| if up > -down { up } else { down }).collect();
+        spans.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
+        let loud = spans[spans.len() * 9 / 10];
+        outliers.extend((0..self.len()).map(|channel| {
+            let scale = map.scale[channel];
+            ((self.mean(channel) + loud) * scale + map.shift[channel], f64::from(super::knob("HEDGE", 2e-6) * self.count * importance[channel] / (scale * scale)))
+        }));
         Outliers(outliers)
     }
 

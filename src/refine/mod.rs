@@ -63,14 +63,7 @@ pub fn refine(
         task.inputs.iter().for_each(|&input| cutter.keep(input, task.position));
     }
     let positions: Vec<_> = tasks.iter().map(|task| task.position).collect();
-    let mut streams = Streams::start(model, &cutter, &positions, samples, effort == Effort::High)?;
-    if streams.len() < samples.len() && !tasks.is_empty() {
-        recipe.notes.push(format!(
-            "rounding and smoothing use {} of the {} samples, to bound memory",
-            streams.len(),
-            samples.len()
-        ));
-    }
+    let mut streams = Streams::new(model, &cutter, &positions, samples, effort == Effort::High)?;
 
     progress.begin("Refining", tasks.iter().map(|task| task.units.len()).sum());
     for task in &tasks {
@@ -105,6 +98,9 @@ pub fn refine(
             }
             progress.advance();
         }
+    }
+    if streams.len() < samples.len() && !tasks.is_empty() {
+        recipe.notes.push(format!("rounding and smoothing use {} of the {} samples, to bound memory", streams.len(), samples.len()));
     }
     shortfalls.sort();
     recipe.notes.extend(shortfalls.chunk_by(|a, b| a.0 == b.0).map(|group| {

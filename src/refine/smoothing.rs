@@ -79,7 +79,7 @@ impl<'a> Smoother<'a> {
         let mut best = (noise(identity), None);
         let may_shift = super::knob("SHIFT", 1.0) > 0.0 && self.scheme.is_some() && !self.reading.has_padding();
         for (noise, smoothing) in [least(false), may_shift.then(|| least(true)).flatten()].into_iter().flatten() {
-            if noise < LEAST_GAIN * best.0 {
+            if noise < f64::from(super::knob("GAIN", LEAST_GAIN as f32)) * best.0 {
                 best = (noise, Some(smoothing));
             }
         }
@@ -103,9 +103,12 @@ impl<'a> Smoother<'a> {
         ];
         let channels = self.channels;
         let all = || 0..channels.len();
-        let centres: Vec<_> = all()
-            .map(|channel| if shifts { channels.min[channel].midpoint(channels.max[channel]) } else { 0.0 })
-            .collect();
+        // The middle of a channel that seldom fires lies far from its values, and says little.
+        let centre = |channel: usize| {
+            let (mean, reach) = (channels.mean(channel), super::knob("CEN", 1.0) * channels.variance(channel).sqrt());
+            channels.min[channel].midpoint(channels.max[channel]).clamp(mean - reach, mean + reach)
+        };
+        let centres: Vec<_> = all().map(|channel| if shifts { centre(channel) } else { 0.0 }).collect();
         let sizes = channels.cautious(all().map(|channel| match self.scheme {
             Some(_) => (channels.max[channel] - centres[channel]).max(centres[channel] - channels.min[channel]),
             None => channels.variance(channel).sqrt(),
@@ -120,7 +123,7 @@ impl<'a> Smoother<'a> {
                 scale,
             }
         };
-        STRENGTHS.into_par_iter().filter(|s| s.0 <= super::knob("MAXA", 1.0)).map(|strengths| self.smoothing(map(strengths), strengths.0)).collect()
+        STRENGTHS.into_par_iter().filter(|s| s.0 <= super::knob("MAXA", 0.6)).map(|strengths| self.smoothing(map(strengths), strengths.0)).collect()
     }
 
     /// Per row of the result, as all noises here are.

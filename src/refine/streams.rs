@@ -1,5 +1,7 @@
 //! The samples' activations at the current depth, in the float network and in the quantized one.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use crate::dataset::Dataset;
@@ -12,12 +14,12 @@ use crate::stages::{self, Cutter, State, Stretch};
 use crate::units::Unit;
 
 /// What one stream may hold.
-const MOST_BYTES: usize = 384 << 20;
-
-/// More add nothing that 16 rows per weight row would not give, and memory must not grow with them.
-const MOST_SAMPLES: usize = 128;
-const SMALL_MODEL_BYTES: usize = 16 << 20;
+const MOST_BYTES: usize = 224 << 20;
 const LEAST_SAMPLES: usize = 16;
+
+/// Memory must not grow with the samples, so only a tiny model's streams take more than this many.
+const MOST_SAMPLES: usize = 128;
+const TINY_BYTES: usize = 8 << 20;
 
 pub struct Streams<'a> {
     model: &'a Model,
@@ -25,6 +27,9 @@ pub struct Streams<'a> {
     position: usize,
     float: Vec<State>,
     quantized: Option<Vec<State>>,
+    /// Samples that have yet to start, and from which position on they fit. A convolutional
+    /// network's first layers hold the most, and its last ones need the most samples.
+    waiting: Vec<(usize, Dataset)>,
 }
 
 /// One value, in every sample.
@@ -43,31 +48,18 @@ impl Inputs {
 
 impl<'a> Streams<'a> {
     /// Takes as many of `samples` as fit at each of the `stops`.
-    pub fn start(
-        model: &'a Model,
-        cutter: &'a Cutter<'a>,
-        stops: &[usize],
-        samples: &Dataset,
-        follows_quantized: bool,
-    ) -> Result<Self> {
-        let mut streams = Self { model, cutter, position: 0, float: Vec::new(), quantized: None };
-        if stops.is_empty() {
-            return Ok(streams);
-        }
+    pub fn new(model: &'a Model, cutter: &'a Cutter<'a>, stops: &[usize], samples: &Dataset, follows_quantized: bool) -> Result<Self> {
         // Dynamic axes are taken to be as long as the first sample's longest.
         let longest = samples.load(0)?.inputs.iter().flat_map(|input| input.shape().to_vec()).max().unwrap_or(1);
-        let bytes = stops.iter().map(|&stop| cutter.live_bytes(stop, longest)).max().unwrap_or(0).max(1);
-        let count = (MOST_BYTES / bytes)
-            .clamp(LEAST_SAMPLES, MOST_SAMPLES.max(SMALL_MODEL_BYTES / bytes).min(64 * MOST_SAMPLES));
-        let chosen = samples.spread(count);
-        streams.float = (0..chosen.len())
-            .into_par_iter()
-            .map(|number| Ok(cutter.start(chosen.load(number)?.inputs)))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect::<Result<_>>()?;
-        streams.quantized = follows_quantized.then(|| streams.float.clone());
-        Ok(streams)
+        let bytes: Vec<_> = stops.iter().map(|&stop| cutter.live_bytes(stop, longest)).collect();
+        let peak_from = |first: usize| bytes[first..].iter().copied().max().unwrap_or(0).max(1);
+        let all = samples.spread((TINY_BYTES / peak_from(0)).clamp(MOST_SAMPLES, 64 * MOST_SAMPLES));
+        let early = (MOST_BYTES / peak_from(0)).max(LEAST_SAMPLES).min(all.len());
+        let is_early = |number: &usize| number * early % all.len() < early;
+        let mut waiting = vec![(0, all.subset((0..all.len()).filter(is_early)))];
+        let room = (0..stops.len()).find(|&first| peak_from(first).saturating_mul(all.len()) <= MOST_BYTES);
+        waiting.extend(room.map(|first| (stops[first], all.subset((0..all.len()).filter(|number| !is_early(number))))));
+        Ok(Self { model, cutter, position: 0, float: Vec::new(), quantized: follows_quantized.then(Vec::new), waiting })
     }
 
     pub fn len(&self) -> usize {
@@ -76,24 +68,33 @@ impl<'a> Streams<'a> {
 
     /// Runs the samples on to `position`. The quantized stream follows `recipe` as it stands.
     pub fn advance(&mut self, position: usize, units: &[Unit], recipe: &Recipe) -> Result<()> {
-        if position == self.position {
+        self.run(self.position..position, 0, units, recipe)?;
+        self.position = position;
+        while let Some(due) = self.waiting.iter().position(|(from, _)| *from <= position) {
+            let (samples, first) = (self.waiting.remove(due).1, self.len());
+            let start = |number: usize| Ok(self.cutter.start(samples.load(number)?.inputs));
+            let states = (0..samples.len()).into_par_iter().map(start).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+            self.quantized.iter_mut().for_each(|quantized| quantized.extend(states.clone()));
+            self.float.extend(states);
+            self.run(0..position, first, units, recipe)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the samples from number `first` on through the operations at `positions`.
+    fn run(&mut self, positions: Range<usize>, first: usize, units: &[Unit], recipe: &Recipe) -> Result<()> {
+        if positions.is_empty() || first == self.len() {
             return Ok(());
         }
-        let mut stretch = self.cutter.cut(self.position..position)?;
-        self.position = position;
-        let run = |stretch: Stretch, states: &mut Vec<State>| {
+        let run = |stretch: Stretch, states: &mut [State]| {
             let stage = stretch.plan(&self.model.rest)?;
-            states
-                .par_iter_mut()
-                .map(|state| stage.advance(state))
-                .collect::<Vec<_>>()
-                .into_iter()
-                .collect::<Result<()>>()
+            states.par_iter_mut().map(|state| stage.advance(state)).collect::<Vec<_>>().into_iter().collect::<Result<()>>()
         };
-        run(stretch.clone(), &mut self.float)?;
+        let mut stretch = self.cutter.cut(positions)?;
+        run(stretch.clone(), &mut self.float[first..])?;
         if let Some(states) = &mut self.quantized {
             rewrite::apply(&mut stretch.function, units, recipe, Marker::Casts(CastDialect::default()))?;
-            run(stretch, states)?;
+            run(stretch, &mut states[first..])?;
         }
         Ok(())
     }

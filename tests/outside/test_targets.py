@@ -1,0 +1,96 @@
+"""Why each work-around of src/lower/target.rs is there. A failure here means that one can go."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+import runtimes
+from conftest import DATA, DIGITS, ROOT, quantize
+from test_forms import own_results, sqnr
+
+JUDGE = ROOT / "benches/judge/run.py"
+
+RUN_TFLITE = """
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+model = Interpreter("model.tflite")
+types = {tensor["index"]: tensor["dtype"] for tensor in model.get_tensor_details()}
+convolutions = [op for op in model._get_ops_details() if "CONV" in op["op_name"]]
+assert convolutions and all(types[op["inputs"][0]] == np.int8 for op in convolutions)
+model.allocate_tensors()
+results = []
+for sample in np.load("x.npy"):
+    model.set_tensor(model.get_input_details()[0]["index"], sample)
+    model.invoke()
+    results.append(model.get_tensor(model.get_output_details()[0]["index"]))
+np.save("tflite.npy", results)
+"""
+
+
+def lowered(model, flags):
+    samples = models.export(model)
+    np.savez("first.npz", arg0=samples[0])
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", *flags.split())
+
+
+def is_right_on_iree():
+    """In a process of its own, since the compiler may crash."""
+    command = [sys.executable, JUDGE, "out.mlir", "first.npz", "-o", "iree.npz", "--runtime", "iree"]
+    compiles = subprocess.run(command, capture_output=True).returncode == 0
+    return compiles and sqnr(own_results("out.mlir")[0], np.load("iree.npz")["out0"]) > 20
+
+
+def converts_to_tflite():
+    command = [sys.executable, ROOT / "examples/targets/to_tflite.py", "out.mlir", "model.tflite"]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def test_iree_cannot_take_integer_depthwise_convolutions():
+    lowered("convnet", "--emit integer")
+    assert not is_right_on_iree()
+
+
+def test_iree_cannot_take_an_odd_number_of_nibbles():
+    lowered("convnet", "--target xla --preset w4a8")
+    assert "tensor<15x7xi4>" in Path("out.mlir").read_text()
+    assert not is_right_on_iree()
+
+
+def test_xla_dequantizes_weights_while_it_compiles_unless_a_barrier_stops_it():
+    def compiled_keeps_codes(form):
+        lowered("transformer", f"--preset w8 {form}")
+        backend = runtimes.jax.extend.backend.get_backend("cpu")
+        executable = backend.compile_and_load(Path("out.mlir").read_text(), backend.devices()[:1])
+        return "s8[32,32]" in executable.hlo_modules()[0].to_string()
+
+    assert compiled_keeps_codes("--target xla") and not compiled_keeps_codes("--emit integer")
+
+
+@pytest.mark.parametrize("model", ["convnet", "digits"])
+def test_litert_cannot_take_the_plain_fused_form(model):
+    """The first is NCHW, and the second has only its broadcast biases against it."""
+    if model == "digits":
+        quantize("--calib", DATA / "calib.npy", DIGITS, "-o", "out.mlir", "--emit", "fused", "--full-integer")
+    else:
+        lowered(model, "--emit fused --full-integer")
+    assert not converts_to_tflite()
+
+
+@pytest.mark.parametrize("preset", ["w8a8", "w4a8"])
+@pytest.mark.parametrize("model", ["convnet", "digits"])
+def test_litert_runs_its_target_with_integer_kernels(model, preset):
+    if model == "digits":
+        Path("model.mlir").write_text(DIGITS.read_text())
+        np.save("x.npy", np.load(DATA / "calib.npy")[:, None])
+    else:
+        models.export(model)
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert", "--preset", preset)
+    runtimes.load(Path("out.mlir"))
+    assert converts_to_tflite()
+    subprocess.check_call([sys.executable, "-c", RUN_TFLITE])
+    exact = own_results("model.mlir")
+    assert sqnr(exact, np.load("tflite.npy")) > sqnr(exact, own_results("out.mlir")) - 1
