@@ -44,7 +44,6 @@ pub struct Sample(Vec<Tensor>);
 
 /// A number that a sample can hold: `f32`, `f64`, `i8`, `i32` or `i64`. It is converted to the
 /// argument's own type.
-#[expect(private_bounds, reason = "the private supertrait seals this one")]
 pub trait Element: ir::Native {}
 
 impl<T: ir::Native> Element for T {}
@@ -127,13 +126,20 @@ impl Quantizer {
 
     /// Quantizes `module`, and reports what that costs on the calibration `samples`. A weight-only
     /// preset, or a module with stats ops, needs none.
-    pub fn quantize(&self, module: Module, samples: impl IntoIterator<Item = impl Into<Sample>>) -> Result<(Module, Report)> {
+    pub fn quantize(
+        &self,
+        module: Module,
+        samples: impl IntoIterator<Item = impl Into<Sample>>,
+    ) -> Result<(Module, Report)> {
         let network = Network::new(module.0, self.entry.as_deref())?;
         let settings = self.spec.resolve(&self.flags, &network.units)?;
-        let samples = samples.into_iter().enumerate().map(|(number, sample)| bind(&network.model, number, sample.into()));
-        let samples = Some(Dataset::from_samples(samples.collect::<Result<_>>()?)).filter(|samples| !samples.is_empty());
+        let samples =
+            samples.into_iter().enumerate().map(|(number, sample)| bind(&network.model, number, sample.into()));
+        let samples =
+            Some(Dataset::from_samples(samples.collect::<Result<_>>()?)).filter(|samples| !samples.is_empty());
         let evidence = Evidence { samples: samples.as_ref(), statistics: None };
-        let outcome = Job { evidence, full_integer: self.full_integer, output: self.output, progress: &Silent }.quantize(network, settings)?;
+        let outcome = Job { evidence, full_integer: self.full_integer, output: self.output, progress: &Silent }
+            .quantize(network, settings)?;
         let (delivered, notes) = outcome.lowered(self.output)?;
         let mut report = outcome.report(&delivered, samples.as_ref(), self.measures_units, &Silent)?;
         report.evaluated_on_calibration_samples = samples.is_some();

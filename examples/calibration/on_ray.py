@@ -29,7 +29,8 @@ def calibrate(model: Path, samples: Path, shard: int) -> bytes:
 
 def main(model: str, samples: str, output: str) -> None:
     ray.init("local", include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1")
-    shards = ray.get([calibrate.remote(Path(model).resolve(), Path(samples).resolve(), shard) for shard in range(SHARDS)])
+    inputs = Path(model).resolve(), Path(samples).resolve()
+    shards = ray.get([calibrate.remote(*inputs, shard) for shard in range(SHARDS)])
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{shard}.stats") for shard in range(SHARDS)]
         for path, statistics in zip(paths, shards, strict=True):

@@ -26,10 +26,23 @@ fn hash_operations(operations: &[&Operation], values: &Values, hasher: &mut Xxh3
     for (op, constant) in operations.iter().zip(constants) {
         hasher.update(op.name.as_bytes());
         hasher.update(&constant.unwrap_or(0).to_le_bytes());
+        hasher.update(&hash_numbers(op.properties.iter().chain(op.attributes.iter())).to_le_bytes());
         for &value in op.operands.iter().chain(&op.results) {
             let next = numbers.len() as u64;
             hasher.update(&numbers.entry(value).or_insert(next).to_le_bytes());
         }
         op.results.iter().for_each(|&result| hasher.update(values[result].to_string().as_bytes()));
     }
+}
+
+/// The integers among some attributes, such as axes and strides, whatever the attributes' order.
+fn hash_numbers<'a>(attributes: impl Iterator<Item = (&'a str, &'a Attribute)>) -> u64 {
+    let hash = |(name, attribute): (&str, &Attribute)| {
+        let numbers = attribute.as_integer().map(|number| vec![number]).or_else(|| attribute.as_integers());
+        let own =
+            numbers.map(|numbers| xxh3_64(&numbers.iter().flat_map(|number| number.to_le_bytes()).collect::<Vec<_>>()));
+        let own = own.or_else(|| attribute.as_fields().map(|fields| hash_numbers(fields.iter())))?;
+        Some(xxh3_64(&[name.as_bytes(), &own.to_le_bytes()].concat()))
+    };
+    attributes.filter(|(name, _)| *name != "value").filter_map(hash).fold(0, u64::wrapping_add)
 }

@@ -1,5 +1,6 @@
 //! Opens what the flags name: models, specs, samples and statistics.
 
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use super::Status;
@@ -123,6 +124,14 @@ impl SpecFile {
 }
 
 pub fn samples(path: &Path, model: &Model, options: &SampleOptions, console: &Console) -> Result<Dataset> {
+    let start = std::fs::File::open(path).ok().filter(|_| path.is_file()).map(|file| file.take(64));
+    if start.is_some_and(|start| {
+        Statistics::is_encoded(&BufReader::new(start).bytes().map_while(Result::ok).collect::<Vec<_>>())
+    }) {
+        return Err(error!("this file holds statistics, not samples")
+            .in_file(path.display())
+            .help("pass it with --stats"));
+    }
     let samples = Dataset::open(path, &dataset::inputs_of(&model.function), options)?;
     console.notes(samples.notes());
     Ok(samples)

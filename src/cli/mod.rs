@@ -10,10 +10,12 @@ mod output;
 mod quantize;
 mod run;
 mod statistics;
+mod summary;
 mod tf_compatible;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use crate::engine;
@@ -31,7 +33,7 @@ enum Status {
 
 /// Runs the `quantize` program on the arguments of this process.
 pub fn main() -> ExitCode {
-    let CommandLine { command, quantize } = CommandLine::parse();
+    let CommandLine { command, quantize } = CommandLine::try_parse().unwrap_or_else(|error| reworded(error).exit());
     output::clean_up_on_signals();
     ExitCode::from(match command {
         None => execute(&quantize.machine, |console| quantize::run(&quantize, console)),
@@ -47,6 +49,16 @@ pub fn main() -> ExitCode {
             console.print(&String::from_utf8_lossy(&script)).map(|()| Status::Done)
         }),
     } as u8)
+}
+
+/// Clap takes any second word for a command, and says so in terms that puzzle.
+fn reworded(error: clap::Error) -> clap::Error {
+    if error.kind() != ErrorKind::ArgumentConflict || error.get(ContextKind::InvalidSubcommand).is_none() {
+        return error;
+    }
+    let advice = "expected one MODEL. Samples go after --calib. A command comes first, and is one of \
+                  inspect, calibrate, merge, compare, run and convert.";
+    CommandLine::command().error(ErrorKind::TooManyValues, advice)
 }
 
 fn execute(machine: &MachineArgs, command: impl FnOnce(&Console) -> Result<Status>) -> Status {

@@ -1,6 +1,6 @@
 //! The main command.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::args::Quantize;
 use super::compare::Reports;
@@ -8,18 +8,14 @@ use super::console::Console;
 use super::convert::write_part;
 use super::load::{SpecFile, StatisticsFile};
 use super::output::{OutputFile, Outputs, is_standard_stream};
-use super::{Status, load, tf_compatible};
+use super::{Status, load, summary, tf_compatible};
 use crate::calibrate::Statistics;
-use crate::dataset::Dataset;
-use crate::encode::Decision;
 use crate::error::{Result, error};
 use crate::ir::Module;
 use crate::lower::Form;
-use crate::pipeline::{Evidence, Job, Outcome};
-use crate::report::{Report, render};
+use crate::pipeline::{Evidence, Job};
 use crate::search::{self, Goal};
 use crate::spec;
-use crate::wording;
 
 /// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
 const SUMMARY_SAMPLES: usize = 4;
@@ -31,8 +27,10 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         .clone()
         .unwrap_or_else(|| if is_standard_stream(&model) { model.clone() } else { model.with_extension("quant.mlir") });
     let evaluation = &args.evaluation;
-    if args.parts.split_input_file && (args.write_spec.is_some() || !evaluation.report.is_empty()) {
-        return Err(error!("--report and --write-spec describe one model").help("leave out --split-input-file"));
+    let is_one_model = !args.parts.split_input_file && args.form.output().form() != Form::Instrumented;
+    if !is_one_model && (args.write_spec.is_some() || !evaluation.report.is_empty()) {
+        return Err(error!("--report and --write-spec describe one quantized model")
+            .help("leave out --split-input-file and --emit instrumented"));
     }
     let inputs = [
         &args.model,
@@ -144,14 +142,16 @@ impl Session<'_> {
         let (delivered, lowering_notes) = outcome.lowered(output)?;
         let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();
         console.notes(&notes);
-        warn_of_surprises(&outcome, console);
+        summary::warn_of_surprises(&outcome, calibration.as_ref(), console);
 
         let wants_all = !self.reports.is_empty() || args.evaluation.labels.is_some();
         let few = calibration.as_ref().map(|all| all.spread(if wants_all { all.len() } else { SUMMARY_SAMPLES }));
         let measured = evaluation.as_ref().or(few.as_ref());
         let mut report = outcome.report(&delivered, measured, !self.reports.is_empty(), console)?;
-        report.evaluated_on_calibration_samples =
-            calibration.as_ref().zip(measured).is_some_and(|(a, b)| evaluation.is_none() || share_samples(a, b));
+        report.evaluated_on_calibration_samples = calibration
+            .as_ref()
+            .zip(measured)
+            .is_some_and(|(a, b)| evaluation.is_none() || summary::share_samples(a, b));
         (report.float_model, report.quantized_model) =
             (self.model.display().to_string(), self.path.display().to_string());
         report.notes.extend(notes.into_iter().chain(finding.iter().map(|finding| finding.verdict.clone())));
@@ -161,7 +161,7 @@ impl Session<'_> {
         if let Some(file) = &mut self.spec_file {
             file.write_bytes(spec::record(&outcome.float.units, &outcome.settings))?;
         }
-        self.summary += &self.summarize(&outcome, &report);
+        self.summary += &summary::closing_lines(args, &outcome, &report, self.model, self.path);
         drop(outcome);
         console.clear();
         write_part(&mut self.module_file, part, &delivered.into_module())?;
@@ -176,72 +176,4 @@ impl Session<'_> {
             }
         })
     }
-
-    fn summarize(&self, outcome: &Outcome, report: &Report) -> String {
-        let mut lines = vec![render::unit_line(report)];
-        lines.extend(render::float_lines(report));
-        if let Some(between) = &outcome.recipe.between {
-            let kinds: Vec<_> =
-                between.tensors.still_float.iter().map(|(name, count)| format!("{count} {name}")).collect();
-            lines.push(format!(
-                "Still float between units: {}",
-                if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") }
-            ));
-        }
-        lines.push(render::size_line(report));
-        if report.samples > 0 {
-            lines.push(format!("{}:\n\n{}", render::sample_line(report), render::text(report)));
-        }
-        if !self.module_file.is_stdout() {
-            let reports = self.args.evaluation.report.iter().map(|(path, _)| path);
-            let written = [self.path].into_iter().chain(reports.chain(&self.args.write_spec).map(PathBuf::as_path));
-            lines.push(format!(
-                "Wrote {}",
-                written.map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
-            ));
-            lines.extend(self.next_command().map(|command| format!("Next: quantize {command}")));
-        }
-        lines.join("\n") + "\n"
-    }
-
-    fn next_command(&self) -> Option<String> {
-        let quoted = |path: &Path| match path.display().to_string() {
-            text if text.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c)) => text,
-            text => format!("'{}'", text.replace('\'', r"'\''")),
-        };
-        match self.args.form.output().form() {
-            Form::Stats => Some(quoted(self.path)),
-            _ if self.args.evaluation.eval.is_none() => Some(format!(
-                "compare {} {} --eval SAMPLES --report report.html",
-                quoted(self.model),
-                quoted(self.path)
-            )),
-            Form::Qcast | Form::Qdq if self.args.form.target.is_none() => {
-                Some(format!("convert {} --target xla -o model.xla.mlir    (or iree)", quoted(self.path)))
-            }
-            _ => None,
-        }
-    }
-}
-
-fn warn_of_surprises(outcome: &Outcome, console: &Console) {
-    for (unit, decision) in outcome.float.units.iter().zip(&outcome.recipe.decisions) {
-        if let Decision::Float(reason) = decision
-            && reason.is_surprise()
-        {
-            console.warn(&format!("{} stays float: {}", unit.name, reason.text()));
-        }
-    }
-    if outcome.float.units.is_empty() {
-        console.warn(&format!(
-            "{} has no dot, convolution or embedding to quantize",
-            wording::printable(&outcome.float.model.function.name)
-        ));
-    }
-}
-
-/// True if the two sets start or end with the same sample, whatever their files are called.
-fn share_samples(first: &Dataset, second: &Dataset) -> bool {
-    let inputs = |samples: &Dataset, number: usize| samples.load(number).ok().map(|sample| sample.inputs);
-    inputs(first, 0) == inputs(second, 0) || inputs(first, first.len() - 1) == inputs(second, second.len() - 1)
 }

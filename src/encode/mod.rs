@@ -33,7 +33,7 @@ pub struct Recipe {
 
 #[derive(Clone, Debug)]
 pub enum Decision {
-    Quantized(Encoding),
+    Quantized(Box<Encoding>),
     /// The input has it quantized already.
     Kept,
     Float(Reason),
@@ -140,9 +140,17 @@ pub fn wanted_values(function: &Function, units: &[Unit], settings: &Settings, f
         .iter()
         .zip(&settings.units)
         .filter(|(unit, setting)| !unit.is_fused() && setting.activations.is_some_and(|inputs| inputs.range.is_none()));
-    let mut values: Vec<_> = measured.flat_map(|(unit, _)| unit.activations().map(|(_, value)| value)).collect();
+    let constants = Constants::new(&index);
+    let mut values = Vec::new();
+    for (unit, _) in measured {
+        let inputs: Vec<_> =
+            unit.activations().map(|(_, value)| value).filter(|&value| stats_behind(&index, value).is_none()).collect();
+        // Its input may come from outside a branch, so only its output tells whether it ran.
+        values.extend((unit.is_nested && !inputs.is_empty()).then(|| Tail::of(&constants, unit).output));
+        values.extend(inputs);
+    }
     if full_integer {
-        values.extend(integer_tensors(&Constants::new(&index), units, settings).classes.concat());
+        values.extend(integer_tensors(&constants, units, settings).classes.concat());
     }
     values.retain(|&value| stats_behind(&index, value).is_none());
     values
@@ -214,6 +222,12 @@ impl Chooser<'_> {
             _ if !is_open => return Ok(Decision::Float(Reason::NoWeight)),
             Some(weights) => weights,
         };
+        let is_measured = setting.activations.is_some_and(|inputs| inputs.range.is_none());
+        let output =
+            (unit.is_nested && is_measured).then(|| self.measurements.of(Tail::of(self.constants, unit).output));
+        if output.flatten().is_some_and(|summary| summary.distribution().is_none()) {
+            return Ok(Decision::Float(Reason::Unreached));
+        }
         let mut operands = vec![Stored::AsItIs; unit.operands.len()];
         let mut input_scale = None;
         for (side, value) in unit.activations() {
@@ -235,7 +249,8 @@ impl Chooser<'_> {
             let grid = weight_grid(matrix.view(), &weights, None, &Tail::of(self.constants, unit).bias, input_scale);
             operands[side] = Stored::Weight(Arc::new(grid.round_to_nearest(matrix.view())));
         }
-        Ok(Decision::Quantized(Encoding { setting: *setting, operands, smoothing: [None, None], correction: None }))
+        let encoding = Encoding { setting: *setting, operands, smoothing: [None, None], correction: None };
+        Ok(Decision::Quantized(Box::new(encoding)))
     }
 
     /// A spec's range wins over a stats op, and that over what was measured.

@@ -24,10 +24,6 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn with_function(&self, function: Function) -> Self {
-        Self { function, rest: self.rest.clone() }
-    }
-
     pub fn into_module(self) -> Module {
         let mut module = self.rest;
         module.functions.insert(0, self.function);

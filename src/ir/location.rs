@@ -40,10 +40,6 @@ pub enum LocationKind {
 impl Location {
     pub const UNKNOWN: Self = Self(None);
 
-    pub fn named(name: &str) -> Self {
-        LocationKind::Name { name: name.as_bytes().into(), child: Self::UNKNOWN }.into()
-    }
-
     /// `None` is `loc(unknown)`.
     pub fn kind(&self) -> Option<&LocationKind> {
         self.0.as_deref()

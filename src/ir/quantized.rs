@@ -60,11 +60,6 @@ pub struct QuantizedType {
 }
 
 impl QuantizedType {
-    pub fn per_tensor(storage: Storage, expressed: FloatKind, scale: f64, zero_point: i64) -> Self {
-        let granularity = Granularity::Tensor;
-        Self { storage, expressed, granularity, scales: vec![scale], zero_points: vec![zero_point] }
-    }
-
     fn write_parameter(&self, f: &mut fmt::Formatter<'_>, index: usize) -> fmt::Result {
         f.write_str(&spell_f64(self.scales[index]))?;
         match self.zero_points[index] {

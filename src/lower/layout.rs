@@ -9,7 +9,8 @@ use super::merge_new_duplicates;
 use super::stored::emit_retyped;
 use crate::error::Result;
 use crate::ir::{
-    Attribute, Builder, Convolution, ConvolutionDimensions, Function, Operation, Tensor, Value, inverse_permutation,
+    Attribute, Builder, Convolution, ConvolutionDimensions, Function, Granularity, Operation, Tensor, Value,
+    inverse_permutation,
 };
 use crate::units::marks::{self, Step};
 
@@ -31,7 +32,10 @@ struct Mover {
 
 impl Mover {
     fn visit(&mut self, builder: &mut Builder, mut op: Operation) -> Result<()> {
-        let &[result] = &op.results[..] else { return Ok(builder.push(op)) };
+        let &[result] = &op.results[..] else {
+            builder.push(op);
+            return Ok(());
+        };
         if op.stablehlo() == "convolution" {
             let mut convolution = Convolution::of(&op)?;
             let [input, _, output] = convolution.dimensions.to_channels_last();
@@ -42,12 +46,15 @@ impl Mover {
                 convolution.write_to(&mut op);
                 op.set(marks::LAYOUT, Attribute::axis_list(&[&input[..], &output].concat()));
                 let operands = [self.twin(builder, op.operands[0], &input), op.operands[1]];
-                return Ok(self.emit_twin(builder, op, &operands, output));
+                self.emit_twin(builder, op, &operands, output);
+                return Ok(());
             }
         }
-        let permutation =
-            op.operands.iter().find_map(|operand| self.twins.get(operand)).map(|(_, permutation)| permutation.clone());
-        match permutation.and_then(|permutation| Some((permuted(&op, &permutation)?, permutation))) {
+        let has_axis =
+            |value: &Value| builder.values[*value].quantized().is_some_and(|ty| ty.granularity != Granularity::Tensor);
+        let is_per_axis = op.operands.iter().chain([&result]).any(has_axis);
+        let twin = op.operands.iter().find_map(|operand| self.twins.get(operand)).filter(|_| !is_per_axis);
+        match twin.and_then(|(_, permutation)| Some((permuted(&op, permutation)?, permutation.clone()))) {
             Some(((twin, result_permutation), permutation)) => {
                 let operands: Vec<_> =
                     op.operands.iter().map(|&operand| self.twin(builder, operand, &permutation)).collect();
@@ -55,11 +62,6 @@ impl Mover {
             }
             None => {
                 let is_step = op.is_quantize() || op.is_dequantize() || Step::of(&op).is_some();
-                let is_per_axis = op
-                    .operands
-                    .iter()
-                    .chain([&result])
-                    .any(|&value| builder.values[value].quantized().is_some_and(|ty| ty.scales.len() > 1));
                 if (is_step && !is_per_axis) || op.stablehlo() == "broadcast_in_dim" {
                     self.repeatable.insert(result, op.clone());
                 }

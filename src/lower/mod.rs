@@ -68,16 +68,20 @@ pub fn lower(function: &mut Function, output: Output) -> Result<Vec<String>> {
     check(function, output)?;
     fold::fold_constant_casts(function)?;
     let form = output.form();
+    let is_cast = |op: &&Operation| op.is_quantize() || op.is_dequantize();
+    let is_float = !function.operations().iter().any(is_cast);
     let dialect = output.dialect.or(CastDialect::used_by(function)).unwrap_or_default();
     respell_casts(function, (form == Form::Qcast).then_some(dialect));
     let workarounds = output.target.map(Target::workarounds).unwrap_or_default();
     if workarounds.channels_last {
         layout::move_channels_last(function)?;
     }
+    let mut notes: Vec<_> =
+        is_float.then(|| "the module holds no casts, so nothing was lowered".to_owned()).into_iter().collect();
     if matches!(form, Form::Qcast | Form::Qdq) {
-        return Ok(Vec::new());
+        return Ok(notes);
     }
-    let notes = lower_units(function, form, &workarounds)?;
+    notes.extend(lower_units(function, form, &workarounds)?);
     if form == Form::Integer {
         arithmetic::expand_casts(function, &workarounds)?;
     } else if function.attributes.get(marks::FULL_INTEGER).is_some() {
@@ -171,7 +175,12 @@ fn lower_units(function: &mut Function, form: Form, workarounds: &Workarounds) -
         let names: Vec<_> = group.iter().map(|(_, name)| name).collect();
         format!("{}: dequantized and computed in float, since {}", wording::list(&names), group[0].0)
     });
-    Ok(notes.collect())
+    let is_widened = |found: &Contraction| found.operand_scalar(0) != found.right_type().storage.scalar;
+    let widening = (form == Form::Fused && contractions.values().any(is_widened)).then(|| {
+        "fused operations need operands of one width, so weights are stored wider; --emit integer keeps them small"
+            .into()
+    });
+    Ok(notes.chain(widening).collect())
 }
 
 /// Lets units share the casts and constants that a pass has emitted for each of them.

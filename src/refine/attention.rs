@@ -21,7 +21,6 @@ const LEAST_GAIN: f64 = 0.93;
 /// The best encoding on the samples set aside, which may be `quick`; `None` if nothing can be told.
 pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2]) -> Option<Encoding> {
     let Geometry::Dot(dot) = &unit.geometry else { return None };
-    if super::knob("ATT", 1.0) == 0.0 { return None; }
     let casts = [quick.cast(0)?, quick.cast(1)?];
     let count = inputs[0].float.len();
     let aside: Vec<_> = (0..count).skip(2).step_by(count.div_ceil(MOST_SAMPLES_ASIDE).max(4)).collect();
@@ -49,7 +48,13 @@ pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2]) -> Option<En
         let cast = |side: usize| {
             let (map, scheme) = (&maps[side], casts[side].scheme);
             let range = if clips {
-                channels[side].best_range(&training[side], map, &channels[side].outliers(map, 0.0, &powers[1 - side]), &powers[1 - side], scheme)
+                channels[side].best_range(
+                    &training[side],
+                    map,
+                    &channels[side].outliers(map, 0.0, &powers[1 - side]),
+                    &powers[1 - side],
+                    scheme,
+                )
             } else {
                 channels[side].extremes(map)
             };

@@ -6,6 +6,16 @@ use crate::ir::Tensor;
 use crate::solve::{ActivationScheme, Bins, Grid, Method, Range, nearest_level};
 use crate::units::ChannelMap;
 
+/// How many values a record stands for: its neighbours are clipped with it, and the worst samples
+/// are rarer than any that we see. This and the next were tuned on the benchmark models.
+const RECORD_WEIGHT: f32 = 32.0;
+
+/// The share of a channel's values that is taken to be as loud as the loud channels' peaks.
+const WAKING_CHANCE: f32 = 2e-6;
+
+/// A channel whose peak is within this many standard deviations holds no surprises.
+const STEADY_PEAK: f32 = 3.0;
+
 /// A tensor as `[outer, channels, inner]`.
 struct ByChannel {
     data: Tensor,
@@ -53,7 +63,9 @@ impl Channels {
         let all = |value| vec![value; channels];
         Self {
             min: all(f32::INFINITY),
-            max: all(f32::NEG_INFINITY), next_min: all(f32::INFINITY), next_max: all(f32::NEG_INFINITY),
+            max: all(f32::NEG_INFINITY),
+            next_min: all(f32::INFINITY),
+            next_max: all(f32::NEG_INFINITY),
             sum: all(0.0),
             squares: all(0.0),
             nonzero: all(0.0),
@@ -145,37 +157,77 @@ impl Channels {
     /// happened to stay quiet must not be amplified until it clips.
     pub fn cautious(&self, sizes: impl Iterator<Item = f32>) -> Vec<f32> {
         let sizes: Vec<_> = sizes.collect();
-        let floor = sizes.iter().sum::<f32>() / sizes.len() as f32 * (4.0 / self.count.sqrt()).max(0.02);
+        let mut sorted = sizes.clone();
+        sorted.sort_by(f32::total_cmp);
+        // A few outlier channels must not raise all the others.
+        let typical = (sizes.iter().sum::<f32>() / sizes.len() as f32).min(3.0 * sorted[sorted.len() * 3 / 4]);
+        let floor = typical * (4.0 / self.count.sqrt()).max(0.02);
         sizes.iter().map(|size| (size + floor).max(1e-12)).collect()
     }
 
-    /// The outliers that new samples will bring, judged by leaving out the sample that set each
-    /// extreme: `map` follows the channels' sizes with `strength`, so it would have amplified that
-    /// channel further. An error in channel `c` of the original counts `importance[c]` times.
+    /// The outliers that new samples will bring, after a `map` that follows the channels' sizes with
+    /// `strength`. An error in channel `c` of the original counts `importance[c]` times.
     pub fn outliers(&self, map: &ChannelMap, strength: f32, importance: &[f32]) -> Outliers {
-        let (mut outliers, strength) = (Vec::new(), strength.max(super::knob("MINS", 0.5)));
-        let ends = |min: &[f32], max: &[f32], channel: usize| [min[channel], max[channel]].map(|end| end + map.shift[channel] / map.scale[channel]);
-        let sizes = |min: &[f32], max: &[f32]| self.cautious((0..self.len()).map(|channel| ends(min, max, channel)).map(|[min, max]| max.max(-min).max(0.0)));
-        for (channel, (size, next)) in sizes(&self.min, &self.max).into_iter().zip(sizes(&self.next_min, &self.next_max)).enumerate() {
-            let [min, max] = ends(&self.min, &self.max, channel);
-            let scale = map.scale[channel] * libm::powf((size / next).clamp(1.0, 16.0), strength);
-            // A peak seldom comes alone: its neighbours are clipped with it.
-            let weight = f64::from(super::knob("MULT", 32.0) * importance[channel] / (scale * scale));
-            outliers.push((if max > -min { max } else { min } * scale, weight));
-        }
-        // An unusual sample can make a channel that was quiet in all of ours as loud as its neighbours.
-        let mut spans: Vec<_> = (0..self.len()).map(|channel| (self.max[channel] - self.mean(channel), self.min[channel] - self.mean(channel))).map(|(up, down)| if up > -down { up } else { down }).collect();
-        spans.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
-        let loud = spans[spans.len() * 9 / 10];
-        outliers.extend((0..self.len()).map(|channel| {
-            let scale = map.scale[channel];
-            ((self.mean(channel) + loud) * scale + map.shift[channel], f64::from(super::knob("HEDGE", 2e-6) * self.count * importance[channel] / (scale * scale)))
-        }));
-        Outliers(outliers)
+        let weighted = |channel: usize, value: f32, scale: f32, times: f32| {
+            (value * scale, f64::from(times * importance[channel] / (scale * scale)))
+        };
+        let centred = |channel: usize, value: f32| value + map.shift[channel] / map.scale[channel];
+        let farthest = |low: f32, high: f32| if high > -low { high } else { low };
+        let peaks = |min: &[f32], max: &[f32]| {
+            (0..self.len())
+                .map(|channel| farthest(centred(channel, min[channel]), centred(channel, max[channel])))
+                .collect::<Vec<_>>()
+        };
+        let sizes =
+            |peaks: &[f32]| self.cautious(peaks.iter().map(|peak| if peak.is_finite() { peak.abs() } else { 0.0 }));
+
+        // Without the sample that set a channel's record, the map would have amplified it further.
+        let records = peaks(&self.min, &self.max);
+        let surprises = sizes(&records)
+            .into_iter()
+            .zip(sizes(&peaks(&self.next_min, &self.next_max)))
+            .map(|(size, next)| (size / next).clamp(1.0, 16.0));
+        let broken = surprises.enumerate().map(|(channel, surprise)| {
+            weighted(
+                channel,
+                records[channel],
+                map.scale[channel] * libm::powf(surprise, strength.max(0.5)),
+                RECORD_WEIGHT,
+            )
+        });
+
+        // An unusual sample can make a channel that seldom fired in ours as loud as its neighbours.
+        let swing =
+            |channel: usize| farthest(self.min[channel] - self.mean(channel), self.max[channel] - self.mean(channel));
+        let mut swings: Vec<_> = (0..self.len()).map(swing).collect();
+        swings.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
+        let loud = swings[swings.len() * 9 / 10];
+        let woken = (0..self.len()).map(|channel| {
+            let (own, variance) = (swing(channel).abs(), self.variance(channel));
+            let reach = if variance > 0.0 {
+                loud.abs().min(own * own * own / (STEADY_PEAK * STEADY_PEAK * variance))
+            } else {
+                loud.abs()
+            };
+            weighted(
+                channel,
+                centred(channel, self.mean(channel) + reach.copysign(loud)),
+                map.scale[channel],
+                WAKING_CHANCE * self.count,
+            )
+        });
+        Outliers(broken.chain(woken).collect())
     }
 
     /// The range for the mapped values with the least error at the output.
-    pub fn best_range(&self, samples: &[Tensor], map: &ChannelMap, outliers: &Outliers, importance: &[f32], scheme: ActivationScheme) -> Range {
+    pub fn best_range(
+        &self,
+        samples: &[Tensor],
+        map: &ChannelMap,
+        outliers: &Outliers,
+        importance: &[f32],
+        scheme: ActivationScheme,
+    ) -> Range {
         const BINS: usize = 2048;
         const MOST_VALUES: usize = 4 << 20;
         let seen = self.extremes(map);
@@ -194,8 +246,7 @@ impl Channels {
             .collect();
         let add = |counts: &mut [f64], channel: usize, value: f32, times: f64| {
             let mapped = value * map.scale[channel] + map.shift[channel];
-            counts[bin_of(mapped)] +=
-                if mapped == 0.0 { 0.0 } else { weights[channel] * times };
+            counts[bin_of(mapped)] += if mapped == 0.0 { 0.0 } else { weights[channel] * times };
         };
         let stride = samples.iter().map(Tensor::len).sum::<usize>().div_ceil(MOST_VALUES).max(1);
         let histogram = |sample: &Tensor| {
@@ -212,7 +263,7 @@ impl Channels {
         outliers.0.iter().for_each(|&(value, weight)| counts[bin_of(value)] += weight);
         let bins = Bins { lower: extremes.min, width: width.into(), counts };
         let chosen = Method::Mse.range_of_bins(&bins, 0.0, Grid::Of(scheme), Method::PERCENTILES);
-        let chosen = Range { min: chosen.min - bins.width / 2.0, max: chosen.max + bins.width / 2.0 }.scaled(super::knob("ROOM", 1.0).into());
+        let chosen = Range { min: chosen.min - bins.width / 2.0, max: chosen.max + bins.width / 2.0 };
         Range { min: chosen.min.max(extremes.min), max: chosen.max.min(extremes.max) }.rounded()
     }
 }
@@ -223,7 +274,12 @@ pub struct Outliers(Vec<(f32, f64)>);
 impl Outliers {
     /// What clipping them to `range` costs, over as many rows as they were drawn from.
     pub fn clipping_error(&self, range: Range) -> f64 {
-        self.0.iter().map(|&(value, weight)| weight * (f64::from(value) - range.max).max(range.min - f64::from(value)).max(0.0).powi(2)).sum()
+        self.0
+            .iter()
+            .map(|&(value, weight)| {
+                weight * (f64::from(value) - range.max).max(range.min - f64::from(value)).max(0.0).powi(2)
+            })
+            .sum()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Fits the units that read one activation: smoothing, range, rounding and bias, in that order.
-//! Each step is kept only if it lowers the error on rows that it has not seen.
+//! Each step is kept only if it lowers the error on rows that the moments leave out. Ranges must
+//! see every row, so they are charged for the outliers that new samples are likely to bring.
 
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ use crate::units::{ChannelMap, Constants, Unit, WeightMatrix};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortfall {
     Nested,
+    Shared,
     Unusual,
     TooFewRows,
     NotFinite,
@@ -34,6 +36,7 @@ impl Shortfall {
     pub fn text(self) -> &'static str {
         match self {
             Self::Nested => "as inside every loop or branch",
+            Self::Shared => "so that the weight they share is stored once",
             Self::Unusual => "since the unit is not one matrix times one float input",
             Self::TooFewRows => "since there are too few samples to do better",
             Self::NotFinite => "since the input holds values that are not finite",
@@ -105,7 +108,7 @@ impl<'a> Fitter<'a> {
         let wanted = if groups > 1 {
             [(8 * width).clamp(2048, 8192), 512]
         } else {
-            [(super::knob("ROWS", 6.0) as usize * width).clamp(4096, super::knob("MAXROWS", 8192.0) as usize), ((1 << 30) / weights).clamp(256, 1024)]
+            [(6 * width).clamp(4096, 8192), ((1 << 30) / weights).clamp(256, 1024)]
         };
         let [training, aside] = reading.choose_rows(&inputs.float, wanted);
         let is_aligned = inputs.float.iter().zip(inputs.fed()).all(|(exact, fed)| exact.shape() == fed.shape());
@@ -156,7 +159,7 @@ impl<'a> Fitter<'a> {
                 squared_error(&(grouped_product(quick_fed.view(), member.nearest.dequantized().view()) - check.target));
             let correction =
                 ChannelMap::shifting(member.unit.result_channels(member.side), candidate.correction.to_vec());
-            if candidate.error >= quick_error * f64::from(super::knob("QUICK", 1.0)) || candidate.error.is_nan() || !correction.fits(&member.unit.result_type)
+            if candidate.error >= quick_error || candidate.error.is_nan() || !correction.fits(&member.unit.result_type)
             {
                 return member.quick.clone();
             }
@@ -181,19 +184,32 @@ impl<'a> Fitter<'a> {
             self.members.iter().map(|member| (member.weights.view(), member.setting.scheme)).collect();
         let smoother = Smoother::new(self.reading, &self.channels, scheme, &weights);
         let identity = smoother.identity();
-        let best = smoother.best(&identity).filter(|best| super::knob("SMOOTH", 1.0) > 0.0 && best.map.fits(&self.members[0].unit.operands[self.reading.side].ty));
-        let Some(Cast { scheme, ranges, .. }) = &quick.cast else { return Intake { map: best.map(|best| best.map), cast: None } };
-        let range_for = |smoothing: &Smoothing| self.channels.best_range(self.inputs.fed(), &smoothing.map, &smoothing.outliers, &smoother.importance, *scheme);
+        let best =
+            smoother.best(&identity).filter(|best| best.map.fits(&self.members[0].unit.operands[self.reading.side].ty));
+        let Some(Cast { scheme, ranges, .. }) = &quick.cast else {
+            return Intake { map: best.map(|best| best.map), cast: None };
+        };
+        let range_for = |smoothing: &Smoothing| {
+            self.channels.best_range(
+                self.inputs.fed(),
+                &smoothing.map,
+                &smoothing.outliers,
+                &smoother.importance,
+                *scheme,
+            )
+        };
         let scored = |(smoothing, range): (&Smoothing, Range)| {
             let map = Some(smoothing.map.clone()).filter(|map| *map != identity.map);
             let intake = Intake { map, cast: Some(Cast::per_tensor(*scheme, range)) };
             let lost = self.mapped(Some(&smoothing.map.inverse()), self.fed(&intake, self.aside.clone())) - &self.aside;
-            let measured: f64 = weights.iter().map(|(weights, _)| squared_error(&grouped_product(lost.view(), weights.view()))).sum();
+            let measured: f64 =
+                weights.iter().map(|(weights, _)| squared_error(&grouped_product(lost.view(), weights.view()))).sum();
             let unseen = smoothing.outliers.clipping_error(range) / f64::from(self.channels.count);
             (measured / lost.nrows() as f64 + unseen + smoothing.weight_noise, intake)
         };
-        if super::knob("RANGE", 1.0) == 0.0 { return quick.clone(); }
-        let candidates = [(&identity, ranges[0])].into_iter().chain([&identity].into_iter().chain(&best).map(|smoothing| (smoothing, range_for(smoothing))));
+        let candidates = [(&identity, ranges[0])]
+            .into_iter()
+            .chain([&identity].into_iter().chain(&best).map(|smoothing| (smoothing, range_for(smoothing))));
         candidates.map(scored).min_by(|a, b| a.0.total_cmp(&b.0)).map_or_else(|| quick.clone(), |(_, intake)| intake)
     }
 
@@ -293,7 +309,7 @@ impl<'a> Fitter<'a> {
         };
         let others = [false]
             .into_iter()
-            .chain(self.is_aimed().then_some(true).filter(|_| super::knob("POLISH", 1.0) > 0.0)).filter(|_| super::knob("GPTQ", 1.0) > 0.0)
+            .chain(self.is_aimed().then_some(true))
             .map(|is_polished| check.score(compensated(is_polished)));
         others.fold(check.score(grid.clone().round_to_nearest(weights)), |best, other| {
             if other.error < best.error { other } else { best }
@@ -335,7 +351,7 @@ impl Check<'_> {
         let residual = grouped_product(self.fed, weights.view()) - self.target;
         let [plain, corrected] = [-&self.offset, self.mean_correction(weights.view())]
             .map(|correction| (squared_error(&(&residual + &correction)), correction));
-        let (error, correction) = if corrected.0 < plain.0 && super::knob("BIAS", 1.0) > 0.0 { corrected } else { plain };
+        let (error, correction) = if corrected.0 < plain.0 { corrected } else { plain };
         Candidate { matrix, correction, error }
     }
 
@@ -357,7 +373,7 @@ impl Check<'_> {
         let before = missing(self.weights);
         let gained = &before - missing((&self.weights + &step).view());
         let share = (&before * &gained).iter().map(|&term| f64::from(term)).sum::<f64>() / squared_error(&gained);
-        (share > 0.0 && super::knob("AIM", 1.0) > 0.0).then(|| step * share.min(1.0) as f32 + self.weights)
+        (share > 0.0).then(|| step * share.min(1.0) as f32 + self.weights)
     }
 }
 

@@ -14,6 +14,7 @@ mod rows;
 mod smoothing;
 mod streams;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::dataset::Dataset;
@@ -100,7 +101,11 @@ pub fn refine(
         }
     }
     if streams.len() < samples.len() && !tasks.is_empty() {
-        recipe.notes.push(format!("rounding and smoothing use {} of the {} samples, to bound memory", streams.len(), samples.len()));
+        recipe.notes.push(format!(
+            "rounding and smoothing use {} of the {} samples, to bound memory",
+            streams.len(),
+            samples.len()
+        ));
     }
     shortfalls.sort();
     recipe.notes.extend(shortfalls.chunk_by(|a, b| a.0 == b.0).map(|group| {
@@ -118,9 +123,21 @@ fn plan(
     recipe: &Recipe,
     shortfalls: &mut Vec<(Shortfall, usize)>,
 ) -> Vec<Task> {
+    let digest = |number: usize| {
+        let codes = recipe.encoding(number).filter(|_| !units[number].is_gather())?.matrix()?.codes.as_slice()?;
+        Some(xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(codes)))
+    };
+    let digests: Vec<_> = (0..units.len()).map(digest).collect();
+    let mut uses: HashMap<u64, usize> = HashMap::new();
+    digests.iter().flatten().for_each(|&digest| *uses.entry(digest).or_default() += 1);
+
     let mut tasks: Vec<Task> = Vec::new();
     for (number, unit) in units.iter().enumerate().filter(|(_, unit)| !unit.is_gather()) {
         let Some(encoding) = recipe.encoding(number) else { continue };
+        if digests[number].is_some_and(|digest| uses[&digest] > 1) {
+            shortfalls.push((Shortfall::Shared, number));
+            continue;
+        }
         let inputs: Vec<_> = unit.activations().map(|(_, value)| value).collect();
         let births: Option<Vec<_>> =
             inputs.iter().map(|&input| cutter.birth(input).filter(|_| !unit.is_nested)).collect();
@@ -174,10 +191,5 @@ fn adopt(recipe: &mut Recipe, units: &[Unit], number: usize, encoding: Encoding)
             }
         }
     }
-    recipe.decisions[number] = Decision::Quantized(encoding);
-}
-
-fn knob(name: &str, default: f32) -> f32 {
- static K: std::sync::LazyLock<Vec<(String, f32)>> = std::sync::LazyLock::new(|| std::env::var("X").unwrap_or_default().split(',').filter_map(|p| p.split_once('=')).map(|(k, v)| (k.to_owned(), v.parse().unwrap())).collect());
- K.iter().find(|p| p.0 == name).map_or(default, |p| p.1)
+    recipe.decisions[number] = Decision::Quantized(Box::new(encoding));
 }

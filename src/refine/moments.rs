@@ -71,7 +71,7 @@ impl Moments {
         order.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
 
         // Few rows per weight give correlations that are mostly chance, so they are shrunk more.
-        let damping = (super::knob("D0", 0.005) + super::knob("D1", 0.1) * width as f32 / count).min(1.0);
+        let damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
         let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
         let upper = [1.0, 10.0, 100.0].into_iter().find_map(|raise| {
             let mut damped = Array2::zeros((width, width));

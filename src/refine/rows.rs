@@ -81,17 +81,17 @@ impl Reading {
     /// At most `wanted` rows to learn from and to check on. Whole runs of rows, which are whole
     /// samples where there are enough, are set aside for the check.
     pub fn choose_rows(&self, samples: &[Tensor], wanted: [usize; 2]) -> [Vec<Place>; 2] {
-        const RUNS: usize = 64;
         let mut starts = vec![0];
         starts.extend(samples.iter().scan(0, |total, sample| {
             *total += self.extents(sample.shape()).iter().product::<usize>();
             Some(*total)
         }));
         let total = starts[samples.len()];
+        let count = total.min(64);
         [false, true].map(|is_aside| {
-            let runs = (0..RUNS).filter(|run| (run % 8 == 4) == is_aside);
-            let per_run = wanted[usize::from(is_aside)].div_ceil(runs.clone().count());
-            let rows = runs.flat_map(|run| scattered(run * total / RUNS..(run + 1) * total / RUNS, per_run));
+            let runs = (0..count).filter(|run| (run % 8 == 4) == is_aside);
+            let per_run = wanted[usize::from(is_aside)].div_ceil(runs.clone().count().max(1));
+            let rows = runs.flat_map(|run| scattered(run * total / count..(run + 1) * total / count, per_run));
             let place = |row: usize| {
                 Some(starts.partition_point(|&start| start <= row) - 1).map(|sample| (sample, row - starts[sample]))
             };

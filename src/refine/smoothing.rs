@@ -75,11 +75,16 @@ impl<'a> Smoother<'a> {
     /// The best smoothing, if it promises a gain over `identity`.
     pub fn best(&self, identity: &Smoothing) -> Option<Smoothing> {
         let noise = |smoothing: &Smoothing| self.activation_noise(smoothing) + smoothing.weight_noise;
-        let least = |shifts| self.candidates(shifts).into_iter().map(|smoothing| (noise(&smoothing), smoothing)).min_by(|a, b| a.0.total_cmp(&b.0));
+        let least = |shifts| {
+            self.candidates(shifts)
+                .into_iter()
+                .map(|smoothing| (noise(&smoothing), smoothing))
+                .min_by(|a, b| a.0.total_cmp(&b.0))
+        };
         let mut best = (noise(identity), None);
-        let may_shift = super::knob("SHIFT", 1.0) > 0.0 && self.scheme.is_some() && !self.reading.has_padding();
+        let may_shift = self.scheme.is_some() && !self.reading.has_padding();
         for (noise, smoothing) in [least(false), may_shift.then(|| least(true)).flatten()].into_iter().flatten() {
-            if noise < f64::from(super::knob("GAIN", LEAST_GAIN as f32)) * best.0 {
+            if noise < LEAST_GAIN * best.0 {
                 best = (noise, Some(smoothing));
             }
         }
@@ -87,7 +92,8 @@ impl<'a> Smoother<'a> {
     }
 
     fn candidates(&self, shifts: bool) -> Vec<Smoothing> {
-        const STRENGTHS: [(f32, f32); 12] = [
+        // Stronger ones gain little more, and leave no room for a channel to surprise.
+        const STRENGTHS: [(f32, f32); 9] = [
             (0.0, 0.0),
             (0.0, 0.5),
             (0.2, 0.0),
@@ -97,15 +103,12 @@ impl<'a> Smoother<'a> {
             (0.4, 0.4),
             (0.6, 0.0),
             (0.6, 0.4),
-            (0.8, 0.0),
-            (0.8, 0.2),
-            (1.0, 0.0),
         ];
         let channels = self.channels;
         let all = || 0..channels.len();
         // The middle of a channel that seldom fires lies far from its values, and says little.
         let centre = |channel: usize| {
-            let (mean, reach) = (channels.mean(channel), super::knob("CEN", 1.0) * channels.variance(channel).sqrt());
+            let (mean, reach) = (channels.mean(channel), channels.variance(channel).sqrt());
             channels.min[channel].midpoint(channels.max[channel]).clamp(mean - reach, mean + reach)
         };
         let centres: Vec<_> = all().map(|channel| if shifts { centre(channel) } else { 0.0 }).collect();
@@ -123,7 +126,7 @@ impl<'a> Smoother<'a> {
                 scale,
             }
         };
-        STRENGTHS.into_par_iter().filter(|s| s.0 <= super::knob("MAXA", 0.6)).map(|strengths| self.smoothing(map(strengths), strengths.0)).collect()
+        STRENGTHS.into_par_iter().map(|strengths| self.smoothing(map(strengths), strengths.0)).collect()
     }
 
     /// Per row of the result, as all noises here are.
@@ -135,8 +138,14 @@ impl<'a> Smoother<'a> {
             f64::from(share * self.importance[channel] / map.scale[channel].powi(2))
         };
         let reach: f64 = (0..self.channels.len()).map(reach).sum();
-        let noise = |range: Range| scheme.parameters(range).scale.powi(2) / 12.0 * reach + outliers.clipping_error(range) / f64::from(self.channels.count);
-        [1.0, 1.2, 1.5, 2.0].map(|headroom| noise(self.channels.extremes(map).scaled(headroom))).into_iter().fold(f64::INFINITY, f64::min)
+        let noise = |range: Range| {
+            scheme.parameters(range).scale.powi(2) / 12.0 * reach
+                + outliers.clipping_error(range) / f64::from(self.channels.count)
+        };
+        [1.0, 1.2, 1.5, 2.0]
+            .map(|headroom| noise(self.channels.extremes(map).scaled(headroom)))
+            .into_iter()
+            .fold(f64::INFINITY, f64::min)
     }
 
     fn weight_noise(&self, map: &ChannelMap) -> f64 {
@@ -160,7 +169,7 @@ impl<'a> Smoother<'a> {
             }
             noise * share
         };
-        f64::from(super::knob("WN", WEIGHT_NOISE_LEFT as f32)) * self.weights.iter().map(noise).sum::<f64>()
+        WEIGHT_NOISE_LEFT * self.weights.iter().map(noise).sum::<f64>()
     }
 }
 

@@ -48,7 +48,13 @@ impl Inputs {
 
 impl<'a> Streams<'a> {
     /// Takes as many of `samples` as fit at each of the `stops`.
-    pub fn new(model: &'a Model, cutter: &'a Cutter<'a>, stops: &[usize], samples: &Dataset, follows_quantized: bool) -> Result<Self> {
+    pub fn new(
+        model: &'a Model,
+        cutter: &'a Cutter<'a>,
+        stops: &[usize],
+        samples: &Dataset,
+        follows_quantized: bool,
+    ) -> Result<Self> {
         // Dynamic axes are taken to be as long as the first sample's longest.
         let longest = samples.load(0)?.inputs.iter().flat_map(|input| input.shape().to_vec()).max().unwrap_or(1);
         let bytes: Vec<_> = stops.iter().map(|&stop| cutter.live_bytes(stop, longest)).collect();
@@ -73,7 +79,12 @@ impl<'a> Streams<'a> {
         while let Some(due) = self.waiting.iter().position(|(from, _)| *from <= position) {
             let (samples, first) = (self.waiting.remove(due).1, self.len());
             let start = |number: usize| Ok(self.cutter.start(samples.load(number)?.inputs));
-            let states = (0..samples.len()).into_par_iter().map(start).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+            let states = (0..samples.len())
+                .into_par_iter()
+                .map(start)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .collect::<Result<Vec<_>>>()?;
             self.quantized.iter_mut().for_each(|quantized| quantized.extend(states.clone()));
             self.float.extend(states);
             self.run(0..position, first, units, recipe)?;
@@ -88,7 +99,12 @@ impl<'a> Streams<'a> {
         }
         let run = |stretch: Stretch, states: &mut [State]| {
             let stage = stretch.plan(&self.model.rest)?;
-            states.par_iter_mut().map(|state| stage.advance(state)).collect::<Vec<_>>().into_iter().collect::<Result<()>>()
+            states
+                .par_iter_mut()
+                .map(|state| stage.advance(state))
+                .collect::<Vec<_>>()
+                .into_iter()
+                .collect::<Result<()>>()
         };
         let mut stretch = self.cutter.cut(positions)?;
         run(stretch.clone(), &mut self.float[first..])?;

@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 
 use crate::ir::Tensor;
+use crate::units::MILDEST_SENTINEL;
 
 /// Sums of squares, of the exact values and of the errors.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,7 +31,7 @@ impl Fidelity {
                 }
             }
             let block = Self { signal: signal.iter().sum(), noise: noise.iter().sum() };
-            match block.signal < MASKED * MASKED && block.noise.is_finite() {
+            match block.signal < MILDEST_SENTINEL.powi(2) && block.noise.is_finite() {
                 true => total += block,
                 false => exact.iter().zip(approximate).for_each(|(&a, &b)| total += Self::of_pair(a.into(), b.into())),
             }
@@ -41,6 +42,7 @@ impl Fidelity {
     /// Infinities, NaNs and mask sentinels count for nothing where both models have them.
     pub fn of_pair(exact: f64, approximate: f64) -> Self {
         match (is_ordinary(exact), is_ordinary(approximate)) {
+            _ if exact == approximate && exact <= -MILDEST_SENTINEL => Self::default(),
             (true, true) => Self { signal: exact * exact, noise: (exact - approximate).powi(2) },
             (false, false) if exact.is_nan() == approximate.is_nan() && (exact > 0.0) == (approximate > 0.0) => {
                 Self::default()
@@ -61,7 +63,7 @@ impl Fidelity {
 
 const MASKED: f64 = 1e30;
 
-pub fn is_ordinary(number: f64) -> bool {
+fn is_ordinary(number: f64) -> bool {
     number.abs() < MASKED
 }
 

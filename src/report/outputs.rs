@@ -1,6 +1,6 @@
 //! How much one output of the model has changed.
 
-use super::fidelity::{Fidelity, is_ordinary};
+use super::fidelity::Fidelity;
 use super::format::{OutputReport, WorstChannel};
 use crate::ir::{Tensor, Type};
 
@@ -62,7 +62,7 @@ impl OutputSums {
                 .into_iter()
                 .for_each(|channel| *channel += pair);
             self.non_finite += u64::from(pair.noise.is_infinite());
-            if is_ordinary(exact) && is_ordinary(approximate) {
+            if pair.noise.is_finite() && pair.signal + pair.noise > 0.0 {
                 self.product += exact * approximate;
                 self.approximate_signal += approximate * approximate;
                 self.max_error = self.max_error.max((exact - approximate).abs());

@@ -1,5 +1,6 @@
 //! Tries mixes of rungs without quantizing again, by putting single units into the float model.
 
+use super::ladder::Ladder;
 use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::{Result, error};
@@ -8,6 +9,7 @@ use crate::ir::Index;
 use crate::pipeline::Network;
 use crate::progress::Progress;
 use crate::report::{self, Fidelity, Hybrid, Report, ResultErrors, Twins};
+use crate::spec::Setting;
 use crate::units::Constants;
 
 pub struct Bench {
@@ -31,7 +33,10 @@ impl Bench {
     /// `quantized` is the model with every unit on the next rung; `None` if that is float.
     pub fn add_rung(&mut self, float: &Network, quantized: Option<&Model>) -> Result<()> {
         let steps = &self.hybrid.steps;
-        let Some(quantized) = quantized else { return Ok(self.plans.push(steps.iter().map(|_| None).collect())) };
+        let Some(quantized) = quantized else {
+            self.plans.push(steps.iter().map(|_| None).collect());
+            return Ok(());
+        };
         let index = Index::new(&quantized.function);
         let constants = Constants::new(&index);
         let twins = Twins::new(&constants);
@@ -46,7 +51,7 @@ impl Bench {
 
     /// The relative noise at the output that each unit causes on each rung. Only the first rung is
     /// followed to the output; the others are taken to scale with the unit's own error.
-    pub fn effects(&self, samples: &Dataset, progress: &dyn Progress) -> Result<Vec<Vec<f64>>> {
+    pub fn effects(&self, ladder: &Ladder, samples: &Dataset, progress: &dyn Progress) -> Result<Vec<Vec<f64>>> {
         let (hybrid, samples) = (&self.hybrid, samples.spread(report::samples_for_effects(self.units)));
         let blank = || vec![(ResultErrors::default(), vec![0.0; self.plans.len()]); hybrid.steps.len()];
         let measure = |number: usize| {
@@ -77,12 +82,20 @@ impl Bench {
             progress.advance();
             Ok(())
         })?;
-        let mut effects = vec![vec![0.0; self.plans.len()]; self.units];
+        let mut effects: Vec<Vec<_>> = (0..self.units)
+            .map(|unit| ladder.rungs.iter().map(|rung| typical_noise(&rung.units[unit])).collect())
+            .collect();
+        hybrid.steps.iter().for_each(|step| effects[step.unit].fill(0.0));
         for (step, (effect, own)) in hybrid.steps.iter().zip(totals).filter(|(_, (_, own))| own[0] > 0.0) {
             effects[step.unit] =
                 own.iter().map(|noise| effect.relative_noise().min(1e6) * (noise / own[0]).min(1.0)).collect();
         }
         Ok(effects)
+    }
+
+    /// False if some lie inside loops or branches, which a mix leaves float.
+    pub fn sees_every_unit(&self) -> bool {
+        self.hybrid.steps.len() == self.units
     }
 
     /// The outputs' figures with each unit on its rung.
@@ -96,4 +109,10 @@ impl Bench {
             progress,
         )
     }
+}
+
+/// A guess for a unit that cannot be measured alone: 6 dB per bit of each operand.
+fn typical_noise(setting: &Setting) -> f64 {
+    let bits = [setting.weights.map(|weights| weights.scheme.bits), setting.activations.map(|inputs| inputs.bits)];
+    bits.into_iter().flatten().map(|bits| 0.25f64.powi(i32::from(bits) - 1)).sum()
 }

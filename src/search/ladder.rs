@@ -2,7 +2,7 @@
 
 use super::Goal;
 use crate::error::{Result, error};
-use crate::lower::Output;
+use crate::lower::{Form, Output};
 use crate::spec::{Flags, Preset, Settings, Spec};
 use crate::units::Unit;
 
@@ -15,6 +15,14 @@ pub struct Ladder {
 
 impl Ladder {
     pub fn new(spec: &Spec, flags: &Flags, units: &[Unit], goal: Goal, output: Output) -> Result<Self> {
+        match (output.form(), goal) {
+            (Form::Stats, _) => return Err(error!("a search needs a quantized form").help("leave out --emit stats")),
+            (Form::Fused, Goal::Bits(_)) => {
+                return Err(error!("the fused form stores 4-bit weights in 8 bits, so it cannot keep {goal}")
+                    .help("use --emit qdq, or --emit integer"));
+            }
+            _ => {}
+        }
         let start = spec.resolve(flags, units)?;
         let presets: Vec<_> = match (goal, start.default.preset().bits()) {
             (_, (None, _)) => {

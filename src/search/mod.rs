@@ -98,16 +98,25 @@ pub fn search(
             .transpose()?;
         bench.add_rung(&float, outcome.as_ref().map(|outcome| &outcome.neutral))?;
     }
-    let path = Path::new(&float.units, &ladder, &bench.effects(&split.searching, job.progress)?, goal);
+    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &split.searching, job.progress)?, goal);
 
     let mut curve: Vec<_> =
         (0..=path.len()).map(|length| point(&path, length, decibels(path.predicted_noise(length)), false)).collect();
     let mut length = path.len();
+    let deliver = |job: &Job, length: usize, samples: &Dataset| -> Result<(Outcome, Report)> {
+        let outcome = job.quantize(network.clone(), ladder.settings(&path.rungs(length)))?;
+        let (delivered, _) = outcome.lowered(job.output)?;
+        let report = report::compare(&outcome.float.model, &delivered, Some(samples), job.progress)?;
+        Ok((outcome, report))
+    };
     if !matches!(goal, Goal::Bits(_)) {
         let mut failing = 0..length;
         while !failing.is_empty() {
             let middle = failing.start.midpoint(failing.end);
-            let report = bench.try_mix(&path.rungs(middle), &split.searching, job.progress)?;
+            let report = match bench.sees_every_unit() {
+                true => bench.try_mix(&path.rungs(middle), &split.searching, job.progress)?,
+                false => deliver(&trial, middle, &split.searching)?.1,
+            };
             curve.push(point(&path, middle, report.sqnr_db(), true));
             failing = if goal.holds_with_margin(&report) { failing.start..middle } else { middle + 1..failing.end };
         }
@@ -115,8 +124,7 @@ pub fn search(
     }
 
     let confirm = |length: usize| -> Result<(Outcome, Report)> {
-        let outcome = job.quantize(network.clone(), ladder.settings(&path.rungs(length)))?;
-        let real = report::compare(&outcome.float.model, &outcome.neutral, Some(&split.confirming), job.progress)?;
+        let (outcome, real) = deliver(&job, length, &split.confirming)?;
         let unseen = split
             .confirms_on_calibration
             .then(|| bench.try_mix(&path.rungs(length), &split.confirming, job.progress))

@@ -65,7 +65,7 @@ pub struct Parameters {
 impl Parameters {
     /// Spreads the codes of `storage` over `range`, and moves the grid so that zero lies on it.
     pub fn spanning(Range { min, max }: Range, storage: Storage) -> Self {
-        if max - min < f64::EPSILON {
+        if (max - min).abs() < f64::EPSILON {
             return Self { scale: 1.0, zero_point: storage.min };
         }
         let (lowest, highest) = (storage.min as f64, storage.max as f64);

@@ -122,10 +122,15 @@ pub struct Document {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
+    #[serde(default, deserialize_with = "selector")]
     pub name: Option<Pattern>,
+    #[serde(default, deserialize_with = "selector")]
     pub layer: Option<Pattern>,
+    #[serde(default, deserialize_with = "selector")]
     pub op: Option<OpKind>,
+    #[serde(default, deserialize_with = "selector")]
     pub weight_shape: Option<Vec<usize>>,
+    #[serde(default, deserialize_with = "selector")]
     pub index: Option<i64>,
     pub preset: Option<Preset>,
     pub weights: Option<WeightChoices>,
@@ -167,6 +172,11 @@ fn checked<'de, D: Deserializer<'de>, T: Deserialize<'de> + fmt::Debug>(
         Some(value) if !is_valid(&value) => Err(D::Error::custom(format!("{requirement}, not {value:?}"))),
         value => Ok(value),
     }
+}
+
+/// Refuses JSON's `null`, which would make a rule match every unit.
+fn selector<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }
 
 fn weight_bits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::ir::{Index, Operation, Value};
 
 /// The mildest number that models use to mask a score. In `bf16` it is 9984.
-const MILDEST_SENTINEL: f64 = 9.9e3;
+pub const MILDEST_SENTINEL: f64 = 9.9e3;
 
 /// The sentinel that each masked value holds.
 pub struct Masks(HashMap<Value, f64>);

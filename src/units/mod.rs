@@ -19,7 +19,7 @@ pub use checkpoint::name_from_checkpoint;
 pub use constants::Constants;
 pub use grid::{OperandGrid, quantized_origin};
 pub use layer::Layer;
-pub use masks::Masks;
+pub use masks::{MILDEST_SENTINEL, Masks};
 pub use tail::{Tail, trailing_axes};
 pub use weight::{Weight, WeightMatrix};
 

@@ -12,12 +12,20 @@ fn quantized(folder: &Folder, arguments: &str) -> String {
 fn a_statistics_file_and_merged_shards_give_the_bytes_that_samples_do() {
     let folder = Folder::with_digits();
     folder.quantize("calibrate model.mlir --calib calib.npy -o whole.stats").succeeds();
-    (0..3).for_each(|shard| _ = folder.quantize(&format!("calibrate model.mlir --calib calib.npy --shard {shard}/3 -o {shard}.stats")).succeeds());
+    (0..3).for_each(|shard| {
+        _ = folder
+            .quantize(&format!("calibrate model.mlir --calib calib.npy --shard {shard}/3 -o {shard}.stats"))
+            .succeeds()
+    });
     folder.quantize("merge 2.stats 0.stats 1.stats -o merged.stats").succeeds().says(&["128 samples"]);
     assert_eq!(std::fs::read(folder.path("merged.stats")).unwrap(), std::fs::read(folder.path("whole.stats")).unwrap());
     folder.write("spec.toml", "[[unit]]\nname = 'conv_1'\npreset = 'float'");
     for flags in ["", "--preset w4a4 --method average-min-max", "--full-integer --spec spec.toml"] {
-        assert!(quantized(&folder, &format!("--calib calib.npy {flags}")) == quantized(&folder, &format!("--stats merged.stats {flags}")), "{flags}");
+        assert!(
+            quantized(&folder, &format!("--calib calib.npy {flags}"))
+                == quantized(&folder, &format!("--stats merged.stats {flags}")),
+            "{flags}"
+        );
     }
 }
 
@@ -47,8 +55,13 @@ fn foreign_or_damaged_statistics_are_refused() {
 fn every_method_gives_ranges_of_its_own_and_a_usable_model() {
     let folder = Folder::with_digits();
     let mut seen = HashSet::new();
-    for method in ["min-max", "average-min-max", "percentile", "mse", "mse-max-frequency", "mse-symmetric", "entropy", "analytic"] {
-        assert!(seen.insert(quantized(&folder, &format!("--calib calib.npy --preset w8a4 --emit stats --method {method}"))), "{method}");
+    for method in
+        ["min-max", "average-min-max", "percentile", "mse", "mse-max-frequency", "mse-symmetric", "entropy", "analytic"]
+    {
+        assert!(
+            seen.insert(quantized(&folder, &format!("--calib calib.npy --preset w8a4 --emit stats --method {method}"))),
+            "{method}"
+        );
         folder.write("out.mlir", quantized(&folder, &format!("--calib calib.npy --method {method}")));
         folder.quantize("compare model.mlir out.mlir --eval eval.npy --labels labels.npy --max-drop 1").succeeds();
     }

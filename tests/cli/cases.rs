@@ -27,7 +27,8 @@ fn run(name: &str, module: &str, script: &str) -> usize {
     let first = folder.pipe(stages.next().unwrap(), module);
     let outcome = stages.fold(first, |before, arguments| folder.pipe(arguments, &before.succeeds().stdout));
     let context = format!("{name}: {command}\n{}\n{}", outcome.stdout, outcome.stderr);
-    let directives: Vec<_> = script.lines().filter_map(|line| line.trim().strip_prefix("// ")?.split_once(": ")).collect();
+    let directives: Vec<_> =
+        script.lines().filter_map(|line| line.trim().strip_prefix("// ")?.split_once(": ")).collect();
     assert_eq!(outcome.status, Some(directives.iter().any(|(kind, _)| *kind == "ERROR").into()), "{context}");
     let mut rest = &outcome.stdout[..];
     for (kind, text) in &directives {

@@ -31,7 +31,12 @@ fn an_interrupt_removes_the_unfinished_file() {
     folder.write("out.mlir", "earlier");
     let before = folder.file_names();
     let mut child = folder.command("-q --calib calib.npy --effort quick --split-input-file --max-loop-trips 100000000000 parts.mlir -o out.mlir").spawn().unwrap();
-    let is_writing = || folder.file_names().iter().any(|name| !before.contains(name) && folder.path(name).metadata().is_ok_and(|file| file.len() > 0));
+    let is_writing = || {
+        folder
+            .file_names()
+            .iter()
+            .any(|name| !before.contains(name) && folder.path(name).metadata().is_ok_and(|file| file.len() > 0))
+    };
     while !is_writing() {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(5));
@@ -54,7 +59,11 @@ fn a_closed_pipe_is_no_error() {
 fn an_input_is_never_overwritten_under_another_name() {
     let folder = Folder::with_digits();
     std::os::unix::fs::symlink("model.mlir", folder.path("link.mlir")).unwrap();
-    for command in ["--preset w8 model.mlir -o link.mlir", "convert link.mlir -o ./model.mlir", "run model.mlir --inputs eval.npy -o eval.npy"] {
+    for command in [
+        "--preset w8 model.mlir -o link.mlir",
+        "convert link.mlir -o ./model.mlir",
+        "run model.mlir --inputs eval.npy -o eval.npy",
+    ] {
         folder.quantize(command).fails_with(&["also an input"]);
     }
 }

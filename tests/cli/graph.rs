@@ -74,6 +74,10 @@ impl Graph {
 
     pub fn finish(self, result: &Node) -> String {
         let (input, output) = (self.input.ty(), result.ty());
-        format!("func.func @main(%x: {input}) -> {output} {{\n{}\nreturn {} : {output}\n}}\n", self.lines.join("\n"), result.name)
+        format!(
+            "func.func @main(%x: {input}) -> {output} {{\n{}\nreturn {} : {output}\n}}\n",
+            self.lines.join("\n"),
+            result.name
+        )
     }
 }

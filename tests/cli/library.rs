@@ -12,13 +12,17 @@ fn the_library_gives_the_command_lines_bytes() {
     let y = graph.dot(&x, &noise(1, 32));
     folder.write("model.mlir", graph.finish(&y));
     folder.write_npy("x.npy", &[64, 8], &noise(2, 512));
-    let (module, quantizer) = (Module::open(folder.path("model.mlir")).unwrap(), Quantizer::new().emit("fused").unwrap());
+    let (module, quantizer) =
+        (Module::open(folder.path("model.mlir")).unwrap(), Quantizer::new().emit("fused").unwrap());
 
     let samples = Array2::from_shape_vec((64, 8), noise(2, 512)).unwrap().mapv(f64::from);
     let (quantized, report) = quantizer.quantize(module.clone(), samples.axis_chunks_iter(Axis(0), 1)).unwrap();
     let mut text = Vec::new();
     quantized.write(&mut text).unwrap();
-    assert_eq!(String::from_utf8(text).unwrap(), folder.quantize("--calib x.npy model.mlir --emit fused -o -").succeeds().stdout);
+    assert_eq!(
+        String::from_utf8(text).unwrap(),
+        folder.quantize("--calib x.npy model.mlir --emit fused -o -").succeeds().stdout
+    );
     assert!(report.sqnr_db().unwrap() > 35.0);
 
     let error = quantizer.quantize(module.clone(), [Array2::<f32>::zeros((1, 7))]).err().unwrap().to_string();
@@ -41,12 +45,19 @@ fn files_of_version_1_keep_their_meaning() {
     folder.quantize("merge model.stats -o again.stats").succeeds();
     assert_eq!(std::fs::read(folder.path("again.stats")).unwrap(), std::fs::read(folder.path("model.stats")).unwrap());
 
-    folder.quantize("model.mlir --stats model.stats --spec spec.toml --eval samples.csv --labels labels.txt --report new.json").succeeds();
+    folder
+        .quantize(
+            "model.mlir --stats model.stats --spec spec.toml --eval samples.csv --labels labels.txt --report new.json",
+        )
+        .succeeds();
     assert_keeps_keys(&folder.json("report.json"), &folder.json("new.json"), "report");
 }
 
 fn assert_keeps_keys(old: &serde_json::Value, new: &serde_json::Value, path: &str) {
     assert_eq!(std::mem::discriminant(old), std::mem::discriminant(new), "{path}");
-    old.as_object().into_iter().flatten().for_each(|(key, value)| assert_keeps_keys(value, &new[key], &format!("{path}.{key}")));
+    old.as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| assert_keeps_keys(value, &new[key], &format!("{path}.{key}")));
     old.get(0).zip(new.get(0)).into_iter().for_each(|(old, new)| assert_keeps_keys(old, new, path));
 }

@@ -11,7 +11,9 @@ fn a_target_holds_on_unseen_samples_and_its_spec_gives_the_same_bytes() {
     let folder = Folder::with_digits();
     folder.quantize("--calib calib.npy --preset w4a8 model.mlir -o plain.mlir").succeeds();
     let target = sqnr(&folder, "plain.mlir").ceil() + 3.0;
-    let search = format!("--calib calib.npy --preset w4a8 --target-sqnr {target} model.mlir -o mixed.mlir --write-spec mix.toml --report report.json");
+    let search = format!(
+        "--calib calib.npy --preset w4a8 --target-sqnr {target} model.mlir -o mixed.mlir --write-spec mix.toml --report report.json"
+    );
     folder.quantize(&search).succeeds().says(&["Target met", "w4a8"]);
     assert!(sqnr(&folder, "mixed.mlir") > target - 1.0);
     assert!(folder.json("report.json")["search"]["curve"].as_array().unwrap().len() > 5);
@@ -31,8 +33,12 @@ fn a_pin_holds_even_if_the_target_then_cannot() {
 #[test]
 fn a_budget_of_bits_is_kept_and_spent_well() {
     let folder = Folder::with_digits();
-    folder.quantize("--calib calib.npy --preset w4a8 model.mlir -o plain.mlir").succeeds();
-    folder.quantize("--calib calib.npy --preset w4a8 --max-bits 5 model.mlir -o mixed.mlir --report report.json").succeeds();
+    folder.quantize("--calib calib.npy --effort quick --preset w4a8 model.mlir -o plain.mlir").succeeds();
+    folder
+        .quantize(
+            "--calib calib.npy --effort quick --preset w4a8 --max-bits 5 model.mlir -o mixed.mlir --report report.json",
+        )
+        .succeeds();
     const WEIGHTS_AND_BIASES: u64 = 30_672 * 5 / 8 + 122 * 4;
     assert!(folder.json("report.json")["weight_bytes"].as_u64().unwrap() < WEIGHTS_AND_BIASES + 1000);
     assert!(sqnr(&folder, "mixed.mlir") > sqnr(&folder, "plain.mlir") + 3.0);
@@ -44,6 +50,12 @@ fn a_drop_needs_labels_and_admits_when_the_samples_cannot_tell() {
     let folder = Folder::with_digits();
     let search = "--calib calib.npy --eval eval.npy --preset w4a4 model.mlir";
     folder.quantize(&format!("{search} --max-drop 1")).fails_with(&["--labels"]);
-    folder.quantize(&format!("{search} --labels labels.npy --max-drop 0.3")).succeeds().says(&["inconclusive", "samples would settle it"]);
-    folder.quantize(&format!("{search} --labels labels.npy --max-drop 10")).succeeds().says(&["Target met", "0 units raised"]);
+    folder
+        .quantize(&format!("{search} --labels labels.npy --max-drop 0.3"))
+        .succeeds()
+        .says(&["inconclusive", "samples would settle it"]);
+    folder
+        .quantize(&format!("{search} --labels labels.npy --max-drop 10"))
+        .succeeds()
+        .says(&["Target met", "0 units raised"]);
 }

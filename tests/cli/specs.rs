@@ -36,9 +36,15 @@ fn the_template_is_a_spec_that_changes_nothing_until_it_is_edited() {
     let template = folder.quantize("inspect model.mlir --spec-template").succeeds().stdout;
     folder.write("spec.toml", &template);
     assert_eq!(presets(&folder, "--spec spec.toml"), ["w8a8"; 5]);
-    folder.write("spec.toml", template.replace("# [[unit]]\n# name = \"dot_1\"  # classifier\n# preset = \"w8a8\"", "[[unit]]\nname = \"dot_1\"\npreset = \"w4\""));
+    folder.write(
+        "spec.toml",
+        template.replace(
+            "# [[unit]]\n# name = \"dot_1\"  # classifier\n# preset = \"w8a8\"",
+            "[[unit]]\nname = \"dot_1\"\npreset = \"w4\"",
+        ),
+    );
     assert_eq!(presets(&folder, "--spec spec.toml")[4], "w4");
-    folder.quantize("inspect model.mlir").succeeds().says(&["conv_2", "conv3", "3x3x32x32", "53.3%"]);
+    folder.quantize("inspect model.mlir").succeeds().says(&["conv_2", "conv3", "3x3x32x32", "53.4%"]);
 }
 
 #[test]
@@ -51,6 +57,7 @@ fn a_slip_is_pointed_at_with_the_nearest_names() {
         ("[[unit]]\npreset = 'w8'\nname = 'conv'", &["spec.toml:3", "whole name"]),
         ("[[unit]]\nactivations = { range = [-1,5, 2,5] }", &["spec.toml:2", "decimal points"]),
         ("{\"unit\": [\n{\"weight_shape\": [32, 11], \"preset\": \"w8\"}]}", &["spec.toml:2", "[32, 10]"]),
+        ("{\"unit\": [{\"name\": null, \"preset\": \"w8\"}]}", &["spec.toml:1", "null"]),
         ("version = 2", &["version 2", "upgrade"]),
     ] {
         folder.write("spec.toml", spec);
@@ -77,9 +84,13 @@ fn a_checkpoint_names_the_layers_by_their_weights() {
     let output = graph.dot(&hidden, &weights[1]);
     folder.write("model.mlir", graph.finish(&output));
     // PyTorch stores a weight transposed.
-    let stored = weights.map(|weight| (0..16).flat_map(|index| weight[index % 4 * 4 + index / 4].to_le_bytes()).collect::<Vec<_>>());
+    let stored = weights
+        .map(|weight| (0..16).flat_map(|index| weight[index % 4 * 4 + index / 4].to_le_bytes()).collect::<Vec<_>>());
     let view = |bytes| safetensors::tensor::TensorView::new(safetensors::Dtype::F32, vec![4, 4], bytes).unwrap();
-    folder.write("model.safetensors", safetensors::serialize([("z.up.weight", view(&stored[0])), ("a.down.weight", view(&stored[1]))], None).unwrap());
+    folder.write(
+        "model.safetensors",
+        safetensors::serialize([("z.up.weight", view(&stored[0])), ("a.down.weight", view(&stored[1]))], None).unwrap(),
+    );
     folder.write("spec.toml", "[[unit]]\nlayer = '.*down'\npreset = 'float'");
     assert_eq!(presets(&folder, "--spec spec.toml --names model.safetensors"), ["w8a8", "float"]);
     folder.quantize("inspect model.mlir --spec spec.toml").fails_with(&["--names"]);

@@ -51,7 +51,7 @@ pub fn outputs(report: &Report) -> Table {
             figure(output.kl),
             percent(output.agreement),
         ];
-        [&[output.name.clone()], &figures[..], &[worst.unwrap_or("-".into())]].concat()
+        [std::slice::from_ref(&output.name), &figures[..], &[worst.unwrap_or("-".into())]].concat()
     };
     Table::new(
         &["Output", "SQNR", "Cosine", "Max error", "KL", "Agreement", "Worst channel"],
@@ -205,6 +205,11 @@ pub fn warnings(report: &Report) -> Vec<String> {
                 "{}: {} are infinite or NaN in one model only.",
                 output.name,
                 count(output.non_finite as usize, "value")
+            ));
+        } else if output.is_float && output.sqnr_db < LOST_DB {
+            warnings.push(format!(
+                "{} is mostly noise. Check that the calibration samples are prepared as real inputs are.",
+                output.name
             ));
         } else if let Some(worst) =
             output.worst_channel.filter(|worst| worst.sqnr_db < LOST_DB.min(output.sqnr_db - HIDDEN_BY_DB))
