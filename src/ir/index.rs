@@ -57,9 +57,10 @@ impl<'a> Index<'a> {
         value
     }
 
-    /// The number that fills all of `value`, if it is a splat constant or a broadcast of one.
+    /// The number that fills all of `value`, if it is a splat constant, perhaps spread or made a float.
     pub fn splat(&self, value: Value) -> Option<f64> {
-        let source = self.source(value, |op| op.is_broadcast() || op.is_rearrangement());
+        let makes_float = |op: &Operation| op.stablehlo() == "convert" && self.ty(op.results[0]).is_float();
+        let source = self.source(value, |op| op.is_broadcast() || op.is_rearrangement() || makes_float(op));
         let elements = self.definition(source)?.constant().filter(|elements| elements.is_splat())?;
         let is_real = self.ty(source).scalar().is_some_and(|scalar| !matches!(scalar, Scalar::Complex(_)));
         is_real.then(|| elements.data().number_at(0))

@@ -10,8 +10,8 @@ use crate::units::marks;
 
 pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, workarounds: &Workarounds) {
     let name = marks::text(&op, marks::NAME).unwrap_or_default().to_owned();
-    // The verifier wants one storage type for both operands.
-    let scalar = contraction.operand_scalar(if workarounds.whole_bytes { 8 } else { 0 });
+    // The verifier wants one storage type for both operands, and no runtime multiplies i4 by i4.
+    let scalar = contraction.operand_scalar(if contraction.is_hybrid() && !workarounds.whole_bytes { 0 } else { 8 });
     let right = match &contraction.right {
         Right::Weight { codes, ty } => constant(builder, widened_codes(codes, scalar), widened(ty, scalar)),
         Right::Codes(activation) => activation.emit(builder, scalar),

@@ -73,7 +73,8 @@ pub fn lower(function: &mut Function, output: Output) -> Result<Vec<String>> {
     let dialect = output.dialect.or(CastDialect::used_by(function)).unwrap_or_default();
     respell_casts(function, (form == Form::Qcast).then_some(dialect));
     let workarounds = output.target.map(Target::workarounds).unwrap_or_default();
-    if workarounds.channels_last {
+    // StableHLO's own passes lower a fused convolution only if its channels come last.
+    if workarounds.channels_last || form == Form::Fused {
         layout::move_channels_last(function)?;
     }
     let mut notes: Vec<_> =
@@ -175,7 +176,8 @@ fn lower_units(function: &mut Function, form: Form, workarounds: &Workarounds) -
         let names: Vec<_> = group.iter().map(|(_, name)| name).collect();
         format!("{}: dequantized and computed in float, since {}", wording::list(&names), group[0].0)
     });
-    let is_widened = |found: &Contraction| found.operand_scalar(0) != found.right_type().storage.scalar;
+    let is_widened =
+        |found: &Contraction| !found.is_hybrid() && found.operand_scalar(8) != found.right_type().storage.scalar;
     let widening = (form == Form::Fused && contractions.values().any(is_widened)).then(|| {
         "fused operations need operands of one width, so weights are stored wider; --emit integer keeps them small"
             .into()

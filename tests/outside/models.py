@@ -30,7 +30,8 @@ def transformer(ids):
     x = table[ids]
     normed = jax.nn.standardize(x) * np.exp(weights(1, 32)) + weights(2, 32)
     q, k, v = (jnp.einsum("btd,hed->bhte", normed, weights(seed, 2, 16, 32)) for seed in (3, 4, 5))
-    scores = jnp.where(np.tri(ids.shape[1], dtype=bool), jnp.einsum("bhte,bhse->bhts", q, k) / 4, -jnp.inf)
+    mask = np.where(np.tri(ids.shape[1], dtype=bool), 0, -np.inf).astype(np.float32)
+    scores = jnp.einsum("bhte,bhse->bhts", q, k) / 4 + mask
     mixed = jnp.einsum("bhts,bhse->bthe", jax.nn.softmax(scores), v).reshape(x.shape)
     return (x + jax.nn.gelu(mixed @ weights(6, 32, 32).T + weights(7, 32))) @ table.T
 

@@ -70,13 +70,8 @@ def test_xla_dequantizes_weights_while_it_compiles_unless_a_barrier_stops_it():
     assert compiled_keeps_codes("--target xla") and not compiled_keeps_codes("--emit integer")
 
 
-@pytest.mark.parametrize("model", ["convnet", "digits"])
-def test_litert_cannot_take_the_plain_fused_form(model):
-    """The first is NCHW, and the second has only its broadcast biases against it."""
-    if model == "digits":
-        quantize("--calib", DATA / "calib.npy", DIGITS, "-o", "out.mlir", "--emit", "fused", "--full-integer")
-    else:
-        lowered(model, "--emit fused --full-integer")
+def test_litert_cannot_take_a_broadcast_bias():
+    quantize("--calib", DATA / "calib.npy", DIGITS, "-o", "out.mlir", "--emit", "fused", "--full-integer")
     assert not converts_to_tflite()
 
 
