@@ -17,7 +17,7 @@ pub fn calibrate(args: &Calibrate, console: &Console) -> Result<Status> {
         let all = load::samples(&args.calib, &network.model, &args.samples, console)?;
         let (first, stride) = args.shard.unwrap_or((0, 1));
         let statistics = network.calibrate(&all.subset((first..all.len()).step_by(stride)), console)?;
-        file.take().map_or(Ok(Status::Done), |file| save(&statistics, file, &args.output, console))
+        file.take().map_or(Ok(Status::Done), |file| save(&statistics, file, &args.output, stride > 1, console))
     })
 }
 
@@ -33,18 +33,23 @@ pub fn merge(args: &Merge, console: &Console) -> Result<Status> {
         digests.push(statistics.digest());
         merged.merge(&statistics).map_err(|error| error.in_file(path.display()))?;
     }
-    save(&merged, file, &args.output, console)
+    save(&merged, file, &args.output, false, console)
 }
 
-fn save(statistics: &Statistics, mut file: OutputFile, path: &Path, console: &Console) -> Result<Status> {
+fn save(
+    statistics: &Statistics,
+    mut file: OutputFile,
+    path: &Path,
+    is_shard: bool,
+    console: &Console,
+) -> Result<Status> {
     let is_stdout_taken = file.is_stdout();
     file.write_bytes(statistics.encode())?;
     file.finish()?;
     let (tensors, samples, path) =
         (count(statistics.tensors.len(), "tensor"), count(statistics.samples as usize, "sample"), path.display());
-    console.summary(
-        &format!("Wrote {path}: {tensors} over {samples}\nNext: quantize --stats {path} MODEL\n"),
-        is_stdout_taken,
-    )?;
+    let next =
+        if is_shard { format!("merge {path} OTHER_SHARDS... -o STATS") } else { format!("--stats {path} MODEL") };
+    console.summary(&format!("Wrote {path}: {tensors} over {samples}\nNext: quantize {next}\n"), is_stdout_taken)?;
     Ok(Status::Done)
 }

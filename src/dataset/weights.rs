@@ -38,12 +38,23 @@ pub fn open_checkpoint(path: &Path) -> Result<Vec<Array>> {
 pub fn read_weights(path: &Path, inputs: &[Input]) -> Result<Vec<(usize, Tensor)>> {
     let arrays = open_checkpoint(path)?;
     let keys: Vec<_> = arrays.iter().map(|array| words_of(&array.name)).collect();
-    let mut matches = Vec::new();
+    let mut claims = Vec::new();
     for input in inputs {
-        matches.extend(
-            key_for(input, &keys).map_err(|error| error.in_file(path.display()))?.map(|key| (input, &arrays[key])),
-        );
+        let found = key_for(input, &keys).map_err(|error| error.in_file(path.display()))?;
+        claims.extend(found.map(|(distance, key)| (key, distance, input)));
     }
+    // A key goes to the one argument that it fits best. The others have no weight here.
+    claims.sort_by_key(|&(key, distance, _)| (key, distance));
+    let mut matches = Vec::new();
+    for rivals in claims.chunk_by(|a, b| a.0 == b.0) {
+        let (key, distance, input) = rivals[0];
+        if let Some((.., other)) = rivals.get(1).filter(|next| next.1 == distance) {
+            let error = error!("`{}` could be the weight of {input} or of {other}", arrays[key].name.escape_debug());
+            return Err(error.in_file(path.display()).help("key each weight by its argument's whole name"));
+        }
+        matches.push((input, &arrays[key]));
+    }
+    matches.sort_by_key(|(input, _)| input.position);
     if matches.is_empty() {
         return Err(error!("none of these keys names an argument of the model")
             .in_file(path.display())
@@ -64,8 +75,8 @@ fn words_of(name: &str) -> Vec<&str> {
 }
 
 /// The key with the words of one of the input's names. Either may have a prefix that the other
-/// lacks, such as `params` or `model`; the smallest difference wins.
-fn key_for(input: &Input, keys: &[Vec<&str>]) -> Result<Option<usize>> {
+/// lacks, such as `params` or `model`; the smallest difference wins, and comes first.
+fn key_for(input: &Input, keys: &[Vec<&str>]) -> Result<Option<(usize, usize)>> {
     let names: Vec<_> = input.names.iter().map(|name| words_of(name)).collect();
     let distance = |key: &[&str], name: &Vec<&str>| {
         // A lone `bias` is the end of too many names.
@@ -82,7 +93,7 @@ fn key_for(input: &Input, keys: &[Vec<&str>]) -> Result<Option<usize>> {
             Err(error!("both `{}` and `{}` could hold {input}", keys[first].join("."), keys[second].join("."))
                 .help("keep one checkpoint in the folder, or name its file"))
         }
-        _ => Ok(found.first().map(|&(_, position)| position)),
+        _ => Ok(found.first().copied()),
     }
 }
 

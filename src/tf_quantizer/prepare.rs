@@ -252,6 +252,11 @@ impl Planner<'_> {
 
 /// A weight in the shape that the module gives it, which the import may have changed. Without one it is flat.
 fn as_written(data: &ir::Tensor, index: &Index, value: Value) -> ir::Tensor {
-    let shape = index.ty(value).shape().filter(|shape| shape.iter().product::<usize>() == data.len());
+    let hides_shape =
+        |op: &Operation| matches!(&*op.name, "tf.Cast" | "tf.Identity") && index.ty(op.results[0]).shape().is_none();
+    let shape = index
+        .ty(index.source(value, hides_shape))
+        .shape()
+        .filter(|shape| shape.iter().product::<usize>() == data.len());
     data.clone().reshaped(&shape.unwrap_or(vec![data.len(), 1]))
 }

@@ -74,6 +74,8 @@ fn position_of(e: &mut Emitter, (fold, initial): (&'static str, f64), x: Value, 
     let best = e.reduce(fold, x, initial, &[axis]);
     let best = e.spread(best, &others, &sizes);
     let (is_best, positions) = (e.compare("EQ", x, best), e.positions(&sizes, axis, Scalar::I32));
+    let is_nan = e.compare("NE", x, x);
+    let is_best = e.select(is_nan, is_nan, is_best);
     let never = e.filled_like(i32::MAX.into(), positions);
     let candidates = e.select(is_best, positions, never);
     let first = e.reduce(MINIMUM, candidates, i32::MAX.into(), &[axis]);
