@@ -67,7 +67,7 @@ def verdict(program: Path, binary: Path, scratch: Path) -> str:
     except (runtimes.Rejected, ir.MLIRError, KeyError, ValueError):
         return "not run by XLA at this size"
     np.savez(scratch / "in.npz", allow_pickle=False, **{f"arg{index}": array for index, array in enumerate(inputs)})
-    command = [binary, "run", program, "--inputs", scratch / "in.npz", "-o", scratch / "out.npz", "--quiet"]
+    command = [str(binary), "run", str(program), "--inputs", f"{scratch}/in.npz", "-o", f"{scratch}/out.npz", "--quiet"]
     if subprocess.run(command, check=False).returncode == 0:
         with np.load(scratch / "out.npz") as found:
             pairs = [(found[f"out{index}"], array) for index, array in enumerate(expected)]

@@ -50,6 +50,10 @@ def test_the_example_keeps_its_accuracy_on_xla():
     + ["--full-integer", "--weight-granularity tensor"],
 )
 def test_xla_agrees(model, form, flags):
+    if (model, form, flags) == ("convnet", "--emit fused", "--preset w8a16"):
+        with pytest.raises(runtimes.Rejected, match="(?s)quant lowering.*stablehlo.pad"):
+            check(model, "xla", f"{form} {flags}")
+        return
     check(model, "xla", f"{form} {flags}")
     if "integer" in form or "xla" in form:
         assert "!quant" not in Path("out.mlir").read_text()

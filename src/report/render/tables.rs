@@ -184,11 +184,11 @@ pub fn verdict(report: &Report) -> String {
     match report.accuracy.first() {
         Some(score) => {
             let (float, quantized) = (score.spell(score.float), score.spell(score.quantized));
-            format!(
-                "The {} goes from {float} to {quantized}: {}. {subject} {fidelity}.",
-                score.title(),
-                score.judgement()
-            )
+            let change = match float == quantized {
+                true => format!("stays at {float}"),
+                false => format!("goes from {float} to {quantized}: {}", score.judgement()),
+            };
+            format!("The {} {change}. {subject} {fidelity}.", score.title())
         }
         None => format!("{subject} {fidelity}."),
     }
