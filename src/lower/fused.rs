@@ -1,12 +1,13 @@
 //! A contraction on quantized operands, with 32-bit sums; or a hybrid one, for weights alone.
 
 use super::contraction::{Contraction, Left, Right};
+use super::integer::pad;
 use super::stored::{widened, widened_codes};
 use super::target::Workarounds;
 use crate::ir::{
     Attribute, Builder, FloatKind, Granularity, Operation, QuantizedType, Scalar, Storage, Tensor, Type, Value,
 };
-use crate::units::marks;
+use crate::units::{Geometry, marks};
 
 pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, workarounds: &Workarounds) {
     let name = marks::text(&op, marks::NAME).unwrap_or_default().to_owned();
@@ -16,15 +17,21 @@ pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, wor
         Right::Weight { codes, ty } => constant(builder, widened_codes(codes, scalar), widened(ty, scalar)),
         Right::Codes(activation) => activation.emit(builder, scalar),
     };
-    let geometry = &contraction.geometry;
+    let mut geometry = contraction.geometry.clone();
     let real = match &contraction.left {
-        Left::Float(left) => contraction.emit_sums(builder, op, geometry, [*left, right], Scalar::F32.into()),
+        Left::Float(left) => contraction.emit_sums(builder, op, &geometry, [*left, right], Scalar::F32.into()),
         Left::Codes(left) => {
-            let left = left.emit(builder, scalar);
+            let (zero_point, mut left) = (left.ty.zero_points[0], left.emit(builder, scalar));
+            if let Geometry::Convolution(convolution) = &mut geometry
+                && workarounds.explicit_strided_padding
+                && convolution.strides.iter().any(|&stride| stride > 1)
+            {
+                left = pad(builder, left, convolution, zero_point);
+            }
             let mut sums = contraction.emit_sums(
                 builder,
                 op,
-                geometry,
+                &geometry,
                 [left, right],
                 sum_type(contraction, contraction.channel_axis).into(),
             );

@@ -4,7 +4,9 @@
 use super::contraction::{Contraction, Left, Right, column_sums};
 use super::stored::{StoredActivation, widened_codes};
 use super::target::Workarounds;
-use crate::ir::{Attribute, Builder, Convolution, ConvolutionDimensions, DotDimensions, Operation, Scalar, Value};
+use crate::ir::{
+    Attribute, Builder, Convolution, ConvolutionDimensions, DotDimensions, Element, Operation, Scalar, Tensor, Value,
+};
 use crate::units::Geometry;
 use crate::units::marks::{self, Step};
 
@@ -70,7 +72,7 @@ fn plain_codes(builder: &mut Builder, activation: &StoredActivation, scalar: Sca
 }
 
 /// Takes padding and input dilation out of `convolution`, whose own would fill in the code 0.
-fn pad(builder: &mut Builder, input: Value, convolution: &mut Convolution, zero_point: i64) -> Value {
+pub(super) fn pad(builder: &mut Builder, input: Value, convolution: &mut Convolution, zero_point: i64) -> Value {
     let plain = Convolution::plain(convolution.dimensions.clone());
     let (padding, dilation) = (
         std::mem::replace(&mut convolution.padding, plain.padding),
@@ -86,7 +88,10 @@ fn pad(builder: &mut Builder, input: Value, convolution: &mut Convolution, zero_
         dims[axis] = dims[axis]
             .map(|size| (size + size.saturating_sub(1) * (dilation - 1)).saturating_add_signed((low + high) as isize));
     }
-    let filler = builder.scalar(builder.values[input].scalar().unwrap_or(Scalar::I8), zero_point as f64);
+    let ty = builder.ty(input).with_dims(Vec::new());
+    let code =
+        Tensor::from_numbers(ty.element().and_then(Element::stored).unwrap_or(Scalar::I8), &[], [zero_point as f64]);
+    let filler = builder.op_with("stablehlo.constant", &[], ty, [("value", Attribute::from(code))]);
     let attributes =
         ["edge_padding_low", "edge_padding_high", "interior_padding"].into_iter().zip(lists.map(Attribute::i64_array));
     let padded = builder.op_with("stablehlo.pad", &[input, filler], builder.ty(input).with_dims(dims), attributes);

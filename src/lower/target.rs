@@ -28,6 +28,8 @@ pub(super) struct Workarounds {
     pub whole_bytes: bool,
     /// Gives an integer bias the shape of the result.
     pub full_size_bias: bool,
+    /// Pads the input of a strided fused convolution with an operation of its own.
+    pub explicit_strided_padding: bool,
 }
 
 impl Target {
@@ -57,8 +59,11 @@ impl Target {
                 whole_bytes: true,
                 ..shared
             },
-            // litert-converter 0.5 aborts on NCHW, and crashes on i4 and on a broadcast bias.
-            Self::Litert => Workarounds { whole_bytes: true, full_size_bias: true, ..shared },
+            // litert-converter 0.5 aborts on NCHW, crashes on i4 and on a broadcast bias, and takes
+            // any padding of a strided convolution for SAME, which shifts the image.
+            Self::Litert => {
+                Workarounds { whole_bytes: true, full_size_bias: true, explicit_strided_padding: true, ..shared }
+            }
         }
     }
 

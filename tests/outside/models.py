@@ -14,7 +14,9 @@ def convnet(x):
 
     def layer(x, seed, outputs, size, stride=1, groups=1):
         kernel = weights(seed, outputs, x.shape[1] // groups, size, size)
-        x = jax.lax.conv_general_dilated(x, kernel, (stride, stride), "SAME", feature_group_count=groups)
+        # PyTorch's padding, which is not SAME where there is a stride.
+        padding = [(size // 2, size // 2)] * 2
+        x = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, feature_group_count=groups)
         return x * np.exp(weights(seed + 10, outputs))[:, None, None] + weights(seed + 20, outputs)[:, None, None]
 
     x = jnp.clip(layer(x, 0, 16, 3, stride=2), 0, 6)

@@ -51,7 +51,8 @@ def test_the_example_keeps_its_accuracy_on_xla():
 )
 def test_xla_agrees(model, form, flags):
     if (model, form, flags) == ("convnet", "--emit fused", "--preset w8a16"):
-        with pytest.raises(runtimes.Rejected, match="(?s)quant lowering.*stablehlo.pad"):
+        # The verifier accepts it, but the upstream pass cannot pad a 16-bit convolution.
+        with pytest.raises(runtimes.Rejected, match="^quant lowering"):
             check(model, "xla", f"{form} {flags}")
         return
     check(model, "xla", f"{form} {flags}")
