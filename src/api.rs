@@ -138,8 +138,14 @@ impl Quantizer {
         let samples =
             Some(Dataset::from_samples(samples.collect::<Result<_>>()?)).filter(|samples| !samples.is_empty());
         let evidence = Evidence { samples: samples.as_ref(), statistics: None };
-        let outcome = Job { evidence, full_integer: self.full_integer, output: self.output, progress: &Silent }
-            .quantize(network, settings)?;
+        let outcome = Job {
+            evidence,
+            full_integer: self.full_integer,
+            refinements: Default::default(),
+            output: self.output,
+            progress: &Silent,
+        }
+        .quantize(network, settings)?;
         let (delivered, notes) = outcome.lowered(self.output)?;
         let mut report = outcome.report(&delivered, samples.as_ref(), self.measures_units, &Silent)?;
         report.evaluated_on_calibration_samples = samples.is_some();

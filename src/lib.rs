@@ -28,8 +28,11 @@ mod encode;
 mod engine;
 mod error;
 mod fold;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod import;
 mod ir;
+mod limits;
 mod lower;
 mod pipeline;
 mod progress;

@@ -1,10 +1,14 @@
 //! Numbers and lists as messages and reports spell them.
 
 /// The first few names, and how many more there are.
-pub fn list(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 4;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+pub fn list(names: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 8;
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(SHOWN).map(|name| printable(&name.to_string())).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }
 
 /// `1 unit`, `2 units`.

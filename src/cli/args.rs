@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::dataset::SampleOptions;
 use crate::lower::{Form, Output, Target};
+use crate::refine::Refinement;
 use crate::report::render::Format;
 use crate::rewrite::CastDialect;
 use crate::solve::Method;
@@ -69,6 +70,9 @@ pub struct Quantize {
     /// How hard to work for accuracy [default: standard, or quick without samples]
     #[arg(long, value_name = "LEVEL", help_heading = "Precision")]
     pub effort: Option<Effort>,
+    /// Leave out steps of the higher efforts
+    #[arg(long, value_name = "STEP", value_delimiter = ',', conflicts_with = "write_spec", help_heading = "Precision")]
+    pub without: Vec<Refinement>,
     /// Also quantize results, adds, pools and concatenations between units
     #[arg(long, help_heading = "Precision")]
     pub full_integer: bool,

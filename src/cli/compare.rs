@@ -52,7 +52,8 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
     let mut report = report::compare(&float.model, &quantized, samples.as_ref(), console)
         .map_err(|error| error.in_module(&either))?;
     name_foreign_units(&mut quantized, &float.units)?;
-    report.add_units(
+    report::add_units(
+        &mut report,
         &float.model,
         &float.units,
         &quantized,
@@ -73,7 +74,7 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
 
     let mut status = Status::Done;
     for goal in goals {
-        let (is_met, verdict) = goal.judge(&report, f64::NAN);
+        let (is_met, verdict) = goal.judge(&report, None);
         if is_met {
             console.print(&format!("{verdict}\n"))?;
         } else {

@@ -18,8 +18,8 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
 
-use crate::engine;
 use crate::error::{Result, error};
+use crate::limits;
 use args::{Command, CommandLine, MachineArgs};
 use console::Console;
 
@@ -34,7 +34,7 @@ enum Status {
 /// Runs the `quantize` program on the arguments of this process.
 pub fn main() -> ExitCode {
     let CommandLine { command, quantize } = CommandLine::try_parse().unwrap_or_else(|error| reworded(error).exit());
-    output::clean_up_on_signals();
+    output::clean_up_on_sudden_exits();
     ExitCode::from(match command {
         None => execute(&quantize.machine, |console| quantize::run(&quantize, console)),
         Some(Command::Inspect(args)) => execute(&args.machine, |console| inspect::run(&args, console)),
@@ -63,8 +63,8 @@ fn reworded(error: clap::Error) -> clap::Error {
 
 fn execute(machine: &MachineArgs, command: impl FnOnce(&Console) -> Result<Status>) -> Status {
     let console = Console::new(machine.quiet);
-    machine.max_elements.inspect(|&limit| engine::MOST_ELEMENTS.set(limit));
-    machine.max_loop_trips.inspect(|&limit| engine::MOST_LOOP_TRIPS.set(limit));
+    machine.max_elements.inspect(|&limit| limits::MOST_ELEMENTS.set(limit));
+    machine.max_loop_trips.inspect(|&limit| limits::MOST_LOOP_TRIPS.set(limit));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(machine.threads.map_or(0, usize::from)).build_global();
     let started =
         pool.map_err(|cause| error!("cannot start the threads: {cause}").help("ask for fewer with --threads"));

@@ -16,7 +16,17 @@ fn drafts() -> MutexGuard<'static, Vec<PathBuf>> {
     DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn clean_up_on_signals() {
+fn remove(drafts: &[PathBuf]) {
+    drafts.iter().for_each(|draft| _ = fs::remove_file(draft));
+}
+
+/// Neither a signal nor a panic runs destructors.
+pub fn clean_up_on_sudden_exits() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        DRAFTS.try_lock().iter().for_each(|drafts| remove(drafts));
+    }));
     #[cfg(unix)]
     {
         use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -25,7 +35,7 @@ pub fn clean_up_on_signals() {
         _ = std::thread::Builder::new().spawn(move || {
             for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
                 let drafts = drafts();
-                drafts.iter().for_each(|draft| _ = fs::remove_file(draft));
+                remove(&drafts);
                 _ = signal_hook::low_level::emulate_default_handler(signal);
             }
         });

@@ -14,6 +14,7 @@ use crate::error::{Result, error};
 use crate::ir::Module;
 use crate::lower::Form;
 use crate::pipeline::{Evidence, Job};
+use crate::refine::Refinements;
 use crate::search::{self, Goal};
 use crate::spec;
 
@@ -108,6 +109,7 @@ impl Session<'_> {
         let restated = self.spec.for_network(&network, console)?;
         let flags = args.settings.flags(args.effort);
         let settings = restated.spec.resolve(&flags, &network.units)?;
+        summary::warn_of_idle_flags(&flags, &settings, console);
         let statistics = match &self.statistics {
             Some(StatisticsFile::Own(own)) if own.fingerprint != network.fingerprint => {
                 Err(Statistics::of_another_model())
@@ -132,7 +134,14 @@ impl Session<'_> {
         }
 
         let evidence = Evidence { samples: calibration.as_ref(), statistics };
-        let job = Job { evidence, full_integer: args.full_integer || restated.full_integer, output, progress: console };
+        let refinements = Refinements::default().without(&args.without);
+        let job = Job {
+            evidence,
+            full_integer: args.full_integer || restated.full_integer,
+            refinements,
+            output,
+            progress: console,
+        };
         let goals = [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop), args.max_bits.map(Goal::Bits)];
         let (outcome, finding) = match goals.into_iter().flatten().next() {
             Some(goal) => search::search(&job, network, &restated.spec, &flags, goal, evaluation.as_ref())

@@ -11,6 +11,7 @@ use crate::engine::{self, Plan};
 use crate::error::{Result, bail, error};
 use crate::import::{self, Model};
 use crate::ir::{Module, Tensor};
+use crate::limits::check_size;
 use crate::progress::Progress;
 
 pub fn run(args: &Run, console: &Console) -> Result<Status> {
@@ -88,7 +89,7 @@ fn inputs_without_samples(model: &Model, is_benchmark: bool) -> Result<Vec<Tenso
             .zip(ty.shape())
             .filter(|_| is_benchmark)
             .ok_or_else(|| error!("@{} takes arguments", function.name).help("pass samples with --inputs PATH"))?;
-        engine::check_size(&shape, scalar.bytes())?;
+        check_size(&shape, scalar.bytes())?;
         Ok(Tensor::zeros(scalar, &shape))
     });
     zeros.collect()

@@ -11,6 +11,8 @@ use crate::ir::Tensor;
 use crate::lower::Form;
 use crate::pipeline::Outcome;
 use crate::report::{Report, render};
+use crate::solve::{Method, Sharing};
+use crate::spec::{Flags, Setting, Settings};
 
 /// `model` was read, and `path` written.
 pub fn closing_lines(args: &Quantize, outcome: &Outcome, report: &Report, model: &Path, path: &Path) -> String {
@@ -53,6 +55,20 @@ fn next_command(args: &Quantize, model: &Path, path: &Path) -> Option<String> {
         }
         Form::Qcast | Form::Qdq => Some(format!("convert {path}{entry} --target xla -o model.xla.mlir")),
         _ => None,
+    }
+}
+
+pub fn warn_of_idle_flags(flags: &Flags, settings: &Settings, console: &Console) {
+    let all = || settings.units.iter().chain([&settings.default]);
+    let is_grouped =
+        |setting: &Setting| setting.weights.is_some_and(|weights| matches!(weights.scheme.sharing, Sharing::Group(_)));
+    if flags.group_size.is_some() && !all().any(is_grouped) {
+        console.warn("--group-size has no effect, since no weights are in groups; add --weight-granularity group");
+    }
+    if flags.method.is_some_and(|method| !matches!(method, Method::Auto | Method::MinMax))
+        && all().all(|setting| setting.activations.is_none())
+    {
+        console.warn("--method has no effect, since no activations are quantized");
     }
 }
 

@@ -69,7 +69,8 @@ pub fn quantize(
         let samples = load::evaluation(&args.evaluation, &float.model, &args.samples, console)?.or(samples);
         let mut report = report::compare(&float.model, &model, samples.as_ref(), console)?;
         name_foreign_units(&mut model, &float.units)?;
-        report.add_units(
+        report::add_units(
+            &mut report,
             &float.model,
             &float.units,
             &model,

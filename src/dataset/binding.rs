@@ -1,8 +1,8 @@
 //! Decides which of a file's keys feeds which input. Order in the file never decides.
 
 use super::Input;
-use super::text::listed;
 use crate::error::{Error, Result, error, nearest};
+use crate::wording::list;
 
 /// What `--input` gives each of `inputs`.
 pub fn requested<'a>(inputs: &[Input], bindings: &'a [(String, String)]) -> Result<Vec<Option<&'a str>>> {
@@ -10,7 +10,7 @@ pub fn requested<'a>(inputs: &[Input], bindings: &'a [(String, String)]) -> Resu
     for (argument, key) in bindings {
         let Some(input) = inputs.iter().position(|input| input.is_called(argument)) else {
             return Err(error!("--input names `{argument}`, which is not an argument of the model")
-                .help(format!("its arguments are {}", listed(inputs))));
+                .help(format!("its arguments are {}", list(inputs))));
         };
         keys[input] = Some(key.as_str());
     }
@@ -20,7 +20,7 @@ pub fn requested<'a>(inputs: &[Input], bindings: &'a [(String, String)]) -> Resu
 pub fn position_of(key: &str, keys: &[&str]) -> Result<usize> {
     keys.iter().position(|known| *known == key).ok_or_else(|| {
         error!("there is no `{key}` in the data")
-            .help(format!("the nearest names are {}", listed(nearest(key, keys.iter().copied()))))
+            .help(format!("the nearest names are {}", list(nearest(key, keys.iter().copied()))))
     })
 }
 
@@ -55,11 +55,11 @@ pub fn bind(
         return Ok(bound.into_iter().flatten().collect());
     }
     let unused: Vec<_> = free.iter().filter(|&&key| !bound.contains(&Some(key))).map(|&key| keys[key]).collect();
-    Err(refusal(&unbound, &unused).note(format!("the data has {}", listed(keys))))
+    Err(refusal(&unbound, &unused).note(format!("the data has {}", list(keys))))
 }
 
 fn refusal(unbound: &[&Input], unused: &[&str]) -> Error {
-    let typed = listed(unbound.iter().map(|input| format!("{input}: {}", input.ty)));
+    let typed = list(unbound.iter().map(|input| format!("{input}: {}", input.ty)));
     if unused.len() < unbound.len() {
         return error!("the samples hold nothing for {typed}").help(
             "if these arguments are weights, give their values with --weights FILE; else add them to each sample",

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::labels::is_label_name;
-use super::text::listed;
 use crate::error::{Error, Result, error};
+use crate::wording::list;
 
 /// In the order of preference for a folder that holds equally many files of several kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(K
 }
 
 fn names_in(folder: &Path, files: &[PathBuf]) -> String {
-    listed(files.iter().map(|file| file.strip_prefix(folder).unwrap_or(file).display()))
+    list(files.iter().map(|file| file.strip_prefix(folder).unwrap_or(file).display()))
 }
 
 fn is_hidden(path: &Path) -> bool {

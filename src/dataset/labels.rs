@@ -9,9 +9,9 @@ use super::numbers::is_number;
 use super::open_arrays;
 use super::readers::Source;
 use super::table::{Style, Table};
-use super::text::listed;
 use crate::error::{Result, bail, error};
 use crate::ir::Tensor;
+use crate::wording::list;
 
 /// Class numbers, in rows of equal length.
 pub struct Labels {
@@ -51,7 +51,7 @@ impl Labels {
         }
         let arrays = open_arrays(place)?;
         let Some(array) = arrays.iter().find(|array| arrays.len() == 1 || is_label_name(&array.name)) else {
-            bail!("none of these arrays is called `labels`: {}", listed(arrays.iter().map(|array| &array.name)));
+            bail!("none of these arrays is called `labels`: {}", list(arrays.iter().map(|array| &array.name)));
         };
         Ok(Self::new(Self::classes_in(&array.read()?)?, array.shape.first().copied().unwrap_or(1)))
     }
@@ -96,7 +96,7 @@ impl Labels {
         classes.sort_unstable();
         classes.dedup();
         let values = names.map(|name| classes.partition_point(|class| *class < name) as i64).collect();
-        let numbered = listed(classes.iter().enumerate().map(|(number, class)| format!("{class} = {number}")));
+        let numbered = list(classes.iter().enumerate().map(|(number, class)| format!("{class} = {number}")));
         Self {
             note: Some(format!("classes are numbered in the order of their names: {numbered}")),
             ..Self::new(values, rows)

@@ -153,7 +153,7 @@ impl Table {
     }
 
     pub fn skipped_note(&self) -> Option<String> {
-        let lines = super::text::listed(self.skipped.iter().map(|row| row.line));
+        let lines = crate::wording::list(self.skipped.iter().map(|row| row.line));
         (!lines.is_empty())
             .then(|| format!("passed over as a title or a total in {}: line {lines}", self.path.display()))
     }

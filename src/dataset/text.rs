@@ -18,15 +18,3 @@ pub fn read_text(path: &Path) -> Result<String> {
         .in_file(path.display())
         .help("save it as UTF-8"))
 }
-
-/// Up to eight `names`, for a message.
-pub fn listed(names: impl IntoIterator<Item = impl ToString>) -> String {
-    const SHOWN: usize = 8;
-    let mut names = names.into_iter();
-    let shown: Vec<_> =
-        names.by_ref().take(SHOWN).map(|name| name.to_string().replace(char::is_control, " ")).collect();
-    match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
-}

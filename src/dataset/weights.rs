@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::files::extension_of;
-use super::text::listed;
 use super::{Array, Input, convert, open_arrays, read_text};
 use crate::error::{Error, Result, error};
 use crate::ir::{Scalar, Tensor};
+use crate::wording::list;
 
 /// The arrays of an npz or safetensors file, of a folder of them, or of a sharded checkpoint's index.
 pub fn open_checkpoint(path: &Path) -> Result<Vec<Array>> {
@@ -58,8 +58,8 @@ pub fn read_weights(path: &Path, inputs: &[Input]) -> Result<Vec<(usize, Tensor)
     if matches.is_empty() {
         return Err(error!("none of these keys names an argument of the model")
             .in_file(path.display())
-            .note(format!("the keys are {}", listed(arrays.iter().map(|array| &array.name))))
-            .note(format!("the arguments are {}", listed(inputs)))
+            .note(format!("the keys are {}", list(arrays.iter().map(|array| &array.name))))
+            .note(format!("the arguments are {}", list(inputs)))
             .help("key each weight by its argument's name, or as argN by its position"));
     }
     let loaded: Vec<_> = matches

@@ -7,7 +7,6 @@ mod buffer;
 mod copy;
 mod evaluator;
 mod kernels;
-mod limits;
 mod number;
 mod ops;
 mod parallel;
@@ -17,7 +16,6 @@ mod view;
 pub use evaluator::Evaluator;
 pub use kernels::gemm::matmul;
 pub use kernels::simd::vectorized;
-pub use limits::{MOST_ELEMENTS, MOST_LOOP_TRIPS, check_size};
 pub use parallel::map_samples;
 
 use crate::error::{Result, bail};

@@ -167,7 +167,7 @@ impl View {
 
     /// As [`Self::to_tensor`], for a view that may repeat more elements than memory holds.
     pub fn to_checked_tensor(&self) -> crate::error::Result<Tensor> {
-        super::limits::check_size(&self.shape, if self.fills_buffer() { 0 } else { self.scalar().bytes() })?;
+        crate::limits::check_size(&self.shape, if self.fills_buffer() { 0 } else { self.scalar().bytes() })?;
         Ok(self.to_tensor())
     }
 

@@ -25,7 +25,7 @@ pub fn absorb_smoothing(function: &mut Function, may_rescale: impl Fn(usize) -> 
                 let smoothed = index
                     .source(operand.value, |op| op.is_quantize() || op.is_dequantize() || op.stablehlo() == "convert");
                 let map = absorbed.entry(smoothed).or_insert_with(|| absorber.absorb(smoothed, &mut edits));
-                edits.marks.extend(map.clone().map(|map| (unit.result, marks::INPUT_MAP, map)));
+                edits.marks.entry(unit.result).or_default().extend(map.clone().map(|map| (marks::INPUT_MAP, map)));
             }
         }
     }
@@ -38,8 +38,7 @@ pub fn absorb_smoothing(function: &mut Function, may_rescale: impl Fn(usize) -> 
             op.operands[side] =
                 builder.channel_constant(like.unwrap_or(op.operands[side]), &axes, numbers.into_iter().map(f64::from));
         }
-        let result = op.results.first().copied();
-        for (_, key, map) in edits.marks.iter().filter(|(unit, ..)| result == Some(*unit)) {
+        for (key, map) in op.results.first().and_then(|result| edits.marks.remove(result)).unwrap_or_default() {
             op.set(key, map.to_attribute());
         }
         builder.push(op);
@@ -61,7 +60,8 @@ struct Edits {
     /// By the result of the operation that reads them.
     constants: HashMap<Value, Vec<NewConstant>>,
     types: Vec<(Value, QuantizedType)>,
-    marks: Vec<(Value, &'static str, ChannelMap)>,
+    /// By the result of their unit.
+    marks: HashMap<Value, Vec<(&'static str, ChannelMap)>>,
     bypassed: HashMap<Value, Value>,
 }
 
@@ -93,11 +93,11 @@ impl Absorber<'_> {
             let op = index.definition(value)?;
             if let Some((tail, unit, may_rescale)) = producer.filter(|(_, unit, _)| unit.result == value) {
                 edits.types.push(self.rescaled(unit, &map.scale).filter(|_| *may_rescale && tail.axes == axes)?);
-                edits.marks.push((
-                    value,
-                    marks::OUTPUT_MAP,
-                    ChannelMap::scaling(tail.output_axes.clone(), map.scale.clone()),
-                ));
+                edits
+                    .marks
+                    .entry(value)
+                    .or_default()
+                    .push((marks::OUTPUT_MAP, ChannelMap::scaling(tail.output_axes.clone(), map.scale.clone())));
                 break;
             }
             if op.stablehlo() == "reshape" {

@@ -24,6 +24,7 @@ const BATCH_BYTES: usize = 64 << 20;
 pub fn fold(function: &mut Function, selected: impl Fn(usize) -> bool) -> Result<()> {
     let mut next = 0;
     loop {
+        // A batch renames values that the later units read.
         let units = units::find(function)?;
         let mut edits = Vec::new();
         {

@@ -1,6 +1,7 @@
 //! Simplifies the operations of StableHLO, CHLO and Shardy that would hide a weight or a unit.
 
 use super::emitter::{Emitter, Size, WindowReduction, axis_in, fixed, operands};
+use super::ragged::ragged_dot;
 use super::translate::Translation;
 use crate::error::Result;
 use crate::ir::{Attribute, Block, Convolution, Function, Operation, Scalar, Type, Value};
@@ -63,6 +64,7 @@ pub fn translate(e: &mut Emitter, op: &Operation) -> Translation {
             e.emit(Operation::new("chlo.top_k", &[x], &op.results).with("k", k));
             return Ok(Some(op.results.clone()));
         }
+        (("chlo", "ragged_dot"), &[result]) => Some(ragged_dot(e, op, &e.ty(result))?),
         (("chlo", name), &[result]) => chlo(e, name, op, &e.ty(result))?,
         (("stablehlo", name), &[result]) => stablehlo(e, name, op, &e.ty(result))?,
         _ => None,

@@ -4,6 +4,7 @@ mod emitter;
 mod hlo;
 mod loops;
 mod mhlo;
+mod ragged;
 mod regions;
 mod scalars;
 mod sharding;

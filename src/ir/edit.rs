@@ -1,9 +1,9 @@
-//! Whole-function edits: rewriting, renaming, pruning, and cutting a part out.
+//! Whole-function edits: rewriting, renaming and pruning.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::{Block, Builder, Function, Operation, Value, Values};
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 impl Function {
     /// Hands every operation to `rewrite`, which emits what takes its place. Operations come in
@@ -39,30 +39,6 @@ impl Function {
             terminator.operands.clear();
         }
         function
-    }
-
-    /// The part of the body that computes `outputs` from `inputs` and constants, as a function of
-    /// its own. Both must be values of the body's top level. Values keep their identity.
-    pub fn extract(&self, inputs: &[Value], outputs: &[Value]) -> Result<Function> {
-        let mut needed: HashSet<Value> = outputs.iter().copied().collect();
-        let given: HashSet<Value> = inputs.iter().copied().collect();
-        let mut values = self.values.clone();
-        let mut operations = vec![Operation::new("func.return", outputs, &[])];
-        for op in self.body().operations.iter().rev() {
-            if op.results.iter().any(|result| needed.contains(result) && !given.contains(result)) {
-                op.each_use(&mut |value| _ = needed.insert(value));
-                let mut op = op.clone();
-                for result in op.results.iter_mut().filter(|result| given.contains(result)) {
-                    *result = values.add(self.values[*result].clone());
-                }
-                operations.push(op);
-            }
-        }
-        if self.arguments().iter().any(|argument| needed.contains(argument) && !given.contains(argument)) {
-            bail!("a part of @{} depends on an argument that it was not given", self.name);
-        }
-        operations.reverse();
-        Ok(Function::new(&self.name, Block::new(inputs.to_vec(), operations), values))
     }
 }
 

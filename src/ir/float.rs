@@ -80,7 +80,11 @@ impl FloatKind {
         self.format().name
     }
 
+    #[inline]
     pub fn bits(self) -> u32 {
+        if self == Self::F32 {
+            return 32;
+        }
         let format = self.format();
         u32::from(self != Self::F8E8M0FNU) + format.exponent_bits + format.mantissa_bits
     }

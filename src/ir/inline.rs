@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Block, Function, Location, Module, Operation, Value, Values};
-use crate::error::Result;
+use crate::error::{Result, bail};
 
 /// Limits far above real models, which keep a malformed module from exhausting the machine.
 const DEEPEST_CALL: usize = 200;
@@ -18,7 +18,10 @@ pub fn inline_calls(
 ) -> Result<Function> {
     let functions = module.functions.iter().map(|function| (function.name.as_str(), function)).collect();
     let values = function.values.clone();
-    let mut inliner = Inliner { functions, should_inline, values, stack: vec![&function.name], copied: 0 };
+    let mut inliner = Inliner { functions, should_inline, values, stack: vec![&function.name] };
+    if inliner.size_of(function, 0, &mut HashMap::new()) > MOST_OPERATIONS {
+        bail!("@{} has more than {MOST_OPERATIONS} operations once its calls are inlined", function.name);
+    }
     let mut frame = Frame { callee_values: None, renamed: HashMap::new(), call_site: Location::UNKNOWN };
     let blocks = function.region.blocks.iter().map(|block| inliner.copy_block(block, &mut frame));
     let mut inlined = function.clone();
@@ -32,7 +35,6 @@ struct Inliner<'a> {
     should_inline: &'a dyn Fn(&Operation) -> bool,
     values: Values,
     stack: Vec<&'a str>,
-    copied: usize,
 }
 
 /// One activation of a function.
@@ -57,6 +59,21 @@ impl Frame<'_> {
 }
 
 impl<'a> Inliner<'a> {
+    /// Counts ahead, so that a refusal takes no memory. Copying finds the faults that this passes over.
+    fn size_of(&self, function: &'a Function, depth: usize, known: &mut HashMap<&'a str, usize>) -> usize {
+        if let Some(&size) = known.get(function.name.as_str()) {
+            return size;
+        }
+        known.insert(&function.name, 0);
+        let size = function.operations().into_iter().fold(0usize, |size, op| {
+            let name = op.callee().filter(|_| depth <= DEEPEST_CALL && (self.should_inline)(op));
+            let callee = name.and_then(|name| self.functions.get(name));
+            size.saturating_add(callee.map_or(1, |callee| self.size_of(callee, depth + 1, known)))
+        });
+        known.insert(&function.name, size);
+        size
+    }
+
     fn copy_block(&mut self, block: &'a Block, frame: &mut Frame<'a>) -> Result<Block> {
         let arguments = frame.define(&block.arguments, &mut self.values);
         let mut operations = Vec::with_capacity(block.operations.len());
@@ -71,12 +88,6 @@ impl<'a> Inliner<'a> {
         target: &mut Vec<Operation>,
     ) -> Result<()> {
         for op in source {
-            self.copied += 1;
-            if self.copied > MOST_OPERATIONS {
-                return Err(
-                    op.error(format!("takes the model past {MOST_OPERATIONS} operations once calls are inlined"))
-                );
-            }
             if let Some(callee) = op.callee().filter(|_| (self.should_inline)(op)) {
                 self.inline(op, callee, frame, target)?;
                 continue;

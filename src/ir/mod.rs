@@ -10,6 +10,7 @@ mod attribute;
 mod builder;
 mod duplicates;
 mod edit;
+mod extract;
 mod float;
 mod index;
 mod inline;
@@ -27,6 +28,7 @@ mod windows;
 
 pub use attribute::{Attribute, Attributes, Elements};
 pub use builder::Builder;
+pub use extract::Extractor;
 pub use float::FloatKind;
 pub use index::Index;
 pub use inline::inline_calls;

@@ -1,6 +1,7 @@
 //! Operations, the blocks that hold them, and the values that connect them.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::{Attribute, Attributes, Elements, Location, Position, Type};
 use crate::error::{Error, Result, error};
@@ -17,17 +18,25 @@ impl Value {
 }
 
 /// The type of each value. Entries are never removed, so a value outlives its definition.
+///
+/// Every part that is cut from a function gets the whole table, so clones share its pages.
 #[derive(Clone, Debug, Default)]
-pub struct Values(Vec<Type>);
+pub struct Values(Vec<Arc<Vec<Type>>>);
 
 impl Values {
+    const PAGE: usize = 256;
+
     pub fn add(&mut self, ty: Type) -> Value {
-        self.0.push(ty);
-        Value(self.0.len() as u32 - 1)
+        let value = Value(self.len() as u32);
+        match self.0.last_mut().filter(|page| page.len() < Self::PAGE) {
+            Some(page) => Arc::make_mut(page).push(ty),
+            None => self.0.push(Arc::new(vec![ty])),
+        }
+        value
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.0.split_last().map_or(0, |(last, full)| full.len() * Self::PAGE + last.len())
     }
 }
 
@@ -35,13 +44,13 @@ impl std::ops::Index<Value> for Values {
     type Output = Type;
 
     fn index(&self, value: Value) -> &Type {
-        &self.0[value.index()]
+        &self.0[value.index() / Self::PAGE][value.index() % Self::PAGE]
     }
 }
 
 impl std::ops::IndexMut<Value> for Values {
     fn index_mut(&mut self, value: Value) -> &mut Type {
-        &mut self.0[value.index()]
+        &mut Arc::make_mut(&mut self.0[value.index() / Self::PAGE])[value.index() % Self::PAGE]
     }
 }
 

@@ -43,6 +43,7 @@ impl Scalar {
         Self::Int(Signedness::Unsigned, bits)
     }
 
+    #[inline]
     pub fn bits(self) -> u32 {
         match self {
             Self::Bool => 1,
@@ -54,6 +55,7 @@ impl Scalar {
     }
 
     /// The room that one element takes in memory: a power of two, at least one byte.
+    #[inline]
     pub fn bytes(self) -> usize {
         (self.bits().div_ceil(8) as usize).next_power_of_two()
     }

@@ -51,7 +51,11 @@ pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, wor
             }
         }
         Right::Codes(right) => {
-            let right = plain_codes(builder, right, scalar);
+            let mut right = plain_codes(builder, right, scalar);
+            if workarounds.limited_fusion && zero_point != 0 {
+                right = builder.unary("stablehlo.optimization_barrier", right);
+                Step::Layout.mark(builder);
+            }
             let sums = contraction.emit_sums(builder, op, &geometry, [left, right], Scalar::I32.into());
             match &geometry {
                 Geometry::Dot(dot) if zero_point != 0 => remove_zero_point(builder, sums, right, dot, zero_point),

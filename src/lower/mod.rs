@@ -1,6 +1,7 @@
 //! Turns the qcast form into the forms that compilers take. No parameter changes on the way.
 
 mod arithmetic;
+mod barriers;
 mod between;
 mod contraction;
 mod fused;
@@ -76,6 +77,9 @@ pub fn lower(function: &mut Function, output: Output) -> Result<Vec<String>> {
     // StableHLO's own passes lower a fused convolution only if its channels come last.
     if workarounds.channels_last || form == Form::Fused {
         layout::move_channels_last(function)?;
+    }
+    if workarounds.limited_fusion {
+        barriers::limit_fusion(function)?;
     }
     let mut notes: Vec<_> =
         is_float.then(|| "the module holds no casts, so nothing was lowered".to_owned()).into_iter().collect();

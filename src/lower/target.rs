@@ -24,6 +24,8 @@ pub(super) struct Workarounds {
     pub convolutions_as_dots: bool,
     /// Keeps the compiler from dequantizing weights while it compiles.
     pub barrier_on_weights: bool,
+    /// Keeps reductions, and the casts of a value that has other uses, in kernels of their own.
+    pub limited_fusion: bool,
     /// Stores 4-bit codes in whole bytes, except for even numbers of them behind a barrier.
     pub whole_bytes: bool,
     /// Gives an integer bias the shape of the result.
@@ -51,11 +53,13 @@ impl Target {
             // slower than in float.
             Self::Xla => Workarounds { float_grouped_convolutions: true, barrier_on_weights: true, ..shared },
             // IREE 3.14 computes wrong numbers for an integer depthwise convolution, has its fast
-            // kernels only for dots, and fails on many i4 constants.
+            // kernels only for dots, and fails on many i4 constants. With data tiling it overruns its
+            // stack, or never finishes, if it fuses much into a reduction or gives a dot several results.
             Self::Iree => Workarounds {
                 float_grouped_convolutions: true,
                 convolutions_as_dots: true,
                 barrier_on_weights: true,
+                limited_fusion: true,
                 whole_bytes: true,
                 ..shared
             },

@@ -7,19 +7,21 @@ pub use network::{Evidence, Network};
 use crate::dataset::Dataset;
 use crate::encode::{self, Recipe};
 use crate::error::{Result, error};
+use crate::fold;
 use crate::import::Model;
 use crate::lower::{self, Form, Output};
 use crate::progress::Progress;
+use crate::refine::{self, Refinements};
 use crate::report::{self, Report};
 use crate::rewrite::{self, CastDialect, Marker};
 use crate::spec::{Effort, Settings};
-use crate::{fold, refine};
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub evidence: Evidence<'a>,
     pub full_integer: bool,
+    pub refinements: Refinements,
     pub output: Output,
     pub progress: &'a dyn Progress,
 }
@@ -48,7 +50,7 @@ impl Job<'_> {
         let mut recipe = encode::choose(function, units, &settings, &measurements, full_integer, self.progress)?;
         recipe.notes.extend(note);
         if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
-            refine::refine(&float.model, units, &mut recipe, samples, effort, self.progress)?;
+            refine::refine(&float.model, units, &mut recipe, samples, effort, self.refinements, self.progress)?;
         }
 
         let dialect = self.output.dialect.or(CastDialect::used_by(function)).unwrap_or_default();
@@ -78,7 +80,7 @@ impl Job<'_> {
 fn write(float: &Network, recipe: &Recipe, marker: Marker) -> Result<Model> {
     let mut model = float.model.clone();
     let function = &mut model.function;
-    rewrite::apply(function, &float.units, recipe, marker)?;
+    rewrite::apply(function, float.units.iter().zip(&recipe.decisions), recipe, marker)?;
     fold::remove_identities(function);
     if marker != Marker::Stats {
         fold::fold_constant_casts(function)?;
@@ -107,8 +109,9 @@ impl Outcome {
         progress: &dyn Progress,
     ) -> Result<Report> {
         let mut report = report::compare(&self.float.model, delivered, samples, progress)?;
-        let float = self.float.clone().folded(|_| is_detailed)?;
-        report.add_units(&float.model, &float.units, &self.neutral, samples.filter(|_| is_detailed), progress)?;
+        let folded = is_detailed.then(|| self.float.clone().fully_folded()).transpose()?;
+        let Network { model, units, .. } = folded.as_ref().unwrap_or(&self.float);
+        report::add_units(&mut report, model, units, &self.neutral, samples.filter(|_| is_detailed), progress)?;
         Ok(report)
     }
 }

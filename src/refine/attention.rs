@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::channels::{Channels, normalized, rounding};
 use super::linear::product;
+use super::steps::{Refinement, Refinements};
 use super::streams::Inputs;
 use crate::encode::{Cast, Encoding, Stored};
 use crate::ir::{DotDimensions, Tensor, row_major_strides};
@@ -19,7 +20,7 @@ const MOST_SAMPLES_ASIDE: usize = 6;
 const LEAST_GAIN: f64 = 0.93;
 
 /// The best encoding on the samples set aside, which may be `quick`; `None` if nothing can be told.
-pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2]) -> Option<Encoding> {
+pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2], steps: Refinements) -> Option<Encoding> {
     let Geometry::Dot(dot) = &unit.geometry else { return None };
     let casts = [quick.cast(0)?, quick.cast(1)?];
     let count = inputs[0].float.len();
@@ -77,7 +78,8 @@ pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2]) -> Option<En
         };
         aside.par_iter().map(of_sample).collect::<Vec<f64>>().iter().sum()
     };
-    let candidates = STRENGTHS.map(|(a, b)| {
+    let strengths = if steps.has(Refinement::Smoothing) { &STRENGTHS[..] } else { &STRENGTHS[..1] };
+    let candidates = strengths.iter().map(|&(a, b)| {
         let scale = normalized(
             sizes[0].iter().zip(&sizes[1]).map(|(&left, &right)| libm::powf(left, -a) * libm::powf(right, b)),
         );
@@ -87,10 +89,13 @@ pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2]) -> Option<En
         ];
         (error(&encoding(&maps, false)) * if (a, b) == STRENGTHS[0] { LEAST_GAIN } else { 1.0 }, maps)
     });
-    let (_, maps) = candidates.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
-    let finalists =
-        [quick.clone(), encoding(&maps, false), encoding(&maps, true)].map(|encoding| (error(&encoding), encoding));
-    finalists.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, encoding)| encoding)
+    let (_, maps) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let clipped = steps.has(Refinement::Ranges).then(|| encoding(&maps, true));
+    let finalists = [quick.clone(), encoding(&maps, false)].into_iter().chain(clipped);
+    finalists
+        .map(|encoding| (error(&encoding), encoding))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, encoding)| encoding)
 }
 
 /// An operand after its smoothing and its cast.

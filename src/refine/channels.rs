@@ -83,7 +83,7 @@ impl Channels {
     }
 
     fn of_one(tensor: &ByChannel) -> Self {
-        const LANES: usize = 64;
+        const LANES: usize = 32;
         let mut all = Self::empty(tensor.channels);
         for slab in tensor.slabs() {
             all.count += tensor.inner as f32;
@@ -92,8 +92,9 @@ impl Channels {
                 continue;
             }
             for (channel, run) in slab.chunks(tensor.inner).enumerate() {
-                let mut lanes = Self::empty(LANES.min(run.len()));
-                run.chunks(LANES).for_each(|chunk| lanes.add_row(chunk));
+                // Merging a lane costs as much as adding many values to it.
+                let mut lanes = Self::empty((run.len() / 8).next_power_of_two().min(LANES));
+                run.chunks(lanes.len()).for_each(|chunk| lanes.add_row(chunk));
                 (0..lanes.len()).for_each(|lane| all.merge_channel(channel, &lanes, lane));
             }
         }

@@ -5,17 +5,18 @@
 use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate, s};
-use rayon::prelude::*;
 
 use super::channels::{Channels, rounding};
-use super::linear::{product, solve};
+use super::check::{Candidate, Check};
+use super::grouped::{columns_of, each_group, grouped_product};
+use super::linear::{product, squared_error};
 use super::moments::{Factored, Moments};
 use super::rounding::round;
 use super::rows::{Place, Reading};
 use super::smoothing::{Smoother, Smoothing, divided};
+use super::steps::{Refinement, Refinements};
 use super::streams::Inputs;
 use crate::encode::{self, Cast, Encoding, Stored};
-use crate::engine::matmul;
 use crate::error::{Result, error};
 use crate::solve::{QuantizedMatrix, Range};
 use crate::spec::WeightSetting;
@@ -78,9 +79,9 @@ pub fn fit(
     reading: &Reading,
     members: &[Member],
     inputs: &Inputs,
-    may_smooth: bool,
+    steps: Refinements,
 ) -> Vec<Result<Encoding, Shortfall>> {
-    match Fitter::new(reading, members, inputs).and_then(|fitter| fitter.fit(may_smooth)) {
+    match Fitter::new(reading, members, inputs, steps).and_then(|fitter| fitter.fit()) {
         Ok(encodings) => encodings.into_iter().map(Ok).collect(),
         Err(shortfall) => vec![Err(shortfall); members.len()],
     }
@@ -90,6 +91,7 @@ struct Fitter<'a> {
     reading: &'a Reading,
     members: &'a [Member<'a>],
     inputs: &'a Inputs,
+    steps: Refinements,
     channels: Channels,
     /// The channel of each column of a row.
     columns: Vec<usize>,
@@ -101,7 +103,12 @@ struct Fitter<'a> {
 }
 
 impl<'a> Fitter<'a> {
-    fn new(reading: &'a Reading, members: &'a [Member<'a>], inputs: &'a Inputs) -> Result<Self, Shortfall> {
+    fn new(
+        reading: &'a Reading,
+        members: &'a [Member<'a>],
+        inputs: &'a Inputs,
+        steps: Refinements,
+    ) -> Result<Self, Shortfall> {
         const LEAST_ROWS: usize = 14;
         let (width, groups) = (members[0].weights.view().nrows(), reading.groups());
         let weights: usize = members.iter().map(|member| member.weights.view().len()).sum();
@@ -124,12 +131,13 @@ impl<'a> Fitter<'a> {
         let aside = inputs.quantized.as_ref().map_or(exact, |fed| reading.gather(fed, &aside));
         let columns =
             (0..groups * width).map(|column| reading.channel(column / width, column % width, width)).collect();
-        Ok(Self { reading, members, inputs, channels, columns, training, aside, targets })
+        Ok(Self { reading, members, inputs, steps, channels, columns, training, aside, targets })
     }
 
-    fn fit(&self, may_smooth: bool) -> Result<Vec<Encoding>, Shortfall> {
+    fn fit(&self) -> Result<Vec<Encoding>, Shortfall> {
         let quick = Intake { map: None, cast: self.members[0].quick.cast(self.reading.side).cloned() };
-        let intake = if may_smooth { self.choose_intake(&quick) } else { quick.clone() };
+        let may_move = self.steps.has(Refinement::Smoothing) || self.steps.has(Refinement::Ranges);
+        let intake = if may_move { self.choose_intake(&quick) } else { quick.clone() };
         let smoothed: Vec<_> = self
             .members
             .iter()
@@ -142,8 +150,10 @@ impl<'a> Fitter<'a> {
             .map(|(member, smoothed)| smoothed.as_ref().map_or(member.weights.view(), |own| own.view()))
             .collect();
         let moments = self.moments(&intake, &weights)?;
-        let covariances: Vec<_> =
-            moments.iter().map(|group| self.is_aimed().then(|| product(group.upper.t(), group.upper.view()))).collect();
+        let covariances: Vec<_> = moments
+            .iter()
+            .map(|group| self.is_polished().then(|| product(group.upper.t(), group.upper.view())))
+            .collect();
         let (fed, quick_fed) = (self.fed(&intake, self.aside.clone()), self.fed(&quick, self.aside.clone()));
 
         let fit_member = |(number, member): (usize, &Member)| {
@@ -153,6 +163,7 @@ impl<'a> Fitter<'a> {
                 moments: &moments,
                 weights: weights[number],
                 offset: self.offset(&intake, weights[number]),
+                corrects_bias: self.steps.has(Refinement::Bias),
             };
             let candidate = self.round(member, number, &intake, &check, &covariances);
             let quick_error =
@@ -177,6 +188,10 @@ impl<'a> Fitter<'a> {
         self.inputs.quantized.is_some()
     }
 
+    fn is_polished(&self) -> bool {
+        self.is_aimed() && self.steps.has(Refinement::Polish)
+    }
+
     /// The best of: the quick range, the range by output error, and that with smoothing.
     fn choose_intake(&self, quick: &Intake) -> Intake {
         let scheme = quick.cast.as_ref().map(|cast| cast.scheme);
@@ -184,12 +199,19 @@ impl<'a> Fitter<'a> {
             self.members.iter().map(|member| (member.weights.view(), member.setting.scheme)).collect();
         let smoother = Smoother::new(self.reading, &self.channels, scheme, &weights);
         let identity = smoother.identity();
-        let best =
-            smoother.best(&identity).filter(|best| best.map.fits(&self.members[0].unit.operands[self.reading.side].ty));
+        let best = self
+            .steps
+            .has(Refinement::Smoothing)
+            .then(|| smoother.best(&identity))
+            .flatten()
+            .filter(|best| best.map.fits(&self.members[0].unit.operands[self.reading.side].ty));
         let Some(Cast { scheme, ranges, .. }) = &quick.cast else {
             return Intake { map: best.map(|best| best.map), cast: None };
         };
         let range_for = |smoothing: &Smoothing| {
+            if !self.steps.has(Refinement::Ranges) {
+                return self.channels.extremes(&smoothing.map).rounded();
+            }
             self.channels.best_range(
                 self.inputs.fed(),
                 &smoothing.map,
@@ -307,104 +329,15 @@ impl<'a> Fitter<'a> {
                 .expect("every part has all rows");
             QuantizedMatrix { grid: grid.clone(), codes: codes.as_standard_layout().into_owned() }
         };
-        let others = [false]
+        let others = self
+            .steps
+            .has(Refinement::Rounding)
+            .then_some(false)
             .into_iter()
-            .chain(self.is_aimed().then_some(true))
+            .chain(self.is_polished().then_some(true))
             .map(|is_polished| check.score(compensated(is_polished)));
         others.fold(check.score(grid.clone().round_to_nearest(weights)), |best, other| {
             if other.error < best.error { other } else { best }
         })
     }
-}
-
-/// Scores one unit's candidates on the rows set aside.
-struct Check<'a> {
-    fed: ArrayView2<'a, f32>,
-    target: ArrayView2<'a, f32>,
-    moments: &'a [Factored],
-    /// Smoothed, and still float.
-    weights: ArrayView2<'a, f32>,
-    offset: Array1<f32>,
-}
-
-struct Candidate {
-    matrix: QuantizedMatrix,
-    /// To add to the bias.
-    correction: Array1<f32>,
-    error: f64,
-}
-
-impl Check<'_> {
-    /// The correction that gives `weights` the float unit's mean output.
-    fn mean_correction(&self, weights: ArrayView2<f32>) -> Array1<f32> {
-        let output = |mean: fn(&Factored) -> &Array1<f32>, weights| {
-            let row: Array1<f32> = self.moments.iter().flat_map(mean).copied().collect();
-            grouped_product(row.insert_axis(Axis(0)).view(), weights).remove_axis(Axis(0))
-        };
-        output(|group| &group.exact_mean, self.weights.view())
-            - output(|group| &group.fed_mean, weights.view())
-            - &self.offset
-    }
-
-    fn score(&self, matrix: QuantizedMatrix) -> Candidate {
-        let weights = matrix.dequantized();
-        let residual = grouped_product(self.fed, weights.view()) - self.target;
-        let [plain, corrected] = [-&self.offset, self.mean_correction(weights.view())]
-            .map(|correction| (squared_error(&(&residual + &correction)), correction));
-        let (error, correction) = if corrected.0 < plain.0 { corrected } else { plain };
-        Candidate { matrix, correction, error }
-    }
-
-    /// The weights that best give the float output from the quantized network's input. They move
-    /// from the float ones only as far as the rows set aside bear out.
-    fn aimed_weights(&self, member: usize) -> Option<Array2<f32>> {
-        let mut step = Array2::zeros(self.weights.dim());
-        for (group, moments) in self.moments.iter().enumerate() {
-            let solved = solve(moments.upper.view(), moments.pulls.get(member)?.select(Axis(0), &moments.order).view());
-            let columns = columns_of(group, self.moments.len(), step.ncols());
-            solved
-                .outer_iter()
-                .zip(&moments.order)
-                .for_each(|(row, &original)| step.slice_mut(s![original, columns.clone()]).assign(&row));
-        }
-        let missing = |weights: ArrayView2<f32>| {
-            &self.target - grouped_product(self.fed, weights) - self.mean_correction(weights)
-        };
-        let before = missing(self.weights);
-        let gained = &before - missing((&self.weights + &step).view());
-        let share = (&before * &gained).iter().map(|&term| f64::from(term)).sum::<f64>() / squared_error(&gained);
-        (share > 0.0).then(|| step * share.min(1.0) as f32 + self.weights)
-    }
-}
-
-fn columns_of(group: usize, groups: usize, columns: usize) -> std::ops::Range<usize> {
-    group * columns / groups..(group + 1) * columns / groups
-}
-
-/// A single group is left the threads for its own products.
-fn each_group<T: Send>(groups: &mut [T], work: impl Fn(usize, &mut T) + Sync) {
-    match groups {
-        [only] => work(0, only),
-        _ => groups.par_iter_mut().enumerate().for_each(|(group, item)| work(group, item)),
-    }
-}
-
-/// `rows` times `weights`, where each group of columns reads its own part of a row.
-fn grouped_product(rows: ArrayView2<f32>, weights: ArrayView2<f32>) -> Array2<f32> {
-    let (width, groups) = (weights.nrows(), rows.ncols() / weights.nrows());
-    let mut result = Array2::zeros((rows.nrows(), weights.ncols()));
-    let mut parts: Vec<_> = result.axis_chunks_iter_mut(Axis(1), weights.ncols() / groups).collect();
-    each_group(&mut parts, |group, part| {
-        matmul(
-            rows.slice(s![.., group * width..(group + 1) * width]),
-            weights.slice(s![.., columns_of(group, groups, weights.ncols())]),
-            part.view_mut(),
-            false,
-        );
-    });
-    result
-}
-
-fn squared_error(errors: &Array2<f32>) -> f64 {
-    errors.outer_iter().map(|row| f64::from(row.dot(&row))).sum()
 }

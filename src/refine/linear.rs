@@ -10,6 +10,10 @@ pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
     c
 }
 
+pub fn squared_error(errors: &Array2<f32>) -> f64 {
+    errors.outer_iter().map(|row| f64::from(row.dot(&row))).sum()
+}
+
 /// Adds `sign * xᵀx` to the upper triangle of `gram`, and leaves rubbish in the lower one.
 pub fn add_gram(mut gram: ArrayViewMut2<f32>, x: ArrayView2<f32>, sign: f32) {
     const BAND: usize = 384;

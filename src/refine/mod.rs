@@ -6,16 +6,21 @@
 
 mod attention;
 mod channels;
+mod check;
 mod fit;
+mod grouped;
 mod linear;
 mod moments;
 mod rounding;
 mod rows;
 mod smoothing;
+mod steps;
 mod streams;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+
+pub use steps::{Refinement, Refinements};
 
 use crate::dataset::Dataset;
 use crate::encode::{self, Decision, Encoding, Recipe, Stored};
@@ -50,6 +55,7 @@ pub fn refine(
     recipe: &mut Recipe,
     samples: &Dataset,
     effort: Effort,
+    steps: Refinements,
     progress: &dyn Progress,
 ) -> Result<()> {
     let index = Index::new(&model.function);
@@ -64,18 +70,18 @@ pub fn refine(
         task.inputs.iter().for_each(|&input| cutter.keep(input, task.position));
     }
     let positions: Vec<_> = tasks.iter().map(|task| task.position).collect();
-    let mut streams = Streams::new(model, &cutter, &positions, samples, effort == Effort::High)?;
+    let mut streams = Streams::new(model, &cutter, units, &positions, samples, effort == Effort::High)?;
 
     progress.begin("Refining", tasks.iter().map(|task| task.units.len()).sum());
     for task in &tasks {
-        streams.advance(task.position, units, recipe)?;
+        streams.advance(task.position, recipe)?;
         let encodings = task.units.iter().filter_map(|&unit| recipe.encoding(unit));
         let fitted = match &task.reading {
             None => {
                 let operands = [streams.inputs(task.inputs[0])?, streams.inputs(task.inputs[1])?];
                 encodings
                     .map(|quick| {
-                        Ok(attention::balance(&units[task.units[0]], quick, operands.each_ref())
+                        Ok(attention::balance(&units[task.units[0]], quick, operands.each_ref(), steps)
                             .unwrap_or_else(|| quick.clone()))
                     })
                     .collect()
@@ -88,7 +94,7 @@ pub fn refine(
                     reading,
                     &members.collect::<Result<Vec<_>>>()?,
                     &streams.inputs(task.inputs[0])?,
-                    task.may_smooth,
+                    if task.may_smooth { steps } else { steps.without(&[Refinement::Smoothing, Refinement::Ranges]) },
                 )
             }
         };

@@ -1,6 +1,7 @@
 //! The first and second moments of the rows that one group of a unit's weights multiplies.
 
 use ndarray::{Array1, Array2, ArrayView2, Axis};
+use rayon::prelude::*;
 
 use super::linear::{add_gram, cholesky, mirrored, product};
 use crate::engine::matmul;
@@ -74,12 +75,14 @@ impl Moments {
         let damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
         let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
         let upper = [1.0, 10.0, 100.0].into_iter().find_map(|raise| {
-            let mut damped = Array2::zeros((width, width));
-            for (position, (mut row, &original)) in damped.outer_iter_mut().zip(&order).enumerate() {
-                (position + 1..width).for_each(|column| row[column] = covariance(original, order[column]));
-                row[position] = variances[original] + raise * damping * (variances[original] + floor);
-            }
-            cholesky(damped)
+            let mut damped = vec![0.0; width * width];
+            damped.par_chunks_mut(width).zip(&order).enumerate().with_min_len(64).for_each(
+                |(position, (row, &original))| {
+                    (position + 1..width).for_each(|column| row[column] = covariance(original, order[column]));
+                    row[position] = variances[original] + raise * damping * (variances[original] + floor);
+                },
+            );
+            cholesky(Array2::from_shape_vec((width, width), damped).ok()?)
         })?;
 
         let lost_mean = (&self.exact_sum - &self.fed_sum).insert_axis(Axis(0)) / count;

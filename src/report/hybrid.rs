@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use super::fidelity::Fidelity;
-use super::stand_in::{self, Original, StandIn, Twin};
+use super::stand_in::{Original, StandIn, Twin};
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::import::Model;
-use crate::ir::{Operation, Tensor, Type, Value};
+use crate::ir::{Extractor, Operation, Tensor, Type, Value};
 use crate::stages::{self, Cutter, Stage, State};
 use crate::units::{Constants, Tail, Unit, marks};
 
@@ -64,12 +64,13 @@ impl Hybrid {
         self.positions.iter().filter_map(|&position| results.get(position).cloned()).collect()
     }
 
-    pub fn start(&self, inputs: &[Tensor]) -> State {
-        self.arguments.iter().copied().zip(inputs.iter().cloned()).collect()
+    /// Runs every step, and shows `visit` the state after each.
+    pub fn walk(&self, inputs: &[Tensor], visit: impl FnMut(usize, &mut State) -> Result<()>) -> Result<Vec<Tensor>> {
+        self.finish(stages::start(&self.arguments, inputs), 0, visit)
     }
 
-    /// Runs the steps from number `first` on, and shows `visit` the state after each.
-    pub fn finish(
+    /// As [`Self::walk`], from step number `first` on.
+    fn finish(
         &self,
         mut state: State,
         first: usize,
@@ -92,7 +93,7 @@ impl Hybrid {
 
     /// The results with each step replaced for which `replacement` has a plan.
     pub fn run<'a>(&self, inputs: &[Tensor], replacement: impl Fn(usize) -> Option<&'a Plan>) -> Result<Vec<Tensor>> {
-        self.finish(self.start(inputs), 0, |number, state| {
+        self.walk(inputs, |number, state| {
             if let Some(plan) = replacement(number) {
                 let output = self.steps[number].run(plan, state, inputs)?.swap_remove(0);
                 state.insert(self.steps[number].original.output, output);
@@ -105,7 +106,7 @@ impl Hybrid {
 impl HybridStep {
     /// Runs the plan of a stand-in for this step's unit.
     pub fn run(&self, plan: &Plan, state: &State, model_inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        plan.run(&stand_in::arguments(stages::read(state, &self.original.inputs)?, model_inputs))
+        plan.run(&[&stages::read(state, &self.original.inputs)?, model_inputs].concat())
     }
 }
 
@@ -117,6 +118,7 @@ pub fn original(constants: &Constants, unit: &Unit) -> Original {
 /// The units of a quantized function, by name.
 pub struct Twins<'a> {
     constants: &'a Constants<'a>,
+    extractor: Extractor<'a>,
     operations: HashMap<&'a str, &'a Operation>,
     results: HashMap<&'a str, Value>,
 }
@@ -129,7 +131,12 @@ impl<'a> Twins<'a> {
         };
         let results =
             marked(marks::NAME).chain(marked(marks::RESULT)).map(|(name, op)| (name, op.results[0])).collect();
-        Self { constants, operations: marked(marks::NAME).collect(), results }
+        Self {
+            constants,
+            extractor: Extractor::new(constants.index.function),
+            operations: marked(marks::NAME).collect(),
+            results,
+        }
     }
 
     pub fn get(&self, unit: &Unit, original: &Original) -> Option<Twin<'a>> {
@@ -138,7 +145,7 @@ impl<'a> Twins<'a> {
     }
 
     pub fn stand_in(&self, unit: &Unit, original: &Original) -> Option<StandIn> {
-        StandIn::new(self.constants.index.function, &self.get(unit, original)?, original)
+        StandIn::new(&self.extractor, &self.get(unit, original)?, original)
     }
 }
 

@@ -14,6 +14,7 @@ pub use fidelity::{Fidelity, decibels};
 pub use format::{Accuracy, CurvePoint, Metric, Report, SearchReport};
 pub use hybrid::{Hybrid, ResultErrors, Twins};
 pub use size::weight_bytes;
+pub use units::{add_units, samples_for_effects};
 
 use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
@@ -21,7 +22,6 @@ use crate::error::{Error, Result, error};
 use crate::import::Model;
 use crate::ir::{Function, Tensor, Type};
 use crate::progress::Progress;
-use crate::units::Unit;
 use accuracy::Scores;
 use format::{ChangedSample, VERSION};
 use outputs::OutputSums;
@@ -94,27 +94,6 @@ pub fn compare_runs(types: &[Type], samples: &Dataset, run: &Runs, progress: &dy
         .collect();
     report.accuracy = scores.finish();
     Ok(report)
-}
-
-impl Report {
-    /// Where, and what to change. The `units` of `float` are folded, and `quantized` has its own named.
-    pub fn add_units(
-        &mut self,
-        float: &Model,
-        units: &[Unit],
-        quantized: &Model,
-        samples: Option<&Dataset>,
-        progress: &dyn Progress,
-    ) -> Result<()> {
-        let count = samples_for_effects(units.len());
-        units::analyse(self, float, units, quantized, samples.map(|all| all.spread(count)).as_ref(), progress)
-    }
-}
-
-/// Following a unit's error to the output costs half a pass per sample, so deep models get fewer.
-pub fn samples_for_effects(units: usize) -> usize {
-    const PASSES: usize = 1024;
-    (PASSES / units.max(1)).clamp(4, 16)
 }
 
 fn tensors_in(ty: &Type) -> Vec<&Type> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::import::Model;
-use crate::ir::{Attribute, Builder, Function, Operation, Scalar, Tensor, Type, Value, inverse_permutation};
+use crate::ir::{Attribute, Builder, Extractor, Function, Operation, Scalar, Type, Value, inverse_permutation};
 use crate::units::marks::{self, Step};
 use crate::units::{ChannelMap, Constants, Tail};
 
@@ -129,14 +129,15 @@ pub struct StandIn {
 
 impl StandIn {
     /// `None` if the twin does not fit, or lies inside a loop or a branch.
-    pub fn new(quantized: &Function, twin: &Twin, original: &Original) -> Option<Self> {
+    pub fn new(extractor: &Extractor, twin: &Twin, original: &Original) -> Option<Self> {
+        let quantized = extractor.function;
         let entry = |(side, steps): &(usize, Vec<&Operation>)| {
             steps.first().map_or(twin.op.operands[*side], |first| first.operands[0])
         };
         let entries: Vec<_> = twin.steps.iter().map(entry).collect();
         let given = [&entries, quantized.arguments()].concat();
         let mut function =
-            quantized.extract(&given, &[twin.exit]).ok().filter(|_| entries.len() == original.inputs.len())?;
+            extractor.extract(&given, &[twin.exit]).ok().filter(|_| entries.len() == original.inputs.len())?;
         let mut operations = std::mem::take(&mut function.body_mut().operations);
         operations.pop();
         operations.iter().find(|op| op.results == twin.op.results)?;
@@ -191,9 +192,4 @@ impl StandIn {
     pub fn plan(&self, model: &Model) -> Result<Plan> {
         Plan::new(&model.rest, &self.function, &[])
     }
-}
-
-/// The arguments of a stand-in's plan.
-pub fn arguments(unit_inputs: Vec<Tensor>, model_inputs: &[Tensor]) -> Vec<Tensor> {
-    [&unit_inputs, model_inputs].concat()
 }

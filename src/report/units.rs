@@ -18,8 +18,15 @@ use crate::units::{Constants, OperandGrid, Role, Unit, marks, quantized_origin};
 
 const MOST_SUGGESTIONS: usize = 3;
 
-/// Fills in `report.units` and `report.suggestions`. The units of `float` are folded.
-pub fn analyse(
+/// Following a unit's error to the output costs half a pass per sample, so deep models get fewer.
+pub fn samples_for_effects(units: usize) -> usize {
+    const PASSES: usize = 1024;
+    (PASSES / units.max(1)).clamp(4, 16)
+}
+
+/// Fills in `report.units`, and with samples their figures and `report.suggestions`. For those, the
+/// `units` of `float` must be folded. `quantized` has its own units named.
+pub fn add_units(
     report: &mut Report,
     float: &Model,
     units: &[Unit],
@@ -33,7 +40,7 @@ pub fn analyse(
     let originals: Vec<_> = units.iter().map(|unit| original(&float_constants, unit)).collect();
     let matched: Vec<_> = units.iter().zip(&originals).map(|(unit, original)| twins.get(unit, original)).collect();
     report.units = units.iter().zip(&matched).map(|(unit, twin)| describe(&index, unit, twin.as_ref())).collect();
-    let Some(samples) = samples else { return Ok(()) };
+    let Some(samples) = &samples.map(|all| all.spread(samples_for_effects(units.len()))) else { return Ok(()) };
     let Some(hybrid) = Hybrid::new(float, &float_constants, units)? else {
         report
             .notes
@@ -198,7 +205,7 @@ impl Bench<'_> {
             .run_observed(inputs, &mut |value, tensor| _ = reached.insert(self.exits[&value], tensor.clone()))?;
         let exact_results = self.hybrid.run(inputs, |_| None)?;
         let mut all = vec![UnitSums::default(); self.probes.len()];
-        self.hybrid.finish(self.hybrid.start(inputs), 0, |number, state| {
+        self.hybrid.walk(inputs, |number, state| {
             let (step, sums) = (&self.hybrid.steps[number], &mut all[number]);
             let exact = &state[&step.original.output];
             sums.accumulated = reached.remove(&step.unit).map(|approximate| Fidelity::of(exact, &approximate));

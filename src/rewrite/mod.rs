@@ -14,17 +14,18 @@ use crate::units::marks::{self, Step};
 use crate::units::{Role, Unit};
 use casts::Caster;
 
-/// Rewrites the units that `function` holds; it may be a part of theirs. Values keep their identity.
-pub fn apply(function: &mut Function, units: &[Unit], recipe: &Recipe, marker: Marker) -> Result<()> {
+/// Rewrites the `units` of `function`, which may be a part of the recipe's. Values keep their identity.
+pub fn apply<'a>(
+    function: &mut Function,
+    units: impl Iterator<Item = (&'a Unit, &'a Decision)>,
+    recipe: &'a Recipe,
+    marker: Marker,
+) -> Result<()> {
     let first_new = function.values.len();
     let stats = function.operations().into_iter().filter(|op| op.quant() == "stats" && marker != Marker::Stats);
     let mut rewriter = Rewriter {
         recipe,
-        decisions: units
-            .iter()
-            .zip(&recipe.decisions)
-            .map(|(unit, decision)| (unit.result, (unit, decision)))
-            .collect(),
+        decisions: units.map(|(unit, decision)| (unit.result, (unit, decision))).collect(),
         without_stats: stats.map(|op| (op.results[0], op.operands[0])).collect(),
         caster: Caster::new(marker),
         prelude: Vec::new(),

@@ -57,7 +57,7 @@ impl Bench {
         let measure = |number: usize| {
             let inputs = samples.load(number)?.inputs;
             let (exact, mut sums) = (hybrid.run(&inputs, |_| None)?, blank());
-            hybrid.finish(hybrid.start(&inputs), 0, |number, state| {
+            hybrid.walk(&inputs, |number, state| {
                 let (step, (effect, own)) = (&hybrid.steps[number], &mut sums[number]);
                 for (rung, plan) in
                     self.plans.iter().enumerate().filter_map(|(rung, plans)| Some((rung, plans[number].as_ref()?)))

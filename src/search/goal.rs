@@ -67,17 +67,20 @@ impl Goal {
         if let Self::Sqnr(target) = self { target - report.sqnr_db() + 0.3 } else { 4.0 }
     }
 
-    /// Whether the goal holds for a model of `average_bits`, and a sentence that says so.
-    pub fn judge(self, report: &Report, average_bits: f64) -> (bool, String) {
+    /// Whether the goal holds, and a sentence that says so. Only a search knows the `average_bits`.
+    pub fn judge(self, report: &Report, average_bits: Option<f64>) -> (bool, String) {
         let verdict = |is_met: bool, finding: String| {
             (is_met, format!("Target {}: {self}; {finding}", if is_met { "met" } else { "missed" }))
         };
         let samples = count(report.samples, "sample");
         match (self, report.accuracy.first()) {
-            (Self::Bits(most), _) => verdict(
-                average_bits <= most,
-                format!("the mix has {average_bits:.2}, and {} on {samples}", decibels(report.sqnr_db())),
-            ),
+            (Self::Bits(most), _) => match average_bits {
+                Some(bits) => verdict(
+                    bits <= most,
+                    format!("the mix has {bits:.2}, and {} on {samples}", decibels(report.sqnr_db())),
+                ),
+                None => verdict(false, "the bits were not counted".into()),
+            },
             (Self::Sqnr(target), _) => {
                 verdict(report.sqnr_db() >= target, format!("measured {} on {samples}", decibels(report.sqnr_db())))
             }

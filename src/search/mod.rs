@@ -134,7 +134,7 @@ pub fn search(
     let mut tries = 1;
     loop {
         let (outcome, report) = confirm(length)?;
-        let (is_met, verdict) = goal.judge(&report, path.average_bits(length));
+        let (is_met, verdict) = goal.judge(&report, Some(path.average_bits(length)));
         curve.push(point(&path, length, report.sqnr_db(), true));
         if is_met || length == path.len() {
             let verdict = format!("{verdict}; {} raised", count(path.raised_units(length), "unit"));

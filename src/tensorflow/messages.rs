@@ -59,6 +59,9 @@ pub fn fields_set_in<M: Name>(message: &M) -> Vec<String> {
         .map_or(Vec::new(), |message| paths(&message))
 }
 
+/// The elements of a tensor that leaves out the repeats of its last number.
+const MOST_REPEATED: usize = 1 << 24;
+
 impl TensorProto {
     pub fn elements(&self) -> Result<Elements> {
         let scalar = match self.dtype() {
@@ -106,10 +109,11 @@ impl TensorProto {
             (0, [] | [_]) => {
                 Ok(Elements::splat(&shape, Tensor::from_bits(scalar, &[], bits.into_iter().chain([0]).take(1))))
             }
-            (0, &[.., last]) => {
+            (0, &[.., last]) if count <= bits.len().max(MOST_REPEATED) => {
                 Ok(Tensor::from_bits(scalar, &shape, bits.into_iter().chain(std::iter::repeat(last)).take(count))
                     .into())
             }
+            (0, numbers) => bail!("a tensor of shape {shape:?} holds only {} numbers", numbers.len()),
             (bytes, _) => bail!("a tensor of shape {shape:?} holds {bytes} bytes"),
         }
     }

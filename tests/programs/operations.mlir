@@ -78,3 +78,18 @@ func.func @sum_of_a_long_odd_row() {
   check.expect_eq_const %sum, dense<500500> : tensor<i64>
   return
 }
+
+func.func @ragged_rows_and_ragged_sums() {
+  %x = stablehlo.constant dense<[[1.0], [2.0], [3.0], [4.0]]> : tensor<4x1xf32>
+  %experts = stablehlo.constant dense<[[[10.0, 1.0]], [[100.0, -1.0]]]> : tensor<2x1x2xf32>
+  %sizes = stablehlo.constant dense<[1, 2]> : tensor<2xi32>
+  %rows = "chlo.ragged_dot"(%x, %experts, %sizes) {ragged_dot_dimension_numbers = #chlo.ragged_dot<
+    lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]>}
+    : (tensor<4x1xf32>, tensor<2x1x2xf32>, tensor<2xi32>) -> tensor<4x2xf32>
+  check.expect_eq_const %rows, dense<[[10.0, 1.0], [200.0, -2.0], [300.0, -3.0], [0.0, 0.0]]> : tensor<4x2xf32>
+  %sums = "chlo.ragged_dot"(%rows, %x, %sizes) {ragged_dot_dimension_numbers = #chlo.ragged_dot<
+    lhs_contracting_dimensions = [0], rhs_contracting_dimensions = [0], lhs_ragged_dimensions = [0]>}
+    : (tensor<4x2xf32>, tensor<4x1xf32>, tensor<2xi32>) -> tensor<2x2x1xf32>
+  check.expect_eq_const %sums, dense<[[[10.0], [1.0]], [[1300.0], [-13.0]]]> : tensor<2x2x1xf32>
+  return
+}

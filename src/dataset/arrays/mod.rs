@@ -16,6 +16,7 @@ pub use npy::write_npz;
 
 use crate::error::{Error, Result, error};
 use crate::ir::{Scalar, Tensor, Type};
+use crate::limits::check_size;
 
 /// An array in a file, of which only the header has been read.
 pub struct Array {
@@ -102,7 +103,17 @@ impl Array {
         Type::tensor(&self.shape, self.scalar)
     }
 
+    /// A few bytes can stand for a huge array, unless the file holds it as it is.
+    fn check_size(&self, elements: usize) -> Result<()> {
+        let is_packed = matches!(self.place, Place::Member { stored_at: None, .. } | Place::Record { .. });
+        let whole = if is_packed || self.is_column_major { self.len() } else { elements };
+        let held = if self.is_column_major { whole } else { elements };
+        let checked = check_size(&[whole], 0).and_then(|()| check_size(&[held], self.scalar.bytes()));
+        checked.map_err(|error| error.in_file(self.path.display()))
+    }
+
     pub fn read(&self) -> Result<Tensor> {
+        self.check_size(self.len())?;
         self.read_whole().map_err(|cause| unreadable(&self.path, &cause))
     }
 
@@ -110,6 +121,7 @@ impl Array {
     pub fn read_part(&self, elements: Range<usize>) -> Result<Tensor> {
         /// Unpacking a smaller array again for each part is cheaper than a file for it.
         const SMALL_BYTES: usize = 1 << 18;
+        self.check_size(elements.len())?;
         let offset = match self.place {
             Place::Plain(offset) => Some(offset),
             Place::Member { header, stored_at, .. } => stored_at.map(|start| start + header),

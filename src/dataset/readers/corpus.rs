@@ -8,8 +8,8 @@ use crate::dataset::files::extension_of;
 use crate::dataset::numbers::is_number;
 use crate::dataset::read_text;
 use crate::dataset::table::{Row, Style, Table};
-use crate::dataset::text::listed;
 use crate::error::{Result, error};
+use crate::wording::list;
 
 /// What `--input` calls the two sentences.
 pub const SENTENCE_KEYS: [&str; 2] = ["text", "text_pair"];
@@ -82,7 +82,7 @@ fn prose_columns(table: &Table) -> Result<Vec<usize>> {
         return Ok(columns);
     }
     Err(error!("cannot tell which column holds the text")
-        .note(format!("the columns are {}", listed(&table.columns)))
+        .note(format!("the columns are {}", list(&table.columns)))
         .help("name it with --input text=COLUMN, and a second sentence with --input text_pair=COLUMN"))
 }
 

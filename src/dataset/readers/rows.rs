@@ -10,10 +10,10 @@ use crate::dataset::files::extension_of;
 use crate::dataset::labels::Labels;
 use crate::dataset::numbers::is_number;
 use crate::dataset::table::{Style, Table};
-use crate::dataset::text::listed;
 use crate::dataset::{Input, Sample, SampleOptions};
 use crate::error::{Error, Result, bail, error};
 use crate::ir::Tensor;
+use crate::wording::list;
 
 struct Rows {
     inputs: Vec<Input>,
@@ -98,7 +98,7 @@ fn bind(table: &Table, inputs: &[Input], keys: &[Option<&str>], is_batched: bool
                 "input {input} takes {wanted} numbers from each row, but {} columns go to it",
                 columns.len()
             )
-            .note(format!("the columns are {}", listed(&table.columns)))
+            .note(format!("the columns are {}", list(&table.columns)))
             .help(format!("choose them with --input {}=FIRST..LAST, or list them between commas", input.names[0])));
         }
         bound.push(columns);

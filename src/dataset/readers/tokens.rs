@@ -12,10 +12,10 @@ use crate::dataset::binding::{position_of, requested};
 use crate::dataset::files::extension_of;
 use crate::dataset::labels::Labels;
 use crate::dataset::options::TextLayout;
-use crate::dataset::text::listed;
 use crate::dataset::{Input, Sample, SampleOptions, convert, read_text};
 use crate::error::{Error, Result, bail, error};
 use crate::ir::{Scalar, Tensor};
+use crate::wording::list;
 
 /// The lengths for a model that takes any.
 const FREE_WINDOW: usize = 128;
@@ -74,7 +74,7 @@ pub fn open(
         }
         _ => bail!(
             "text fills inputs of one shape, batch by length, but the model takes {}",
-            listed(inputs.iter().map(|input| &input.ty))
+            list(inputs.iter().map(|input| &input.ty))
         ),
     };
     let mut reader = Tokens::new(tokenizer, inputs, &bindings, length)?;
@@ -138,8 +138,8 @@ fn roles_of(inputs: &[Input], bindings: &[(String, String)], vocabulary: usize) 
     if roles.contains(&None) || count(Role::Ids) == 0 || ROLES.into_iter().any(|role| count(role) > 1) {
         let flags: Vec<_> =
             inputs.iter().zip(ROLE_KEYS).map(|(input, key)| format!("--input {}={key}", input.names[0])).collect();
-        return Err(error!("cannot tell which tokenizer output feeds which of {}", listed(inputs))
-            .note(format!("the tokenizer gives {}", listed(ROLE_KEYS)))
+        return Err(error!("cannot tell which tokenizer output feeds which of {}", list(inputs))
+            .note(format!("the tokenizer gives {}", list(ROLE_KEYS)))
             .help(format!("bind them by name, for instance with {}", flags.join(" "))));
     }
     Ok(roles.into_iter().flatten().collect())

@@ -4,11 +4,11 @@ use num_complex::Complex64;
 
 use super::Kernel;
 use super::movement::constant;
-use crate::engine::limits::check_size;
 use crate::engine::number::Number;
 use crate::engine::view::View;
 use crate::error::{Result, bail};
 use crate::ir::{Attribute, Operation, Scalar, require};
+use crate::limits::check_size;
 
 /// How near two floats must be. Other types must always be equal.
 #[derive(Clone, Copy)]

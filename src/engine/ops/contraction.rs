@@ -10,11 +10,11 @@ use super::product::{self, Left, Matrix};
 use super::{Call, ShapeRule, convolution};
 use crate::engine::kernels::epilogue::{Epilogue, Finish};
 use crate::engine::kernels::winograd::Winograd;
-use crate::engine::limits::check_size;
 use crate::engine::parallel;
 use crate::engine::view::{View, merged_axes, pick};
 use crate::error::Result;
 use crate::ir::{Convolution, DotDimensions, Operation, Scalar, require};
+use crate::limits::check_size;
 
 /// By then, reading weights in place has cost about as much as packing them does.
 const RUNS_BEFORE_COPYING: usize = 10;

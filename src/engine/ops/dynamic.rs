@@ -1,10 +1,10 @@
 //! Operations whose sizes are operands. Most become their static twin once those are known.
 
 use super::{ShapeRule, kernel, movement, random};
-use crate::engine::limits::check_size;
 use crate::engine::view::View;
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, require};
+use crate::limits::check_size;
 
 pub fn run(rule: &ShapeRule, mut inputs: Vec<View>, results: &[Scalar]) -> Result<Vec<View>> {
     let op = &*rule.op;

@@ -6,11 +6,11 @@ use super::functions::{Function, widened};
 use crate::engine::kernels::chain::{Chain, Link};
 use crate::engine::kernels::lanes::{self, Comparison, Lane};
 use crate::engine::kernels::simd::Level;
-use crate::engine::limits::check_size;
 use crate::engine::number::{Number, integer_range};
 use crate::engine::view::View;
 use crate::error::{Result, bail};
 use crate::ir::{Attribute, FloatKind, Operation, Scalar, Tensor};
+use crate::limits::check_size;
 
 #[derive(Clone, Copy)]
 pub enum Formula {

@@ -3,11 +3,11 @@
 use super::{Call, Kernel};
 use crate::engine::buffer::Buffer;
 use crate::engine::copy::{self, strides_in_order};
-use crate::engine::limits::check_size;
 use crate::engine::number::{Number, wrapped};
 use crate::engine::view::{View, offsets};
 use crate::error::{Result, bail};
 use crate::ir::{Attribute, Operation, Scalar, Tensor, padded_size, require, row_major_strides};
+use crate::limits::check_size;
 
 /// The `value` of `op`, with elements of type `scalar`.
 pub fn constant(op: &Operation, scalar: Scalar) -> Result<View> {

@@ -2,11 +2,11 @@
 //! the place in the file alone, so that a model gives the same results on every run.
 
 use super::Call;
-use crate::engine::limits::check_size;
 use crate::engine::number::Number;
 use crate::engine::view::View;
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, Tensor, require};
+use crate::limits::check_size;
 
 /// Threefry-2x32 with 20 rounds.
 fn threefry(key: u64, counter: u64) -> u64 {

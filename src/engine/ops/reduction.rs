@@ -10,10 +10,10 @@ use crate::engine::copy;
 use crate::engine::kernels::rows::{Fold, fold_rows};
 use crate::engine::kernels::simd::Level;
 use crate::engine::kernels::window::{Slide, Sweep, Taps};
-use crate::engine::limits::check_size;
 use crate::engine::view::{View, offsets, other_axes, pick};
 use crate::error::Result;
 use crate::ir::{Attribute, Scalar, WindowAxis, inverse_permutation};
+use crate::limits::check_size;
 
 /// The tuned loop that does what `body` does to the `f32` form of its elements, if any.
 fn fold_of(body: &Bound) -> Option<Fold> {

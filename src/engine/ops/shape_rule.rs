@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::engine::limits::check_size;
 use crate::engine::view::View;
 use crate::error::Result;
 use crate::ir::{Dim, Element, Operation, Scalar, Type, result_dims};
+use crate::limits::check_size;
 
 pub struct ShapeRule {
     pub op: Arc<Operation>,

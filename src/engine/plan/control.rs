@@ -6,11 +6,11 @@ use super::captured;
 use super::graph::{Slot, Work};
 use super::lowering::Lowering;
 use super::program::{Action, Context, Program};
-use crate::engine::limits::MOST_LOOP_TRIPS;
 use crate::engine::ops::{Body, Formula};
 use crate::engine::view::View;
 use crate::error::{Result, bail, error};
 use crate::ir::{Block, Operation, Scalar};
+use crate::limits::MOST_LOOP_TRIPS;
 
 impl Lowering<'_> {
     /// A program for each region, and the slots that all of them take after their own arguments.

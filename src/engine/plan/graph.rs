@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::program::Action;
+use crate::engine::number::integer_range;
 use crate::engine::ops::{Contraction, Elementwise, Formula, Kernel, ShapeRule};
 use crate::engine::view::View;
 use crate::error::Result;
@@ -116,15 +117,16 @@ impl Graph {
         (is_weight(&views[0]) && views.iter().all(|view| view.shape == views[0].shape)).then_some([codes, zero, scale])
     }
 
-    /// Drops conversions that change nothing, and keeps weights quantized through every spelling
-    /// of `(codes - zero) * scale`.
+    /// Drops conversions that change nothing, sees casts in plain arithmetic, and keeps weights
+    /// quantized through every spelling of `(codes - zero) * scale`.
     fn simplified(&mut self, operation: &Elementwise, inputs: &[Slot]) -> Option<Slot> {
         let (formula, operand, result) = (operation.formula, operation.operand, operation.result);
         if matches!(formula, Formula::Convert) && operand == result {
             return Some(inputs[0]);
         }
         if result != Scalar::F32 {
-            return None;
+            let is_cast = matches!(formula, Formula::Convert) && operand == Scalar::F32 && result.is_integer();
+            return is_cast.then(|| self.spelled_out_quantize(inputs[0], result))?;
         }
         let number = |value| Some(View::number(Scalar::F32, value));
         let mut parts = match (formula, self.quantized_weight(inputs[0])) {
@@ -146,6 +148,24 @@ impl Graph {
         let operation = Elementwise { formula: Formula::Dequantize, operand: parts[0].scalar(), result };
         let parts: Vec<_> = parts.into_iter().map(|view| self.constant(view)).collect();
         self.push(Work::Elementwise(operation), &parts, &[result], false).pop()
+    }
+
+    /// One node for the codes of `rounded`, if that is `round(min(max(x / scale + zero, least), greatest))`.
+    fn spelled_out_quantize(&mut self, rounded: Slot, result: Scalar) -> Option<Slot> {
+        let operands =
+            |slot: Slot, name: &str| self.formula_of(slot).filter(|(formula, _)| formula.is(name)).map(|found| found.1);
+        let (lowest, highest) = integer_range(result);
+        let code = |slot: Slot| {
+            let is_code = |number: &f64| number.fract() == 0.0 && (lowest as f64..=highest as f64).contains(number);
+            self.value(slot)?.splat().filter(is_code).map(|number| number as i64)
+        };
+        let capped = operands(operands(rounded, "round_nearest_even").filter(|_| result.bits() <= 16)?[0], "minimum")?;
+        let raised = operands(capped[0], "maximum")?;
+        let (least, greatest) = (code(raised[1])?, code(capped[1])?);
+        let (steps, zero) = operands(raised[0], "add").map_or((raised[0], None), |terms| (terms[0], Some(terms[1])));
+        let &[x, scale] = operands(steps, "divide").filter(|_| least <= greatest)? else { return None };
+        let zero = zero.unwrap_or_else(|| self.constant(View::number(Scalar::F32, 0.0)));
+        self.elementwise(Formula::Quantize(least, greatest), &[x, zero, scale], result).ok()
     }
 }
 

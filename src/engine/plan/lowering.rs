@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::graph::{Graph, Slot, Work};
 use super::program::{Action, Program};
 use super::{OBSERVE, leaves, stored};
-use crate::engine::limits::check_size;
 use crate::engine::ops::{self, Body, Formula, ShapeRule};
 use crate::engine::view::View;
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, Type, Value, Values};
+use crate::limits::check_size;
 
 /// One kind of operation that cannot run.
 pub struct Refusal {

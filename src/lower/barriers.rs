@@ -1,0 +1,38 @@
+//! Keeps a compiler from fusing the operations that it cannot compile together.
+
+use std::collections::HashSet;
+
+use crate::error::Result;
+use crate::ir::{Function, Index, Operation, Value};
+use crate::units::marks::Step;
+
+/// Puts a barrier after each reduction, and after each value that is both quantized and used otherwise.
+pub fn limit_fusion(function: &mut Function) -> Result<()> {
+    let index = Index::new(function);
+    let operations = function.operations();
+    let reduced = operations.iter().filter(|op| op.stablehlo() == "reduce").flat_map(|op| op.results.iter().copied());
+    let forks = operations.iter().filter(|op| op.is_quantize()).filter_map(|cast| fork_above(&index, cast));
+    let barred: HashSet<_> = reduced.chain(forks).filter(|&value| index.ty(value).quantized().is_none()).collect();
+    function.rewrite(|builder, mut op| {
+        let mut barriers = Vec::new();
+        for result in op.results.iter_mut().filter(|result| barred.contains(result)) {
+            let computed = builder.values.add(builder.ty(*result));
+            barriers.push(Operation::new("stablehlo.optimization_barrier", &[computed], &[*result]));
+            *result = computed;
+        }
+        builder.push(op);
+        barriers.into_iter().for_each(|barrier| _ = builder.emit(barrier));
+        Ok(())
+    })
+}
+
+/// The last value on the way to `cast` that something else reads too.
+fn fork_above(index: &Index, cast: &Operation) -> Option<Value> {
+    let is_on_the_way = |op: &Operation| {
+        let prepares = op.is_rearrangement() || op.stablehlo() == "convert" || Step::of(op) == Some(Step::Smoothing);
+        prepares && index.only_reader(op.results[0]).is_some()
+    };
+    let source = index.source(cast.operands[0], is_on_the_way);
+    let is_step = index.definition(source).is_some_and(|op| op.is_dequantize() || Step::of(op).is_some());
+    (!is_step && index.only_reader(source).is_none()).then_some(source)
+}
