@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,20 +18,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-THREADS = 2
+from harness import PEERS, THREADS, Cost, measure, print_header, print_row
+
 INFERENCE_MODELS = ["resnet18", "resnet50", "efficientnet-lite0", "distilbert-sst2", "vit-base", "gpt2"]
 JOB_MODELS = ["resnet18", "distilbert-sst2"]
 RUNS = 15
-PEERS = Path(__file__).parent / "peers" / "peers.py"
 
 Row = tuple[str, str, str, str]
-
-
-@dataclass
-class Cost:
-    seconds: float
-    peak_mb: float
-    stdout: str
 
 
 @dataclass
@@ -61,18 +53,8 @@ class Bench:
         return min(pair[0] for pair in pairs), min(pair[1] for pair in pairs)
 
 
-def measure(*command: object) -> Cost:
-    start = time.perf_counter()
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True) as process:
-        stdout = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        raise SystemExit(f"failed: {' '.join(map(str, command))}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, stdout)
-
-
 def onnx_median_ms(folder: Path) -> float:
-    """Runs in a process of its own, since a child inherits its parent's peak memory."""
+    """Runs in a process of its own, so that its threads are gone when ours are timed."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import numpy as np
     import onnxruntime
@@ -169,12 +151,12 @@ def main() -> None:
     if args.time_onnx:
         print(onnx_median_ms(args.zoo))
         return
-    print("| Measure | quantize | Beside it | Ratio |\n| --- | --- | --- | --- |")
+    print_header("Measure", "quantize", "Beside it", "Ratio")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.zoo, args.binary.resolve(), Path(scratch), args.rounds)
         for part in args.only:
             for row in PARTS[part](bench):
-                print("|", " | ".join(row), "|", flush=True)
+                print_row(*row)
 
 
 if __name__ == "__main__":

@@ -28,19 +28,6 @@ fn shapes_that_do_not_fit_are_refused_at_their_line() {
 }
 
 #[test]
-fn runaway_modules_meet_a_limit_that_a_flag_moves() {
-    let huge = "%a = stablehlo.constant dense<1.0> : tensor<1000000x1000000xf32>
-        check.expect_eq %a, %a : tensor<1000000x1000000xf32>";
-    run("", huge).fails_with(&["past the limit", "--max-elements"]);
-    let endless = "%go = stablehlo.constant dense<true> : tensor<i1>
-        %end = stablehlo.while(%flag = %go) : tensor<i1>
-          cond { stablehlo.return %flag : tensor<i1> } do { stablehlo.return %flag : tensor<i1> }
-        check.expect_eq %end, %go : tensor<i1>";
-    run("", endless).fails_with(&["has not ended after 250000 trips", "--max-loop-trips"]);
-    run("--max-loop-trips 7", endless).fails_with(&["after 7 trips"]);
-}
-
-#[test]
 fn operations_beyond_the_conformance_programs_give_known_values() {
     Folder::new().pipe("run -", include_str!("../programs/operations.mlir")).succeeds();
 }

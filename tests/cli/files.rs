@@ -11,10 +11,7 @@ fn a_full_disk_leaves_the_earlier_output() {
     let folder = Folder::with_digits();
     folder.write("out.mlir", "earlier");
     let before = folder.file_names();
-    let script = format!("ulimit -f 8; exec '{}' --preset w8 model.mlir -o out.mlir", env!("CARGO_BIN_EXE_quantize"));
-    let output = Command::new("sh").args(["-c", &script]).current_dir(folder.path("")).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write out.mlir"));
+    folder.in_shell("ulimit -f 8", "--preset w8 model.mlir -o out.mlir").fails_with(&["cannot write out.mlir"]);
     assert_eq!((folder.read("out.mlir"), folder.file_names()), ("earlier".into(), before));
 }
 

@@ -9,6 +9,7 @@ mod exporters;
 mod files;
 mod graph;
 mod library;
+mod limits;
 mod main_job;
 mod mixed_precision;
 mod pitfalls;

@@ -111,3 +111,39 @@ fn bad_input_is_named_and_leaves_no_file() {
     }
     folder.quantize("--preset w9 model.mlir").exits_with(2);
 }
+
+#[test]
+fn each_step_of_refinement_can_be_left_out() {
+    let folder = Folder::with_digits();
+    let written = |flags: &str| {
+        folder.quantize(&format!("--calib calib.npy --limit 32 --preset w4a8 model.mlir -o - {flags}")).succeeds().stdout
+    };
+    let mut modules = ["smoothing", "ranges", "rounding", "bias"].map(|step| written(&format!("--without {step}"))).to_vec();
+    assert!(!modules[0].contains("smoothing") && !modules[0].contains("input_map"));
+    modules.push(written(""));
+    assert!((1..5).all(|number| !modules[..number].contains(&modules[number])));
+}
+
+#[test]
+fn a_flag_without_effect_gets_a_warning() {
+    let outcome = Folder::with_digits().quantize("--preset w8 --group-size 16 --method entropy model.mlir");
+    outcome.succeeds().says(&["--group-size has no effect", "--method has no effect"]);
+}
+
+#[test]
+fn the_entry_is_chosen_among_several_functions() {
+    let folder = Folder::new();
+    let function = |name: &str| {
+        format!(
+            "func.func @{name}(%x: tensor<2xf32>) -> tensor<f32> {{
+            %w = stablehlo.constant dense<[1.0, 0.3]> : tensor<2xf32>
+            %y = stablehlo.dot %x, %w : (tensor<2xf32>, tensor<2xf32>) -> tensor<f32>
+            return %y : tensor<f32> }}\n"
+        )
+    };
+    folder.write("model.mlir", function("encode") + &function("decode"));
+    folder.quantize("--preset w8 model.mlir").fails_with(&["--entry", "encode", "decode"]);
+    let text = folder.quantize("--preset w8 --entry decode model.mlir -o -").succeeds().stdout;
+    let is_quantized = |name: &str| text.split("func.func").any(|part| part.contains(name) && part.contains("!quant"));
+    assert!(is_quantized("@decode") && text.contains("@encode") && !is_quantized("@encode"));
+}

@@ -417,3 +417,20 @@ fn data_movement_after_a_relu_keeps_one_scale_and_pads_with_zero() {
     assert!(types.len() == 10 && types.iter().all(|ty| ty == &types[0] && ty.ends_with(":-128")), "{text}");
     assert_eq!(text.matches("uniform_dequantize").count(), 1, "{text}");
 }
+
+#[test]
+fn sequences_of_any_length_give_the_statistics_of_one_batch() {
+    let model = one_dot(8, &noise(1, 16)).replace("<1x", "<?x?x").replace("[1] x [0]", "[2] x [0]");
+    let values = noise(2, 23 * 8);
+    let folder = folder_with(&model, &[1, 23, 8], &values);
+    for rows in [0..1, 1..6, 6..23] {
+        let name = format!("parts/{}.npy", rows.start);
+        folder.write_npy(&name, &[1, rows.len() as u64, 8], &values[rows.start * 8..rows.end * 8]);
+    }
+    for method in ["min-max", "percentile", "mse"] {
+        let [whole, parts] = ["x.npy", "parts"].map(|samples| {
+            folder.quantize(&format!("--calib {samples} model.mlir --emit stats --method {method} -o -")).succeeds().stdout
+        });
+        assert!(whole == parts && whole.contains("layerStats"), "{method}");
+    }
+}

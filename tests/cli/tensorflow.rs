@@ -56,7 +56,9 @@ fn specs_choose_tensorflows_units() {
                 .succeeds();
             let listing: Value = serde_json::from_str(&listing.stdout).unwrap();
             let theirs = spec["units"].as_array().unwrap().iter().filter(|unit| unit["op"] != "%sum");
-            for (ours, theirs) in listing["units"].as_array().unwrap().iter().zip(theirs) {
+            let ours = listing["units"].as_array().unwrap();
+            assert_eq!(ours.len(), theirs.clone().count(), "{name}");
+            for (ours, theirs) in ours.iter().zip(theirs) {
                 // TensorFlow cannot match a plain location, and we do.
                 let is_skipped = ours["layer"] == "Model/conv2d_2" && name.starts_with("options_skip");
                 let expected = match theirs["method"].as_str().unwrap_or_default().split(' ').next() {

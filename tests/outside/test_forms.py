@@ -58,7 +58,10 @@ def test_xla_agrees(model, form, flags):
     check(model, "xla", f"{form} {flags}")
     if "integer" in form or "xla" in form:
         assert "!quant" not in Path("out.mlir").read_text()
-    jax.extend.mlir.serialize_portable_artifact(Path("out.mlir").read_text(), "1.10.0")
+    artifact = jax.extend.mlir.serialize_portable_artifact(Path("out.mlir").read_text(), "1.10.0")
+    if not flags:
+        Path("out.mlirbc").write_bytes(artifact)
+        np.testing.assert_array_equal(own_results("out.mlirbc"), own_results("out.mlir"))
 
 
 @pytest.mark.parametrize("model", ["convnet", "transformer"])

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import models
 import numpy as np
 import pytest
@@ -57,6 +58,22 @@ def test_iree_cannot_take_integer_depthwise_convolutions():
 def test_iree_cannot_take_an_odd_number_of_nibbles():
     lowered("convnet", "--target xla --preset w4a8")
     assert "tensor<15x7xi4>" in Path("out.mlir").read_text()
+    assert not is_right_on_iree()
+
+
+def test_iree_cannot_fuse_a_wide_norm_unless_barriers_split_it():
+    def network(x):
+        mask = np.tri(64, dtype=bool)
+        scores = jax.numpy.where(mask, jax.numpy.einsum("hte,hse->hts", x, x), -1e9)
+        return jax.nn.softmax(scores)
+
+    samples = np.random.default_rng(0).normal(0, 0.3, (16, 12, 64, 64)).astype(np.float32)
+    Path("model.mlir").write_text(jax.export.export(jax.jit(network))(samples[0]).mlir_module())
+    np.save("x.npy", samples)
+    np.savez("first.npz", arg0=samples[0])
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "iree")
+    assert is_right_on_iree()
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "xla")
     assert not is_right_on_iree()
 
 

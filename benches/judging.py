@@ -1,0 +1,69 @@
+"""The judge's scores for many modules of one model, whose float module is compiled and run only once."""
+
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent / "judge"))
+import runtimes
+import score
+
+
+@dataclass
+class Compiled:
+    module: Any
+    run: runtimes.Runner
+    # Processor time, a compiler's own process included.
+    seconds: float
+
+    @staticmethod
+    def of(path: Path, runtime: str) -> "Compiled":
+        module = runtimes.load(path)
+        start = sum(os.times()[:4])
+        run = runtimes.RUNTIMES[runtime](module)
+        return Compiled(module, run, sum(os.times()[:4]) - start)
+
+
+class Judge:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.float = Compiled.of(folder / "model.mlir", "xla")
+        self.paths = sorted(folder.glob("eval/*.npz"))
+        self.exact: dict[bytes, list[np.ndarray]] = {}
+
+    def exact_results(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        key = hashlib.sha256(b"".join(array.tobytes() for array in inputs)).digest()
+        if key not in self.exact:
+            self.exact[key] = self.float.run(inputs)
+        return self.exact[key]
+
+    def score(self, compiled: Compiled, samples: slice) -> dict[str, Any]:
+        """What `score.py` prints, but for its times."""
+        labels = self.folder / "labels.npy"
+        modules = {"float": self.float.module, "quant": compiled.module}
+        ready = {"ready": lambda module: compiled.run if module is compiled.module else self.exact_results}
+        with mock.patch.dict(runtimes.RUNTIMES, ready):
+            report = score.evaluate(
+                modules, "ready", self.paths[samples], np.load(labels)[samples] if labels.exists() else None
+            )
+        return report | score.Coverage(compiled.module).report() | {"bytes": score.weight_bytes(compiled.module)}
+
+    def milliseconds(self, contenders: Sequence[Compiled], rounds: int) -> list[float]:
+        """The median processor time of each, taking turns on one sample."""
+        inputs = runtimes.load_inputs(self.paths[0], self.float.module)
+
+        def once(compiled: Compiled) -> float:
+            start = time.process_time()
+            compiled.run(inputs)
+            return 1e3 * (time.process_time() - start)
+
+        times = [[once(compiled) for compiled in contenders] for _ in range(rounds + 1)]
+        return [float(median) for median in np.median(times[1:], axis=0)]
