@@ -36,12 +36,12 @@ def judged(workshop: Workshop, judge: Judge, module: Path, samples: slice) -> di
 
 
 def presets(workshop: Workshop, names: Sequence[str], efforts: Sequence[str], peers: Path | None) -> None:
-    print_header("Model", "Made by", "KL", "SQNR, dB", "Both operands", "Weights, MB", "Time, s", "Peak, MB")
+    print_header("Model", "Made by", "KL", "SQNR, dB", "Both operands", "Weights, MB", "Wall, CPU s", "Peak, MB")
 
-    def row(name: str, maker: str, report: dict[str, Any], size: int, seconds: float, peak_mb: float) -> None:
+    def row(name: str, maker: str, report: dict[str, Any], size: int, seconds: list[float], peak_mb: float) -> None:
         coverage = f"{report['ops_both_operands']} of {report['ops']}"
-        print_row(name, maker, report["kl"], report["sqnr_db"], coverage, f"{size / 1e6:.1f}", f"{seconds:.0f}",
-                  f"{peak_mb:.0f}")  # fmt: skip
+        times = ", ".join(f"{each:.0f}" for each in seconds)
+        print_row(name, maker, report["kl"], report["sqnr_db"], coverage, f"{size / 1e6:.1f}", times, f"{peak_mb:.0f}")
 
     for name in names:
         judge, (samples, cases) = Judge(workshop.zoo / name), CASES[name]
@@ -49,10 +49,11 @@ def presets(workshop: Workshop, names: Sequence[str], efforts: Sequence[str], pe
             for flags in (f"{preset} --effort {effort}".strip() for effort in efforts):
                 module, cost = workshop.quantized(name, flags)
                 report = judged(workshop, judge, module, slice(samples))
-                row(name, f"`{flags}`", report, report["bytes"], cost.seconds, cost.peak_mb)
+                row(name, f"`{flags}`", report, report["bytes"], [cost.seconds, cost.cpu_seconds], cost.peak_mb)
             if peers and peer:
                 report = workshop.peer(peers, name, peer, samples)
-                row(name, f"`{peer}`", report, report["weight_bytes"], report["wall_s"], report["peak_rss_mib"] * 1.049)
+                seconds, peak_mb = [report["wall_s"], report["cpu_s"]], report["peak_rss_mib"] * 2**20 / 1e6
+                row(name, f"`{peer}`", report, report["weight_bytes"], seconds, peak_mb)
 
 
 def steps(workshop: Workshop) -> None:
@@ -72,7 +73,7 @@ def steps(workshop: Workshop) -> None:
 
 def searches(workshop: Workshop) -> None:
     """Each is scored on evaluation samples that it never saw."""
-    print_header("Model", "Flags", "KL", "SQNR, dB", "Top-1, float and quantized", "Weights, MB", "Time, s", "Verdict")
+    print_header("Model", "Flags", "KL", "SQNR, dB", "Top-1, float and quantized", "Weights, MB", "CPU s", "Verdict")
 
     def row(judge: Judge, flags: str, unseen: slice, *more: object) -> None:
         module, cost = workshop.quantized(judge.folder.name, flags, *more)
@@ -80,7 +81,7 @@ def searches(workshop: Workshop) -> None:
         verdict = "".join(line for line in cost.stdout.splitlines() if line.startswith("Target"))
         top1 = f"{report['float_top1']:.1%}, {report['quant_top1']:.1%}"
         print_row(judge.folder.name, f"`{flags}`", report["kl"], report["sqnr_db"], top1,
-                  f"{report['bytes'] / 1e6:.1f}", f"{cost.seconds:.0f}", verdict)  # fmt: skip
+                  f"{report['bytes'] / 1e6:.1f}", f"{cost.cpu_seconds:.0f}", verdict)  # fmt: skip
 
     judge = Judge(workshop.zoo / "resnet18")
     for goal in ["--effort standard", "--target-sqnr 26", "--max-bits 5"]:

@@ -17,6 +17,7 @@ PEERS = Path(__file__).parent / "peers" / "peers.py"
 @dataclass
 class Cost:
     seconds: float
+    cpu_seconds: float
     peak_mb: float
     stdout: str
 
@@ -25,10 +26,11 @@ def measure(*command: object) -> Cost:
     """A child inherits its parent's peak memory, so GNU time stands between them."""
     words = [str(word) for word in command]
     start = time.perf_counter()
-    result = subprocess.run(["time", "--format=%M", *words], capture_output=True, text=True)
+    result = subprocess.run(["time", "--format=%U %S %M", *words], capture_output=True, text=True)
     if result.returncode != 0:
         raise SystemExit(f"failed: {' '.join(words)}\n{result.stderr}")
-    return Cost(time.perf_counter() - start, int(result.stderr.split()[-1]) * 1024 / 1e6, result.stdout)
+    user, system, peak_kib = map(float, result.stderr.split()[-3:])
+    return Cost(time.perf_counter() - start, user + system, peak_kib * 1024 / 1e6, result.stdout)
 
 
 def print_row(*cells: object) -> None:

@@ -146,6 +146,13 @@ impl Channels {
         self.nonzero[channel] / self.count
     }
 
+    /// Whether the channels' sizes can be trusted. Rectified features take many rows, since each
+    /// kind of sample has a few of its own that are loud, and quiet in all other kinds.
+    pub fn foretell_other_samples(&self) -> bool {
+        const ROWS_IF_RECTIFIED: f32 = 256.0;
+        self.count >= ROWS_IF_RECTIFIED || self.min.iter().any(|&min| min < 0.0)
+    }
+
     /// Of all values after `map`.
     pub fn extremes(&self, map: &ChannelMap) -> Range {
         let mapped = |ends: &[f32], pick: fn(f32, f32) -> f32| {

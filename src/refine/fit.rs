@@ -188,6 +188,10 @@ impl<'a> Fitter<'a> {
         self.inputs.quantized.is_some()
     }
 
+    fn is_tied(&self) -> bool {
+        self.members.iter().any(|member| member.unit.is_tied)
+    }
+
     fn is_polished(&self) -> bool {
         self.is_aimed() && self.steps.has(Refinement::Polish)
     }
@@ -202,7 +206,7 @@ impl<'a> Fitter<'a> {
         let best = self
             .steps
             .has(Refinement::Smoothing)
-            .then(|| smoother.best(&identity))
+            .then(|| smoother.best(&identity, self.is_tied()))
             .flatten()
             .filter(|best| best.map.fits(&self.members[0].unit.operands[self.reading.side].ty));
         let Some(Cast { scheme, ranges, .. }) = &quick.cast else {
@@ -265,7 +269,7 @@ impl<'a> Fitter<'a> {
         const VALUES_AT_ONCE: usize = 2 << 20;
         let (groups, width) = (self.reading.groups(), weights[0].nrows());
         // A table that shares the weight must keep its meaning.
-        let is_aimed = self.is_aimed() && self.members.iter().all(|member| !member.unit.is_tied);
+        let is_aimed = self.is_aimed() && !self.is_tied();
         let aimed = |group: usize| {
             weights
                 .iter()

@@ -18,6 +18,9 @@ const WEIGHT_NOISE_LEFT: f64 = 0.5;
 /// A smaller gain is not worth a multiplication.
 const LEAST_GAIN: f64 = 0.93;
 
+/// The noise over signal, 25 dB, that smoothing may leave in a table that shares the weight.
+const MOST_TABLE_NOISE: f64 = 3e-3;
+
 pub struct Smoothing {
     pub map: ChannelMap,
     pub outliers: Outliers,
@@ -72,12 +75,18 @@ impl<'a> Smoother<'a> {
         Smoothing { weight_noise: self.weight_noise(&map), map, outliers }
     }
 
-    /// The best smoothing, if it promises a gain over `identity`.
-    pub fn best(&self, identity: &Smoothing) -> Option<Smoothing> {
+    /// The best smoothing, if it promises a gain over `identity`. If the weight `is_tied`, lookups
+    /// read the same codes.
+    pub fn best(&self, identity: &Smoothing, is_tied: bool) -> Option<Smoothing> {
+        if self.scheme.is_some() && !self.channels.foretell_other_samples() {
+            return None;
+        }
+        let table_limit = is_tied.then(|| MOST_TABLE_NOISE.max(2.0 * self.table_noise(&identity.map)));
         let noise = |smoothing: &Smoothing| self.activation_noise(smoothing) + smoothing.weight_noise;
         let least = |shifts| {
             self.candidates(shifts)
                 .into_iter()
+                .filter(|smoothing| table_limit.is_none_or(|limit| self.table_noise(&smoothing.map) <= limit))
                 .map(|smoothing| (noise(&smoothing), smoothing))
                 .min_by(|a, b| a.0.total_cmp(&b.0))
         };
@@ -149,12 +158,18 @@ impl<'a> Smoother<'a> {
     }
 
     fn weight_noise(&self, map: &ChannelMap) -> f64 {
-        let variances: Vec<_> = map
-            .scale
-            .iter()
-            .enumerate()
-            .map(|(channel, scale)| f64::from(self.channels.variance(channel) * scale * scale))
-            .collect();
+        WEIGHT_NOISE_LEFT * self.rounding_noise(map, |channel| self.channels.variance(channel))
+    }
+
+    /// Of the weights themselves, over their power.
+    fn table_noise(&self, map: &ChannelMap) -> f64 {
+        self.rounding_noise(map, |_| 1.0) / self.importance.iter().map(|&power| f64::from(power)).sum::<f64>()
+    }
+
+    /// What nearest rounding of the smoothed weights adds, for channels of this `variance`.
+    fn rounding_noise(&self, map: &ChannelMap, variance: impl Fn(usize) -> f32) -> f64 {
+        let variances: Vec<_> =
+            map.scale.iter().enumerate().map(|(channel, scale)| f64::from(variance(channel) * scale * scale)).collect();
         let noise = |(columns, scheme, share): &(Array2<f32>, WeightScheme, f64)| {
             let grid = WeightGrid::spanning(divided(columns.view(), self.reading, &map.scale).view(), *scheme);
             let (rows, per_group) = (columns.nrows(), columns.ncols() / self.reading.groups());
@@ -169,7 +184,7 @@ impl<'a> Smoother<'a> {
             }
             noise * share
         };
-        WEIGHT_NOISE_LEFT * self.weights.iter().map(noise).sum::<f64>()
+        self.weights.iter().map(noise).sum()
     }
 }
 

@@ -78,7 +78,8 @@ fn calls_that_go_too_deep_or_multiply_are_refused() {
 #[test]
 fn a_compressed_array_is_measured_before_it_is_unpacked() {
     let folder = Folder::new();
-    folder.write("model.mlir", "func.func @main(%x: tensor<1x4xf32>) -> tensor<1x4xf32> { return %x : tensor<1x4xf32> }");
+    folder
+        .write("model.mlir", "func.func @main(%x: tensor<1x4xf32>) -> tensor<1x4xf32> { return %x : tensor<1x4xf32> }");
     folder.write_npy("x.npy", &[1000, 4], &[0.0f32; 4000]);
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     archive.start_file("arg0.npy", zip::write::SimpleFileOptions::default()).unwrap();

@@ -429,7 +429,10 @@ fn sequences_of_any_length_give_the_statistics_of_one_batch() {
     }
     for method in ["min-max", "percentile", "mse"] {
         let [whole, parts] = ["x.npy", "parts"].map(|samples| {
-            folder.quantize(&format!("--calib {samples} model.mlir --emit stats --method {method} -o -")).succeeds().stdout
+            folder
+                .quantize(&format!("--calib {samples} model.mlir --emit stats --method {method} -o -"))
+                .succeeds()
+                .stdout
         });
         assert!(whole == parts && whole.contains("layerStats"), "{method}");
     }

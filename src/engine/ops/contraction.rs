@@ -17,7 +17,7 @@ use crate::ir::{Convolution, DotDimensions, Operation, Scalar, require};
 use crate::limits::check_size;
 
 /// By then, reading weights in place has cost about as much as packing them does.
-const RUNS_BEFORE_COPYING: usize = 10;
+const RUNS_BEFORE_COPYING: usize = 4;
 
 /// Whether sums of type `scalar` are computed in `f32`, and rounded once at the end.
 pub fn sums_in_f32(scalar: Scalar) -> bool {
@@ -50,8 +50,9 @@ pub struct Contraction {
     /// A dot's constant weights, until its first run.
     held: Mutex<Option<View>>,
     matrices: Prepared<Vec<Matrix>>,
-    /// The runs so far, if the held weights may be copied.
-    runs: Option<AtomicUsize>,
+    /// What a plan may still spend on copies of held weights.
+    spare_bytes: Option<Arc<AtomicUsize>>,
+    runs: AtomicUsize,
     copies: Prepared<Option<Vec<Matrix>>>,
     pub winograd: Prepared<Winograd>,
     pub depthwise: Prepared<View>,
@@ -68,7 +69,8 @@ impl Contraction {
             has_residual: false,
             held: Mutex::default(),
             matrices: Prepared::new(is_constant),
-            runs: None,
+            spare_bytes: None,
+            runs: AtomicUsize::new(0),
             copies: Prepared::new(is_constant),
             winograd: Prepared::new(is_constant),
             depthwise: Prepared::new(is_constant),
@@ -78,12 +80,10 @@ impl Contraction {
     /// Takes over a dot's constant `weights`, and returns a stand-in for [`Self::run`]. If nothing
     /// else holds them by the first run, a packed copy replaces them. Otherwise they are read where
     /// they are, since that copy would double a model's memory; only those that `spare_bytes` covers
-    /// are copied, after many runs.
-    pub fn hold(&mut self, weights: &View, spare_bytes: &mut usize) -> Option<View> {
+    /// are copied, after a few runs.
+    pub fn hold(&mut self, weights: &View, spare_bytes: &Arc<AtomicUsize>) -> Option<View> {
         (self.convolution.is_none() && weights.scalar() == Scalar::F32).then(|| {
-            if let Some(left) = spare_bytes.checked_sub(weights.len().saturating_mul(size_of::<f32>())) {
-                (*spare_bytes, self.runs) = (left, Some(AtomicUsize::new(0)));
-            }
+            self.spare_bytes = Some(spare_bytes.clone());
             self.held = Mutex::new(Some(weights.clone()));
             View::number(Scalar::F32, 0.0).broadcast(&[], &weights.shape)
         })
@@ -174,13 +174,22 @@ impl Contraction {
             let weights = if held.is_some() { held.as_slice() } else { weights };
             Ok(Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), pack))
         })?;
-        if self.runs.as_ref().is_some_and(|runs| runs.fetch_add(1, Ordering::Relaxed) >= RUNS_BEFORE_COPYING)
-            && let Some(copies) = &*self.copies.get(|| Ok(matrices.iter().map(Matrix::packed).collect()))?
+        if let Some(spare_bytes) = &self.spare_bytes
+            && self.runs.fetch_add(1, Ordering::Relaxed) >= RUNS_BEFORE_COPYING
+            && let Some(copies) = &*self.copies.get(|| Ok(packed_copies(&matrices, weights[0].len(), spare_bytes)))?
         {
             return Ok(product::tuned(left, copies, width, self.result, finish));
         }
         Ok(product::tuned(left, &matrices, width, self.result, finish))
     }
+}
+
+/// `None` if `matrices` are packed already, or if their `elements` would take more than is spare.
+fn packed_copies(matrices: &[Matrix], elements: usize, spare_bytes: &AtomicUsize) -> Option<Vec<Matrix>> {
+    matrices.iter().all(|matrix| matches!(matrix, Matrix::InPlace(_))).then_some(())?;
+    let take = |spare: usize| spare.checked_sub(elements.saturating_mul(size_of::<f32>()));
+    spare_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
+    matrices.iter().map(Matrix::packed).collect()
 }
 
 /// A contraction whose attributes are only known at run time.

@@ -68,9 +68,7 @@ impl Lowering<'_> {
         if let Some(view) = self.graph.values(&inputs).and_then(fold) {
             return Ok(self.graph.constant(view));
         }
-        if let Some(stand_in) =
-            self.graph.value(rhs).and_then(|weights| contraction.hold(weights, &mut self.spare_bytes))
-        {
+        if let Some(stand_in) = self.graph.value(rhs).and_then(|weights| contraction.hold(weights, &self.spare_bytes)) {
             inputs[1] = self.graph.constant(stand_in);
         }
         Ok(self.graph.push(Work::Contraction(Box::new(contraction), rule), &inputs, &[result], false)[0])

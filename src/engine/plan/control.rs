@@ -24,7 +24,7 @@ impl Lowering<'_> {
         let mut programs = Vec::new();
         for block in op.blocks() {
             let mut inner = Lowering::new(self.values, self.refused);
-            inner.spare_bytes = 0;
+            inner.spare_bytes = self.spare_bytes.clone();
             let arguments: Vec<_> = passed.iter().map(|&slot| inner.graph.argument(self.graph.scalar(slot))).collect();
             let renamed: HashMap<_, _> = passed.iter().zip(&arguments).collect();
             for (value, outer) in values.iter().filter_map(|value| self.slots.get_key_value(value)) {

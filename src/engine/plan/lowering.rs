@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use super::graph::{Graph, Slot, Work};
 use super::program::{Action, Program};
@@ -28,7 +29,7 @@ pub struct Lowering<'a> {
     /// For each result of padding with zeros: the operand, and the padding at both ends of each axis.
     pub margins: HashMap<Value, (Value, Vec<[i64; 2]>)>,
     /// The memory that may still go to packed copies of weights that others hold too.
-    pub spare_bytes: usize,
+    pub spare_bytes: Arc<AtomicUsize>,
     pub refused: &'a mut Vec<Refusal>,
 }
 
@@ -39,7 +40,7 @@ impl<'a> Lowering<'a> {
             graph: Graph::default(),
             slots: HashMap::new(),
             margins: HashMap::new(),
-            spare_bytes: 176 << 20,
+            spare_bytes: Arc::new(AtomicUsize::new(176 << 20)),
             refused,
         }
     }
