@@ -1,7 +1,7 @@
 //! A histogram of fixed size. Its bins are a power of two wide and anchored at zero, so a finer
 //! one folds into a coarser one without loss, and the order of the samples cannot matter.
 
-use crate::engine::vectorized;
+use crate::engine::{tally, vectorized};
 use crate::solve::Bins;
 
 /// Bins on either side of zero.
@@ -70,10 +70,7 @@ impl Histogram {
                 *counter = lane % TABLES as u32 * TABLE as u32 + bin;
                 zeros += u32::from(value == 0.0);
             }
-            for &counter in &counters[..chunk.len()] {
-                // SAFETY: a table's number is below `TABLES`, and a bin is below `TABLE`.
-                unsafe { *tables.get_unchecked_mut(counter as usize) += 1 };
-            }
+            tally(&mut tables, &counters[..chunk.len()]);
         }
         for (bin, count) in self.counts[..BINS].iter_mut().enumerate() {
             *count += u64::from((0..TABLES).map(|table| u32::from(tables[table * TABLE + bin])).sum::<u32>());

@@ -14,7 +14,7 @@ use std::sync::{Mutex, PoisonError};
 pub use fingerprint::fingerprint;
 pub use instrumented::instrument;
 pub use probes::{Probe, Probes};
-pub use summary::Summary;
+pub use summary::{CEILING, Summary};
 
 use crate::dataset::{self, Dataset};
 use crate::engine::{self, Plan};

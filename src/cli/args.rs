@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::dataset::SampleOptions;
+use crate::ir::CastDialect;
 use crate::lower::{Form, Output, Target};
 use crate::refine::Refinement;
 use crate::report::render::Format;
-use crate::rewrite::CastDialect;
 use crate::solve::Method;
 use crate::spec::{Effort, Flags, Granularity, Preset};
 
@@ -286,6 +286,12 @@ pub struct ModelArgs {
     /// A safetensors checkpoint whose keys name the layers
     #[arg(long, value_name = "FILE")]
     pub names: Option<PathBuf>,
+}
+
+impl ModelArgs {
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.weights.iter().chain(&self.names)
+    }
 }
 
 #[derive(Args)]

@@ -2,15 +2,14 @@
 
 use super::args::Convert;
 use super::console::Console;
-use super::output::{OutputFile, Outputs};
+use super::output::Outputs;
 use super::{Status, load};
 use crate::error::{Result, error};
-use crate::ir::Module;
+use crate::import;
 use crate::lower::{self, Form, Output};
-use crate::{import, syntax};
 
 pub fn run(args: &Convert, console: &Console) -> Result<Status> {
-    let mut file = Outputs::new([Some(&args.model)]).claim(&args.output)?;
+    let mut file = Outputs::new(args.source.files().chain([&args.model])).claim(&args.output)?;
     let output = args.form.output();
     let status = load::each_module(&args.model, args.parts.split_input_file, console, |part, module| {
         let module = match output.form() {
@@ -27,17 +26,10 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
                 model.into_module()
             }
         };
-        write_part(&mut file, part, &module).map(|()| Status::Done)
+        file.write_module(part, &module).map(|()| Status::Done)
     })?;
     if status == Status::Done {
         file.finish()?;
     }
     Ok(status)
-}
-
-pub fn write_part(file: &mut OutputFile, part: usize, module: &Module) -> Result<()> {
-    file.write(|writer| {
-        writer.write_all(if part > 0 { b"\n// -----\n" } else { b"" })?;
-        syntax::print(module, writer)
-    })
 }

@@ -8,6 +8,7 @@ mod inspect;
 mod load;
 mod output;
 mod quantize;
+mod reports;
 mod run;
 mod statistics;
 mod summary;

@@ -8,6 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::TempPath;
 
 use crate::error::{Error, Result, error};
+use crate::ir::Module;
+use crate::{dataset, syntax};
 
 /// The unfinished files, which a signal must not leave behind.
 static DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -53,14 +55,8 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn new<'a>(inputs: impl IntoIterator<Item = Option<&'a PathBuf>>) -> Self {
-        Self {
-            taken: inputs
-                .into_iter()
-                .flatten()
-                .filter_map(|path| Some((path.canonicalize().ok()?, "an input")))
-                .collect(),
-        }
+    pub fn new<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        Self { taken: inputs.into_iter().filter_map(|path| Some((path.canonicalize().ok()?, "an input"))).collect() }
     }
 
     pub fn claim(&mut self, path: &Path) -> Result<OutputFile> {
@@ -76,7 +72,8 @@ impl Outputs {
         let resolved =
             path.canonicalize().or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())));
         let resolved = resolved.map_err(|cause| file.failure(&cause).help("create its folder first"))?;
-        let is_sample = |input: &Path| resolved.exists() && resolved.starts_with(input) && is_sample_file(&resolved);
+        let is_sample =
+            |input: &Path| resolved.exists() && resolved.starts_with(input) && dataset::is_sample_file(&resolved);
         if let Some((_, role)) = self.taken.iter().find(|(taken, _)| *taken == resolved || is_sample(taken)) {
             return Err(error!("cannot write {}: it is also {role} of this command", path.display())
                 .help("choose another name"));
@@ -86,10 +83,6 @@ impl Outputs {
         file.open().map_err(|cause| file.failure(&cause))?;
         Ok(file)
     }
-}
-
-fn is_sample_file(path: &Path) -> bool {
-    path.extension().is_some_and(|kind| ["npz", "npy", "safetensors"].iter().any(|known| kind == *known))
 }
 
 pub struct OutputFile {
@@ -142,6 +135,14 @@ impl OutputFile {
 
     pub fn write_bytes(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
         self.write(|writer| writer.write_all(bytes.as_ref()))
+    }
+
+    /// `part` counts the modules before this one.
+    pub fn write_module(&mut self, part: usize, module: &Module) -> Result<()> {
+        self.write(|writer| {
+            writer.write_all(if part > 0 { b"\n// -----\n" } else { b"" })?;
+            syntax::print(module, writer)
+        })
     }
 
     /// Puts the file in its place. Dropping it instead leaves any earlier one as it was.

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use super::args::Quantize;
-use super::compare::Reports;
 use super::console::Console;
-use super::convert::write_part;
 use super::load::{SpecFile, StatisticsFile};
 use super::output::{OutputFile, Outputs, is_standard_stream};
+use super::reports::Reports;
 use super::{Status, load, summary, tf_compatible};
 use crate::calibrate::Statistics;
 use crate::error::{Result, error};
@@ -38,12 +37,11 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         &args.calib,
         &args.stats,
         &args.settings.spec,
-        &args.source.names,
-        &args.source.weights,
+        &args.samples.tokenizer,
         &evaluation.eval,
         &evaluation.labels,
     ];
-    let mut outputs = Outputs::new(inputs.map(Option::as_ref));
+    let mut outputs = Outputs::new(inputs.into_iter().flatten().chain(args.source.files()));
     let mut session = Session {
         args,
         console,
@@ -94,12 +92,12 @@ impl Session<'_> {
                 self.summary += &format!("Wrote {}\n", self.path.display());
             }
             console.clear();
-            return write_part(&mut self.module_file, part, &module).map(|()| Status::Done);
+            return self.module_file.write_module(part, &module).map(|()| Status::Done);
         }
         let mut network = load::network(module, &args.source, console)?;
         let output = args.form.output();
         if output.form() == Form::Instrumented {
-            write_part(&mut self.module_file, part, &network.instrumented()?.into_module())?;
+            self.module_file.write_module(part, &network.instrumented()?.into_module())?;
             self.summary += &format!(
                 "Wrote {}\nNext: run it on your samples, save all results as .npz, and pass them to `quantize merge`\n",
                 self.path.display()
@@ -109,7 +107,10 @@ impl Session<'_> {
         let restated = self.spec.for_network(&network, console)?;
         let flags = args.settings.flags(args.effort);
         let settings = restated.spec.resolve(&flags, &network.units)?;
-        summary::warn_of_idle_flags(&flags, &settings, console);
+        // A budget of bits chooses its own presets.
+        if args.max_bits.is_none() {
+            summary::warn_of_idle_flags(&flags, &settings, console);
+        }
         let statistics = match &self.statistics {
             Some(StatisticsFile::Own(own)) if own.fingerprint != network.fingerprint => {
                 Err(Statistics::of_another_model())
@@ -173,7 +174,7 @@ impl Session<'_> {
         self.summary += &summary::closing_lines(args, &outcome, &report, self.model, self.path);
         drop(outcome);
         console.clear();
-        write_part(&mut self.module_file, part, &delivered.into_module())?;
+        self.module_file.write_module(part, &delivered.into_module())?;
         Ok(match finding {
             Some(finding) if !finding.is_met => {
                 console.warn(&finding.verdict);

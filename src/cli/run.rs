@@ -15,7 +15,8 @@ use crate::limits::check_size;
 use crate::progress::Progress;
 
 pub fn run(args: &Run, console: &Console) -> Result<Status> {
-    let mut outputs = Outputs::new([Some(&args.model), args.inputs.as_ref(), args.source.weights.as_ref()]);
+    let inputs = args.source.files().chain([&args.model]).chain(&args.inputs).chain(&args.samples.tokenizer);
+    let mut outputs = Outputs::new(inputs);
     let mut file = args.output.as_deref().map(|path| outputs.claim(path)).transpose()?;
     // A file that needs no samples and gives no results is a test, and those come in parts.
     let is_split = args.parts.split_input_file || (args.inputs.is_none() && file.is_none());

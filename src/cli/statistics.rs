@@ -11,7 +11,8 @@ use crate::error::Result;
 use crate::wording::count;
 
 pub fn calibrate(args: &Calibrate, console: &Console) -> Result<Status> {
-    let mut file = Some(Outputs::new([Some(&args.model), Some(&args.calib)]).claim(&args.output)?);
+    let inputs = args.source.files().chain([&args.model, &args.calib]).chain(&args.samples.tokenizer);
+    let mut file = Some(Outputs::new(inputs).claim(&args.output)?);
     load::each_module(&args.model, false, console, |_, module| {
         let network = load::network(module, &args.source, console)?;
         let all = load::samples(&args.calib, &network.model, &args.samples, console)?;
@@ -22,7 +23,7 @@ pub fn calibrate(args: &Calibrate, console: &Console) -> Result<Status> {
 }
 
 pub fn merge(args: &Merge, console: &Console) -> Result<Status> {
-    let file = Outputs::new(args.stats.iter().map(Some)).claim(&args.output)?;
+    let file = Outputs::new(&args.stats).claim(&args.output)?;
     let mut merged = load::statistics(&args.stats[0])?;
     let mut digests = vec![merged.digest()];
     for path in &args.stats[1..] {

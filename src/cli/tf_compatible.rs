@@ -1,15 +1,14 @@
 //! The main command under `--tf-compatible`.
 
 use super::args::Quantize;
-use super::compare::{Reports, name_foreign_units};
 use super::console::Console;
 use super::load::{self, SpecFile, StatisticsFile};
+use super::reports::Reports;
 use crate::error::{Result, bail, error};
 use crate::import;
-use crate::ir::Module;
+use crate::ir::{CastDialect, Module};
 use crate::lower::{self, Form, Output};
 use crate::report::{self, render};
-use crate::rewrite::CastDialect;
 use crate::spec::Spec;
 use crate::tf_quantizer::{Findings, Preparation, Ranges, Survey, prepare};
 use crate::wording::count;
@@ -68,7 +67,7 @@ pub fn quantize(
         }
         let samples = load::evaluation(&args.evaluation, &float.model, &args.samples, console)?.or(samples);
         let mut report = report::compare(&float.model, &model, samples.as_ref(), console)?;
-        name_foreign_units(&mut model, &float.units)?;
+        crate::units::tag_after(&mut model.function, &float.units)?;
         report::add_units(
             &mut report,
             &float.model,

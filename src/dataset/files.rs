@@ -36,6 +36,10 @@ pub fn kind_of(path: &Path) -> Option<Kind> {
     }
 }
 
+pub fn is_sample_file(path: &Path) -> bool {
+    kind_of(path).is_some()
+}
+
 /// The samples at `path`, all of one kind, in natural order.
 pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(Kind, Vec<PathBuf>)> {
     if !path.metadata().map_err(|cause| Error::io("read", path, &cause))?.is_dir() {

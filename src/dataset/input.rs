@@ -102,6 +102,6 @@ pub fn fits(shape: &[usize], dims: &[Dim]) -> bool {
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.names[0].escape_debug())?;
-        self.names.get(1).iter().try_for_each(|name| write!(f, " (`{}`)", name.replace(char::is_control, " ")))
+        self.names.get(1).iter().try_for_each(|name| write!(f, " (`{}`)", crate::wording::printable(name)))
     }
 }

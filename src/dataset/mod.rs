@@ -22,6 +22,7 @@ use std::sync::Arc;
 use arrays::{Array, open_arrays};
 pub use arrays::{read_arrays, write_npz};
 pub use convert::convert;
+pub use files::is_sample_file;
 pub use input::{Input, inputs_of};
 pub use options::SampleOptions;
 pub use text::read_text;

@@ -6,8 +6,8 @@ use super::buffer::Buffer;
 use super::kernels::simd::Level;
 use super::kernels::transpose::transpose;
 use super::parallel;
-use super::view::{View, offsets, pick};
-use crate::ir::row_major_strides;
+use super::view::{View, offsets};
+use crate::ir::{pick, row_major_strides};
 
 /// Calls a function that is generic over the element, with a type of the right width.
 macro_rules! by_width {

@@ -16,6 +16,7 @@ mod view;
 pub use evaluator::Evaluator;
 pub use kernels::gemm::matmul;
 pub use kernels::simd::vectorized;
+pub use kernels::tally::tally;
 pub use parallel::map_samples;
 
 use crate::error::{Result, bail};

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::buffer::Buffer;
 use super::copy;
-use crate::ir::{Scalar, Tensor, inverse_permutation, row_major_strides};
+use crate::ir::{Scalar, Tensor, inverse_permutation, pick, row_major_strides};
 
 #[derive(Clone)]
 pub struct View {
@@ -202,15 +202,6 @@ impl View {
     pub fn reinterpreted(&self, scalar: Scalar) -> Self {
         Self { buffer: Arc::new(self.buffer.tensor().clone().reinterpreted(scalar).into()), ..self.clone() }
     }
-}
-
-pub fn pick<T: Copy>(items: &[T], positions: &[usize]) -> Vec<T> {
-    positions.iter().map(|&position| items[position]).collect()
-}
-
-/// The axes below `rank` that are not in `excluded`.
-pub fn other_axes(rank: usize, excluded: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !excluded.contains(axis)).collect()
 }
 
 /// The fewest (size, stride) pairs that visit the same elements in the same order.

@@ -11,6 +11,8 @@ mod sharding;
 mod tf;
 mod translate;
 
+use std::collections::{HashMap, HashSet};
+
 pub use regions::dissolve;
 
 use crate::error::Result;
@@ -44,7 +46,9 @@ pub fn import(mut module: Module, entry: Option<&str>) -> Result<Model> {
     if is_tensorflow {
         tf::prepare(&mut module, position)?;
     }
-    let should_inline = |call: &Operation| call.name == "func.call" || may_hold_unit(&module, call, 0);
+    let plain = functions_without_units(&module);
+    let should_inline =
+        |call: &Operation| call.name == "func.call" || call.callee().is_none_or(|name| !plain.contains(name));
     let mut function = ir::inline_calls(&module, &module.functions[position], &should_inline)?;
     module.functions.remove(position);
     if is_tensorflow {
@@ -77,15 +81,23 @@ fn drop_unreachable(module: &mut Module) {
     module.retain_reachable(&roots.iter().map(String::as_str).collect::<Vec<_>>());
 }
 
-/// A composite stays whole unless something inside it can be quantized.
-fn may_hold_unit(module: &Module, call: &Operation, depth: usize) -> bool {
-    const DEEPEST_SEARCH: usize = 8;
-    let Some(callee) = call.callee().and_then(|name| module.function(name)).filter(|_| depth < DEEPEST_SEARCH) else {
-        return true;
-    };
-    callee.operations().iter().any(|op| {
-        matches!(op.stablehlo(), "dot" | "dot_general" | "convolution" | "gather")
-            || op.quant() == "stats"
-            || (op.callee().is_some() && may_hold_unit(module, op, depth + 1))
-    })
+/// A composite stays whole if nothing inside it can be quantized.
+fn functions_without_units(module: &Module) -> HashSet<String> {
+    let mut plain: HashSet<_> = module.functions.iter().map(|function| function.name.clone()).collect();
+    let (mut callers, mut holders): (HashMap<_, Vec<_>>, _) = (HashMap::new(), Vec::new());
+    for function in &module.functions {
+        for op in function.operations() {
+            let is_unit =
+                matches!(op.stablehlo(), "dot" | "dot_general" | "convolution" | "gather") || op.quant() == "stats";
+            match op.callee() {
+                Some(callee) if plain.contains(callee) => callers.entry(callee).or_default().push(&*function.name),
+                callee => holders.extend((is_unit || callee.is_some()).then_some(&*function.name)),
+            }
+        }
+    }
+    while let Some(holder) = holders.pop() {
+        plain.remove(holder);
+        holders.extend(callers.remove(holder).unwrap_or_default());
+    }
+    plain
 }

@@ -2,15 +2,13 @@
 
 use super::emitter::{ADD, AND, Emitter, SUBTRACT, operands};
 use crate::error::Result;
-use crate::ir::{Attribute, DotDimensions, Operation, Type, Value};
+use crate::ir::{DotDimensions, Operation, Type, Value};
 
 pub fn ragged_dot(e: &mut Emitter, op: &Operation, ty: &Type) -> Result<Value> {
     const NUMBERS: &str = "ragged_dot_dimension_numbers";
     let [mut lhs, rhs, group_sizes] = operands(op)?;
     let mut dot = op.required(NUMBERS, DotDimensions::from_attribute)?;
-    let axes = |name: &str| {
-        op.required(NUMBERS, |all| all.as_fields()?.get(name).map_or(Some(Vec::new()), Attribute::as_axes))
-    };
+    let axes = |name: &str| op.required(NUMBERS, |all| all.as_fields()?.axes(name));
     let (rank, group_axes) = (e.rank(lhs), axes("rhs_group_dimensions")?);
     let misfit = || op.error("has axes or group sizes that do not fit its operands");
     let [ragged] = axes("lhs_ragged_dimensions")?[..] else { return Err(misfit()) };

@@ -187,6 +187,11 @@ impl Attributes {
         self.iter().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
+    /// The list called `name`, which is left out where it is empty.
+    pub fn axes(&self, name: &str) -> Option<Vec<usize>> {
+        self.get(name).map_or(Some(Vec::new()), Attribute::as_axes)
+    }
+
     pub fn set(&mut self, name: &str, value: Attribute) {
         match self.0.iter_mut().find(|(key, _)| key == name) {
             Some((_, slot)) => *slot = value,

@@ -7,7 +7,9 @@
 
 mod arguments;
 mod attribute;
+mod axes;
 mod builder;
+mod cast_dialect;
 mod duplicates;
 mod edit;
 mod extract;
@@ -27,7 +29,9 @@ mod views;
 mod windows;
 
 pub use attribute::{Attribute, Attributes, Elements};
+pub use axes::{inverse_permutation, other_axes, pick, row_major_strides};
 pub use builder::Builder;
+pub use cast_dialect::CastDialect;
 pub use extract::Extractor;
 pub use float::FloatKind;
 pub use index::Index;
@@ -38,7 +42,7 @@ pub use operation::{Block, Operation, Region, Value, Values};
 pub use quantized::{Granularity, QuantizedType, Storage};
 pub(crate) use shapes::{require, result_dims};
 pub use spelling::{spell_f64, spell_float};
-pub use tensor::{Native, Tensor, inverse_permutation, row_major_strides};
+pub use tensor::{Native, Tensor};
 pub use types::{Dim, Element, FunctionType, Scalar, Signedness, TensorType, Type};
 pub use verify::verify;
 pub use views::{Convolution, ConvolutionDimensions, DotDimensions, GatherDimensions};

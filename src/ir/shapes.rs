@@ -2,7 +2,7 @@
 //! sizes of dynamic axes.
 
 use super::windows::padded_size;
-use super::{Attribute, Convolution, Dim, DotDimensions, GatherDimensions, Operation, WindowAxis};
+use super::{Attribute, Convolution, Dim, DotDimensions, GatherDimensions, Operation, WindowAxis, pick};
 use crate::error::Result;
 
 /// Fails with an error about `$op` unless `$condition` holds.
@@ -27,10 +27,6 @@ fn spell(dims: &[Dim]) -> String {
 
 fn are_axes(axes: &[usize], rank: usize) -> bool {
     axes.iter().enumerate().all(|(position, axis)| *axis < rank && !axes[..position].contains(axis))
-}
-
-fn pick(dims: &[Dim], axes: &[usize]) -> Vec<Dim> {
-    axes.iter().map(|&axis| dims[axis]).collect()
 }
 
 fn without(dims: &[Dim], axes: &[usize]) -> Vec<Dim> {

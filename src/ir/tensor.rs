@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::{FloatKind, Scalar, Type};
+use super::{FloatKind, Scalar, Type, row_major_strides};
 
 /// A Rust number that is the natural form of a [`Scalar`].
 pub trait Native: Pod {
@@ -279,22 +279,6 @@ fn copy_strided<T: Copy + Send + Sync>(source: &[T], shape: &[usize], strides: &
             }
         }
     });
-}
-
-pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
-    let mut strides = vec![1; shape.len()];
-    for axis in (1..shape.len()).rev() {
-        strides[axis - 1] = strides[axis] * shape[axis];
-    }
-    strides
-}
-
-pub fn inverse_permutation(permutation: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; permutation.len()];
-    for (position, &axis) in permutation.iter().enumerate() {
-        inverse[axis] = position;
-    }
-    inverse
 }
 
 /// Equality of bits, so a NaN equals itself.

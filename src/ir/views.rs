@@ -4,10 +4,6 @@ use super::{Attribute, Attributes, Operation, Tensor, Values};
 use crate::error::Result;
 
 /// The axes in a record's field; an absent field is empty.
-fn axes_in(fields: &Attributes, name: &str) -> Option<Vec<usize>> {
-    fields.get(name).map_or(Some(Vec::new()), Attribute::as_axes)
-}
-
 fn record<const N: usize>(name: &str, lists: [(&str, &[usize]); N]) -> (String, Attributes) {
     let present = lists.into_iter().filter(|(_, axes)| !axes.is_empty());
     (name.to_owned(), present.map(|(field, axes)| (field, Attribute::axis_list(axes))).collect())
@@ -34,7 +30,7 @@ impl DotDimensions {
     }
 
     pub fn from_attribute(attribute: &Attribute) -> Option<Self> {
-        let axes = |name| axes_in(attribute.as_fields()?, name);
+        let axes = |name| attribute.as_fields()?.axes(name);
         Some(Self {
             batching: [axes("lhs_batching_dimensions")?, axes("rhs_batching_dimensions")?],
             contracting: [axes("lhs_contracting_dimensions")?, axes("rhs_contracting_dimensions")?],
@@ -218,11 +214,11 @@ impl GatherDimensions {
             let fields = attribute.as_fields()?;
             let index_vector_dim = fields.get("index_vector_dim").map_or(Some(0), Attribute::as_integer)?;
             Some(Self {
-                offset_dims: axes_in(fields, "offset_dims")?,
-                collapsed_slice_dims: axes_in(fields, "collapsed_slice_dims")?,
-                operand_batching_dims: axes_in(fields, "operand_batching_dims")?,
-                start_indices_batching_dims: axes_in(fields, "start_indices_batching_dims")?,
-                start_index_map: axes_in(fields, "start_index_map")?,
+                offset_dims: fields.axes("offset_dims")?,
+                collapsed_slice_dims: fields.axes("collapsed_slice_dims")?,
+                operand_batching_dims: fields.axes("operand_batching_dims")?,
+                start_indices_batching_dims: fields.axes("start_indices_batching_dims")?,
+                start_index_map: fields.axes("start_index_map")?,
                 index_vector_dim: index_vector_dim.try_into().ok()?,
             })
         })

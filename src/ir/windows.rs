@@ -68,7 +68,7 @@ impl GatherDimensions {
     pub fn of_scatter(op: &Operation) -> Result<Self> {
         op.required("scatter_dimension_numbers", |attribute| {
             let fields = attribute.as_fields()?;
-            let axes = |name| fields.get(name).map_or(Some(Vec::new()), Attribute::as_axes);
+            let axes = |name| fields.axes(name);
             let index_vector_dim = fields.get("index_vector_dim").map_or(Some(0), Attribute::as_integer)?;
             Some(Self {
                 offset_dims: axes("update_window_dims")?,

@@ -7,6 +7,7 @@ use super::stored::{StoredWeight, emit_codes};
 use super::target::Workarounds;
 use crate::error::Result;
 use crate::ir::{Builder, Function, Granularity, Index, Operation, QuantizedType, Scalar, Tensor, Value};
+use crate::limits::check_size;
 use crate::units::marks::Step;
 
 pub fn expand_casts(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
@@ -38,7 +39,10 @@ pub fn expand_casts(function: &mut Function, workarounds: &Workarounds) -> Resul
                 let real = dequantize(builder, op.operands[0], from, &scale_axes(&op, from)?);
                 builder.convert(real, original[op.results[0]].scalar().unwrap_or(Scalar::F32))
             }
-            (_, _, Some(_)) if let Some(codes) = op.constant() => emit_codes(builder, codes.to_tensor(), workarounds),
+            (_, _, Some(_)) if let Some(codes) = op.constant() => {
+                check_size(codes.shape(), codes.data().scalar().bytes()).map_err(|error| op.locate(error))?;
+                emit_codes(builder, codes.to_tensor(), workarounds)
+            }
             _ if is_concerned && op.stablehlo() == "bitcast_convert" => op.operands[0],
             _ if is_concerned && !op.is_data_movement() && !op.results.is_empty() => {
                 return Err(op

@@ -1,9 +1,9 @@
 //! A contraction on quantized operands, with 32-bit sums; or a hybrid one, for weights alone.
 
 use super::contraction::{Contraction, Left, Right};
-use super::integer::pad;
 use super::stored::{widened, widened_codes};
 use super::target::Workarounds;
+use super::windows::pad;
 use crate::ir::{
     Attribute, Builder, FloatKind, Granularity, Operation, QuantizedType, Scalar, Storage, Tensor, Type, Value,
 };

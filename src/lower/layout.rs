@@ -10,7 +10,7 @@ use super::stored::emit_retyped;
 use crate::error::Result;
 use crate::ir::{
     Attribute, Builder, Convolution, ConvolutionDimensions, Function, Granularity, Operation, Tensor, Value,
-    inverse_permutation,
+    inverse_permutation, pick,
 };
 use crate::units::marks::{self, Step};
 
@@ -85,13 +85,13 @@ impl Mover {
             Some(axes) => op.set("broadcast_dimensions", Attribute::axes(&moved(&axes, permutation))),
             None => operands.iter_mut().for_each(|operand| *operand = self.twin(builder, *operand, permutation)),
         }
-        let ty = builder.ty(value).with_dims(reordered(&builder.dims(value), permutation));
+        let ty = builder.ty(value).with_dims(pick(&builder.dims(value), permutation));
         emit_retyped(builder, op, &operands, ty)
     }
 
     fn emit_twin(&mut self, builder: &mut Builder, op: Operation, operands: &[Value], permutation: Vec<usize>) {
         let result = op.results[0];
-        let ty = builder.ty(result).with_dims(reordered(&builder.dims(result), &permutation));
+        let ty = builder.ty(result).with_dims(pick(&builder.dims(result), &permutation));
         let twin = emit_retyped(builder, op, operands, ty);
         let restored = builder.transpose(twin, &inverse_permutation(&permutation));
         builder.define(result, restored);
@@ -99,13 +99,9 @@ impl Mover {
     }
 }
 
-fn reordered<T: Copy>(items: &[T], permutation: &[usize]) -> Vec<T> {
-    permutation.iter().map(|&axis| items[axis]).collect()
-}
-
 /// Where `axes` are after `permutation`.
 fn moved(axes: &[usize], permutation: &[usize]) -> Vec<usize> {
-    reordered(&inverse_permutation(permutation), axes)
+    pick(&inverse_permutation(permutation), axes)
 }
 
 const ELEMENTWISE: &str = "abs add and clamp compare convert divide exponential exponential_minus_one floor log log_plus_one logistic \
@@ -118,9 +114,9 @@ fn permuted(op: &Operation, permutation: &[usize]) -> Option<(Operation, Vec<usi
         for (name, list) in names.iter().filter_map(|name| Some((name, op.attribute(name)?.as_integers()?))) {
             let value = match list.as_chunks::<2>() {
                 (pairs, _) if *name == "padding" => {
-                    Tensor::new(&[pairs.len(), 2], reordered(pairs, permutation).concat()).into()
+                    Tensor::new(&[pairs.len(), 2], pick(pairs, permutation).concat()).into()
                 }
-                _ => Attribute::i64_array(reordered(&list, permutation)),
+                _ => Attribute::i64_array(pick(&list, permutation)),
             };
             twin.set(name, value);
         }

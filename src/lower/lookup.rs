@@ -59,9 +59,7 @@ impl Lookup {
                 table.ty.scales.iter().copied(),
             ));
             let sizes = where_scaled(&self.slice_sizes);
-            let kept = (0..rank).filter(|axis| {
-                !dimensions.collapsed_slice_dims.contains(axis) && !dimensions.operand_batching_dims.contains(axis)
-            });
+            let kept = dimensions.window_axes(rank).into_iter();
             let mut dims = builder.dims(rows);
             kept.zip(&dimensions.offset_dims).for_each(|(axis, &offset)| dims[offset] = Some(sizes[axis]));
             let attributes =

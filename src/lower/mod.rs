@@ -10,14 +10,14 @@ mod layout;
 mod lookup;
 mod stored;
 mod target;
+mod windows;
 
 use std::collections::HashMap;
 
 pub use target::Target;
 
 use crate::error::{Result, error};
-use crate::ir::{Attribute, Function, Index, Operation};
-use crate::rewrite::CastDialect;
+use crate::ir::{Attribute, CastDialect, Function, Index, Operation};
 use crate::spec::Preset;
 use crate::units::{self, Constants, OperandGrid, marks};
 use crate::{fold, wording};

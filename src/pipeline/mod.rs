@@ -9,11 +9,12 @@ use crate::encode::{self, Recipe};
 use crate::error::{Result, error};
 use crate::fold;
 use crate::import::Model;
+use crate::ir::CastDialect;
 use crate::lower::{self, Form, Output};
 use crate::progress::Progress;
 use crate::refine::{self, Refinements};
 use crate::report::{self, Report};
-use crate::rewrite::{self, CastDialect, Marker};
+use crate::rewrite::{self, Marker};
 use crate::spec::{Effort, Settings};
 
 /// All that stays the same while settings vary.

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::channels::{Channels, normalized, rounding};
 use super::linear::product;
+use super::smoothing::LEAST_GAIN;
 use super::steps::{Refinement, Refinements};
 use super::streams::Inputs;
 use crate::encode::{Cast, Encoding, Stored};
@@ -17,7 +18,6 @@ use crate::units::{ChannelMap, Geometry, Unit};
 const STRENGTHS: [(f32, f32); 6] = [(0.0, 0.0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25), (0.25, 0.75), (0.5, 0.0)];
 
 const MOST_SAMPLES_ASIDE: usize = 6;
-const LEAST_GAIN: f64 = 0.93;
 
 /// The best encoding on the samples set aside, which may be `quick`; `None` if nothing can be told.
 pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2], steps: Refinements) -> Option<Encoding> {

@@ -193,7 +193,7 @@ impl<'a> Fitter<'a> {
     }
 
     fn is_polished(&self) -> bool {
-        self.is_aimed() && self.steps.has(Refinement::Polish)
+        self.is_aimed() && self.steps.has(Refinement::Rounding) && self.steps.has(Refinement::Polish)
     }
 
     /// The best of: the quick range, the range by output error, and that with smoothing.

@@ -68,13 +68,8 @@ impl Reading {
         let Some((convolution, sizes)) = &self.window else {
             return (0..shape.len()).filter(|axis| !self.axes.contains(axis)).map(|axis| shape[axis]).collect();
         };
-        let outputs = convolution.dimensions.input_spatial.iter().enumerate().map(|(spatial, &axis)| {
-            let dilated = |size: usize, gap: usize| (size as i64 - 1) * gap as i64 + 1;
-            let padded = dilated(shape[axis], convolution.input_dilation[spatial])
-                + convolution.padding[spatial].iter().sum::<i64>();
-            usize::try_from(padded - dilated(sizes[spatial], convolution.kernel_dilation[spatial]))
-                .map_or(0, |room| room / convolution.strides[spatial] + 1)
-        });
+        let axes = convolution.dimensions.input_spatial.iter().enumerate();
+        let outputs = axes.map(|(spatial, &axis)| convolution.window(spatial, sizes[spatial]).places(shape[axis]));
         [shape[convolution.dimensions.input_batch]].into_iter().chain(outputs).collect()
     }
 

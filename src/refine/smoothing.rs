@@ -16,7 +16,7 @@ use crate::units::ChannelMap;
 const WEIGHT_NOISE_LEFT: f64 = 0.5;
 
 /// A smaller gain is not worth a multiplication.
-const LEAST_GAIN: f64 = 0.93;
+pub const LEAST_GAIN: f64 = 0.93;
 
 /// The noise over signal, 25 dB, that smoothing may leave in a table that shares the weight.
 const MOST_TABLE_NOISE: f64 = 3e-3;

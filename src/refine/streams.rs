@@ -9,8 +9,8 @@ use crate::dataset::Dataset;
 use crate::encode::Recipe;
 use crate::error::Result;
 use crate::import::Model;
-use crate::ir::{Tensor, Value};
-use crate::rewrite::{self, CastDialect, Marker};
+use crate::ir::{CastDialect, Tensor, Value};
+use crate::rewrite::{self, Marker};
 use crate::stages::{self, Cutter, State, Stretch};
 use crate::units::Unit;
 

@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use crate::calibrate::CEILING;
 use crate::ir::Tensor;
 use crate::units::MILDEST_SENTINEL;
 
@@ -57,17 +58,15 @@ impl Fidelity {
     }
 
     pub fn decibels(self) -> f64 {
-        decibels(self.relative_noise())
+        sqnr_of(self.relative_noise())
     }
 }
 
-const MASKED: f64 = 1e30;
-
 fn is_ordinary(number: f64) -> bool {
-    number.abs() < MASKED
+    number.abs() < f64::from(CEILING)
 }
 
-pub fn decibels(relative_noise: f64) -> f64 {
+pub fn sqnr_of(relative_noise: f64) -> f64 {
     -10.0 * relative_noise.log10()
 }
 

@@ -10,7 +10,7 @@ mod size;
 mod stand_in;
 mod units;
 
-pub use fidelity::{Fidelity, decibels};
+pub use fidelity::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Metric, Report, SearchReport};
 pub use hybrid::{Hybrid, ResultErrors, Twins};
 pub use size::weight_bytes;

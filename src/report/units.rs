@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::fidelity::{Fidelity, decibels};
+use super::fidelity::{Fidelity, sqnr_of};
 use super::format::{HistogramReport, OperandReport, Report, Suggestion, UnitReport};
 use super::hybrid::{Hybrid, ResultErrors, Twins, original};
 use super::stand_in::{Original, Twin};
@@ -53,6 +53,7 @@ pub fn add_units(
         let stand_in = twins
             .stand_in(&units[step.unit], &step.original)
             .filter(|_| report.units[step.unit].float_reason.is_none());
+        let grids = matched[step.unit].as_ref().map_or(Vec::new(), |twin| OperandGrid::all_of(&index, twin.op));
         probes.push(match stand_in {
             None => None,
             Some(stand_in) => Some(Probe {
@@ -61,7 +62,7 @@ pub fn add_units(
                 ranges: stand_in
                     .cast_sides()
                     .into_iter()
-                    .map(|side| (side, report.units[step.unit].operands.get(side).and_then(|operand| operand.range)))
+                    .map(|side| (side, grids.get(side).and_then(OperandGrid::reach)))
                     .collect(),
             }),
         });
@@ -184,7 +185,7 @@ fn with_exits(
 struct Probe {
     whole: Plan,
     weights_only: Option<Plan>,
-    /// The position and the range of each operand that is cast.
+    /// The position and the reach of each operand that is cast.
     ranges: Vec<(usize, Option<[f32; 2]>)>,
 }
 
@@ -222,7 +223,8 @@ impl Bench<'_> {
                 summary.add(&values);
                 sums.inputs.push(summary);
                 sums.values += values.len();
-                sums.clipped += range.map_or(0, |range| count_clipped(&values, range));
+                sums.clipped +=
+                    range.map_or(0, |[min, max]| values.iter().filter(|&&value| (value < min) | (value > max)).count());
             }
             sums.effect =
                 ResultErrors::of(&exact_results, &self.hybrid.results_with(number, state, outputs[0].clone())?);
@@ -253,15 +255,9 @@ impl Bench<'_> {
         })?;
         // Casts between units, and units in loops, add noise that no rule here removes.
         let elsewhere = (noise - errors[0].relative_noise()).max(0.0);
-        let level = |errors: &ResultErrors| decibels(errors.relative_noise() + elsewhere);
+        let level = |errors: &ResultErrors| sqnr_of(errors.relative_noise() + elsewhere);
         Ok(errors[1..].iter().map(|after| level(after) - level(&errors[0])).collect())
     }
-}
-
-/// Values within half a step of the range still round to their nearest code.
-fn count_clipped(values: &[f32], [min, max]: [f32; 2]) -> usize {
-    let margin = (max - min) / 510.0;
-    values.iter().filter(|&&value| (value < min - margin) | (value > max + margin)).count()
 }
 
 #[derive(Clone, Default)]
@@ -295,7 +291,7 @@ impl UnitSums {
         report.accumulated_sqnr_db = self.accumulated.map(Fidelity::decibels);
         let Some(probe) = probe else { return };
         report.sqnr_db = Some(self.own.decibels());
-        report.effect_db = Some(decibels(self.effect.relative_noise()));
+        report.effect_db = Some(sqnr_of(self.effect.relative_noise()));
         let parts = self.weight_noise + self.activation_noise;
         report.weight_share =
             (parts > 0.0).then(|| if unit.weight().is_some() { self.weight_noise / parts } else { 0.0 });

@@ -3,31 +3,8 @@
 use std::collections::HashMap;
 
 use crate::encode::Cast;
-use crate::ir::{Attribute, Builder, Function, QuantizedType, Scalar, Tensor, Value};
+use crate::ir::{Attribute, Builder, CastDialect, QuantizedType, Scalar, Tensor, Value};
 use crate::solve::Range;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum CastDialect {
-    #[default]
-    Quant,
-    Quantfork,
-    Quantization,
-}
-
-impl CastDialect {
-    const PREFIXES: [(Self, &str); 3] =
-        [(Self::Quant, "quant"), (Self::Quantfork, "quantfork"), (Self::Quantization, "quantization")];
-
-    /// The dialect of the first stats op or cast of `function`.
-    pub fn used_by(function: &Function) -> Option<Self> {
-        let prefix = function.operations().into_iter().find(|op| !op.quant().is_empty())?.name.split('.').next()?;
-        Self::PREFIXES.iter().find(|(_, known)| *known == prefix).map(|(dialect, _)| *dialect)
-    }
-
-    pub fn op_name(self, op: &str) -> String {
-        format!("{}.{op}", Self::PREFIXES[self as usize].1)
-    }
-}
 
 /// What goes on an activation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ mod weights;
 
 use std::collections::HashMap;
 
-pub use casts::{CastDialect, Marker, emit_stats};
+pub use casts::{Marker, emit_stats};
 
 use crate::encode::{Decision, Encoding, Recipe, Stored, recorded_cast};
 use crate::error::Result;

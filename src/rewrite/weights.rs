@@ -2,9 +2,8 @@
 //!
 //! Compilers dequantize only along the last axis, so the scales always lie there.
 
-use super::CastDialect;
 use crate::ir::{
-    Attribute, Builder, FloatKind, Granularity, Operation, QuantizedType, Scalar, Tensor, Type, Value,
+    Attribute, Builder, CastDialect, FloatKind, Granularity, Operation, QuantizedType, Scalar, Tensor, Type, Value,
     inverse_permutation,
 };
 use crate::solve::{QuantizedMatrix, Sharing};

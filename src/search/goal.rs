@@ -67,22 +67,26 @@ impl Goal {
         if let Self::Sqnr(target) = self { target - report.sqnr_db() + 0.3 } else { 4.0 }
     }
 
-    /// Whether the goal holds, and a sentence that says so. Only a search knows the `average_bits`.
-    pub fn judge(self, report: &Report, average_bits: Option<f64>) -> (bool, String) {
-        let verdict = |is_met: bool, finding: String| {
-            (is_met, format!("Target {}: {self}; {finding}", if is_met { "met" } else { "missed" }))
-        };
+    /// As [`Self::judge`], for a mix of `average_bits` per weight.
+    pub(super) fn judge_mix(self, report: &Report, average_bits: f64) -> (bool, String) {
+        let Self::Bits(most) = self else { return self.judge(report) };
+        let (kept, samples) = (decibels(report.sqnr_db()), count(report.samples, "sample"));
+        self.verdict(average_bits <= most, &format!("the mix has {average_bits:.2}, and {kept} on {samples}"))
+    }
+
+    fn verdict(self, is_met: bool, finding: &str) -> (bool, String) {
+        (is_met, format!("Target {}: {self}; {finding}", if is_met { "met" } else { "missed" }))
+    }
+
+    /// Whether the goal holds, and a sentence that says so. A budget of bits says nothing of a report.
+    pub fn judge(self, report: &Report) -> (bool, String) {
+        let verdict = |is_met: bool, finding: String| self.verdict(is_met, &finding);
         let samples = count(report.samples, "sample");
         match (self, report.accuracy.first()) {
-            (Self::Bits(most), _) => match average_bits {
-                Some(bits) => verdict(
-                    bits <= most,
-                    format!("the mix has {bits:.2}, and {} on {samples}", decibels(report.sqnr_db())),
-                ),
-                None => verdict(false, "the bits were not counted".into()),
-            },
-            (Self::Sqnr(target), _) => {
-                verdict(report.sqnr_db() >= target, format!("measured {} on {samples}", decibels(report.sqnr_db())))
+            (Self::Sqnr(_) | Self::Bits(_), _) => {
+                let is_missed =
+                    matches!(self, Self::Sqnr(target) if report.sqnr_db() < target || report.sqnr_db().is_nan());
+                verdict(!is_missed, format!("measured {} on {samples}", decibels(report.sqnr_db())))
             }
             (Self::Drop(limit), Some(score)) => {
                 let [drop, least, most] = drop_of(score);

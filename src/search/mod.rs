@@ -13,7 +13,7 @@ pub use goal::Goal;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::pipeline::{Evidence, Job, Network, Outcome};
-use crate::report::{self, CurvePoint, Report, SearchReport, decibels};
+use crate::report::{self, CurvePoint, Report, SearchReport, sqnr_of};
 use crate::spec::{Effort, Flags, Settings, Spec};
 use crate::wording::count;
 use bench::Bench;
@@ -101,7 +101,7 @@ pub fn search(
     let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &split.searching, job.progress)?, goal);
 
     let mut curve: Vec<_> =
-        (0..=path.len()).map(|length| point(&path, length, decibels(path.predicted_noise(length)), false)).collect();
+        (0..=path.len()).map(|length| point(&path, length, sqnr_of(path.predicted_noise(length)), false)).collect();
     let mut length = path.len();
     let deliver = |job: &Job, length: usize, samples: &Dataset| -> Result<(Outcome, Report)> {
         let outcome = job.quantize(network.clone(), ladder.settings(&path.rungs(length)))?;
@@ -134,7 +134,7 @@ pub fn search(
     let mut tries = 1;
     loop {
         let (outcome, report) = confirm(length)?;
-        let (is_met, verdict) = goal.judge(&report, Some(path.average_bits(length)));
+        let (is_met, verdict) = goal.judge_mix(&report, path.average_bits(length));
         curve.push(point(&path, length, report.sqnr_db(), true));
         if is_met || length == path.len() {
             let verdict = format!("{verdict}; {} raised", count(path.raised_units(length), "unit"));

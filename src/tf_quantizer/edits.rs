@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::sites::{METHOD, TRAIT};
-use crate::ir::{Attribute, Block, Builder, Function, QuantizedType, Scalar, Value, Values};
-use crate::rewrite::{CastDialect, emit_stats};
+use crate::ir::{Attribute, Block, Builder, CastDialect, Function, QuantizedType, Scalar, Value, Values};
+use crate::rewrite::emit_stats;
 use crate::solve::Range;
 
 #[derive(Clone)]

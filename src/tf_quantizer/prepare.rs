@@ -10,8 +10,7 @@ use super::survey::Findings;
 use crate::encode::{Cast, recorded_cast};
 use crate::error::{Result, error};
 use crate::import;
-use crate::ir::{self, Index, Module, Operation, QuantizedType, Value};
-use crate::rewrite::CastDialect;
+use crate::ir::{self, CastDialect, Index, Module, Operation, QuantizedType, Value};
 use crate::solve::{ActivationScheme, Range};
 use crate::spec::Setting;
 

@@ -65,7 +65,7 @@ impl<'a> Constants<'a> {
     /// other axis. Broadcasts are never expanded, so the other axes may be dynamic.
     pub fn per_channel(&self, value: Value, axes: &[usize]) -> Option<Vec<f32>> {
         let dims = self.index.ty(value).dims()?;
-        let sizes: Vec<usize> = axes.iter().map(|&axis| dims[axis]).collect::<Option<_>>()?;
+        let sizes: Vec<usize> = axes.iter().map(|&axis| *dims.get(axis)?).collect::<Option<_>>()?;
         if let Some(number) = self.index.splat(value) {
             return Some(vec![number as f32; sizes.iter().product()]);
         }

@@ -47,6 +47,12 @@ impl OperandGrid {
         Self { description: format!("{}, scale {scale:.3e}, zero point {zero_point}", ty.storage), range: Some(range) }
     }
 
+    /// The values that round to their nearest code: the range, and half a step beyond either end.
+    pub fn reach(&self) -> Option<[f32; 2]> {
+        let scale: f32 = self.description.split(", ").find_map(|part| part.strip_prefix("scale "))?.parse().ok()?;
+        self.range.map(|[min, max]| [min - scale / 2.0, max + scale / 2.0])
+    }
+
     pub fn to_attribute(&self) -> Attribute {
         let range = self.range.map(|range| ("range", Tensor::new(&[2], range.to_vec()).into()));
         Attribute::Dictionary(range.into_iter().chain([("type", Attribute::string(&self.description))]).collect())

@@ -15,10 +15,13 @@ pub struct Layer {
 const JAX_WORDS: [&str; 8] =
     ["dot_general", "conv_general_dilated", "gather", "jit", "pjit", "closed_call", "composite", "custom_jvp_call"];
 
+/// Locations share their parts, so a few lines can stand for a huge tree.
+const MOST_VISITS: usize = 4096;
+
 impl Layer {
     pub(super) fn from_location(location: &Location) -> Option<Self> {
-        let mut scopes = Vec::new();
-        collect_scopes(location, &mut scopes);
+        let (mut scopes, mut visits_left) = (Vec::new(), MOST_VISITS);
+        collect_scopes(location, &mut scopes, &mut visits_left);
         let written = scopes.join("/");
         let is_decoration = |part: &&str| part.starts_with("jit(") || part.is_empty() || JAX_WORDS.contains(part);
         let name = written.split('/').filter(|part| !is_decoration(part)).collect::<Vec<_>>().join("/");
@@ -27,7 +30,9 @@ impl Layer {
 }
 
 /// Names from the outermost call inwards.
-fn collect_scopes(location: &Location, scopes: &mut Vec<String>) {
+fn collect_scopes(location: &Location, scopes: &mut Vec<String>, visits_left: &mut usize) {
+    let Some(left) = visits_left.checked_sub(1) else { return };
+    *visits_left = left;
     match location.kind() {
         Some(LocationKind::Name { .. }) => {
             // TensorFlow writes `Conv2D:` for the op's type, and `node@function` for the node.
@@ -35,14 +40,14 @@ fn collect_scopes(location: &Location, scopes: &mut Vec<String>) {
             scopes.extend(name.and_then(|name| name.split('@').next()).map(str::to_owned));
         }
         Some(LocationKind::CallSite { callee, caller }) => {
-            collect_scopes(caller, scopes);
-            collect_scopes(callee, scopes);
+            collect_scopes(caller, scopes, visits_left);
+            collect_scopes(callee, scopes, visits_left);
         }
         Some(LocationKind::Fused { parts, .. }) => {
             let before = scopes.len();
             for part in parts {
                 if scopes.len() == before {
-                    collect_scopes(part, scopes);
+                    collect_scopes(part, scopes, visits_left);
                 }
             }
         }

@@ -25,6 +25,7 @@ pub use weight::{Weight, WeightMatrix};
 
 use crate::error::Result;
 use crate::ir::{Attribute, Convolution, DotDimensions, Function, GatherDimensions, Index, Operation, Type, Value};
+use crate::limits::check_size;
 
 /// One dot, convolution, or gather from a constant table.
 #[derive(Clone, Debug)]
@@ -154,6 +155,10 @@ pub fn find(function: &Function) -> Result<Vec<Unit>> {
     let mut names = Names::default();
     for op in function.operations() {
         let Some(geometry) = geometry_of(op, &constants)? else { continue };
+        for &value in op.operands.iter().chain(&op.results) {
+            let sizes: Vec<_> = index.ty(value).dims().unwrap_or_default().iter().flatten().copied().collect();
+            check_size(&sizes, 0).map_err(|error| op.locate(error))?;
+        }
         let count = if matches!(geometry, Geometry::Gather(_)) { 1 } else { 2 };
         let operands: Vec<_> = (0..count).map(|side| operand(&constants, &geometry, side, op.operands[side])).collect();
         let weight_shape = operands.iter().rev().find_map(|operand| match &operand.role {
@@ -185,6 +190,26 @@ pub fn tag(function: &mut Function, units: &[Unit]) {
             op.set(marks::NAME, Attribute::string(name));
         }
     });
+}
+
+/// Another tool leaves no names, so each of its units takes that of the next float unit of its kind and size.
+pub fn tag_after(function: &mut Function, float_units: &[Unit]) -> Result<()> {
+    if function.operations().iter().any(|op| op.attribute(marks::NAME).is_some()) {
+        return Ok(());
+    }
+    let (mut units, mut unmatched) = (find(function)?, float_units.iter().collect::<Vec<_>>());
+    units.retain_mut(|unit| {
+        let is_twin = |other: &&Unit| {
+            other.geometry.kind() == unit.geometry.kind() && other.result_type.dims() == unit.result_type.dims()
+        };
+        unmatched
+            .iter()
+            .position(is_twin)
+            .map(|position| unit.name.clone_from(&unmatched.remove(position).name))
+            .is_some()
+    });
+    tag(function, &units);
+    Ok(())
 }
 
 /// Hands out `conv_0`, `conv_1`, ..., and keeps the names that an earlier run wrote.

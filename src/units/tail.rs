@@ -35,6 +35,8 @@ impl Tail {
         let ty = index.ty(start);
         let channels =
             axes.as_ref().and_then(|axes| axes.iter().map(|&axis| ty.dims()?[axis]).product::<Option<usize>>());
+        // Only a splat could give a unit more, and a number for each would fill the memory.
+        let channels = channels.filter(|&count| count <= 1 << 24);
         let (axes, count) = (axes.unwrap_or_default(), channels.unwrap_or(1));
         let output_axes = axes.clone();
         let mut tail =

@@ -55,11 +55,16 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn an_input_is_never_overwritten_under_another_name() {
     let folder = Folder::with_digits();
+    ["tokens.json", "data/rows.csv"].into_iter().for_each(|name| folder.write(name, "kept"));
     std::os::unix::fs::symlink("model.mlir", folder.path("link.mlir")).unwrap();
     for command in [
         "--preset w8 model.mlir -o link.mlir",
         "convert link.mlir -o ./model.mlir",
         "run model.mlir --inputs eval.npy -o eval.npy",
+        "convert model.mlir --weights eval.npy -o eval.npy",
+        "calibrate model.mlir --calib calib.npy --names eval.npy -o eval.npy",
+        "compare model.mlir model.mlir --eval eval.npy --tokenizer tokens.json --report tokens.json",
+        "--calib data model.mlir -o data/rows.csv",
     ] {
         folder.quantize(command).fails_with(&["also an input"]);
     }

@@ -88,3 +88,31 @@ fn a_compressed_array_is_measured_before_it_is_unpacked() {
     confined(&folder, "run model.mlir --inputs x.npy --max-elements 3999").succeeds();
     confined(&folder, "run model.mlir --inputs x.npz --max-elements 3999").fails_with(&["x.npz", "past the limit"]);
 }
+
+#[test]
+fn a_few_lines_cannot_stand_for_endless_work() {
+    let folder = Folder::new();
+    let dot = |columns: usize| {
+        format!(
+            "func.func @main(%x: tensor<1x1xf32>) -> tensor<1x{columns}xf32> {{
+            %w = stablehlo.constant dense<1.0> : tensor<1x{columns}xf32>
+            %y = stablehlo.dot %x, %w : (tensor<1x1xf32>, tensor<1x{columns}xf32>) -> tensor<1x{columns}xf32> loc(#l60)
+            return %y : tensor<1x{columns}xf32> }}"
+        )
+    };
+    let doubled: String =
+        (0..60).map(|level| format!("#l{} = loc(callsite(#l{level} at #l{level}))\n", level + 1)).collect();
+    folder.write("model.mlir", format!("#l0 = loc(\"layer\")\n{doubled}{}", dot(2)));
+    confined(&folder, "inspect model.mlir").succeeds().says(&["layer/layer"]);
+    folder.write("model.mlir", dot(1_000_000_000_000).replace(" loc(#l60)", ""));
+    confined(&folder, "--preset w8 model.mlir").fails_with(&["past the limit"]);
+    folder.write(
+        "model.mlir",
+        "!q = tensor<1000000x1000000x!quant.uniform<i8:f32, 0.5>>
+        func.func @main() -> tensor<1000000x1000000xf32> {
+        %w = stablehlo.constant() {value = dense<1> : tensor<1000000x1000000xi8>} : () -> !q
+        %y = stablehlo.uniform_dequantize %w : (!q) -> tensor<1000000x1000000xf32>
+        return %y : tensor<1000000x1000000xf32> }",
+    );
+    confined(&folder, "convert model.mlir --emit integer").fails_with(&["past the limit"]);
+}

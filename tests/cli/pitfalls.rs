@@ -437,3 +437,42 @@ fn sequences_of_any_length_give_the_statistics_of_one_batch() {
         assert!(whole == parts && whole.contains("layerStats"), "{method}");
     }
 }
+
+#[test]
+fn a_clamp_with_scalar_bounds_may_stand_between_units() {
+    let (mut graph, x) = Graph::new(&[1, 8]);
+    let y = graph
+        .dot(&x, &noise(1, 64).iter().zip(0..).map(|(weight, at)| weight * [3.0, 0.03][at % 2]).collect::<Vec<_>>());
+    let [floor, ceiling] = [-6.0, 6.0].map(|bound| {
+        let list = graph.constant(&[1], &[bound]);
+        let scalar = graph.op("reshape", &[&list], "", &[]);
+        graph.op("negate", &[&scalar], "", &[])
+    });
+    let y = graph.op("clamp", &[&ceiling, &y, &floor], "", &[1, 8]);
+    let y = graph.dot(
+        &y,
+        &noise(2, 64).iter().zip(0..).map(|(weight, at)| weight * [0.1, 10.0][at / 8 % 2]).collect::<Vec<_>>(),
+    );
+    let folder = folder_with(&graph.finish(&y), &[256, 8], &noise(3, 2048));
+    assert!(sqnr(&folder, "") > 30.0);
+}
+
+#[test]
+fn a_feature_that_was_quiet_in_a_few_samples_is_not_clipped_in_others() {
+    let rows = |loud: std::ops::Range<usize>| {
+        let feature = |(at, draw): (usize, f32)| draw.abs() * if loud.contains(&(at % 64)) { 3.0 } else { 0.03 };
+        noise(1, 32 * 64).into_iter().enumerate().map(feature).collect::<Vec<_>>()
+    };
+    let folder = folder_with(&one_dot(64, &noise(2, 64 * 16)), &[32, 64], &rows(0..4));
+    folder.write_npy("others.npy", &[32, 64], &rows(4..8));
+    folder.quantize("--calib x.npy model.mlir -o out.mlir").succeeds();
+    folder.quantize("compare model.mlir out.mlir --eval others.npy --target-sqnr 22").succeeds();
+}
+
+#[test]
+fn values_within_half_a_step_of_the_range_are_not_clipped() {
+    let folder = folder_with(&one_dot(4, &noise(1, 8)), &[1, 4], &[0.0, 7.0, 15.4, 16.0]);
+    folder.write("spec.toml", "activations = { bits = 4, range = [0.0, 15.0] }");
+    folder.quantize("--calib x.npy --spec spec.toml model.mlir --report report.json").succeeds();
+    assert_eq!(folder.json("report.json")["units"][0]["clipped_share"], 0.25);
+}

@@ -1,5 +1,6 @@
 //! Files of named arrays: npy, npz, safetensors and TFRecord.
 
+mod checkpoint;
 mod npy;
 mod safetensors;
 mod tfrecord;
@@ -12,6 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tempfile::{NamedTempFile, TempPath};
 
+pub use checkpoint::open_checkpoint;
 pub use npy::write_npz;
 
 use crate::error::{Error, Result, error};
@@ -67,7 +69,7 @@ pub fn open_records(path: &Path) -> Result<Vec<Vec<Array>>> {
 
 /// All arrays of a file or of a sharded checkpoint, with their names.
 pub fn read_arrays(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    super::weights::open_checkpoint(path)?.into_iter().map(|array| Ok((array.name.clone(), array.read()?))).collect()
+    open_checkpoint(path)?.into_iter().map(|array| Ok((array.name.clone(), array.read()?))).collect()
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {
@@ -104,10 +106,10 @@ impl Array {
     }
 
     /// A few bytes can stand for a huge array, unless the file holds it as it is.
-    fn check_size(&self, elements: usize) -> Result<()> {
+    pub fn check_size(&self, elements: usize) -> Result<()> {
         let is_packed = matches!(self.place, Place::Member { stored_at: None, .. } | Place::Record { .. });
         let whole = if is_packed || self.is_column_major { self.len() } else { elements };
-        let held = if self.is_column_major { whole } else { elements };
+        let held = if self.is_column_major || matches!(self.place, Place::Record { .. }) { whole } else { elements };
         let checked = check_size(&[whole], 0).and_then(|()| check_size(&[held], self.scalar.bytes()));
         checked.map_err(|error| error.in_file(self.path.display()))
     }

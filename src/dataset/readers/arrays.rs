@@ -16,6 +16,7 @@ use crate::dataset::labels::{Labels, is_label_name};
 use crate::dataset::{Array, Input, Sample, SampleOptions, convert, open_arrays};
 use crate::error::{Result, error};
 use crate::ir::Tensor;
+use crate::limits::check_size;
 
 /// Arrays that belong together, as those of one .npz file do.
 struct Group {
@@ -52,6 +53,7 @@ pub fn open(files: &[PathBuf], inputs: &[Input], options: &SampleOptions, notes:
         let (bound, cut) = fit(&arrays, inputs, options).map_err(|error| error.in_file(name.display()))?;
         groups.push(Group { name, arrays, bound, cut, first_item });
     }
+    check_size(&[groups.last().map_or(0, |last| last.items().end)], 2 * size_of::<Range<usize>>())?;
     let samples = samples_of(&groups, options.limit.is_some() && groups.len() == 1);
     if let Some(group) =
         groups.iter().find(|group| matches!(group.cut.grouping, Grouping::Fixed(batch) if group.cut.items % batch != 0))
@@ -96,6 +98,7 @@ fn fit(arrays: &[Array], inputs: &[Input], options: &SampleOptions) -> Result<(V
                 .help("save the values as the model takes them, after any preprocessing"));
         }
     }
+    bound.iter().try_for_each(|&key| arrays[key].check_size(0))?;
     let shapes: Vec<_> = bound.iter().map(|&key| &arrays[key].shape[..]).collect();
     let types = || bound.iter().map(|&key| arrays[key].ty()).collect::<Vec<_>>();
     let cut = Cut::of(inputs, &shapes).ok_or_else(|| mismatch(inputs, &types()))?;

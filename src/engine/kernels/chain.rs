@@ -4,8 +4,8 @@ use super::lanes::{self, BLOCK, Lane};
 use super::simd::{Level, Vector, dispatch};
 use crate::engine::buffer::{Buffer, Scratch};
 use crate::engine::parallel;
-use crate::engine::view::{View, pick};
-use crate::ir::Scalar;
+use crate::engine::view::View;
+use crate::ir::{Scalar, pick};
 
 /// The lanes of a register. A handful of registers stay in the first-level cache.
 const TILE: usize = 1024;

@@ -8,6 +8,7 @@ pub mod lanes;
 mod math;
 pub mod rows;
 pub mod simd;
+pub mod tally;
 mod tile;
 pub mod transpose;
 pub mod window;

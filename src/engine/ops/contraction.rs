@@ -11,9 +11,9 @@ use super::{Call, ShapeRule, convolution};
 use crate::engine::kernels::epilogue::{Epilogue, Finish};
 use crate::engine::kernels::winograd::Winograd;
 use crate::engine::parallel;
-use crate::engine::view::{View, merged_axes, pick};
+use crate::engine::view::{View, merged_axes};
 use crate::error::Result;
-use crate::ir::{Convolution, DotDimensions, Operation, Scalar, require};
+use crate::ir::{Convolution, DotDimensions, Operation, Scalar, pick, require};
 use crate::limits::check_size;
 
 /// By then, reading weights in place has cost about as much as packing them does.

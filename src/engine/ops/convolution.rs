@@ -11,9 +11,9 @@ use crate::engine::kernels::epilogue::Finish;
 use crate::engine::kernels::simd::Level;
 use crate::engine::kernels::window::{Slide, Sweep, Taps};
 use crate::engine::kernels::winograd::{self, Winograd};
-use crate::engine::view::{View, pick};
+use crate::engine::view::View;
 use crate::error::Result;
-use crate::ir::{Convolution, Scalar, WindowAxis, inverse_permutation};
+use crate::ir::{Convolution, Scalar, WindowAxis, inverse_permutation, pick};
 
 /// A convolution of an input [batch, space.., features] and a kernel [space.., inputs, outputs].
 struct ChannelsLast<'a> {

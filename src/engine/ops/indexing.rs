@@ -4,9 +4,9 @@ use super::Call;
 use super::body::Bound;
 use super::movement::clamped;
 use crate::engine::copy;
-use crate::engine::view::{View, offsets, other_axes, pick};
+use crate::engine::view::{View, offsets};
 use crate::error::Result;
-use crate::ir::{Attribute, GatherDimensions, inverse_permutation, require, row_major_strides};
+use crate::ir::{Attribute, GatherDimensions, inverse_permutation, other_axes, pick, require, row_major_strides};
 
 /// Calls `visit` with where each slice starts in an operand of that `rank`, before any clamping.
 fn each_start(axes: &GatherDimensions, indices: &View, rank: usize, mut visit: impl FnMut(&[i64])) {

@@ -10,9 +10,9 @@ use crate::engine::copy;
 use crate::engine::kernels::rows::{Fold, fold_rows};
 use crate::engine::kernels::simd::Level;
 use crate::engine::kernels::window::{Slide, Sweep, Taps};
-use crate::engine::view::{View, offsets, other_axes, pick};
+use crate::engine::view::{View, offsets};
 use crate::error::Result;
-use crate::ir::{Attribute, Scalar, WindowAxis, inverse_permutation};
+use crate::ir::{Attribute, Scalar, WindowAxis, inverse_permutation, other_axes, pick};
 use crate::limits::check_size;
 
 /// The tuned loop that does what `body` does to the `f32` form of its elements, if any.

@@ -4,9 +4,9 @@ use super::Call;
 use super::functions::widened;
 use crate::engine::copy;
 use crate::engine::number::Number;
-use crate::engine::view::{View, other_axes, pick};
+use crate::engine::view::View;
 use crate::error::Result;
-use crate::ir::{Attribute, inverse_permutation};
+use crate::ir::{Attribute, inverse_permutation, other_axes, pick};
 
 /// A bitonic network, so that each stage is one application of the comparator. It is always stable.
 pub fn sort(Call { op, inputs, shape, bodies, .. }: Call) -> Result<Vec<View>> {

@@ -6,8 +6,8 @@ use crate::engine::kernels::lanes::Comparison;
 use crate::engine::kernels::simd::Level;
 use crate::engine::number::Number;
 use crate::engine::ops::{Elementwise, Formula};
-use crate::engine::view::{View, pick};
-use crate::ir::{FloatKind, Scalar, Tensor, inverse_permutation};
+use crate::engine::view::View;
+use crate::ir::{FloatKind, Scalar, Tensor, inverse_permutation, pick};
 
 const TYPES: [Scalar; 9] = [
     Scalar::F32,

@@ -216,8 +216,7 @@ impl Parser<'_> {
         self.at.offset -= 1;
         let axes = |tensor: &str, roles: [&str; 2]| {
             let axis = |role| fields.get(&format!("{tensor}_{role}_dimension")).map_or(Some(0), Attribute::as_integer);
-            let spatial =
-                fields.get(&format!("{tensor}_spatial_dimensions")).map_or(Some(Vec::new()), Attribute::as_axes);
+            let spatial = fields.axes(&format!("{tensor}_spatial_dimensions"));
             Some([vec![axis(roles[0])?.try_into().ok()?, axis(roles[1])?.try_into().ok()?], spatial?].concat())
         };
         let all = || {

@@ -312,7 +312,7 @@ const CUT_SHORT: &str = "the file may have been cut short while it was written o
 
 /// Control characters would act on the terminal.
 fn printable(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).replace(char::is_control, " ")
+    crate::wording::printable(&String::from_utf8_lossy(bytes))
 }
 
 fn tokens_of(mut phrase: &str) -> impl Iterator<Item = &str> {
