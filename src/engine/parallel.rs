@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 
@@ -47,9 +49,32 @@ pub fn for_each<T: Send>(tasks: impl IntoIterator<Item = T>, work: impl Fn(T) + 
 }
 
 fn on_threads(threads: usize, work: &(dyn Fn() + Sync)) {
-    match threads {
-        0 | 1 => alone(work),
-        _ => _ = rayon::join(|| on_threads(threads / 2, work), || on_threads(threads - threads / 2, work)),
+    if threads <= 1 {
+        return alone(work);
+    }
+    let is_helped = AtomicBool::new(false);
+    rayon::join_context(
+        |_| {
+            on_threads(threads / 2, work);
+            stay_awake_while(|| is_helped.load(Ordering::Relaxed));
+        },
+        |context| {
+            is_helped.store(true, Ordering::Relaxed);
+            on_threads(threads - threads / 2, work);
+            if context.migrated() {
+                rayon::spawn(|| stay_awake_while(|| rayon::yield_now() == Some(rayon::Yield::Idle)));
+            }
+            is_helped.store(false, Ordering::Relaxed);
+        },
+    );
+}
+
+/// Waits briefly without sleeping, since waking a thread takes as long as a small operation.
+fn stay_awake_while(is_waiting: impl Fn() -> bool) {
+    const PATIENCE: Duration = Duration::from_micros(200);
+    let start = Instant::now();
+    while is_waiting() && start.elapsed() < PATIENCE {
+        std::hint::spin_loop();
     }
 }
 

@@ -116,10 +116,7 @@ fn bad_input_is_named_and_leaves_no_file() {
 fn each_step_of_refinement_can_be_left_out() {
     let folder = Folder::with_digits();
     let written = |flags: &str| {
-        folder
-            .quantize(&format!("--calib calib.npy --limit 32 --preset w4a8 model.mlir -o - {flags}"))
-            .succeeds()
-            .stdout
+        folder.quantize(&format!("--calib calib.npy --preset w4a4 model.mlir -o - {flags}")).succeeds().stdout
     };
     let mut modules =
         ["smoothing", "ranges", "rounding", "bias"].map(|step| written(&format!("--without {step}"))).to_vec();

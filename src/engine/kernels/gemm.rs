@@ -10,7 +10,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 use super::columns::{Block, Columns, Strided};
 use super::epilogue::Finish;
 use super::simd::{Level, dispatch};
-use super::tile::{BlockProduct, TILE_ROWS, multiply_block};
+use super::tile::{BlockProduct, TILE_ROWS, multiply_floats, multiply_pairs};
 use crate::engine::buffer::Scratch;
 use crate::engine::parallel;
 use crate::engine::view::View;
@@ -45,10 +45,12 @@ pub enum Sums<'a> {
     Accumulate,
     /// The operands are integers up to 255 in magnitude, and the target gets the bits of exact `i32` sums.
     Integers,
+    /// The same for operands whose every element holds two `i16` in its bits, at twice the speed.
+    Pairs,
 }
 
 impl Sums<'_> {
-    fn below(self, rows: usize) -> Self {
+    pub fn below(self, rows: usize) -> Self {
         if let Self::Replace(Some(finish)) = self { Self::Replace(Some(finish.below(rows))) } else { self }
     }
 }
@@ -107,6 +109,7 @@ pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayVie
     let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
     assert!(furthest(rows.starts) + furthest(rows.runs) + rows.run_length <= rows.data.len());
     assert!(rows.starts.len() == height && (width == 1 || target.strides()[1] == 1) && target.strides()[0] >= 0);
+    assert!(!matches!(sums, Sums::Pairs) || level.multiplies_pairs());
 
     // A matrix of few rows is bound by memory, and costs more than its arithmetic.
     let threads = parallel::threads_for(height.max(16) * width * rows.depth());
@@ -168,7 +171,10 @@ fn multiply_part(level: Level, rows: Rows, columns: Columns, first: usize, mut t
                 integers: matches!(sums, Sums::Integers),
                 upcoming: blocks.get(index + 1).map(|next| columns.memory_of(level, next)).unwrap_or_default(),
             };
-            dispatch!(level, multiply_block(work: &mut BlockProduct));
+            match sums {
+                Sums::Pairs => dispatch!(level, multiply_pairs(work: &mut BlockProduct)),
+                _ => dispatch!(level, multiply_floats(work: &mut BlockProduct)),
+            }
         }
     }
 }

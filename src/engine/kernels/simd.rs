@@ -45,6 +45,15 @@ impl Level {
         self.0
     }
 
+    /// Whether [`Vector::add_pair_products`] may be called.
+    pub fn multiplies_pairs(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Instructions::Avx512 {
+            return is_x86_feature_detected!("avx512vnni");
+        }
+        true
+    }
+
     /// The columns of a panel of a matrix product.
     pub fn panel_width(self) -> usize {
         match self.0 {
@@ -138,6 +147,8 @@ pub trait Vector: Copy {
     /// The nearest integers, ties to even, of floats in the range of `i32`.
     fn rounded_to_integers(self) -> Self;
     fn add_integers(self, other: Self) -> Self;
+    /// Reads each lane of `self` and `factor` as two `i16`, and adds their two products to the `i32` of `sums`.
+    fn add_pair_products(self, factor: Self, sums: Self) -> Self;
 
     /// Loads the first `count` lanes, or all if there are fewer.
     ///
@@ -275,6 +286,11 @@ impl Vector for Portable {
         select(a, b, c) => if a.to_bits() != 0 { b } else { c };
         rounded_to_integers(a) => f32::from_bits(a.round_ties_even() as i32 as u32);
         add_integers(a, b) => f32::from_bits(a.to_bits().wrapping_add(b.to_bits()));
+        add_pair_products(a, b, c) => {
+            let [a, b] = [a, b].map(bytemuck::cast::<f32, [i16; 2]>);
+            let product = |half: usize| (i32::from(a[half]) * i32::from(b[half])) as u32;
+            f32::from_bits(c.to_bits().wrapping_add(product(0)).wrapping_add(product(1)))
+        };
     }
 }
 

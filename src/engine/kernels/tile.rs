@@ -2,7 +2,7 @@
 
 use super::columns::Lines;
 use super::epilogue::Finish;
-use super::simd::Vector;
+use super::simd::{MOST_LANES, Vector, prefetch};
 
 /// With [`Vector::PANEL`] columns, this many rows of sums fill the registers.
 pub const TILE_ROWS: usize = 6;
@@ -29,7 +29,17 @@ pub struct BlockProduct<'a> {
 }
 
 #[inline(always)]
-pub fn multiply_block<V: Vector>(work: &mut BlockProduct) {
+pub fn multiply_floats<V: Vector>(work: &mut BlockProduct) {
+    multiply_block::<V, false>(work);
+}
+
+#[inline(always)]
+pub fn multiply_pairs<V: Vector>(work: &mut BlockProduct) {
+    multiply_block::<V, true>(work);
+}
+
+#[inline(always)]
+fn multiply_block<V: Vector, const PAIRS: bool>(work: &mut BlockProduct) {
     let height = work.starts.len();
     let strips = height.div_ceil(TILE_ROWS);
     let stretches: usize = work.pieces.iter().map(|piece| piece.1.div_ceil(STRETCH)).sum();
@@ -39,14 +49,14 @@ pub fn multiply_block<V: Vector>(work: &mut BlockProduct) {
         // Even strips avoid a last one with too few sums to keep the multipliers busy.
         let count = (height - row).div_ceil(strips_left);
         match count {
-            1 => multiply_strip::<V, 1>(work, row, lines),
-            2 => multiply_strip::<V, 2>(work, row, lines),
-            3 => multiply_strip::<V, 3>(work, row, lines),
-            4 => multiply_strip::<V, 4>(work, row, lines),
-            5 => multiply_strip::<V, 5>(work, row, lines),
-            _ => multiply_strip::<V, TILE_ROWS>(work, row, lines),
+            1 => multiply_strip::<V, PAIRS, 1>(work, row, lines),
+            2 => multiply_strip::<V, PAIRS, 2>(work, row, lines),
+            3 => multiply_strip::<V, PAIRS, 3>(work, row, lines),
+            4 => multiply_strip::<V, PAIRS, 4>(work, row, lines),
+            5 => multiply_strip::<V, PAIRS, 5>(work, row, lines),
+            _ => multiply_strip::<V, PAIRS, TILE_ROWS>(work, row, lines),
         }
-        if let Some(finish) = work.finish {
+        if let Some(finish) = work.finish.filter(|_| !PAIRS) {
             // SAFETY: these are the sums that the strip has just written.
             unsafe {
                 finish.below(row).apply_to::<V>(work.target.add(row * work.target_stride), count, work.columns.clone())
@@ -57,7 +67,11 @@ pub fn multiply_block<V: Vector>(work: &mut BlockProduct) {
 }
 
 #[inline(always)]
-fn multiply_strip<V: Vector, const ROWS: usize>(work: &mut BlockProduct, first_row: usize, lines: usize) {
+fn multiply_strip<V: Vector, const PAIRS: bool, const ROWS: usize>(
+    work: &mut BlockProduct,
+    first_row: usize,
+    lines: usize,
+) {
     let rows: [_; ROWS] = std::array::from_fn(|row| work.data.as_ptr().wrapping_add(work.starts[first_row + row]));
     for index in 0..work.columns.len().div_ceil(V::PANEL) {
         let tile = Tile {
@@ -69,10 +83,10 @@ fn multiply_strip<V: Vector, const ROWS: usize>(work: &mut BlockProduct, first_r
         // SAFETY: the rows, the panel and that many columns of the target are in bounds.
         unsafe {
             match tile.width.div_ceil(V::LANES) {
-                4 if V::PANEL == 4 * V::LANES => tile.multiply::<V, 4>(work, lines),
-                3 if V::PANEL == 4 * V::LANES => tile.multiply::<V, 3>(work, lines),
-                2 => tile.multiply::<V, 2>(work, lines),
-                _ => tile.multiply::<V, 1>(work, lines),
+                4 if V::PANEL == 4 * V::LANES => tile.multiply::<V, PAIRS, 4>(work, lines),
+                3 if V::PANEL == 4 * V::LANES => tile.multiply::<V, PAIRS, 3>(work, lines),
+                2 => tile.multiply::<V, PAIRS, 2>(work, lines),
+                _ => tile.multiply::<V, PAIRS, 1>(work, lines),
             }
         }
     }
@@ -91,7 +105,11 @@ impl<const ROWS: usize> Tile<ROWS> {
     /// target must have `ROWS` rows of the tile's width, which reaches into the last of `VECTORS`.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-    unsafe fn multiply<V: Vector, const VECTORS: usize>(self, work: &mut BlockProduct, lines: usize) {
+    unsafe fn multiply<V: Vector, const PAIRS: bool, const VECTORS: usize>(
+        self,
+        work: &mut BlockProduct,
+        lines: usize,
+    ) {
         let Self { rows, mut panel, target, width } = self;
         let mut counts = [V::LANES; VECTORS];
         counts[VECTORS - 1] = width - (VECTORS - 1) * V::LANES;
@@ -106,6 +124,14 @@ impl<const ROWS: usize> Tile<ROWS> {
                     }
                 }
             }
+            // A shallow product would otherwise wait for the memory that it writes.
+            if !work.continues {
+                for row in 0..ROWS {
+                    for line in (0..VECTORS * V::LANES).step_by(MOST_LANES) {
+                        prefetch(target.wrapping_add((ROWS + row) * stride + line).cast());
+                    }
+                }
+            }
             macro_rules! step {
                 ($position:expr) => {
                     let mut line = [V::splat(0.0); VECTORS];
@@ -115,7 +141,10 @@ impl<const ROWS: usize> Tile<ROWS> {
                     for row in 0..ROWS {
                         let factor = V::splat(*rows[row].add($position));
                         for vector in 0..VECTORS {
-                            sums[row][vector] = factor.mul_add(line[vector], sums[row][vector]);
+                            sums[row][vector] = match PAIRS {
+                                true => factor.add_pair_products(line[vector], sums[row][vector]),
+                                false => factor.mul_add(line[vector], sums[row][vector]),
+                            };
                         }
                     }
                     panel = panel.add(V::PANEL);
@@ -139,7 +168,7 @@ impl<const ROWS: usize> Tile<ROWS> {
                     }
                 }
             }
-            if work.integers {
+            if work.integers && !PAIRS {
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
                         let count = if work.continues { counts[vector] } else { 0 };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::epilogue::{Finish, finish_rows};
 use super::rows::Fold;
-use super::simd::{Level, Vector, dispatch};
+use super::simd::{Level, MOST_LANES, Vector, dispatch, prefetch};
 use crate::engine::parallel;
 
 /// How a window moves along one axis.
@@ -143,6 +143,15 @@ unsafe fn sweep_pixels<V: Vector, const PIXELS: usize, const VECTORS: usize, con
         let mut sums = [[V::splat(initial); VECTORS]; PIXELS];
         // SAFETY: the caller's promise, and the check above.
         unsafe {
+            // What the next pixels write, and the line of the source that they are the first to read.
+            if WIDE && let Some(&(last, _)) = taps.last() {
+                for pixel in 0..PIXELS {
+                    for line in (channel..channel + VECTORS * lanes).step_by(MOST_LANES) {
+                        prefetch(target.as_ptr().wrapping_add((PIXELS + pixel) * sweep.channels + line).cast());
+                        prefetch(source.wrapping_add((PIXELS + pixel) * step + last + line).cast());
+                    }
+                }
+            }
             match sweep.taps {
                 Taps::Weighted(weights) => {
                     for &(offset, weight) in taps {

@@ -80,6 +80,10 @@ vector! {
     select(a, b, c) => _mm256_blendv_ps(c, b, a);
     rounded_to_integers(a) => _mm256_castsi256_ps(_mm256_cvtps_epi32(a));
     add_integers(a, b) => _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+    add_pair_products(a, b, c) => {
+        let products = _mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b));
+        _mm256_castsi256_ps(_mm256_add_epi32(products, _mm256_castps_si256(c)))
+    };
 }
 
 vector! {
@@ -97,6 +101,21 @@ vector! {
     select(a, b, c) => _mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(a)), c, b);
     rounded_to_integers(a) => _mm512_castsi512_ps(_mm512_cvtps_epi32(a));
     add_integers(a, b) => _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)));
+    add_pair_products(a, b, c) => add_pair_products(a, b, c);
+}
+
+/// The intrinsic would need a dispatch level of its own, with a copy of every other kernel.
+///
+/// # Safety
+/// The processor must have AVX-512 VNNI.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn add_pair_products(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
+    // SAFETY: the caller's promise; only these registers are touched.
+    unsafe {
+        std::arch::asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack))
+    };
+    sums
 }
 
 /// # Safety

@@ -9,6 +9,7 @@ use super::elementwise::{convert, spread_to_one_shape};
 use super::product::{self, Left, Matrix};
 use super::{Call, ShapeRule, convolution};
 use crate::engine::kernels::epilogue::{Epilogue, Finish};
+use crate::engine::kernels::gemm::Sums;
 use crate::engine::kernels::winograd::Winograd;
 use crate::engine::parallel;
 use crate::engine::view::{View, merged_axes};
@@ -54,6 +55,7 @@ pub struct Contraction {
     spare_bytes: Option<Arc<AtomicUsize>>,
     runs: AtomicUsize,
     copies: Prepared<Option<Vec<Matrix>>>,
+    paired: Prepared<Vec<Matrix>>,
     pub winograd: Prepared<Winograd>,
     pub depthwise: Prepared<View>,
 }
@@ -72,6 +74,7 @@ impl Contraction {
             spare_bytes: None,
             runs: AtomicUsize::new(0),
             copies: Prepared::new(is_constant),
+            paired: Prepared::new(is_constant),
             winograd: Prepared::new(is_constant),
             depthwise: Prepared::new(is_constant),
         })
@@ -166,6 +169,18 @@ impl Contraction {
             check_size(&weights[0].shape, size_of::<Complex64>())?;
             return Ok(product::plain(left, &arrange(&weights[0]), self.result));
         }
+        // Pairs take twice the memory of bytes, which a convolution's small kernel can afford.
+        if self.result == Scalar::I32
+            && self.convolution.is_some()
+            && let Some(left) = left.in_pairs()
+        {
+            let paired = self.paired.get(|| {
+                check_size(&weights[0].shape, size_of::<f32>())?;
+                Matrix::batch_in_pairs(&weights.iter().map(arrange).collect::<Vec<_>>())
+            })?;
+            return Ok(product::tuned(&left, &paired, width, Sums::Pairs));
+        }
+        let sums = if self.result == Scalar::F32 { Sums::Replace(finish) } else { Sums::Integers };
         let matrices = self.matrices.get(|| {
             check_size(&weights[0].shape, 0)?;
             let held = parallel::lock(&self.held).take();
@@ -178,9 +193,9 @@ impl Contraction {
             && self.runs.fetch_add(1, Ordering::Relaxed) >= RUNS_BEFORE_COPYING
             && let Some(copies) = &*self.copies.get(|| Ok(packed_copies(&matrices, weights[0].len(), spare_bytes)))?
         {
-            return Ok(product::tuned(left, copies, width, self.result, finish));
+            return Ok(product::tuned(left, copies, width, sums));
         }
-        Ok(product::tuned(left, &matrices, width, self.result, finish))
+        Ok(product::tuned(left, &matrices, width, sums))
     }
 }
 

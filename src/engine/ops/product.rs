@@ -6,8 +6,8 @@ use num_complex::Complex64;
 use super::elementwise::{Elementwise, Formula};
 use crate::engine::buffer::Buffer;
 use crate::engine::kernels::columns::{Codes, Columns, Packed, Strided};
-use crate::engine::kernels::epilogue::Finish;
 use crate::engine::kernels::gemm::{Rows, Sums, multiply};
+use crate::engine::kernels::pairs;
 use crate::engine::kernels::simd::Level;
 use crate::engine::number::Number;
 use crate::engine::parallel;
@@ -27,6 +27,28 @@ impl Left {
     fn starts(&self) -> [Vec<usize>; 2] {
         [0..self.batch_axes, self.batch_axes..self.batch_axes + self.row_axes]
             .map(|axes| offsets(&self.view.shape[axes.clone()], &self.view.strides[axes]))
+    }
+
+    /// All the memory from the first element to the last.
+    fn span(&self) -> View {
+        let reach: usize =
+            self.view.shape.iter().zip(&self.view.strides).map(|(size, stride)| (size - 1) * stride).sum();
+        self.view.restrided(vec![reach + 1], vec![1], 0)
+    }
+
+    /// The same small integers, two neighbours to an element, if every row falls into such pairs.
+    pub fn in_pairs(&self) -> Option<Self> {
+        let (mut shape, mut strides) = (self.view.shape.clone(), self.view.strides.clone());
+        let (length, step) = (shape.pop()?, strides.pop()?);
+        let is_contracted = shape.len() >= self.batch_axes + self.row_axes;
+        let is_even = shape.iter().zip(&strides).all(|(&size, stride)| size == 1 || stride % 2 == 0);
+        (is_contracted && is_even && step == 1 && length % 2 == 0 && Level::best().multiplies_pairs()).then_some(())?;
+        let span = self.span();
+        let mut pairs = Buffer::new(Scalar::F32, span.len() / 2);
+        pairs::of_neighbours(&span.data()[..span.len()], pairs.data_mut());
+        shape.push(length / 2);
+        let strides = strides.iter().map(|stride| stride / 2).chain([1]).collect();
+        Some(Self { view: View::row_major(pairs, &[span.len() / 2]).restrided(shape, strides, 0), ..*self })
     }
 
     /// The consecutive runs that a row consists of, and their length.
@@ -56,6 +78,14 @@ impl Matrix {
             floats => Self::InPlace(floats[0].clone()),
         };
         (0..parts[0].shape[0]).map(matrix).collect()
+    }
+
+    /// The partners of [`Left::in_pairs`]: `parts` hold small integers, and two rows become one.
+    pub fn batch_in_pairs(parts: &[View]) -> Result<Vec<Self>> {
+        let floats = dequantized(parts)?.contiguous();
+        let (shape, mut pairs) = (&floats.shape, Buffer::new(Scalar::F32, floats.len() / 2));
+        pairs::of_rows(&floats.data()[..floats.len()], shape[2], pairs.data_mut());
+        Ok(Self::batch(&[View::row_major(pairs, &[shape[0], shape[1] / 2, shape[2]])], true))
     }
 
     /// A packed copy of a matrix that is read in place.
@@ -89,9 +119,9 @@ pub fn dequantized(parts: &[View]) -> Result<View> {
     }
 }
 
-/// Multiplies `f32` matrices into shape [batches, rows, `width`]. If `result` is `i32`, they must
-/// hold integers up to 255 in magnitude.
-pub fn tuned(left: &Left, right: &[Matrix], width: usize, result: Scalar, finish: Option<Finish>) -> View {
+/// Multiplies `f32` matrices into shape [batches, rows, `width`].
+pub fn tuned(left: &Left, right: &[Matrix], width: usize, sums: Sums) -> View {
+    let result = if matches!(sums, Sums::Integers | Sums::Pairs) { Scalar::I32 } else { Scalar::F32 };
     let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
     let size = starts.len() * width;
     let mut target = Buffer::new(result, batches.len() * size);
@@ -100,9 +130,7 @@ pub fn tuned(left: &Left, right: &[Matrix], width: usize, result: Scalar, finish
         for (batch, target) in (task * share..).zip(part.chunks_mut(size)) {
             let rows = Rows { data: &left.view.data()[batches[batch]..], starts: &starts, runs: &runs, run_length };
             let target = ArrayViewMut2::from_shape((starts.len(), width), target).expect("sized to fit");
-            let finish = finish.map(|finish| finish.below(batch * starts.len()));
-            let sums = if result == Scalar::F32 { Sums::Replace(finish) } else { Sums::Integers };
-            multiply(Level::best(), rows, right[batch].columns(), target, sums);
+            multiply(Level::best(), rows, right[batch].columns(), target, sums.below(batch * starts.len()));
         }
     });
     View::row_major(target, &[batches.len(), starts.len(), width])
@@ -120,8 +148,7 @@ pub fn plain(left: &Left, right: &View, result: Scalar) -> View {
 fn plain_as<T: Number>(left: &Left, right: &View, result: Scalar) -> View {
     let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
     let (depth, width) = (right.shape[1], right.shape[2]);
-    let reach = left.view.shape.iter().zip(&left.view.strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>();
-    let (data, right) = (T::read(&left.view.restrided(vec![reach + 1], vec![1], 0)), T::read(right));
+    let (data, right) = (T::read(&left.span()), T::read(right));
     let mut sums = vec![T::default(); batches.len() * starts.len() * width];
     let share = parallel::share(sums.len() / width, 8 * sums.len() * depth);
     parallel::for_each(sums.chunks_mut(share * width).enumerate(), |(task, part)| {

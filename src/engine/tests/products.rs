@@ -5,6 +5,7 @@ use super::{noise, seeded, view, whole};
 use crate::engine::kernels::columns::{Codes, Columns, Packed, Strided};
 use crate::engine::kernels::epilogue::{Epilogue, Finish, Stage};
 use crate::engine::kernels::gemm::{Rows, Sums, multiply};
+use crate::engine::kernels::pairs;
 use crate::engine::kernels::simd::Level;
 use crate::engine::kernels::transpose::transpose;
 use crate::engine::matmul;
@@ -60,6 +61,22 @@ proptest! {
                 let sums = tuned(level, &a, columns, sizes, Sums::Integers);
                 prop_assert_eq!(bytemuck::cast_slice::<f32, i32>(&sums), &expected[..]);
             }
+        }
+    }
+
+    #[test]
+    fn pairs_give_exact_integer_sums(sizes in sizes(), extreme: bool) {
+        let [height, half, width] = sizes;
+        let numbers = |seed, count, sign: f32| if extreme { vec![sign * 255.0; count] } else { whole(seed, count, 255.0) };
+        let (a, b) = (numbers(1, 2 * height * half, 1.0), numbers(2, 2 * half * width, -1.0));
+        let (mut left, mut right) = (vec![0; height * half], vec![0; half * width]);
+        pairs::of_neighbours(&a, &mut left);
+        pairs::of_rows(&b, width, &mut right);
+        let right = Columns::Strided(Strided { data: bytemuck::cast_slice(&right), strides: [width, 1] });
+        let expected = plain(&a, &b, [height, 2 * half, width]);
+        for level in Level::available().into_iter().filter(|level| level.multiplies_pairs()) {
+            let sums = tuned(level, bytemuck::cast_slice(&left), right, sizes, Sums::Pairs);
+            prop_assert_eq!(bytemuck::cast_slice::<f32, i32>(&sums), &expected[..]);
         }
     }
 
