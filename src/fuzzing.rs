@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::calibrate::Statistics;
-use crate::dataset::read_arrays;
+use crate::dataset::{read_arrays, tfrecord};
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::ir::{Module, Tensor};
@@ -48,8 +48,7 @@ fn run(module: Module, entry: &str) -> Result<()> {
 /// `bytes` are one record's message, and get the checksums that no fuzzer would find.
 pub fn tfrecord(bytes: &[u8]) -> Result<()> {
     lower_the_limits();
-    let checked =
-        |data: &[u8]| [data, &crc32c::crc32c(data).rotate_right(15).wrapping_add(0xA282_EAD8).to_le_bytes()].concat();
+    let checked = |data: &[u8]| [data, &tfrecord::checksum(data)].concat();
     let record = [checked(&(bytes.len() as u64).to_le_bytes()), checked(bytes)].concat();
     // The same bytes again stand for a second record, whose framing is damaged.
     let tail = if bytes.len().is_multiple_of(8) { bytes } else { &[] };

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = quantize::fuzzing::module(&[b"ML\xEFR", bytes].concat()));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = quantize::fuzzing::module(&[b"ML\xEFR", bytes].concat());
+});

@@ -20,6 +20,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrays::{Array, open_arrays};
+#[cfg(fuzzing)]
+pub use arrays::tfrecord;
 pub use arrays::{read_arrays, write_npz};
 pub use convert::convert;
 pub use files::is_sample_file;

@@ -3,7 +3,7 @@
 mod checkpoint;
 mod npy;
 mod safetensors;
-mod tfrecord;
+pub mod tfrecord;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};

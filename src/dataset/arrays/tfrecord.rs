@@ -14,14 +14,14 @@ use crate::tensorflow::messages::RepresentativeDataSample;
 /// A length and its check.
 pub const HEADER: usize = 12;
 
-fn is_check_of(bytes: &[u8], check: &[u8]) -> bool {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xA282_EAD8).to_le_bytes() == check
+pub fn checksum(bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xA282_EAD8).to_le_bytes()
 }
 
 /// The length of the record that starts with `header`, if one does.
 pub fn length_in(header: &[u8]) -> Option<u64> {
     let (length, check) = header.split_first_chunk()?;
-    is_check_of(length, check).then(|| u64::from_le_bytes(*length))
+    (checksum(length) == check).then(|| u64::from_le_bytes(*length))
 }
 
 /// The named tensors of the next record, and the bytes that it takes.
@@ -31,7 +31,7 @@ pub fn read_record(file: &mut dyn Read) -> io::Result<(Vec<(String, Elements)>, 
     file.read_exact(&mut header)?;
     file.take(length_in(&header).ok_or_else(damaged)?).read_to_end(&mut data)?;
     file.read_exact(&mut check)?;
-    if !is_check_of(&data, &check) {
+    if checksum(&data) != check {
         return Err(damaged());
     }
     let sample =
