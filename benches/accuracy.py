@@ -28,7 +28,7 @@ CASES: dict[str, tuple[int, dict[str, str | None]]] = {
     "gpt2": (16, {"": "nncf", "--preset w4": "nncf-w4"}),
     "smollm2-135m": (16, {"--preset w4": "nncf-w4"}),
 }
-STEPS = ["smoothing", "ranges", "rounding", "bias"]
+STEPS = ["smoothing", "ranges", "rounding", "bias", "spread"]
 
 
 def judged(workshop: Workshop, judge: Judge, module: Path, samples: slice) -> dict[str, Any]:
@@ -61,7 +61,8 @@ def steps(workshop: Workshop) -> None:
     cases = [("resnet18", "--preset w4a8"), ("efficientnet-lite0", ""), ("minilm", "")]
     print_header("Flags", *(f"{name} {preset}".strip() for name, preset in cases))
     without = [f"--effort standard --without {step}" for step in STEPS]
-    for flags in ["--effort quick", *without, "--effort standard", "--effort high --without polish", "--effort high"]:
+    high_without = [f"--effort high --without {step}" for step in ["spread", "polish"]]
+    for flags in ["--effort quick", *without, "--effort standard", *high_without, "--effort high"]:
         cells = []
         for name, preset in cases:
             module, _ = workshop.quantized(name, f"{preset} {flags}".strip())

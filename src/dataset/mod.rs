@@ -19,9 +19,9 @@ mod weights;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrays::{Array, open_arrays};
 #[cfg(fuzzing)]
 pub use arrays::tfrecord;
+use arrays::{Array, open_arrays};
 pub use arrays::{read_arrays, write_npz};
 pub use convert::convert;
 pub use files::is_sample_file;

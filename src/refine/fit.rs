@@ -112,12 +112,14 @@ impl<'a> Fitter<'a> {
         const LEAST_ROWS: usize = 14;
         let (width, groups) = (members[0].weights.view().nrows(), reading.groups());
         let weights: usize = members.iter().map(|member| member.weights.view().len()).sum();
-        let wanted = if groups > 1 {
+        let [training, aside] = if groups > 1 {
             [(8 * width).clamp(2048, 8192), 512]
         } else {
             [(6 * width).clamp(4096, 8192), ((1 << 30) / weights).clamp(256, 1024)]
         };
-        let [training, aside] = reading.choose_rows(&inputs.float, wanted);
+        // Aiming at the float output fits twice as much to the same rows.
+        let training = if inputs.quantized.is_some() { 3 * training } else { training };
+        let [training, aside] = reading.choose_rows(&inputs.float, [training, aside]);
         let is_aligned = inputs.float.iter().zip(inputs.fed()).all(|(exact, fed)| exact.shape() == fed.shape());
         if training.len() < LEAST_ROWS || aside.is_empty() || !is_aligned {
             return Err(Shortfall::TooFewRows);
@@ -165,7 +167,10 @@ impl<'a> Fitter<'a> {
                 offset: self.offset(&intake, weights[number]),
                 corrects_bias: self.steps.has(Refinement::Bias),
             };
-            let candidate = self.round(member, number, &intake, &check, &covariances);
+            let mut candidate = self.round(member, number, &intake, &check, &covariances);
+            if self.steps.has(Refinement::Spread) && !member.setting.has_fixed_scales() && !self.is_tied() {
+                check.restore_spread(&mut candidate);
+            }
             let quick_error =
                 squared_error(&(grouped_product(quick_fed.view(), member.nearest.dequantized().view()) - check.target));
             let correction =

@@ -66,6 +66,11 @@ impl WeightSetting {
             WeightMethod::Mse => true,
         }
     }
+
+    /// True if the user has asked for the scales that the extremes give.
+    pub fn has_fixed_scales(&self) -> bool {
+        self.method == WeightMethod::MinMax
+    }
 }
 
 impl ActivationSetting {

@@ -118,11 +118,23 @@ fn each_step_of_refinement_can_be_left_out() {
     let written = |flags: &str| {
         folder.quantize(&format!("--calib calib.npy --preset w4a4 model.mlir -o - {flags}")).succeeds().stdout
     };
-    let mut modules =
-        ["smoothing", "ranges", "rounding", "bias"].map(|step| written(&format!("--without {step}"))).to_vec();
+    let mut modules = ["smoothing", "ranges", "rounding", "bias", "spread"]
+        .map(|step| written(&format!("--without {step}")))
+        .to_vec();
     assert!(!modules[0].contains("smoothing") && !modules[0].contains("input_map"));
     modules.push(written(""));
-    assert!((1..5).all(|number| !modules[..number].contains(&modules[number])));
+    assert!((1..6).all(|number| !modules[..number].contains(&modules[number])));
+}
+
+#[test]
+fn high_effort_does_not_shrink_the_outputs() {
+    let folder = Folder::with_digits();
+    let power = |model: &str| folder.result_of(model, "eval.npy").iter().map(|logit| logit * logit).sum::<f32>();
+    let [kept, shrunk] = ["", "--without spread"].map(|flags| {
+        folder.quantize(&format!("--calib calib.npy --preset w4a4 --effort high model.mlir {flags}")).succeeds();
+        power("model.quant.mlir") / power("model.mlir")
+    });
+    assert!((kept - 1.0).abs() < (shrunk - 1.0).abs(), "{kept}, {shrunk}");
 }
 
 #[test]
