@@ -104,6 +104,7 @@ impl Session<'_> {
             );
             return Ok(Status::Done);
         }
+        output.check_operations(&network.model.function)?;
         let restated = self.spec.for_network(&network, console)?;
         let flags = args.settings.flags(args.effort);
         let settings = restated.spec.resolve(&flags, &network.units)?;

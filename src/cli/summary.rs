@@ -13,6 +13,7 @@ use crate::pipeline::Outcome;
 use crate::report::{Report, render};
 use crate::solve::{Method, Sharing};
 use crate::spec::{Flags, Setting, Settings};
+use crate::wording::count;
 
 /// `model` was read, and `path` written.
 pub fn closing_lines(args: &Quantize, outcome: &Outcome, report: &Report, model: &Path, path: &Path) -> String {
@@ -79,6 +80,15 @@ pub fn warn_of_surprises(outcome: &Outcome, calibration: Option<&Dataset>, conso
         {
             console.warn(&format!("{} stays float: {}", unit.name, reason.text()));
         }
+    }
+    let kept = outcome.recipe.decisions.iter().filter(|decision| matches!(decision, Decision::Kept)).count();
+    if kept > 0 && kept == outcome.recipe.decisions.len() {
+        console.warn(
+            "the input is quantized already, so no setting applies and the figures compare it with itself; \
+             start from the float model, or change the form with `quantize convert`",
+        );
+    } else if kept > 0 {
+        console.warn(&format!("the input has {} quantized already, to which no setting applies", count(kept, "unit")));
     }
     if outcome.recipe.decisions.iter().all(|decision| matches!(decision, Decision::Float(_))) {
         console.warn("no dot, convolution or embedding was quantized");

@@ -69,6 +69,14 @@ impl Contraction {
             if convolution.feature_groups > 1 && workarounds.float_grouped_convolutions {
                 return Err("the target's grouped integer convolutions are slow or wrong");
             }
+            let (groups, axes) = (convolution.feature_groups, &convolution.dimensions);
+            let features = [(&unit.operands[0].ty, axes.input_feature), (&unit.result_type, axes.output_feature)];
+            let is_depthwise =
+                features.iter().all(|(ty, axis)| ty.dims().is_some_and(|dims| dims[*axis] == Some(groups)));
+            if workarounds.float_unusual_convolutions && (axes.input_spatial.len() != 2 || groups > 1 && !is_depthwise)
+            {
+                return Err("the target has integer kernels only for plain and depthwise convolutions in 2D");
+            }
             if convolution.batch_groups > 1 || weight.is_none() || side == 0 {
                 return Err(UNUSUAL);
             }

@@ -59,6 +59,11 @@ impl Output {
         self.target.is_some_and(Target::needs_full_integer)
     }
 
+    pub fn check_operations(self, function: &Function) -> Result<()> {
+        self.target
+            .map_or(Ok(()), |target| function.operations().into_iter().try_for_each(|op| target.check_operation(op)))
+    }
+
     pub fn check_presets(self, mut presets: impl Iterator<Item = Preset>) -> Result<()> {
         self.target.map_or(Ok(()), |target| presets.try_for_each(|preset| target.check(preset)))
     }
@@ -103,6 +108,7 @@ fn check(function: &Function, output: Output) -> Result<()> {
             .error("is a range that has not been applied yet")
             .help("run `quantize MODEL` on this module; it needs no samples"));
     }
+    output.check_operations(function)?;
     let presets = operations.iter().filter_map(|op| marks::text(op, marks::SETTING)?.split(',').next());
     output.check_presets(presets.filter_map(|name| clap::ValueEnum::from_str(name, false).ok()))?;
     if output.needs_full_integer() && function.attributes.get(marks::FULL_INTEGER).is_none() {

@@ -2,6 +2,7 @@
 
 use super::Form;
 use crate::error::{Result, error};
+use crate::ir::{Convolution, Operation};
 use crate::spec::Preset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -20,6 +21,8 @@ pub(super) struct Workarounds {
     pub channels_last: bool,
     /// Leaves grouped and depthwise convolutions on dequantized operands.
     pub float_grouped_convolutions: bool,
+    /// Leaves convolutions on dequantized operands, but for plain and depthwise ones in two dimensions.
+    pub float_unusual_convolutions: bool,
     /// Spells a convolution as slices, a concatenation and a dot.
     pub convolutions_as_dots: bool,
     /// Keeps the compiler from dequantizing weights while it compiles.
@@ -65,10 +68,30 @@ impl Target {
             },
             // litert-converter 0.5 aborts on NCHW, crashes on i4 and on a broadcast bias, and takes
             // any padding of a strided convolution for SAME, which shifts the image.
-            Self::Litert => {
-                Workarounds { whole_bytes: true, full_size_bias: true, explicit_strided_padding: true, ..shared }
-            }
+            // It takes every grouped integer convolution for a depthwise one, and has none but in 2D.
+            Self::Litert => Workarounds {
+                whole_bytes: true,
+                full_size_bias: true,
+                explicit_strided_padding: true,
+                float_unusual_convolutions: true,
+                ..shared
+            },
         }
+    }
+
+    /// litert-converter 0.5 turns these into the wrong operations, in float too.
+    pub(super) fn check_operation(self, op: &Operation) -> Result<()> {
+        if self != Self::Litert || op.stablehlo() != "convolution" {
+            return Ok(());
+        }
+        let convolution = Convolution::of(op)?;
+        if convolution.input_dilation.iter().any(|&gap| gap > 1)
+            || convolution.padding.concat().iter().any(|&end| end < 0)
+        {
+            let error = op.error("is transposed or has negative padding, which LiteRT's converter gets wrong");
+            return Err(error.help("the nearest that runs is --target xla or iree; --emit fused gives the same form"));
+        }
+        Ok(())
     }
 
     pub(super) fn check(self, preset: Preset) -> Result<()> {

@@ -10,7 +10,7 @@ pub enum Refinement {
     Rounding,
     /// Bias correction
     Bias,
-    /// Widening weight scales until a unit's output varies as much as in float
+    /// Stretching weight scales until a unit's output varies as much as in float
     Spread,
     /// Coordinate descent, under --effort high
     Polish,

@@ -8,10 +8,13 @@ mod goal;
 mod ladder;
 mod moves;
 
+use std::ops::Range;
+
 pub use goal::Goal;
 
 use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::encode::Decision;
+use crate::error::{Result, error};
 use crate::pipeline::{Evidence, Job, Network, Outcome};
 use crate::report::{self, CurvePoint, Report, SearchReport, sqnr_of};
 use crate::spec::{Effort, Flags, Settings, Spec};
@@ -96,35 +99,50 @@ pub fn search(
         let outcome = (rung == 0 || !is_float)
             .then(|| trial.quantize(float.clone(), Settings { effort, ..settings.clone() }))
             .transpose()?;
+        if outcome
+            .iter()
+            .flat_map(|outcome| &outcome.recipe.decisions)
+            .any(|decision| matches!(decision, Decision::Kept))
+        {
+            return Err(error!("the search cannot raise units that the input has quantized already")
+                .help("start from the float model"));
+        }
         bench.add_rung(&float, outcome.as_ref().map(|outcome| &outcome.neutral))?;
     }
-    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &split.searching, job.progress)?, goal);
+    let mut path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &split.searching, job.progress)?, goal);
 
     let mut curve: Vec<_> =
         (0..=path.len()).map(|length| point(&path, length, sqnr_of(path.predicted_noise(length)), false)).collect();
     let mut length = path.len();
-    let deliver = |job: &Job, length: usize, samples: &Dataset| -> Result<(Outcome, Report)> {
-        let outcome = job.quantize(network.clone(), ladder.settings(&path.rungs(length)))?;
+    let deliver = |job: &Job, rungs: &[usize], samples: &Dataset| -> Result<(Outcome, Report)> {
+        let outcome = job.quantize(network.clone(), ladder.settings(rungs))?;
         let (delivered, _) = outcome.lowered(job.output)?;
         let report = report::compare(&outcome.float.model, &delivered, Some(samples), job.progress)?;
         Ok((outcome, report))
     };
-    if !matches!(goal, Goal::Bits(_)) {
-        let mut failing = 0..length;
-        while !failing.is_empty() {
-            let middle = failing.start.midpoint(failing.end);
+    let mut shortest = |path: &Path, mut doubtful: Range<usize>| -> Result<usize> {
+        while !doubtful.is_empty() {
+            let middle = doubtful.start.midpoint(doubtful.end);
             let report = match bench.sees_every_unit() {
                 true => bench.try_mix(&path.rungs(middle), &split.searching, job.progress)?,
-                false => deliver(&trial, middle, &split.searching)?.1,
+                false => deliver(&trial, &path.rungs(middle), &split.searching)?.1,
             };
-            curve.push(point(&path, middle, report.sqnr_db(), true));
-            failing = if goal.holds_with_margin(&report) { failing.start..middle } else { middle + 1..failing.end };
+            curve.push(point(path, middle, report.sqnr_db(), true));
+            doubtful = if goal.holds_with_margin(&report) { doubtful.start..middle } else { middle + 1..doubtful.end };
         }
-        length = failing.end;
+        Ok(doubtful.end)
+    };
+    if !matches!(goal, Goal::Bits(_)) {
+        length = shortest(&path, 0..length)?;
+        // The last move may overshoot, and so make some before it needless.
+        if length > 1 && length < path.len() && bench.sees_every_unit() {
+            path.sort_by_gain(length);
+            length = shortest(&path, 1..length)?;
+        }
     }
 
     let confirm = |length: usize| -> Result<(Outcome, Report)> {
-        let (outcome, real) = deliver(&job, length, &split.confirming)?;
+        let (outcome, real) = deliver(&job, &path.rungs(length), &split.confirming)?;
         let unseen = split
             .confirms_on_calibration
             .then(|| bench.try_mix(&path.rungs(length), &split.confirming, job.progress))

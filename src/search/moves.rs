@@ -16,12 +16,19 @@ struct Choice {
     work: f64,
 }
 
+/// A unit goes up to a rung.
+struct Move {
+    unit: usize,
+    rung: usize,
+    /// The noise that this removes.
+    gain: f64,
+}
+
 /// A sequence of moves. A length picks the mix of rungs that so many of them lead to.
 pub struct Path {
     /// By unit, then by rung.
     choices: Vec<Vec<Choice>>,
-    /// A unit, and the rung that it moves to.
-    moves: Vec<(usize, usize)>,
+    moves: Vec<Move>,
     weights: f64,
 }
 
@@ -73,9 +80,10 @@ impl Path {
                 is_allowed.then_some(((from.noise - to.noise) / cost, unit, rung))
             });
             let Some((_, unit, rung)) = scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
-            bytes += self.choices[unit][rung].bytes - self.choices[unit][rungs[unit]].bytes;
+            let (from, to) = (self.choices[unit][rungs[unit]], self.choices[unit][rung]);
+            bytes += to.bytes - from.bytes;
             rungs[unit] = rung;
-            self.moves.push((unit, rung));
+            self.moves.push(Move { unit, rung, gain: from.noise - to.noise });
         }
     }
 
@@ -85,8 +93,13 @@ impl Path {
 
     pub fn rungs(&self, length: usize) -> Vec<usize> {
         let mut rungs = vec![0; self.choices.len()];
-        self.moves[..length].iter().for_each(|&(unit, rung)| rungs[unit] = rung);
+        self.moves[..length].iter().for_each(|&Move { unit, rung, .. }| rungs[unit] = rung.max(rungs[unit]));
         rungs
+    }
+
+    /// Sorts the first `length` moves so that those which remove the least noise come last.
+    pub fn sort_by_gain(&mut self, length: usize) {
+        self.moves[..length].sort_by(|a, b| b.gain.total_cmp(&a.gain));
     }
 
     pub fn raised_units(&self, length: usize) -> usize {

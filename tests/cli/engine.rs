@@ -15,6 +15,15 @@ fn one_error_names_every_operation_that_cannot_run() {
 }
 
 #[test]
+fn an_unknown_operation_in_a_region_over_constants_is_refused() {
+    let body = "%a = stablehlo.constant dense<[2, 3]> : tensor<2xi32>
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        %b = stablehlo.reduce(%a init: %one) applies other.multiply across dimensions = [0]
+            : (tensor<2xi32>, tensor<i32>) -> tensor<i32>";
+    run("", body).fails_with(&["cannot run `other.multiply`"]);
+}
+
+#[test]
 fn shapes_that_do_not_fit_are_refused_at_their_line() {
     let start = "%a = stablehlo.constant dense<1.0> : tensor<2x3xf32>\n%b = ";
     for (operation, cause) in [

@@ -30,7 +30,7 @@ fn a_huge_splat_is_refused_by_every_command() {
         %y = stablehlo.dot %x, %w : (tensor<1x1000000xf32>, tensor<1000000x1000000xf32>) -> tensor<1x1000000xf32>
         return %y : tensor<1x1000000xf32> }",
     );
-    for (command, place) in [("run model.mlir --bench 1", "model.mlir:3"), ("--preset w8 model.mlir", "model.mlir:2")] {
+    for (command, place) in [("run model.mlir --bench 1", "model.mlir:2"), ("--preset w8 model.mlir", "model.mlir:3")] {
         confined(&folder, command).fails_with(&["past the limit", "--max-elements", place]);
     }
     folder.write("model.mlir", folder.read("model.mlir").replace("1000000", "40000"));

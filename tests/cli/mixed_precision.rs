@@ -59,3 +59,19 @@ fn a_drop_needs_labels_and_admits_when_the_samples_cannot_tell() {
         .succeeds()
         .says(&["Target met", "0 units raised"]);
 }
+
+#[test]
+fn a_mix_is_no_larger_than_a_preset_that_meets_the_target() {
+    let folder = Folder::with_digits();
+    folder.quantize("--calib calib.npy --preset w4a8 --target-sqnr 38 model.mlir").succeeds().says(&["0 left float"]);
+    assert!(sqnr(&folder, "model.quant.mlir") > 37.0);
+}
+
+#[test]
+fn a_quantized_input_is_not_taken_for_the_float_model() {
+    let folder = Folder::with_digits();
+    folder.quantize("--calib calib.npy --effort quick model.mlir").succeeds();
+    let again = "--calib calib.npy --effort quick --preset w4a8 model.quant.mlir -o again.mlir";
+    folder.quantize(again).succeeds().says(&["quantized already"]);
+    folder.quantize(&format!("{again} --target-sqnr 60")).fails_with(&["quantized already", "float model"]);
+}

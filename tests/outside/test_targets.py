@@ -21,7 +21,7 @@ from ai_edge_litert.interpreter import Interpreter
 model = Interpreter("model.tflite")
 types = {tensor["index"]: tensor["dtype"] for tensor in model.get_tensor_details()}
 convolutions = [op for op in model._get_ops_details() if "CONV" in op["op_name"]]
-assert convolutions and all(types[op["inputs"][0]] == np.int8 for op in convolutions)
+print({types[op["inputs"][0]].__name__ for op in convolutions})
 model.allocate_tensors()
 results = []
 for sample in np.load("x.npy"):
@@ -48,6 +48,16 @@ def is_right_on_iree():
 def converts_to_tflite():
     command = [sys.executable, ROOT / "examples/targets/to_tflite.py", "out.mlir", "model.tflite"]
     return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def kernels_of_right_tflite():
+    """The types that its convolutions take."""
+    runtimes.load(Path("out.mlir"))
+    assert converts_to_tflite()
+    types = subprocess.check_output([sys.executable, "-c", RUN_TFLITE], text=True)
+    exact = own_results("model.mlir")
+    assert sqnr(exact, np.load("tflite.npy")) > sqnr(exact, own_results("out.mlir")) - 1
+    return types.strip()
 
 
 def test_iree_cannot_take_integer_depthwise_convolutions():
@@ -101,8 +111,34 @@ def test_litert_runs_its_target_with_integer_kernels(model, preset):
     else:
         models.export(model)
     quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert", "--preset", preset)
-    runtimes.load(Path("out.mlir"))
-    assert converts_to_tflite()
-    subprocess.check_call([sys.executable, "-c", RUN_TFLITE])
-    exact = own_results("model.mlir")
-    assert sqnr(exact, np.load("tflite.npy")) > sqnr(exact, own_results("out.mlir")) - 1
+    assert kernels_of_right_tflite() == "{'int8'}"
+
+
+def export_convolution(shape, kernel, padding="SAME", **options):
+    def network(x):
+        axes = jax.lax.conv_dimension_numbers(shape, kernel, ("NHWC", "OHWI", "NHWC") if len(shape) == 4 else None)
+        strides = [1] * (len(shape) - 2)
+        return jax.lax.conv_general_dilated(
+            x, models.weights(0, *kernel), strides, padding, dimension_numbers=axes, **options
+        )
+
+    samples = np.random.default_rng(0).normal(0, 1, (16, *shape)).astype(np.float32)
+    Path("model.mlir").write_text(jax.export.export(jax.jit(network))(samples[0]).mlir_module())
+    np.save("x.npy", samples)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "groups"),
+    [((1, 6, 6, 8), (8, 3, 3, 4), 2), ((1, 6, 6, 4), (8, 3, 3, 1), 4), ((1, 4, 12), (6, 4, 3), 1)],
+)
+def test_litert_gets_unusual_convolutions_in_float(shape, kernel, groups):
+    export_convolution(shape, kernel, feature_group_count=groups)
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert")
+    assert kernels_of_right_tflite() == "{'float32'}"
+
+
+def test_litert_is_refused_a_transposed_convolution():
+    export_convolution((1, 5, 5, 4), (4, 3, 3, 4), [(1, 2), (1, 2)], lhs_dilation=(2, 2))
+    command = ["quantize", "--calib", "x.npy", "model.mlir", "--target", "litert"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and "is transposed" in result.stderr

@@ -9,7 +9,7 @@ use super::program::{Action, Program};
 use super::{OBSERVE, leaves, stored};
 use crate::engine::ops::{self, Body, Formula, ShapeRule};
 use crate::engine::view::View;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::ir::{Attribute, Operation, Scalar, Type, Value, Values};
 use crate::limits::check_size;
 
@@ -210,8 +210,10 @@ impl<'a> Lowering<'a> {
             Some(refusal) => refusal.count += 1,
             None => self.refused.push(Refusal { what, reason, count: 1, origin: self.graph.origin.clone() }),
         }
-        let scalars = self.types(&op.results).into_iter().map(|ty| stored(ty).unwrap_or(Scalar::F32));
-        Ok(scalars.map(|scalar| self.graph.argument(scalar)).collect())
+        let scalars: Vec<_> = self.types(&op.results).into_iter().map(|ty| stored(ty).unwrap_or(Scalar::F32)).collect();
+        // Folding constants may run the region that holds `op`.
+        let fail: Action = Box::new(move |_, _| Err(error!("cannot run: {reason}")));
+        Ok(self.graph.push(Work::Action(fail), &[], &scalars, true))
     }
 }
 
