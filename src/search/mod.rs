@@ -141,17 +141,15 @@ pub fn search(
         }
     }
 
-    let confirm = |length: usize| -> Result<(Outcome, Report)> {
-        let (outcome, real) = deliver(&job, &path.rungs(length), &split.confirming)?;
-        let unseen = split
-            .confirms_on_calibration
-            .then(|| bench.try_mix(&path.rungs(length), &split.confirming, job.progress))
-            .transpose()?;
+    let confirm = |rungs: &[usize]| -> Result<(Outcome, Report)> {
+        let (outcome, real) = deliver(&job, rungs, &split.confirming)?;
+        let unseen =
+            split.confirms_on_calibration.then(|| bench.try_mix(rungs, &split.confirming, job.progress)).transpose()?;
         Ok((outcome, unseen.filter(|unseen| unseen.sqnr_db() < real.sqnr_db()).unwrap_or(real)))
     };
     let mut tries = 1;
     loop {
-        let (outcome, report) = confirm(length)?;
+        let (outcome, report) = confirm(&path.rungs(length))?;
         let (is_met, verdict) = goal.judge_mix(&report, path.average_bits(length));
         curve.push(point(&path, length, report.sqnr_db(), true));
         if is_met || length == path.len() {

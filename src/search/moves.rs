@@ -123,10 +123,14 @@ impl Path {
         self.total(length, |choice| choice.noise)
     }
 
-    /// The first length after `length` that is predicted to be `decibels` better.
-    pub fn gaining(&self, length: usize, decibels: f64) -> usize {
+    /// The length of a mix that is predicted to be `decibels` better, without the moves that it can spare.
+    pub fn gaining(&mut self, length: usize, decibels: f64) -> usize {
         let wanted = self.predicted_noise(length) * 10f64.powf(-decibels / 10.0);
-        (length + 1..self.len()).find(|&longer| self.predicted_noise(longer) <= wanted).unwrap_or(self.len())
+        let first_enough =
+            |path: &Self, from| (from..path.len()).find(|&length| path.predicted_noise(length) <= wanted);
+        let Some(longer) = first_enough(self, length + 1) else { return self.len() };
+        self.sort_by_gain(longer);
+        first_enough(self, 1).unwrap_or(longer)
     }
 }
 

@@ -15,7 +15,7 @@ fn the_example_keeps_its_accuracy_and_says_what_happened() {
         "Next: ",
     ]);
     let sqnr = sqnr_db(&folder.result_of("model.mlir", "eval.npy"), &folder.result_of("model.quant.mlir", "eval.npy"));
-    assert!((43.0..70.0).contains(&sqnr), "{sqnr}: `--effort quick` gives 40.7 dB");
+    assert!((42.0..70.0).contains(&sqnr), "{sqnr}: `--effort quick` gives 40.7 dB");
 }
 
 #[test]
