@@ -27,7 +27,7 @@ pub(super) struct Workarounds {
     pub convolutions_as_dots: bool,
     /// Keeps the compiler from dequantizing weights while it compiles.
     pub barrier_on_weights: bool,
-    /// Keeps reductions, and the casts of a value that has other uses, in kernels of their own.
+    /// Keeps reductions, and the operands of dots that have other uses, in kernels of their own.
     pub limited_fusion: bool,
     /// Stores 4-bit codes in whole bytes, except for even numbers of them behind a barrier.
     pub whole_bytes: bool,

@@ -1,5 +1,6 @@
 """Why each work-around of src/lower/target.rs is there. A failure here means that one can go."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -71,20 +72,32 @@ def test_iree_cannot_take_an_odd_number_of_nibbles():
     assert not is_right_on_iree()
 
 
-def test_iree_cannot_fuse_a_wide_norm_unless_barriers_split_it():
+def export_norm_between_dots():
     def network(x):
-        mask = np.tri(64, dtype=bool)
-        scores = jax.numpy.where(mask, jax.numpy.einsum("hte,hse->hts", x, x), -1e9)
-        return jax.nn.softmax(scores)
+        normed = jax.nn.standardize(x @ models.weights(0, 32, 384))
+        return normed + normed @ models.weights(1, 384, 384)
 
-    samples = np.random.default_rng(0).normal(0, 0.3, (16, 12, 64, 64)).astype(np.float32)
+    samples = np.random.default_rng(0).normal(0, 1, (8, 1, 128, 32)).astype(np.float32)
     Path("model.mlir").write_text(jax.export.export(jax.jit(network))(samples[0]).mlir_module())
     np.save("x.npy", samples)
     np.savez("first.npz", arg0=samples[0])
-    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "iree")
+
+
+@pytest.mark.parametrize("preset", ["w8a8", "w8"])
+def test_iree_takes_a_wide_norm_between_dots(preset):
+    export_norm_between_dots()
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "iree", "--preset", preset)
     assert is_right_on_iree()
+
+
+def test_iree_stalls_on_a_wide_norm_without_barriers():
+    export_norm_between_dots()
     quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "xla")
-    assert not is_right_on_iree()
+    flags = "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu --iree-opt-level=O3"
+    # Processor time, several times what it needs with them.
+    command = f"ulimit -t 12; iree-compile out.mlir -o out.vmfb {flags} --iree-opt-data-tiling"
+    result = subprocess.run(f"{command} --iree-llvmcpu-target-cpu=znver4", shell=True, capture_output=True)
+    assert result.returncode == -signal.SIGKILL % 256
 
 
 def test_xla_dequantizes_weights_while_it_compiles_unless_a_barrier_stops_it():
