@@ -11,6 +11,8 @@ pub struct Check<'a> {
     pub fed: ArrayView2<'a, f32>,
     pub target: ArrayView2<'a, f32>,
     pub moments: &'a [Factored],
+    /// For each group, if the weights are aimed at the float output.
+    pub pulls: Vec<ArrayView2<'a, f32>>,
     /// Smoothed, and still float.
     pub weights: ArrayView2<'a, f32>,
     /// What the shift of the input adds to each output channel.
@@ -66,10 +68,11 @@ impl Check<'_> {
 
     /// The weights that best give the float output from the quantized network's input. They move
     /// from the float ones only as far as the rows set aside bear out.
-    pub fn aimed_weights(&self, member: usize) -> Option<Array2<f32>> {
+    pub fn aimed_weights(&self) -> Option<Array2<f32>> {
         let mut step = Array2::zeros(self.weights.dim());
         for (group, moments) in self.moments.iter().enumerate() {
-            let solved = solve(moments.upper.view(), moments.pulls.get(member)?.select(Axis(0), &moments.order).view());
+            let pull = self.pulls.get(group)?.select(Axis(0), &moments.order);
+            let solved = solve(moments.upper.as_ref()?.view(), pull.view());
             let columns = columns_of(group, self.moments.len(), step.ncols());
             solved
                 .outer_iter()

@@ -4,12 +4,13 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate, s};
+use ndarray::{Array1, Array2, ArrayView2, Axis, CowArray, Ix2, concatenate, s};
 
 use super::channels::{Channels, rounding};
 use super::check::{Candidate, Check};
 use super::grouped::{columns_of, each_group, grouped_product};
 use super::linear::{product, squared_error};
+use super::member::Member;
 use super::moments::{Factored, Moments};
 use super::rounding::round;
 use super::rows::{Place, Reading};
@@ -17,10 +18,8 @@ use super::smoothing::{Smoother, Smoothing, divided};
 use super::steps::{Refinement, Refinements};
 use super::streams::Inputs;
 use crate::encode::{self, Cast, Encoding, Stored};
-use crate::error::{Result, error};
 use crate::solve::{QuantizedMatrix, Range};
-use crate::spec::WeightSetting;
-use crate::units::{ChannelMap, Constants, Unit, WeightMatrix};
+use crate::units::ChannelMap;
 
 /// Why a unit keeps what `--effort quick` gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +30,7 @@ pub enum Shortfall {
     TooFewRows,
     NotFinite,
     Singular,
+    TooWide,
 }
 
 impl Shortfall {
@@ -42,28 +42,7 @@ impl Shortfall {
             Self::TooFewRows => "since there are too few samples to do better",
             Self::NotFinite => "since the input holds values that are not finite",
             Self::Singular => "since the input's covariance is singular",
-        }
-    }
-}
-
-pub struct Member<'a> {
-    unit: &'a Unit,
-    /// What `--effort quick` chose.
-    quick: &'a Encoding,
-    nearest: &'a Arc<QuantizedMatrix>,
-    setting: WeightSetting,
-    side: usize,
-    weights: WeightMatrix,
-    bias: Vec<f64>,
-}
-
-impl<'a> Member<'a> {
-    pub fn new(constants: &Constants, unit: &'a Unit, quick: &'a Encoding, bias: Vec<f64>) -> Result<Self> {
-        match (unit.weight().map(|(side, weight)| (side, weight, &quick.operands[side])), quick.setting.weights) {
-            (Some((side, weight, Stored::Weight(nearest))), Some(setting)) => {
-                Ok(Self { unit, quick, nearest, setting, side, weights: weight.load(constants)?, bias })
-            }
-            _ => Err(error!("{} has no quantized weight to refine", unit.name)),
+            Self::TooWide => "since the input is too wide to learn its covariance from these samples",
         }
     }
 }
@@ -75,16 +54,18 @@ struct Intake {
     cast: Option<Cast>,
 }
 
+/// An encoding for each member, or none at all, and why their rounding is not compensated.
 pub fn fit(
     reading: &Reading,
     members: &[Member],
     inputs: &Inputs,
     steps: Refinements,
-) -> Vec<Result<Encoding, Shortfall>> {
-    match Fitter::new(reading, members, inputs, steps).and_then(|fitter| fitter.fit()) {
-        Ok(encodings) => encodings.into_iter().map(Ok).collect(),
-        Err(shortfall) => vec![Err(shortfall); members.len()],
-    }
+) -> (Vec<Encoding>, Option<Shortfall>) {
+    let fit = |fitter: Fitter| {
+        let is_too_wide = steps.has(Refinement::Rounding) && !fitter.learns_covariance();
+        Ok((fitter.fit()?, is_too_wide.then_some(Shortfall::TooWide)))
+    };
+    Fitter::new(reading, members, inputs, steps).and_then(fit).unwrap_or_else(|shortfall| (Vec::new(), Some(shortfall)))
 }
 
 struct Fitter<'a> {
@@ -98,8 +79,8 @@ struct Fitter<'a> {
     training: Vec<Place>,
     /// The rows set aside, as the quantized network gives them.
     aside: Array2<f32>,
-    /// What each float unit gives for them.
-    targets: Vec<Array2<f32>>,
+    /// The same in the float network, if that differs.
+    exact_aside: Option<Array2<f32>>,
 }
 
 impl<'a> Fitter<'a> {
@@ -129,64 +110,69 @@ impl<'a> Fitter<'a> {
         }
         let channels = Channels::of(inputs.fed(), &reading.axes).ok_or(Shortfall::NotFinite)?;
         let exact = reading.gather(&inputs.float, &aside);
-        let targets = members.iter().map(|member| grouped_product(exact.view(), member.weights.view())).collect();
-        let aside = inputs.quantized.as_ref().map_or(exact, |fed| reading.gather(fed, &aside));
+        let (aside, exact_aside) = match &inputs.quantized {
+            Some(fed) => (reading.gather(fed, &aside), Some(exact)),
+            None => (exact, None),
+        };
         let columns =
             (0..groups * width).map(|column| reading.channel(column / width, column % width, width)).collect();
-        Ok(Self { reading, members, inputs, steps, channels, columns, training, aside, targets })
+        Ok(Self { reading, members, inputs, steps, channels, columns, training, aside, exact_aside })
     }
 
     fn fit(&self) -> Result<Vec<Encoding>, Shortfall> {
         let quick = Intake { map: None, cast: self.members[0].quick.cast(self.reading.side).cloned() };
         let may_move = self.steps.has(Refinement::Smoothing) || self.steps.has(Refinement::Ranges);
         let intake = if may_move { self.choose_intake(&quick) } else { quick.clone() };
-        let smoothed: Vec<_> = self
-            .members
-            .iter()
-            .map(|member| intake.map.as_ref().map(|map| divided(member.weights.view(), self.reading, &map.scale)))
-            .collect();
-        let weights: Vec<_> = self
-            .members
-            .iter()
-            .zip(&smoothed)
-            .map(|(member, smoothed)| smoothed.as_ref().map_or(member.weights.view(), |own| own.view()))
-            .collect();
-        let moments = self.moments(&intake, &weights)?;
-        let covariances: Vec<_> = moments
-            .iter()
-            .map(|group| self.is_polished().then(|| product(group.upper.t(), group.upper.view())))
-            .collect();
+        let moments = self.moments(&intake)?;
+        let covariance = |group: &Factored| {
+            group.upper.as_ref().filter(|_| self.is_polished()).map(|upper| product(upper.t(), upper.view()))
+        };
+        let covariances: Vec<_> = moments.iter().map(covariance).collect();
         let (fed, quick_fed) = (self.fed(&intake, self.aside.clone()), self.fed(&quick, self.aside.clone()));
+        let exact = self.exact_aside.as_ref().unwrap_or(&self.aside);
 
         let fit_member = |(number, member): (usize, &Member)| {
-            let check = Check {
-                fed: fed.view(),
-                target: self.targets[number].view(),
-                moments: &moments,
-                weights: weights[number],
-                offset: self.offset(&intake, weights[number]),
-                corrects_bias: self.steps.has(Refinement::Bias),
-            };
-            let mut candidate = self.round(member, number, &intake, &check, &covariances);
-            if self.steps.has(Refinement::Spread) && !member.setting.has_fixed_scales() && !self.is_tied() {
-                check.restore_spread(&mut candidate);
+            let mut matrix = QuantizedMatrix::clone(member.nearest);
+            let (mut shifts, mut error, mut quick_error) = (Vec::new(), 0.0, 0.0);
+            for columns in member.slabs(self.reading.groups()) {
+                let float = member.weights.view().slice_move(s![.., columns.clone()]);
+                let (weights, target) = (self.smoothed(&intake, float), grouped_product(exact.view(), float));
+                let check = Check {
+                    fed: fed.view(),
+                    target: target.view(),
+                    moments: &moments,
+                    pulls: moments.iter().filter_map(|group| group.pull(number, columns.clone())).collect(),
+                    weights: weights.view(),
+                    offset: self.offset(&intake, weights.view()),
+                    corrects_bias: self.steps.has(Refinement::Bias),
+                };
+                let mut candidate = self.round(member, member.bias_of(columns.clone()), &intake, &check, &covariances);
+                if self.steps.has(Refinement::Spread) && !member.setting.has_fixed_scales() && !self.is_tied() {
+                    check.restore_spread(&mut candidate);
+                }
+                let nearest = member.nearest.columns(columns.clone()).dequantized();
+                quick_error += squared_error(&(grouped_product(quick_fed.view(), nearest.view()) - &target));
+                error += candidate.error;
+                shifts.extend(candidate.correction);
+                matrix.set_columns(columns, &candidate.matrix);
             }
-            let quick_error =
-                squared_error(&(grouped_product(quick_fed.view(), member.nearest.dequantized().view()) - check.target));
-            let correction =
-                ChannelMap::shifting(member.unit.result_channels(member.side), candidate.correction.to_vec());
-            if candidate.error >= quick_error || candidate.error.is_nan() || !correction.fits(&member.unit.result_type)
-            {
+            let correction = ChannelMap::shifting(member.unit.result_channels(member.side), shifts);
+            if error >= quick_error || error.is_nan() || !correction.fits(&member.unit.result_type) {
                 return member.quick.clone();
             }
             let mut encoding =
                 Encoding { correction: Some(correction).filter(ChannelMap::has_shift), ..member.quick.clone() };
-            encoding.operands[member.side] = Stored::Weight(Arc::new(candidate.matrix));
+            encoding.operands[member.side] = Stored::Weight(Arc::new(matrix));
             encoding.operands[self.reading.side] = intake.cast.clone().map_or(Stored::AsItIs, Stored::Activation);
             encoding.smoothing[self.reading.side].clone_from(&intake.map);
             encoding
         };
         Ok(self.members.iter().enumerate().map(fit_member).collect())
+    }
+
+    /// A covariance takes the square of the width in memory, which few rows do not repay.
+    fn learns_covariance(&self) -> bool {
+        self.members[0].weights.view().nrows() <= (4 * self.training.len()).clamp(5120, 16384)
     }
 
     fn is_aimed(&self) -> bool {
@@ -254,6 +240,10 @@ impl<'a> Fitter<'a> {
         rows
     }
 
+    fn smoothed<'w>(&self, intake: &Intake, weights: ArrayView2<'w, f32>) -> CowArray<'w, f32, Ix2> {
+        intake.map.as_ref().map_or(weights.into(), |map| divided(weights, self.reading, &map.scale).into())
+    }
+
     /// `rows` as the contraction sees them.
     fn fed(&self, intake: &Intake, rows: Array2<f32>) -> Array2<f32> {
         let mut rows = self.mapped(intake.map.as_ref(), rows);
@@ -270,19 +260,18 @@ impl<'a> Fitter<'a> {
     }
 
     /// For each group.
-    fn moments(&self, intake: &Intake, weights: &[ArrayView2<f32>]) -> Result<Vec<Factored>, Shortfall> {
+    fn moments(&self, intake: &Intake) -> Result<Vec<Factored>, Shortfall> {
         const VALUES_AT_ONCE: usize = 2 << 20;
-        let (groups, width) = (self.reading.groups(), weights[0].nrows());
+        let (groups, width) = (self.reading.groups(), self.members[0].weights.view().nrows());
         // A table that shares the weight must keep its meaning.
-        let is_aimed = self.is_aimed() && !self.is_tied();
+        let is_aimed = self.is_aimed() && !self.is_tied() && self.learns_covariance();
+        let members = self.members.iter().filter(|_| is_aimed);
+        let weights: Vec<_> = members.map(|member| self.smoothed(intake, member.weights.view())).collect();
         let aimed = |group: usize| {
-            weights
-                .iter()
-                .filter(|_| is_aimed)
-                .map(|all| all.slice(s![.., columns_of(group, groups, all.ncols())]))
-                .collect::<Vec<_>>()
+            weights.iter().map(|all| all.slice(s![.., columns_of(group, groups, all.ncols())])).collect::<Vec<_>>()
         };
-        let mut all: Vec<_> = (0..groups).map(|group| Moments::new(width, &aimed(group))).collect();
+        let mut all: Vec<_> =
+            (0..groups).map(|group| Moments::new(width, self.learns_covariance(), &aimed(group))).collect();
         for places in self.training.chunks((VALUES_AT_ONCE / self.columns.len()).max(256)) {
             let exact = self.reading.gather(&self.inputs.float, places);
             let fed = self.fed(
@@ -305,17 +294,16 @@ impl<'a> Fitter<'a> {
     fn round(
         &self,
         member: &Member,
-        number: usize,
+        bias: &[f64],
         intake: &Intake,
         check: &Check,
         covariances: &[Option<Array2<f32>>],
     ) -> Candidate {
-        let aimed = check.aimed_weights(number);
+        let aimed = check.aimed_weights();
         let weights = aimed.as_ref().map_or(check.weights, |aimed| aimed.view());
         let moments = check.moments;
         let importance = (moments.len() == 1).then(|| &moments[0].variances[..]);
-        let bias: Vec<_> =
-            member.bias.iter().zip(&check.offset).map(|(bias, &offset)| bias - f64::from(offset)).collect();
+        let bias: Vec<_> = bias.iter().zip(&check.offset).map(|(bias, &offset)| bias - f64::from(offset)).collect();
         let grid = encode::weight_grid(
             weights,
             &member.setting,
@@ -324,19 +312,15 @@ impl<'a> Fitter<'a> {
             intake.cast.as_ref().map(|cast| cast.ty().scales[0]),
         );
         let compensated = |is_polished: bool| {
-            let group = |group: usize| {
-                round(
-                    weights,
-                    columns_of(group, moments.len(), weights.ncols()),
-                    &grid,
-                    &moments[group],
-                    covariances[group].as_ref().filter(|_| is_polished),
-                )
-            };
-            let parts: Vec<_> = (0..moments.len()).flat_map(group).collect();
+            let mut parts = Vec::new();
+            for (group, (own, covariance)) in moments.iter().zip(covariances).enumerate() {
+                let columns = columns_of(group, moments.len(), weights.ncols());
+                let covariance = covariance.as_ref().filter(|_| is_polished);
+                parts.extend(round(weights, columns, &grid, &own.order, own.upper.as_ref()?, covariance));
+            }
             let codes = concatenate(Axis(1), &parts.iter().map(|part| part.view()).collect::<Vec<_>>())
                 .expect("every part has all rows");
-            QuantizedMatrix { grid: grid.clone(), codes: codes.as_standard_layout().into_owned() }
+            Some(QuantizedMatrix { grid: grid.clone(), codes: codes.as_standard_layout().into_owned() })
         };
         let others = self
             .steps
@@ -344,7 +328,7 @@ impl<'a> Fitter<'a> {
             .then_some(false)
             .into_iter()
             .chain(self.is_polished().then_some(true))
-            .map(|is_polished| check.score(compensated(is_polished)));
+            .filter_map(|is_polished| Some(check.score(compensated(is_polished)?)));
         others.fold(check.score(grid.clone().round_to_nearest(weights)), |best, other| {
             if other.error < best.error { other } else { best }
         })

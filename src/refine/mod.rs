@@ -10,6 +10,7 @@ mod check;
 mod fit;
 mod grouped;
 mod linear;
+mod member;
 mod moments;
 mod rounding;
 mod rows;
@@ -33,7 +34,8 @@ use crate::spec::Effort;
 use crate::stages::Cutter;
 use crate::units::{ChannelMap, Constants, Geometry, Tail, Unit};
 use crate::wording;
-use fit::{Member, Shortfall};
+use fit::Shortfall;
+use member::Member;
 use rows::Reading;
 use streams::Streams;
 
@@ -76,15 +78,14 @@ pub fn refine(
     for task in &tasks {
         streams.advance(task.position, recipe)?;
         let encodings = task.units.iter().filter_map(|&unit| recipe.encoding(unit));
-        let fitted = match &task.reading {
+        let (fitted, shortfall) = match &task.reading {
             None => {
                 let operands = [streams.inputs(task.inputs[0])?, streams.inputs(task.inputs[1])?];
-                encodings
-                    .map(|quick| {
-                        Ok(attention::balance(&units[task.units[0]], quick, operands.each_ref(), steps)
-                            .unwrap_or_else(|| quick.clone()))
-                    })
-                    .collect()
+                let balanced = encodings.map(|quick| {
+                    attention::balance(&units[task.units[0]], quick, operands.each_ref(), steps)
+                        .unwrap_or_else(|| quick.clone())
+                });
+                (balanced.collect(), None)
             }
             Some(reading) => {
                 let members = task.units.iter().zip(encodings).map(|(&unit, encoding)| {
@@ -98,11 +99,9 @@ pub fn refine(
                 )
             }
         };
-        for (&unit, result) in task.units.iter().zip(fitted) {
-            match result {
-                Ok(encoding) => adopt(recipe, units, unit, encoding),
-                Err(shortfall) => shortfalls.push((shortfall, unit)),
-            }
+        task.units.iter().zip(fitted).for_each(|(&unit, encoding)| adopt(recipe, units, unit, encoding));
+        for &unit in &task.units {
+            shortfalls.extend(shortfall.map(|shortfall| (shortfall, unit)));
             progress.advance();
         }
     }

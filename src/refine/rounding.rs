@@ -9,18 +9,19 @@ use ndarray::{Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::linear::{product, sweep_up};
-use super::moments::Factored;
 use crate::solve::{Rounder, WeightGrid, nearest_level};
 
 /// Columns are independent, and this many make a task.
 const COLUMNS: usize = 256;
 
-/// The codes of `columns` of `weights`. With the `covariance` that was factored, they are polished.
+/// The codes of `columns` of `weights`. `upper` is the factor of the `covariance` of the rows in
+/// `order`. If that is given too, the codes are polished.
 pub fn round(
     weights: ArrayView2<f32>,
     columns: Range<usize>,
     grid: &WeightGrid,
-    moments: &Factored,
+    order: &[usize],
+    upper: &Array2<f32>,
     covariance: Option<&Array2<f32>>,
 ) -> Vec<Array2<i8>> {
     let task = |first: usize| {
@@ -28,13 +29,13 @@ pub fn round(
         let grids = grid.parameters.slice(s![.., columns.clone()]);
         let rounders: Vec<_> =
             grids.outer_iter().map(|row| Rounder::new(row.iter().copied(), grid.scheme.storage())).collect();
-        let rounder_of = |row: usize| &rounders[moments.order[row] / grid.rows_per_group];
-        let weights = weights.slice(s![.., columns]).select(Axis(0), &moments.order).as_standard_layout().into_owned();
+        let rounder_of = |row: usize| &rounders[order[row] / grid.rows_per_group];
+        let weights = weights.slice(s![.., columns]).select(Axis(0), order).as_standard_layout().into_owned();
 
         let (mut levels, mut errors) = (Array2::zeros(weights.dim()), Array2::zeros(weights.dim()));
         let (mut wanted, mut chosen) = (vec![0.0; weights.ncols()], vec![0.0; weights.ncols()]);
-        sweep_up(moments.upper.view(), errors.view_mut(), &mut |row, mut pull| {
-            let (rounder, own, inverse) = (rounder_of(row), weights.row(row), moments.upper[[row, row]].recip());
+        sweep_up(upper.view(), errors.view_mut(), &mut |row, mut pull| {
+            let (rounder, own, inverse) = (rounder_of(row), weights.row(row), upper[[row, row]].recip());
             wanted.iter_mut().zip(own).zip(&pull).for_each(|((wanted, own), pull)| *wanted = own + pull * inverse);
             rounder.nearest_levels(&wanted, &mut chosen);
             pull.iter_mut()
@@ -47,7 +48,7 @@ pub fn round(
             polish(&mut levels, errors.view(), covariance, rounder_of);
         }
         let mut codes = Array2::zeros(levels.dim());
-        for (levels, &row) in levels.outer_iter().zip(&moments.order) {
+        for (levels, &row) in levels.outer_iter().zip(order) {
             let coded = levels
                 .iter()
                 .zip(grids.row(row / grid.rows_per_group))

@@ -216,6 +216,16 @@ pub struct QuantizedMatrix {
 }
 
 impl QuantizedMatrix {
+    pub fn columns(&self, columns: std::ops::Range<usize>) -> Self {
+        let parameters = self.grid.parameters.slice(s![.., columns.clone()]).to_owned();
+        Self { grid: WeightGrid { parameters, ..self.grid }, codes: self.codes.slice(s![.., columns]).to_owned() }
+    }
+
+    pub fn set_columns(&mut self, columns: std::ops::Range<usize>, part: &Self) {
+        self.grid.parameters.slice_mut(s![.., columns.clone()]).assign(&part.grid.parameters);
+        self.codes.slice_mut(s![.., columns]).assign(&part.codes);
+    }
+
     pub fn dequantized(&self) -> Array2<f32> {
         let mut weights = self.codes.mapv(f32::from);
         let groups = weights.axis_chunks_iter_mut(Axis(0), self.grid.rows_per_group);

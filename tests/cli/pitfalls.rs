@@ -375,6 +375,23 @@ fn too_few_or_degenerate_rows_do_no_worse_than_nearest_rounding() {
 }
 
 #[test]
+fn a_very_wide_input_is_refined_without_its_covariance() {
+    let width = 40_000;
+    let samples: Vec<_> = noise(2, 24 * width).iter().map(|value| value + 2.0).collect();
+    let folder = folder_with(&one_dot(width, &noise(1, width * 2)), &[24, width as u64], &samples);
+    folder.quantize("--calib x.npy model.mlir").succeeds().says(&["too wide"]);
+    assert!(sqnr(&folder, "--preset w4a8 --effort high") > sqnr(&folder, "--preset w4a8 --effort quick") + 3.0);
+}
+
+#[test]
+fn every_slab_of_a_weight_with_many_columns_is_refined() {
+    let samples: Vec<_> = noise(2, 32 * 8).iter().map(|value| value + 4.0).collect();
+    let folder = folder_with(&one_dot(8, &noise(1, 8 * 17_000)), &[32, 8], &samples);
+    // Bias correction on only one of the two slabs would gain at most 3 dB.
+    assert!(sqnr(&folder, "--preset w4a8") > sqnr(&folder, "--preset w4a8 --effort quick") + 6.0);
+}
+
+#[test]
 fn awkward_sizes_are_quantized_and_reported() {
     for (rows, columns) in [(100, 6), (3, 5)] {
         let folder = folder_with(&one_dot(rows, &noise(1, rows * columns)), &[32, rows as u64], &noise(2, 32 * rows));
