@@ -1,6 +1,5 @@
 """Why each work-around of src/lower/target.rs is there. A failure here means that one can go."""
 
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -90,14 +89,16 @@ def test_iree_takes_a_wide_norm_between_dots(preset):
     assert is_right_on_iree()
 
 
-def test_iree_stalls_on_a_wide_norm_without_barriers():
+def test_iree_unrolls_a_wide_norm_without_barriers():
+    def generated_code(target):
+        quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", target, "--effort", "quick")
+        # A named processor, so that every machine generates the same code.
+        flags = """--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu --iree-opt-level=O3
+            --iree-opt-data-tiling --iree-llvmcpu-target-cpu=znver4 --compile-to=executable-targets"""
+        return subprocess.check_output(["iree-compile", "out.mlir", *flags.split()])
+
     export_norm_between_dots()
-    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "xla")
-    flags = "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu --iree-opt-level=O3"
-    # Processor time, several times what it needs with them.
-    command = f"ulimit -t 12; iree-compile out.mlir -o out.vmfb {flags} --iree-opt-data-tiling"
-    result = subprocess.run(f"{command} --iree-llvmcpu-target-cpu=znver4", shell=True, capture_output=True)
-    assert result.returncode == -signal.SIGKILL % 256
+    assert len(generated_code("xla")) > 5 * len(generated_code("iree"))
 
 
 def test_xla_dequantizes_weights_while_it_compiles_unless_a_barrier_stops_it():
