@@ -1,5 +1,6 @@
 """Why each work-around of src/lower/target.rs is there. A failure here means that one can go."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -89,16 +90,18 @@ def test_iree_takes_a_wide_norm_between_dots(preset):
     assert is_right_on_iree()
 
 
-def test_iree_unrolls_a_wide_norm_without_barriers():
-    def generated_code(target):
+def test_iree_fuses_a_cast_into_a_wide_reduction_without_barriers():
+    """From such a kernel it generates vectors of thousands of lanes, though not in every run."""
+
+    def reduction_writes_codes(target):
         quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", target, "--effort", "quick")
-        # A named processor, so that every machine generates the same code.
         flags = """--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu --iree-opt-level=O3
-            --iree-opt-data-tiling --iree-llvmcpu-target-cpu=znver4 --compile-to=executable-targets"""
-        return subprocess.check_output(["iree-compile", "out.mlir", *flags.split()])
+            --iree-opt-data-tiling --iree-llvmcpu-target-cpu=znver4 --compile-to=flow"""
+        kernels = subprocess.check_output(["iree-compile", "out.mlir", *flags.split()], text=True)
+        return re.search(r"func @\w+_reduction_.*writeonly:tensor<[\dx]+i8", kernels)
 
     export_norm_between_dots()
-    assert len(generated_code("xla")) > 5 * len(generated_code("iree"))
+    assert reduction_writes_codes("xla") and not reduction_writes_codes("iree")
 
 
 def test_xla_dequantizes_weights_while_it_compiles_unless_a_barrier_stops_it():
