@@ -8,7 +8,7 @@ use crate::engine::Plan;
 use crate::error::Result;
 use crate::ir::{Module, Tensor};
 use crate::pipeline::Network;
-use crate::solve::{ActivationScheme, Method};
+use crate::solve::{Format, Method};
 use crate::spec::{Flags, Spec};
 use crate::tf_quantizer::{TfSpec, TfStatistics};
 use crate::{import, limits, syntax};
@@ -64,10 +64,9 @@ pub fn statistics(bytes: &[u8]) -> Result<()> {
     }
     let mut statistics = Statistics::decode(bytes)?;
     statistics.merge(&statistics.clone())?;
-    let (methods, scheme) =
-        (<Method as clap::ValueEnum>::value_variants(), ActivationScheme { bits: 8, symmetric: false });
+    let (methods, format) = (<Method as clap::ValueEnum>::value_variants(), Format::activation(8, false));
     for distribution in statistics.tensors.values().filter_map(|summary| summary.distribution()).take(2) {
-        scheme.parameters(methods[bytes.len() % methods.len()].range(&distribution, scheme, Method::PERCENTILES));
+        format.parameters(methods[bytes.len() % methods.len()].range(&distribution, format, Method::PERCENTILES));
     }
     Ok(())
 }

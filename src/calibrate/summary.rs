@@ -124,7 +124,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::solve::{ActivationScheme, Method};
+    use crate::solve::{Format, Method};
 
     fn summary_of<'a>(samples: impl IntoIterator<Item = &'a Vec<f32>>) -> Summary {
         let mut summary = Summary::default();
@@ -159,8 +159,8 @@ mod tests {
         let mut summary = summary_of(&[(0..2048).map(|step| 2.0 + step as f32 / 32.0).collect()]);
         let bulk = summary_of(&[vec![1.01; 1 << 15]]);
         (0..1 << 10).for_each(|_| summary.merge(&bulk));
-        let scheme = ActivationScheme { bits: 8, symmetric: false };
-        let range = Method::Percentile.range(&summary.distribution().unwrap(), scheme, [0.0, 99.99]);
+        let format = Format::activation(8, false);
+        let range = Method::Percentile.range(&summary.distribution().unwrap(), format, [0.0, 99.99]);
         assert!((1.0..1.0625).contains(&range.max), "{range:?}");
     }
 }

@@ -62,7 +62,7 @@ fn next_command(args: &Quantize, model: &Path, path: &Path) -> Option<String> {
 pub fn warn_of_idle_flags(flags: &Flags, settings: &Settings, console: &Console) {
     let all = || settings.units.iter().chain([&settings.default]);
     let is_grouped =
-        |setting: &Setting| setting.weights.is_some_and(|weights| matches!(weights.scheme.sharing, Sharing::Group(_)));
+        |setting: &Setting| setting.weights.is_some_and(|weights| matches!(weights.format.sharing, Sharing::Group(_)));
     if flags.group_size.is_some() && !all().any(is_grouped) {
         console.warn("--group-size has no effect, since no weights are in groups; add --weight-granularity group");
     }

@@ -35,9 +35,9 @@ impl BetweenCasts {
         }
         let cast = |(sources, setting): (&Vec<Value>, Option<ActivationSetting>)| {
             let setting = setting.or(settings.default.activations)?;
-            let scheme = setting.scheme(0);
-            let ranges = sources.iter().map(|&source| measured_range(measurements, source, &setting, scheme).ok());
-            Some(Cast::per_tensor(scheme, Range::union(&ranges.collect::<Option<Vec<_>>>()?)))
+            let format = setting.format(0);
+            let ranges = sources.iter().map(|&source| measured_range(measurements, source, &setting, format).ok());
+            Some(Cast::per_tensor(format, Range::union(&ranges.collect::<Option<Vec<_>>>()?)))
         };
         Self { casts: tensors.classes.iter().zip(chosen).map(cast).collect(), tensors }
     }

@@ -16,7 +16,7 @@ use crate::calibrate::Measurements;
 use crate::error::Result;
 use crate::ir::{Function, Index, QuantizedType, Value};
 use crate::progress::Progress;
-use crate::solve::{ActivationScheme, QuantizedMatrix, Range, Sharing, WeightGrid};
+use crate::solve::{Format, QuantizedMatrix, Range, Sharing, WeightGrid};
 use crate::spec::{ActivationSetting, Setting, Settings, WeightSetting};
 use crate::units::{Between, ChannelMap, Constants, Role, Tail, Unit};
 
@@ -25,7 +25,7 @@ pub struct Recipe {
     /// In the order of the units.
     pub decisions: Vec<Decision>,
     /// For the stats ops of the input that no unit reads. `None` drops them.
-    pub stray_stats: Option<ActivationScheme>,
+    pub stray_stats: Option<Format>,
     /// Only under `--full-integer`.
     pub between: Option<BetweenCasts>,
     pub notes: Vec<String>,
@@ -89,19 +89,19 @@ pub enum Stored {
 /// How an activation is quantized.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cast {
-    pub scheme: ActivationScheme,
+    pub format: Format,
     /// One, or one per index of `axis`.
     pub ranges: Vec<Range>,
     pub axis: Option<usize>,
 }
 
 impl Cast {
-    pub fn per_tensor(scheme: ActivationScheme, range: Range) -> Self {
-        Self { scheme, ranges: vec![range], axis: None }
+    pub fn per_tensor(format: Format, range: Range) -> Self {
+        Self { format, ranges: vec![range], axis: None }
     }
 
     pub fn ty(&self) -> QuantizedType {
-        self.scheme.quantized_type(&self.ranges, self.axis)
+        self.format.quantized_type(self.ranges.iter().map(|&range| self.format.parameters(range)), self.axis)
     }
 }
 
@@ -186,7 +186,7 @@ pub fn choose(
     }
     let has_short_group = |(unit, setting): &(&Unit, &Setting)| match (
         unit.weight(),
-        setting.weights.map(|weights| weights.scheme.sharing),
+        setting.weights.map(|weights| weights.format.sharing),
     ) {
         (Some((_, weight)), Some(Sharing::Group(size))) => weight.rows() % size != 0,
         _ => false,
@@ -199,7 +199,7 @@ pub fn choose(
             crate::wording::list(&short)
         ));
     }
-    Ok(Recipe { decisions, stray_stats: settings.default.activations.map(|setting| setting.scheme(0)), between, notes })
+    Ok(Recipe { decisions, stray_stats: settings.default.activations.map(|setting| setting.format(0)), between, notes })
 }
 
 struct Chooser<'a> {
@@ -255,19 +255,19 @@ impl Chooser<'_> {
 
     /// A spec's range wins over a stats op, and that over what was measured.
     fn cast(&self, value: Value, side: usize, setting: &ActivationSetting) -> Result<Result<Cast, Reason>> {
-        let (index, scheme) = (self.constants.index, setting.scheme(side));
+        let (index, format) = (self.constants.index, setting.format(side));
         if let Some(range) = setting.range {
-            return Ok(Ok(Cast::per_tensor(scheme, range)));
+            return Ok(Ok(Cast::per_tensor(format, range)));
         }
         if let Some(stats) = stats_behind(index, value) {
-            let cast = recorded_cast(stats, index.ty(stats.results[0]), scheme)?;
+            let cast = recorded_cast(stats, index.ty(stats.results[0]), format)?;
             let is_moved = stats.results[0] != value;
-            return Ok(Ok(if is_moved { Cast::per_tensor(scheme, Range::union(&cast.ranges)) } else { cast }));
+            return Ok(Ok(if is_moved { Cast::per_tensor(format, Range::union(&cast.ranges)) } else { cast }));
         }
         let shared = self.between.and_then(|between| between.cast_of(value)).map(|cast| cast.ranges[0]);
         Ok(shared
-            .map_or_else(|| measured_range(self.measurements, value, setting, scheme), Ok)
-            .map(|range| Cast::per_tensor(scheme, range)))
+            .map_or_else(|| measured_range(self.measurements, value, setting, format), Ok)
+            .map(|range| Cast::per_tensor(format, range)))
     }
 }
 
@@ -275,10 +275,10 @@ fn measured_range(
     measurements: &Measurements,
     value: Value,
     setting: &ActivationSetting,
-    scheme: ActivationScheme,
+    format: Format,
 ) -> Result<Range, Reason> {
     let distribution = measurements.of(value).ok_or(Reason::Unmeasured)?.distribution().ok_or(Reason::Unreached)?;
-    Ok(setting.method.range(&distribution, scheme, setting.percentiles))
+    Ok(setting.method.range(&distribution, format, setting.percentiles))
 }
 
 /// The scales that `setting` gives `weights`, wide enough for `bias` to be stored as integers.
@@ -290,8 +290,8 @@ pub fn weight_grid(
     input_scale: Option<f64>,
 ) -> WeightGrid {
     let mut grid = match setting.may_clip() {
-        true => WeightGrid::clipped(weights, setting.scheme, importance),
-        false => WeightGrid::spanning(weights, setting.scheme),
+        true => WeightGrid::clipped(weights, setting.format, importance),
+        false => WeightGrid::spanning(weights, setting.format),
     };
     if let Some(input_scale) = input_scale {
         grid.make_room_for_bias(bias, input_scale);

@@ -3,7 +3,7 @@
 use super::Cast;
 use crate::error::Result;
 use crate::ir::{Attribute, Index, Operation, Type, Value};
-use crate::solve::{ActivationScheme, Range};
+use crate::solve::{Format, Range};
 
 /// The stats op whose range covers `value`.
 pub fn stats_behind<'a>(index: &Index<'a>, value: Value) -> Option<&'a Operation> {
@@ -11,7 +11,7 @@ pub fn stats_behind<'a>(index: &Index<'a>, value: Value) -> Option<&'a Operation
 }
 
 /// The cast that a stats op on a value of type `ty` asks for.
-pub fn recorded_cast(stats: &Operation, ty: &Type, scheme: ActivationScheme) -> Result<Cast> {
+pub fn recorded_cast(stats: &Operation, ty: &Type, format: Format) -> Result<Cast> {
     let axis = stats
         .optional("axis", |axis| usize::try_from(axis.as_integer()?).ok())?
         .filter(|_| stats.attribute("axisStats").is_some());
@@ -30,6 +30,6 @@ pub fn recorded_cast(stats: &Operation, ty: &Type, scheme: ActivationScheme) -> 
         Some(Range { min, max }) => Err(stats
             .error(format!("holds the range [{min}, {max}]"))
             .help("a range is two finite numbers, the lesser first")),
-        None => Ok(Cast { scheme, ranges, axis }),
+        None => Ok(Cast { format, ranges, axis }),
     }
 }

@@ -47,19 +47,19 @@ pub fn balance(unit: &Unit, quick: &Encoding, inputs: [&Inputs; 2], steps: Refin
 
     let encoding = |maps: &[ChannelMap; 2], clips: bool| {
         let cast = |side: usize| {
-            let (map, scheme) = (&maps[side], casts[side].scheme);
+            let (map, format) = (&maps[side], casts[side].format);
             let range = if clips {
                 channels[side].best_range(
                     &training[side],
                     map,
                     &channels[side].outliers(map, 0.0, &powers[1 - side]),
                     &powers[1 - side],
-                    scheme,
+                    format,
                 )
             } else {
                 channels[side].extremes(map)
             };
-            Stored::Activation(Cast::per_tensor(scheme, range))
+            Stored::Activation(Cast::per_tensor(format, range))
         };
         let smoothing = maps.clone().map(|map| Some(map).filter(|map| map.scale.iter().any(|&factor| factor != 1.0)));
         Encoding { operands: vec![cast(0), cast(1)], smoothing, ..quick.clone() }
@@ -108,7 +108,7 @@ fn quantized(operand: &Tensor, encoding: &Encoding, side: usize) -> Tensor {
         let factors = Tensor::new(&sizes, map.scale.clone()).strided(operand.shape(), &strides, 0);
         result.data_mut::<f32>().iter_mut().zip(factors.data::<f32>()).for_each(|(value, factor)| *value *= factor);
     }
-    if let Some(round) = encoding.cast(side).map(|cast| rounding(cast.scheme, cast.ranges[0])) {
+    if let Some(round) = encoding.cast(side).map(|cast| rounding(cast.format, cast.ranges[0])) {
         result.data_mut::<f32>().iter_mut().for_each(|value| *value = round(*value));
     }
     result

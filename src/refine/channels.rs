@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::ir::Tensor;
-use crate::solve::{ActivationScheme, Bins, Grid, Method, Range, nearest_level};
+use crate::solve::{Bins, Format, Grid, Method, Range};
 use crate::units::ChannelMap;
 
 /// How many values a record stands for: its neighbours are clipped with it, and the worst samples
@@ -234,7 +234,7 @@ impl Channels {
         map: &ChannelMap,
         outliers: &Outliers,
         importance: &[f32],
-        scheme: ActivationScheme,
+        format: Format,
     ) -> Range {
         const BINS: usize = 2048;
         const MOST_VALUES: usize = 4 << 20;
@@ -243,7 +243,7 @@ impl Channels {
         let extremes = outliers.0.iter().fold(seen, |all, &(value, _)| Range::union(&[all, Range::new(value, value)]));
         let extremes = Range { min: extremes.min.max(widest.min), max: extremes.max.min(widest.max) };
         let (lower, width) = (extremes.min as f32, (extremes.max - extremes.min) as f32 / BINS as f32);
-        if scheme.bits > 8 || width < 1e-20 {
+        if format.bits() > 8 || width < 1e-20 {
             return extremes.rounded();
         }
         let bin_of = |mapped: f32| (((mapped - lower) / width) as i32).clamp(0, BINS as i32 - 1) as usize;
@@ -270,7 +270,7 @@ impl Channels {
         }
         outliers.0.iter().for_each(|&(value, weight)| counts[bin_of(value)] += weight);
         let bins = Bins { lower: extremes.min, width: width.into(), counts };
-        let chosen = Method::Mse.range_of_bins(&bins, 0.0, Grid::Of(scheme), Method::PERCENTILES);
+        let chosen = Method::Mse.range_of_bins(&bins, 0.0, Grid::Of(format), Method::PERCENTILES);
         let chosen = Range { min: chosen.min - bins.width / 2.0, max: chosen.max + bins.width / 2.0 };
         Range { min: chosen.min.max(extremes.min), max: chosen.max.min(extremes.max) }.rounded()
     }
@@ -292,11 +292,9 @@ impl Outliers {
 }
 
 /// What quantizing and dequantizing do to a value.
-pub fn rounding(scheme: ActivationScheme, range: Range) -> impl Fn(f32) -> f32 + Copy + Sync {
-    let (grid, storage) = (scheme.parameters(range), scheme.storage());
-    let (scale, inverse) = (grid.scale as f32, grid.scale.recip() as f32);
-    let (lowest, highest) = ((storage.min - grid.zero_point) as f32, (storage.max - grid.zero_point) as f32);
-    move |value| nearest_level(value * inverse, lowest, highest) * scale
+pub fn rounding(format: Format, range: Range) -> impl Fn(f32) -> f32 + Copy + Sync {
+    let levels = format.levels(range);
+    move |value| levels.round_trip(value)
 }
 
 /// `scale`, with a geometric mean of one, which leaves the tensor's magnitude as it was.

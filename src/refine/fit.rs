@@ -189,10 +189,10 @@ impl<'a> Fitter<'a> {
 
     /// The best of: the quick range, the range by output error, and that with smoothing.
     fn choose_intake(&self, quick: &Intake) -> Intake {
-        let scheme = quick.cast.as_ref().map(|cast| cast.scheme);
+        let format = quick.cast.as_ref().map(|cast| cast.format);
         let weights: Vec<_> =
-            self.members.iter().map(|member| (member.weights.view(), member.setting.scheme)).collect();
-        let smoother = Smoother::new(self.reading, &self.channels, scheme, &weights);
+            self.members.iter().map(|member| (member.weights.view(), member.setting.format)).collect();
+        let smoother = Smoother::new(self.reading, &self.channels, format, &weights);
         let identity = smoother.identity();
         let best = self
             .steps
@@ -200,7 +200,7 @@ impl<'a> Fitter<'a> {
             .then(|| smoother.best(&identity, self.is_tied()))
             .flatten()
             .filter(|best| best.map.fits(&self.members[0].unit.operands[self.reading.side].ty));
-        let Some(Cast { scheme, ranges, .. }) = &quick.cast else {
+        let Some(Cast { format, ranges, .. }) = &quick.cast else {
             return Intake { map: best.map(|best| best.map), cast: None };
         };
         let range_for = |smoothing: &Smoothing| {
@@ -212,12 +212,12 @@ impl<'a> Fitter<'a> {
                 &smoothing.map,
                 &smoothing.outliers,
                 &smoother.importance,
-                *scheme,
+                *format,
             )
         };
         let scored = |(smoothing, range): (&Smoothing, Range)| {
             let map = Some(smoothing.map.clone()).filter(|map| *map != identity.map);
-            let intake = Intake { map, cast: Some(Cast::per_tensor(*scheme, range)) };
+            let intake = Intake { map, cast: Some(Cast::per_tensor(*format, range)) };
             let lost = self.mapped(Some(&smoothing.map.inverse()), self.fed(&intake, self.aside.clone())) - &self.aside;
             let measured: f64 =
                 weights.iter().map(|(weights, _)| squared_error(&grouped_product(lost.view(), weights.view()))).sum();
@@ -248,7 +248,7 @@ impl<'a> Fitter<'a> {
     fn fed(&self, intake: &Intake, rows: Array2<f32>) -> Array2<f32> {
         let mut rows = self.mapped(intake.map.as_ref(), rows);
         if let Some(cast) = &intake.cast {
-            rows.mapv_inplace(rounding(cast.scheme, cast.ranges[0]));
+            rows.mapv_inplace(rounding(cast.format, cast.ranges[0]));
         }
         rows
     }

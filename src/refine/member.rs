@@ -35,7 +35,7 @@ impl<'a> Member<'a> {
         const MOST_WEIGHTS: usize = 1 << 24;
         const MOST_COLUMNS: usize = 1 << 14;
         let (rows, columns) = self.weights.view().dim();
-        let is_whole = groups > 1 || self.setting.scheme.sharing == Sharing::Tensor;
+        let is_whole = groups > 1 || self.setting.format.sharing == Sharing::Tensor;
         let count = if is_whole { 1 } else { columns.div_ceil((MOST_WEIGHTS / rows).clamp(1, MOST_COLUMNS)) };
         (0..count).map(move |slab| slab * columns / count..(slab + 1) * columns / count)
     }

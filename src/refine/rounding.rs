@@ -9,7 +9,7 @@ use ndarray::{Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::linear::{product, sweep_up};
-use crate::solve::{Rounder, WeightGrid, nearest_level};
+use crate::solve::{RowLevels, WeightGrid};
 
 /// Columns are independent, and this many make a task.
 const COLUMNS: usize = 256;
@@ -28,7 +28,7 @@ pub fn round(
         let columns = first..columns.end.min(first + COLUMNS);
         let grids = grid.parameters.slice(s![.., columns.clone()]);
         let rounders: Vec<_> =
-            grids.outer_iter().map(|row| Rounder::new(row.iter().copied(), grid.scheme.storage())).collect();
+            grids.outer_iter().map(|row| RowLevels::new(row.iter().copied(), grid.format.storage())).collect();
         let rounder_of = |row: usize| &rounders[order[row] / grid.rows_per_group];
         let weights = weights.slice(s![.., columns]).select(Axis(0), order).as_standard_layout().into_owned();
 
@@ -37,7 +37,7 @@ pub fn round(
         sweep_up(upper.view(), errors.view_mut(), &mut |row, mut pull| {
             let (rounder, own, inverse) = (rounder_of(row), weights.row(row), upper[[row, row]].recip());
             wanted.iter_mut().zip(own).zip(&pull).for_each(|((wanted, own), pull)| *wanted = own + pull * inverse);
-            rounder.nearest_levels(&wanted, &mut chosen);
+            rounder.nearest(&wanted, &mut chosen);
             pull.iter_mut()
                 .zip(own)
                 .zip(chosen.iter().zip(&rounder.scales))
@@ -65,7 +65,7 @@ fn polish<'a>(
     levels: &mut Array2<f32>,
     errors: ArrayView2<f32>,
     covariance: &Array2<f32>,
-    rounder_of: impl Fn(usize) -> &'a Rounder,
+    rounder_of: impl Fn(usize) -> &'a RowLevels,
 ) {
     const SWEEPS: usize = 2;
     let mut slopes = product(errors.t(), covariance.view());
@@ -73,11 +73,8 @@ fn polish<'a>(
         let (rounder, coupling) = (rounder_of(row), covariance.row(row));
         for (column, level) in levels.row_mut(row).iter_mut().enumerate() {
             let scale = rounder.scales[column];
-            let better = nearest_level(
-                *level + slopes[[column, row]] / (coupling[row] * scale),
-                rounder.lowest[column],
-                rounder.highest[column],
-            );
+            let better =
+                rounder.column(column).nearest_to_steps(*level + slopes[[column, row]] / (coupling[row] * scale));
             if better != *level {
                 slopes.row_mut(column).scaled_add((*level - better) * scale, &coupling);
                 *level = better;

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::channels::{Channels, Outliers, normalized};
 use super::rows::Reading;
-use crate::solve::{ActivationScheme, Range, WeightGrid, WeightScheme};
+use crate::solve::{Format, Range, WeightGrid};
 use crate::units::ChannelMap;
 
 /// Error-compensated rounding will remove about half of the weights' noise.
@@ -31,9 +31,9 @@ pub struct Smoothing {
 pub struct Smoother<'a> {
     reading: &'a Reading,
     channels: &'a Channels,
-    scheme: Option<ActivationScheme>,
-    /// Some columns of each weight, its scheme, and how many columns each stands for.
-    weights: Vec<(Array2<f32>, WeightScheme, f64)>,
+    format: Option<Format>,
+    /// Some columns of each weight, its format, and how many columns each stands for.
+    weights: Vec<(Array2<f32>, Format, f64)>,
     /// The sum of the squared weights that read each channel.
     pub importance: Vec<f32>,
     peaks: Vec<f32>,
@@ -43,8 +43,8 @@ impl<'a> Smoother<'a> {
     pub fn new(
         reading: &'a Reading,
         channels: &'a Channels,
-        scheme: Option<ActivationScheme>,
-        weights: &[(ArrayView2<f32>, WeightScheme)],
+        format: Option<Format>,
+        weights: &[(ArrayView2<f32>, Format)],
     ) -> Self {
         const COLUMNS: usize = 128;
         let (mut importance, mut peaks) = (vec![0.0; channels.len()], vec![0.0f32; channels.len()]);
@@ -57,13 +57,13 @@ impl<'a> Smoother<'a> {
                 }
             }
         }
-        let thinned = weights.iter().map(|(matrix, scheme)| {
+        let thinned = weights.iter().map(|(matrix, format)| {
             let stride = if reading.groups() > 1 { 1 } else { matrix.ncols().div_ceil(COLUMNS) };
             let columns = matrix.slice(s![.., ..;stride]).as_standard_layout().into_owned();
             let share = matrix.ncols() as f64 / columns.ncols() as f64;
-            (columns, *scheme, share)
+            (columns, *format, share)
         });
-        Self { reading, channels, scheme, weights: thinned.collect(), importance, peaks }
+        Self { reading, channels, format, weights: thinned.collect(), importance, peaks }
     }
 
     pub fn identity(&self) -> Smoothing {
@@ -78,7 +78,7 @@ impl<'a> Smoother<'a> {
     /// The best smoothing, if it promises a gain over `identity`. If the weight `is_tied`, lookups
     /// read the same codes.
     pub fn best(&self, identity: &Smoothing, is_tied: bool) -> Option<Smoothing> {
-        if self.scheme.is_some() && !self.channels.foretell_other_samples() {
+        if self.format.is_some() && !self.channels.foretell_other_samples() {
             return None;
         }
         let table_limit = is_tied.then(|| MOST_TABLE_NOISE.max(2.0 * self.table_noise(&identity.map)));
@@ -91,7 +91,7 @@ impl<'a> Smoother<'a> {
                 .min_by(|a, b| a.0.total_cmp(&b.0))
         };
         let mut best = (noise(identity), None);
-        let may_shift = self.scheme.is_some() && !self.reading.has_padding();
+        let may_shift = self.format.is_some() && !self.reading.has_padding();
         for (noise, smoothing) in [least(false), may_shift.then(|| least(true)).flatten()].into_iter().flatten() {
             if noise < LEAST_GAIN * best.0 {
                 best = (noise, Some(smoothing));
@@ -121,7 +121,7 @@ impl<'a> Smoother<'a> {
             channels.min[channel].midpoint(channels.max[channel]).clamp(mean - reach, mean + reach)
         };
         let centres: Vec<_> = all().map(|channel| if shifts { centre(channel) } else { 0.0 }).collect();
-        let sizes = channels.cautious(all().map(|channel| match self.scheme {
+        let sizes = channels.cautious(all().map(|channel| match self.format {
             Some(_) => (channels.max[channel] - centres[channel]).max(centres[channel] - channels.min[channel]),
             None => channels.variance(channel).sqrt(),
         }));
@@ -140,7 +140,7 @@ impl<'a> Smoother<'a> {
 
     /// Per row of the result, as all noises here are.
     fn activation_noise(&self, Smoothing { map, outliers, .. }: &Smoothing) -> f64 {
-        let Some(scheme) = self.scheme else { return 0.0 };
+        let Some(format) = self.format else { return 0.0 };
         let is_shifted = map.has_shift();
         let reach = |channel: usize| {
             let share = if is_shifted { 1.0 } else { self.channels.nonzero_share(channel) };
@@ -148,7 +148,7 @@ impl<'a> Smoother<'a> {
         };
         let reach: f64 = (0..self.channels.len()).map(reach).sum();
         let noise = |range: Range| {
-            scheme.parameters(range).scale.powi(2) / 12.0 * reach
+            format.parameters(range).scale.powi(2) / 12.0 * reach
                 + outliers.clipping_error(range) / f64::from(self.channels.count)
         };
         [1.0, 1.2, 1.5, 2.0]
@@ -170,8 +170,8 @@ impl<'a> Smoother<'a> {
     fn rounding_noise(&self, map: &ChannelMap, variance: impl Fn(usize) -> f32) -> f64 {
         let variances: Vec<_> =
             map.scale.iter().enumerate().map(|(channel, scale)| f64::from(variance(channel) * scale * scale)).collect();
-        let noise = |(columns, scheme, share): &(Array2<f32>, WeightScheme, f64)| {
-            let grid = WeightGrid::spanning(divided(columns.view(), self.reading, &map.scale).view(), *scheme);
+        let noise = |(columns, format, share): &(Array2<f32>, Format, f64)| {
+            let grid = WeightGrid::spanning(divided(columns.view(), self.reading, &map.scale).view(), *format);
             let (rows, per_group) = (columns.nrows(), columns.ncols() / self.reading.groups());
             let mut noise = 0.0;
             for (block, grids) in grid.parameters.outer_iter().enumerate() {

@@ -62,8 +62,8 @@ impl Rewriter<'_> {
         }
         if self.without_stats.contains_key(&result) {
             let value = match self.recipe.stray_stats.filter(|_| builder.values[result].is_float()) {
-                Some(scheme) => {
-                    self.caster.cast(builder, op.operands[0], &recorded_cast(&op, &builder.ty(result), scheme)?)
+                Some(format) => {
+                    self.caster.cast(builder, op.operands[0], &recorded_cast(&op, &builder.ty(result), format)?)
                 }
                 None => op.operands[0],
             };

@@ -15,11 +15,11 @@ pub(super) fn emit(builder: &mut Builder, weight: &Weight, matrix: &QuantizedMat
     let (group, groups) = (grid.rows_per_group, grid.parameters.nrows());
     let order = weight.matrix_order();
     let ordered_shape: Vec<_> = order.iter().map(|&axis| weight.shape[axis]).collect();
-    let is_per_tensor = grid.scheme.sharing == Sharing::Tensor || grid.parameters.len() == 1;
+    let is_per_tensor = grid.format.sharing == Sharing::Tensor || grid.parameters.len() == 1;
 
     let mut codes = matrix.codes.as_standard_layout().into_owned().into_raw_vec_and_offset().0;
     codes.resize(groups * group * channels, 0);
-    let codes = Tensor::from_vec(Scalar::int(grid.scheme.bits), &[groups, group, channels], codes);
+    let codes = Tensor::from_vec(Scalar::int(grid.format.bits()), &[groups, group, channels], codes);
     let codes = match groups {
         _ if is_per_tensor => codes.reshaped(&ordered_shape),
         1 => codes.reshaped(&[&ordered_shape[..weight.reduced.len()], &[channels]].concat()),
@@ -29,7 +29,7 @@ pub(super) fn emit(builder: &mut Builder, weight: &Weight, matrix: &QuantizedMat
     let (scales, zero_points) = parameters.map(|grid| (grid.scale, grid.zero_point)).unzip();
     let granularity = if is_per_tensor { Granularity::Tensor } else { Granularity::Axis(codes.shape().len() - 1) };
     let quantized =
-        QuantizedType { storage: grid.scheme.storage(), expressed: FloatKind::F32, granularity, scales, zero_points };
+        QuantizedType { storage: grid.format.storage(), expressed: FloatKind::F32, granularity, scales, zero_points };
 
     let ty = Type::tensor(codes.shape(), quantized);
     let constant = builder.op_with("stablehlo.constant", &[], ty.clone(), [("value", Attribute::from(codes))]);

@@ -113,6 +113,6 @@ impl Bench {
 
 /// A guess for a unit that cannot be measured alone: 6 dB per bit of each operand.
 fn typical_noise(setting: &Setting) -> f64 {
-    let bits = [setting.weights.map(|weights| weights.scheme.bits), setting.activations.map(|inputs| inputs.bits)];
+    let bits = [setting.weights.map(|weights| weights.format.bits()), setting.activations.map(|inputs| inputs.bits)];
     bits.into_iter().flatten().map(|bits| 0.25f64.powi(i32::from(bits) - 1)).sum()
 }

@@ -2,7 +2,6 @@
 
 use super::Goal;
 use super::ladder::Ladder;
-use crate::solve::Sharing;
 use crate::spec::Setting;
 use crate::units::Unit;
 
@@ -137,18 +136,8 @@ impl Path {
 /// Codes, scales and zero points. A head that is tied to a table adds none while it is quantized.
 fn stored_bytes(unit: &Unit, setting: &Setting) -> f64 {
     let Some((side, weight)) = unit.weight() else { return 0.0 };
-    let Some(scheme) = setting.weights.map(|weights| weights.scheme) else {
+    let Some(format) = setting.weights.map(|weights| weights.format) else {
         return (weight.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64;
     };
-    let scales = match scheme.sharing {
-        Sharing::Tensor => 1,
-        Sharing::Channel => weight.channels(),
-        Sharing::Group(size) => weight.channels() * weight.rows().div_ceil(size),
-    };
-    let bits = usize::from(scheme.bits);
-    if unit.is_tied {
-        0.0
-    } else {
-        (weight.len() * bits + scales * (32 + if scheme.symmetric { 0 } else { bits })) as f64 / 8.0
-    }
+    if unit.is_tied { 0.0 } else { format.stored_bytes(weight.rows(), weight.channels()) }
 }

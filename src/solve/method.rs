@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActivationScheme, Range, analytic, entropy, squared_error};
+use super::{Format, Range, analytic, entropy, squared_error};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -73,7 +73,7 @@ impl Bins {
 #[derive(Clone, Copy, Debug)]
 pub enum Grid {
     /// The one that we will really use.
-    Of(ActivationScheme),
+    Of(Format),
     /// TensorFlow's stand-in: 256 levels that need not include zero.
     TensorFlow,
 }
@@ -92,14 +92,14 @@ impl Method {
     pub const PERCENTILES: Percentiles = [0.001, 99.999];
 
     /// The range to quantize `distribution` over. It never exceeds what was seen.
-    pub fn range(self, distribution: &Distribution, scheme: ActivationScheme, percentiles: Percentiles) -> Range {
+    pub fn range(self, distribution: &Distribution, format: Format, percentiles: Percentiles) -> Range {
         let Distribution { extremes, bins, .. } = distribution;
         let chosen = match self {
             Self::AverageMinMax => return distribution.mean_extremes.rounded(),
             // Sixteen bits resolve more than the histogram does, so clipping cannot pay.
-            Self::Auto if scheme.bits > 8 => return *extremes,
+            Self::Auto if format.bits() > 8 => return *extremes,
             _ if self == Self::MinMax || bins.counts.is_empty() => return *extremes,
-            _ => self.range_of_bins(bins, distribution.zeros, Grid::Of(scheme), percentiles),
+            _ => self.range_of_bins(bins, distribution.zeros, Grid::Of(format), percentiles),
         };
         // A choice of the outermost bin means that nothing is clipped there.
         let all = bins.range(0, bins.counts.len() - 1);
@@ -172,21 +172,21 @@ mod tests {
 
     #[test]
     fn clipping_methods_drop_a_lone_outlier_and_keep_the_bulk() {
-        let scheme = ActivationScheme { bits: 8, symmetric: false };
+        let format = Format::activation(8, false);
         for method in [Method::Percentile, Method::Mse, Method::Entropy, Method::Analytic] {
-            let range = method.range(&laplace_with_outlier(), scheme, Method::PERCENTILES);
+            let range = method.range(&laplace_with_outlier(), format, Method::PERCENTILES);
             assert!(range.min < -7.0 && (7.0..40.0).contains(&range.max), "{method:?} gave {range:?}");
         }
         assert_eq!(
-            Method::MinMax.range(&laplace_with_outlier(), scheme, Method::PERCENTILES),
+            Method::MinMax.range(&laplace_with_outlier(), format, Method::PERCENTILES),
             Range::new(-16.0, 199.9)
         );
     }
 
     #[test]
     fn analytic_clipping_of_a_laplace_at_four_bits_is_near_five_scales() {
-        let scheme = ActivationScheme { bits: 4, symmetric: true };
-        let range = Method::Analytic.range(&laplace_with_outlier(), scheme, Method::PERCENTILES).symmetric();
+        let format = Format::activation(4, true);
+        let range = Method::Analytic.range(&laplace_with_outlier(), format, Method::PERCENTILES).symmetric();
         assert!((4.0..5.5).contains(&range.max), "{range:?}");
     }
 }

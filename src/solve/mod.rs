@@ -2,11 +2,13 @@
 
 mod analytic;
 mod entropy;
+mod format;
 mod method;
-mod parameters;
+mod range;
 mod squared_error;
 mod weights;
 
+pub use format::{Format, Parameters, RowLevels, Sharing};
 pub use method::{Bins, Distribution, Grid, Method, Percentiles};
-pub use parameters::{ActivationScheme, Parameters, Range};
-pub use weights::{QuantizedMatrix, Rounder, Sharing, WeightGrid, WeightScheme, nearest_level};
+pub use range::Range;
+pub use weights::{QuantizedMatrix, WeightGrid};

@@ -1,5 +1,6 @@
 //! Ranges with the least squared error on a histogram's bin centres.
 
+use super::format::nearest_level;
 use super::{Bins, Grid, Range};
 
 /// Up to this many bins, which is TensorFlow's default, every pair of centres is tried.
@@ -9,8 +10,8 @@ impl Grid {
     /// The step, and the lowest and highest multiple of it, for a candidate range.
     pub(super) fn levels(self, range: Range) -> (f64, f64, f64) {
         match self {
-            Self::Of(scheme) => {
-                let (grid, storage) = (scheme.parameters(range), scheme.storage());
+            Self::Of(format) => {
+                let (grid, storage) = (format.parameters(range), format.storage());
                 (grid.scale, (storage.min - grid.zero_point) as f64, (storage.max - grid.zero_point) as f64)
             }
             Self::TensorFlow => {
@@ -40,13 +41,11 @@ impl<'a> Search<'a> {
     }
 
     fn try_range(&mut self, first: usize, last: usize) {
-        // Adding and subtracting this rounds to the nearest integer, ties to even.
-        const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
         let (step, lowest, highest) = self.grid.levels(self.bins.range(first, last));
         let mut error = 0.0;
         for chunk in self.occupied.chunks(64) {
             for &(centre, count) in chunk {
-                let level = (centre / step).max(lowest).min(highest) + ROUNDER - ROUNDER;
+                let level = nearest_level(centre / step, lowest, highest);
                 error += count * (centre - step * level).powi(2);
             }
             if error > self.best.0 {
@@ -69,7 +68,11 @@ pub fn best_range(bins: &Bins, grid: Grid) -> Range {
     let mut search = Search::new(bins, grid);
     search.try_range(0, count - 1);
     if count <= EXHAUSTIVE_BINS && matches!(grid, Grid::TensorFlow) {
-        (0..count).for_each(|first| (first + 1..count).for_each(|last| search.try_range(first, last)));
+        for first in 0..count {
+            for last in first + 1..count {
+                search.try_range(first, last);
+            }
+        }
         return search.range();
     }
     // Both ends move together first: on a symmetric grid, moving one alone changes nothing.
@@ -81,14 +84,14 @@ pub fn best_range(bins: &Bins, grid: Grid) -> Range {
     }
     for divisions in [16, 16, 64, 256] {
         let stride = ((search.best.2 - search.best.1) / divisions).max(1) as isize;
-        for moves_first in [false, true] {
-            let (_, first, last) = search.best;
-            for offset in (-8..=8).map(|steps| steps * stride) {
-                match moves_first {
-                    true => search.try_range(first.saturating_add_signed(offset).min(last), last),
-                    false => search.try_range(first, last.saturating_add_signed(offset).clamp(first, count - 1)),
-                }
-            }
+        let offsets = (-8..=8).map(|steps| steps * stride);
+        let (_, first, last) = search.best;
+        for offset in offsets.clone() {
+            search.try_range(first, last.saturating_add_signed(offset).clamp(first, count - 1));
+        }
+        let (_, first, last) = search.best;
+        for offset in offsets {
+            search.try_range(first.saturating_add_signed(offset).min(last), last);
         }
     }
     search.range()

@@ -1,47 +1,15 @@
 //! Scales, zero points and codes for a weight matrix, whose columns are its output channels.
 
-use ndarray::{Array2, ArrayView2, Axis, s};
+use ndarray::{Array2, ArrayView2, Axis, azip, s};
 use rayon::prelude::*;
 
-use super::{Parameters, Range};
+use super::{Format, Parameters, Range, RowLevels, Sharing};
 use crate::ir::Storage;
-
-/// Which weights share a scale.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sharing {
-    Tensor,
-    Channel,
-    /// This many consecutive rows of a channel. The last group may be shorter.
-    Group(usize),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct WeightScheme {
-    pub bits: u8,
-    pub symmetric: bool,
-    pub sharing: Sharing,
-}
-
-impl WeightScheme {
-    /// Eight-bit kernels want symmetric weights without -128. Four bits cannot spare a code.
-    pub fn storage(self) -> Storage {
-        let full = Storage::signed(self.bits);
-        if self.symmetric && self.bits == 8 { full.narrowed() } else { full }
-    }
-
-    fn parameters(self, range: Range) -> Parameters {
-        match (self.symmetric, self.bits) {
-            (true, 8) => Parameters::centred(range.symmetric().for_constant(), self.storage()),
-            (true, _) => Parameters::centred(range.for_constant(), self.storage()),
-            (false, _) => Parameters::spanning(range.for_constant(), self.storage()),
-        }
-    }
-}
 
 /// The parameters of every weight of a matrix.
 #[derive(Clone, Debug)]
 pub struct WeightGrid {
-    pub scheme: WeightScheme,
+    pub format: Format,
     pub rows_per_group: usize,
     /// `[groups, channels]`. A per-tensor grid repeats its one entry for each channel.
     pub parameters: Array2<Parameters>,
@@ -55,24 +23,24 @@ const COLUMN_BLOCK: usize = 256;
 
 impl WeightGrid {
     /// The grid that spans every weight.
-    pub fn spanning(weights: ArrayView2<f32>, scheme: WeightScheme) -> Self {
-        Self::best_of(weights, scheme, &SHRINKAGE[..1], None)
+    pub fn spanning(weights: ArrayView2<f32>, format: Format) -> Self {
+        Self::best_of(weights, format, &SHRINKAGE[..1], None)
     }
 
     /// The grid with the least squared error, in which row `k` counts `importance[k]` times.
-    pub fn clipped(weights: ArrayView2<f32>, scheme: WeightScheme, importance: Option<&[f32]>) -> Self {
-        let worth_trying = match scheme.sharing {
-            _ if scheme.bits > 4 => 5,
+    pub fn clipped(weights: ArrayView2<f32>, format: Format, importance: Option<&[f32]>) -> Self {
+        let worth_trying = match format.sharing {
+            _ if format.bits() > 4 => 5,
             Sharing::Group(rows) if rows <= 64 => 8,
             _ => SHRINKAGE.len(),
         };
-        Self::best_of(weights, scheme, &SHRINKAGE[..worth_trying], importance)
+        Self::best_of(weights, format, &SHRINKAGE[..worth_trying], importance)
     }
 
-    fn best_of(weights: ArrayView2<f32>, scheme: WeightScheme, shrinkage: &[f64], importance: Option<&[f32]>) -> Self {
+    fn best_of(weights: ArrayView2<f32>, format: Format, shrinkage: &[f64], importance: Option<&[f32]>) -> Self {
         let (rows, channels) = weights.dim();
-        let rows_per_group = if let Sharing::Group(size) = scheme.sharing { size.min(rows) } else { rows };
-        let block_width = if scheme.sharing == Sharing::Tensor { channels } else { COLUMN_BLOCK };
+        let rows_per_group = if let Sharing::Group(size) = format.sharing { size.min(rows) } else { rows };
+        let block_width = if format.sharing == Sharing::Tensor { channels } else { COLUMN_BLOCK };
         let corners: Vec<_> = (0..rows)
             .step_by(rows_per_group)
             .flat_map(|row| (0..channels).step_by(block_width).map(move |column| (row, column)))
@@ -80,18 +48,18 @@ impl WeightGrid {
         let solve_block = |&(row, column): &(usize, usize)| {
             let group = row..rows.min(row + rows_per_group);
             let block = weights.slice(s![group.clone(), column..channels.min(column + block_width)]);
-            best_for_columns(block, scheme, shrinkage, importance.map(|all| &all[group]))
+            best_for_columns(block, format, shrinkage, importance.map(|all| &all[group]))
         };
         let parameters = corners.par_iter().flat_map_iter(solve_block).collect();
         let parameters = Array2::from_shape_vec((rows.div_ceil(rows_per_group), channels), parameters);
-        Self { scheme, rows_per_group, parameters: parameters.expect("the blocks tile the grid") }
+        Self { format, rows_per_group, parameters: parameters.expect("the blocks tile the grid") }
     }
 
     /// Widens scales until each channel's bias fits in half an `i32` at `input_scale * scale`.
     pub fn make_room_for_bias(&mut self, bias: &[f64], input_scale: f64) {
         const LARGEST_CODE: f64 = (i32::MAX / 2) as f64;
         let largest = bias.iter().fold(0.0f64, |largest, bias| largest.max(bias.abs()));
-        let is_per_channel = self.scheme.sharing != Sharing::Tensor && bias.len() == self.parameters.ncols();
+        let is_per_channel = self.format.sharing != Sharing::Tensor && bias.len() == self.parameters.ncols();
         for ((_, channel), grid) in self.parameters.indexed_iter_mut() {
             let bias = if is_per_channel { bias[channel].abs() } else { largest };
             grid.scale = grid.scale.max(bias / LARGEST_CODE / input_scale);
@@ -99,7 +67,7 @@ impl WeightGrid {
     }
 
     pub fn round_to_nearest(self, weights: ArrayView2<f32>) -> QuantizedMatrix {
-        let storage = self.scheme.storage();
+        let storage = self.format.storage();
         let mut codes = vec![0; weights.len()];
         codes.par_chunks_mut(weights.ncols()).enumerate().for_each(|(row, codes)| {
             let grids = self.parameters.row(row / self.rows_per_group);
@@ -115,11 +83,11 @@ impl WeightGrid {
 /// The best parameters for each column of one group.
 fn best_for_columns(
     block: ArrayView2<f32>,
-    scheme: WeightScheme,
+    format: Format,
     shrinkage: &[f64],
     importance: Option<&[f32]>,
 ) -> Vec<Parameters> {
-    let is_shared = scheme.sharing == Sharing::Tensor;
+    let is_shared = format.sharing == Sharing::Tensor;
     let mut least = block.fold_axis(Axis(0), 0.0f32, |&least, &weight| least.min(weight));
     let mut greatest = block.fold_axis(Axis(0), 0.0f32, |&greatest, &weight| greatest.max(weight));
     if is_shared {
@@ -128,7 +96,7 @@ fn best_for_columns(
         greatest.fill(max);
     }
     let candidates = |factor: f64| -> Vec<_> {
-        least.iter().zip(&greatest).map(|(&min, &max)| scheme.parameters(Range::new(min, max).scaled(factor))).collect()
+        least.iter().zip(&greatest).map(|(&min, &max)| format.parameters(Range::new(min, max).scaled(factor))).collect()
     };
     let mut best = candidates(1.0);
     if shrinkage.len() == 1 {
@@ -137,13 +105,16 @@ fn best_for_columns(
     let mut least_errors = vec![f32::INFINITY; best.len()];
     for &factor in shrinkage {
         let grids = candidates(factor);
-        let mut errors = column_errors(block, &grids, scheme.storage(), importance);
+        let mut errors = column_errors(block, &grids, format.storage(), importance);
         if is_shared {
             let total = errors.iter().sum();
             errors.fill(total);
         }
-        for column in (0..best.len()).filter(|&column| errors[column] < least_errors[column]).collect::<Vec<_>>() {
-            (best[column], least_errors[column]) = (grids[column], errors[column]);
+        for column in 0..best.len() {
+            if errors[column] < least_errors[column] {
+                best[column] = grids[column];
+                least_errors[column] = errors[column];
+            }
         }
     }
     best
@@ -155,57 +126,19 @@ fn column_errors(
     storage: Storage,
     importance: Option<&[f32]>,
 ) -> Vec<f32> {
-    let rounder = Rounder::new(grids.iter().copied(), storage);
+    let row_levels = RowLevels::new(grids.iter().copied(), storage);
     let mut errors = vec![0.0; grids.len()];
     let mut levels = vec![0.0; grids.len()];
     for (row, weights) in block.outer_iter().enumerate() {
         let weights = weights.as_standard_layout();
         let weights = weights.as_slice().unwrap_or_default();
         let importance = importance.map_or(1.0, |rows| rows[row]);
-        rounder.nearest_levels(weights, &mut levels);
-        for (((error, weight), level), scale) in errors.iter_mut().zip(weights).zip(&levels).zip(&rounder.scales) {
+        row_levels.nearest(weights, &mut levels);
+        for (((error, weight), level), scale) in errors.iter_mut().zip(weights).zip(&levels).zip(&row_levels.scales) {
             *error += importance * (weight - level * scale).powi(2);
         }
     }
     errors
-}
-
-/// The grids of a row of weights, laid out for vector arithmetic. A level is a code less its
-/// zero point.
-pub struct Rounder {
-    pub scales: Vec<f32>,
-    inverses: Vec<f32>,
-    pub lowest: Vec<f32>,
-    pub highest: Vec<f32>,
-}
-
-impl Rounder {
-    pub fn new(grids: impl Iterator<Item = Parameters> + Clone, storage: Storage) -> Self {
-        let each = |of: &dyn Fn(Parameters) -> f64| grids.clone().map(|grid| of(grid) as f32).collect();
-        Self {
-            scales: each(&|grid| grid.scale),
-            inverses: each(&|grid| grid.scale.recip()),
-            lowest: each(&|grid| (storage.min - grid.zero_point) as f64),
-            highest: each(&|grid| (storage.max - grid.zero_point) as f64),
-        }
-    }
-
-    pub fn nearest_levels(&self, weights: &[f32], levels: &mut [f32]) {
-        let bounds = self.lowest.iter().zip(&self.highest);
-        for (((level, weight), inverse), (&lowest, &highest)) in
-            levels.iter_mut().zip(weights).zip(&self.inverses).zip(bounds)
-        {
-            *level = nearest_level(weight * inverse, lowest, highest);
-        }
-    }
-}
-
-/// Clamps and rounds, ties to even, in a form that every CPU vectorises.
-#[inline]
-pub fn nearest_level(steps: f32, lowest: f32, highest: f32) -> f32 {
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-    let raised = if steps > lowest { steps } else { lowest };
-    (if raised < highest { raised } else { highest }) + ROUNDER - ROUNDER
 }
 
 #[derive(Clone, Debug)]
@@ -227,11 +160,10 @@ impl QuantizedMatrix {
     }
 
     pub fn dequantized(&self) -> Array2<f32> {
-        let mut weights = self.codes.mapv(f32::from);
-        let groups = weights.axis_chunks_iter_mut(Axis(0), self.grid.rows_per_group);
-        for (mut group, grids) in groups.zip(self.grid.parameters.outer_iter()) {
-            group -= &grids.mapv(|grid| grid.zero_point as f32);
-            group *= &grids.mapv(|grid| grid.scale as f32);
+        let mut weights = Array2::zeros(self.codes.dim());
+        for (row, (weights, codes)) in weights.outer_iter_mut().zip(self.codes.outer_iter()).enumerate() {
+            let parameters = self.grid.parameters.row(row / self.grid.rows_per_group);
+            azip!((weight in weights, &code in codes, grid in parameters) *weight = grid.decode(code.into()));
         }
         weights
     }
@@ -243,7 +175,7 @@ mod tests {
 
     use super::*;
 
-    const PER_CHANNEL: WeightScheme = WeightScheme { bits: 8, symmetric: true, sharing: Sharing::Channel };
+    const PER_CHANNEL: Format = Format::weight(8, true, Sharing::Channel);
 
     #[test]
     fn each_channel_gets_its_own_scale_and_a_dead_one_gets_a_positive_one() {
@@ -257,8 +189,8 @@ mod tests {
     #[test]
     fn a_short_last_group_is_solved_on_its_own_rows() {
         let weights = array![[0.0], [15.0], [-1.5]];
-        let scheme = WeightScheme { bits: 4, symmetric: false, sharing: Sharing::Group(2) };
-        let quantized = WeightGrid::spanning(weights.view(), scheme).round_to_nearest(weights.view());
+        let format = Format::weight(4, false, Sharing::Group(2));
+        let quantized = WeightGrid::spanning(weights.view(), format).round_to_nearest(weights.view());
         assert_eq!(quantized.codes, array![[-8], [7], [-8]]);
         assert_eq!(quantized.grid.parameters[[1, 0]], Parameters { scale: 0.1, zero_point: 7 });
     }

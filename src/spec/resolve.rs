@@ -3,7 +3,7 @@
 use super::format::{ActivationChoices, OpKind, Pattern, Rule, WeightChoices, WeightMethod};
 use super::{ActivationSetting, Effort, Flags, Granularity, Preset, Setting, Spec, WeightSetting};
 use crate::error::{Error, Result, error, nearest};
-use crate::solve::{Method, Range, Sharing, WeightScheme};
+use crate::solve::{Format, Method, Range, Sharing};
 use crate::units::Unit;
 
 const GROUP_SIZE: usize = 32;
@@ -110,7 +110,7 @@ impl Choices {
             let implied =
                 if activations.method == Some(Method::MinMax) { WeightMethod::MinMax } else { WeightMethod::Auto };
             WeightSetting {
-                scheme: WeightScheme { bits, symmetric, sharing },
+                format: Format::weight(bits, symmetric, sharing),
                 method: weights.method.unwrap_or(implied),
             }
         });

@@ -2,7 +2,7 @@
 
 use super::Preset;
 use super::format::WeightMethod;
-use crate::solve::{ActivationScheme, Method, Percentiles, Range, Sharing, WeightScheme};
+use crate::solve::{Format, Method, Percentiles, Range, Sharing};
 
 /// A unit without a weight setting stays float altogether.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -13,14 +13,14 @@ pub struct Setting {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct WeightSetting {
-    pub scheme: WeightScheme,
+    pub format: Format,
     pub(super) method: WeightMethod,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ActivationSetting {
     pub bits: u8,
-    /// `None` leaves it to the operand: see [`Self::scheme`].
+    /// `None` leaves it to the operand: see [`Self::format`].
     pub symmetric: Option<bool>,
     pub method: Method,
     pub percentiles: Percentiles,
@@ -33,13 +33,13 @@ impl Setting {
     }
 
     pub fn preset(&self) -> Preset {
-        Preset::from_bits(self.weights.map(|weights| weights.scheme.bits), self.activations.map(|inputs| inputs.bits))
+        Preset::from_bits(self.weights.map(|weights| weights.format.bits()), self.activations.map(|inputs| inputs.bits))
     }
 
     /// The preset, and whatever departs from it.
     pub fn describe(&self) -> String {
         let mut parts = vec![self.preset().to_string()];
-        match self.weights.map(|weights| weights.scheme.sharing) {
+        match self.weights.map(|weights| weights.format.sharing) {
             Some(Sharing::Tensor) => parts.push("per tensor".into()),
             Some(Sharing::Group(size)) => parts.push(format!("groups of {size}")),
             Some(Sharing::Channel) | None => {}
@@ -61,7 +61,7 @@ impl WeightSetting {
     /// True if scales may leave the largest weights outside the grid. At 8 bits that gains nothing.
     pub fn may_clip(&self) -> bool {
         match self.method {
-            WeightMethod::Auto => self.scheme.bits < 8,
+            WeightMethod::Auto => self.format.bits() < 8,
             WeightMethod::MinMax => false,
             WeightMethod::Mse => true,
         }
@@ -75,7 +75,7 @@ impl WeightSetting {
 
 impl ActivationSetting {
     /// Fused operations allow no zero point on a right operand, or at 16 bits.
-    pub fn scheme(&self, side: usize) -> ActivationScheme {
-        ActivationScheme { bits: self.bits, symmetric: self.symmetric.unwrap_or(side == 1 || self.bits == 16) }
+    pub fn format(&self, side: usize) -> Format {
+        Format::activation(self.bits, self.symmetric.unwrap_or(side == 1 || self.bits == 16))
     }
 }

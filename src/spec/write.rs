@@ -26,12 +26,12 @@ pub fn rule_for(unit: &Unit, setting: &Setting) -> String {
 fn details(setting: &Setting) -> String {
     let mut text = String::new();
     if let Some(weights) = setting.weights {
-        let (granularity, group_size) = match weights.scheme.sharing {
+        let (granularity, group_size) = match weights.format.sharing {
             Sharing::Tensor => (Granularity::Tensor, None),
             Sharing::Channel => (Granularity::Channel, None),
             Sharing::Group(size) => (Granularity::Group, Some(size)),
         };
-        let (symmetric, method) = (Some(weights.scheme.symmetric), Some(weights.method));
+        let (symmetric, method) = (Some(weights.format.element.symmetric), Some(weights.method));
         let choices = WeightChoices { bits: None, granularity: Some(granularity), group_size, symmetric, method };
         text += &format!("weights = {}\n", inline(choices));
     }

@@ -4,7 +4,7 @@ use super::sites::Site;
 use crate::ir::{
     Convolution, DotDimensions, FloatKind, Granularity, QuantizedType, Storage, Tensor, row_major_strides,
 };
-use crate::solve::{Parameters, Range, Sharing, WeightScheme};
+use crate::solve::{Format, Parameters, Range, Sharing};
 use crate::tensorflow::messages::method::OperandTypes;
 
 /// The range of each index of `axis`, or one for all. `None` unless all data is finite.
@@ -39,7 +39,7 @@ pub fn constant_type(tensors: &[Tensor], bits: u8) -> Option<QuantizedType> {
     Some(spanning(ranges(tensors, None)?.into_iter(), Storage::signed(bits), None))
 }
 
-pub fn weight_type(site: &Site, side: usize, tensors: &[Tensor], scheme: WeightScheme) -> Option<QuantizedType> {
+pub fn weight_type(site: &Site, side: usize, tensors: &[Tensor], format: Format) -> Option<QuantizedType> {
     let rank = tensors.first()?.shape().len();
     let own_axis = channel_axis(site, side, rank);
     let method = site.method().unwrap_or_default();
@@ -47,16 +47,16 @@ pub fn weight_type(site: &Site, side: usize, tensors: &[Tensor], scheme: WeightS
     let axis = match (&method.static_range_ptq, &method.weight_only_ptq) {
         (Some(types), _) if site.core.stablehlo() == "convolution" => match named(types) {
             Some(specs) => usize::try_from(specs.dimension()).ok(),
-            None => return constant_type(tensors, scheme.bits),
+            None => return constant_type(tensors, format.bits()),
         },
         (None, Some(types)) => named(types)
             .and_then(|specs| specs.dimension.map_or(own_axis.or(rank.checked_sub(1)), |axis| axis.try_into().ok())),
         _ => own_axis,
     };
-    let axis = axis.filter(|&axis| axis < rank && scheme.sharing != Sharing::Tensor);
+    let axis = axis.filter(|&axis| axis < rank && format.sharing != Sharing::Tensor);
     Some(spanning(
         ranges(tensors, axis)?.into_iter().map(Range::symmetric),
-        Storage::signed(scheme.bits).narrowed(),
+        Storage::signed(format.bits()).narrowed(),
         axis,
     ))
 }

@@ -11,7 +11,7 @@ use crate::encode::{Cast, recorded_cast};
 use crate::error::{Result, error};
 use crate::import;
 use crate::ir::{self, CastDialect, Index, Module, Operation, QuantizedType, Value};
-use crate::solve::{ActivationScheme, Range};
+use crate::solve::{Format, Range};
 use crate::spec::Setting;
 
 pub struct Preparation<'a> {
@@ -147,7 +147,7 @@ impl Planner<'_> {
     }
 
     /// The grid that the units beside `values` ask for; `None` if they all keep them float.
-    fn scheme_at(&self, values: &[Value]) -> Option<ActivationScheme> {
+    fn format_at(&self, values: &[Value]) -> Option<Format> {
         let touches =
             |site: &&Site| site.op.operands.iter().chain(&site.op.results).any(|value| values.contains(value));
         let mut settings: Vec<_> =
@@ -155,7 +155,7 @@ impl Planner<'_> {
         if settings.is_empty() {
             settings.push(self.preparation.usual);
         }
-        settings.iter().filter_map(|setting| Some(setting.activations?.scheme(0))).max_by_key(|scheme| scheme.bits)
+        settings.iter().filter_map(|setting| Some(setting.activations?.format(0))).max_by_key(|format| format.bits())
     }
 
     fn activations(&mut self) -> Result<()> {
@@ -163,16 +163,16 @@ impl Planner<'_> {
         let is_stats = |op: &Operation| op.quant() == "stats";
         self.edits.drops_stats = true;
         for class in classes(index, |value| constant_at(index, value).is_some()) {
-            let Some(scheme) = self.scheme_at(&class.members) else { continue };
+            let Some(format) = self.format_at(&class.members) else { continue };
             let recorded = class
                 .deciding
                 .iter()
-                .filter_map(|&stats| Some(recorded_cast(index.definition(stats)?, index.ty(stats), scheme)));
+                .filter_map(|&stats| Some(recorded_cast(index.definition(stats)?, index.ty(stats), format)));
             let cast = match &recorded.collect::<Result<Vec<_>>>()?[..] {
                 // An axis has no meaning across the operations that join a class.
                 [only] if class.members.len() <= 2 => only.clone(),
                 all => Cast::per_tensor(
-                    scheme,
+                    format,
                     Range::union(&all.iter().flat_map(|cast| cast.ranges.clone()).collect::<Vec<_>>()),
                 ),
             };
@@ -206,9 +206,9 @@ impl Planner<'_> {
                 };
                 let tensors = constant_at(self.index, value).map_or_else(found, |data| vec![data]);
                 let ty = if is_bare {
-                    constant_type(&tensors, weights.scheme.bits)
+                    constant_type(&tensors, weights.format.bits())
                 } else {
-                    weight_type(site, side, &tensors, weights.scheme)
+                    weight_type(site, side, &tensors, weights.format)
                 };
                 let Some(mut ty) = ty.filter(|_| self.index.ty(value).is_float()) else { continue };
                 if let (Some(bias), Some(input), Some(_)) =

@@ -141,7 +141,7 @@ impl Survey {
             let method = if setting.method == Method::Auto { Method::MinMax } else { setting.method };
             Some((
                 probe.value,
-                method.range(&summaries.get(&probe.name)?.distribution()?, setting.scheme(0), setting.percentiles),
+                method.range(&summaries.get(&probe.name)?.distribution()?, setting.format(0), setting.percentiles),
             ))
         };
         Ok(wanted.values().filter_map(range).collect())

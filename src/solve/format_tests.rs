@@ -26,7 +26,7 @@ fn ranges(case: &Value) -> Vec<Range> {
 fn solve(case: &Value, kind: &str, storage: Storage) -> Vec<Parameters> {
     let solve_one = |range: Range| match kind {
         "activation" if case["symmetric"] == true => Parameters::spanning(range.symmetric().for_activation(), storage),
-        "activation" => ActivationScheme { bits: storage.scalar.bits() as u8, symmetric: false }.parameters(range),
+        "activation" => Format::activation(storage.scalar.bits() as u8, false).parameters(range),
         "constant" => Parameters::spanning(range.for_constant(), storage),
         "weight" => Parameters::centred(range.symmetric().for_constant(), storage),
         _ => Parameters::spanning(range, storage),
@@ -82,4 +82,26 @@ fn scales_print_as_in_mlir() {
         let bits = u64::from_str_radix(&case["f64_bits"].as_str().unwrap()[2..], 16).unwrap();
         assert_eq!(spell_f64(f64::from_bits(bits)), case["printed"]);
     }
+}
+
+#[test]
+fn the_fast_twin_rounds_as_encode_does_at_every_width() {
+    let range = Range::new(-1.3, 2.9);
+    for (bits, symmetric) in (2..=8).flat_map(|bits| [(bits, true), (bits, false)]) {
+        let format = Format::weight(bits, symmetric, Sharing::Tensor);
+        let (parameters, levels) = (format.parameters(range), format.levels(range));
+        // These values pass both ends of the range, and none is a tie.
+        for value in (-200..400).map(|step| step as f32 * 0.010_37) {
+            let decoded = parameters.decode(parameters.encode(value, format.storage()));
+            assert_eq!(levels.round_trip(value), decoded, "{value} in {format:?}");
+            let is_inside = (-1.3..2.9).contains(&value);
+            assert!(!is_inside || f64::from((decoded - value).abs()) <= parameters.scale * 0.5001, "{value}");
+        }
+    }
+}
+
+#[test]
+fn stored_bytes_count_codes_scales_and_zero_points() {
+    assert_eq!(Format::weight(8, true, Sharing::Channel).stored_bytes(10, 3), 30.0 + 3.0 * 4.0);
+    assert_eq!(Format::weight(4, false, Sharing::Group(4)).stored_bytes(10, 2), 10.0 + 6.0 * 4.5);
 }
