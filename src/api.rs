@@ -3,15 +3,13 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use clap::ValueEnum;
 use ndarray::{ArrayBase, Data, Dimension};
 
-use crate::dataset::{self, Dataset};
+use crate::choice::Choice;
+use crate::driver::{self, Detail, Evaluation, Messages, ModelOptions, Request, SampleSource, SpecFile};
 use crate::error::{Result, error};
-use crate::import::Model;
 use crate::ir::{self, Tensor};
 use crate::lower::{Form, Output, Target};
-use crate::pipeline::{Evidence, Job, Network};
 use crate::progress::Silent;
 use crate::report::{self, render::Format};
 use crate::spec::{Flags, Spec};
@@ -131,77 +129,79 @@ impl Quantizer {
         module: Module,
         samples: impl IntoIterator<Item = impl Into<Sample>>,
     ) -> Result<(Module, Report)> {
-        let network = Network::new(module.0, self.entry.as_deref())?;
-        let settings = self.spec.resolve(&self.flags, &network.units)?;
-        let samples =
-            samples.into_iter().enumerate().map(|(number, sample)| bind(&network.model, number, sample.into()));
-        let samples =
-            Some(Dataset::from_samples(samples.collect::<Result<_>>()?)).filter(|samples| !samples.is_empty());
-        let evidence = Evidence { samples: samples.as_ref(), statistics: None };
-        let outcome = Job {
-            evidence,
-            full_integer: self.full_integer,
-            refinements: Default::default(),
+        let request = self.request(samples.into_iter().map(|sample| sample.into().0).collect());
+        let delivery = driver::quantize(module.0, &request, &Silent)?;
+        let figures = delivery.report.ok_or_else(|| error!("this form has no report"))?;
+        Ok((Module(delivery.module), Report { figures, messages: delivery.messages }))
+    }
+
+    fn request(&self, samples: Vec<Vec<Tensor>>) -> Request {
+        let detail = if self.measures_units { Detail::Units } else { Detail::Outputs };
+        Request {
+            model: ModelOptions { entry: self.entry.clone(), ..ModelOptions::default() },
+            flags: self.flags.clone(),
+            spec: Some(SpecFile::Own(self.spec.clone().into())),
+            calibration: (!samples.is_empty()).then_some(SampleSource::Memory(samples)),
+            evaluation: Evaluation { detail, ..Evaluation::default() },
             output: self.output,
-            progress: &Silent,
+            full_integer: self.full_integer,
+            ..Request::default()
         }
-        .quantize(network, settings)?;
-        let (delivered, notes) = outcome.lowered(self.output)?;
-        let mut report = outcome.report(&delivered, samples.as_ref(), self.measures_units, &Silent)?;
-        report.evaluated_on_calibration_samples = samples.is_some();
-        report.notes.extend(outcome.recipe.notes.into_iter().chain(notes));
-        Ok((Module(delivered.into_module()), Report(report)))
     }
 }
 
-fn choice<T: ValueEnum>(what: &str, name: &str) -> Result<T> {
-    T::from_str(name, true).map_err(|_| {
-        let values = T::value_variants().iter().filter_map(T::to_possible_value);
-        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+fn choice<T: Choice>(what: &str, name: &str) -> Result<T> {
+    T::from_name(name).ok_or_else(|| {
+        let names: Vec<_> = T::VARIANTS.iter().map(|value| value.name()).collect();
         error!("unknown {what} `{name}`").help(format!("choose one of {}", names.join(", ")))
     })
 }
 
-fn bind(model: &Model, number: usize, sample: Sample) -> Result<dataset::Sample> {
-    let (inputs, name) = (dataset::inputs_of(&model.function), format!("sample {number}"));
-    if sample.0.len() != inputs.len() {
-        return Err(error!("the model takes {} arguments, not {}", inputs.len(), sample.0.len()).in_file(name));
-    }
-    let converted = sample.0.into_iter().zip(&inputs).map(|(tensor, input)| match input.accepts(tensor.shape()) {
-        true => dataset::convert(tensor, input.scalar()?),
-        false => Err(error!("input {input} is {}, not {}", input.ty, tensor.ty())),
-    });
-    let inputs = converted.collect::<Result<_>>().map_err(|error| error.in_file(&name))?;
-    Ok(dataset::Sample { name, inputs })
-}
-
 /// What a quantized model has lost. `docs/reports.md` explains each figure.
 #[derive(Clone, Debug)]
-pub struct Report(report::Report);
+pub struct Report {
+    figures: report::Report,
+    messages: Messages,
+}
 
 impl Report {
     /// Signal over noise at the worst output; `None` without samples.
     pub fn sqnr_db(&self) -> Option<f64> {
-        (self.0.samples > 0).then(|| self.0.sqnr_db())
+        (self.figures.samples > 0).then(|| self.figures.sqnr_db())
     }
 
     /// The size of the quantized model's constants, scales included.
     pub fn weight_bytes(&self) -> u64 {
-        self.0.weight_bytes
+        self.figures.weight_bytes
+    }
+
+    /// How the samples were read, and what was decided.
+    pub fn notes(&self) -> &[String] {
+        &self.messages.notes
+    }
+
+    /// What may have spoiled the result, and the options that had no effect.
+    pub fn warnings(&self) -> &[String] {
+        &self.messages.warnings
+    }
+
+    /// Why the quantized model should not be used, if it should not. The command line exits with 3 then.
+    pub fn failure(&self) -> Option<&str> {
+        self.messages.shortfalls.first().map(String::as_str)
     }
 
     /// Every figure, as `schemas/report.schema.json` describes.
     pub fn to_json(&self) -> Result<String> {
-        Format::Json.render(&self.0)
+        Format::Json.render(&self.figures)
     }
 
     /// For a pull request.
     pub fn to_markdown(&self) -> Result<String> {
-        Format::Markdown.render(&self.0)
+        Format::Markdown.render(&self.figures)
     }
 
     /// One page that needs no network.
     pub fn to_html(&self) -> Result<String> {
-        Format::Html.render(&self.0)
+        Format::Html.render(&self.figures)
     }
 }

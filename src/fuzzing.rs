@@ -64,7 +64,7 @@ pub fn statistics(bytes: &[u8]) -> Result<()> {
     }
     let mut statistics = Statistics::decode(bytes)?;
     statistics.merge(&statistics.clone())?;
-    let (methods, format) = (<Method as clap::ValueEnum>::value_variants(), Format::activation(8, false));
+    let (methods, format) = (<Method as strum::VariantArray>::VARIANTS, Format::activation(8, false));
     for distribution in statistics.tensors.values().filter_map(|summary| summary.distribution()).take(2) {
         format.parameters(methods[bytes.len() % methods.len()].range(&distribution, format, Method::PERCENTILES));
     }
@@ -74,7 +74,7 @@ pub fn statistics(bytes: &[u8]) -> Result<()> {
 /// Ours or TensorFlow's.
 pub fn spec(bytes: &[u8]) -> Result<()> {
     let spec = match TfSpec::read(file_with(bytes, "").path())? {
-        Some(spec) => spec.restate(&NETWORK.model.function, &NETWORK.units)?.spec,
+        Some(spec) => spec.restate(&NETWORK.model.function, &NETWORK.units, &mut Vec::new())?.spec,
         None => Spec::parse(&String::from_utf8_lossy(bytes), "spec")?,
     };
     spec.resolve(&Flags::default(), &NETWORK.units).map(drop)

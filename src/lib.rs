@@ -22,8 +22,10 @@
 
 mod api;
 mod calibrate;
+mod choice;
 mod cli;
 mod dataset;
+mod driver;
 mod encode;
 mod engine;
 mod error;

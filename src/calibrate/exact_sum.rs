@@ -13,7 +13,9 @@ impl ExactSum {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(mine, theirs)| *mine = mine.saturating_add(theirs));
+        for (mine, theirs) in self.0.iter_mut().zip(other.0) {
+            *mine = mine.saturating_add(theirs);
+        }
     }
 
     pub fn total(&self) -> f64 {
@@ -28,7 +30,9 @@ mod tests {
     #[test]
     fn a_small_term_survives_between_two_large_ones() {
         let mut sum = ExactSum::default();
-        [1e30, 0.15625, -1e30, f32::MIN_POSITIVE / 4.0].into_iter().for_each(|term| sum.add(term));
+        for term in [1e30, 0.15625, -1e30, f32::MIN_POSITIVE / 4.0] {
+            sum.add(term);
+        }
         assert_eq!(sum.total(), 0.15625);
     }
 }

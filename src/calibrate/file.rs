@@ -2,10 +2,10 @@
 
 use prost::Message;
 
-use super::Statistics;
 use super::exact_sum::ExactSum;
 use super::histogram::{BINS, HALF, Histogram, LEAST_EXPONENT};
 use super::summary::{CEILING, Extremes, Summary};
+use super::{Fingerprint, Shard, Shards, Statistics};
 use crate::error::{Result, error};
 
 mod schema {
@@ -13,17 +13,22 @@ mod schema {
 }
 
 const FORMAT: &str = "quantize.statistics";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 impl Statistics {
     pub fn encode(&self) -> Vec<u8> {
+        let Fingerprint { operations, details } = self.fingerprint;
+        let shard = |Shard { index, count }| schema::Shard { index: index as u64, count: count as u64 };
         let message = schema::Statistics {
             format: FORMAT.into(),
-            version: VERSION,
-            fingerprint: self.fingerprint,
+            // What comes only from files of version 1 is of version 1 still.
+            version: if details.is_some() { VERSION } else { 1 },
+            fingerprint: operations,
             samples: self.samples,
             tensors: self.tensors.iter().map(|(name, summary)| encode_summary(name, summary)).collect(),
             tensor_count: Some(self.tensors.len() as u64),
+            shards: self.shards.iter().map(shard).collect(),
+            details_fingerprint: details,
         };
         message.encode_to_vec()
     }
@@ -46,17 +51,32 @@ impl Statistics {
         let damaged = || error!("the statistics file is damaged or cut short").help("run `quantize calibrate` again");
         let message = schema::Statistics::decode(bytes).map_err(|_| damaged())?;
         if message.version > VERSION {
+            let version = message.version;
             return Err(error!(
-                "these statistics have version {}, and this release reads version {VERSION}",
-                message.version
+                "these statistics have version {version}, and this release reads up to version {VERSION}"
             )
             .help("upgrade quantize, or run `quantize calibrate` again"));
         }
-        let is_whole = message.tensor_count == Some(message.tensors.len() as u64);
+        // Each version's last field shows that the file is whole.
+        let has_last_field = message.version < 2 || message.details_fingerprint.is_some();
+        if !has_last_field || message.tensor_count != Some(message.tensors.len() as u64) {
+            return Err(damaged());
+        }
+
         let tensors = message.tensors.iter().map(|tensor| Some((tensor.name.clone(), decode_summary(tensor)?)));
-        let tensors = tensors.collect::<Option<_>>().filter(|_| is_whole).ok_or_else(damaged)?;
-        Ok(Self { fingerprint: message.fingerprint, samples: message.samples, tensors })
+        let shards: Option<Vec<_>> = message.shards.iter().map(decode_shard).collect();
+        Ok(Self {
+            fingerprint: Fingerprint { operations: message.fingerprint, details: message.details_fingerprint },
+            samples: message.samples,
+            tensors: tensors.collect::<Option<_>>().ok_or_else(damaged)?,
+            shards: Shards::new(shards.ok_or_else(damaged)?),
+        })
     }
+}
+
+fn decode_shard(shard: &schema::Shard) -> Option<Shard> {
+    let (index, count) = (shard.index.try_into().ok()?, shard.count.try_into().ok()?);
+    (index < count).then_some(Shard { index, count })
 }
 
 fn encode_summary(name: &str, summary: &Summary) -> schema::TensorStatistics {
@@ -94,7 +114,7 @@ fn decode_summary(tensor: &schema::TensorStatistics) -> Option<Summary> {
         max_sum: sum(&tensor.max_sum)?,
         histogram: Histogram { exponent: tensor.exponent, counts, zeros: tensor.zeros },
     };
-    Some(summary).filter(Summary::is_plausible)
+    summary.is_plausible().then_some(summary)
 }
 
 impl Summary {

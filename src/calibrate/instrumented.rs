@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::histogram::{BINS, EXPONENT_BELOW_PEAK, HALF, Histogram, LEAST_EXPONENT};
 use super::summary::{CEILING, Extremes};
-use super::{Probe, Statistics, Summary};
+use super::{Fingerprint, Probe, Statistics, Summary};
 use crate::error::{Result, bail, error};
 use crate::ir::{Attribute, Block, Builder, Function, Operation, Scalar, Tensor, Type, Value, Values};
 
@@ -31,16 +31,19 @@ const RECORD: usize = FIELDS + BINS;
 struct Manifest {
     quantize_instrumented: u32,
     fingerprint: u64,
+    details_fingerprint: Option<u64>,
     names: Vec<String>,
 }
 
-pub fn instrument(function: &mut Function, probes: &[Probe], fingerprint: u64) {
+pub fn instrument(function: &mut Function, probes: &[Probe], fingerprint: Fingerprint) {
     let manifest = Manifest {
         quantize_instrumented: 1,
-        fingerprint,
+        fingerprint: fingerprint.operations,
+        details_fingerprint: fingerprint.details,
         names: probes.iter().map(|probe| probe.name.clone()).collect(),
     };
-    let manifest: Vec<_> = serde_json::to_vec(&manifest).unwrap_or_default().into_iter().map(i32::from).collect();
+    let manifest: Vec<_> =
+        serde_json::to_vec(&manifest).expect("JSON can hold names and numbers").into_iter().map(i32::from).collect();
     let Function { region, values, result_types, .. } = function;
     let body = &mut region.blocks[0];
 
@@ -92,29 +95,40 @@ impl Instrumenter<'_> {
         }
     }
 
+    /// The positions of the probes in a loop's body or in the arms of a branch.
+    fn probes_inside(&self, op: &Operation) -> Vec<usize> {
+        let first_block = match op.stablehlo() {
+            // A loop's condition can return nothing more, so units in it stay unmeasured.
+            "while" => 1,
+            "if" | "case" => 0,
+            _ => return Vec::new(),
+        };
+        let mut defined: Vec<&Value> = Vec::new();
+        for block in op.blocks().skip(first_block) {
+            defined.extend(&block.arguments);
+            block.walk(&mut |inner| {
+                defined.extend(&inner.results);
+                defined.extend(inner.blocks().flat_map(|block| &block.arguments));
+            });
+        }
+        defined.into_iter().filter_map(|value| self.positions.get(value).copied()).collect()
+    }
+
     /// Makes the records of the probes inside a loop or a branch part of its state and results.
     fn thread_through(&self, op: &mut Operation, values: &mut Values, records: &mut [Value]) {
         let is_loop = op.stablehlo() == "while";
-        let mut inside = Vec::new();
-        if is_loop || matches!(op.stablehlo(), "if" | "case") {
-            // A loop's condition can return nothing more, so units in it stay unmeasured.
-            for block in op.blocks().skip(usize::from(is_loop)) {
-                inside.extend(&block.arguments);
-                block.walk(&mut |inner| {
-                    inside.extend(inner.results.iter().chain(inner.blocks().flat_map(|block| &block.arguments)))
-                });
-            }
-        }
-        let inside: Vec<usize> = inside.into_iter().filter_map(|value| self.positions.get(value).copied()).collect();
+        let inside = self.probes_inside(op);
         if inside.is_empty() {
             return;
         }
         let record_type = Type::tensor(&[RECORD], Scalar::I32);
         for (number, block) in op.blocks_mut().enumerate() {
             let mut inner = records.to_vec();
-            for &position in inside.iter().filter(|_| is_loop) {
-                inner[position] = values.add(record_type.clone());
-                block.arguments.push(inner[position]);
+            if is_loop {
+                for &position in &inside {
+                    inner[position] = values.add(record_type.clone());
+                    block.arguments.push(inner[position]);
+                }
             }
             if !is_loop || number == 1 {
                 self.measure_block(block, values, &mut inner);
@@ -122,7 +136,9 @@ impl Instrumenter<'_> {
             }
         }
         for &position in &inside {
-            op.operands.extend(is_loop.then_some(records[position]));
+            if is_loop {
+                op.operands.push(records[position]);
+            }
             records[position] = values.add(record_type.clone());
             op.results.push(records[position]);
         }
@@ -131,63 +147,23 @@ impl Instrumenter<'_> {
 
 /// [`Histogram::count`] and [`Extremes::of`], in StableHLO.
 fn updated_record(b: &mut Builder, record: Value, probe: &Probe) -> Value {
-    let field = |b: &mut Builder, field: Field| {
-        let slice = b.slice(record, &[field as usize], &[field as usize + 1], &[1]);
-        b.reshape(slice, &[])
-    };
-    let bitcast = |b: &mut Builder, value: Value, scalar: Scalar| {
-        b.op("stablehlo.bitcast_convert", &[value], b.ty(value).with_element(scalar))
-    };
-    let compare = |b: &mut Builder, direction: &str, value: Value, number: f32| {
-        let number = b.splat_like(number.into(), value);
-        b.compare(direction, value, number)
-    };
     let x = b.convert(probe.value, Scalar::F32);
-    let axes: Vec<_> = (0..b.dims(x).len()).collect();
-    let (above, below) = (compare(b, "GT", x, probe.floor), compare(b, "LT", x, CEILING));
+    let (above, below) = (compare_with(b, "GT", x, probe.floor), compare_with(b, "LT", x, CEILING));
     let is_counted = b.binary("stablehlo.and", above, below);
+    let min = updated_extreme(b, record, Field::Min, x, is_counted);
+    let max = updated_extreme(b, record, Field::Max, x, is_counted);
 
-    let [min, max] =
-        [(Field::Min, "stablehlo.minimum", f64::INFINITY), (Field::Max, "stablehlo.maximum", f64::NEG_INFINITY)].map(
-            |(old, name, neutral)| {
-                let filler = b.splat_like(neutral, x);
-                let counted = b.select(is_counted, x, filler);
-                let (new, old) = (b.reduce(name, counted, neutral, &axes), field(b, old));
-                let old = bitcast(b, old, Scalar::F32);
-                b.binary(name, old, new)
-            },
-        );
-    let (is_nan, is_zero) = (b.compare("NE", x, x), compare(b, "EQ", x, 0.0));
-    let [nans, zeros] = [(Field::Nans, is_nan), (Field::Zeros, is_zero)].map(|(old, flags)| {
-        let ones = b.convert(flags, Scalar::I32);
-        let (new, old) = (b.reduce("stablehlo.add", ones, 0.0, &axes), field(b, old));
-        b.binary("stablehlo.add", old, new)
-    });
+    let (is_nan, is_zero) = (b.compare("NE", x, x), compare_with(b, "EQ", x, 0.0));
+    let nans = updated_count(b, record, Field::Nans, is_nan);
+    let zeros = updated_count(b, record, Field::Zeros, is_zero);
 
-    let depth = b.unary("stablehlo.negate", min);
-    let peak = b.binary("stablehlo.maximum", max, depth);
-    let peak_bits = bitcast(b, peak, Scalar::I32);
-    let biased = b.binary_with("stablehlo.shift_right_arithmetic", peak_bits, 23.0);
-    let needed = b.binary_with("stablehlo.subtract", biased, f64::from(127 + EXPONENT_BELOW_PEAK));
-    let old_exponent = field(b, Field::Exponent);
+    let needed = exponent_for(b, min, max);
+    let old_exponent = field(b, record, Field::Exponent);
     let exponent = b.binary("stablehlo.maximum", old_exponent, needed);
-
     let growth = b.binary("stablehlo.subtract", exponent, old_exponent);
-    let shift = b.binary_with("stablehlo.minimum", growth, 31.0);
-    let shifts = b.broadcast(shift, &[], &[BINS]);
-    let numbers =
-        b.op_with("stablehlo.iota", &[], Type::tensor(&[BINS], Scalar::I32), [("iota_dimension", Attribute::i64(0))]);
-    let old_bins = b.binary_with("stablehlo.subtract", numbers, HALF as f64);
-    let moved_bins = b.binary("stablehlo.shift_right_arithmetic", old_bins, shifts);
-    let old_counts = b.slice(record, &[FIELDS], &[RECORD], &[1]);
-    let empty = b.splat_like(0.0, old_counts);
-    let widened = add_to_bins(b, empty, moved_bins, old_counts);
+    let widened = widened_counts(b, record, growth);
 
-    let negated = b.unary("stablehlo.negate", exponent);
-    let biased = b.binary_with("stablehlo.add", negated, 127.0);
-    let inverse_bits = b.binary_with("stablehlo.shift_left", biased, 23.0);
-    let inverse_width = bitcast(b, inverse_bits, Scalar::F32);
-    let inverse_widths = b.broadcast_like(inverse_width, &[], x);
+    let inverse_widths = inverse_widths(b, exponent, x);
     let is_nonzero = b.unary("stablehlo.not", is_zero);
     let is_binned = b.binary("stablehlo.and", is_counted, is_nonzero);
     let steps = b.binary("stablehlo.multiply", x, inverse_widths);
@@ -200,6 +176,75 @@ fn updated_record(b: &mut Builder, record: Value, probe: &Probe) -> Value {
     let mut parts = [exponent, min, max, nans, zeros].map(|part| b.reshape(part, &[1])).to_vec();
     parts.push(counts);
     b.concatenate(&parts, 0)
+}
+
+fn field(b: &mut Builder, record: Value, field: Field) -> Value {
+    let slice = b.slice(record, &[field as usize], &[field as usize + 1], &[1]);
+    b.reshape(slice, &[])
+}
+
+fn bitcast(b: &mut Builder, value: Value, scalar: Scalar) -> Value {
+    b.op("stablehlo.bitcast_convert", &[value], b.ty(value).with_element(scalar))
+}
+
+fn compare_with(b: &mut Builder, direction: &str, value: Value, number: f32) -> Value {
+    let number = b.splat_like(number.into(), value);
+    b.compare(direction, value, number)
+}
+
+fn reduce_all(b: &mut Builder, name: &'static str, value: Value, neutral: f64) -> Value {
+    let axes: Vec<_> = (0..b.dims(value).len()).collect();
+    b.reduce(name, value, neutral, &axes)
+}
+
+/// The record's least or greatest value, as `end` says, with the counted elements of `x` taken in.
+fn updated_extreme(b: &mut Builder, record: Value, end: Field, x: Value, is_counted: Value) -> Value {
+    let (name, neutral) = match end {
+        Field::Min => ("stablehlo.minimum", f64::INFINITY),
+        _ => ("stablehlo.maximum", f64::NEG_INFINITY),
+    };
+    let filler = b.splat_like(neutral, x);
+    let counted = b.select(is_counted, x, filler);
+    let (new, old) = (reduce_all(b, name, counted, neutral), field(b, record, end));
+    let old = bitcast(b, old, Scalar::F32);
+    b.binary(name, old, new)
+}
+
+fn updated_count(b: &mut Builder, record: Value, count: Field, flags: Value) -> Value {
+    let ones = b.convert(flags, Scalar::I32);
+    let (new, old) = (reduce_all(b, "stablehlo.add", ones, 0.0), field(b, record, count));
+    b.binary("stablehlo.add", old, new)
+}
+
+/// The exponent of the narrowest bins that hold `min` and `max`, read from the bits of the larger magnitude.
+fn exponent_for(b: &mut Builder, min: Value, max: Value) -> Value {
+    let depth = b.unary("stablehlo.negate", min);
+    let peak = b.binary("stablehlo.maximum", max, depth);
+    let peak_bits = bitcast(b, peak, Scalar::I32);
+    let biased = b.binary_with("stablehlo.shift_right_arithmetic", peak_bits, 23.0);
+    b.binary_with("stablehlo.subtract", biased, f64::from(127 + EXPONENT_BELOW_PEAK))
+}
+
+/// The record's counts, in bins that are `2^growth` times as wide.
+fn widened_counts(b: &mut Builder, record: Value, growth: Value) -> Value {
+    let shift = b.binary_with("stablehlo.minimum", growth, 31.0);
+    let shifts = b.broadcast(shift, &[], &[BINS]);
+    let ty = Type::tensor(&[BINS], Scalar::I32);
+    let numbers = b.op_with("stablehlo.iota", &[], ty, [("iota_dimension", Attribute::i64(0))]);
+    let old_bins = b.binary_with("stablehlo.subtract", numbers, HALF as f64);
+    let moved_bins = b.binary("stablehlo.shift_right_arithmetic", old_bins, shifts);
+    let old_counts = b.slice(record, &[FIELDS], &[RECORD], &[1]);
+    let empty = b.splat_like(0.0, old_counts);
+    add_to_bins(b, empty, moved_bins, old_counts)
+}
+
+/// `2^-exponent` in the shape of `x`. It is built from its bits, since a runtime's `power` need not be exact.
+fn inverse_widths(b: &mut Builder, exponent: Value, x: Value) -> Value {
+    let negated = b.unary("stablehlo.negate", exponent);
+    let biased = b.binary_with("stablehlo.add", negated, 127.0);
+    let inverse_bits = b.binary_with("stablehlo.shift_left", biased, 23.0);
+    let inverse_width = bitcast(b, inverse_bits, Scalar::F32);
+    b.broadcast_like(inverse_width, &[], x)
 }
 
 /// Adds each of `amounts` to the count of its bin; bins are numbered from `-HALF`.
@@ -227,11 +272,13 @@ impl Statistics {
         let (manifest, records) = results.split_last().ok_or_else(foreign)?;
         let length = manifest.shape().last().copied().unwrap_or(0);
         let text: Vec<_> = manifest.integers().take(length).map(|byte| byte as u8).collect();
-        let Manifest { fingerprint, names, .. } = serde_json::from_slice(&text).map_err(|_| foreign())?;
+        let Manifest { fingerprint, details_fingerprint, names, .. } =
+            serde_json::from_slice(&text).map_err(|_| foreign())?;
         let runs = manifest.len() / length;
         let records = &records[records.len().checked_sub(names.len()).ok_or_else(foreign)?..];
 
-        let mut statistics = Self { fingerprint, samples: runs as u64, tensors: Default::default() };
+        let fingerprint = Fingerprint { operations: fingerprint, details: details_fingerprint };
+        let mut statistics = Self::new(fingerprint, runs, Default::default());
         for (name, stacked) in names.into_iter().zip(records) {
             if stacked.len() != runs * RECORD || !stacked.scalar().is_integer() {
                 return Err(foreign());
@@ -241,7 +288,11 @@ impl Statistics {
                 if record[Field::Nans as usize] != 0 {
                     bail!("run {run} makes a NaN reach {name}; remove or repair its sample");
                 }
-                summary.merge(&Some(read_record(record)).filter(Summary::is_plausible).ok_or_else(foreign)?);
+                let of_run = read_record(record);
+                if !of_run.is_plausible() {
+                    return Err(foreign());
+                }
+                summary.merge(&of_run);
             }
             statistics.tensors.insert(name, summary);
         }

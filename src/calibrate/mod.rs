@@ -6,14 +6,16 @@ mod fingerprint;
 mod histogram;
 mod instrumented;
 mod probes;
+mod shards;
 mod summary;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, PoisonError};
 
-pub use fingerprint::fingerprint;
+pub use fingerprint::{Fingerprint, fingerprint};
 pub use instrumented::instrument;
 pub use probes::{Probe, Probes};
+pub use shards::{Shard, Shards};
 pub use summary::{CEILING, Summary};
 
 use crate::dataset::{self, Dataset};
@@ -27,20 +29,29 @@ use summary::Extremes;
 /// What was measured on one model, by the names of [`Probes`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statistics {
-    pub fingerprint: u64,
+    pub fingerprint: Fingerprint,
     pub samples: u64,
     pub tensors: BTreeMap<String, Summary>,
+    pub shards: Shards,
 }
 
 impl Statistics {
+    pub fn new(fingerprint: Fingerprint, samples: usize, tensors: BTreeMap<String, Summary>) -> Self {
+        Self { fingerprint, samples: samples as u64, tensors, shards: Shards::default() }
+    }
+
     pub fn of_another_model() -> Error {
         error!("these statistics were measured on another model").help("run `quantize calibrate` on this one")
     }
 
     pub fn merge(&mut self, other: &Self) -> Result<()> {
-        if self.fingerprint != other.fingerprint {
+        if !self.fingerprint.matches(other.fingerprint) {
             return Err(error!("these statistics were measured on another model than the first file's")
                 .help("merge only files that come from one model file"));
+        }
+        self.fingerprint.details = self.fingerprint.details.or(other.fingerprint.details);
+        for shard in other.shards.iter() {
+            self.shards.add(shard);
         }
         self.samples = self.samples.saturating_add(other.samples);
         for (name, summary) in &other.tensors {
@@ -93,14 +104,13 @@ pub fn collect(
         })
         .map_err(|error| error.note(format!("while running sample {}", sample.name)))?;
         if let Some(position) = first_nan {
-            let cause = match sample.input_with_nan(&dataset::inputs_of(&model.function)) {
-                Some(input) => format!("its input {input} holds a NaN"),
-                None => "the model computes a NaN from it".into(),
-            };
+            let cause = sample.cause_of_nan(&dataset::inputs_of(&model.function));
             let error = error!("a NaN reaches {}", probes[position].describe()).in_file(&sample.name);
             return Err(error.note(cause).help("remove or repair this sample"));
         }
-        seen.iter().enumerate().for_each(|(position, &extremes)| summary(position).finish_sample(extremes));
+        for (position, extremes) in seen.into_iter().enumerate() {
+            summary(position).finish_sample(extremes);
+        }
         Ok(())
     };
     progress.begin("Calibrating", samples.len());
@@ -108,9 +118,8 @@ pub fn collect(
         progress.advance();
         Ok(())
     })?;
-    Ok(probes
-        .iter()
-        .enumerate()
-        .map(|(position, probe)| (probe.name.clone(), std::mem::take(&mut *summary(position))))
+    let names = probes.iter().map(|probe| probe.name.clone());
+    Ok(names
+        .zip(summaries.into_iter().map(|summary| summary.into_inner().unwrap_or_else(PoisonError::into_inner)))
         .collect())
 }

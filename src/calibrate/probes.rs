@@ -52,7 +52,9 @@ impl Probes {
         let contractions: Vec<_> =
             units.iter().filter(|unit| !unit.is_gather() && unit.result_type.is_float()).collect();
         for unit in &contractions {
-            unit.activations().for_each(|(side, value)| add(format!("{}:{side}", unit.name), value));
+            for (side, value) in unit.activations() {
+                add(format!("{}:{side}", unit.name), value);
+            }
         }
         for unit in &contractions {
             add(format!("{}:out", unit.name), Tail::of(&constants, unit).output);
@@ -60,7 +62,9 @@ impl Probes {
         let mut sources = Between::find(&constants, &contractions).classes.concat();
         let order: HashMap<_, _> = function.operations().iter().flat_map(|op| &op.results).zip(0..).collect();
         sources.sort_by_key(|value| (order.get(value), *value));
-        sources.into_iter().enumerate().for_each(|(number, value)| add(format!("between:{number}"), value));
+        for (number, value) in sources.into_iter().enumerate() {
+            add(format!("between:{number}"), value);
+        }
         Ok(probes)
     }
 

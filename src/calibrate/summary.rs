@@ -128,7 +128,9 @@ mod tests {
 
     fn summary_of<'a>(samples: impl IntoIterator<Item = &'a Vec<f32>>) -> Summary {
         let mut summary = Summary::default();
-        samples.into_iter().for_each(|sample| summary.add(sample));
+        for sample in samples {
+            summary.add(sample);
+        }
         summary
     }
 
@@ -158,7 +160,9 @@ mod tests {
     fn counters_keep_their_precision_past_two_to_the_24() {
         let mut summary = summary_of(&[(0..2048).map(|step| 2.0 + step as f32 / 32.0).collect()]);
         let bulk = summary_of(&[vec![1.01; 1 << 15]]);
-        (0..1 << 10).for_each(|_| summary.merge(&bulk));
+        for _ in 0..1 << 10 {
+            summary.merge(&bulk);
+        }
         let format = Format::activation(8, false);
         let range = Method::Percentile.range(&summary.distribution().unwrap(), format, [0.0, 99.99]);
         assert!((1.0..1.0625).contains(&range.max), "{range:?}");

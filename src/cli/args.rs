@@ -3,9 +3,15 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
-use crate::dataset::SampleOptions;
+use super::console::Console;
+use super::values::{binding, choice, finite, not_negative, preset, report, shard};
+use crate::calibrate::Shard;
+use crate::dataset::{ImagePreprocess, ImageSize, SampleOptions, TextLayout};
+use crate::driver::{Detail, Evaluation, LabelSource, ModelOptions, SampleSource, SpecFile};
+use crate::error::Result;
 use crate::ir::CastDialect;
 use crate::lower::{Form, Output, Target};
 use crate::refine::Refinement;
@@ -68,10 +74,10 @@ pub struct Quantize {
     #[command(flatten)]
     pub settings: SettingArgs,
     /// How hard to work for accuracy [default: standard, or quick without samples]
-    #[arg(long, value_name = "LEVEL", help_heading = "Precision")]
+    #[arg(long, value_name = "LEVEL", help_heading = "Precision", value_parser = choice::<Effort>())]
     pub effort: Option<Effort>,
     /// Leave out steps of the higher efforts
-    #[arg(long, value_name = "STEP", value_delimiter = ',', conflicts_with = "write_spec", help_heading = "Precision")]
+    #[arg(long, value_name = "STEP", value_delimiter = ',', conflicts_with = "write_spec", help_heading = "Precision", value_parser = choice::<Refinement>())]
     pub without: Vec<Refinement>,
     /// Also quantize results, adds, pools and concatenations between units
     #[arg(long, help_heading = "Precision")]
@@ -100,7 +106,7 @@ pub struct Quantize {
     #[command(flatten)]
     pub parts: PartArgs,
     #[command(flatten, next_help_heading = "Samples")]
-    pub samples: SampleOptions,
+    pub samples: SampleArgs,
     #[command(flatten)]
     pub machine: MachineArgs,
 }
@@ -133,11 +139,11 @@ pub struct Calibrate {
     pub output: PathBuf,
     /// Run only every Nth sample, starting at number I; I counts from 0
     #[arg(long, value_name = "I/N", value_parser = shard)]
-    pub shard: Option<(usize, usize)>,
+    pub shard: Option<Shard>,
     #[command(flatten)]
     pub source: ModelArgs,
     #[command(flatten, next_help_heading = "Samples")]
-    pub samples: SampleOptions,
+    pub samples: SampleArgs,
     #[command(flatten)]
     pub machine: MachineArgs,
 }
@@ -170,7 +176,7 @@ pub struct Compare {
     #[command(flatten)]
     pub source: ModelArgs,
     #[command(flatten, next_help_heading = "Samples")]
-    pub samples: SampleOptions,
+    pub samples: SampleArgs,
     #[command(flatten)]
     pub machine: MachineArgs,
 }
@@ -192,7 +198,7 @@ pub struct Run {
     #[command(flatten)]
     pub parts: PartArgs,
     #[command(flatten, next_help_heading = "Samples")]
-    pub samples: SampleOptions,
+    pub samples: SampleArgs,
     #[command(flatten)]
     pub machine: MachineArgs,
 }
@@ -217,10 +223,10 @@ pub struct Convert {
 #[command(next_help_heading = "Precision")]
 pub struct SettingArgs {
     /// Bits of weights and activations; w8 and w4 are weight-only [default: w8a8]
-    #[arg(long, value_name = "NAME", ignore_case = true)]
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = preset())]
     pub preset: Option<Preset>,
     /// Which weights share a scale [default: channel, or group for w4]
-    #[arg(long, value_name = "KIND")]
+    #[arg(long, value_name = "KIND", value_parser = choice::<Granularity>())]
     pub weight_granularity: Option<Granularity>,
     /// Weights per scale, in groups [default: 32]
     #[arg(long, value_name = "N")]
@@ -229,7 +235,7 @@ pub struct SettingArgs {
     #[arg(long, value_name = "FILE")]
     pub spec: Option<PathBuf>,
     /// How ranges are chosen [default: auto]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = choice::<Method>())]
     pub method: Option<Method>,
 }
 
@@ -238,19 +244,23 @@ impl SettingArgs {
         let group_size = self.group_size.map(NonZeroUsize::get);
         Flags { preset: self.preset, granularity: self.weight_granularity, group_size, method: self.method, effort }
     }
+
+    pub fn read_spec(&self) -> Result<Option<SpecFile>> {
+        self.spec.as_deref().map(SpecFile::read).transpose()
+    }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Output form")]
 pub struct FormArgs {
     /// What the output holds [default: qcast]
-    #[arg(long, value_name = "FORM", conflicts_with = "target")]
+    #[arg(long, value_name = "FORM", conflicts_with = "target", value_parser = choice::<Form>())]
     pub emit: Option<Form>,
     /// The form and work-arounds that a compiler needs
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = choice::<Target>())]
     pub target: Option<Target>,
     /// The prefix of qcast and dcast [default: that of the input's stats ops, or quant]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = choice::<CastDialect>())]
     pub cast_dialect: Option<CastDialect>,
 }
 
@@ -269,9 +279,24 @@ pub struct EvaluationArgs {
     /// The class, or the next tokens, of each of those samples
     #[arg(long, value_name = "FILE")]
     pub labels: Option<PathBuf>,
+    /// Ignore the labels that the samples hold
+    #[arg(long, conflicts_with = "labels")]
+    pub no_labels: bool,
     /// Write a report: .html, .json or .md; may be repeated
     #[arg(long, value_name = "FILE", value_parser = report)]
     pub report: Vec<(PathBuf, Format)>,
+}
+
+impl EvaluationArgs {
+    pub fn options(&self) -> Evaluation {
+        let labels = match &self.labels {
+            Some(place) => LabelSource::Named(place.clone()),
+            None if self.no_labels => LabelSource::None,
+            None => LabelSource::Guessed,
+        };
+        let detail = if self.report.is_empty() { Detail::Summary } else { Detail::Units };
+        Evaluation { samples: self.eval.clone().map(SampleSource::Files), labels, detail }
+    }
 }
 
 #[derive(Args)]
@@ -292,6 +317,18 @@ impl ModelArgs {
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.weights.iter().chain(&self.names)
     }
+
+    pub fn options(&self) -> ModelOptions {
+        ModelOptions { entry: self.entry.clone(), weights: self.weights.clone(), names: self.names.clone() }
+    }
+
+    /// For a command that neither shows layers nor selects them.
+    pub fn options_without_names(&self, console: &Console) -> ModelOptions {
+        if self.names.is_some() {
+            console.warn("--names has no effect, since this command uses no layer names");
+        }
+        ModelOptions { names: None, ..self.options() }
+    }
 }
 
 #[derive(Args)]
@@ -300,6 +337,56 @@ pub struct PartArgs {
     /// Take the parts between `// -----` lines one by one
     #[arg(long)]
     pub split_input_file: bool,
+}
+
+/// How files become samples.
+#[derive(Args)]
+#[command(next_help_heading = "Sample options")]
+pub struct SampleArgs {
+    /// Use at most N samples, spread evenly over the set
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub limit: Option<usize>,
+    /// Bind an argument to an array's key, to table columns, or to a tokenizer output; may be repeated
+    #[arg(long = "input", value_name = "ARG=KEY", value_parser = binding)]
+    pub bindings: Vec<(String, String)>,
+    /// How the pixels of image files are scaled
+    #[arg(long, value_name = "NAME", value_parser = choice::<ImagePreprocess>())]
+    pub image_preprocess: Option<ImagePreprocess>,
+    /// Subtract this from pixels in 0..1: one number, or one per channel
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true)]
+    pub mean: Vec<f32>,
+    /// Divide pixels by this, after --mean
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
+    pub std: Vec<f32>,
+    /// Scale each image's shorter side to N, or the image to HxW [default: just cover the crop]
+    #[arg(long, value_name = "N|HxW")]
+    pub resize: Option<ImageSize>,
+    /// Cut this size from the centre of each image [default: the model's input size]
+    #[arg(long, value_name = "N|HxW")]
+    pub crop: Option<ImageSize>,
+    /// A Hugging Face tokenizer.json, for samples that are text
+    #[arg(long, value_name = "FILE")]
+    pub tokenizer: Option<PathBuf>,
+    /// How text is cut [default: windows for a .txt file if the model takes no mask, else lines]
+    #[arg(long, value_name = "HOW", value_parser = choice::<TextLayout>())]
+    pub text_layout: Option<TextLayout>,
+}
+
+impl SampleArgs {
+    pub fn options(&self) -> SampleOptions {
+        SampleOptions {
+            limit: self.limit,
+            bindings: self.bindings.clone(),
+            image_preprocess: self.image_preprocess,
+            mean: self.mean.clone(),
+            std: self.std.clone(),
+            resize: self.resize,
+            crop: self.crop,
+            tokenizer: self.tokenizer.clone(),
+            text_layout: self.text_layout,
+            ..SampleOptions::default()
+        }
+    }
 }
 
 #[derive(Args)]
@@ -317,21 +404,4 @@ pub struct MachineArgs {
     /// Print no progress, notes or summary
     #[arg(short, long)]
     pub quiet: bool,
-}
-
-fn finite(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("write a plain number, such as 1.5")
-}
-
-fn not_negative(text: &str) -> Result<f64, &'static str> {
-    Some(finite(text)?).filter(|&number| number >= 0.0).ok_or("the number cannot be negative")
-}
-
-fn shard(text: &str) -> Result<(usize, usize), &'static str> {
-    let numbers = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
-    numbers.filter(|(index, count)| index < count).ok_or("write I/N with I from 0 to N-1, such as 0/4")
-}
-
-fn report(text: &str) -> Result<(PathBuf, Format), &'static str> {
-    Format::of(text.as_ref()).map(|format| (text.into(), format)).ok_or("a report's name ends in .html, .json or .md")
 }

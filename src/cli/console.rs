@@ -6,6 +6,7 @@ use anstream::stderr;
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use crate::driver::Messages;
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 
@@ -36,17 +37,25 @@ impl Console {
 
     /// The closing lines of a command. They give way if its result has taken stdout.
     pub fn summary(&self, text: &str, is_stdout_taken: bool) -> Result<()> {
-        match (self.is_quiet, is_stdout_taken) {
-            (true, _) => {}
-            (false, true) => self.say(text.trim_end()),
-            (false, false) => self.print(text)?,
+        if self.is_quiet {
+            return Ok(());
         }
-        Ok(())
+        if is_stdout_taken {
+            self.say(text.trim_end());
+            return Ok(());
+        }
+        self.print(text)
     }
 
-    pub fn notes(&self, notes: impl IntoIterator<Item = impl AsRef<str>>) {
-        for note in notes.into_iter().filter(|_| !self.is_quiet) {
-            self.label("note", AnsiColor::Cyan, note.as_ref());
+    /// A job's notes, warnings and shortfalls. Its verdicts belong to the command's result.
+    pub fn tell(&self, messages: &Messages) {
+        if !self.is_quiet {
+            for note in &messages.notes {
+                self.label("note", AnsiColor::Cyan, note);
+            }
+        }
+        for warning in messages.warnings.iter().chain(&messages.shortfalls) {
+            self.warn(warning);
         }
     }
 

@@ -3,33 +3,48 @@
 use super::args::Convert;
 use super::console::Console;
 use super::output::Outputs;
-use super::{Status, load};
+use super::{Status, modules};
+use crate::driver::{Messages, ModelOptions};
 use crate::error::{Result, error};
 use crate::import;
+use crate::ir::Module;
 use crate::lower::{self, Form, Output};
 
 pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     let mut file = Outputs::new(args.source.files().chain([&args.model])).claim(&args.output)?;
-    let output = args.form.output();
-    let status = load::each_module(&args.model, args.parts.split_input_file, console, |part, module| {
-        let module = match output.form() {
-            _ if output == Output::default() && args.source.weights.is_none() => module,
-            Form::Instrumented => load::network(module, &args.source, console)?.instrumented()?.into_module(),
-            Form::Stats => {
-                return Err(error!("stats ops come from samples")
-                    .help("run `quantize --calib PATH --emit stats` on the float model"));
-            }
-            _ => {
-                let mut model =
-                    import::import(load::with_weights(module, &args.source)?, args.source.entry.as_deref())?;
-                console.notes(lower::lower(&mut model.function, output)?);
-                model.into_module()
-            }
-        };
-        file.write_module(part, &module).map(|()| Status::Done)
+    let (model, output) = (args.source.options_without_names(console), args.form.output());
+    let only_prints = output == Output::default() && model.weights.is_none();
+    if only_prints && model.entry.is_some() {
+        console.warn("--entry has no effect, since without --emit or --target the module is only printed");
+    }
+    if output.dialect.is_some() && output.form() != Form::Qcast {
+        console.warn("--cast-dialect has no effect, since only the qcast form has such casts");
+    }
+
+    let status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, module| {
+        let mut messages = Messages::default();
+        let module = if only_prints { module } else { convert(module, &model, output, &mut messages)? };
+        console.tell(&messages);
+        file.write_module(part, &module)?;
+        Ok(Status::Done)
     })?;
     if status == Status::Done {
         file.finish()?;
     }
     Ok(status)
+}
+
+fn convert(module: Module, options: &ModelOptions, output: Output, messages: &mut Messages) -> Result<Module> {
+    match output.form() {
+        Form::Instrumented => Ok(options.network(module, messages)?.instrumented()?.into_module()),
+        Form::Stats => {
+            Err(error!("stats ops come from samples")
+                .help("run `quantize --calib PATH --emit stats` on the float model"))
+        }
+        _ => {
+            let mut model = import::import(options.with_weights(module)?, options.entry.as_deref())?;
+            messages.notes.extend(lower::lower(&mut model.function, output)?);
+            Ok(model.into_module())
+        }
+    }
 }

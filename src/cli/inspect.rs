@@ -4,10 +4,11 @@ use serde::Serialize;
 
 use super::args::Inspect;
 use super::console::Console;
-use super::{Status, load};
+use super::{Status, modules};
+use crate::driver::{self, Messages, SpecFile};
 use crate::error::{Result, error};
 use crate::ir::Type;
-use crate::spec::{self, Setting, Spec};
+use crate::spec::{self, Setting};
 use crate::units::Unit;
 use crate::wording::{self, percent};
 
@@ -32,31 +33,33 @@ struct Row {
 }
 
 pub fn run(args: &Inspect, console: &Console) -> Result<Status> {
-    let (spec, flags) = (load::spec(&args.settings)?, args.settings.flags(None));
-    load::each_module(&args.model, false, console, |_, module| {
-        let network = load::network(module, &args.source, console)?;
-        let settings = spec.for_network(&network, console)?.spec.resolve(&flags, &network.units)?;
-        let units = network.units;
-        let text = if args.spec_template {
-            let preset = spec::Flags { preset: Some(settings.default.preset()), ..Default::default() };
-            spec::template(&units, &settings, &Spec::default().resolve(&preset, &units)?)
-        } else if args.json {
-            let listing = Listing { version: 1, units: rows(&units, &settings.units) };
-            serde_json::to_string_pretty(&listing).map_err(|cause| error!("cannot write JSON: {cause}"))? + "\n"
-        } else {
-            table(&units, rows(&units, &settings.units))
-        };
-        console.print(&text).map(|()| Status::Done)
-    })
+    let (file, flags) = (args.settings.read_spec()?, args.settings.flags(None));
+    let mut messages = Messages::default();
+    let text = modules::with_module(&args.model, |module| {
+        let network = args.source.options().network(module, &mut messages)?;
+        let spec = SpecFile::restate(file.as_ref(), &network, &mut messages)?.spec;
+        let (units, settings) = (&network.units, spec.resolve(&flags, &network.units)?);
+        messages.warnings.extend(driver::idle_settings(&flags, &spec, units, &settings)?);
+        if args.spec_template {
+            return spec::template(units, &settings, spec.is_full_integer());
+        }
+        let rows = rows(units, &settings.units);
+        if args.json { json(rows) } else { Ok(table(units, rows)) }
+    })?;
+    console.tell(&messages);
+    console.print(&text)?;
+    Ok(Status::Done)
 }
 
 fn rows(units: &[Unit], settings: &[Setting]) -> Vec<Row> {
     let weights = |unit: &Unit| unit.weight().map_or(0.0, |(_, weight)| weight.len() as f64);
-    let (all_weights, all_flops) = (units.iter().map(weights).sum::<f64>(), units.iter().map(Unit::flops).sum::<f64>());
-    let row = |(unit, setting): (&Unit, &Setting)| {
+    let all_weights: f64 = units.iter().map(weights).sum();
+    let all_flops: f64 = units.iter().map(Unit::flops).sum();
+    let mut rows = Vec::new();
+    for (unit, setting) in units.iter().zip(settings) {
         let has_nothing_to_quantize = unit.weight().is_none() && setting.activations.is_none();
         let setting = if has_nothing_to_quantize { Setting::default() } else { *setting };
-        Row {
+        rows.push(Row {
             name: unit.name.clone(),
             op: unit.geometry.kind(),
             layer: unit.layer.as_ref().map(|layer| layer.name.clone()),
@@ -66,31 +69,37 @@ fn rows(units: &[Unit], settings: &[Setting]) -> Vec<Row> {
             flops_share: unit.flops() / all_flops.max(1.0),
             preset: setting.preset().to_string(),
             setting: setting.describe(),
-        }
-    };
-    units.iter().zip(settings).map(row).collect()
+        });
+    }
+    rows
+}
+
+fn json(units: Vec<Row>) -> Result<String> {
+    let text = serde_json::to_string_pretty(&Listing { version: 1, units });
+    Ok(text.map_err(|cause| error!("cannot write JSON: {cause}"))? + "\n")
 }
 
 fn table(units: &[Unit], rows: Vec<Row>) -> String {
-    let shape = |ty: &Type| {
-        let sizes = ty.dims().unwrap_or_default().iter().map(|dim| dim.map_or("?".into(), |size| size.to_string()));
-        sizes.collect::<Vec<_>>().join("x")
-    };
-    let mut lines =
-        vec![["Unit", "Layer", "Input", "Weight", "Result", "Weights", "FLOPs", "Setting"].map(String::from).to_vec()];
+    const HEADER: [&str; 8] = ["Unit", "Layer", "Input", "Weight", "Result", "Weights", "FLOPs", "Setting"];
+    let mut lines = vec![HEADER.map(String::from).to_vec()];
     for (unit, row) in units.iter().zip(rows) {
         let inputs: Vec<_> = unit.activations().map(|(side, _)| shape(&unit.operands[side].ty)).collect();
-        let weight = unit.weight().map(|(side, _)| shape(&unit.operands[side].ty));
-        let texts = [row.layer, Some(inputs.join(", ")).filter(|text| !text.is_empty()), weight]
-            .map(|text| text.unwrap_or("-".into()));
-        lines.push(
-            [
-                &[row.name],
-                &texts[..],
-                &[shape(&unit.result_type), percent(row.weight_share), percent(row.flops_share), row.setting],
-            ]
-            .concat(),
-        );
+        lines.push(vec![
+            row.name,
+            row.layer.unwrap_or("-".into()),
+            if inputs.is_empty() { "-".into() } else { inputs.join(", ") },
+            unit.weight().map_or("-".into(), |(side, _)| shape(&unit.operands[side].ty)),
+            shape(&unit.result_type),
+            percent(row.weight_share),
+            percent(row.flops_share),
+            row.setting,
+        ]);
     }
     wording::table(&lines, &[5, 6])
+}
+
+/// Such as `?x8x8`.
+fn shape(ty: &Type) -> String {
+    let sizes = ty.dims().unwrap_or_default().iter().map(|dim| dim.map_or("?".into(), |size| size.to_string()));
+    sizes.collect::<Vec<_>>().join("x")
 }

@@ -5,14 +5,14 @@ mod compare;
 mod console;
 mod convert;
 mod inspect;
-mod load;
+mod modules;
 mod output;
 mod quantize;
 mod reports;
 mod run;
 mod statistics;
 mod summary;
-mod tf_compatible;
+mod values;
 
 use std::process::ExitCode;
 
@@ -29,7 +29,16 @@ use console::Console;
 enum Status {
     Done = 0,
     Failed = 1,
-    TargetMissed = 3,
+    FallsShort = 3,
+}
+
+impl From<crate::driver::Status> for Status {
+    fn from(status: crate::driver::Status) -> Self {
+        match status {
+            crate::driver::Status::Done => Self::Done,
+            crate::driver::Status::FallsShort => Self::FallsShort,
+        }
+    }
 }
 
 /// Runs the `quantize` program on the arguments of this process.

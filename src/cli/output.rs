@@ -19,7 +19,10 @@ fn drafts() -> MutexGuard<'static, Vec<PathBuf>> {
 }
 
 fn remove(drafts: &[PathBuf]) {
-    drafts.iter().for_each(|draft| _ = fs::remove_file(draft));
+    for draft in drafts {
+        // A draft that was put in its place is gone already.
+        _ = fs::remove_file(draft);
+    }
 }
 
 /// Neither a signal nor a panic runs destructors.
@@ -27,7 +30,9 @@ pub fn clean_up_on_sudden_exits() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        DRAFTS.try_lock().iter().for_each(|drafts| remove(drafts));
+        if let Ok(drafts) = DRAFTS.try_lock() {
+            remove(&drafts);
+        }
     }));
     #[cfg(unix)]
     {

@@ -10,18 +10,24 @@ pub struct Reports(Vec<(OutputFile, Format)>);
 
 impl Reports {
     pub fn claim(args: &EvaluationArgs, outputs: &mut Outputs) -> Result<Self> {
-        args.report.iter().map(|(path, format)| Ok((outputs.claim(path)?, *format))).collect::<Result<_>>().map(Self)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        let mut files = Vec::new();
+        for (path, format) in &args.report {
+            files.push((outputs.claim(path)?, *format));
+        }
+        Ok(Self(files))
     }
 
     pub fn write(&mut self, report: &Report) -> Result<()> {
-        self.0.iter_mut().try_for_each(|(file, format)| file.write_bytes(format.render(report)?))
+        for (file, format) in &mut self.0 {
+            file.write_bytes(format.render(report)?)?;
+        }
+        Ok(())
     }
 
     pub fn finish(self) -> Result<()> {
-        self.0.into_iter().try_for_each(|(file, _)| file.finish())
+        for (file, _) in self.0 {
+            file.finish()?;
+        }
+        Ok(())
     }
 }

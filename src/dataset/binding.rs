@@ -1,7 +1,7 @@
 //! Decides which of a file's keys feeds which input. Order in the file never decides.
 
 use super::Input;
-use crate::error::{Error, Result, error, nearest};
+use crate::error::{Error, Result, bail, error, nearest};
 use crate::wording::list;
 
 /// What `--input` gives each of `inputs`.
@@ -12,6 +12,9 @@ pub fn requested<'a>(inputs: &[Input], bindings: &'a [(String, String)]) -> Resu
             return Err(error!("--input names `{argument}`, which is not an argument of the model")
                 .help(format!("its arguments are {}", list(inputs))));
         };
+        if let Some(earlier) = keys[input].filter(|earlier| earlier != key) {
+            bail!("--input binds {} both to `{earlier}` and to `{key}`", inputs[input]);
+        }
         keys[input] = Some(key.as_str());
     }
     Ok(keys)
@@ -31,6 +34,31 @@ pub fn bind(
     bindings: &[(String, String)],
     suits: impl Fn(&Input, usize) -> bool,
 ) -> Result<Vec<usize>> {
+    let mut bound = bind_by_name(inputs, keys, bindings)?;
+    // With nothing to choose from, a key that does not suit is refused later, with the reason.
+    if let ([_], [_]) = (inputs, keys) {
+        return Ok(vec![0]);
+    }
+    let free: Vec<_> = (0..keys.len()).filter(|&key| !bound.contains(&Some(key))).collect();
+    let open: Vec<_> = (0..inputs.len()).filter(|&input| bound[input].is_none()).collect();
+    for &input in &open {
+        let suitable: Vec<_> = free.iter().copied().filter(|&key| suits(&inputs[input], key)).collect();
+        let [only] = suitable[..] else { continue };
+        let is_contested = open.iter().any(|&other| other != input && suits(&inputs[other], only));
+        if !is_contested {
+            bound[input] = Some(only);
+        }
+    }
+
+    let unbound: Vec<_> = inputs.iter().zip(&bound).filter(|(_, key)| key.is_none()).map(|(input, _)| input).collect();
+    if unbound.is_empty() {
+        return Ok(bound.into_iter().flatten().collect());
+    }
+    let unused: Vec<_> = free.iter().filter(|&&key| !bound.contains(&Some(key))).map(|&key| keys[key]).collect();
+    Err(refusal(&unbound, &unused).note(format!("the data has {}", list(keys))))
+}
+
+fn bind_by_name(inputs: &[Input], keys: &[&str], bindings: &[(String, String)]) -> Result<Vec<Option<usize>>> {
     let find = |name: &str| keys.iter().position(|key| *key == name);
     // NumPy numbers the arrays that were saved without names.
     let is_positional = (0..inputs.len()).all(|index| find(&format!("arr_{index}")).is_some());
@@ -42,20 +70,7 @@ pub fn bind(
             None => input.names.iter().find_map(|name| find(name)),
         });
     }
-    let free: Vec<_> = (0..keys.len()).filter(|&key| !bound.contains(&Some(key))).collect();
-    let open: Vec<_> = (0..inputs.len()).filter(|&input| bound[input].is_none()).collect();
-    for &input in &open {
-        let mut suitable =
-            free.iter().copied().filter(|&key| keys.len() == 1 && inputs.len() == 1 || suits(&inputs[input], key));
-        let is_contested = |&key: &usize| open.iter().any(|&other| other != input && suits(&inputs[other], key));
-        bound[input] = suitable.next().filter(|key| suitable.next().is_none() && !is_contested(key));
-    }
-    let unbound: Vec<_> = inputs.iter().zip(&bound).filter(|(_, key)| key.is_none()).map(|(input, _)| input).collect();
-    if unbound.is_empty() {
-        return Ok(bound.into_iter().flatten().collect());
-    }
-    let unused: Vec<_> = free.iter().filter(|&&key| !bound.contains(&Some(key))).map(|&key| keys[key]).collect();
-    Err(refusal(&unbound, &unused).note(format!("the data has {}", list(keys))))
+    Ok(bound)
 }
 
 fn refusal(unbound: &[&Input], unused: &[&str]) -> Error {

@@ -7,9 +7,8 @@ use super::labels::is_label_name;
 use crate::error::{Error, Result, error};
 use crate::wording::list;
 
-/// In the order of preference for a folder that holds equally many files of several kinds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
     Arrays,
     Images,
     /// Tables and text: what they hold shows only when they are read.
@@ -27,11 +26,15 @@ pub fn stem_of(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub fn kind_of(path: &Path) -> Option<Kind> {
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn kind_of(path: &Path) -> Option<FileKind> {
     match extension_of(path).as_str() {
-        "npy" | "npz" | "safetensors" | "tfrecord" | "tfrecords" => Some(Kind::Arrays),
-        "jpg" | "jpeg" | "png" => Some(Kind::Images),
-        "csv" | "tsv" | "txt" | "jsonl" | "ndjson" => Some(Kind::Text),
+        "npy" | "npz" | "safetensors" | "tfrecord" | "tfrecords" => Some(FileKind::Arrays),
+        "jpg" | "jpeg" | "png" => Some(FileKind::Images),
+        "csv" | "tsv" | "txt" | "jsonl" | "ndjson" => Some(FileKind::Text),
         _ => None,
     }
 }
@@ -41,34 +44,33 @@ pub fn is_sample_file(path: &Path) -> bool {
 }
 
 /// The samples at `path`, all of one kind, in natural order.
-pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(Kind, Vec<PathBuf>)> {
+pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(FileKind, Vec<PathBuf>)> {
     if !path.metadata().map_err(|cause| Error::io("read", path, &cause))?.is_dir() {
         // TensorFlow's saver writes TFRecord files under any name.
-        return Ok((kind_of(path).unwrap_or(Kind::Arrays), vec![path.to_owned()]));
+        return Ok((kind_of(path).unwrap_or(FileKind::Arrays), vec![path.to_owned()]));
     }
     let mut files = Vec::new();
     walk(path, &mut HashSet::new(), &mut files)?;
-    let sample_kind = |file: &PathBuf| kind_of(file).filter(|_| !is_stray(file));
-    let count = |kind| files.iter().filter(|file| sample_kind(file) == Some(kind)).count();
-    let kind = match (count(Kind::Arrays), count(Kind::Images), count(Kind::Text)) {
-        (0, 0, 0) => {
-            let error = error!("{} holds no samples", path.display()).help(FORMATS);
-            return Err(if files.is_empty() {
-                error
-            } else {
-                error.note(format!("it holds {}", names_in(path, &files)))
-            });
-        }
-        (0, 0, _) => Kind::Text,
-        (.., 1..) if wants_text => Kind::Text,
-        (arrays, images, _) if arrays >= images => Kind::Arrays,
-        _ => Kind::Images,
+
+    let is_sample = |file: &PathBuf, kind| kind_of(file) == Some(kind) && !is_stray(file);
+    let count = |kind| files.iter().filter(|file| is_sample(file, kind)).count();
+    let kind = match (count(FileKind::Arrays), count(FileKind::Images), count(FileKind::Text)) {
+        (0, 0, 0) => return Err(no_samples(path, &files)),
+        (0, 0, _) => FileKind::Text,
+        (.., 1..) if wants_text => FileKind::Text,
+        (arrays, images, _) if arrays >= images => FileKind::Arrays,
+        _ => FileKind::Images,
     };
-    let (samples, strays): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| sample_kind(file) == Some(kind));
+    let (samples, strays): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| is_sample(file, kind));
     if !strays.is_empty() {
         notes.push(format!("passed over in {}: {}", path.display(), names_in(path, &strays)));
     }
     Ok((kind, samples))
+}
+
+fn no_samples(folder: &Path, files: &[PathBuf]) -> Error {
+    let error = error!("{} holds no samples", folder.display()).help(FORMATS);
+    if files.is_empty() { error } else { error.note(format!("it holds {}", names_in(folder, files))) }
 }
 
 fn names_in(folder: &Path, files: &[PathBuf]) -> String {
@@ -76,7 +78,7 @@ fn names_in(folder: &Path, files: &[PathBuf]) -> String {
 }
 
 fn is_hidden(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name_of(path);
     name.starts_with(['.', '~']) || name == "__MACOSX"
 }
 
@@ -85,26 +87,47 @@ fn is_stray(file: &Path) -> bool {
     let is_about_samples = is_label_name(&stem)
         || stem.ends_with("labels")
         || ["readme", "license", "licence", "credits", "notes", "classes"].contains(&stem.as_str());
-    is_hidden(file) || is_about_samples && kind_of(file) != Some(Kind::Images)
+    is_hidden(file) || is_about_samples && kind_of(file) != Some(FileKind::Images)
+}
+
+/// What a folder holds, in natural order.
+fn entries_of(folder: &Path) -> Result<Vec<PathBuf>> {
+    let unreadable = |cause| Error::io("read", folder, &cause);
+    let mut entries = Vec::new();
+    for entry in folder.read_dir().map_err(unreadable)? {
+        entries.push(entry.map_err(unreadable)?.path());
+    }
+    entries.sort_by_cached_key(|path| (natural_key(&name_of(path)), path.clone()));
+    Ok(entries)
 }
 
 /// `ancestors` keeps a link to an enclosing folder from being followed for ever.
 fn walk(folder: &Path, ancestors: &mut HashSet<PathBuf>, files: &mut Vec<PathBuf>) -> Result<()> {
-    let unreadable = |cause| Error::io("read", folder, &cause);
-    let identity = folder.canonicalize().map_err(unreadable)?;
+    let identity = folder.canonicalize().map_err(|cause| Error::io("read", folder, &cause))?;
     if !ancestors.insert(identity.clone()) {
         return Ok(());
     }
-    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut entries: Vec<PathBuf> = entries.map_err(unreadable)?;
-    entries.sort_by_cached_key(|path| {
-        (natural_key(&path.file_name().unwrap_or_default().to_string_lossy()), path.clone())
-    });
-    for path in entries {
-        if path.is_dir() && !is_hidden(&path) { walk(&path, ancestors, files)? } else { files.push(path) }
+    for path in entries_of(folder)? {
+        if path.is_dir() && !is_hidden(&path) {
+            walk(&path, ancestors, files)?;
+        } else {
+            files.push(path);
+        }
     }
     ancestors.remove(&identity);
     Ok(())
+}
+
+/// The names of the folders in `root`, but for hidden ones.
+pub fn subfolder_names(root: &Path) -> Result<Vec<String>> {
+    Ok(entries_of(root)?.iter().filter(|path| path.is_dir() && !is_hidden(path)).map(|path| name_of(path)).collect())
+}
+
+/// The name of the folder in `root` that `file` lies below.
+pub fn subfolder_holding(file: &Path, root: &Path) -> Option<String> {
+    let (file, root) = (std::path::absolute(file).ok()?, std::path::absolute(root).ok()?);
+    let folder = file.parent()?.strip_prefix(root).ok()?.iter().next()?;
+    Some(folder.to_string_lossy().into_owned())
 }
 
 /// Sorts `2.npz` before `10.npz`: each run of digits is preceded by its length.

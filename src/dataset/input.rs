@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use crate::error::{Result, error};
-use crate::ir::{Attribute, Dim, Element, Function, Scalar, Type, Value};
+use crate::ir::{Attribute, Dim, Element, Function, Scalar, Type};
 
 /// An argument of the entry function.
 #[derive(Clone, Debug)]
@@ -20,14 +20,18 @@ pub struct Input {
 pub fn inputs_of(function: &Function) -> Vec<Input> {
     let exported: Vec<_> = (0..function.arguments().len()).map(|position| exported_names(function, position)).collect();
     let mut uses = HashMap::new();
-    exported.iter().flatten().for_each(|name| *uses.entry(name).or_insert(0) += 1);
-    let input = |(position, &argument): (usize, &Value)| {
+    for name in exported.iter().flatten() {
+        *uses.entry(name).or_insert(0) += 1;
+    }
+    let mut inputs = Vec::new();
+    for (position, &argument) in function.arguments().iter().enumerate() {
         let mut names = vec![function.argument_key(position)];
         names.extend(exported[position].iter().filter(|name| uses[name] == 1).cloned());
         names.dedup();
-        Input { position, names, ty: function.values[argument].clone(), table_rows: table_rows(function, position) }
-    };
-    function.arguments().iter().enumerate().map(input).collect()
+        let ty = function.values[argument].clone();
+        inputs.push(Input { position, names, ty, table_rows: table_rows(function, position) });
+    }
+    inputs
 }
 
 fn exported_names(function: &Function, position: usize) -> Vec<String> {
@@ -36,14 +40,13 @@ fn exported_names(function: &Function, position: usize) -> Vec<String> {
         other => other.as_str(),
     };
     let node = function.input_nodes().get(position).copied();
+    let mut candidates =
+        ["tf_saved_model.index_path", "jax.arg_info", "tf._user_specified_name"].map(attribute).to_vec();
+    candidates.push(function.body().argument_locations.get(position).and_then(|location| location.name()));
+    candidates.extend([node.and_then(|node| node.split(':').next()), node]);
+
     let mut names: Vec<String> = Vec::new();
-    let candidates =
-        ["tf_saved_model.index_path", "jax.arg_info", "tf._user_specified_name"].map(attribute).into_iter().chain([
-            function.body().argument_locations.get(position).and_then(|location| location.name()),
-            node.and_then(|node| node.split(':').next()),
-            node,
-        ]);
-    for name in candidates.flatten() {
+    for name in candidates.into_iter().flatten() {
         if !name.is_empty() && !names.iter().any(|known| known == name) {
             names.push(name.to_owned());
         }
@@ -54,7 +57,10 @@ fn exported_names(function: &Function, position: usize) -> Vec<String> {
 /// Follows an integer argument through index arithmetic to the gathers that it drives.
 fn table_rows(function: &Function, position: usize) -> Option<usize> {
     let is_integer = |value| function.values[value].scalar().is_some_and(Scalar::is_integer);
-    let argument = Some(function.arguments()[position]).filter(|&argument| is_integer(argument))?;
+    let argument = function.arguments()[position];
+    if !is_integer(argument) {
+        return None;
+    }
     let mut derived = vec![false; function.values.len()];
     derived[argument.index()] = true;
     let mut largest = None;
@@ -66,7 +72,9 @@ fn table_rows(function: &Function, position: usize) -> Option<usize> {
             }
             ("get_dimension_size" | "reduce" | "reduce_window", _) => {}
             (_, operands) if operands.iter().any(|operand| derived[operand.index()]) => {
-                op.results.iter().for_each(|&result| derived[result.index()] = is_integer(result));
+                for &result in &op.results {
+                    derived[result.index()] = is_integer(result);
+                }
             }
             _ => {}
         }
@@ -102,6 +110,9 @@ pub fn fits(shape: &[usize], dims: &[Dim]) -> bool {
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.names[0].escape_debug())?;
-        self.names.get(1).iter().try_for_each(|name| write!(f, " (`{}`)", crate::wording::printable(name)))
+        if let Some(name) = self.names.get(1) {
+            write!(f, " (`{}`)", crate::wording::printable(name))?;
+        }
+        Ok(())
     }
 }

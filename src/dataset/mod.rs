@@ -12,6 +12,7 @@ mod labels;
 mod numbers;
 mod options;
 mod readers;
+mod screening;
 mod table;
 mod text;
 mod weights;
@@ -23,16 +24,17 @@ use std::sync::Arc;
 pub use arrays::tfrecord;
 use arrays::{Array, open_arrays};
 pub use arrays::{read_arrays, write_npz};
-pub use convert::convert;
+use convert::convert;
 pub use files::is_sample_file;
 pub use input::{Input, inputs_of};
-pub use options::SampleOptions;
+pub use labels::Labels;
+pub use options::{ColumnNames, ImagePreprocess, ImageSize, SampleKind, SampleOptions, TextLayout};
+pub use screening::screen;
 pub use text::read_text;
 pub use weights::read_weights;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ir::Tensor;
-use labels::Labels;
 use readers::Source;
 
 /// The arguments of one run.
@@ -44,11 +46,17 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// The first of the model's `inputs` to which this sample gives a NaN.
-    pub fn input_with_nan<'a>(&self, inputs: &'a [Input]) -> Option<&'a Input> {
-        let found = inputs.iter().zip(&self.inputs).find(|(_, tensor)| tensor.numbers().any(f64::is_nan));
-        found.map(|(input, _)| input)
+    /// Where a NaN that shows up in a run of this sample comes from.
+    pub fn cause_of_nan(&self, inputs: &[Input]) -> String {
+        match inputs.iter().zip(&self.inputs).find(|(_, tensor)| holds_nan(tensor)) {
+            Some((input, _)) => format!("its input {input} holds a NaN"),
+            None => "the model computes a NaN from it".to_owned(),
+        }
     }
+}
+
+pub fn holds_nan(tensor: &Tensor) -> bool {
+    tensor.scalar().is_float() && tensor.to_f32().iter().any(|value| value.is_nan())
 }
 
 /// Samples in a fixed order, read when they are asked for. Clones are cheap.
@@ -57,43 +65,44 @@ pub struct Dataset {
     source: Arc<Source>,
     /// Positions among the source's samples.
     chosen: Vec<usize>,
-    labels: Option<Arc<Labels>>,
-    notes: Vec<String>,
+    labelling: Labelling,
+}
+
+#[derive(Clone)]
+enum Labelling {
+    None,
+    Fitted(Arc<Labels>),
+    /// The samples seemed to hold labels, which do not fit for this reason.
+    Dropped(Error),
 }
 
 impl Dataset {
-    /// Opens a file or a folder of samples for a model that takes `inputs`.
-    pub fn open(path: &Path, inputs: &[Input], options: &SampleOptions) -> Result<Self> {
-        let mut notes = Vec::new();
-        let source = readers::open(path, inputs, options, &mut notes)?;
-        // Labels that nobody asked for are a bonus, so a fault in them stops nothing.
-        let labels = source.reader.labels(None).and_then(|found| found.map(|found| found.fitted(&source)).transpose());
-        let labels = labels.unwrap_or_else(|error| {
-            notes.push(format!("the labels in {} are not used: {}", path.display(), error.message()));
-            None
-        });
-        let all = Self { notes, ..Self::whole(source) }.labelled(labels);
-        Ok(all.spread(options.limit.unwrap_or(usize::MAX)))
+    /// Opens a file or a folder of samples for a model that takes `inputs`, and adds to `notes` what
+    /// the user should know about how the files were read.
+    pub fn open(path: &Path, inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Self> {
+        readers::open(path, inputs, options, notes).map(Self::whole)
     }
 
-    pub fn from_samples(samples: Vec<Sample>) -> Self {
-        Self::whole(Source::in_memory(samples))
+    /// Takes each list of tensors as a file with one array for each input, in order.
+    pub fn from_tensors(samples: Vec<Vec<Tensor>>, inputs: &[Input], notes: &mut Vec<String>) -> Result<Self> {
+        readers::from_tensors(samples, inputs, notes).map(Self::whole)
     }
 
     fn whole(source: Source) -> Self {
-        Self { chosen: (0..source.samples.len()).collect(), source: Arc::new(source), labels: None, notes: Vec::new() }
-    }
-
-    fn labelled(self, labels: Option<Labels>) -> Self {
-        Self { labels: labels.map(Arc::new), ..self }
+        Self { chosen: (0..source.samples.len()).collect(), source: Arc::new(source), labelling: Labelling::None }
     }
 
     pub fn len(&self) -> usize {
         self.chosen.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.chosen.is_empty()
+    pub fn kind(&self) -> SampleKind {
+        self.source.reader.kind()
+    }
+
+    /// The columns that feed each input, if the samples are tables with a header.
+    pub fn column_names(&self) -> Option<ColumnNames> {
+        self.source.reader.column_names()
     }
 
     pub fn load(&self, index: usize) -> Result<Sample> {
@@ -102,7 +111,8 @@ impl Dataset {
 
     /// The samples at these positions.
     pub fn subset(&self, indices: impl IntoIterator<Item = usize>) -> Self {
-        Self { chosen: indices.into_iter().map(|index| self.chosen[index]).collect(), ..self.clone() }
+        let chosen = indices.into_iter().map(|index| self.chosen[index]).collect();
+        Self { source: self.source.clone(), chosen, labelling: self.labelling.clone() }
     }
 
     /// At most `count` samples, evenly spaced, so that data sorted by class stays balanced.
@@ -111,24 +121,59 @@ impl Dataset {
         self.subset((0..count).map(|step| step * self.len() / count))
     }
 
-    /// What the user should know about how the files were read.
-    pub fn notes(&self) -> Vec<String> {
-        self.notes.iter().chain(self.labels.iter().flat_map(|labels| &labels.note)).cloned().collect()
+    /// Up to `most` rows of a batch of free size: as one sample, and as a sample each. `None` if no
+    /// such batch has several rows.
+    pub fn rows_together_and_apart(&self, most: usize) -> Result<Option<(Sample, Vec<Sample>)>> {
+        let Source { reader, samples, has_free_batches, .. } = &*self.source;
+        let Some(batch) = samples.iter().find(|items| *has_free_batches && items.len() > 1) else { return Ok(None) };
+        let rows = batch.start..batch.end.min(batch.start + most);
+        let apart = rows.clone().map(|row| reader.read(row..row + 1)).collect::<Result<_>>()?;
+        Ok(Some((reader.read(rows)?, apart)))
     }
 
-    /// Takes labels from a file, from a folder's class subfolders, or from the column of that name.
-    pub fn with_labels(self, place: &Path) -> Result<Self> {
-        let labels = Labels::read(place, &self.source).and_then(|labels| labels.fitted(&self.source));
-        Ok(self.labelled(Some(labels.map_err(|error| error.in_file(place.display()))?)))
+    /// The whole set, with each row of a batch of free size as a sample of its own.
+    pub fn row_by_row(&self) -> Self {
+        let samples = (0..self.source.items()).map(|row| row..row + 1).collect();
+        Self::whole(Source { samples, ..(*self.source).clone() })
+    }
+
+    /// The labels that the samples hold under a usual name.
+    pub fn find_labels(&self) -> Result<Option<Labels>> {
+        Ok(self.source.reader.labels(None)?.map(Labels::guessed))
+    }
+
+    /// The labels in a file, in a folder's class subfolders, or in the column or key of that name.
+    pub fn read_labels(&self, place: &Path) -> Result<Labels> {
+        labels::read(place, &self.source)
+    }
+
+    /// Attaches `labels`, if they fit the samples and a model whose first output has the shape
+    /// `scores` on the first of them.
+    pub fn with_labels(&self, labels: Labels, scores: &[usize], notes: &mut Vec<String>) -> Result<Self> {
+        let labels = labels.fitted(&self.source, scores, notes)?;
+        Ok(Self { labelling: Labelling::Fitted(Arc::new(labels)), ..self.clone() })
+    }
+
+    pub fn with_dropped_labels(self, reason: Error) -> Self {
+        Self { labelling: Labelling::Dropped(reason), ..self }
     }
 
     pub fn has_labels(&self) -> bool {
-        self.labels.is_some()
+        matches!(self.labelling, Labelling::Fitted(_))
     }
 
-    /// The labels of a sample, in the order of its batch; none if the set has none.
-    pub fn labels(&self, index: usize) -> Vec<i64> {
-        let sample = self.chosen[index];
-        self.labels.as_ref().map_or_else(Vec::new, |labels| labels.of(sample, self.source.samples[sample].clone()))
+    pub fn has_guessed_labels(&self) -> bool {
+        matches!(&self.labelling, Labelling::Fitted(labels) if labels.is_guessed)
+    }
+
+    pub fn why_labels_were_dropped(&self) -> Option<&Error> {
+        if let Labelling::Dropped(reason) = &self.labelling { Some(reason) } else { None }
+    }
+
+    /// One label for each row of a sample's class scores, which have the shape `scores`. A negative
+    /// one marks a row that does not count. `None` if the set has no labels.
+    pub fn labels(&self, index: usize, scores: &[usize]) -> Result<Option<Vec<i64>>> {
+        let Labelling::Fitted(labels) = &self.labelling else { return Ok(None) };
+        labels.for_scores(self.source.samples[self.chosen[index]].clone(), scores).map(Some)
     }
 }

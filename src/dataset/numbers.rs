@@ -26,7 +26,9 @@ impl DecimalMark {
             Self::Point | Self::Unknown => ('.', ','),
             Self::Comma => (',', '.'),
         };
-        if let Some(number) = cell.parse().ok().filter(|_| !cell.contains(separator)) {
+        if !cell.contains(separator)
+            && let Ok(number) = cell.parse()
+        {
             return Some(number);
         }
         if let Some(truth) = ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)) {
@@ -39,8 +41,11 @@ impl DecimalMark {
         let is_grouped = (1..=3).contains(&first.len())
             && !first.starts_with('0')
             && groups[1..].iter().all(|group| group.len() == 3);
+        if groups.len() > 1 && !is_grouped {
+            return None;
+        }
         let plain = fraction.map_or(groups.concat(), |fraction| format!("{}.{fraction}", groups.concat()));
-        plain.parse().ok().filter(|_| groups.len() == 1 || is_grouped)
+        plain.parse().ok()
     }
 }
 

@@ -1,53 +1,67 @@
-//! The flags that say how files become samples.
+//! The options that say how files become samples.
 
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::builder::RangedU64ValueParser;
+/// For each input, the names of the table columns that feed it.
+pub type ColumnNames = Vec<Vec<String>>;
 
-/// How files become samples.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Sample options")]
+/// How files become samples. All but the last two stand for the flags of the same names.
+#[derive(Clone, Debug, Default)]
 pub struct SampleOptions {
-    /// Use at most N samples, spread evenly over the set
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub limit: Option<usize>,
-
-    /// Bind an argument to an array's key, to table columns, or to a tokenizer output; may be repeated
-    #[arg(long = "input", value_name = "ARG=KEY", value_parser = parse_binding)]
+    /// `--input`: an argument, and its key, columns or tokenizer output.
     pub bindings: Vec<(String, String)>,
-
-    /// How the pixels of image files are scaled
-    #[arg(long, value_name = "NAME")]
     pub image_preprocess: Option<ImagePreprocess>,
-
-    /// Subtract this from pixels in 0..1: one number, or one per channel
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true)]
     pub mean: Vec<f32>,
-
-    /// Divide pixels by this, after --mean
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
     pub std: Vec<f32>,
-
-    /// Scale each image's shorter side to N, or the image to HxW [default: just cover the crop]
-    #[arg(long, value_name = "N|HxW")]
     pub resize: Option<ImageSize>,
-
-    /// Cut this size from the centre of each image [default: the model's input size]
-    #[arg(long, value_name = "N|HxW")]
     pub crop: Option<ImageSize>,
-
-    /// A Hugging Face tokenizer.json, for samples that are text
-    #[arg(long, value_name = "FILE")]
     pub tokenizer: Option<PathBuf>,
-
-    /// How text is cut [default: windows for a .txt file if the model takes no mask, else lines]
-    #[arg(long, value_name = "HOW")]
     pub text_layout: Option<TextLayout>,
+    /// A column that holds labels under a name of its own, and so feeds no input.
+    pub label_column: Option<String>,
+    /// The columns of another set of the same job. A table that has them all is read in their order.
+    pub column_order: Option<ColumnNames>,
+}
+
+/// What a set of samples is made from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SampleKind {
+    Arrays,
+    Images,
+    Rows,
+    Text,
+}
+
+impl SampleOptions {
+    /// A warning for each flag that was given and applies to none of the sets, which are of these kinds.
+    pub fn unused_by(&self, kinds: &[SampleKind]) -> Vec<String> {
+        use SampleKind::{Arrays, Images, Rows, Text};
+        let flags: [(&str, bool, &[SampleKind], &str); 9] = [
+            ("--limit", self.limit.is_some(), &[Arrays, Images, Rows, Text], "samples"),
+            ("--input", !self.bindings.is_empty(), &[Arrays, Rows, Text], "arrays, tables or texts"),
+            ("--image-preprocess", self.image_preprocess.is_some(), &[Images], "image files"),
+            ("--mean", !self.mean.is_empty(), &[Images], "image files"),
+            ("--std", !self.std.is_empty(), &[Images], "image files"),
+            ("--resize", self.resize.is_some(), &[Images], "image files"),
+            ("--crop", self.crop.is_some(), &[Images], "image files"),
+            ("--tokenizer", self.tokenizer.is_some(), &[Text], "texts"),
+            ("--text-layout", self.text_layout.is_some(), &[Text], "texts"),
+        ];
+        let mut warnings = Vec::new();
+        for (flag, is_given, users, needed) in flags {
+            if is_given && !kinds.iter().any(|kind| users.contains(kind)) {
+                warnings.push(format!("{flag} has no effect, since no {needed} are read"));
+            }
+        }
+        warnings
+    }
 }
 
 /// The usual ways to scale pixels.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ImagePreprocess {
     /// 0..1, then ImageNet's mean and deviation (torchvision, timm)
     Imagenet,
@@ -55,12 +69,13 @@ pub enum ImagePreprocess {
     Unit,
     /// -1..1 (Inception, MobileNet, ViT)
     Signed,
-    /// 0..255
+    /// 0..255, or 0..65535 for 16-bit files
     Raw,
 }
 
 /// How text becomes rows of tokens.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum TextLayout {
     /// One row per line, padded or cut to the model's length
     Lines,
@@ -92,18 +107,13 @@ impl FromStr for ImageSize {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let side = |text: &str| {
-            let side = text.trim().parse().ok().filter(|side| (1..=Self::LONGEST_SIDE).contains(side));
-            side.ok_or_else(|| format!("expected N or HxW, with sizes from 1 to {}", Self::LONGEST_SIDE))
+        let side = |text: &str| match text.trim().parse() {
+            Ok(side @ 1..=Self::LONGEST_SIDE) => Ok(side),
+            _ => Err(format!("expected N or HxW, with sizes from 1 to {}", Self::LONGEST_SIDE)),
         };
         Ok(match text.split_once(['x', 'X', ',']) {
             Some((height, width)) => Self::Exact([side(height)?, side(width)?]),
             None => Self::Side(side(text)?),
         })
     }
-}
-
-fn parse_binding(text: &str) -> Result<(String, String), &'static str> {
-    let (argument, key) = text.split_once('=').ok_or("expected ARG=KEY, such as arg0=pixel_values")?;
-    Ok((argument.trim().trim_start_matches('%').to_owned(), key.trim().to_owned()))
 }

@@ -54,15 +54,12 @@ fn words_of(name: &str) -> Vec<&str> {
 /// lacks, such as `params` or `model`; the smallest difference wins, and comes first.
 fn key_for(input: &Input, keys: &[Vec<&str>]) -> Result<Option<(usize, usize)>> {
     let names: Vec<_> = input.names.iter().map(|name| words_of(name)).collect();
-    let distance = |key: &[&str], name: &Vec<&str>| {
-        // A lone `bias` is the end of too many names.
-        let is_whole = name.ends_with(key) && (key.len() > 1 || key.len() == 1 && name.len() <= 2)
-            || key.ends_with(name) && name.len() > 1;
-        is_whole.then(|| key.len().abs_diff(name.len()))
-    };
-    let mut found: Vec<_> = (keys.iter().enumerate())
-        .filter_map(|(position, key)| Some((names.iter().filter_map(|name| distance(key, name)).min()?, position)))
-        .collect();
+    let mut found = Vec::new();
+    for (position, key) in keys.iter().enumerate() {
+        if let Some(distance) = names.iter().filter_map(|name| prefix_length(key, name)).min() {
+            found.push((distance, position));
+        }
+    }
     found.sort_unstable();
     match found[..] {
         [(best, first), (next, second), ..] if best == next => {
@@ -73,20 +70,26 @@ fn key_for(input: &Input, keys: &[Vec<&str>]) -> Result<Option<(usize, usize)>> 
     }
 }
 
+/// How many words one of the two has in front of the other, if they differ in nothing else.
+fn prefix_length(key: &[&str], name: &[&str]) -> Option<usize> {
+    // A lone `bias` is the end of too many names.
+    let ends_name = name.ends_with(key) && (key.len() > 1 || key.len() == 1 && name.len() <= 2);
+    let ends_key = key.ends_with(name) && name.len() > 1;
+    (ends_name || ends_key).then(|| key.len().abs_diff(name.len()))
+}
+
 fn load(input: &Input, array: &Array) -> Result<(usize, Tensor)> {
-    // A TensorFlow variable's handle has neither the shape nor the type of its value.
-    let Some(scalar) = input.ty.scalar() else {
-        return Ok((
-            input.position,
-            convert(array.read()?, if array.scalar == Scalar::F64 { Scalar::F32 } else { array.scalar })?,
-        ));
+    let (key, stored) = (array.name.escape_debug(), array.scalar()?);
+    let scalar = match input.ty.scalar() {
+        Some(scalar) if input.accepts(&array.shape) => scalar,
+        Some(_) => {
+            return Err(error!("`{key}` is {}, but argument {input} is {}", array.ty()?, input.ty)
+                .help("pass the checkpoint that the model was exported from"));
+        }
+        // A TensorFlow variable's handle has neither the shape nor the type of its value.
+        None if stored == Scalar::F64 => Scalar::F32,
+        None => stored,
     };
-    if !input.accepts(&array.shape) {
-        return Err(error!("`{}` is {}, but argument {input} is {}", array.name.escape_debug(), array.ty(), input.ty)
-            .help("pass the checkpoint that the model was exported from"));
-    }
-    Ok((
-        input.position,
-        convert(array.read()?, scalar).map_err(|error| error.note(format!("in `{}`", array.name.escape_debug())))?,
-    ))
+    let weight = convert(array.read()?, scalar).map_err(|error| error.note(format!("in `{key}`")))?;
+    Ok((input.position, weight))
 }

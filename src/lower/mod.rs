@@ -25,7 +25,8 @@ use contraction::Contraction;
 use lookup::Lookup;
 use target::Workarounds;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Form {
     /// The float module with its ranges as quantfork.stats
     Stats,
@@ -110,7 +111,7 @@ fn check(function: &Function, output: Output) -> Result<()> {
     }
     output.check_operations(function)?;
     let presets = operations.iter().filter_map(|op| marks::text(op, marks::SETTING)?.split(',').next());
-    output.check_presets(presets.filter_map(|name| clap::ValueEnum::from_str(name, false).ok()))?;
+    output.check_presets(presets.filter_map(crate::choice::Choice::from_name))?;
     if output.needs_full_integer() && function.attributes.get(marks::FULL_INTEGER).is_none() {
         return Err(error!("this target needs a module that was made with --full-integer, and this one was not")
             .help("quantize the float model again with --full-integer, or with this --target"));

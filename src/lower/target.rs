@@ -5,7 +5,8 @@ use crate::error::{Result, error};
 use crate::ir::{Convolution, Operation};
 use crate::spec::Preset;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Target {
     /// XLA, as in JAX, with no further pass
     Xla,

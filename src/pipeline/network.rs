@@ -13,7 +13,7 @@ use crate::units::{self, Unit};
 pub struct Network {
     pub model: Model,
     pub units: Vec<Unit>,
-    pub fingerprint: u64,
+    pub fingerprint: calibrate::Fingerprint,
 }
 
 /// What tells us about the values that flow through a model.
@@ -53,7 +53,7 @@ impl Network {
         let folded = self.fully_folded()?;
         let probes = Probes::of(&folded.model.function)?;
         let tensors = calibrate::collect(&folded.model, &probes.all.iter().collect::<Vec<_>>(), samples, progress)?;
-        Ok(Statistics { fingerprint: folded.fingerprint, samples: samples.len() as u64, tensors })
+        Ok(Statistics::new(folded.fingerprint, samples.len(), tensors))
     }
 
     /// The model that returns what [`Self::calibrate`] would measure.
@@ -72,7 +72,7 @@ impl Network {
         evidence: Evidence,
         progress: &dyn Progress,
     ) -> Result<Measurements> {
-        if evidence.statistics.is_some_and(|statistics| statistics.fingerprint != self.fingerprint) {
+        if evidence.statistics.is_some_and(|statistics| !statistics.fingerprint.matches(self.fingerprint)) {
             return Err(Statistics::of_another_model());
         }
         if wanted.is_empty() {

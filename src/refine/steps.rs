@@ -1,6 +1,7 @@
 //! The steps of refinement, which can be left out one by one.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Refinement {
     /// Moving outliers between an activation's channels and the other operand
     Smoothing,

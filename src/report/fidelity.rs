@@ -32,9 +32,13 @@ impl Fidelity {
                 }
             }
             let block = Self { signal: signal.iter().sum(), noise: noise.iter().sum() };
-            match block.signal < MILDEST_SENTINEL.powi(2) && block.noise.is_finite() {
-                true => total += block,
-                false => exact.iter().zip(approximate).for_each(|(&a, &b)| total += Self::of_pair(a.into(), b.into())),
+            if block.signal < MILDEST_SENTINEL.powi(2) && block.noise.is_finite() {
+                total += block;
+                continue;
+            }
+            // The block may hold a sentinel, an infinity or a NaN, which need a look of their own.
+            for (&exact, &approximate) in exact.iter().zip(approximate) {
+                total += Self::of_pair(exact.into(), approximate.into());
             }
         }
         total

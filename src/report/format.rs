@@ -24,6 +24,9 @@ pub struct Report {
     pub changed_samples: Vec<ChangedSample>,
     pub search: Option<SearchReport>,
     pub notes: Vec<String>,
+    /// The first sample on which the float model itself gives a NaN.
+    #[serde(skip)]
+    pub nan_sample: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -69,6 +72,9 @@ pub struct Accuracy {
     pub interval: [f64; 2],
     pub p_value: f64,
     pub is_noise: bool,
+    /// Whether the float model does no better than chance, so that the labels are likely wrong.
+    pub is_at_chance: bool,
+    /// Labelled rows; for perplexity, sequences.
     pub observations: usize,
 }
 

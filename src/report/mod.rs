@@ -8,6 +8,7 @@ mod outputs;
 pub mod render;
 mod size;
 mod stand_in;
+mod totals;
 mod units;
 
 pub use fidelity::{Fidelity, sqnr_of};
@@ -18,15 +19,12 @@ pub use units::{add_units, samples_for_effects};
 
 use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::import::Model;
 use crate::ir::{Function, Tensor, Type};
 use crate::progress::Progress;
-use accuracy::Scores;
-use format::{ChangedSample, VERSION};
-use outputs::OutputSums;
-
-const CHANGED_SAMPLES: usize = 5;
+use format::VERSION;
+use totals::{SampleFigures, Totals};
 
 /// How much: the figures of the outputs and, with labels, of the task. Without samples, only sizes.
 pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, progress: &dyn Progress) -> Result<Report> {
@@ -34,72 +32,45 @@ pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, prog
     let (float_weight_bytes, weight_bytes) = (weight_bytes(&float.function), weight_bytes(&quantized.function));
     let mut report = Report::default();
     if let Some(samples) = samples {
-        let plans =
-            [Plan::new(&float.rest, &float.function, &[])?, Plan::new(&quantized.rest, &quantized.function, &[])?];
-        let types: Vec<_> = float.function.result_types.iter().flat_map(tensors_in).cloned().collect();
-        report = compare_runs(&types, samples, &|inputs| Ok([plans[0].run(inputs)?, plans[1].run(inputs)?]), progress)?;
+        let exact = Plan::new(&float.rest, &float.function, &[])?;
+        let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
+        let run = |inputs: &[Tensor]| Ok([exact.run(inputs)?, approximate.run(inputs)?]);
+        report = compare_runs(&result_types(&float.function), samples, &run, progress)?;
     }
     Ok(Report { version: VERSION, float_weight_bytes, weight_bytes, ..report })
+}
+
+/// The float model against itself, which shows whether the samples and labels can judge anything.
+pub fn baseline(float: &Model, samples: &Dataset, progress: &dyn Progress) -> Result<Report> {
+    let plan = Plan::new(&float.rest, &float.function, &[])?;
+    let run = |inputs: &[Tensor]| plan.run(inputs).map(|results| [results.clone(), results]);
+    compare_runs(&result_types(&float.function), samples, &run, progress)
 }
 
 /// Gives the exact results of a sample, and the approximate ones.
 type Runs<'a> = dyn Fn(&[Tensor]) -> Result<[Vec<Tensor>; 2]> + Sync + 'a;
 
 pub fn compare_runs(types: &[Type], samples: &Dataset, run: &Runs, progress: &dyn Progress) -> Result<Report> {
-    let mut report = Report::default();
-    let measure = |number: usize| {
-        let sample = samples.load(number)?;
-        let in_sample = |error: Error| error.note(format!("in sample {}", sample.name));
-        let [exact, approximate] = run(&sample.inputs).map_err(in_sample)?;
-        if let Some((exact, approximate)) = exact.iter().zip(&approximate).find(|(a, b)| a.shape() != b.shape()) {
-            return Err(in_sample(error!(
-                "the float model gives {}, and the quantized one {}",
-                exact.ty(),
-                approximate.ty()
-            )));
-        }
-        let outputs: Vec<_> =
-            exact.iter().zip(&approximate).zip(types).map(|((a, b), ty)| OutputSums::of(a, b, ty)).collect();
-        let scores = match (exact.first(), approximate.first()) {
-            (Some(exact), Some(approximate)) if samples.has_labels() => {
-                Scores::of([exact, approximate], &samples.labels(number)).map_err(in_sample)?
-            }
-            _ => Scores::default(),
-        };
-        Ok((sample.name, outputs, scores))
-    };
-    let (mut totals, mut scores) = (vec![OutputSums::default(); types.len()], Scores::default());
+    let mut totals = Totals::new(types.len());
     progress.begin("Comparing", samples.len());
-    engine::map_samples(samples.len(), measure, |_, (name, outputs, sample_scores)| {
-        let worst = outputs.iter().max_by(|a, b| a.fidelity.relative_noise().total_cmp(&b.fidelity.relative_noise()));
-        let changed = &mut report.changed_samples;
-        changed.extend(worst.filter(|worst| worst.fidelity.noise > 0.0).map(|worst| ChangedSample {
-            name,
-            sqnr_db: worst.fidelity.decibels(),
-            agreement: worst.agreement(),
-        }));
-        changed.sort_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db));
-        changed.truncate(CHANGED_SAMPLES);
-        totals.iter_mut().zip(outputs).for_each(|(total, output)| total.merge(output));
-        scores.merge(sample_scores);
+    let measure = |number| SampleFigures::measure(samples, number, types, run);
+    engine::map_samples(samples.len(), measure, |_, figures| {
         progress.advance();
-        Ok(())
+        totals.add(figures, samples)
     })?;
-    report.samples = samples.len();
-    report.outputs = totals
-        .iter()
-        .zip(types)
-        .enumerate()
-        .map(|(number, (total, ty))| total.finish(format!("out{number}"), ty))
-        .collect();
-    report.accuracy = scores.finish();
-    Ok(report)
+    Ok(totals.finish(types))
+}
+
+/// The types of the tensors that a run of `function` gives.
+fn result_types(function: &Function) -> Vec<Type> {
+    function.result_types.iter().flat_map(tensors_in).cloned().collect()
 }
 
 fn tensors_in(ty: &Type) -> Vec<&Type> {
     match ty {
         Type::Tuple(parts) => parts.iter().flat_map(tensors_in).collect(),
-        _ => ty.element().and_then(|element| element.stored()).map(|_| ty).into_iter().collect(),
+        _ if ty.element().is_some_and(|element| element.stored().is_some()) => vec![ty],
+        _ => Vec::new(),
     }
 }
 

@@ -12,9 +12,10 @@ pub struct OutputSums {
     approximate_signal: f64,
     max_error: f64,
     non_finite: u64,
-    samples: f64,
+    rows: u64,
+    /// Summed over the rows.
     kl: f64,
-    agreement: f64,
+    agreeing_rows: u64,
     /// By axis, then by index. Empty for an axis that holds no channels.
     channels: Vec<Vec<Fidelity>>,
 }
@@ -34,33 +35,34 @@ impl OutputSums {
             return sums;
         }
         let width = shape.last().copied().unwrap_or(1);
-        let rows = exact.len() / width;
-        for (row, (exact, approximate)) in
-            exact.to_f32().chunks(width).zip(approximate.to_f32().chunks(width)).enumerate()
-        {
+        let (exact, approximate) = (exact.to_f32(), approximate.to_f32());
+        for (row, (exact, approximate)) in exact.chunks(width).zip(approximate.chunks(width)).enumerate() {
             let fidelity = sums.add_row(exact, approximate);
+            // The row's index on each of the other axes, from the innermost.
             let mut rest = row;
             for axis in (0..shape.len().saturating_sub(1)).rev() {
-                sums.channels[axis].get_mut(rest % shape[axis]).into_iter().for_each(|channel| *channel += fidelity);
+                if let Some(channel) = sums.channels[axis].get_mut(rest % shape[axis]) {
+                    *channel += fidelity;
+                }
                 rest /= shape[axis];
             }
-            sums.kl += divergence(exact, approximate) / rows as f64;
-            sums.agreement += f64::from(argmax(exact) == argmax(approximate)) / rows as f64;
         }
-        Self { samples: 1.0, ..sums }
+        sums
     }
 
     fn add_row(&mut self, exact: &[f32], approximate: &[f32]) -> Fidelity {
+        self.rows += 1;
+        self.kl += divergence(exact, approximate);
+        self.agreeing_rows += u64::from(argmax(exact) == argmax(approximate));
+
         let mut row = Fidelity::default();
         for (column, (&exact, &approximate)) in exact.iter().zip(approximate).enumerate() {
             let (exact, approximate) = (f64::from(exact), f64::from(approximate));
             let pair = Fidelity::of_pair(exact, approximate);
             row += pair;
-            self.channels
-                .last_mut()
-                .and_then(|last| last.get_mut(column))
-                .into_iter()
-                .for_each(|channel| *channel += pair);
+            if let Some(channel) = self.channels.last_mut().and_then(|last| last.get_mut(column)) {
+                *channel += pair;
+            }
             self.non_finite += u64::from(pair.noise.is_infinite());
             if pair.noise.is_finite() && pair.signal + pair.noise > 0.0 {
                 self.product += exact * approximate;
@@ -78,44 +80,49 @@ impl OutputSums {
         self.approximate_signal += other.approximate_signal;
         self.max_error = self.max_error.max(other.max_error);
         self.non_finite += other.non_finite;
-        self.samples += other.samples;
+        self.rows += other.rows;
         self.kl += other.kl;
-        self.agreement += other.agreement;
+        self.agreeing_rows += other.agreeing_rows;
         if self.channels.is_empty() {
             self.channels = other.channels;
-        } else {
-            self.channels
-                .iter_mut()
-                .flatten()
-                .zip(other.channels.into_iter().flatten())
-                .for_each(|(mine, theirs)| *mine += theirs);
+            return;
+        }
+        for (mine, theirs) in self.channels.iter_mut().flatten().zip(other.channels.into_iter().flatten()) {
+            *mine += theirs;
         }
     }
 
     pub fn agreement(&self) -> f64 {
-        if self.samples == 0.0 { 1.0 } else { self.agreement / self.samples }
+        if self.rows == 0 { 1.0 } else { self.agreeing_rows as f64 / self.rows as f64 }
+    }
+
+    fn cosine(&self) -> f64 {
+        let lengths = (self.fidelity.signal * self.approximate_signal).sqrt();
+        if lengths > 0.0 { (self.product / lengths).min(1.0) } else { f64::from(self.fidelity.noise == 0.0) }
+    }
+
+    /// Among the channels that are not zero throughout.
+    fn worst_channel(&self) -> Option<WorstChannel> {
+        let mut candidates = Vec::new();
+        for (axis, channels) in self.channels.iter().enumerate() {
+            for (index, channel) in channels.iter().enumerate().filter(|(_, channel)| channel.signal > 0.0) {
+                candidates.push(WorstChannel { axis, index, sqnr_db: channel.decibels() });
+            }
+        }
+        candidates.into_iter().min_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db))
     }
 
     pub fn finish(&self, name: String, ty: &Type) -> OutputReport {
-        let channels = self.channels.iter().enumerate().flat_map(|(axis, channels)| {
-            let lively = channels.iter().enumerate().filter(|(_, channel)| channel.signal > 0.0);
-            lively.map(move |(index, channel)| WorstChannel { axis, index, sqnr_db: channel.decibels() })
-        });
-        let lengths = (self.fidelity.signal * self.approximate_signal).sqrt();
         OutputReport {
             name,
             ty: ty.to_string(),
             is_float: ty.is_float(),
             sqnr_db: self.fidelity.decibels(),
-            cosine: if lengths > 0.0 {
-                (self.product / lengths).min(1.0)
-            } else {
-                f64::from(self.fidelity.noise == 0.0)
-            },
+            cosine: self.cosine(),
             max_error: self.max_error,
-            kl: self.kl / self.samples.max(1.0),
+            kl: self.kl / self.rows.max(1) as f64,
             agreement: self.agreement(),
-            worst_channel: channels.min_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db)),
+            worst_channel: self.worst_channel(),
             non_finite: self.non_finite,
         }
     }
@@ -135,14 +142,14 @@ pub fn log_sum_exp(row: &[f32]) -> f64 {
 /// KL(exact, approximate), of the softmax of each.
 fn divergence(exact: &[f32], approximate: &[f32]) -> f64 {
     let (exact_sum, approximate_sum) = (log_sum_exp(exact), log_sum_exp(approximate));
-    let term = |(&exact, &approximate): (&f32, &f32)| {
+    let mut sum = 0.0;
+    for (&exact, &approximate) in exact.iter().zip(approximate) {
         let log_probability = f64::from(exact) - exact_sum;
         let probability = f64::from((log_probability as f32).exp());
         if probability > 0.0 {
-            probability * (log_probability - (f64::from(approximate) - approximate_sum))
-        } else {
-            0.0
+            sum += probability * (log_probability - (f64::from(approximate) - approximate_sum));
         }
-    };
-    exact.iter().zip(approximate).map(term).sum::<f64>().max(0.0)
+    }
+    // Rounding can leave it just below zero.
+    sum.max(0.0)
 }

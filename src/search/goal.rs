@@ -38,13 +38,42 @@ fn drop_of(score: &Accuracy) -> [f64; 3] {
 
 impl Goal {
     pub fn check_samples(self, samples: Option<&Dataset>) -> Result<&Dataset> {
-        match samples {
-            None => Err(error!("finding {self} needs samples").help("pass --calib PATH")),
-            Some(samples) if matches!(self, Self::Drop(_)) && !samples.has_labels() => {
+        let Some(samples) = samples else {
+            return Err(error!("finding {self} needs samples").help("pass --calib PATH"));
+        };
+        if !matches!(self, Self::Drop(_)) || samples.has_labels() {
+            return Ok(samples);
+        }
+        match samples.why_labels_were_dropped() {
+            Some(reason) => Err(reason.clone().note("--max-drop needs labels, and those of the samples do not fit")),
+            None => {
                 Err(error!("--max-drop needs labels").help("pass --eval PATH and --labels FILE, or use --target-sqnr"))
             }
-            Some(samples) => Ok(samples),
         }
+    }
+
+    /// Refuses samples and labels on which the float model itself fails, as `report` shows. On those,
+    /// any model would meet the goal.
+    pub fn check_baseline(self, report: &Report) -> Result<()> {
+        if let Some(sample) = &report.nan_sample {
+            let error = error!("the float model gives a NaN on this sample, so it cannot show {self}");
+            return Err(error.in_file(sample).help("remove or repair this sample"));
+        }
+        if !matches!(self, Self::Drop(_)) {
+            return Ok(());
+        }
+        let Some(score) = report.accuracy.first() else {
+            let error = error!("--max-drop needs labels, and no sample has one that counts");
+            return Err(report.notes.iter().fold(error, |error, note| error.note(note)));
+        };
+        if score.is_at_chance {
+            let (title, float) = (score.title(), score.spell(score.float));
+            return Err(error!(
+                "the float model's {title} is {float}, no better than chance, so the labels cannot show a drop"
+            )
+            .help("check the labels' order and numbering, and how the samples are prepared; or use --target-sqnr"));
+        }
+        Ok(())
     }
 
     /// Whether a mix is worth confirming. Other samples will not give quite the same figures.
@@ -52,10 +81,10 @@ impl Goal {
         const MARGIN_DB: f64 = 0.15;
         match (self, report.accuracy.first()) {
             (Self::Sqnr(target), _) => report.sqnr_db() >= target + MARGIN_DB,
+            (Self::Drop(limit), Some(score)) if score.metric == Metric::Perplexity => drop_of(score)[0] <= limit,
             // Luck can hide a drop. About half of the answers that change become wrong.
             (Self::Drop(limit), Some(score)) => {
-                let changed =
-                    if score.metric == Metric::Perplexity { 0.0 } else { 100.0 * (1.0 - report.outputs[0].agreement) };
+                let changed = 100.0 * (1.0 - report.outputs[0].agreement);
                 drop_of(score)[0].max(changed / 2.0) <= limit
             }
             (Self::Drop(_) | Self::Bits(_), _) => false,
@@ -80,32 +109,30 @@ impl Goal {
 
     /// Whether the goal holds, and a sentence that says so. A budget of bits says nothing of a report.
     pub fn judge(self, report: &Report) -> (bool, String) {
-        let verdict = |is_met: bool, finding: String| self.verdict(is_met, &finding);
-        let samples = count(report.samples, "sample");
+        let measured = format!("measured {} on {}", decibels(report.sqnr_db()), count(report.samples, "sample"));
         match (self, report.accuracy.first()) {
-            (Self::Sqnr(_) | Self::Bits(_), _) => {
-                let is_missed =
-                    matches!(self, Self::Sqnr(target) if report.sqnr_db() < target || report.sqnr_db().is_nan());
-                verdict(!is_missed, format!("measured {} on {samples}", decibels(report.sqnr_db())))
-            }
-            (Self::Drop(limit), Some(score)) => {
-                let [drop, least, most] = drop_of(score);
-                let finding = format!("measured {drop:.2} on {samples} (95% interval {least:.2} to {most:.2})");
-                if most <= limit || least > limit {
-                    return verdict(drop <= limit, finding);
-                }
-                // An interval narrows with the square root of the samples.
-                let needed = (report.samples as f64 * ((most - least) / 2.0 / (limit - drop)).powi(2))
-                    .ceil()
-                    .max(report.samples as f64 + 1.0);
-                let remedy = if needed < 1e9 {
-                    format!("about {needed} samples would settle it")
-                } else {
-                    "no number of samples is sure to settle it".into()
-                };
-                (drop <= limit, format!("Target inconclusive: {self}; {finding}; {remedy}"))
-            }
-            (Self::Drop(_), None) => verdict(false, "no sample has a label".into()),
+            (Self::Sqnr(target), _) => self.verdict(report.sqnr_db() >= target, &measured),
+            (Self::Bits(_), _) => self.verdict(true, &measured),
+            (Self::Drop(limit), Some(score)) => self.judge_drop(limit, score, report.samples),
+            (Self::Drop(_), None) => self.verdict(false, "no sample has a label"),
         }
+    }
+
+    fn judge_drop(self, limit: f64, score: &Accuracy, samples: usize) -> (bool, String) {
+        let [drop, least, most] = drop_of(score);
+        let finding =
+            format!("measured {drop:.2} on {} (95% interval {least:.2} to {most:.2})", count(samples, "sample"));
+        if most <= limit || least > limit || drop.is_nan() {
+            return self.verdict(drop <= limit, &finding);
+        }
+        // An interval narrows with the square root of the samples.
+        let too_wide_by = (most - least) / 2.0 / (limit - drop);
+        let needed = (samples as f64 * too_wide_by.powi(2)).ceil().max(samples as f64 + 1.0);
+        let remedy = if needed < 1e9 {
+            format!("about {needed} samples would settle it")
+        } else {
+            "no number of samples is sure to settle it".into()
+        };
+        (drop <= limit, format!("Target inconclusive: {self}; {finding}; {remedy}"))
     }
 }

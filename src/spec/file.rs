@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::format::{Document, VERSION};
 use crate::error::{Error, Result, error, nearest};
@@ -43,14 +44,24 @@ impl Spec {
             return Err(spec.at_offset(error, text.find("version").unwrap_or(0)).help(advice));
         }
         spec.document = spec.read()?;
-        spec.rule_offsets = if spec.is_json() {
-            let rules =
-                serde_json::from_str::<Rules<&serde_json::value::RawValue>>(text).map_or(Vec::new(), |all| all.unit);
-            rules.iter().map(|rule| rule.get().as_ptr() as usize - text.as_ptr() as usize).collect()
-        } else {
-            spec.read::<Rules<toml::Spanned<IgnoredAny>>>()?.unit.iter().map(|rule| rule.span().start).collect()
-        };
+        spec.rule_offsets = spec.find_rules()?;
         Ok(spec)
+    }
+
+    /// Where each rule starts.
+    fn find_rules(&self) -> Result<Vec<usize>> {
+        if !self.is_json() {
+            let rules: Rules<toml::Spanned<IgnoredAny>> = self.read()?;
+            return Ok(rules.unit.iter().map(|rule| rule.span().start).collect());
+        }
+        // A raw value is a slice of the text, so its address tells its place.
+        let rules: Rules<&RawValue> = serde_json::from_str(&self.text).map_err(|cause| self.json_error(&cause))?;
+        Ok(rules.unit.iter().map(|rule| rule.get().as_ptr() as usize - self.text.as_ptr() as usize).collect())
+    }
+
+    /// Whether it asks for what `--full-integer` does.
+    pub fn is_full_integer(&self) -> bool {
+        self.document.full_integer
     }
 
     fn is_json(&self) -> bool {
@@ -58,23 +69,23 @@ impl Spec {
     }
 
     fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        let (message, offset) = if self.is_json() {
-            let error = match serde_json::from_str(&self.text) {
-                Ok(value) => return Ok(value),
-                Err(error) => error,
-            };
-            let line_start: usize =
-                self.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
-            let message = error.to_string();
-            let message = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned();
-            (message, line_start + error.column().saturating_sub(1))
-        } else {
-            match toml::from_str(&self.text) {
-                Ok(value) => return Ok(value),
-                Err(error) => (error.message().to_owned(), error.span().map_or(0, |span| span.start)),
-            }
-        };
-        Err(self.at_offset(explain(&message, self.line_at(offset).1), offset))
+        if self.is_json() {
+            return serde_json::from_str(&self.text).map_err(|cause| self.json_error(&cause));
+        }
+        toml::from_str(&self.text)
+            .map_err(|cause| self.syntax_error(cause.message(), cause.span().map_or(0, |span| span.start)))
+    }
+
+    fn json_error(&self, cause: &serde_json::Error) -> Error {
+        let line_start: usize =
+            self.text.split_inclusive('\n').take(cause.line().saturating_sub(1)).map(str::len).sum();
+        let message = cause.to_string();
+        let without_place = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        self.syntax_error(without_place, line_start + cause.column().saturating_sub(1))
+    }
+
+    fn syntax_error(&self, message: &str, offset: usize) -> Error {
+        self.at_offset(explain(message, self.line_at(offset).1), offset)
     }
 
     /// The number and the text of the line that holds `offset`.
@@ -105,13 +116,18 @@ impl Spec {
 /// Rewords a parser's message, and adds advice for the usual slips.
 fn explain(message: &str, line: &str) -> Error {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    if let ([typed, known @ ..], true) = (&quoted[..], message.starts_with("unknown ")) {
+    if message.starts_with("unknown ")
+        && let [typed, known @ ..] = &quoted[..]
+    {
         let what = if message.starts_with("unknown field") { "key" } else { "value" };
         let known: Vec<_> =
             known.iter().copied().filter(|name| !name.starts_with('$') && !name.contains('.')).collect();
         let closest = nearest(&typed.to_lowercase(), known.iter().copied());
         let error = error!("unknown {what} `{typed}`").note(format!("the {what}s here are {}", known.join(", ")));
-        return closest.first().into_iter().fold(error, |error, name| error.help(format!("did you mean `{name}`?")));
+        return match closest.first() {
+            Some(name) => error.help(format!("did you mean `{name}`?")),
+            None => error,
+        };
     }
     let error = error!("{}", message.trim());
     if line.contains(['“', '”', '‘', '’', '„']) {

@@ -3,7 +3,10 @@
 mod file;
 mod format;
 mod resolve;
+mod select;
 mod setting;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use file::Spec;

@@ -1,8 +1,8 @@
 //! Applies defaults, then the spec's top level, then flags, then rules in order.
 
-use super::format::{ActivationChoices, OpKind, Pattern, Rule, WeightChoices, WeightMethod};
+use super::format::{ActivationChoices, WeightChoices, WeightMethod};
 use super::{ActivationSetting, Effort, Flags, Granularity, Preset, Setting, Spec, WeightSetting};
-use crate::error::{Error, Result, error, nearest};
+use crate::error::{Result, error};
 use crate::solve::{Format, Method, Range, Sharing};
 use crate::units::Unit;
 
@@ -43,7 +43,8 @@ impl Spec {
                 let error = error!("this rule sets nothing").help("add `preset`, `weights` or `activations`");
                 return Err(self.at_rule(error, number, "unit"));
             }
-            for position in rule.select(units).map_err(|(key, error)| self.at_rule(error, number, key))? {
+            let selected = rule.select(units).map_err(|miss| self.at_rule(miss.error, number, miss.key))?;
+            for position in selected {
                 choices[position].apply(rule.preset, rule.weights, rule.activations);
                 ruled[position] = true;
             }
@@ -63,27 +64,41 @@ impl Choices {
         if let Some(preset) = preset {
             (self.weights.bits, self.activations.bits) = preset.bits();
         }
-        if let Some(new) = weights {
-            let old = self.weights;
-            self.weights = WeightChoices {
-                bits: new.bits.or(old.bits),
-                granularity: new.granularity.or(new.group_size.map(|_| Granularity::Group)).or(old.granularity),
-                group_size: new.group_size.or(old.group_size),
-                symmetric: new.symmetric.or(old.symmetric),
-                method: new.method.or(old.method),
-            };
+        if let Some(weights) = weights {
+            self.apply_to_weights(weights);
         }
-        if let Some(new) = activations {
-            let old = self.activations;
-            self.activations = ActivationChoices {
-                bits: new.bits.or(old.bits),
-                symmetric: new.symmetric.or(old.symmetric),
-                method: new.method.or(new.percentiles.map(|_| Method::Percentile)).or(old.method),
-                percentiles: new.percentiles.or(old.percentiles),
-                range: new.range.or(old.range.filter(|_| new.method.is_none())),
-            };
-            // No kernel multiplies quantized activations by float weights.
-            self.weights.bits = self.weights.bits.or(new.bits.map(|_| 8));
+        if let Some(activations) = activations {
+            self.apply_to_activations(activations);
+        }
+    }
+
+    fn apply_to_weights(&mut self, new: WeightChoices) {
+        let old = self.weights;
+        let implied_granularity = new.group_size.map(|_| Granularity::Group);
+        self.weights = WeightChoices {
+            bits: new.bits.or(old.bits),
+            granularity: new.granularity.or(implied_granularity).or(old.granularity),
+            group_size: new.group_size.or(old.group_size),
+            symmetric: new.symmetric.or(old.symmetric),
+            method: new.method.or(old.method),
+        };
+    }
+
+    fn apply_to_activations(&mut self, new: ActivationChoices) {
+        let old = self.activations;
+        let implied_method = new.percentiles.map(|_| Method::Percentile);
+        // A method asks for a measured range, so it replaces a fixed one.
+        let kept_range = if new.method.is_some() { None } else { old.range };
+        self.activations = ActivationChoices {
+            bits: new.bits.or(old.bits),
+            symmetric: new.symmetric.or(old.symmetric),
+            method: new.method.or(implied_method).or(old.method),
+            percentiles: new.percentiles.or(old.percentiles),
+            range: new.range.or(kept_range),
+        };
+        // No kernel multiplies quantized activations by float weights.
+        if new.bits.is_some() && self.weights.bits.is_none() {
+            self.weights.bits = Some(8);
         }
     }
 
@@ -97,116 +112,35 @@ impl Choices {
     }
 
     fn finish(&self) -> Setting {
+        Setting {
+            weights: self.weights.bits.map(|bits| self.weight_setting(bits)),
+            activations: self.activations.bits.map(|bits| self.activation_setting(bits)),
+        }
+    }
+
+    fn weight_setting(&self, bits: u8) -> WeightSetting {
         let Self { weights, activations } = self;
-        let weights = weights.bits.map(|bits| {
-            let prefers_groups = bits == 4 && (activations.bits.is_none() || weights.group_size.is_some());
-            let sharing = match weights.granularity {
-                Some(Granularity::Tensor) => Sharing::Tensor,
-                Some(Granularity::Channel) => Sharing::Channel,
-                None if !prefers_groups => Sharing::Channel,
-                Some(Granularity::Group) | None => Sharing::Group(weights.group_size.unwrap_or(GROUP_SIZE)),
-            };
-            let symmetric = weights.symmetric.unwrap_or(!matches!(sharing, Sharing::Group(_)));
-            let implied =
-                if activations.method == Some(Method::MinMax) { WeightMethod::MinMax } else { WeightMethod::Auto };
-            WeightSetting {
-                format: Format::weight(bits, symmetric, sharing),
-                method: weights.method.unwrap_or(implied),
-            }
-        });
-        let activations = activations.bits.map(|bits| ActivationSetting {
-            bits,
-            symmetric: activations.symmetric,
-            method: activations.method.unwrap_or_default(),
-            percentiles: activations.percentiles.unwrap_or(Method::PERCENTILES),
-            range: activations.range.map(|[min, max]| Range { min, max }.rounded()),
-        });
-        Setting { weights, activations }
-    }
-}
-
-impl Rule {
-    /// The positions of the units that match, or the first selector that leaves none, and why.
-    fn select(&self, units: &[Unit]) -> Result<Vec<usize>, (&'static str, Error)> {
-        let mut chosen: Vec<_> = units.iter().enumerate().collect();
-        let mut narrow = |key, accepts: &dyn Fn(&Unit) -> bool, explain: &dyn Fn(&[&Unit]) -> Error| {
-            let before: Vec<_> = chosen.iter().map(|(_, unit)| *unit).collect();
-            chosen.retain(|(_, unit)| accepts(unit));
-            match (chosen.is_empty(), before.len() < units.len()) {
-                (false, _) => Ok(()),
-                (true, false) => Err((key, explain(&before))),
-                (true, true) => {
-                    Err((key, explain(&before).note("among the units that the rule's other selectors match")))
-                }
-            }
+        let prefers_groups = bits == 4 && (activations.bits.is_none() || weights.group_size.is_some());
+        let sharing = match weights.granularity {
+            Some(Granularity::Tensor) => Sharing::Tensor,
+            Some(Granularity::Channel) => Sharing::Channel,
+            None if !prefers_groups => Sharing::Channel,
+            Some(Granularity::Group) | None => Sharing::Group(weights.group_size.unwrap_or(GROUP_SIZE)),
         };
-        if let Some(op) = self.op {
-            let kind = match op {
-                OpKind::Dot => "dot",
-                OpKind::Conv => "conv",
-                OpKind::Gather => "gather",
-            };
-            let explain = |units: &[&Unit]| {
-                no_match(&format!("op `{kind}`"), kind, units.iter().map(|unit| unit.geometry.kind()))
-            };
-            narrow("op", &|unit| unit.geometry.kind() == kind, &explain)?;
-        }
-        if let Some(pattern) = &self.name {
-            let explain = |units: &[&Unit]| {
-                no_pattern_match("name", pattern, units.iter().map(|unit| unit.name.as_str()).collect())
-            };
-            narrow("name", &|unit| pattern.matches(&unit.name), &explain)?;
-        }
-        if let Some(pattern) = &self.layer {
-            let accepts = |unit: &Unit| {
-                unit.layer.iter().any(|layer| pattern.matches(&layer.name) || pattern.matches(&layer.written))
-            };
-            let explain = |units: &[&Unit]| {
-                let names: Vec<_> = units.iter().filter_map(|unit| Some(unit.layer.as_ref()?.name.as_str())).collect();
-                match names.is_empty() {
-                    true => error!("no unit matches layer `{}`: the model carries no layer names", pattern.text)
-                        .help("recover them with --names model.safetensors, or select by `name`"),
-                    false => no_pattern_match("layer", pattern, names),
-                }
-            };
-            narrow("layer", &accepts, &explain)?;
-        }
-        if let Some(shape) = &self.weight_shape {
-            let explain = |units: &[&Unit]| {
-                let shapes: Vec<_> =
-                    units.iter().filter_map(|unit| Some(format!("{:?}", unit.weight_shape.as_ref()?))).collect();
-                no_match(&format!("weight_shape {shape:?}"), &format!("{shape:?}"), shapes.iter().map(String::as_str))
-            };
-            narrow("weight_shape", &|unit| unit.weight_shape.as_ref() == Some(shape), &explain)?;
-        }
-        let positions: Vec<_> = chosen.iter().map(|(position, _)| *position).collect();
-        let Some(index) = self.index else { return Ok(positions) };
-        let count = positions.len() as i64;
-        match usize::try_from(if index < 0 { index + count } else { index }).ok().and_then(|index| positions.get(index))
-        {
-            Some(&position) => Ok(vec![position]),
-            None => {
-                let error = error!("no unit matches index {index}: the rule's other selectors match {count}");
-                Err(("index", error.help("the first is 0 and the last is -1")))
-            }
-        }
+        let symmetric = weights.symmetric.unwrap_or(!matches!(sharing, Sharing::Group(_)));
+        let implied =
+            if activations.method == Some(Method::MinMax) { WeightMethod::MinMax } else { WeightMethod::Auto };
+        WeightSetting { format: Format::weight(bits, symmetric, sharing), method: weights.method.unwrap_or(implied) }
     }
-}
 
-fn no_match<'a>(selector: &str, typed: &str, known: impl Iterator<Item = &'a str>) -> Error {
-    let error = error!("no unit matches {selector}");
-    match nearest(typed, known).join(", ") {
-        closest if closest.is_empty() => error.help("`quantize inspect` lists the units"),
-        closest => error.help(format!("the nearest are {closest}; `quantize inspect` lists them all")),
-    }
-}
-
-fn no_pattern_match(key: &str, pattern: &Pattern, names: Vec<&str>) -> Error {
-    let text = &pattern.text;
-    let anywhere = Pattern::try_from(format!(".*(?:{text}).*")).ok();
-    match names.iter().find(|name| anywhere.as_ref().is_some_and(|anywhere| anywhere.matches(name))) {
-        Some(name) => error!("no unit matches {key} `{text}`")
-            .help(format!("a pattern must cover the whole {key}: `.*{text}.*` matches {name}")),
-        None => no_match(&format!("{key} `{text}`"), &text.replace(".*", "").replace('\\', ""), names.into_iter()),
+    fn activation_setting(&self, bits: u8) -> ActivationSetting {
+        let ActivationChoices { symmetric, method, percentiles, range, .. } = self.activations;
+        ActivationSetting {
+            bits,
+            symmetric,
+            method: method.unwrap_or_default(),
+            percentiles: percentiles.unwrap_or(Method::PERCENTILES),
+            range: range.map(|[min, max]| Range { min, max }.rounded()),
+        }
     }
 }

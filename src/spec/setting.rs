@@ -2,6 +2,7 @@
 
 use super::Preset;
 use super::format::WeightMethod;
+use crate::choice::Choice;
 use crate::solve::{Format, Method, Percentiles, Range, Sharing};
 
 /// A unit without a weight setting stays float altogether.
@@ -49,7 +50,7 @@ impl Setting {
                 parts.push(format!("range [{}, {}]", range.min as f32, range.max as f32));
             }
             Some(ActivationSetting { method, .. }) if method != Method::Auto => {
-                parts.extend(clap::ValueEnum::to_possible_value(&method).map(|value| value.get_name().to_owned()));
+                parts.push(method.name().to_owned());
             }
             _ => {}
         }

@@ -3,16 +3,28 @@
 use serde::Serialize;
 
 use super::format::{ActivationChoices, VERSION, WeightChoices};
-use super::{Granularity, Setting, Settings};
+use super::{Flags, Granularity, Setting, Settings, Spec};
+use crate::error::Result;
 use crate::solve::{Method, Sharing};
 use crate::units::Unit;
 
 /// A spec that resolves to exactly `settings`, whatever the defaults are.
-pub fn record(units: &[Unit], settings: &Settings) -> String {
-    let mut text = format!("version = {VERSION}\npreset = \"{}\"\n", settings.default.preset());
-    text.extend(settings.effort.map(|effort| format!("effort = {}\n", inline(effort))));
+pub fn record(units: &[Unit], settings: &Settings, full_integer: bool) -> String {
+    // What lies between the units has no rule, and takes its setting from the top level.
+    let mut text = top_level(settings, full_integer) + &details(&settings.default);
     for (unit, setting) in units.iter().zip(&settings.units) {
         text += &format!("\n{}{}", rule_for(unit, setting), details(setting));
+    }
+    text
+}
+
+fn top_level(settings: &Settings, full_integer: bool) -> String {
+    let mut text = format!("version = {VERSION}\npreset = \"{}\"\n", settings.default.preset());
+    if let Some(effort) = settings.effort {
+        text += &format!("effort = {}\n", inline(effort));
+    }
+    if full_integer {
+        text += "full_integer = true\n";
     }
     text
 }
@@ -49,7 +61,7 @@ fn details(setting: &Setting) -> String {
 }
 
 fn inline(value: impl Serialize) -> String {
-    toml::Value::try_from(value).map_or(String::new(), |value| value.to_string())
+    toml::Value::try_from(value).expect("TOML can hold names, numbers and tables of them").to_string()
 }
 
 const GUIDE: &str = r#"
@@ -71,15 +83,24 @@ const GUIDE: &str = r#"
 "#;
 
 /// A spec that explains itself. Only the rules that depart from the default are active.
-pub fn template(units: &[Unit], settings: &Settings, defaults: &Settings) -> String {
-    let mut text = format!("version = {VERSION}\npreset = \"{}\"\n{GUIDE}", defaults.default.preset());
+pub fn template(units: &[Unit], settings: &Settings, full_integer: bool) -> Result<String> {
+    let preset = Flags { preset: Some(settings.default.preset()), ..Flags::default() };
+    let defaults = Spec::default().resolve(&preset, units)?;
+    let is_plain = settings.default == defaults.default;
+
+    let mut text = top_level(settings, full_integer);
+    if !is_plain {
+        text += &details(&settings.default);
+    }
+    text += GUIDE;
     for ((unit, setting), default) in units.iter().zip(&settings.units).zip(&defaults.units) {
         let weight = unit.weight_shape.as_ref().map_or("no weight".into(), |shape| format!("weight {shape:?}"));
         text += &format!("\n## {}: {weight}\n", unit.name);
-        match setting == default {
-            true => text.extend(rule_for(unit, setting).lines().map(|line| format!("# {line}\n"))),
-            false => text += &format!("{}{}", rule_for(unit, setting), details(setting)),
+        if is_plain && setting == default {
+            text.extend(rule_for(unit, setting).lines().map(|line| format!("# {line}\n")));
+        } else {
+            text += &format!("{}{}", rule_for(unit, setting), details(setting));
         }
     }
-    text
+    Ok(text)
 }

@@ -43,28 +43,32 @@ pub fn decode_strictly<M: Name + Default>(bytes: &[u8]) -> Option<M> {
         }
     }
     let message = Value::Message(DynamicMessage::decode(descriptor::<M>(), bytes).ok()?);
-    M::decode(bytes).ok().filter(|_| is_sound(&message))
+    if is_sound(&message) { M::decode(bytes).ok() } else { None }
 }
 
 /// The paths of the fields that `message` sets, such as `calibration_options.calibration_method`.
 pub fn fields_set_in<M: Name>(message: &M) -> Vec<String> {
     fn paths(message: &DynamicMessage) -> Vec<String> {
-        let below = |(field, value): (prost_reflect::FieldDescriptor, &Value)| match value.as_message().map(paths) {
-            Some(inner) if !inner.is_empty() => inner.iter().map(|path| format!("{}.{path}", field.name())).collect(),
-            _ => vec![field.name().to_owned()],
-        };
-        message.fields().flat_map(below).collect()
+        let mut all = Vec::new();
+        for (field, value) in message.fields() {
+            let inner = value.as_message().map(paths).unwrap_or_default();
+            if inner.is_empty() {
+                all.push(field.name().to_owned());
+            }
+            all.extend(inner.iter().map(|path| format!("{}.{path}", field.name())));
+        }
+        all
     }
-    DynamicMessage::decode(descriptor::<M>(), &message.encode_to_vec()[..])
-        .map_or(Vec::new(), |message| paths(&message))
+    let dynamic = DynamicMessage::decode(descriptor::<M>(), &message.encode_to_vec()[..]);
+    paths(&dynamic.expect("a message fits its own descriptor"))
 }
 
 /// The elements of a tensor that leaves out the repeats of its last number.
 const MOST_REPEATED: usize = 1 << 24;
 
 impl TensorProto {
-    pub fn elements(&self) -> Result<Elements> {
-        let scalar = match self.dtype() {
+    fn scalar(&self) -> Result<Scalar> {
+        Ok(match self.dtype() {
             DataType::DtFloat => Scalar::F32,
             DataType::DtDouble => Scalar::F64,
             DataType::DtHalf => Scalar::Float(FloatKind::F16),
@@ -81,25 +85,29 @@ impl TensorProto {
             DataType::DtInvalid | DataType::DtString => {
                 bail!("a tensor of TensorFlow's type number {} holds no plain numbers", self.dtype)
             }
-        };
-        let shape: Vec<_> =
-            self.tensor_shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size as usize).collect();
-        let count = shape
-            .iter()
-            .try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))
-            .filter(|&count| count <= i32::MAX as usize);
-        let count = count.map(|_| shape.iter().product()).ok_or_else(|| error!("a tensor has too many elements"))?;
+        })
+    }
 
+    /// The bits of the numbers that are listed one by one. Each type has a list of its own.
+    fn listed_bits(&self) -> Vec<u64> {
         let mut bits: Vec<u64> = self.float_val.iter().map(|number| number.to_bits().into()).collect();
         bits.extend(self.double_val.iter().map(|number| number.to_bits()));
         bits.extend(self.int_val.iter().chain(&self.half_val).map(|&number| number as u64));
-        bits.extend(self.int64_val.iter().map(|&number| number as u64).chain(self.uint64_val.iter().copied()));
-        bits.extend(
-            self.bool_val
-                .iter()
-                .map(|&flag| u64::from(flag))
-                .chain(self.uint32_val.iter().map(|&number| u64::from(number))),
-        );
+        bits.extend(self.int64_val.iter().map(|&number| number as u64));
+        bits.extend(&self.uint64_val);
+        bits.extend(self.bool_val.iter().map(|&flag| u64::from(flag)));
+        bits.extend(self.uint32_val.iter().map(|&number| u64::from(number)));
+        bits
+    }
+
+    pub fn elements(&self) -> Result<Elements> {
+        let scalar = self.scalar()?;
+        let shape: Vec<_> =
+            self.tensor_shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size as usize).collect();
+        if shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1))) > i32::MAX as usize {
+            bail!("a tensor has too many elements");
+        }
+        let (count, bits) = (shape.iter().product::<usize>(), self.listed_bits());
         match (self.tensor_content.len(), &bits[..]) {
             (bytes, []) if bytes == count * scalar.bytes() => {
                 let mut tensor = Tensor::zeros(scalar, &shape);

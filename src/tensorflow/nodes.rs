@@ -46,26 +46,41 @@ pub fn tag_nodes(module: &mut Module) {
     let mut calls = HashMap::new();
     for function in &module.functions {
         for op in function.operations() {
-            calls.extend(
-                callee_of(op)
-                    .filter(|callee| is_lifted(callee))
-                    .map(|callee| (callee.to_owned(), (op.location.clone(), function.name.clone()))),
-            );
+            if let Some(callee) = callee_of(op).filter(|callee| is_lifted(callee)) {
+                calls.insert(callee.to_owned(), Call { location: op.location.clone(), caller: function.name.clone() });
+            }
         }
     }
     for function in &mut module.functions {
         let (name, call) = (function.name.clone(), calls.get(&function.name));
         function.body_mut().walk_mut(&mut |op| {
-            if unit_operands(op).is_none() || op.attribute(NODE).is_some() {
-                return;
+            if unit_operands(op).is_some() && op.attribute(NODE).is_none() {
+                tag_node(op, &name, call);
             }
-            let at_call =
-                call.map(|(location, caller)| located(op, location, caller)).filter(|node| !node.node_name.is_empty());
-            let node = at_call.unwrap_or_else(|| located(op, &op.location, call.map_or(&name, |(_, caller)| caller)));
-            let fields = [&node.op_type, &node.node_name, &node.func_name].into_iter().chain(call.map(|_| &name));
-            op.set(NODE, Attribute::Array(fields.map(|field| Attribute::string(field)).collect()));
         });
     }
+}
+
+/// Where a lifted function is called.
+struct Call {
+    location: Location,
+    caller: String,
+}
+
+/// `call` is that of `function`, if it is lifted. The call then names the node, unless it has no name.
+fn tag_node(op: &mut Operation, function: &str, call: Option<&Call>) {
+    let node = match call {
+        None => located(op, &op.location, function),
+        Some(Call { location, caller }) => match located(op, location, caller) {
+            node if node.node_name.is_empty() => located(op, &op.location, caller),
+            node => node,
+        },
+    };
+    let mut fields = vec![node.op_type.as_str(), &node.node_name, &node.func_name];
+    if call.is_some() {
+        fields.push(function);
+    }
+    op.set(NODE, Attribute::Array(fields.into_iter().map(Attribute::string).collect()));
 }
 
 fn tagged(op: &Operation, field: usize) -> Option<&str> {

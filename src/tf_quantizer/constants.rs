@@ -10,13 +10,18 @@ use crate::tensorflow::messages::method::OperandTypes;
 /// The range of each index of `axis`, or one for all. `None` unless all data is finite.
 fn ranges(tensors: &[Tensor], axis: Option<usize>) -> Option<Vec<Range>> {
     let shape = tensors.first()?.shape();
-    let (count, stride) =
-        axis.map_or(Some((1, 1)), |axis| Some((*shape.get(axis)?, row_major_strides(shape)[axis])))?;
+    let (count, stride) = match axis {
+        Some(axis) => (*shape.get(axis)?, row_major_strides(shape)[axis]),
+        None => (1, 1),
+    };
     let mut ends = vec![[0f32; 2]; count];
     for tensor in tensors.iter().filter(|tensor| !tensor.is_empty()) {
         for (position, &value) in tensor.to_f32().iter().enumerate() {
+            if !value.is_finite() {
+                return None;
+            }
             let [low, high] = &mut ends[position / stride % count];
-            (*low, *high) = Some((low.min(value), high.max(value))).filter(|_| value.is_finite())?;
+            (*low, *high) = (low.min(value), high.max(value));
         }
     }
     (count > 0).then(|| ends.into_iter().map(|[low, high]| Range::new(low, high)).collect())
@@ -49,8 +54,11 @@ pub fn weight_type(site: &Site, side: usize, tensors: &[Tensor], format: Format)
             Some(specs) => usize::try_from(specs.dimension()).ok(),
             None => return constant_type(tensors, format.bits()),
         },
-        (None, Some(types)) => named(types)
-            .and_then(|specs| specs.dimension.map_or(own_axis.or(rank.checked_sub(1)), |axis| axis.try_into().ok())),
+        (None, Some(types)) => match named(types).map(|specs| specs.dimension) {
+            Some(Some(axis)) => usize::try_from(axis).ok(),
+            Some(None) => own_axis.or(rank.checked_sub(1)),
+            None => None,
+        },
         _ => own_axis,
     };
     let axis = axis.filter(|&axis| axis < rank && format.sharing != Sharing::Tensor);
@@ -63,14 +71,17 @@ pub fn weight_type(site: &Site, side: usize, tensors: &[Tensor], format: Format)
 
 /// The axis of output channels, for the units that TensorFlow gives a scale for each.
 fn channel_axis(site: &Site, side: usize, rank: usize) -> Option<usize> {
-    match site.core.name.split_once('.').filter(|_| side == 1)?.1 {
+    if side != 1 {
+        return None;
+    }
+    match site.core.name.split_once('.')?.1 {
         "Conv2D" | "Conv3D" | "DepthwiseConv2dNative" => rank.checked_sub(1),
         "convolution" => Some(Convolution::of(site.core).ok()?.dimensions.kernel_output),
         "dot" if rank == 2 => Some(1),
         "dot_general" if rank == 2 => {
             let dimensions = site.core.attribute("dot_dimension_numbers").and_then(DotDimensions::from_attribute)?;
             let is_matrix = site.input_rank == Some(2) && dimensions.batching[1].is_empty();
-            dimensions.free(1, rank).first().copied().filter(|_| is_matrix)
+            if is_matrix { dimensions.free(1, rank).first().copied() } else { None }
         }
         _ => None,
     }
@@ -79,7 +90,7 @@ fn channel_axis(site: &Site, side: usize, rank: usize) -> Option<usize> {
 /// `i32` at the scale of the products. Where a bias would overflow that, `weight` gets a wider scale.
 pub fn bias_type(bias: &Tensor, input: &QuantizedType, weight: &mut QuantizedType) -> Option<QuantizedType> {
     const LARGEST_CODE: f64 = (i32::MAX / 2) as f64;
-    let axis = bias.shape().len().checked_sub(1).filter(|_| weight.granularity != Granularity::Tensor);
+    let axis = if weight.granularity == Granularity::Tensor { None } else { bias.shape().len().checked_sub(1) };
     let (ranges, channels) = (ranges(std::slice::from_ref(bias), axis)?, weight.scales.len());
     let &[input_scale] = &input.scales[..] else { return None };
     if !ranges.len().is_multiple_of(channels) {

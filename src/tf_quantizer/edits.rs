@@ -52,12 +52,14 @@ impl Insertion {
 impl Edits {
     pub fn apply(&self, function: &mut Function) {
         let mut renamed = HashMap::new();
-        function.region.blocks.iter_mut().for_each(|block| self.edit(block, &mut function.values, &mut renamed));
+        for block in &mut function.region.blocks {
+            self.edit(block, &mut function.values, &mut renamed);
+        }
     }
 
     fn edit(&self, block: &mut Block, values: &mut Values, renamed: &mut HashMap<Value, Value>) {
         let mut builder = Builder::new(values);
-        self.follow(&block.arguments, &mut builder, renamed);
+        self.insert_after(&block.arguments, &mut builder, renamed);
         for mut op in std::mem::take(&mut block.operations) {
             let results = op.results.clone();
             for (position, operand) in op.operands.iter_mut().enumerate() {
@@ -66,7 +68,9 @@ impl Edits {
                     *operand = insertion.emit(&mut builder, *operand);
                 }
             }
-            op.blocks_mut().for_each(|inner| self.edit(inner, builder.values, renamed));
+            for inner in op.blocks_mut() {
+                self.edit(inner, builder.values, renamed);
+            }
             if results.first().is_some_and(|result| self.opted_out.contains(result)) {
                 op.remove(TRAIT);
                 if op.attribute(METHOD).is_some() {
@@ -78,12 +82,12 @@ impl Edits {
             } else {
                 builder.push(op);
             }
-            self.follow(&results, &mut builder, renamed);
+            self.insert_after(&results, &mut builder, renamed);
         }
         block.operations = builder.finish();
     }
 
-    fn follow(&self, defined: &[Value], builder: &mut Builder, renamed: &mut HashMap<Value, Value>) {
+    fn insert_after(&self, defined: &[Value], builder: &mut Builder, renamed: &mut HashMap<Value, Value>) {
         for value in defined {
             if let Some(insertion) = self.definitions.get(value) {
                 renamed.insert(*value, insertion.emit(builder, *renamed.get(value).unwrap_or(value)));

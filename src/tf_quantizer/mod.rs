@@ -1,5 +1,6 @@
 //! Stands in for TensorFlow's quantizer: its spec files, its statistics, and `--tf-compatible`.
 
+mod casts;
 mod config;
 mod constants;
 mod edits;
@@ -12,7 +13,7 @@ mod spec_file;
 mod statistics;
 mod survey;
 
-pub use prepare::{Preparation, prepare};
+pub use prepare::{Preparation, UnitCounts, prepare};
 pub use spec_file::{Restated, TfSpec};
 pub use statistics::TfStatistics;
 pub use survey::{Findings, Ranges, Survey};

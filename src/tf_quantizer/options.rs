@@ -7,68 +7,79 @@ use crate::spec::{Granularity, Preset};
 use crate::tensorflow::messages::quantization_method::{Component, PresetMethod, TensorType};
 use crate::tensorflow::messages::quantization_options::OpSet;
 use crate::tensorflow::messages::{QuantizationMethod, QuantizationOptions, QuantizationUnit};
+use crate::units::Unit;
 
 pub fn choose<'a>(options: &'a QuantizationOptions, lifted: &[Lifted]) -> Result<Choices<'a>> {
     let mut warnings = Vec::new();
     let usual = preset_of(options.quantization_method.as_ref(), Preset::W8a8, &mut warnings)?;
-    let mut chosen = vec![None; lifted.len()];
+    let ruled = unit_wise_presets(options, usual, lifted, &mut warnings)?;
+    let granularity =
+        if options.enable_per_channel_quantization() { Granularity::Channel } else { Granularity::Tensor };
+
+    let mut units = Vec::new();
+    for (lifted, preset) in lifted.iter().zip(ruled) {
+        let by_default = if is_left_out(options, usual, lifted.unit) { Preset::Float } else { usual };
+        units.push((preset.unwrap_or(by_default), granularity));
+    }
+    let datasets = options.representative_datasets.iter();
+    Ok(Choices {
+        usual: (usual, granularity),
+        units,
+        calibration: options.calibration_options.as_ref(),
+        datasets: datasets.map(|(key, file)| (key.as_str(), file.tfrecord_file_path.as_str())).collect(),
+        full_integer: false,
+        warnings,
+    })
+}
+
+/// For each unit, the preset of the first unit-wise spec that matches it.
+fn unit_wise_presets(
+    options: &QuantizationOptions,
+    usual: Preset,
+    lifted: &[Lifted],
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Option<Preset>>> {
+    let mut presets = vec![None; lifted.len()];
     for spec in &options.unit_wise_quantization_specs {
-        let preset = preset_of(spec.quantization_method.as_ref(), usual, &mut warnings)?;
+        let preset = preset_of(spec.quantization_method.as_ref(), usual, warnings)?;
         if spec.unit.is_empty() {
             warnings.push("a unit-wise spec names no unit".into());
         }
         for selector in &spec.unit {
             let matched = matching(selector, lifted)?;
             if matched.is_empty() {
-                let fields = [
-                    ("op_type", &selector.op_type),
-                    ("node_name", &selector.node_name),
-                    ("func_name", &selector.func_name),
-                ];
-                let given: Vec<_> = fields
-                    .iter()
-                    .filter(|(_, text)| !text.is_empty())
-                    .map(|(name, text)| format!("{name}: {text:?}"))
-                    .collect();
-                warnings.push(format!(
-                    "unit {{ {} }} matches no unit; `quantize inspect` lists the layers",
-                    given.join(" ")
-                ));
+                let selector = describe(selector);
+                warnings.push(format!("unit {{ {selector} }} matches no unit; `quantize inspect` lists the layers"));
             }
-            matched.into_iter().for_each(|position| _ = chosen[position].get_or_insert(preset));
+            for position in matched {
+                presets[position].get_or_insert(preset);
+            }
         }
     }
-    let takes_two_inputs =
-        options.enable_two_input_tensors || !matches!(options.op_set(), OpSet::Unspecified | OpSet::Xla);
-    let fewest_weights =
-        if options.min_num_elements_for_weights == 0 { 1024 } else { options.min_num_elements_for_weights };
-    let by_default = |Lifted { unit, .. }: &Lifted| match unit.weight() {
-        None if !takes_two_inputs && unit.activations().count() == 2 => Preset::Float,
-        Some((_, weight))
-            if (unit.is_gather() || usual.bits().1.is_none()) && (weight.len() as i64) < fewest_weights =>
-        {
-            Preset::Float
-        }
-        _ => usual,
+    Ok(presets)
+}
+
+fn describe(selector: &QuantizationUnit) -> String {
+    let fields =
+        [("op_type", &selector.op_type), ("node_name", &selector.node_name), ("func_name", &selector.func_name)];
+    let given = fields.iter().filter(|(_, text)| !text.is_empty());
+    given.map(|(name, text)| format!("{name}: {text:?}")).collect::<Vec<_>>().join(" ")
+}
+
+/// Whether TensorFlow keeps `unit` float unless a spec names it.
+fn is_left_out(options: &QuantizationOptions, usual: Preset, unit: &Unit) -> bool {
+    const USUAL_FEWEST_WEIGHTS: i64 = 1024;
+    let Some((_, weight)) = unit.weight() else {
+        let takes_two_inputs =
+            options.enable_two_input_tensors || !matches!(options.op_set(), OpSet::Unspecified | OpSet::Xla);
+        return !takes_two_inputs && unit.activations().count() == 2;
     };
-    let granularity =
-        if options.enable_per_channel_quantization() { Granularity::Channel } else { Granularity::Tensor };
-    Ok(Choices {
-        usual: (usual, granularity),
-        units: lifted
-            .iter()
-            .zip(chosen)
-            .map(|(lifted, preset)| (preset.unwrap_or_else(|| by_default(lifted)), granularity))
-            .collect(),
-        calibration: options.calibration_options.as_ref(),
-        datasets: options
-            .representative_datasets
-            .iter()
-            .map(|(key, file)| (key.as_str(), file.tfrecord_file_path.as_str()))
-            .collect(),
-        full_integer: false,
-        warnings,
-    })
+    let fewest_weights = match options.min_num_elements_for_weights {
+        0 => USUAL_FEWEST_WEIGHTS,
+        given => given,
+    };
+    let is_weight_only = unit.is_gather() || usual.bits().1.is_none();
+    is_weight_only && (weight.len() as i64) < fewest_weights
 }
 
 fn matching(selector: &QuantizationUnit, lifted: &[Lifted]) -> Result<Vec<usize>> {

@@ -58,32 +58,18 @@ pub struct Class {
 pub fn classes(index: &Index, is_fixed: impl Fn(Value) -> bool) -> Vec<Class> {
     let operations = index.function.operations();
     let dropped = redundant_stats(index, &operations);
-    let mut links: HashMap<Value, Vec<Value>> = HashMap::new();
-    for op in operations.iter().filter(|op| is_same_scale(op) || op.quant() == "stats") {
-        let members: Vec<_> = op
-            .operands
-            .iter()
-            .chain(&op.results)
-            .copied()
-            .filter(|&value| index.ty(value).is_float() && !is_fixed(value))
-            .collect();
-        for pair in members.windows(2) {
-            links.entry(pair[0]).or_default().push(pair[1]);
-            links.entry(pair[1]).or_default().push(pair[0]);
-        }
-    }
-    let is_stats = |value: &Value| index.definition(*value).is_some_and(|op| op.quant() == "stats");
+    let links = links(index, &operations, is_fixed);
     let (mut seen, mut classes) = (HashSet::new(), Vec::new());
-    for start in operations.iter().flat_map(|op| op.results.iter().copied()).filter(is_stats) {
-        let (mut members, mut pending) = (Vec::new(), vec![start]);
+    for stats in operations.iter().filter(|op| op.quant() == "stats") {
+        let (mut members, mut pending) = (Vec::new(), stats.results.clone());
         while let Some(value) = pending.pop() {
             if seen.insert(value) {
                 members.push(value);
                 pending.extend(links.get(&value).into_iter().flatten());
             }
         }
-        let deciding: Vec<_> =
-            members.iter().copied().filter(|value| is_stats(value) && !dropped.contains(value)).collect();
+        let decides = |value: &Value| is_stats(index, *value) && !dropped.contains(value);
+        let deciding: Vec<_> = members.iter().copied().filter(decides).collect();
         if !deciding.is_empty() {
             classes.push(Class { members, deciding });
         }
@@ -91,26 +77,43 @@ pub fn classes(index: &Index, is_fixed: impl Fn(Value) -> bool) -> Vec<Class> {
     classes
 }
 
+fn is_stats(index: &Index, value: Value) -> bool {
+    index.definition(value).is_some_and(|op| op.quant() == "stats")
+}
+
+/// For each value, its neighbours among those that must have its type.
+fn links(index: &Index, operations: &[&Operation], is_fixed: impl Fn(Value) -> bool) -> HashMap<Value, Vec<Value>> {
+    let mut links: HashMap<Value, Vec<Value>> = HashMap::new();
+    for op in operations.iter().filter(|op| is_same_scale(op) || op.quant() == "stats") {
+        let values = op.operands.iter().chain(&op.results).copied();
+        let members: Vec<_> = values.filter(|&value| index.ty(value).is_float() && !is_fixed(value)).collect();
+        for pair in members.windows(2) {
+            links.entry(pair[0]).or_default().push(pair[1]);
+            links.entry(pair[1]).or_default().push(pair[0]);
+        }
+    }
+    links
+}
+
 /// TensorFlow's rule: a range flows down through operations with one float operand, and a range
 /// that then remains on a result replaces those of the operands.
 fn redundant_stats(index: &Index, operations: &[&Operation]) -> HashSet<Value> {
-    let stats_of = |value: &Value| index.definition(*value).filter(|op| op.quant() == "stats").map(|_| *value);
-    let measured: Vec<_> = (operations.iter().filter(|op| op.quant() == "stats"))
-        .filter_map(|stats| {
-            let op = index.definition(stats.operands[0]).filter(|op| is_same_scale(op))?;
-            let floats: Vec<_> = op.operands.iter().copied().filter(|&operand| index.ty(operand).is_float()).collect();
-            Some((stats.results[0], floats))
-        })
-        .collect();
-    let mut dropped: HashSet<_> = measured
-        .iter()
-        .filter(|(_, floats)| matches!(&floats[..], [only] if stats_of(only).is_some()))
-        .map(|(stats, _)| *stats)
-        .collect();
+    // Each stats op on the result of a same-scale operation, with that operation's float operands.
+    let mut measured = Vec::new();
+    let mut dropped = HashSet::new();
+    for stats in operations.iter().filter(|op| op.quant() == "stats") {
+        let Some(op) = index.definition(stats.operands[0]).filter(|op| is_same_scale(op)) else { continue };
+        let floats: Vec<_> = op.operands.iter().copied().filter(|&operand| index.ty(operand).is_float()).collect();
+        if matches!(floats[..], [only] if is_stats(index, only)) {
+            dropped.insert(stats.results[0]);
+        }
+        measured.push((stats.results[0], floats));
+    }
+
     let mut overruled = HashSet::new();
     for (stats, floats) in measured.iter().rev() {
         if !dropped.contains(stats) || overruled.contains(stats) {
-            overruled.extend(floats.iter().filter_map(stats_of));
+            overruled.extend(floats.iter().copied().filter(|&operand| is_stats(index, operand)));
         }
     }
     dropped.extend(overruled);

@@ -23,40 +23,38 @@ pub struct Site<'a> {
 }
 
 /// The sites of the function at `position`.
-pub fn sites_in<'a>(module: &'a Module, position: usize) -> Vec<Site<'a>> {
-    let site = |op: &'a Operation| {
-        let Some(callee) = callee_of(op).filter(|callee| is_lifted(callee)) else {
-            let operands = unit_operands(op)?.to_vec();
-            let input_rank = module.functions[position].values[op.operands[0]].rank();
-            return Some(Site {
-                op,
-                core: op,
-                core_place: (position, op.results[0]),
-                operands,
-                input_rank,
-                lifted: None,
-            });
-        };
-        let (inner, function) = module.functions.iter().enumerate().find(|(_, function)| function.name == callee)?;
-        let (index, core) =
-            (Index::new(function), function.operations().into_iter().find(|op| unit_operands(op).is_some())?);
-        let argument = |&operand: &usize| {
-            function.arguments().iter().position(|&argument| argument == index.source(core.operands[operand], |_| true))
-        };
-        let operands: Vec<_> = unit_operands(core)?.iter().map(argument).collect::<Option<_>>()?;
-        let is_whole = !op.results.is_empty() && op.operands.len() == function.arguments().len();
-        let input_rank = index.ty(core.operands[0]).rank();
-        is_whole.then(|| Site {
-            op,
-            core,
-            core_place: (inner, core.results[0]),
-            operands,
-            input_rank,
-            lifted: Some((inner, function)),
-        })
-    };
+pub fn sites_in(module: &Module, position: usize) -> Vec<Site<'_>> {
     let function = &module.functions[position];
-    if is_lifted(&function.name) { Vec::new() } else { function.operations().into_iter().filter_map(site).collect() }
+    if is_lifted(&function.name) {
+        return Vec::new();
+    }
+    let site = |op| match callee_of(op).filter(|callee| is_lifted(callee)) {
+        Some(callee) => lifted_site(module, op, callee),
+        None => bare_site(function, position, op),
+    };
+    function.operations().into_iter().filter_map(site).collect()
+}
+
+fn bare_site<'a>(function: &Function, position: usize, op: &'a Operation) -> Option<Site<'a>> {
+    let operands = unit_operands(op)?.to_vec();
+    let input_rank = function.values[op.operands[0]].rank();
+    Some(Site { op, core: op, core_place: (position, op.results[0]), operands, input_rank, lifted: None })
+}
+
+fn lifted_site<'a>(module: &'a Module, call: &'a Operation, callee: &str) -> Option<Site<'a>> {
+    let (position, function) = module.functions.iter().enumerate().find(|(_, function)| function.name == callee)?;
+    if call.results.is_empty() || call.operands.len() != function.arguments().len() {
+        return None;
+    }
+    let index = Index::new(function);
+    let core = function.operations().into_iter().find(|op| unit_operands(op).is_some())?;
+    let mut operands = Vec::new();
+    for &operand in unit_operands(core)? {
+        let source = index.source(core.operands[operand], |_| true);
+        operands.push(function.arguments().iter().position(|&argument| argument == source)?);
+    }
+    let (core_place, input_rank) = ((position, core.results[0]), index.ty(core.operands[0]).rank());
+    Some(Site { op: call, core, core_place, operands, input_rank, lifted: Some((position, function)) })
 }
 
 impl Site<'_> {
@@ -74,9 +72,9 @@ impl Site<'_> {
 
     /// The operand that holds a lifted unit's bias.
     pub fn bias(&self) -> Option<usize> {
-        self.lifted
-            .filter(|(_, function)| function.name.contains("_with_bias") && self.op.operands.len() > 2)
-            .map(|_| 2)
+        const BIAS: usize = 2;
+        let (_, function) = self.lifted?;
+        (function.name.contains("_with_bias") && self.op.operands.len() > BIAS).then_some(BIAS)
     }
 }
 

@@ -57,8 +57,6 @@ pub struct Restated {
     pub spec: Spec,
     /// The file of samples that it names.
     pub samples: Option<PathBuf>,
-    pub full_integer: bool,
-    pub warnings: Vec<String>,
 }
 
 /// What each kind of file boils down to.
@@ -82,39 +80,54 @@ impl TfSpec {
         if ["toml", "json"].contains(&extension.as_str()) {
             return Ok(None);
         }
-        let mut spec = Self { path: path.to_owned(), config: None, options: None };
-        let mut fault = error!("this is neither a QuantizationConfig nor a QuantizationOptions message");
-        match read_text(path) {
-            Ok(text) if is_text || is_binary || !text.trim().is_empty() => match (parse_text(&text), parse_text(&text))
-            {
-                (Err(as_config), Err(as_options)) if !is_binary => {
-                    fault = std::cmp::max_by_key(as_config, as_options, Error::line)
-                }
-                (config, options) => {
-                    // TensorFlow's writers name the message in a comment.
-                    let is_other = |name| config.is_ok() && options.is_ok() && text.contains(name);
-                    let [is_options, is_config] = ["QuantizationOptions", "QuantizationConfig"].map(is_other);
-                    spec.config = config.ok().filter(|_| !is_options || is_config);
-                    spec.options = options.ok().filter(|_| !is_config || is_options);
-                }
-            },
-            Ok(_) => return Ok(None),
-            Err(error) if is_text => return Err(error),
-            Err(_) => {}
-        }
-        if spec.config.is_none() && spec.options.is_none() && !is_text {
-            let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
-            (spec.config, spec.options) = (decode_strictly(&bytes), decode_strictly(&bytes));
-        }
-        match spec.config.is_some() || spec.options.is_some() {
-            false if is_text || is_binary => Err(fault.in_file(path.display())),
-            is_found => Ok(is_found.then_some(spec)),
-        }
+        let neither = || error!("this is neither a QuantizationConfig nor a QuantizationOptions message");
+        let spec = if is_text {
+            Self::from_text(path, &read_text(path)?)
+        } else {
+            // Any other name, `.pb` too, may stand for text or for bytes.
+            let text = read_text(path).ok();
+            if !is_binary && text.as_ref().is_some_and(|text| text.trim().is_empty()) {
+                return Ok(None);
+            }
+            match text.and_then(|text| Self::from_text(path, &text).ok()) {
+                Some(spec) => Ok(spec),
+                None => match Self::from_bytes(path)? {
+                    None if !is_binary => return Ok(None),
+                    spec => spec.ok_or_else(neither),
+                },
+            }
+        };
+        spec.map(Some).map_err(|error| error.in_file(path.display()))
     }
 
-    pub fn restate(&self, function: &Function, units: &[Unit]) -> Result<Restated> {
+    fn from_text(path: &Path, text: &str) -> Result<Self> {
+        let (config, options) = match (parse_text(text), parse_text(text)) {
+            // The reading that got further is the one that was meant.
+            (Err(as_config), Err(as_options)) => return Err(std::cmp::max_by_key(as_config, as_options, Error::line)),
+            // TensorFlow's writers name the message in a comment.
+            (Ok(config), Ok(options)) => {
+                match (text.contains("QuantizationConfig"), text.contains("QuantizationOptions")) {
+                    (true, false) => (Some(config), None),
+                    (false, true) => (None, Some(options)),
+                    _ => (Some(config), Some(options)),
+                }
+            }
+            (config, options) => (config.ok(), options.ok()),
+        };
+        Ok(Self { path: path.to_owned(), config, options })
+    }
+
+    fn from_bytes(path: &Path) -> Result<Option<Self>> {
+        let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
+        Ok(match (decode_strictly(&bytes), decode_strictly(&bytes)) {
+            (None, None) => None,
+            (config, options) => Some(Self { path: path.to_owned(), config, options }),
+        })
+    }
+
+    pub fn restate(&self, function: &Function, units: &[Unit], warnings: &mut Vec<String>) -> Result<Restated> {
         let is_tf_dialect = function.operations().into_iter().any(is_tagged);
-        let lifted = lift(function, units);
+        let lifted = lift(function, units)?;
         let (choices, fields) = match (&self.config, &self.options) {
             (config, Some(options)) if is_tf_dialect || config.is_none() => {
                 (super::options::choose(options, &lifted), fields_set_in(options))
@@ -131,12 +144,11 @@ impl TfSpec {
         if !units.is_empty() && choices.units.iter().all(|(preset, _)| *preset == Preset::Float) {
             choices.warnings.push("it leaves every unit float".into());
         }
+        warnings.extend(choices.warnings.iter().map(|warning| format!("{}: {warning}", self.path.display())));
         let for_entry = choices.datasets.iter().find(|(key, _)| *key == function.name || *key == "serving_default");
         Ok(Restated {
             spec: document(&choices, &lifted).map_err(|error| error.in_file(self.path.display()))?.into(),
             samples: for_entry.or(choices.datasets.first()).map(|(_, path)| self.beside(path)),
-            full_integer: choices.full_integer,
-            warnings: choices.warnings.iter().map(|warning| format!("{}: {warning}", self.path.display())).collect(),
         })
     }
 
@@ -157,24 +169,28 @@ fn document(choices: &Choices, lifted: &[Lifted]) -> Result<Document> {
     }
     let weights = |granularity| WeightChoices { granularity: Some(granularity), ..WeightChoices::default() };
     let (usual_preset, usual_granularity) = choices.usual;
-    let rule = |(lifted, &(preset, granularity)): (&Lifted, &(Preset, Granularity))| {
-        let rule = Rule {
-            name: Pattern::try_from(lifted.unit.name.clone()).ok(),
-            preset: Some(preset).filter(|&preset| preset != usual_preset || preset == Preset::Float),
-            weights: Some(weights(granularity)).filter(|_| granularity != usual_granularity && preset != Preset::Float),
-            ..Rule::default()
-        };
-        (rule.preset.is_some() || rule.weights.is_some()).then_some(rule)
-    };
+
+    // Only what departs from the usual gets a rule, so that flags can change the rest.
+    let mut rules = Vec::new();
+    for (lifted, &(preset, granularity)) in lifted.iter().zip(&choices.units) {
+        let is_float = preset == Preset::Float;
+        let preset = (is_float || preset != usual_preset).then_some(preset);
+        let weights = (!is_float && granularity != usual_granularity).then(|| weights(granularity));
+        if preset.is_some() || weights.is_some() {
+            let name = Some(pattern(&regex::escape(&lifted.unit.name))?);
+            rules.push(Rule { name, preset, weights, ..Rule::default() });
+        }
+    }
     Ok(Document {
         preset: Some(usual_preset),
+        full_integer: choices.full_integer,
         weights: Some(weights(usual_granularity)),
         activations: Some(ActivationChoices {
             method: Some(METHODS[number.saturating_sub(1)]),
             percentiles: Some(percentiles),
             ..ActivationChoices::default()
         }),
-        unit: lifted.iter().zip(&choices.units).filter_map(rule).collect(),
+        unit: rules,
         ..Document::default()
     })
 }

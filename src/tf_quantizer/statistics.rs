@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::names::lift;
+use super::names::{Lifted, lift};
 use super::spec_file::METHODS;
 use crate::error::{Result, error};
 use crate::ir::{CastDialect, Function, Value};
@@ -27,30 +27,29 @@ impl TfStatistics {
 
     /// The range of each input and output of a unit that quantizes activations, where the map has one.
     pub fn ranges(&self, function: &Function, units: &[Unit], settings: &Settings) -> Result<HashMap<Value, Range>> {
-        // A tensor is listed once, under its producer or under one of its consumers.
-        let mut keys: HashMap<Value, Vec<String>> = HashMap::new();
-        let lifted = lift(function, units);
-        for (lifted, name) in lifted.iter().flat_map(|lifted| lifted.names.iter().map(move |name| (lifted, name))) {
-            lifted
-                .unit
-                .activations()
-                .for_each(|(side, value)| keys.entry(value).or_default().push(format!("{name}_arg_{side}")));
-            keys.entry(lifted.output).or_default().push(name.clone());
-        }
-        let (mut ranges, mut wanted) = (HashMap::new(), None);
+        let lifted = lift(function, units)?;
+        let keys = keys_by_value(&lifted);
+        let mut ranges = HashMap::new();
+        let mut first_wanted = None;
         for (lifted, setting) in lifted.iter().zip(&settings.units) {
             let Some(setting) = setting.activations else { continue };
-            wanted.get_or_insert(&lifted.names[0]);
+            first_wanted.get_or_insert(&lifted.names[0]);
             for value in lifted.unit.activations().map(|(_, value)| value).chain([lifted.output]) {
-                let found = keys[&value].iter().find_map(|key| self.range(key, &setting).transpose());
-                ranges.extend(found.transpose()?.map(|range| (value, range)));
+                for key in &keys[&value] {
+                    if let Some(range) = self.range(key, &setting)? {
+                        ranges.insert(value, range);
+                        break;
+                    }
+                }
             }
         }
-        match wanted.filter(|_| ranges.is_empty()) {
-            Some(name) => Err(error!("these statistics name none of this model's units, such as {name}")
-                .help("pass the file that TensorFlow wrote for this model, or use --calib")),
-            None => Ok(ranges),
+        if let Some(name) = first_wanted
+            && ranges.is_empty()
+        {
+            return Err(error!("these statistics name none of this model's units, such as {name}")
+                .help("pass the file that TensorFlow wrote for this model, or use --calib"));
         }
+        Ok(ranges)
     }
 
     /// Puts a stats op on each input of a unit for which the map has a range.
@@ -62,28 +61,33 @@ impl TfStatistics {
         function.rewrite(|builder, mut op| {
             if op.results.first().is_some_and(|result| results.contains(result)) {
                 for operand in &mut op.operands {
-                    *operand = ranges
-                        .get(operand)
-                        .map_or(*operand, |&range| emit_stats(builder, *operand, range, CastDialect::default()));
+                    if let Some(&range) = ranges.get(operand) {
+                        *operand = emit_stats(builder, *operand, range, CastDialect::default());
+                    }
                 }
             }
             builder.push(op);
             Ok(())
         })?;
-        let refound = units::find(function)?;
-        network.units.iter_mut().zip(refound).for_each(|(unit, new)| unit.operands = new.operands);
+
+        let mut operands: HashMap<_, _> =
+            units::find(function)?.into_iter().map(|unit| (unit.name, unit.operands)).collect();
+        for unit in &mut network.units {
+            unit.operands =
+                operands.remove(&unit.name).ok_or_else(|| error!("{} was lost to a stats op", unit.name))?;
+        }
         Ok(())
     }
 
     /// By the method of `setting` if the map holds what that needs; under `auto`, by the first that it lists.
     fn range(&self, tensor: &str, setting: &ActivationSetting) -> Result<Option<Range>> {
-        let listed = (0..=METHODS.len()).filter_map(|number| {
-            Some((
-                METHODS[number.saturating_sub(1)],
-                self.0.statistics.get(&format!("{tensor}{METHOD_INFIX}{number}"))?,
-            ))
-        });
-        let mut listed: Vec<_> = listed.collect();
+        let mut listed = Vec::new();
+        // Number 0 is an unspecified method, which means the first.
+        for number in 0..=METHODS.len() {
+            if let Some(statistics) = self.0.statistics.get(&format!("{tensor}{METHOD_INFIX}{number}")) {
+                listed.push((METHODS[number.saturating_sub(1)], statistics));
+            }
+        }
         listed.sort_by_key(|(method, _)| *method != setting.method);
         let Some(&(own, _)) = listed.first() else { return Ok(None) };
         let method = if setting.method == Method::Auto { own } else { setting.method };
@@ -94,6 +98,20 @@ impl TfStatistics {
                 .help("use --method auto, which takes the method that they were gathered for")
         })
     }
+}
+
+/// The keys under which each tensor may be listed: once, under its producer or one of its consumers.
+fn keys_by_value(lifted: &[Lifted]) -> HashMap<Value, Vec<String>> {
+    let mut keys: HashMap<Value, Vec<String>> = HashMap::new();
+    for Lifted { unit, names, output, .. } in lifted {
+        for name in names {
+            for (side, value) in unit.activations() {
+                keys.entry(value).or_default().push(format!("{name}_arg_{side}"));
+            }
+            keys.entry(*output).or_default().push(name.clone());
+        }
+    }
+    keys
 }
 
 fn range_by(method: Method, statistics: &CalibrationStatistics, setting: &ActivationSetting) -> Option<Range> {

@@ -11,8 +11,8 @@ use crate::ir::{Attribute, Index, Module, Tensor, Value};
 use crate::pipeline::Network;
 use crate::progress::Progress;
 use crate::solve::{Method, Range};
-use crate::spec::{ActivationSetting, Setting, Settings};
-use crate::units::{Constants, Role, Tail};
+use crate::spec::{Setting, Settings};
+use crate::units::{Constants, Role, Tail, Unit};
 
 /// On each operation of the copy: its position in the list of places.
 const SOURCE: &str = "quantize.source";
@@ -58,35 +58,42 @@ impl Survey {
                 }
             });
         }
-        let sites = (0..module.functions.len()).flat_map(|position| sites_in(module, position));
-        let lifted_results = sites.filter_map(|site| {
-            Some((
-                site.core_place,
-                site.lifted.and_then(|(inner, function)| Some((inner, *function.body().returned().first()?)))?,
-            ))
-        });
-        Ok(Self { network: Network::new(copy, entry)?, places, lifted_results: lifted_results.collect() })
+        let mut lifted_results = HashMap::new();
+        for site in (0..module.functions.len()).flat_map(|position| sites_in(module, position)) {
+            if let Some((position, function)) = site.lifted
+                && let Some(&result) = function.body().returned().first()
+            {
+                lifted_results.insert(site.core_place, (position, result));
+            }
+        }
+        Ok(Self { network: Network::new(copy, entry)?, places, lifted_results })
+    }
+
+    /// Where the operation that gives `value` in the copy stands in the module; `None` if the import made it.
+    fn place_of(&self, index: &Index, value: Value) -> Option<Place> {
+        self.places.get(index.definition(value)?.attribute(SOURCE)?.as_integer()? as usize).copied()
+    }
+
+    /// The value with which TensorFlow would end `unit`.
+    fn output_of(&self, index: &Index, constants: &Constants, unit: &Unit) -> Value {
+        // A lifted function's result is its unit's, even where more steps could be folded.
+        if let Some(&end) = self.place_of(index, unit.result).and_then(|core| self.lifted_results.get(&core)) {
+            let next = |&value: &Value| index.only_reader(value)?.results.first().copied();
+            let mut chain = std::iter::successors(Some(unit.result), next);
+            if let Some(output) = chain.find(|&value| self.place_of(index, value) == Some(end)) {
+                return output;
+            }
+        }
+        let output = Tail::of(constants, unit).output;
+        if self.place_of(index, output).is_some() { output } else { unit.result }
     }
 
     pub fn findings(&self, settings: &Settings, source: Ranges) -> Result<Findings> {
         let (function, units) = (&self.network.model.function, &self.network.units);
         let index = Index::new(function);
         let constants = Constants::new(&index);
-        let place_of =
-            |value| self.places.get(index.definition(value)?.attribute(SOURCE)?.as_integer()? as usize).copied();
-        let outputs: Vec<_> = (units.iter())
-            .map(|unit| {
-                let tail = Some(Tail::of(&constants, unit).output)
-                    .filter(|&output| place_of(output).is_some())
-                    .unwrap_or(unit.result);
-                // A lifted function's result is its unit's, even where more steps could be folded.
-                let end = place_of(unit.result).and_then(|core| self.lifted_results.get(&core));
-                let mut chain = std::iter::successors(Some(unit.result), |&value| {
-                    index.only_reader(value)?.results.first().copied()
-                });
-                end.and_then(|&end| chain.find(|&value| place_of(value) == Some(end))).unwrap_or(tail)
-            })
-            .collect();
+        let place_of = |value| self.place_of(&index, value);
+        let outputs: Vec<_> = units.iter().map(|unit| self.output_of(&index, &constants, unit)).collect();
         let ranges = match source {
             Ranges::Written => HashMap::new(),
             Ranges::Statistics(statistics) => statistics.ranges(function, units, settings)?,
@@ -124,12 +131,12 @@ impl Survey {
         let known = Probes::of(&self.network.model.function)?;
         let mut wanted = HashMap::new();
         for ((unit, setting), &output) in self.network.units.iter().zip(&settings.units).zip(outputs) {
-            let Some(setting) = setting.activations.filter(|_| !unit.is_gather() && unit.result_type.is_float()) else {
+            let Some(setting) = setting.activations else { continue };
+            if unit.is_gather() || !unit.result_type.is_float() {
                 continue;
-            };
-            for (role, value) in
-                unit.activations().map(|(side, value)| (side.to_string(), value)).chain([("out".into(), output)])
-            {
+            }
+            let inputs = unit.activations().map(|(side, value)| (side.to_string(), value));
+            for (role, value) in inputs.chain([("out".into(), output)]) {
                 let floor = known.for_value(value).map_or(f32::MIN, |probe| probe.floor);
                 wanted.entry(value).or_insert((Probe { name: format!("{}:{role}", unit.name), value, floor }, setting));
             }
@@ -137,13 +144,14 @@ impl Survey {
         let mut probes: Vec<_> = wanted.values().map(|(probe, _)| probe).collect();
         probes.sort_by_key(|probe| probe.value);
         let summaries = calibrate::collect(&self.network.model, &probes, samples, progress)?;
-        let range = |(probe, setting): &(Probe, ActivationSetting)| {
+
+        let mut ranges = HashMap::new();
+        for (probe, setting) in wanted.values() {
+            // No sample may have reached it.
+            let Some(distribution) = summaries[&probe.name].distribution() else { continue };
             let method = if setting.method == Method::Auto { Method::MinMax } else { setting.method };
-            Some((
-                probe.value,
-                method.range(&summaries.get(&probe.name)?.distribution()?, setting.format(0), setting.percentiles),
-            ))
-        };
-        Ok(wanted.values().filter_map(range).collect())
+            ranges.insert(probe.value, method.range(&distribution, setting.format(0), setting.percentiles));
+        }
+        Ok(ranges)
     }
 }

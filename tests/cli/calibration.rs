@@ -12,11 +12,14 @@ fn quantized(folder: &Folder, arguments: &str) -> String {
 fn a_statistics_file_and_merged_shards_give_the_bytes_that_samples_do() {
     let folder = Folder::with_digits();
     folder.quantize("calibrate model.mlir --calib calib.npy -o whole.stats").succeeds();
-    (0..3).for_each(|shard| {
-        _ = folder
+    for shard in 0..3 {
+        folder
             .quantize(&format!("calibrate model.mlir --calib calib.npy --shard {shard}/3 -o {shard}.stats"))
-            .succeeds()
-    });
+            .succeeds();
+    }
+    folder.quantize("merge -q 1.stats 0.stats -o two.stats").succeeds().says(&["warning", "shard 2/3"]);
+    folder.quantize("-q model.mlir --stats two.stats").succeeds().says(&["two.stats lacks shard 2/3"]);
+    assert_eq!(folder.quantize("merge -q two.stats 2.stats -o all.stats").succeeds().stderr, "");
     folder.quantize("merge 2.stats 0.stats 1.stats -o merged.stats").succeeds().says(&["128 samples"]);
     assert_eq!(std::fs::read(folder.path("merged.stats")).unwrap(), std::fs::read(folder.path("whole.stats")).unwrap());
     folder.write("spec.toml", "[[unit]]\nname = 'conv_1'\npreset = 'float'");
@@ -45,9 +48,16 @@ fn foreign_or_damaged_statistics_are_refused() {
     folder.quantize("calibrate model.mlir --calib calib.npy -o own.stats").succeeds();
     folder.write("other.mlir", folder.read("model.mlir").replacen("stablehlo.add", "stablehlo.subtract", 1));
     folder.quantize("other.mlir --stats own.stats").fails_with(&["own.stats", "another model"]);
+    folder.write("other.mlir", folder.read("model.mlir").replacen("[0, 1, i, o]", "[1, 0, i, o]", 1));
+    folder.quantize("other.mlir --stats own.stats").fails_with(&["own.stats", "another model"]);
+    folder.quantize("calibrate other.mlir --calib calib.npy -o other.stats").succeeds();
+    folder.quantize("merge own.stats other.stats -o both.stats").fails_with(&["other.stats", "another model"]);
     let bytes = std::fs::read(folder.path("own.stats")).unwrap();
-    folder.write("short.stats", &bytes[..bytes.len() - 2]);
-    folder.quantize("model.mlir --stats short.stats").fails_with(&["short.stats", "cut short"]);
+    // The second cut takes off exactly the last field.
+    for cut in [2, 9] {
+        folder.write("short.stats", &bytes[..bytes.len() - cut]);
+        folder.quantize("model.mlir --stats short.stats").fails_with(&["short.stats", "cut short"]);
+    }
     folder.quantize("merge own.stats own.stats -o twice.stats").succeeds().says(&["count twice"]);
 }
 

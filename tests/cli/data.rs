@@ -2,11 +2,14 @@
 
 use std::io::{Cursor, Write};
 
-use crate::support::Folder;
+use crate::support::{Folder, noise};
 
 /// A folder whose `model.mlir` returns its arguments, which have these types, as `f32`.
-fn with_echo(types: &[&str]) -> Folder {
-    let floats: Vec<_> = types.iter().map(|ty| format!("tensor<{}>", ty.replace("i32", "f32"))).collect();
+pub fn with_echo(types: &[&str]) -> Folder {
+    let floats: Vec<_> = types
+        .iter()
+        .map(|ty| format!("tensor<{}>", ty.rsplit_once('x').map_or("f32".into(), |(shape, _)| format!("{shape}xf32"))))
+        .collect();
     let each =
         |line: &dyn Fn(usize) -> String, separator| (0..types.len()).map(line).collect::<Vec<_>>().join(separator);
     let arguments = each(&|n| format!("%a{n}: tensor<{}>", types[n]), ", ");
@@ -26,11 +29,15 @@ fn npy(descr: &str, is_fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 
-fn floats(shape: &str, values: &[f32]) -> Vec<u8> {
+pub fn floats(shape: &str, values: &[f32]) -> Vec<u8> {
     npy("<f4", false, shape, bytemuck::cast_slice(values))
 }
 
-fn compressed_npz(arrays: &[(String, Vec<u8>)]) -> Vec<u8> {
+pub fn integers(shape: &str, values: &[i32]) -> Vec<u8> {
+    npy("<i4", false, shape, bytemuck::cast_slice(values))
+}
+
+pub fn compressed_npz(arrays: &[(String, Vec<u8>)]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (key, bytes) in arrays {
         archive.start_file(format!("{key}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
@@ -127,18 +134,116 @@ fn tables_are_read_as_spreadsheets_save_them() {
 }
 
 #[test]
-fn labels_come_from_a_column_or_a_file() {
+fn tables_are_matched_by_their_column_names() {
     let folder = with_echo(&["1x2xf32"]);
-    folder.write("rows.csv", "a,b,label\n1,0,0\n0,1,1\n1,0,1\n0,1,1\n");
-    folder.write("labels.txt", "label\r\n1\r\n1\r\n1\r\n0\r\n");
-    let compare = |flags: &str| folder.quantize(&format!("compare model.mlir model.mlir --eval rows.csv {flags}"));
-    compare("").succeeds().says(&["75.0"]);
-    compare("--labels labels.txt").succeeds().says(&["25.0"]);
-    folder.write("labels.txt", "1\n0\n1\n");
-    compare("--labels labels.txt").fails_with(&["3 labels for 4 samples"]);
+    folder.write("data/a.csv", "id,age,height\n0,1,2\n");
+    folder.write("data/b.csv", "Height,label,age\n4,0,3\n");
+    assert_eq!(folder.result_of("model.mlir", "data"), [1.0, 2.0, 3.0, 4.0]);
+    folder.write("eval.csv", "height,age,label\n2,1,1\n");
+    folder.quantize("model.mlir --calib data --eval eval.csv").succeeds().says(&["matched by name", "100.0%"]);
+    folder.write("data/c.csv", "age,weight\n5,6\n");
+    folder.quantize("run model.mlir --inputs data").fails_with(&["c.csv", "not those of", "weight"]);
 }
 
-const TOKENIZER: &str = r#"{"version": "1.0", "pre_tokenizer": {"type": "Whitespace"},
+#[test]
+fn totals_and_headers_of_numbers_are_no_samples() {
+    let folder = with_echo(&["1x3xf32"]);
+    let values: Vec<_> = noise(1, 36).iter().map(|draw| (draw.abs() * 1000.0).round() / 1000.0).collect();
+    let body = |has_ids: bool| -> String {
+        let line = |(id, row): (usize, &[f32])| {
+            format!("{}{},{},{}\n", if has_ids { format!("{id},") } else { String::new() }, row[0], row[1], row[2])
+        };
+        values.chunks(3).enumerate().map(line).collect()
+    };
+    let sums = [0, 1, 2].map(|column| values.iter().skip(column).step_by(3).sum::<f32>().to_string()).join(",");
+    let (numbered, bare) = (body(true), body(false));
+    for (table, line) in [
+        (format!("id,a,b,c\n{numbered}Grand Total,{sums}\n"), "line 14"),
+        (format!("id,a,b,c\n{numbered}Summe,{sums}\nMean,1,1,1\n"), "line 14, 15"),
+        (format!("id,a,b,c\n{}", numbered.replace("\n5,", "\nSubtotal,9,9,9\n5,")), "line 7"),
+        (format!("a,b,c\n{bare}{sums}\n"), "line 14"),
+        (format!("a,b,c\n{sums}\n{bare}"), "line 2"),
+        (format!("2021,2022,2023\n{bare}"), "line 1 "),
+        (format!("2020,1990,2005\n{bare}"), "line 1 "),
+        (format!("400.5,410,455\n{bare}"), "line 1 "),
+        (format!("1,2,3\n{bare}"), "line 1 "),
+    ] {
+        folder.write("rows.csv", &table);
+        folder.quantize("run model.mlir --inputs rows.csv -o out.npz").succeeds().says(&[line]);
+        assert_eq!(folder.read_result("out.npz", "out0"), values, "{table}");
+    }
+    // Classes may be called anything, and a short table of counts has no header.
+    for table in ["label,a,b,c\nmean,1,2,3\nkind,2,5,4\n", "1,2,3\n2,5,4\n"] {
+        folder.write("rows.csv", table);
+        assert_eq!(folder.result_of("model.mlir", "rows.csv"), [1.0, 2.0, 3.0, 2.0, 5.0, 4.0]);
+    }
+}
+
+#[test]
+fn an_array_of_an_unknown_type_matters_only_if_it_is_used() {
+    let folder = with_echo(&["1x2xf32"]);
+    let arrays = [("files".into(), npy("<U1", false, "1,", b"a\0\0\0")), ("x".into(), floats("1, 2", &[1.0, 2.0]))];
+    folder.write("x.npz", compressed_npz(&arrays));
+    assert_eq!(folder.result_of("model.mlir", "x.npz"), [1.0, 2.0]);
+    folder.quantize("run model.mlir --inputs x.npz --input arg0=files").fails_with(&["`files`", "not plain numbers"]);
+
+    let header = r#"{"arg0": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]},
+        "unused": {"dtype": "F3_NEW", "shape": [1], "data_offsets": [8, 9]}}"#;
+    let length = (header.len() as u64).to_le_bytes();
+    folder
+        .write("w.safetensors", [&length[..], header.as_bytes(), bytemuck::cast_slice(&[3f32, 4.0]), &[127]].concat());
+    folder.quantize("run model.mlir --weights w.safetensors").succeeds().says(&["[3, 4]"]);
+
+    folder.write("x.tfrecord", b"\x1F\x8B\x08\0\0\0\0\0\0\x03\x03\0\0\0\0\0\0\0\0\0");
+    folder.quantize("run model.mlir --inputs x.tfrecord").fails_with(&["x.tfrecord", "compressed with GZIP"]);
+}
+
+#[test]
+fn a_mask_rounds_to_infinity_and_other_overflow_is_refused() {
+    for (ty, mask) in [("2xbf16", f32::MIN), ("2xf16", f32::MIN), ("2xf16", -1e9)] {
+        let folder = with_echo(&[ty]);
+        folder.write("mask.npy", floats("2,", &[0.0, mask]));
+        assert_eq!(folder.result_of("model.mlir", "mask.npy"), [0.0, f32::NEG_INFINITY]);
+    }
+    let folder = with_echo(&["2xf16"]);
+    folder.write("x.npy", floats("2,", &[0.0, 1e6]));
+    folder.quantize("run model.mlir --inputs x.npy").fails_with(&["does not fit"]);
+}
+
+#[test]
+fn sixteen_bit_images_keep_their_values() {
+    let values: Vec<u16> = (0..25).map(|step| step * 163).collect();
+    for (ty, flags, divisor) in [("ui16", "", 1.0), ("f32", "--image-preprocess raw", 1.0), ("f32", "--std 1", 65535.0)]
+    {
+        let folder = with_echo(&[&format!("1x5x5x1x{ty}")]);
+        let image = image::ImageBuffer::<image::Luma<u16>, _>::from_raw(5, 5, values.clone()).unwrap();
+        image.save(folder.path("scan.png")).unwrap();
+        let expected: Vec<_> = values.iter().map(|&value| f32::from(value) / divisor).collect();
+        assert_eq!(folder.result_of(&format!("model.mlir {flags}"), "scan.png"), expected);
+    }
+}
+
+#[test]
+fn grey_and_the_centre_are_those_of_pillow_and_torchvision() {
+    let folder = with_echo(&["1x2x2x1xui8"]);
+    // Only the two columns that torchvision keeps of five are red.
+    let colour = |x: u32, _| image::Rgb(if (2..4).contains(&x) { [255, 0, 0] } else { [0; 3] });
+    image::RgbImage::from_fn(5, 2, colour).save(folder.path("image.png")).unwrap();
+    assert_eq!(folder.result_of("model.mlir", "image.png"), [76.0; 4]);
+}
+
+#[test]
+fn half_a_jpeg_is_refused() {
+    let folder = with_echo(&["1x64x64x3xui8"]);
+    let pixels = noise(1, 64 * 64 * 3).iter().map(|draw| (128.0 + 40.0 * draw) as u8).collect();
+    image::RgbImage::from_raw(64, 64, pixels).unwrap().save(folder.path("image.jpg")).unwrap();
+    folder.quantize("run model.mlir --inputs image.jpg").succeeds();
+    let bytes = std::fs::read(folder.path("image.jpg")).unwrap();
+    folder.write("image.jpg", &bytes[..bytes.len() / 2]);
+    folder.quantize("run model.mlir --inputs image.jpg").fails_with(&["image.jpg", "cut short"]);
+}
+
+pub const TOKENIZER: &str = r#"{"version": "1.0", "pre_tokenizer": {"type": "Whitespace"},
   "model": {"type": "WordLevel", "unk_token": "?", "vocab": {"[PAD]": 0, "?": 1, "a": 2, "b": 3}}}"#;
 
 #[test]
@@ -162,4 +267,54 @@ fn text_is_padded_per_line_or_cut_into_windows() {
     folder.write("tokenizer.json", TOKENIZER);
     folder.write("book.txt", "a b b\na a\n");
     assert_eq!(folder.result_of("model.mlir --tokenizer tokenizer.json", "book.txt"), [2.0, 3.0, 3.0, 2.0]);
+}
+
+/// What a model of `length` tokens gets as `output`, from `line` and a tokenizer with more `fields`.
+fn tokenized(length: &str, fields: &str, line: &str, output: &str) -> Vec<f32> {
+    let ty = format!("1x{length}xi32");
+    let folder = with_echo(&[&ty, &ty]);
+    folder.write("tokenizer.json", TOKENIZER.replacen('{', &format!("{{{fields}"), 1));
+    folder.write("text.jsonl", line);
+    let other = if output == "input_ids" { "attention_mask" } else { "input_ids" };
+    folder.result_of(
+        &format!("model.mlir --tokenizer tokenizer.json --input arg0={output} --input arg1={other}"),
+        "text.jsonl",
+    )
+}
+
+#[test]
+fn the_tokenizers_own_settings_hold() {
+    let truncation = |length: usize, direction: &str, strategy: &str| {
+        format!(
+            r#""truncation": {{"max_length": {length}, "direction": "{direction}", "strategy": "{strategy}", "stride": 0}},"#
+        )
+    };
+    let padding = r#""padding": {"strategy": "BatchLongest", "direction": "Left", "pad_to_multiple_of": 3,
+        "pad_id": 1, "pad_type_id": 1, "pad_token": "?"},"#;
+    let roberta = r#""post_processor": {"type": "RobertaProcessing", "cls": ["a", 2], "sep": ["b", 3],
+        "trim_offsets": true, "add_prefix_space": false},"#;
+    let (text, pair) = (r#"{"text": "a a b b"}"#, r#"{"text": "a a a", "text_pair": "b b"}"#);
+    for (length, fields, line, output, expected) in [
+        ("3", &truncation(9, "Left", "LongestFirst")[..], text, "input_ids", &[2, 3, 3][..]),
+        ("3", &truncation(2, "Right", "LongestFirst"), text, "input_ids", &[2, 2, 0]),
+        ("?", &truncation(4, "Right", "OnlySecond"), pair, "input_ids", &[2, 2, 2, 3]),
+        ("?", padding, text, "input_ids", &[1, 1, 2, 2, 3, 3]),
+        ("5", padding, text, "token_type_ids", &[1, 0, 0, 0, 0]),
+        ("5", "", pair, "token_type_ids", &[0, 0, 0, 1, 1]),
+        ("5", "", text, "position_ids", &[0, 1, 2, 3, 4]),
+        ("7", roberta, text, "position_ids", &[1, 2, 3, 4, 5, 6, 0]),
+    ] {
+        let expected: Vec<_> = expected.iter().map(|&id: &u8| f32::from(id)).collect();
+        assert_eq!(tokenized(length, fields, line, output), expected, "{fields}");
+    }
+}
+
+#[test]
+fn a_newer_tokenizer_is_refused_by_its_version() {
+    let folder = with_echo(&["1x2xi32"]);
+    folder.write("tokenizer.json", TOKENIZER.replace("1.0", "2.0"));
+    folder.write("text.txt", "a b a");
+    folder
+        .quantize("run model.mlir --inputs text.txt --tokenizer tokenizer.json")
+        .fails_with(&["version 2.0", "too new"]);
 }

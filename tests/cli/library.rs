@@ -25,21 +25,42 @@ fn the_library_gives_the_command_lines_bytes() {
     );
     assert!(report.sqnr_db().unwrap() > 35.0);
 
+    // The checks and warnings are the command line's too.
+    let mut marked = samples.clone();
+    marked[[37, 0]] = -9999.0;
+    let (_, report) = quantizer.quantize(module.clone(), [marked]).unwrap();
+    assert!(report.warnings()[0].contains("sample 0[37]"), "{:?}", report.warnings());
+
     let error = quantizer.quantize(module.clone(), [Array2::<f32>::zeros((1, 7))]).err().unwrap().to_string();
     assert!(error.contains("sample 0") && error.contains("1x7"), "{error}");
     assert!(quantizer.quantize(module, Vec::<Sample>::new()).is_err());
     assert!(Quantizer::new().preset("w9").unwrap_err().to_string().contains("w4a16"));
 }
 
-/// Never edit these files: add a folder for each new version.
-const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/v1");
+/// With the files of these versions. Never edit them: add a folder for each new version.
+fn with_stored_files(versions: &[&str]) -> Folder {
+    let folder = Folder::new();
+    for version in versions {
+        for entry in std::fs::read_dir(format!("{}/tests/formats/{version}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+            let entry = entry.unwrap();
+            std::fs::copy(entry.path(), folder.path(entry.file_name().to_str().unwrap())).unwrap();
+        }
+    }
+    folder
+}
+
+#[test]
+fn statistics_of_version_2_keep_their_meaning_and_merge_with_version_1() {
+    let folder = with_stored_files(&["v1", "v2"]);
+    let ranges = |file: &str| folder.quantize(&format!("model.mlir --stats {file} --spec spec.toml --emit stats -o -"));
+    ranges("whole.stats").succeeds().says(&["dense<[-1.000000e+00, 3.000000e+00]>"]);
+    ranges("first_of_two.stats").succeeds().says(&["dense<[-2.000000e+00, 2.000000e+00]>", "lacks shard 1/2"]);
+    folder.quantize("merge model.stats whole.stats -o both.stats").succeeds().says(&["4 samples"]);
+}
 
 #[test]
 fn files_of_version_1_keep_their_meaning() {
-    let folder = Folder::new();
-    for entry in std::fs::read_dir(VERSION_1).unwrap().map(Result::unwrap) {
-        std::fs::copy(entry.path(), folder.path(entry.file_name().to_str().unwrap())).unwrap();
-    }
+    let folder = with_stored_files(&["v1"]);
     let stats = folder.quantize("model.mlir --stats model.stats --spec spec.toml --emit stats -o -").succeeds();
     stats.says(&["dense<[-1.000000e+00, 3.000000e+00]>", "dense<[-6.000000e+00, 6.000000e+00]>"]);
     folder.quantize("merge model.stats -o again.stats").succeeds();
@@ -55,9 +76,10 @@ fn files_of_version_1_keep_their_meaning() {
 
 fn assert_keeps_keys(old: &serde_json::Value, new: &serde_json::Value, path: &str) {
     assert_eq!(std::mem::discriminant(old), std::mem::discriminant(new), "{path}");
-    old.as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(key, value)| assert_keeps_keys(value, &new[key], &format!("{path}.{key}")));
-    old.get(0).zip(new.get(0)).into_iter().for_each(|(old, new)| assert_keeps_keys(old, new, path));
+    for (key, value) in old.as_object().into_iter().flatten() {
+        assert_keeps_keys(value, &new[key], &format!("{path}.{key}"));
+    }
+    if let (Some(old), Some(new)) = (old.get(0), new.get(0)) {
+        assert_keeps_keys(old, new, path);
+    }
 }

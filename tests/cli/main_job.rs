@@ -138,12 +138,6 @@ fn high_effort_does_not_shrink_the_outputs() {
 }
 
 #[test]
-fn a_flag_without_effect_gets_a_warning() {
-    let outcome = Folder::with_digits().quantize("--preset w8 --group-size 16 --method entropy model.mlir");
-    outcome.succeeds().says(&["--group-size has no effect", "--method has no effect"]);
-}
-
-#[test]
 fn the_entry_is_chosen_among_several_functions() {
     let folder = Folder::new();
     let function = |name: &str| {

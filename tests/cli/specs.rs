@@ -31,6 +31,20 @@ fn a_recorded_spec_gives_the_same_bytes() {
 }
 
 #[test]
+fn a_recorded_spec_covers_what_lies_between_the_units() {
+    let (folder, (mut graph, x)) = (Folder::new(), crate::graph::Graph::new(&[1, 8]));
+    let product = graph.dot(&x, &crate::support::noise(1, 64));
+    let middle = graph.binary("add", &product, &x);
+    let sum = graph.binary("add", &middle, &x);
+    let y = graph.dot(&sum, &crate::support::noise(2, 64));
+    folder.write("model.mlir", graph.finish(&y));
+    folder.write_npy("x.npy", &[64, 8], &crate::support::noise(3, 512));
+    let written = |flags: &str| folder.quantize(&format!("model.mlir --calib x.npy -o - {flags}")).succeeds().stdout;
+    let first = written("--full-integer --method average-min-max --write-spec record.toml");
+    assert!(first == written("--spec record.toml") && first == written("--spec record.toml --full-integer"));
+}
+
+#[test]
 fn the_template_is_a_spec_that_changes_nothing_until_it_is_edited() {
     let folder = Folder::with_digits();
     let template = folder.quantize("inspect model.mlir --spec-template").succeeds().stdout;

@@ -28,5 +28,9 @@ pub fn open_checkpoint(path: &Path) -> Result<Vec<Array>> {
     } else {
         [path.to_owned()].into()
     };
-    Ok(files.iter().map(|file| open_arrays(file)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    let mut arrays = Vec::new();
+    for file in files {
+        arrays.extend(open_arrays(&file)?);
+    }
+    Ok(arrays)
 }

@@ -24,7 +24,8 @@ use crate::limits::check_size;
 pub struct Array {
     /// The file's stem, for an .npy file.
     pub name: String,
-    pub scalar: Scalar,
+    /// The element type; or what the file calls it, if we cannot read it. That matters only once it is used.
+    element: Result<Scalar, String>,
     pub shape: Vec<usize>,
     pub path: Arc<Path>,
     place: Place,
@@ -38,9 +39,17 @@ enum Place {
     /// At this offset in the file.
     Plain(u64),
     /// In a zip archive's member, after a header. `stored_at` is its offset, unless it is compressed.
-    Member { index: usize, header: u64, stored_at: Option<u64> },
+    Member {
+        index: usize,
+        header: u64,
+        stored_at: Option<u64>,
+    },
     /// Among the tensors of the TFRecord record at this offset.
-    Record { offset: u64, index: usize },
+    Record {
+        offset: u64,
+        index: usize,
+    },
+    Memory(Tensor),
 }
 
 /// The arrays in a file, whose format is told by its content.
@@ -50,26 +59,33 @@ pub fn open_arrays(path: &Path) -> Result<Vec<Array>> {
 
 /// The arrays of each record of a TFRecord file. Any other file is one record.
 pub fn open_records(path: &Path) -> Result<Vec<Vec<Array>>> {
-    let mut start = Vec::new();
-    let file = File::open(path).and_then(|mut file| {
-        (&file).take(tfrecord::HEADER as u64).read_to_end(&mut start)?;
-        file.rewind().map(|()| file)
-    });
-    let file = file.map_err(|cause| Error::io("read", path, &cause))?;
-    let shared = Arc::from(path);
-    let records = match start[..] {
-        _ if tfrecord::length_in(&start).is_some() => tfrecord::open(file, &shared),
-        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => npy::open_npy(file, &shared).map(|array| vec![vec![array]]),
-        [b'P', b'K', 3 | 5, ..] => npy::open_npz(file, &shared).map(|arrays| vec![arrays]),
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::open(file, &shared).map(|arrays| vec![arrays]),
-        _ => Err(io::Error::other("it is not an npy, npz, safetensors or TFRecord file")),
-    };
-    records.map_err(|cause| unreadable(path, &cause))
+    read_headers(path).map_err(|cause| unreadable(path, &cause))
 }
 
-/// All arrays of a file or of a sharded checkpoint, with their names.
+fn read_headers(path: &Path) -> io::Result<Vec<Vec<Array>>> {
+    let mut file = File::open(path)?;
+    let mut start = Vec::new();
+    (&file).take(tfrecord::HEADER as u64).read_to_end(&mut start)?;
+    file.rewind()?;
+
+    let path = Arc::from(path);
+    match start[..] {
+        _ if tfrecord::length_in(&start).is_some() => tfrecord::open(file, &path),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Ok(vec![vec![npy::open_npy(file, &path)?]]),
+        [b'P', b'K', 3 | 5, ..] => Ok(vec![npy::open_npz(file, &path)?]),
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(vec![safetensors::open(file, &path)?]),
+        [0x1F, 0x8B, ..] => Err(io::Error::other("it is compressed with GZIP; unpack it first, with `gzip -dc`")),
+        [0x78, 0x01 | 0x5E | 0x9C | 0xDA, ..] => {
+            Err(io::Error::other("it is compressed with ZLIB; write it again without compression"))
+        }
+        _ => Err(io::Error::other("it is not an npy, npz, safetensors or TFRecord file")),
+    }
+}
+
+/// All arrays of numbers in a file or in a sharded checkpoint, with their names.
 pub fn read_arrays(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    open_checkpoint(path)?.into_iter().map(|array| Ok((array.name.clone(), array.read()?))).collect()
+    let readable = open_checkpoint(path)?.into_iter().filter(|array| array.element.is_ok());
+    readable.map(|array| Ok((array.name.clone(), array.read()?))).collect()
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {
@@ -93,60 +109,109 @@ impl Array {
         if bytes.is_none_or(|bytes| bytes as u64 > available && !shape.contains(&0)) {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let (path, unpacked) = (path.clone(), Mutex::default());
-        Ok(Self { name, scalar, shape, path, place, is_big_endian: false, is_column_major: false, unpacked })
+        Ok(Self::unchecked(name, Ok(scalar), shape, path.clone(), place))
+    }
+
+    /// An array whose elements, which the file calls `element`, we cannot read.
+    fn unsupported(name: String, element: String, path: &Arc<Path>) -> Self {
+        Self::unchecked(name, Err(element), Vec::new(), path.clone(), Place::Plain(0))
+    }
+
+    /// `path` is what messages call its sample.
+    pub fn in_memory(name: &str, tensor: Tensor, path: &Path) -> Self {
+        let (scalar, shape) = (tensor.scalar(), tensor.shape().to_vec());
+        Self::unchecked(name.to_owned(), Ok(scalar), shape, path.into(), Place::Memory(tensor))
+    }
+
+    fn unchecked(
+        name: String,
+        element: Result<Scalar, String>,
+        shape: Vec<usize>,
+        path: Arc<Path>,
+        place: Place,
+    ) -> Self {
+        let unpacked = Mutex::default();
+        Self { name, element, shape, path, place, is_big_endian: false, is_column_major: false, unpacked }
+    }
+
+    pub fn scalar(&self) -> Result<Scalar> {
+        self.element.clone().map_err(|element| {
+            error!("`{}` holds {element}, which is not plain numbers of a type that we read", self.name.escape_debug())
+                .in_file(self.path.display())
+                .help("save it as float32 or as integers")
+        })
     }
 
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
-    pub fn ty(&self) -> Type {
-        Type::tensor(&self.shape, self.scalar)
+    pub fn ty(&self) -> Result<Type> {
+        Ok(Type::tensor(&self.shape, self.scalar()?))
     }
 
-    /// A few bytes can stand for a huge array, unless the file holds it as it is.
+    pub fn is_in_record(&self) -> bool {
+        matches!(self.place, Place::Record { .. })
+    }
+
+    /// Checks that `elements` can be read. A few bytes can stand for a huge array, unless the file
+    /// holds it as it is.
     pub fn check_size(&self, elements: usize) -> Result<()> {
-        let is_packed = matches!(self.place, Place::Member { stored_at: None, .. } | Place::Record { .. });
-        let whole = if is_packed || self.is_column_major { self.len() } else { elements };
-        let held = if self.is_column_major || matches!(self.place, Place::Record { .. }) { whole } else { elements };
-        let checked = check_size(&[whole], 0).and_then(|()| check_size(&[held], self.scalar.bytes()));
-        checked.map_err(|error| error.in_file(self.path.display()))
+        let is_held_whole = self.is_column_major || self.is_in_record();
+        let is_unpacked_whole = is_held_whole || matches!(self.place, Place::Member { stored_at: None, .. });
+        let in_file = |error: Error| error.in_file(self.path.display());
+        if is_unpacked_whole {
+            check_size(&[self.len()], 0).map_err(in_file)?;
+        }
+        check_size(&[if is_held_whole { self.len() } else { elements }], self.scalar()?.bytes()).map_err(in_file)
     }
 
     pub fn read(&self) -> Result<Tensor> {
         self.check_size(self.len())?;
-        self.read_whole().map_err(|cause| unreadable(&self.path, &cause))
+        self.read_whole(self.scalar()?).map_err(|cause| unreadable(&self.path, &cause))
     }
 
     /// A run of elements in row-major order, as a tensor of rank 1.
     pub fn read_part(&self, elements: Range<usize>) -> Result<Tensor> {
         /// Unpacking a smaller array again for each part is cheaper than a file for it.
         const SMALL_BYTES: usize = 1 << 18;
+        if elements.len() == self.len() {
+            return Ok(self.read()?.reshaped(&[self.len()]));
+        }
         self.check_size(elements.len())?;
-        let offset = match self.place {
-            Place::Plain(offset) => Some(offset),
-            Place::Member { header, stored_at, .. } => stored_at.map(|start| start + header),
-            Place::Record { .. } => None,
-        };
-        let read_at = |path: &Path, offset: u64| {
-            let mut file = File::open(path)?;
-            file.seek(SeekFrom::Start(offset + (elements.start * self.scalar.bytes()) as u64))?;
-            self.decode(file, elements.len())
-        };
-        let part = match offset.filter(|_| !self.is_column_major) {
-            _ if elements.len() == self.len() => self.read_whole().map(|whole| whole.reshaped(&[self.len()])),
-            Some(offset) => read_at(&self.path, offset),
-            None if self.len() * self.scalar.bytes() <= SMALL_BYTES => {
-                self.read_whole().map(|whole| whole.strided(&[elements.len()], &[1], elements.start))
+        let scalar = self.scalar()?;
+        let is_at_hand = matches!(self.place, Place::Memory(_)) || self.len() * scalar.bytes() <= SMALL_BYTES;
+        let part = match self.row_major_offset() {
+            Some(offset) => self.read_from(&self.path, offset, scalar, elements),
+            None if is_at_hand => {
+                self.read_whole(scalar).map(|all| all.strided(&[elements.len()], &[1], elements.start))
             }
-            None => self.unpacked().and_then(|path| read_at(&path, 0)),
+            None => self.unpacked(scalar).and_then(|path| self.read_from(&path, 0, scalar, elements)),
         };
         part.map_err(|cause| unreadable(&self.path, &cause))
     }
 
-    fn read_whole(&self) -> io::Result<Tensor> {
-        let flat = self.with_data(|data| self.decode(data, self.len()))?;
+    /// Where the elements start, if the file holds them uncompressed and in row-major order.
+    fn row_major_offset(&self) -> Option<u64> {
+        match self.place {
+            _ if self.is_column_major => None,
+            Place::Plain(offset) => Some(offset),
+            Place::Member { header, stored_at, .. } => Some(stored_at? + header),
+            Place::Record { .. } | Place::Memory(_) => None,
+        }
+    }
+
+    fn read_from(&self, path: &Path, offset: u64, scalar: Scalar, elements: Range<usize>) -> io::Result<Tensor> {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(offset + (elements.start * scalar.bytes()) as u64))?;
+        self.decode(file, scalar, elements.len())
+    }
+
+    fn read_whole(&self, scalar: Scalar) -> io::Result<Tensor> {
+        if let Place::Memory(tensor) = &self.place {
+            return Ok(tensor.clone());
+        }
+        let flat = self.with_data(|data| self.decode(data, scalar, self.len()))?;
         Ok(self.in_row_major_order(flat))
     }
 
@@ -158,64 +223,71 @@ impl Array {
         flat.reshaped(&reversed).transposed(&(0..reversed.len()).rev().collect::<Vec<_>>())
     }
 
+    /// Hands `read` the bytes of the elements, as they are stored.
     fn with_data<T>(&self, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
-        let mut file = File::open(&self.path)?;
+        let open_at = |offset: u64| -> io::Result<File> {
+            let mut file = File::open(&self.path)?;
+            file.seek(SeekFrom::Start(offset))?;
+            Ok(file)
+        };
         match self.place {
-            Place::Plain(offset) => file.seek(SeekFrom::Start(offset)).and_then(|_| read(&mut file)),
-            Place::Record { offset, index } => {
-                file.seek(SeekFrom::Start(offset))?;
-                let (_, data) =
-                    tfrecord::read_record(&mut file)?.0.into_iter().nth(index).ok_or(io::ErrorKind::UnexpectedEof)?;
-                read(&mut data.to_tensor().data())
-            }
+            Place::Memory(ref tensor) => read(&mut tensor.data()),
+            Place::Plain(offset) => read(&mut open_at(offset)?),
+            Place::Record { offset, index } => read(&mut tfrecord::read_tensor(&mut open_at(offset)?, index)?.data()),
             Place::Member { index, header, .. } => {
-                let mut archive = zip::ZipArchive::new(io::BufReader::new(file))?;
+                let mut archive = zip::ZipArchive::new(io::BufReader::new(open_at(0)?))?;
                 let mut member = archive.by_index(index)?;
                 io::copy(&mut (&mut member).take(header), &mut io::sink())?;
                 let result = read(&mut member)?;
                 // The checksum is verified at the member's end.
-                io::copy(&mut member, &mut io::sink()).map(|_| result)
+                io::copy(&mut member, &mut io::sink())?;
+                Ok(result)
             }
         }
     }
 
-    fn decode(&self, mut data: impl Read, count: usize) -> io::Result<Tensor> {
-        let mut tensor = Tensor::zeros(self.scalar, &[count]);
+    fn decode(&self, mut data: impl Read, scalar: Scalar, count: usize) -> io::Result<Tensor> {
+        let mut tensor = Tensor::zeros(scalar, &[count]);
         let bytes = tensor.data_mut::<u8>();
         data.read_exact(bytes)?;
         if self.is_big_endian {
-            let parts = if matches!(self.scalar, Scalar::Complex(_)) { 2 } else { 1 };
-            bytes.chunks_mut(self.scalar.bytes() / parts).for_each(<[u8]>::reverse);
+            let parts = if matches!(scalar, Scalar::Complex(_)) { 2 } else { 1 };
+            for number in bytes.chunks_mut(scalar.bytes() / parts) {
+                number.reverse();
+            }
         }
-        if self.scalar == Scalar::Bool {
-            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        if scalar == Scalar::Bool {
+            for byte in bytes {
+                *byte = u8::from(*byte != 0);
+            }
         }
         Ok(tensor)
     }
 
     /// A temporary file with the data in row-major order, and in its own byte order.
-    fn unpacked(&self) -> io::Result<Arc<TempPath>> {
+    fn unpacked(&self, scalar: Scalar) -> io::Result<Arc<TempPath>> {
         let mut slot = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(path) = &*slot {
             return Ok(path.clone());
         }
         let mut file = NamedTempFile::new()?;
-        let unpack = || {
-            self.with_data(|data| {
-                if !self.is_column_major {
-                    return io::copy(data, &mut file).map(drop);
-                }
-                let mut flat = Tensor::zeros(self.scalar, &[self.len()]);
-                data.read_exact(flat.data_mut())?;
-                file.write_all(self.in_row_major_order(flat).data())
-            })
-        };
         // In the caller's pool, a thread that waits for the transpose could take up another
         // sample of this array, and block on the lock that it holds itself.
-        let own_pool =
-            || rayon::ThreadPoolBuilder::new().num_threads(1).build().map_err(io::Error::other)?.install(unpack);
-        std::thread::scope(|scope| scope.spawn(own_pool).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let in_own_pool = || {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().map_err(io::Error::other)?;
+            pool.install(|| self.with_data(|data| self.unpack(data, scalar, &mut file)))
+        };
+        let ended = std::thread::scope(|scope| scope.spawn(in_own_pool).join());
+        ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         Ok(slot.insert(Arc::new(file.into_temp_path())).clone())
+    }
+
+    fn unpack(&self, data: &mut dyn Read, scalar: Scalar, file: &mut impl Write) -> io::Result<()> {
+        if !self.is_column_major {
+            return io::copy(data, file).map(drop);
+        }
+        let mut flat = Tensor::zeros(scalar, &[self.len()]);
+        data.read_exact(flat.data_mut())?;
+        file.write_all(self.in_row_major_order(flat).data())
     }
 }

@@ -48,18 +48,21 @@ fn read_header(
     let mut data = data.take(LONGEST);
     let mut start = [0; 12];
     data.read_exact(&mut start)?;
-    let is_long = start[6] > 1 && start[10..] != [0, 0];
-    let header = Some(start.chain(&mut data)).filter(|_| !is_long).ok_or(io::ErrorKind::InvalidData)?;
-    let header = NpyHeader::from_reader(header)?;
+    // From version 2 on, the header's length has four bytes.
+    if start[6] > 1 && start[10..] != [0, 0] {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let header = match NpyHeader::from_reader(start.chain(&mut data)) {
+        Ok(header) => header,
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+            return Ok(Array::unsupported(name, format!("an unknown type ({cause})"), path));
+        }
+        Err(cause) => return Err(cause),
+    };
     let length = LONGEST - data.limit();
     let dtype = header.dtype();
     let Some((scalar, is_big_endian)) = scalar_of(&dtype) else {
-        let problem = format!(
-            "`{}` holds {}, not plain numbers; save it as float32 or integers",
-            name.escape_debug(),
-            dtype.descr()
-        );
-        return Err(io::Error::other(problem));
+        return Ok(Array::unsupported(name, dtype.descr(), path));
     };
     let shape = header.shape().iter().map(|&size| size as usize).collect();
     let array = Array::new(name, scalar, shape, path, place(length), size.saturating_sub(length))?;

@@ -1,12 +1,15 @@
 //! The header of a .safetensors file.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use safetensors::Dtype;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::TensorInfo;
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Array, Place};
 use crate::ir::{FloatKind, Scalar};
@@ -16,17 +19,21 @@ pub fn open(mut file: File, path: &Arc<Path>) -> io::Result<Vec<Array>> {
     let mut length = [0; 8];
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
-    let metadata: Metadata = serde_json::from_reader(BufReader::new(file.take(length)))?;
-    let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
-    tensors.sort_by(|a, b| a.0.cmp(&b.0));
-    let array = |(name, info): (String, &safetensors::tensor::TensorInfo)| {
-        let unsupported =
-            || io::Error::other(format!("`{}` holds {}, which is not supported", name.escape_debug(), info.dtype));
-        let scalar = scalar_of(info.dtype).ok_or_else(unsupported)?;
-        let offset = (8 + length).saturating_add(info.data_offsets.0 as u64);
-        Array::new(name, scalar, info.shape.clone(), path, Place::Plain(offset), size.saturating_sub(offset))
-    };
-    tensors.into_iter().map(array).collect()
+    // Entry by entry, since the crate refuses a whole header for one type that it does not know.
+    let mut entries: BTreeMap<String, Value> = serde_json::from_reader(BufReader::new(file.take(length)))?;
+    entries.remove("__metadata__");
+
+    let mut arrays = Vec::new();
+    for (name, entry) in entries {
+        let Some(scalar) = Dtype::deserialize(&entry["dtype"]).ok().and_then(scalar_of) else {
+            arrays.push(Array::unsupported(name, entry["dtype"].to_string(), path));
+            continue;
+        };
+        let TensorInfo { shape, data_offsets: (start, end), .. } = TensorInfo::deserialize(&entry)?;
+        let [start, end] = [start, end].map(|offset| length.saturating_add(8).saturating_add(offset as u64));
+        arrays.push(Array::new(name, scalar, shape, path, Place::Plain(start), end.min(size).saturating_sub(start))?);
+    }
+    Ok(arrays)
 }
 
 fn scalar_of(dtype: Dtype) -> Option<Scalar> {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::{Array, Place};
-use crate::ir::Elements;
+use crate::ir::Tensor;
 use crate::tensorflow::messages::RepresentativeDataSample;
+use crate::tensorflow::messages::tensor_proto::DataType;
 
 /// A length and its check.
 pub const HEADER: usize = 12;
@@ -24,8 +25,8 @@ pub fn length_in(header: &[u8]) -> Option<u64> {
     (checksum(length) == check).then(|| u64::from_le_bytes(*length))
 }
 
-/// The named tensors of the next record, and the bytes that it takes.
-pub fn read_record(file: &mut dyn Read) -> io::Result<(Vec<(String, Elements)>, u64)> {
+/// The next record, and the bytes that it takes.
+fn read_record(file: &mut dyn Read) -> io::Result<(RepresentativeDataSample, u64)> {
     let damaged = || io::Error::other("a record's checksum is wrong, so the file is damaged");
     let (mut header, mut data, mut check) = ([0; HEADER], Vec::new(), [0; 4]);
     file.read_exact(&mut header)?;
@@ -34,16 +35,19 @@ pub fn read_record(file: &mut dyn Read) -> io::Result<(Vec<(String, Elements)>, 
     if checksum(&data) != check {
         return Err(damaged());
     }
-    let sample =
-        RepresentativeDataSample::decode(&data[..]).ok().filter(|sample| !sample.tensor_proto_inputs.is_empty());
-    let sample = sample.ok_or_else(|| {
-        io::Error::other("its records are not samples; write them with TfRecordRepresentativeDatasetSaver")
-    })?;
-    let tensors = sample
-        .tensor_proto_inputs
-        .into_iter()
-        .map(|(name, tensor)| Ok((name, tensor.elements().map_err(io::Error::other)?)));
-    Ok((tensors.collect::<io::Result<_>>()?, (HEADER + data.len() + check.len()) as u64))
+    match RepresentativeDataSample::decode(&data[..]) {
+        Ok(sample) if !sample.tensor_proto_inputs.is_empty() => {
+            Ok((sample, (HEADER + data.len() + check.len()) as u64))
+        }
+        _ => Err(io::Error::other("its records are not samples; write them with TfRecordRepresentativeDatasetSaver")),
+    }
+}
+
+/// Tensor number `index` of the next record.
+pub fn read_tensor(file: &mut dyn Read, index: usize) -> io::Result<Tensor> {
+    let (sample, _) = read_record(file)?;
+    let tensor = sample.tensor_proto_inputs.values().nth(index).ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(tensor.elements().map_err(io::Error::other)?.to_tensor())
 }
 
 /// The arrays of each record.
@@ -51,18 +55,18 @@ pub fn open(file: File, path: &Arc<Path>) -> io::Result<Vec<Vec<Array>>> {
     let size = file.metadata()?.len();
     let (mut file, mut offset, mut records) = (BufReader::new(file), 0, Vec::new());
     while offset < size {
-        let (tensors, length) = read_record(&mut file)?;
-        let array = |(index, (name, data)): (usize, (String, Elements))| {
-            Array::new(
-                name,
-                data.data().scalar(),
-                data.shape().to_vec(),
-                path,
-                Place::Record { offset, index },
-                u64::MAX,
-            )
-        };
-        records.push(tensors.into_iter().enumerate().map(array).collect::<io::Result<_>>()?);
+        let (sample, length) = read_record(&mut file)?;
+        let mut arrays = Vec::new();
+        for (index, (name, tensor)) in sample.tensor_proto_inputs.into_iter().enumerate() {
+            if matches!(tensor.dtype(), DataType::DtString | DataType::DtInvalid) {
+                arrays.push(Array::unsupported(name, format!("TensorFlow's type number {}", tensor.dtype), path));
+                continue;
+            }
+            let elements = tensor.elements().map_err(io::Error::other)?;
+            let (scalar, shape) = (elements.data().scalar(), elements.shape().to_vec());
+            arrays.push(Array::new(name, scalar, shape, path, Place::Record { offset, index }, u64::MAX)?);
+        }
+        records.push(arrays);
         offset += length;
     }
     Ok(records)

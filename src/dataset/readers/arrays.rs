@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -13,12 +14,15 @@ use crate::dataset::binding::bind;
 use crate::dataset::convert::is_convertible;
 use crate::dataset::files::{extension_of, natural_key, stem_of};
 use crate::dataset::labels::{Labels, is_label_name};
-use crate::dataset::{Array, Input, Sample, SampleOptions, convert, open_arrays};
+use crate::dataset::{Array, Input, Sample, SampleKind, SampleOptions, convert, open_arrays};
 use crate::error::{Result, error};
 use crate::ir::Tensor;
 use crate::limits::check_size;
 
-/// Arrays that belong together, as those of one .npz file do.
+/// Arrays that belong together, as those of one .npz file do, and their name in messages.
+type NamedArrays = (PathBuf, Vec<Array>);
+
+/// The same, bound to the model's inputs.
 struct Group {
     name: PathBuf,
     arrays: Vec<Array>,
@@ -34,105 +38,156 @@ struct Arrays {
 }
 
 pub fn open(files: &[PathBuf], inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Source> {
-    let found = if inputs.len() > 1 && files.iter().all(|file| extension_of(file) == "npy") {
-        one_file_per_input(files, inputs)?
-    } else {
-        let opened: Vec<_> = files.par_iter().map(|file| open_records(file)).collect();
-        let mut found = Vec::new();
-        for (file, records) in files.iter().zip(opened) {
-            let records = records?;
-            let is_single = records.len() == 1;
-            let name = |number| if is_single { file.clone() } else { format!("{}[{number}]", file.display()).into() };
-            found.extend((0..).map(name).zip(records));
+    let is_spread_out = inputs.len() > 1 && files.iter().all(|file| extension_of(file) == "npy");
+    let found = if is_spread_out { one_file_per_input(files, inputs)? } else { all_inputs_in_each_file(files)? };
+    source_of(found, inputs, options, notes)
+}
+
+pub fn from_tensors(samples: Vec<Vec<Tensor>>, inputs: &[Input], notes: &mut Vec<String>) -> Result<Source> {
+    let mut found = Vec::new();
+    for (number, tensors) in samples.into_iter().enumerate() {
+        let name = PathBuf::from(format!("sample {number}"));
+        if tensors.len() != inputs.len() {
+            let error = error!("the model takes {} arguments, not {}", inputs.len(), tensors.len());
+            return Err(error.in_file(name.display()));
         }
-        found
-    };
-    let mut groups = Vec::<Group>::new();
+        let arrays = inputs.iter().zip(tensors).map(|(input, tensor)| Array::in_memory(&input.names[0], tensor, &name));
+        found.push((name.clone(), arrays.collect()));
+    }
+    source_of(found, inputs, &SampleOptions::default(), notes)
+}
+
+fn source_of(
+    found: Vec<NamedArrays>,
+    inputs: &[Input],
+    options: &SampleOptions,
+    notes: &mut Vec<String>,
+) -> Result<Source> {
+    let mut groups = Vec::new();
+    let mut items = 0;
     for (name, arrays) in found {
-        let first_item = groups.last().map_or(0, |last| last.items().end);
         let (bound, cut) = fit(&arrays, inputs, options).map_err(|error| error.in_file(name.display()))?;
+        let first_item = items;
+        items += cut.items;
         groups.push(Group { name, arrays, bound, cut, first_item });
     }
-    check_size(&[groups.last().map_or(0, |last| last.items().end)], 2 * size_of::<Range<usize>>())?;
-    let samples = samples_of(&groups, options.limit.is_some() && groups.len() == 1);
-    if let Some(group) =
-        groups.iter().find(|group| matches!(group.cut.grouping, Grouping::Fixed(batch) if group.cut.items % batch != 0))
-    {
+    check_size(&[items], 2 * size_of::<Range<usize>>())?;
+
+    let is_uneven =
+        |group: &&Group| matches!(group.cut.grouping, Grouping::Fixed(batch) if group.cut.items % batch != 0);
+    if let Some(group) = groups.iter().find(is_uneven) {
         notes.push(format!("the rows of {} are regrouped to fill the model's batch", group.name.display()));
     }
-    let files = groups.iter().map(|group| (group.name.clone(), group.cut.items)).collect();
-    Ok(Source { reader: Box::new(Arrays { inputs: inputs.to_vec(), groups }), samples, files })
+    // A record of a TFRecord file is one sample by TensorFlow's own definition.
+    let is_free = |group: &Group| {
+        matches!(group.cut.grouping, Grouping::Free(_)) && !group.arrays.iter().any(Array::is_in_record)
+    };
+    Ok(Source {
+        samples: samples_of(&groups, options.limit.is_some() && groups.len() == 1),
+        files: groups.iter().map(|group| (group.name.clone(), group.cut.items)).collect(),
+        has_free_batches: groups.iter().all(is_free),
+        reader: Arc::new(Arrays { inputs: inputs.to_vec(), groups }),
+    })
+}
+
+fn all_inputs_in_each_file(files: &[PathBuf]) -> Result<Vec<NamedArrays>> {
+    let opened: Vec<_> = files.par_iter().map(|file| open_records(file)).collect();
+    let mut found = Vec::new();
+    for (file, records) in files.iter().zip(opened) {
+        let records = records?;
+        let is_single = records.len() == 1;
+        for (number, arrays) in records.into_iter().enumerate() {
+            let name = if is_single { file.clone() } else { format!("{}[{number}]", file.display()).into() };
+            found.push((name, arrays));
+        }
+    }
+    Ok(found)
 }
 
 /// Gathers `SAMPLE/INPUT.npy` or `INPUT/SAMPLE.npy`.
-fn one_file_per_input(files: &[PathBuf], inputs: &[Input]) -> Result<Vec<(PathBuf, Vec<Array>)>> {
+fn one_file_per_input(files: &[PathBuf], inputs: &[Input]) -> Result<Vec<NamedArrays>> {
     let folder_of = |file: &Path| file.parent().unwrap_or(file).to_owned();
     let names_input = |name: String| inputs.iter().any(|input| input.is_called(&name));
-    let by_folder = files.iter().all(|file| names_input(stem_of(&folder_of(file))));
+    let folders_are_inputs = files.iter().all(|file| names_input(stem_of(&folder_of(file))));
     let mut groups = BTreeMap::new();
     for file in files {
-        let name = if by_folder { file.clone() } else { folder_of(file) };
-        let order = natural_key(&if by_folder { stem_of(file) } else { name.display().to_string() });
-        let (_, arrays) = groups.entry(order).or_insert((name, Vec::new()));
+        let folder = folder_of(file);
+        let (sample, name, key) = if folders_are_inputs {
+            (stem_of(file), file.clone(), stem_of(&folder))
+        } else {
+            (folder.display().to_string(), folder, stem_of(file))
+        };
+        let (_, arrays) = groups.entry(natural_key(&sample)).or_insert((name, Vec::new()));
         for mut array in open_arrays(file)? {
-            if by_folder {
-                array.name = stem_of(&folder_of(file));
-            }
+            array.name.clone_from(&key);
             arrays.push(array);
         }
     }
     Ok(groups.into_values().collect())
 }
 
+/// The array of each input, and how those arrays divide into items.
 fn fit(arrays: &[Array], inputs: &[Input], options: &SampleOptions) -> Result<(Vec<usize>, Cut)> {
     let keys: Vec<_> = arrays.iter().map(|array| array.name.as_str()).collect();
-    let bound = bind(inputs, &keys, &options.bindings, |input, key| {
-        let array = &arrays[key];
-        input.scalar().is_ok_and(|scalar| is_convertible(array.scalar, scalar))
-            && Cut::of(std::slice::from_ref(input), &[&array.shape]).is_some()
-    })?;
+    let bound = bind(inputs, &keys, &options.bindings, |input, key| suits(&arrays[key], input))?;
+    let mut types = Vec::new();
     for (input, &key) in inputs.iter().zip(&bound) {
-        if !is_convertible(arrays[key].scalar, input.scalar()?) {
+        let array = &arrays[key];
+        if !is_convertible(array.scalar()?, input.scalar()?) {
             return Err(error!("the sample has the wrong element type for input {input}")
-                .note(format!("found {}, but the model takes {}", arrays[key].ty(), input.ty))
+                .note(format!("found {}, but the model takes {}", array.ty()?, input.ty))
                 .help("save the values as the model takes them, after any preprocessing"));
         }
+        array.check_size(0)?;
+        types.push(array.ty()?);
     }
-    bound.iter().try_for_each(|&key| arrays[key].check_size(0))?;
     let shapes: Vec<_> = bound.iter().map(|&key| &arrays[key].shape[..]).collect();
-    let types = || bound.iter().map(|&key| arrays[key].ty()).collect::<Vec<_>>();
-    let cut = Cut::of(inputs, &shapes).ok_or_else(|| mismatch(inputs, &types()))?;
+    let cut = Cut::of(inputs, &shapes).ok_or_else(|| mismatch(inputs, &types))?;
     Ok((bound, cut))
 }
 
-/// `row_by_row` lets `--limit` choose among the rows of a single batch.
+fn suits(array: &Array, input: &Input) -> bool {
+    let (Ok(from), Ok(to)) = (array.scalar(), input.scalar()) else { return false };
+    is_convertible(from, to) && Cut::of(std::slice::from_ref(input), &[&array.shape]).is_some()
+}
+
+/// The items of each sample. `row_by_row` lets `--limit` choose among the rows of a single batch.
 fn samples_of(groups: &[Group], row_by_row: bool) -> Vec<Range<usize>> {
-    /// A free batch above this size is a whole data set, which would not run in one piece.
-    const LARGEST_BATCH: usize = 1 << 21;
-    const PIECE: usize = 1 << 17;
     let mut samples = Vec::new();
     let mut start = 0;
-    for (index, group) in groups.iter().enumerate() {
-        let row: usize = group.cut.shapes.iter().flatten().map(|shape| shape.iter().product::<usize>()).sum();
-        let (step, is_fixed) = match group.cut.grouping {
-            Grouping::Single => (1, false),
-            Grouping::Fixed(batch) => (batch, true),
-            Grouping::Free(_) if row_by_row || row == 0 => (if row == 0 { group.cut.items } else { 1 }, false),
-            Grouping::Free(rows) if rows * row > LARGEST_BATCH => (PIECE.div_ceil(row), false),
-            Grouping::Free(rows) => (rows, false),
-        };
-        let continues =
-            |before: &Group| is_fixed && group.cut.shares_nothing() && before.cut.shapes == group.cut.shapes;
-        if !groups[..index].last().is_some_and(continues) {
+    let mut before: Option<&Group> = None;
+    for group in groups {
+        let is_fixed = matches!(group.cut.grouping, Grouping::Fixed(_));
+        // A fixed batch that the file before has left unfinished is filled from this one.
+        let continues = is_fixed
+            && group.cut.shares_nothing()
+            && before.is_some_and(|before| before.cut.shapes == group.cut.shapes);
+        if !continues {
             start = group.first_item;
         }
-        let end = group.items().end;
-        while start < end && (!is_fixed || start + step <= end) {
-            samples.push(start..end.min(start + step));
-            start += step;
+        let (size, end) = (batch_size(&group.cut, row_by_row), group.items().end);
+        while start < end && (!is_fixed || start + size <= end) {
+            samples.push(start..end.min(start + size));
+            start += size;
         }
+        before = Some(group);
     }
     samples
+}
+
+fn batch_size(cut: &Cut, row_by_row: bool) -> usize {
+    /// A free batch of more elements is a whole data set, which would not run in one piece.
+    const LARGEST_BATCH: usize = 1 << 21;
+    const PIECE: usize = 1 << 17;
+    let row_elements: usize = cut.shapes.iter().flatten().map(|shape| shape.iter().product::<usize>()).sum();
+    match cut.grouping {
+        Grouping::Single => 1,
+        Grouping::Fixed(batch) => batch,
+        Grouping::Free(_) if row_elements == 0 => cut.items,
+        Grouping::Free(_) if row_by_row => 1,
+        Grouping::Free(rows) if rows * row_elements > LARGEST_BATCH => PIECE.div_ceil(row_elements),
+        Grouping::Free(rows) => rows,
+    }
 }
 
 impl Group {
@@ -151,41 +206,57 @@ impl Group {
         }
         Ok(array.read_part(own.start * size..own.end * size)?.reshaped(&shape))
     }
+
+    /// The array called `name`; or else one with a usual name for labels, which feeds no input.
+    fn label_array(&self, name: Option<&str>) -> Option<&Array> {
+        let is_wanted = |(key, array): &(usize, &Array)| match name {
+            Some(name) => array.name == name,
+            None => is_label_name(&array.name) && !self.bound.contains(key),
+        };
+        self.arrays.iter().enumerate().find(is_wanted).map(|(_, array)| array)
+    }
 }
 
 impl Reader for Arrays {
+    fn kind(&self) -> SampleKind {
+        SampleKind::Arrays
+    }
+
     fn read(&self, items: Range<usize>) -> Result<Sample> {
         let first = self.groups.partition_point(|group| group.items().end <= items.start);
         let groups = &self.groups[first..self.groups.partition_point(|group| group.first_item < items.end)];
-        let file = groups[0].name.display();
-        let name = match groups {
-            [group] if group.items() == items => file.to_string(),
-            [group] if items.len() == 1 => format!("{file}[{}]", items.start - group.first_item),
-            [group] => format!("{file}[{}:{}]", items.start - group.first_item, items.end - group.first_item),
-            _ => format!("{file} to {}", groups[groups.len() - 1].name.display()),
-        };
-        let read_input = |(index, input): (usize, &Input)| {
-            let parts = groups.iter().map(|group| {
-                convert(group.read(index, &items)?, input.scalar()?)
-                    .map_err(|error| error.note(format!("in input {input}")).in_file(group.name.display()))
-            });
-            parts.collect::<Result<_>>().map(joined)
-        };
-        Ok(Sample { inputs: self.inputs.iter().enumerate().map(read_input).collect::<Result<_>>()?, name })
+        let mut inputs = Vec::new();
+        for (index, input) in self.inputs.iter().enumerate() {
+            let mut parts = Vec::new();
+            for group in groups {
+                let part = convert(group.read(index, &items)?, input.scalar()?);
+                parts
+                    .push(part.map_err(|error| error.note(format!("in input {input}")).in_file(group.name.display()))?);
+            }
+            inputs.push(joined(parts));
+        }
+        Ok(Sample { name: name_of(groups, items), inputs })
     }
 
     fn labels(&self, name: Option<&str>) -> Result<Option<Labels>> {
-        let mut values = Vec::new();
-        let mut rows = 0;
+        let mut rows = Vec::new();
         for group in &self.groups {
-            let is_wanted = |(key, array): &(usize, &Array)| {
-                name.map_or(is_label_name(&array.name) && !group.bound.contains(key), |name| array.name == name)
-            };
-            let Some((_, array)) = group.arrays.iter().enumerate().find(is_wanted) else { return Ok(None) };
-            values.extend(Labels::classes_in(&array.read()?)?);
-            rows += group.cut.items;
+            let Some(array) = group.label_array(name) else { return Ok(None) };
+            let found = Labels::rows_in(&array.read()?, group.cut.items);
+            rows.extend(found.map_err(|error| error.in_file(group.name.display()))?);
         }
-        Ok(Some(Labels::new(values, rows)))
+        Ok(Some(Labels::new(rows)))
+    }
+}
+
+/// What messages call these items, which lie in `groups`.
+fn name_of(groups: &[Group], items: Range<usize>) -> String {
+    let file = groups[0].name.display();
+    match groups {
+        [group] if group.items() == items => file.to_string(),
+        [group] if items.len() == 1 => format!("{file}[{}]", items.start - group.first_item),
+        [group] => format!("{file}[{}:{}]", items.start - group.first_item, items.end - group.first_item),
+        _ => format!("{file} to {}", groups[groups.len() - 1].name.display()),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::dataset::files::extension_of;
 use crate::dataset::numbers::is_number;
 use crate::dataset::read_text;
-use crate::dataset::table::{Row, Style, Table};
+use crate::dataset::table::{Content, Row, Table};
 use crate::error::{Result, error};
 use crate::wording::list;
 
@@ -41,31 +41,42 @@ pub struct Corpus {
 
 impl Corpus {
     /// `chosen` holds the columns that the user named, if any.
-    pub fn read(path: &Path, chosen: &[&str]) -> Result<Self> {
-        let is_heading = |cell: &str| USUAL_COLUMNS.concat().iter().any(|name| cell.eq_ignore_ascii_case(name));
-        let table = match extension_of(path).as_str() {
-            "txt" => {
-                let rows = numbered_lines(&read_text(path)?)
-                    .map(|(line, text)| Row { line, cells: vec![text.to_owned()] })
-                    .collect();
-                Table::new(path, vec![SENTENCE_KEYS[0].to_owned()], rows)
-            }
+    pub fn read(path: &Path, chosen: &[&str], notes: &mut Vec<String>) -> Result<Self> {
+        let mut table = match extension_of(path).as_str() {
+            "txt" => plain_lines(path)?,
             "jsonl" | "ndjson" => json_lines(path)?,
-            _ => Table::read(path, Style { spaces_separate: false, is_heading })?,
+            _ => Table::read(path, Content::Text(is_usual_heading))?,
         };
-        let columns_called = |names: &[&str]| names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>();
-        let columns = match USUAL_COLUMNS.iter().find_map(|names| columns_called(names).ok()) {
-            _ if !chosen.is_empty() => columns_called(chosen)?,
-            Some(usual) => usual,
-            None => prose_columns(&table)?,
-        };
+        notes.append(&mut table.notes);
+
+        let columns = text_columns(&table, chosen)?;
         if let Some(row) = table.rows.iter().find(|row| columns.iter().all(|&column| row.cells[column].is_empty())) {
-            return Err(
-                table.error(row, format!("this row has no text in `{}`", table.columns[columns[0]].escape_debug()))
-            );
+            let name = table.columns[columns[0]].escape_debug();
+            return Err(table.error(row, format!("this row has no text in `{name}`")));
         }
         Ok(Self { table, columns })
     }
+
+    /// All sentences, one on each line.
+    pub fn running_text(&self) -> String {
+        let mut lines = Vec::new();
+        for row in &self.table.rows {
+            lines.extend(self.columns.iter().map(|&column| row.cells[column].as_str()));
+        }
+        lines.join("\n")
+    }
+}
+
+fn is_usual_heading(cell: &str) -> bool {
+    USUAL_COLUMNS.iter().copied().flatten().any(|name| cell.eq_ignore_ascii_case(name))
+}
+
+fn text_columns(table: &Table, chosen: &[&str]) -> Result<Vec<usize>> {
+    if !chosen.is_empty() {
+        return chosen.iter().map(|name| table.column(name)).collect();
+    }
+    let usual = USUAL_COLUMNS.iter().find_map(|names| names.iter().map(|name| table.column_named(name)).collect());
+    usual.map_or_else(|| prose_columns(table), Ok)
 }
 
 fn prose_columns(table: &Table) -> Result<Vec<usize>> {
@@ -88,6 +99,12 @@ fn prose_columns(table: &Table) -> Result<Vec<usize>> {
 
 fn numbered_lines(text: &str) -> impl Iterator<Item = (u32, &str)> {
     (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())
+}
+
+fn plain_lines(path: &Path) -> Result<Table> {
+    let text = read_text(path)?;
+    let rows = numbered_lines(&text).map(|(line, text)| Row { line, cells: vec![text.to_owned()] });
+    Ok(Table::new(path, vec![SENTENCE_KEYS[0].to_owned()], rows.collect()))
 }
 
 fn json_lines(path: &Path) -> Result<Table> {
@@ -116,6 +133,8 @@ fn json_lines(path: &Path) -> Result<Table> {
         }
         rows.push(Row { line, cells });
     }
-    rows.iter_mut().for_each(|row| row.cells.resize(columns.len(), String::new()));
+    for row in &mut rows {
+        row.cells.resize(columns.len(), String::new());
+    }
     Ok(Table::new(path, columns, rows))
 }

@@ -25,8 +25,10 @@ pub enum Grouping {
 
 impl Cut {
     pub fn of(inputs: &[Input], shapes: &[&[usize]]) -> Option<Self> {
-        let rows = Self::rows(inputs, shapes);
-        if rows.as_ref().is_some_and(Self::shares_nothing) { rows } else { Self::stack(inputs, shapes).or(rows) }
+        match Self::rows(inputs, shapes) {
+            Some(rows) if rows.shares_nothing() => Some(rows),
+            rows => Self::stack(inputs, shapes).or(rows),
+        }
     }
 
     pub fn shares_nothing(&self) -> bool {
@@ -40,17 +42,20 @@ impl Cut {
         let mut item_shapes = Vec::new();
         for (input, &shape) in inputs.iter().zip(shapes) {
             let Some((_, row)) = input.dims().split_first().filter(|(first, _)| **first == batch) else {
-                item_shapes.push(input.accepts(shape).then_some(None)?);
+                if !input.accepts(shape) {
+                    return None;
+                }
+                item_shapes.push(None);
                 continue;
             };
             let (outer, inner) = shape.split_at(shape.len().checked_sub(row.len())?);
-            let found = match *outer {
+            let (items, together) = match *outer {
                 [] => (1, 1),
                 [rows] => (rows, rows),
                 [stacked, rows] if rows == 1 || batch.is_none_or(|batch| batch == rows) => (stacked * rows, rows),
                 _ => return None,
             };
-            if !fits(inner, row) || found.0 == 0 || counts.get_or_insert(found).0 != found.0 {
+            if !fits(inner, row) || items == 0 || counts.get_or_insert((items, together)).0 != items {
                 return None;
             }
             item_shapes.push(Some([&[1], inner].concat()));
@@ -77,12 +82,11 @@ impl Cut {
         let is_setting =
             |input: &Input| input.dims().first().is_none_or(|&first| batch.is_some_and(|batch| batch != first));
         let is_sound = inputs.iter().zip(&item_shapes).all(|(input, item)| item.is_some() || is_setting(input));
-        let is_hollow = item_shapes.iter().flatten().any(|item| item.contains(&0));
-        (items.is_none() || is_sound && !is_hollow).then(|| Self {
-            items: items.unwrap_or(1),
-            shapes: item_shapes,
-            grouping: Grouping::Single,
-        })
+        let has_empty_item = item_shapes.iter().flatten().any(|item| item.contains(&0));
+        if items.is_some() && (!is_sound || has_empty_item) {
+            return None;
+        }
+        Some(Self { items: items.unwrap_or(1), shapes: item_shapes, grouping: Grouping::Single })
     }
 }
 

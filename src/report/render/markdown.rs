@@ -18,18 +18,20 @@ pub fn render(report: &Report) -> String {
     let lines = facts.into_iter().chain(tables::warnings(report)).chain(report.notes.iter().cloned());
     parts.push(lines.map(|line| format!("- {}", escape(&line))).collect::<Vec<_>>().join("\n"));
 
-    let mut section = |title: &str, bodies: Vec<String>| {
-        let bodies: Vec<_> = bodies.into_iter().filter(|body| !body.is_empty()).collect();
-        parts.extend((!bodies.is_empty()).then(|| format!("## {title}\n\n{}", bodies.join("\n\n"))));
-    };
-    section("How much was lost", vec![table(&tables::accuracy(report)), table(&tables::outputs(report))]);
-    section("Mixed precision", vec![table(&tables::search(report))]);
-    section("Where", vec![table(&tables::costliest(report, COSTLIEST_UNITS)), table(&tables::float_units(report))]);
-    section(
-        "What to change",
-        report.suggestions.first().map(|_| format!("```toml\n{}```", tables::rules(report))).into_iter().collect(),
-    );
-    section("Samples that changed most", vec![table(&tables::changed_samples(report))]);
+    let rules = tables::rules(report);
+    let sections = [
+        ("How much was lost", vec![table(&tables::accuracy(report)), table(&tables::outputs(report))]),
+        ("Mixed precision", vec![table(&tables::search(report))]),
+        ("Where", vec![table(&tables::costliest(report, COSTLIEST_UNITS)), table(&tables::float_units(report))]),
+        ("What to change", vec![if rules.is_empty() { rules } else { format!("```toml\n{rules}```") }]),
+        ("Samples that changed most", vec![table(&tables::changed_samples(report))]),
+    ];
+    for (title, mut bodies) in sections {
+        bodies.retain(|body| !body.is_empty());
+        if !bodies.is_empty() {
+            parts.push(format!("## {title}\n\n{}", bodies.join("\n\n")));
+        }
+    }
     if report.units.len() > COSTLIEST_UNITS {
         parts.push(format!(
             "<details><summary>All units</summary>\n\n{}\n\n</details>",

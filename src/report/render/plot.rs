@@ -59,23 +59,30 @@ impl Scale {
         values.map(|value| Label { at: spell(self.place(value)), text: format!("{value} dB") }).collect()
     }
 
-    fn series(
-        &self,
-        class: &'static str,
-        title: &'static str,
-        is_joined: bool,
-        points: impl Iterator<Item = (f64, f64, String, Option<usize>)>,
-    ) -> Series {
-        let finite = points.filter(|(_, value, ..)| value.is_finite());
-        let marks = finite.map(|(x, value, name, unit)| Mark {
+    /// Marks for the points that have a finite value, not joined by a line.
+    fn series(&self, class: &'static str, title: &'static str, points: Vec<Point>) -> Series {
+        let mark = |Point { x, sqnr_db, name, unit }| Mark {
             x: spell(x),
-            y: spell(self.place(value)),
-            title: format!("{name}: {}", decibels(value)),
+            y: spell(self.place(sqnr_db)),
+            title: format!("{name}: {}", decibels(sqnr_db)),
             unit,
-        });
-        let marks: Vec<_> = marks.collect();
-        let line = marks.iter().filter(|_| is_joined).map(|mark| format!("{},{} ", mark.x, mark.y)).collect();
-        Series { class, title, line, marks }
+        };
+        let marks = points.into_iter().filter(|point| point.sqnr_db.is_finite()).map(mark).collect();
+        Series { class, title, line: String::new(), marks }
+    }
+}
+
+/// What a [`Mark`] is made from.
+struct Point {
+    x: f64,
+    sqnr_db: f64,
+    name: String,
+    unit: Option<usize>,
+}
+
+impl Series {
+    fn joined(self) -> Self {
+        Self { line: self.marks.iter().map(|mark| format!("{},{} ", mark.x, mark.y)).collect(), ..self }
     }
 }
 
@@ -84,22 +91,21 @@ fn spell(position: f64) -> String {
 }
 
 pub fn error_by_depth(report: &Report) -> Option<Plot> {
-    type Figure = fn(&UnitReport) -> Option<f64>;
-    let figures: [(_, _, Figure); 3] = [
-        ("accumulated", "Accumulated", |unit| unit.accumulated_sqnr_db),
-        ("own", "Own error", |unit| unit.sqnr_db),
-        ("effect", "Effect on output", |unit| unit.effect_db),
-    ];
     let units = &report.units;
-    let scale = Scale::covering(figures.iter().flat_map(|(.., figure)| units.iter().filter_map(figure)))?;
+    let all_figures = units.iter().flat_map(|unit| [unit.accumulated_sqnr_db, unit.sqnr_db, unit.effect_db]);
+    let scale = Scale::covering(all_figures.flatten())?;
     let x = |position: usize| 100.0 * (position as f64 + 0.5) / units.len() as f64;
-    let series = figures.map(|(class, title, figure)| {
-        let points = units
-            .iter()
-            .enumerate()
-            .filter_map(|(position, unit)| Some((x(position), figure(unit)?, unit.name.clone(), Some(position))));
-        scale.series(class, title, class == "accumulated", points)
-    });
+    let points = |figure: fn(&UnitReport) -> Option<f64>| {
+        let point = |(position, unit): (usize, &UnitReport)| {
+            Some(Point { x: x(position), sqnr_db: figure(unit)?, name: unit.name.clone(), unit: Some(position) })
+        };
+        units.iter().enumerate().filter_map(point).collect()
+    };
+    let series = [
+        scale.series("accumulated", "Accumulated", points(|unit| unit.accumulated_sqnr_db)).joined(),
+        scale.series("own", "Own error", points(|unit| unit.sqnr_db)),
+        scale.series("effect", "Effect on output", points(|unit| unit.effect_db)),
+    ];
     let labelled = (0..units.len()).step_by(units.len().div_ceil(4));
     let x_ticks =
         labelled.map(|position| Label { at: spell(x(position)), text: units[position].name.clone() }).collect();
@@ -112,26 +118,24 @@ pub fn search_curve(search: &SearchReport) -> Option<Plot> {
     let sizes = || curve.iter().map(|point| point.weight_bytes);
     let (least, most) = (sizes().min()?, sizes().max()?);
     let x = |bytes: u64| 5.0 + 90.0 * (bytes - least) as f64 / (most - least).max(1) as f64;
-    let points = |shown: &dyn Fn(usize) -> bool| {
-        let shown = curve.iter().enumerate().filter(|(position, _)| shown(*position));
+
+    let (mut predicted, mut measured, mut chosen) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, step) in curve.iter().enumerate() {
         let name =
-            |bytes: u64, raised: usize| format!("{}, {} raised", wording::bytes(bytes), wording::count(raised, "unit"));
-        shown
-            .map(|(_, point)| {
-                (x(point.weight_bytes), point.sqnr_db, name(point.weight_bytes, point.raised_units), None)
-            })
-            .collect::<Vec<_>>()
-            .into_iter()
-    };
+            format!("{}, {} raised", wording::bytes(step.weight_bytes), wording::count(step.raised_units, "unit"));
+        let point = Point { x: x(step.weight_bytes), sqnr_db: step.sqnr_db, name, unit: None };
+        if position == search.chosen {
+            chosen.push(point);
+        } else if step.is_measured {
+            measured.push(point);
+        } else {
+            predicted.push(point);
+        }
+    }
     let series = vec![
-        scale.series("accumulated", "Predicted", true, points(&|position| !curve[position].is_measured)),
-        scale.series(
-            "own",
-            "Measured",
-            false,
-            points(&|position| curve[position].is_measured && position != search.chosen),
-        ),
-        scale.series("effect", "Chosen", false, points(&|position| position == search.chosen)),
+        scale.series("accumulated", "Predicted", predicted).joined(),
+        scale.series("own", "Measured", measured),
+        scale.series("effect", "Chosen", chosen),
     ];
     let x_ticks =
         [least, least.midpoint(most), most].map(|bytes| Label { at: spell(x(bytes)), text: wording::bytes(bytes) });

@@ -79,10 +79,13 @@ impl Accuracy {
     }
 
     fn judgement(&self) -> &'static str {
-        match (self.is_noise, (self.difference > 0.0) == (self.metric == Metric::Perplexity)) {
-            (true, _) => "within noise",
-            (false, true) => "a real loss",
-            (false, false) => "a real gain",
+        let is_worse = (self.difference > 0.0) == (self.metric == Metric::Perplexity);
+        if self.is_noise {
+            "within noise"
+        } else if is_worse {
+            "a real loss"
+        } else {
+            "a real gain"
         }
     }
 }
@@ -130,7 +133,9 @@ pub fn all_units(report: &Report) -> Table {
 fn float_units_by_reason(report: &Report) -> BTreeMap<&str, Vec<&str>> {
     let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for unit in &report.units {
-        unit.float_reason.iter().for_each(|reason| by_reason.entry(reason).or_default().push(&unit.name));
+        if let Some(reason) = &unit.float_reason {
+            by_reason.entry(reason).or_default().push(&unit.name);
+        }
     }
     by_reason
 }
@@ -155,18 +160,15 @@ pub fn changed_samples(report: &Report) -> Table {
 }
 
 pub fn search(report: &Report) -> Table {
-    let rows = report.search.iter().flat_map(|search| {
-        search.curve.iter().enumerate().filter(|(_, point)| point.is_measured).map(|(position, point)| {
+    let mut rows = Vec::new();
+    if let Some(search) = &report.search {
+        for (position, point) in search.curve.iter().enumerate().filter(|(_, point)| point.is_measured) {
             let mark = if position == search.chosen { "chosen" } else { "" };
-            vec![
-                point.raised_units.to_string(),
-                wording::bytes(point.weight_bytes),
-                decibels(point.sqnr_db),
-                mark.into(),
-            ]
-        })
-    });
-    Table::new(&["Units raised", "Weights", "SQNR", ""], 0..3, rows)
+            let size = wording::bytes(point.weight_bytes);
+            rows.push(vec![point.raised_units.to_string(), size, decibels(point.sqnr_db), mark.into()]);
+        }
+    }
+    Table::new(&["Units raised", "Weights", "SQNR", ""], 0..3, rows.into_iter())
 }
 
 /// The answer to "how much did I lose?", in one sentence.
@@ -181,47 +183,50 @@ pub fn verdict(report: &Report) -> String {
         f64::NEG_INFINITY => "is lost".into(),
         ratio => format!("keeps {} and agrees with the float model on {}", decibels(ratio), percent(output.agreement)),
     };
-    match report.accuracy.first() {
-        Some(score) => {
-            let (float, quantized) = (score.spell(score.float), score.spell(score.quantized));
-            let change = match float == quantized {
-                true => format!("stays at {float}"),
-                false => format!("goes from {float} to {quantized}: {}", score.judgement()),
-            };
-            format!("The {} {change}. {subject} {fidelity}.", score.title())
-        }
-        None => format!("{subject} {fidelity}."),
-    }
+    let Some(score) = report.accuracy.first() else { return format!("{subject} {fidelity}.") };
+    let (float, quantized) = (score.spell(score.float), score.spell(score.quantized));
+    let change = if float == quantized {
+        format!("stays at {float}")
+    } else {
+        format!("goes from {float} to {quantized}: {}", score.judgement())
+    };
+    format!("The {} {change}. {subject} {fidelity}.", score.title())
 }
 
 /// What the headline figures would hide.
 pub fn warnings(report: &Report) -> Vec<String> {
+    /// With fewer labels, even a good model may look like chance.
+    const ENOUGH_LABELS: usize = 20;
+    let mut warnings = Vec::new();
+    if let Some(sample) = &report.nan_sample {
+        warnings.push(format!(
+            "The float model gives a NaN on {}. The figures leave such values out.",
+            wording::printable(sample)
+        ));
+    }
+    if report.accuracy.first().is_some_and(|score| score.is_at_chance && score.observations >= ENOUGH_LABELS) {
+        warnings.push("The float model does no better than chance. Check the labels and their order.".to_owned());
+    }
+    warnings.extend(report.outputs.iter().filter_map(output_warning));
+    warnings
+}
+
+fn output_warning(output: &OutputReport) -> Option<String> {
     const LOST_DB: f64 = 6.0;
     const HIDDEN_BY_DB: f64 = 20.0;
-    let mut warnings = Vec::new();
-    for output in &report.outputs {
-        if output.non_finite > 0 {
-            warnings.push(format!(
-                "{}: {} are infinite or NaN in one model only.",
-                output.name,
-                count(output.non_finite as usize, "value")
-            ));
-        } else if output.is_float && output.sqnr_db < LOST_DB {
-            warnings.push(format!(
-                "{} is mostly noise. Check that the calibration samples are prepared as real inputs are.",
-                output.name
-            ));
-        } else if let Some(worst) =
-            output.worst_channel.filter(|worst| worst.sqnr_db < LOST_DB.min(output.sqnr_db - HIDDEN_BY_DB))
-        {
-            let (name, ratio) = (&output.name, decibels(worst.sqnr_db));
-            warnings.push(format!(
-                "{name}: channel {} of axis {} is lost ({ratio}), which the whole output's figures hide.",
-                worst.index, worst.axis
-            ));
-        }
+    let name = &output.name;
+    if output.non_finite > 0 {
+        let values = count(output.non_finite as usize, "value");
+        return Some(format!("{name}: {values} are infinite or NaN in one model only."));
     }
-    warnings
+    if output.is_float && output.sqnr_db < LOST_DB {
+        return Some(format!(
+            "{name} is mostly noise. Check that the calibration samples are prepared as real inputs are."
+        ));
+    }
+    let worst = output.worst_channel.filter(|worst| worst.sqnr_db < LOST_DB.min(output.sqnr_db - HIDDEN_BY_DB))?;
+    let (index, axis, ratio) = (worst.index, worst.axis, decibels(worst.sqnr_db));
+    Some(format!("{name}: channel {index} of axis {axis} is lost ({ratio}), which the whole output's figures hide."))
 }
 
 pub fn size_line(report: &Report) -> String {
@@ -235,28 +240,24 @@ pub fn size_line(report: &Report) -> String {
 
 pub fn unit_line(report: &Report) -> String {
     let mut presets: BTreeMap<&str, usize> = BTreeMap::new();
-    report
-        .units
-        .iter()
-        .filter(|unit| unit.float_reason.is_none())
-        .for_each(|unit| *presets.entry(&unit.preset).or_default() += 1);
+    for unit in report.units.iter().filter(|unit| unit.float_reason.is_none()) {
+        *presets.entry(&unit.preset).or_default() += 1;
+    }
     let quantized: usize = presets.values().sum();
-    let spell = |(preset, number): (&&str, &usize)| {
-        if presets.len() > 1 { format!("{number} {preset}") } else { (*preset).to_owned() }
-    };
-    let kinds = if quantized > 0 {
-        format!(" ({})", presets.iter().map(spell).collect::<Vec<_>>().join(", "))
-    } else {
-        String::new()
+    let counted: Vec<_> = presets.iter().map(|(preset, number)| format!("{number} {preset}")).collect();
+    let kinds = match presets.keys().collect::<Vec<_>>()[..] {
+        [] => String::new(),
+        [only] => format!(" ({only})"),
+        _ => format!(" ({})", counted.join(", ")),
     };
     wording::printable(&format!("Units: {quantized} quantized{kinds}, {} left float", report.units.len() - quantized))
 }
 
 pub fn sample_line(report: &Report) -> String {
-    match report.evaluated_on_calibration_samples {
-        true => format!("Measured on {}, which flatter the model", count(report.samples, "calibration sample")),
-        false => format!("Measured on {}", count(report.samples, "sample")),
+    if report.evaluated_on_calibration_samples {
+        return format!("Measured on {}, which flatter the model", count(report.samples, "calibration sample"));
     }
+    format!("Measured on {}", count(report.samples, "sample"))
 }
 
 /// The suggested rules, ready to paste.

@@ -1,0 +1,145 @@
+//! Opens what comes with a model: its weights, its layer names, a spec and statistics.
+
+use std::path::{Path, PathBuf};
+
+use super::Messages;
+use crate::calibrate::Statistics;
+use crate::dataset;
+use crate::error::{Error, Result, error};
+use crate::ir::{Index, Module, Operation};
+use crate::pipeline::Network;
+use crate::spec::Spec;
+use crate::tf_quantizer::{Restated, TfSpec, TfStatistics};
+use crate::units;
+use crate::wording::{count, list};
+
+/// Each stands for the flag of the same name.
+#[derive(Clone, Default)]
+pub struct ModelOptions {
+    pub entry: Option<String>,
+    pub weights: Option<PathBuf>,
+    pub names: Option<PathBuf>,
+}
+
+impl ModelOptions {
+    /// `module` with the arguments that are weights turned into constants.
+    pub fn with_weights(&self, mut module: Module) -> Result<Module> {
+        if let Some(path) = &self.weights {
+            let entry = module.entry(self.entry.as_deref())?;
+            let function = &mut module.functions[entry];
+            let weights = dataset::read_weights(path, &dataset::inputs_of(function))?;
+            function.bind_arguments(weights.into_iter().map(|(position, tensor)| (position, tensor.into())).collect());
+        }
+        Ok(module)
+    }
+
+    pub fn network(&self, module: Module, messages: &mut Messages) -> Result<Network> {
+        let mut network = Network::new(self.with_weights(module)?, self.entry.as_deref())?;
+        if let Some(path) = &self.names {
+            name_layers(&mut network, path, messages)?;
+        }
+        Ok(network)
+    }
+}
+
+fn name_layers(network: &mut Network, checkpoint: &Path, messages: &mut Messages) -> Result<()> {
+    let arrays = dataset::read_arrays(checkpoint)?;
+    let named = units::name_from_checkpoint(&network.model.function, &mut network.units, &arrays);
+    if named == 0 {
+        return Err(error!("none of the model's weights is in this checkpoint")
+            .in_file(checkpoint.display())
+            .help("pass the checkpoint that the model was exported from"));
+    }
+    let weighted = network.units.iter().filter(|unit| unit.weight().is_some()).count();
+    if named < weighted {
+        messages.notes.push(format!(
+            "{} holds the weights of {named} of {}",
+            checkpoint.display(),
+            count(weighted, "unit")
+        ));
+    }
+    Ok(())
+}
+
+/// Refuses a model that has nothing to store as integers because its weights are arguments.
+pub(super) fn require_weights(network: &Network) -> Result<()> {
+    let function = &network.model.function;
+    let inputs = dataset::inputs_of(function);
+    if inputs.len() == 1 || network.units.iter().any(|unit| unit.weight().is_some()) {
+        return Ok(());
+    }
+    let index = Index::new(function);
+    let passes_weights = |op: &Operation| op.is_data_movement() || op.stablehlo() == "convert";
+    let right_operands = network.units.iter().filter_map(|unit| unit.operands.last());
+    let sources: Vec<_> = right_operands.map(|operand| index.source(operand.value, passes_weights)).collect();
+    let weights: Vec<_> =
+        inputs.iter().filter(|input| sources.contains(&function.arguments()[input.position])).collect();
+    if weights.is_empty() {
+        return Ok(());
+    }
+    Err(error!("the model holds no weights, and these arguments look like weights: {}", list(weights))
+        .help("give their values with --weights FILE: an .npz or .safetensors file, keyed by these names"))
+}
+
+pub enum SpecFile {
+    Own(Box<Spec>),
+    TensorFlow(Box<TfSpec>),
+}
+
+impl SpecFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        if let Some(spec) = TfSpec::read(path)? {
+            return Ok(Self::TensorFlow(spec.into()));
+        }
+        let spec = Spec::parse(&dataset::read_text(path)?, &path.display().to_string())?;
+        Ok(Self::Own(spec.into()))
+    }
+
+    /// What `file` asks for on `network`, as a spec of our own. Without a file, that is the empty one.
+    pub fn restate(file: Option<&Self>, network: &Network, messages: &mut Messages) -> Result<Restated> {
+        match file {
+            None => Ok(Restated::default()),
+            Some(Self::Own(spec)) => Ok(Restated { spec: (**spec).clone(), samples: None }),
+            Some(Self::TensorFlow(spec)) => {
+                spec.restate(&network.model.function, &network.units, &mut messages.warnings)
+            }
+        }
+    }
+}
+
+pub struct StatisticsFile {
+    pub(super) path: PathBuf,
+    pub(super) content: AnyStatistics,
+}
+
+pub(super) enum AnyStatistics {
+    Own(Statistics),
+    TensorFlow(TfStatistics),
+}
+
+impl StatisticsFile {
+    /// Our statistics or TensorFlow's.
+    pub fn read(path: &Path) -> Result<Self> {
+        let content = match read_statistics(path) {
+            Ok(own) => AnyStatistics::Own(own),
+            Err(error) => {
+                let theirs = std::fs::read(path).ok().and_then(|bytes| TfStatistics::decode(&bytes));
+                AnyStatistics::TensorFlow(theirs.ok_or(error)?)
+            }
+        };
+        Ok(Self { path: path.to_owned(), content })
+    }
+}
+
+/// A statistics file of ours, or an .npz file with the results of an instrumented module.
+pub fn read_statistics(path: &Path) -> Result<Statistics> {
+    let in_file = |error: Error| error.in_file(path.display());
+    let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
+    if !bytes.starts_with(b"PK") {
+        return Statistics::decode(&bytes).map_err(in_file);
+    }
+    let number_in = |name: &str| name.trim_start_matches(|letter: char| !letter.is_ascii_digit()).parse::<usize>().ok();
+    let mut results = dataset::read_arrays(path)?;
+    results.sort_by_key(|(name, _)| number_in(name));
+    Statistics::from_results(&results.into_iter().map(|(_, tensor)| tensor).collect::<Vec<_>>()).map_err(in_file)
+}

@@ -1,0 +1,187 @@
+//! The main job: a float module in, a quantized module and its report out.
+
+use super::load::{AnyStatistics, require_weights};
+use super::samples::Samples;
+use super::{Delivery, Detail, LabelSource, Messages, Request, SampleSource, SpecFile, StatisticsFile};
+use super::{idle_flags, tf_compatible};
+use crate::calibrate::Statistics;
+use crate::dataset::Dataset;
+use crate::encode::Decision;
+use crate::error::Result;
+use crate::import::Model;
+use crate::ir::Module;
+use crate::lower::Form;
+use crate::pipeline::{Evidence, Job, Network, Outcome};
+use crate::progress::Progress;
+use crate::refine::Refinements;
+use crate::report::{self, Report};
+use crate::search;
+use crate::spec::{self, Settings};
+use crate::wording::count;
+
+/// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
+const SUMMARY_SAMPLES: usize = 4;
+
+pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> Result<Delivery> {
+    let mut delivery = if request.tf_compatible {
+        tf_compatible::quantize(module, request, progress)?
+    } else if request.output.form() == Form::Instrumented {
+        instrument(module, request)?
+    } else {
+        quantize_units(module, request, progress)?
+    };
+    delivery.messages.remove_repeats();
+    if let Some(report) = &mut delivery.report {
+        delivery.messages.notes.append(&mut report.notes);
+        report.notes = delivery.messages.all();
+    }
+    Ok(delivery)
+}
+
+fn instrument(module: Module, request: &Request) -> Result<Delivery> {
+    let mut messages = Messages { warnings: idle_flags::when_instrumenting(request), ..Messages::default() };
+    let module = request.model.network(module, &mut messages)?.instrumented()?.into_module();
+    Ok(Delivery { module, messages, ..Delivery::default() })
+}
+
+fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) -> Result<Delivery> {
+    let (output, mut messages) = (request.output, Messages::default());
+
+    // All that can be refused is refused before the long work.
+    let mut network = request.model.network(module, &mut messages)?;
+    output.check_operations(&network.model.function)?;
+    let restated = SpecFile::restate(request.spec.as_ref(), &network, &mut messages)?;
+    let settings = restated.spec.resolve(&request.flags, &network.units)?;
+    let statistics = match &request.statistics {
+        Some(file) => statistics_for(&mut network, file, &settings, &mut messages)?,
+        None => None,
+    };
+    if settings.default.activations.is_none() {
+        require_weights(&network)?;
+    }
+    let from_spec = restated.samples.filter(|_| request.statistics.is_none()).map(SampleSource::Files);
+    let calibration = request.calibration.as_ref().or(from_spec.as_ref());
+    let samples =
+        Samples::load(&network.model, calibration, &request.evaluation, &request.sample_options, &mut messages)?;
+    if let Some(goal) = request.goal {
+        let judged = goal.check_samples(samples.judged())?;
+        goal.check_baseline(&report::baseline(&network.model, judged, progress)?)?;
+    }
+    let context = idle_flags::Context { request, spec: &restated.spec, units: &network.units, settings: &settings };
+    messages.warnings.extend(context.when_quantizing(samples.calibration.is_some())?);
+
+    let job = Job {
+        evidence: Evidence { samples: samples.calibration.as_ref(), statistics },
+        full_integer: request.full_integer || restated.spec.is_full_integer(),
+        refinements: Refinements::default().without(&request.without),
+        output,
+        progress,
+    };
+    let (outcome, search) = match request.goal {
+        None => (job.quantize(network, settings)?, None),
+        Some(goal) => {
+            let evaluation = samples.evaluation.as_ref();
+            let (outcome, finding) = search::search(&job, network, &restated.spec, &request.flags, goal, evaluation)?;
+            messages.add_verdict(finding.is_met, finding.verdict);
+            (outcome, Some(finding.report))
+        }
+    };
+    let (delivered, lowering_notes) = outcome.lowered(output)?;
+    messages.notes.extend(outcome.recipe.notes.iter().cloned().chain(lowering_notes));
+    warn_of_surprises(&outcome, &mut messages.warnings);
+    if let Some(calibration) = &samples.calibration
+        && look_all_the_same(calibration)?
+    {
+        messages
+            .warnings
+            .push("the calibration samples look all the same, so real inputs may not fit the ranges".into());
+    }
+
+    let report = Report { search, ..measure(&outcome, &delivered, &samples, request, progress)? };
+    Ok(Delivery {
+        module: delivered.into_module(),
+        report: Some(report),
+        spec: Some(spec::record(&outcome.float.units, &outcome.settings, job.full_integer)),
+        still_float: still_float(&outcome),
+        prepared: None,
+        messages,
+    })
+}
+
+/// Our own statistics go to the pipeline. TensorFlow's become stats ops in `network`.
+fn statistics_for<'a>(
+    network: &mut Network,
+    file: &'a StatisticsFile,
+    settings: &Settings,
+    messages: &mut Messages,
+) -> Result<Option<&'a Statistics>> {
+    let path = file.path.display();
+    match &file.content {
+        AnyStatistics::Own(own) if !own.fingerprint.matches(network.fingerprint) => {
+            Err(Statistics::of_another_model().in_file(path))
+        }
+        AnyStatistics::Own(own) => {
+            if let Some(missing) = own.shards.describe_missing() {
+                messages.warnings.push(format!("{path} lacks {missing}, so its ranges may be too narrow"));
+            }
+            Ok(Some(own))
+        }
+        AnyStatistics::TensorFlow(map) => {
+            map.apply(network, settings).map_err(|error| error.in_file(path))?;
+            Ok(None)
+        }
+    }
+}
+
+fn measure(
+    outcome: &Outcome,
+    delivered: &Model,
+    samples: &Samples,
+    request: &Request,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    let detail = request.evaluation.detail;
+    let is_labelled = matches!(request.evaluation.labels, LabelSource::Named(_));
+    let few_suffice = samples.evaluation.is_none() && detail == Detail::Summary && !is_labelled;
+    let measured = samples.judged().map(|all| all.spread(if few_suffice { SUMMARY_SAMPLES } else { all.len() }));
+    let report = outcome.report(delivered, measured.as_ref(), detail == Detail::Units, progress)?;
+    Ok(Report { evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report })
+}
+
+fn still_float(outcome: &Outcome) -> Option<Vec<(String, usize)>> {
+    let kinds = &outcome.recipe.between.as_ref()?.tensors.still_float;
+    Some(kinds.iter().map(|(name, count)| (name.to_string(), *count)).collect())
+}
+
+fn warn_of_surprises(outcome: &Outcome, warnings: &mut Vec<String>) {
+    let decisions = &outcome.recipe.decisions;
+    for (unit, decision) in outcome.float.units.iter().zip(decisions) {
+        if let Decision::Float(reason) = decision
+            && reason.is_surprise()
+        {
+            warnings.push(format!("{} stays float: {}", unit.name, reason.text()));
+        }
+    }
+    let kept = decisions.iter().filter(|decision| matches!(decision, Decision::Kept)).count();
+    if kept > 0 && kept == decisions.len() {
+        let warning = "the input is quantized already, so no setting applies and the figures compare it with itself; \
+                       start from the float model, or change the form with `quantize convert`";
+        warnings.push(warning.to_owned());
+    } else if kept > 0 {
+        warnings.push(format!("the input has {} quantized already, to which no setting applies", count(kept, "unit")));
+    }
+    if decisions.iter().all(|decision| matches!(decision, Decision::Float(_))) {
+        warnings.push("no dot, convolution or embedding was quantized".to_owned());
+    }
+}
+
+fn look_all_the_same(samples: &Dataset) -> Result<bool> {
+    let few = samples.spread(SUMMARY_SAMPLES);
+    let first = few.load(0)?.inputs;
+    for number in 1..few.len() {
+        if few.load(number)?.inputs != first {
+            return Ok(false);
+        }
+    }
+    Ok(few.len() > 1)
+}

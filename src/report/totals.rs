@@ -1,0 +1,106 @@
+//! The figures of one sample, and their sums over all samples.
+
+use super::Runs;
+use super::accuracy::Scores;
+use super::format::{ChangedSample, Report};
+use super::outputs::OutputSums;
+use crate::dataset::{Dataset, holds_nan};
+use crate::error::{Error, Result, error};
+use crate::ir::{Tensor, Type};
+
+/// How many of the samples that changed most a report names.
+const CHANGED_SAMPLES: usize = 5;
+
+pub struct SampleFigures {
+    name: String,
+    outputs: Vec<OutputSums>,
+    /// An error if the sample's labels do not fit its scores.
+    scores: Result<Scores>,
+    float_gives_nan: bool,
+}
+
+impl SampleFigures {
+    pub fn measure(samples: &Dataset, number: usize, types: &[Type], run: &Runs) -> Result<Self> {
+        let sample = samples.load(number)?;
+        let in_sample = |error: Error| error.note(format!("in sample {}", sample.name));
+        let [exact, approximate] = run(&sample.inputs).map_err(in_sample)?;
+
+        let mut outputs = Vec::new();
+        for ((exact, approximate), ty) in exact.iter().zip(&approximate).zip(types) {
+            if exact.shape() != approximate.shape() {
+                let error = error!("the float model gives {}, and the quantized one {}", exact.ty(), approximate.ty());
+                return Err(in_sample(error));
+            }
+            outputs.push(OutputSums::of(exact, approximate, ty));
+        }
+        let scores = scores_of(samples, number, &exact, &approximate).map_err(in_sample);
+        Ok(Self { name: sample.name, outputs, scores, float_gives_nan: exact.iter().any(holds_nan) })
+    }
+}
+
+fn scores_of(samples: &Dataset, number: usize, exact: &[Tensor], approximate: &[Tensor]) -> Result<Scores> {
+    let (Some(exact), Some(approximate)) = (exact.first(), approximate.first()) else { return Ok(Scores::default()) };
+    match samples.labels(number, exact.shape())? {
+        Some(labels) => Scores::of([exact, approximate], &labels),
+        None => Ok(Scores::default()),
+    }
+}
+
+pub struct Totals {
+    outputs: Vec<OutputSums>,
+    /// `None` once labels that nobody asked for have turned out not to fit.
+    scores: Option<Scores>,
+    report: Report,
+}
+
+impl Totals {
+    pub fn new(outputs: usize) -> Self {
+        Self {
+            outputs: vec![OutputSums::default(); outputs],
+            scores: Some(Scores::default()),
+            report: Report::default(),
+        }
+    }
+
+    pub fn add(&mut self, sample: SampleFigures, samples: &Dataset) -> Result<()> {
+        self.report.samples += 1;
+        self.note_if_changed(&sample);
+        for (total, output) in self.outputs.iter_mut().zip(sample.outputs) {
+            total.merge(output);
+        }
+        match (&mut self.scores, sample.scores) {
+            (None, _) => {}
+            (Some(total), Ok(scores)) => total.merge(scores),
+            // With dynamic shapes, only running a sample shows how many labels it needs.
+            (Some(_), Err(error)) if samples.has_guessed_labels() => {
+                self.report.notes.push(format!("the labels are not used: in {}, {}", sample.name, error.message()));
+                self.scores = None;
+            }
+            (Some(_), Err(error)) => return Err(error),
+        }
+        if sample.float_gives_nan {
+            self.report.nan_sample.get_or_insert(sample.name);
+        }
+        Ok(())
+    }
+
+    fn note_if_changed(&mut self, sample: &SampleFigures) {
+        let noise = |output: &OutputSums| output.fidelity.relative_noise();
+        let worst = sample.outputs.iter().max_by(|a, b| noise(a).total_cmp(&noise(b)));
+        let Some(worst) = worst.filter(|worst| worst.fidelity.noise > 0.0) else { return };
+        let changed = &mut self.report.changed_samples;
+        let (sqnr_db, agreement) = (worst.fidelity.decibels(), worst.agreement());
+        changed.push(ChangedSample { name: sample.name.clone(), sqnr_db, agreement });
+        changed.sort_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db));
+        changed.truncate(CHANGED_SAMPLES);
+    }
+
+    pub fn finish(self, types: &[Type]) -> Report {
+        let mut report = self.report;
+        for (number, (total, ty)) in self.outputs.iter().zip(types).enumerate() {
+            report.outputs.push(total.finish(format!("out{number}"), ty));
+        }
+        report.accuracy = self.scores.map_or(Vec::new(), |scores| scores.finish());
+        report
+    }
+}
