@@ -26,10 +26,13 @@ pub fn module(bytes: &[u8]) -> Result<()> {
 
 /// Imports each function of a module, and runs it on zeros.
 pub fn engine(bytes: &[u8]) -> Result<()> {
-    lower_the_limits();
-    let module = syntax::parse(bytes)?;
-    module.functions.iter().take(4).for_each(|function| _ = run(module.clone(), &function.name));
-    Ok(())
+    within_low_limits(|| {
+        let module = syntax::parse(bytes)?;
+        for function in module.functions.iter().take(4) {
+            _ = run(module.clone(), &function.name);
+        }
+        Ok(())
+    })
 }
 
 fn run(module: Module, entry: &str) -> Result<()> {
@@ -47,12 +50,11 @@ fn run(module: Module, entry: &str) -> Result<()> {
 
 /// `bytes` are one record's message, and get the checksums that no fuzzer would find.
 pub fn tfrecord(bytes: &[u8]) -> Result<()> {
-    lower_the_limits();
     let checked = |data: &[u8]| [data, &tfrecord::checksum(data)].concat();
     let record = [checked(&(bytes.len() as u64).to_le_bytes()), checked(bytes)].concat();
     // The same bytes again stand for a second record, whose framing is damaged.
     let tail = if bytes.len().is_multiple_of(8) { bytes } else { &[] };
-    read_arrays(file_with(&[&record, tail].concat(), ".tfrecord").path()).map(drop)
+    within_low_limits(|| read_arrays(file_with(&[&record, tail].concat(), ".tfrecord").path()).map(drop))
 }
 
 /// Ours or TensorFlow's.
@@ -81,9 +83,8 @@ pub fn spec(bytes: &[u8]) -> Result<()> {
 }
 
 /// Work within the usual limits may rightly take minutes and gigabytes.
-fn lower_the_limits() {
-    limits::MOST_ELEMENTS.set(1 << 12);
-    limits::MOST_LOOP_TRIPS.set(20);
+fn within_low_limits(job: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    limits::Limits { most_elements: 1 << 12, most_loop_trips: 20 }.run(1, &limits::Cancel::default(), job)
 }
 
 fn file_with(bytes: &[u8], suffix: &str) -> tempfile::NamedTempFile {

@@ -53,6 +53,6 @@ mod wording;
 
 pub use api::{Element, Module, Quantizer, Report, Sample};
 #[doc(hidden)]
-pub use cli::main;
+pub use cli::{Allocator, main};
 pub use error::{Error, Result};
 pub use ndarray;

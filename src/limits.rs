@@ -1,39 +1,200 @@
-//! Limits far above real models, which turn a runaway module into a quick error.
+//! What one job may use, and how it is stopped.
+//!
+//! A job runs on a thread pool of its own, and each thread of that pool knows the job's limits and
+//! its cancel flag. So jobs in one process do not affect one another, and kernels need no extra
+//! argument. Any other thread has the default limits and is never cancelled.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::OnceCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 
-/// A limit of the whole process, which a flag can raise.
-pub struct Limit(AtomicUsize);
+/// Limits far above real models, which turn a runaway module into a quick error.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Of one tensor.
+    pub most_elements: usize,
+    /// Of one `while`, those of the loops inside it included.
+    pub most_loop_trips: usize,
+}
 
-impl Limit {
-    pub fn get(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    pub fn set(&self, limit: usize) {
-        self.0.store(limit, Ordering::Relaxed);
+impl Default for Limits {
+    fn default() -> Self {
+        Self { most_elements: 1 << 31, most_loop_trips: 250_000 }
     }
 }
 
-/// Of one tensor.
-pub static MOST_ELEMENTS: Limit = Limit(AtomicUsize::new(1 << 31));
+/// Stops a job from another thread. Clones share one flag.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<AtomicBool>);
 
-/// Of one `while`, those of the loops inside it included.
-pub static MOST_LOOP_TRIPS: Limit = Limit(AtomicUsize::new(250_000));
+impl Cancel {
+    /// Makes the job return an error once the operations that are running have ended.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`Self::cancel`] has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+struct Job {
+    limits: Limits,
+    cancel: Cancel,
+}
+
+thread_local! {
+    /// The job whose pool this thread belongs to.
+    static JOB: OnceCell<Job> = const { OnceCell::new() };
+}
+
+impl Limits {
+    /// Those of the job that this thread works for.
+    pub fn current() -> Self {
+        JOB.with(|job| job.get().map_or_else(Self::default, |job| job.limits))
+    }
+
+    /// Runs `job` within these limits, on a new pool of `threads` threads, or one for each core if
+    /// that is 0. A panic on any of them reaches the caller.
+    pub fn run<T: Send>(self, threads: usize, cancel: &Cancel, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        /// As much as a main thread has. The limits on nesting are set to fit in it.
+        const STACK_BYTES: usize = 8 << 20;
+
+        let flag = cancel.clone();
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .stack_size(STACK_BYTES)
+            .start_handler(move |_| JOB.with(|job| _ = job.set(Job { limits: self, cancel: flag.clone() })))
+            .build()
+            .map_err(|cause| error!("cannot start the threads: {cause}").help("ask for fewer with --threads"))?;
+
+        let outcome = pool.install(job);
+        // A stage may have reworded the error, or taken it for a unit that cannot be measured.
+        if cancel.is_cancelled() {
+            return Err(cancelled());
+        }
+        outcome
+    }
+}
+
+fn cancelled() -> Error {
+    error!("the job was cancelled")
+}
+
+/// Fails if the job that this thread works for has been cancelled. Cheap enough for any loop.
+pub fn check_cancelled() -> Result<()> {
+    if JOB.with(|job| job.get().is_some_and(|job| job.cancel.is_cancelled())) {
+        return Err(cancelled());
+    }
+    Ok(())
+}
 
 /// Refuses a tensor that is past the limit, or that does not fit in memory at `bytes` an element.
 pub fn check_size(shape: &[usize], bytes: usize) -> Result<()> {
-    const WORTH_ASKING: usize = 1 << 28;
-    let limit = MOST_ELEMENTS.get();
+    let limit = Limits::current().most_elements;
     if shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1))) > limit {
         let error = error!("a tensor of shape {shape:?} is past the limit of {limit} elements");
         return Err(error.help("raise the limit with --max-elements"));
     }
     let bytes = shape.iter().product::<usize>().saturating_mul(bytes);
-    if bytes >= WORTH_ASKING && std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_err() {
+    if !fits_in_memory(bytes) {
         bail!("a tensor of shape {shape:?} needs {} MB, which is more memory than there is", bytes >> 20);
     }
     Ok(())
+}
+
+/// Whether the system would grant `bytes` now. No page is touched.
+pub fn fits_in_memory(bytes: usize) -> bool {
+    const WORTH_ASKING: usize = 1 << 28;
+    if bytes < WORTH_ASKING {
+        return true;
+    }
+    let Ok(layout) = Layout::array::<u8>(bytes) else { return false };
+    // This asks the system itself, because a program's own allocator may exit when it is refused.
+    // SAFETY: the size is not zero, and the block is freed as it was allocated.
+    unsafe {
+        let block = std::hint::black_box(System.alloc(layout));
+        if block.is_null() {
+            return false;
+        }
+        System.dealloc(block, layout);
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+    use std::sync::Barrier;
+
+    use super::*;
+    use crate::engine::{Plan, map_samples};
+
+    const ENDLESS: &str = "func.func @main() -> tensor<i1> {
+        %go = stablehlo.constant dense<true> : tensor<i1>
+        %end = stablehlo.while(%flag = %go) : tensor<i1>
+          cond { stablehlo.return %flag : tensor<i1> } do { stablehlo.return %flag : tensor<i1> }
+        return %end : tensor<i1>
+    }";
+
+    fn endless_plan() -> Plan {
+        let module = crate::syntax::parse(ENDLESS.as_bytes()).unwrap();
+        Plan::new(&module, &module.functions[0], &[]).unwrap()
+    }
+
+    #[test]
+    fn jobs_that_run_at_once_keep_their_own_limits_and_threads() {
+        let (plan, both_running) = (endless_plan(), Barrier::new(2));
+        let job = |threads: usize, most_loop_trips: usize| {
+            let outcome = Limits { most_loop_trips, ..Limits::default() }.run(threads, &Cancel::default(), || {
+                both_running.wait();
+                Ok(rayon::broadcast(|_| plan.run(&[]).unwrap_err()))
+            });
+            let errors = outcome.unwrap();
+            assert_eq!(errors.len(), threads);
+            assert!(errors.iter().all(|error| error.message().contains(&format!("after {most_loop_trips} trips"))));
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| job(1, 5));
+            scope.spawn(|| job(3, 9));
+        });
+    }
+
+    #[test]
+    fn cancelling_ends_a_loop() {
+        let (plan, cancel, running) = (endless_plan(), Cancel::default(), Barrier::new(2));
+        let unlimited = Limits { most_loop_trips: usize::MAX, ..Limits::default() };
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                running.wait();
+                cancel.cancel();
+            });
+            let outcome = unlimited.run(2, &cancel, || {
+                running.wait();
+                plan.run(&[])
+            });
+            assert_eq!(outcome.unwrap_err().message(), "the job was cancelled");
+        });
+    }
+
+    #[test]
+    fn a_panic_in_one_sample_reaches_the_caller() {
+        for is_in_consumer in [false, true] {
+            let work = |index: usize| {
+                assert!(index != 5 || is_in_consumer);
+                Ok(index)
+            };
+            let consume = |index: usize, _| {
+                assert!(index != 5);
+                Ok(())
+            };
+            let job = || Limits::default().run(3, &Cancel::default(), || map_samples(50, work, consume));
+            assert!(catch_unwind(job).is_err());
+        }
+    }
 }

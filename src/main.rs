@@ -1,3 +1,6 @@
+#[global_allocator]
+static ALLOCATOR: quantize::Allocator = quantize::Allocator;
+
 fn main() -> std::process::ExitCode {
     quantize::main()
 }

@@ -21,9 +21,14 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
         console.warn("--cast-dialect has no effect, since only the qcast form has such casts");
     }
 
-    let status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, module| {
+    let status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {
         let mut messages = Messages::default();
-        let module = if only_prints { module } else { convert(module, &model, output, &mut messages)? };
+        if only_prints {
+            import::downgrade(&mut module, import::Arithmetic::Portable)?;
+        } else {
+            module = convert(module, &model, output, &mut messages)?;
+        }
+        messages.notes.extend(import::notes_on_new_operations(&module));
         console.tell(&messages);
         file.write_module(part, &module)?;
         Ok(Status::Done)

@@ -5,6 +5,7 @@ mod compare;
 mod console;
 mod convert;
 mod inspect;
+mod memory;
 mod modules;
 mod output;
 mod quantize;
@@ -19,10 +20,11 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
 
-use crate::error::{Result, error};
-use crate::limits;
+use crate::error::Result;
+use crate::limits::{Cancel, Limits};
 use args::{Command, CommandLine, MachineArgs};
 use console::Console;
+pub use memory::Allocator;
 
 /// How a command that ran to its end came out.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
@@ -71,14 +73,15 @@ fn reworded(error: clap::Error) -> clap::Error {
     CommandLine::command().error(ErrorKind::TooManyValues, advice)
 }
 
-fn execute(machine: &MachineArgs, command: impl FnOnce(&Console) -> Result<Status>) -> Status {
+fn execute(machine: &MachineArgs, command: impl FnOnce(&Console) -> Result<Status> + Send) -> Status {
     let console = Console::new(machine.quiet);
-    machine.max_elements.inspect(|&limit| limits::MOST_ELEMENTS.set(limit));
-    machine.max_loop_trips.inspect(|&limit| limits::MOST_LOOP_TRIPS.set(limit));
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(machine.threads.map_or(0, usize::from)).build_global();
-    let started =
-        pool.map_err(|cause| error!("cannot start the threads: {cause}").help("ask for fewer with --threads"));
-    started.and_then(|()| command(&console)).unwrap_or_else(|error| {
+    let usual = Limits::default();
+    let limits = Limits {
+        most_elements: machine.max_elements.unwrap_or(usual.most_elements),
+        most_loop_trips: machine.max_loop_trips.unwrap_or(usual.most_loop_trips),
+    };
+    let threads = machine.threads.map_or(0, usize::from);
+    limits.run(threads, &Cancel::default(), || command(&console)).unwrap_or_else(|error| {
         console.error(&error);
         Status::Failed
     })

@@ -25,15 +25,15 @@ fn remove(drafts: &[PathBuf]) {
     }
 }
 
-/// Neither a signal nor a panic runs destructors.
+/// For a thread that is about to end the process, and may hold the lock itself.
+pub fn remove_drafts() {
+    if let Ok(drafts) = DRAFTS.try_lock() {
+        remove(&drafts);
+    }
+}
+
+/// A signal runs no destructors.
 pub fn clean_up_on_sudden_exits() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        if let Ok(drafts) = DRAFTS.try_lock() {
-            remove(&drafts);
-        }
-    }));
     #[cfg(unix)]
     {
         use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};

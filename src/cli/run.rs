@@ -34,10 +34,10 @@ pub fn run(args: &Run, console: &Console) -> Result<Status> {
         }
         let module = options.with_weights(module)?;
         match test_functions(&module, args) {
-            None => run_model(args, import::import(module, options.entry.as_deref())?, file.as_mut(), console)?,
+            None => run_model(args, import::import_to_run(module, options.entry.as_deref())?, file.as_mut(), console)?,
             Some(tests) => {
                 for test in tests {
-                    run_model(args, import::import(module.clone(), Some(test))?, None, console)?;
+                    run_model(args, import::import_to_run(module.clone(), Some(test))?, None, console)?;
                 }
             }
         }

@@ -8,7 +8,7 @@ use crate::calibrate::Statistics;
 use crate::dataset::Dataset;
 use crate::encode::Decision;
 use crate::error::Result;
-use crate::import::Model;
+use crate::import::{Model, notes_on_new_operations};
 use crate::ir::Module;
 use crate::lower::Form;
 use crate::pipeline::{Evidence, Job, Network, Outcome};
@@ -30,6 +30,7 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
     } else {
         quantize_units(module, request, progress)?
     };
+    delivery.messages.notes.extend(notes_on_new_operations(&delivery.module));
     delivery.messages.remove_repeats();
     if let Some(report) = &mut delivery.report {
         delivery.messages.notes.append(&mut report.notes);

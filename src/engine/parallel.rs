@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
+use crate::limits::check_cancelled;
 
 /// Work that takes about as long as waking a thread, in multiply-adds.
 const WORTH_A_THREAD: usize = 1 << 18;
@@ -18,10 +19,17 @@ thread_local! {
 
 /// Runs `work` without splitting its operations across threads.
 pub fn alone<T>(work: impl FnOnce() -> T) -> T {
-    let before = ALONE.replace(true);
-    let result = work();
-    ALONE.set(before);
-    result
+    /// Puts the flag back even if `work` panics, since the thread lives on.
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ALONE.set(self.0);
+        }
+    }
+
+    let _restore = Restore(ALONE.replace(true));
+    work()
 }
 
 /// How many threads are worth using for work that takes as long as `cost` multiply-adds.
@@ -40,12 +48,21 @@ pub fn for_each<T: Send>(tasks: impl IntoIterator<Item = T>, work: impl Fn(T) + 
     let Some(first) = tasks.next() else { return };
     if ALONE.get() || tasks.peek().is_none() {
         work(first);
-        return tasks.for_each(work);
+        for task in tasks {
+            work(task);
+        }
+        return;
     }
     let tasks: Vec<_> = std::iter::once(first).chain(tasks).collect();
     let threads = tasks.len().min(rayon::current_num_threads());
     let queue = Mutex::new(tasks.into_iter());
-    on_threads(threads, &|| std::iter::from_fn(|| lock(&queue).next()).for_each(&work));
+    // The lock is released before a task runs.
+    let next = || lock(&queue).next();
+    on_threads(threads, &|| {
+        while let Some(task) = next() {
+            work(task);
+        }
+    });
 }
 
 fn on_threads(threads: usize, work: &(dyn Fn() + Sync)) {
@@ -132,7 +149,7 @@ impl<T: Send> Samples<'_, T> {
     }
 
     fn run<'s>(&'s self, scope: &rayon::Scope<'s>, index: usize) {
-        let work = || (self.work)(index);
+        let work = || check_cancelled().and_then(|()| (self.work)(index));
         let result = if self.count >= self.threads { alone(work) } else { work() };
         let mut progress = lock(&self.progress);
         progress.done.insert(index, result);
@@ -142,7 +159,8 @@ impl<T: Send> Samples<'_, T> {
                 let outcome = result.and_then(|value| consume(next, value));
                 progress = lock(&self.progress);
                 if let Err(error) = outcome {
-                    return progress.error = Some(error);
+                    progress.error = Some(error);
+                    return;
                 }
                 progress.consumed += 1;
                 self.start_more(scope, &mut progress);

@@ -1,5 +1,8 @@
 //! Turns a parsed module into one StableHLO function in which each layer stands on its own.
 
+mod compressed;
+mod cumulative;
+mod downgrade;
 mod emitter;
 mod hlo;
 mod loops;
@@ -13,6 +16,7 @@ mod translate;
 
 use std::collections::{HashMap, HashSet};
 
+pub use downgrade::{Arithmetic, downgrade, notes_on_new_operations};
 pub use regions::dissolve;
 
 use crate::error::Result;
@@ -35,8 +39,19 @@ impl Model {
     }
 }
 
-pub fn import(mut module: Module, entry: Option<&str>) -> Result<Model> {
+/// The model as the stages take it, in operations that every supported runtime has.
+pub fn import(module: Module, entry: Option<&str>) -> Result<Model> {
+    import_with(module, entry, Arithmetic::Portable)
+}
+
+/// A model that is only run and never written, and so keeps the rounding that its file asks for.
+pub fn import_to_run(module: Module, entry: Option<&str>) -> Result<Model> {
+    import_with(module, entry, Arithmetic::Exact)
+}
+
+fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) -> Result<Model> {
     let position = module.entry(entry)?;
+    downgrade(&mut module, arithmetic)?;
     let is_tensorflow = tf::is_tensorflow(&module);
     for function in &mut module.functions {
         dissolve(function)?;
@@ -47,8 +62,10 @@ pub fn import(mut module: Module, entry: Option<&str>) -> Result<Model> {
         tf::prepare(&mut module, position)?;
     }
     let plain = functions_without_units(&module);
-    let should_inline =
-        |call: &Operation| call.name == "func.call" || call.callee().is_none_or(|name| !plain.contains(name));
+    // Only the newest runtimes take a composite that has regions.
+    let should_inline = |call: &Operation| {
+        call.name == "func.call" || !call.regions.is_empty() || call.callee().is_none_or(|name| !plain.contains(name))
+    };
     let mut function = ir::inline_calls(&module, &module.functions[position], &should_inline)?;
     module.functions.remove(position);
     if is_tensorflow {
@@ -91,7 +108,9 @@ fn functions_without_units(module: &Module) -> HashSet<String> {
                 matches!(op.stablehlo(), "dot" | "dot_general" | "convolution" | "gather") || op.quant() == "stats";
             match op.callee() {
                 Some(callee) if plain.contains(callee) => callers.entry(callee).or_default().push(&*function.name),
-                callee => holders.extend((is_unit || callee.is_some()).then_some(&*function.name)),
+                Some(_) => holders.push(&*function.name),
+                None if is_unit => holders.push(&*function.name),
+                None => {}
             }
         }
     }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Block, Function, Location, Module, Operation, Value, Values};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
+use crate::limits::fits_in_memory;
 
 /// Limits far above real models, which keep a malformed module from exhausting the machine.
 const DEEPEST_CALL: usize = 200;
@@ -19,15 +20,30 @@ pub fn inline_calls(
     let functions = module.functions.iter().map(|function| (function.name.as_str(), function)).collect();
     let values = function.values.clone();
     let mut inliner = Inliner { functions, should_inline, values, stack: vec![&function.name] };
-    if inliner.size_of(function, 0, &mut HashMap::new()) > MOST_OPERATIONS {
-        bail!("@{} has more than {MOST_OPERATIONS} operations once its calls are inlined", function.name);
-    }
+    check_inlined_size(function, inliner.size_of(function, 0, &mut HashMap::new()))?;
     let mut frame = Frame { callee_values: None, renamed: HashMap::new(), call_site: Location::UNKNOWN };
     let blocks = function.region.blocks.iter().map(|block| inliner.copy_block(block, &mut frame));
     let mut inlined = function.clone();
     inlined.region.blocks = blocks.collect::<Result<_>>()?;
     inlined.values = inliner.values;
     Ok(inlined)
+}
+
+fn check_inlined_size(function: &Function, operations: usize) -> Result<()> {
+    /// The least that the copies and plans of one operation take together.
+    const BYTES_PER_OPERATION: usize = 2048;
+    let name = &function.name;
+    if operations > MOST_OPERATIONS {
+        bail!("@{name} has more than {MOST_OPERATIONS} operations once its calls are inlined");
+    }
+    if !fits_in_memory(operations.saturating_mul(BYTES_PER_OPERATION)) {
+        let error = error!("@{name} has about {operations} operations once its calls are inlined");
+        let megabytes = operations.saturating_mul(BYTES_PER_OPERATION) >> 20;
+        return Err(error
+            .note(format!("they need about {megabytes} MB, which is more memory than there is"))
+            .help("export repeated steps as a loop, such as `jax.lax.scan`"));
+    }
+    Ok(())
 }
 
 struct Inliner<'a> {
@@ -65,11 +81,18 @@ impl<'a> Inliner<'a> {
             return size;
         }
         known.insert(&function.name, 0);
-        let size = function.operations().into_iter().fold(0usize, |size, op| {
+        let mut size = 0usize;
+        for op in function.operations() {
             let name = op.callee().filter(|_| depth <= DEEPEST_CALL && (self.should_inline)(op));
             let callee = name.and_then(|name| self.functions.get(name));
-            size.saturating_add(callee.map_or(1, |callee| self.size_of(callee, depth + 1, known)))
-        });
+            size = size.saturating_add(match callee {
+                Some(callee) => self.size_of(callee, depth + 1, known),
+                // A `return` is not copied. It still counts in an empty function, as each call takes time.
+                None if op.name == "func.return" && size > 0 => 0,
+                // A long list of values takes the memory of several operations.
+                None => 1 + (op.operands.len() + op.results.len()) / 16,
+            });
+        }
         known.insert(&function.name, size);
         size
     }

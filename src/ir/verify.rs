@@ -1,7 +1,7 @@
 //! Checks that operations have the operands, types and shapes that their definitions demand.
 
 use super::shapes::{agree, require, result_dims};
-use super::{Block, Function, Granularity, Operation, Scalar, Type, Value, Values};
+use super::{Block, Function, Granularity, Operation, Scalar, Storage, Type, Value, Values};
 use crate::error::{Result, bail};
 
 /// Checks the operations of StableHLO and the quantization dialects. Others pass as they are.
@@ -95,12 +95,14 @@ fn elementwise_operands(op: &Operation) -> Option<usize> {
         | "convert"
         | "cosine"
         | "count_leading_zeros"
+        | "exp2"
         | "exponential"
         | "exponential_minus_one"
         | "floor"
         | "imag"
         | "is_finite"
         | "log"
+        | "log2"
         | "log_plus_one"
         | "logistic"
         | "negate"
@@ -135,7 +137,7 @@ fn elementwise_operands(op: &Operation) -> Option<usize> {
         | "shift_right_logical"
         | "subtract"
         | "xor" => 2,
-        "select" | "clamp" => 3,
+        "select" | "clamp" | "fma" => 3,
         _ => return None,
     })
 }
@@ -167,7 +169,10 @@ impl<'a> Verifier<'a> {
 
     fn operation(&self, op: &Operation) -> Result<()> {
         let (operands, results) = (self.types(&op.operands), self.types(&op.results));
-        operands.iter().chain(&results).try_for_each(|ty| parameters_fit(op, ty))?;
+        for ty in operands.iter().chain(&results) {
+            parameters_fit(op, ty)?;
+            parameters_in_range(op, ty)?;
+        }
         let Some(counts) = arity(op) else { return Ok(()) };
         let found = [operands.len(), results.len(), op.regions.len()];
         for ((found, count), what) in found.into_iter().zip(counts).zip(["operands", "results", "regions"]) {
@@ -283,6 +288,24 @@ fn elements(op: &Operation, operands: &[&Type], results: &[&Type]) -> Result<()>
     }
     for ty in &operands[indices] {
         require!(op, ty.scalar().is_some_and(Scalar::is_integer), "has {} where it needs integers", brief(ty));
+    }
+    Ok(())
+}
+
+/// Checks that each zero point is a code, and that the expressed type holds each scale.
+fn parameters_in_range(op: &Operation, ty: &Type) -> Result<()> {
+    let Some(quantized) = ty.quantized() else { return Ok(()) };
+    // Only StableHLO forbids a zero point among the codes that a narrowed range gives up.
+    let codes = if op.stablehlo().is_empty() { Storage::full(quantized.storage.scalar) } else { quantized.storage };
+    let (min, max) = (codes.min, codes.max);
+    if let Some(zero_point) = quantized.zero_points.iter().find(|zero_point| !(min..=max).contains(zero_point)) {
+        let error = op.error(format!("has the zero point {zero_point}, but its codes go from {min} to {max}"));
+        return Err(error.help("use a zero point in that range, or a wider storage type"));
+    }
+    let (name, range) = (quantized.expressed.name(), quantized.expressed.smallest()..=quantized.expressed.largest());
+    if let Some(scale) = quantized.scales.iter().find(|scale| !range.contains(scale)) {
+        let error = op.error(format!("has the scale {scale:e}, which {name} cannot hold"));
+        return Err(error.help(format!("use a scale from {:.2e} to {:.2e}", range.start(), range.end())));
     }
     Ok(())
 }

@@ -18,6 +18,10 @@ pub enum Piece {
     Operand,
     /// The remaining operands, between commas.
     Operands,
+    /// `, [%a, %b]`, if there are more operands.
+    BracketedOperands,
+    /// `({ ... }, { ... })`, if there are regions.
+    Regions,
     /// An attribute under its generic name.
     Field(&'static str, Spelling),
     /// Text and then a field, present if the attribute is.
@@ -66,6 +70,7 @@ pub enum Form {
     Constant,
     Reduce,
     While,
+    Scan,
     Function,
     Module,
     Graph,
@@ -129,6 +134,7 @@ macro_rules! exactly {
 
 const I64: Spelling = Number(Scalar::I64);
 const PRECISION: Piece = Optional(", precision = ", "precision_config", Spelling::Precisions);
+const IS_STABLE: Piece = Optional(", is_stable = ", "is_stable", Plain);
 const FAST_MATH: Piece = Optional(" fastmath", "fastmath", Stripped("fastmath"));
 const OVERFLOW: Piece = Optional(" overflow", "overflowFlags", Stripped("overflow"));
 const TERMINATOR: Form = Form::Pieces(&[Dictionary, Text(" "), Operands, Types(Signature::Operands)]);
@@ -138,9 +144,9 @@ type Row = (&'static str, &'static str, Form);
 
 #[rustfmt::skip]
 const STABLEHLO: &[Row] = &[
-    ("stablehlo", "abs add after_all and atan2 cbrt ceil clamp convert cosine count_leading_zeros divide exponential
-        exponential_minus_one floor imag log log_plus_one logistic maximum minimum multiply negate not or popcnt power
-        real remainder round_nearest_afz round_nearest_even rsqrt shift_left shift_right_arithmetic
+    ("stablehlo", "abs add after_all and atan2 cbrt ceil clamp convert cosine count_leading_zeros divide exp2 exponential
+        exponential_minus_one floor fma imag log log2 log_plus_one logistic maximum minimum multiply negate not or popcnt
+        power real remainder round_nearest_afz round_nearest_even rsqrt shift_left shift_right_arithmetic
         shift_right_logical sign sine sqrt subtract tan tanh uniform_dequantize uniform_quantize xor", form!(; Same)),
     ("stablehlo", "bitcast_convert dynamic_pad dynamic_reshape dynamic_update_slice is_finite real_dynamic_slice
         reshape", form!(; Functional)),
@@ -160,7 +166,8 @@ const STABLEHLO: &[Row] = &[
     ("stablehlo", "compare", exactly!(
         Text(" "), Field("comparison_direction", Enum("comparison_direction")), Text(", "), Operands,
         Optional(", ", "compare_type", Enum("comparison_type")); Functional)),
-    ("stablehlo", "composite", exactly!(Text(" "), Field("name", Plain), Text(" "), Operands; Functional)),
+    ("stablehlo", "composite", exactly!(
+        Text(" "), Field("name", Plain), Text(" "), Operands, Piece::Regions; Functional)),
     ("stablehlo", "concatenate get_dimension_size set_dimension_size",
         form!(Text(", dim = "), Field("dimension", I64); Functional)),
     ("stablehlo", "convolution", exactly!(
@@ -169,7 +176,8 @@ const STABLEHLO: &[Row] = &[
     ("stablehlo", "custom_call", exactly!(
         Text(" "), Field("call_target_name", Spelling::SymbolName), Text("("), Operands, Text(")"); Functional)),
     ("stablehlo", "dot", form!(PRECISION; Functional)),
-    ("stablehlo", "dot_general", form!(
+    ("stablehlo", "dot_general", exactly!(
+        Text(" "), Piece::Operand, Text(", "), Piece::Operand, Piece::BracketedOperands,
         Text(", "), Piece::DotDimensions, PRECISION,
         Optional(", algorithm = ", "algorithm", Stripped("dot_algorithm")); Functional)),
     ("stablehlo", "dynamic_iota", form!(Text(", dim = "), Field("iota_dimension", I64); Functional)),
@@ -210,8 +218,8 @@ const OTHER_DIALECTS: &[Row] = &[
     // MHLO has these beyond StableHLO; `form_of` finds them under the shared name.
     ("stablehlo", "acos acosh asin asinh atanh copy cosh erf sinh", form!(; Same)),
     ("stablehlo", "topk", exactly!(
-        Text("("), Operands, Text(", k = "), Field("k", I64), Optional(", largest = ", "largest", Plain), Text(")");
-        Arrow)),
+        Text("("), Operands, Text(", k = "), Field("k", I64), Optional(", largest = ", "largest", Plain), IS_STABLE,
+        Text(")"); Arrow)),
 
     ("chlo", "acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf is_neg_inf
         is_pos_inf lgamma mulhi next_after polygamma sinh square tan zeta _asin_acos_kernel", form!(; Arrow)),
@@ -220,7 +228,8 @@ const OTHER_DIALECTS: &[Row] = &[
         broadcast_power broadcast_remainder broadcast_select broadcast_shift_left broadcast_shift_right_arithmetic
         broadcast_shift_right_logical broadcast_subtract broadcast_xor broadcast_zeta", form!(; Functional)),
     ("chlo", "constant", Form::Constant),
-    ("chlo", "top_k", exactly!(Text("("), Operands, Text(", k = "), Field("k", I64), Text(")"); Arrow)),
+    ("chlo", "top_k", exactly!(Text("("), Operands, Text(", k = "), Field("k", I64), IS_STABLE, Text(")"); Arrow)),
+    ("chlo", "scan", Form::Scan),
 
     ("check", "expect_eq", form!(; Signature::SameOperands)),
     ("check", "expect_almost_eq",

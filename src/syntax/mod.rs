@@ -7,6 +7,7 @@
 mod assemble;
 mod bytecode;
 mod forms;
+mod known;
 mod parser;
 mod printer;
 mod raw;
@@ -15,5 +16,6 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+pub use known::{advise_downgrade, is_from_unknown_release};
 pub use printer::print;
 pub use source::{Source, parse};

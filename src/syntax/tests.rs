@@ -126,5 +126,5 @@ fn damaged_bytecode_is_an_error_or_a_module() {
 #[test]
 fn a_newer_artifact_is_named() {
     let message = parse(b"ML\xEFR\x0DStableHLO_v1.99.0\0\x7F").unwrap_err().to_string();
-    assert!(message.contains("StableHLO_v1.99.0, newer than"), "{message}");
+    assert!(message.contains("StableHLO_v1.99.0") && message.contains("knows StableHLO up to"), "{message}");
 }

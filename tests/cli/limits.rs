@@ -76,6 +76,38 @@ fn calls_that_go_too_deep_or_multiply_are_refused() {
 }
 
 #[test]
+fn calls_that_multiply_past_the_memory_are_refused() {
+    let row = "tensor<4xf32>";
+    let function =
+        |name: &str, body: &str| format!("func.func {name}(%x: {row}) -> {row} {{ {body} return %y : {row} }}\n");
+    let call = |level: usize, operand: &str| format!("call @f{level}({operand}) : ({row}) -> {row}");
+    let mut module = function("@main", &format!("%y = {}", call(20, "%x")));
+    module += &function("private @f0", &format!("%y = stablehlo.negate %x : {row}"));
+    for level in 0..20 {
+        module += &function(
+            &format!("private @f{}", level + 1),
+            &format!("%h = {} %y = {}", call(level, "%x"), call(level, "%h")),
+        );
+    }
+    run(&module, "--bench 1").fails_with(&["1048576 operations", "more memory than there is"]);
+}
+
+#[test]
+fn many_tensors_that_each_fit_in_memory_end_in_a_message_and_leave_no_draft() {
+    let ty = "tensor<25000000xi64>";
+    let mut body = String::new();
+    for number in 0..12 {
+        body += &format!("%v{number} = stablehlo.iota dim = 0 : {ty}\n");
+    }
+    let (values, types): (Vec<_>, Vec<_>) = (0..12).map(|number| (format!("%v{number}"), ty)).unzip();
+    let (values, types) = (values.join(", "), types.join(", "));
+    let folder = Folder::new();
+    folder.write("model.mlir", format!("func.func @main() -> ({types}) {{ {body} return {values} : {types} }}"));
+    folder.in_shell("ulimit -v 700000", "run model.mlir -o out.npz --threads 1").fails_with(&["job needs more memory"]);
+    assert_eq!(folder.file_names(), ["model.mlir"]);
+}
+
+#[test]
 fn a_compressed_array_is_measured_before_it_is_unpacked() {
     let folder = Folder::new();
     folder

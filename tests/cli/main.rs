@@ -15,6 +15,7 @@ mod library;
 mod limits;
 mod main_job;
 mod mixed_precision;
+mod newest;
 mod pitfalls;
 mod random_graphs;
 mod reports;

@@ -45,6 +45,8 @@ pub enum Lane {
     Minimum,
     /// `a * b + c`, rounded twice as the two operations are.
     MultiplyAdd,
+    /// The same, rounded once.
+    FusedMultiplyAdd,
     /// Starts from `a`, and for each term multiplies by `b` and adds it.
     Polynomial(Vec<f32>),
     Clamp,
@@ -55,7 +57,9 @@ pub enum Lane {
     Ceil,
     RoundEven,
     Exp,
+    Exp2,
     Log,
+    Log2,
     Tanh,
     Logistic,
     Erf,
@@ -176,6 +180,7 @@ pub fn apply<V: Vector>(instruction: &Lane, [a, b, c]: [&[f32]; 3], target: &mut
         Lane::Maximum => each!(|x in a, y in b| maximum(x, y)),
         Lane::Minimum => each!(|x in a, y in b| minimum(x, y)),
         Lane::MultiplyAdd => each!(|x in a, y in b, z in c| x * y + z),
+        Lane::FusedMultiplyAdd => each!(|x in a, y in b, z in c| x.mul_add(y, z)),
         Lane::Polynomial(ref terms) => polynomial::<V>(terms, a, b, target),
         Lane::Clamp => each!(|low in a, x in b, high in c| minimum(maximum(x, low), high)),
         Lane::Negate => each!(|x| -x),
@@ -186,6 +191,8 @@ pub fn apply<V: Vector>(instruction: &Lane, [a, b, c]: [&[f32]; 3], target: &mut
         Lane::RoundEven => each!(|x| x.round_ties_even()),
         Lane::Exp => each!(|x| math::exp::<V>(x)),
         Lane::Log => each!(|x| math::log::<V>(x)),
+        Lane::Exp2 => each!(|x| math::exp2::<V>(x)),
+        Lane::Log2 => each!(|x| math::log2::<V>(x)),
         Lane::Tanh => each!(|x| math::tanh::<V>(x)),
         Lane::Logistic => each!(|x| math::logistic::<V>(x)),
         Lane::Erf => each!(|x| math::erf::<V>(x)),

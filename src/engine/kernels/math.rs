@@ -17,42 +17,89 @@ fn polynomial<V: Vector, const N: usize>(x: f32, coefficients: [f32; N]) -> f32 
     sum
 }
 
+/// Adding this leaves the nearest integer in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+
 #[inline(always)]
 pub fn exp<V: Vector>(x: f32) -> f32 {
-    /// Adding this leaves the nearest integer in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     // Subnormal results are slow on some processors. They become zero, as they do in XLA.
     let vanishes = x < -87.33;
-    let x = if vanishes {
-        0.0
-    } else if x > 89.0 {
-        89.0
-    } else {
-        x
-    };
+    let x = bounded_exponent(x, vanishes, 89.0);
     let shifted = mul_add::<V>(x, std::f32::consts::LOG2_E, ROUNDER);
     let whole = shifted - ROUNDER;
     let rest = mul_add::<V>(whole, -LN_2[1], mul_add::<V>(whole, -LN_2[0], x));
-    let series = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
-    let power = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
-    // Two factors reach infinity.
-    let two_to = |power: i32| f32::from_bits((power.wrapping_add(127) << 23) as u32);
-    let result = polynomial::<V, _>(rest, series) * two_to(power >> 1) * two_to(power - (power >> 1));
+    let result = scaled_exp::<V>(shifted, rest);
+    if vanishes { 0.0 } else { result }
+}
+
+/// Exact for whole numbers.
+#[inline(always)]
+pub fn exp2<V: Vector>(x: f32) -> f32 {
+    let vanishes = x < -126.0;
+    let x = bounded_exponent(x, vanishes, 129.0);
+    let shifted = x + ROUNDER;
+    let rest = (x - (shifted - ROUNDER)) * std::f32::consts::LN_2;
+    let result = scaled_exp::<V>(shifted, rest);
     if vanishes { 0.0 } else { result }
 }
 
 #[inline(always)]
+fn bounded_exponent(x: f32, vanishes: bool, highest: f32) -> f32 {
+    if vanishes {
+        0.0
+    } else if x > highest {
+        highest
+    } else {
+        x
+    }
+}
+
+/// `2^n * e^rest` for a small `rest`, where `shifted` is `n + ROUNDER`.
+#[inline(always)]
+fn scaled_exp<V: Vector>(shifted: f32, rest: f32) -> f32 {
+    let series = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let power = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+    // Two factors reach infinity.
+    let two_to = |power: i32| f32::from_bits((power.wrapping_add(127) << 23) as u32);
+    polynomial::<V, _>(rest, series) * two_to(power >> 1) * two_to(power - (power >> 1))
+}
+
+#[inline(always)]
 pub fn log<V: Vector>(x: f32) -> f32 {
+    let (power, fraction) = split(x);
+    let small = log_plus_one::<V>(fraction, power * LN_2[1]);
+    or_special_log(x, mul_add::<V>(power, LN_2[0], small))
+}
+
+/// Exact for powers of two.
+#[inline(always)]
+pub fn log2<V: Vector>(x: f32) -> f32 {
+    let (power, fraction) = split(x);
+    or_special_log(x, mul_add::<V>(log_plus_one::<V>(fraction, 0.0), std::f32::consts::LOG2_E, power))
+}
+
+/// The whole `power` and the small `fraction` for which `x` is `2^power * (1 + fraction)`.
+#[inline(always)]
+fn split(x: f32) -> (f32, f32) {
     let is_subnormal = x < f32::MIN_POSITIVE;
     let bits = (if is_subnormal { x * 8_388_608.0 } else { x }).to_bits() as i32;
     let power = bits.wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
     let fraction = f32::from_bits(bits.wrapping_sub(power << 23) as u32) - 1.0;
-    let power = power as f32 - if is_subnormal { 23.0 } else { 0.0 };
+    (power as f32 - if is_subnormal { 23.0 } else { 0.0 }, fraction)
+}
+
+/// `ln(1 + fraction) + correction`, where both are small.
+#[inline(always)]
+fn log_plus_one<V: Vector>(fraction: f32, correction: f32) -> f32 {
     // ln(1 + f) = 2 atanh(s), where s = f / (2 + f), and 2s = f - sf.
     let s = fraction / (2.0 + fraction);
     let tail = s * s * polynomial::<V, _>(s * s, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
-    let small = mul_add::<V>(s, tail - fraction, power * LN_2[1]) + fraction;
-    let result = mul_add::<V>(power, LN_2[0], small);
+    mul_add::<V>(s, tail - fraction, correction) + fraction
+}
+
+/// `logarithm` if `x` is positive and finite, and else what every logarithm of `x` is.
+#[inline(always)]
+fn or_special_log(x: f32, logarithm: f32) -> f32 {
     let special = if x == 0.0 {
         f32::NEG_INFINITY
     } else if x > 0.0 {
@@ -60,7 +107,7 @@ pub fn log<V: Vector>(x: f32) -> f32 {
     } else {
         f32::NAN
     };
-    if (x > 0.0) & (x < f32::INFINITY) { result } else { special }
+    if (x > 0.0) & (x < f32::INFINITY) { logarithm } else { special }
 }
 
 #[inline(always)]

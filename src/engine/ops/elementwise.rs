@@ -21,6 +21,8 @@ pub enum Formula {
     },
     Select,
     Clamp,
+    /// `a * b + c`, rounded once.
+    FusedMultiplyAdd,
     Convert,
     NextAfter,
     ReducePrecision {
@@ -44,6 +46,7 @@ impl Formula {
             },
             "select" => Self::Select,
             "clamp" => Self::Clamp,
+            "fma" => Self::FusedMultiplyAdd,
             "convert" => Self::Convert,
             "next_after" => Self::NextAfter,
             "reduce_precision" => {
@@ -92,7 +95,7 @@ impl Elementwise {
             Formula::Compare { .. } | Formula::NextAfter => (2, operands),
             Formula::Convert | Formula::ReducePrecision { .. } => (1, operands),
             Formula::Select => (3, operands.strip_prefix(&[Scalar::Bool])?),
-            Formula::Clamp | Formula::Quantize(..) => (3, operands),
+            Formula::Clamp | Formula::FusedMultiplyAdd | Formula::Quantize(..) => (3, operands),
             Formula::Dequantize => (3, operands.get(..1)?),
         };
         let operand =
@@ -103,7 +106,9 @@ impl Elementwise {
             Formula::Function(function) => function.integer.is_some() && operand == result,
             Formula::Compare { .. } => result == Scalar::Bool,
             Formula::Select | Formula::Clamp => operand == result,
-            Formula::NextAfter | Formula::ReducePrecision { .. } => operand.is_float() && operand == result,
+            Formula::FusedMultiplyAdd | Formula::NextAfter | Formula::ReducePrecision { .. } => {
+                operand.is_float() && operand == result
+            }
             Formula::Convert | Formula::Quantize(..) | Formula::Dequantize => true,
         };
         is_defined.then_some(Self { formula, operand, result })
@@ -131,6 +136,7 @@ impl Elementwise {
             (Formula::Compare { comparison, .. }, false) => (Lane::CompareIntegers(comparison), None),
             (Formula::Select, _) => (Lane::Select, None),
             (Formula::Clamp, true) => (Lane::Clamp, None),
+            (Formula::FusedMultiplyAdd, _) => (Lane::FusedMultiplyAdd, fit),
             (Formula::Convert, _) if result == Scalar::Bool => return None,
             (Formula::Convert, true) if !result.is_float() => {
                 let (least, greatest) = integer_range(result);
@@ -200,6 +206,13 @@ impl Elementwise {
             (Formula::Clamp, _) => {
                 let raised = Self { formula: Formula::named("maximum"), ..*self }.run_plainly(&inputs[..2]);
                 Self { formula: Formula::named("minimum"), ..*self }.run_plainly(&[raised, inputs[2].clone()])
+            }
+            (Formula::FusedMultiplyAdd, Scalar::F64) => {
+                let [a, b, c] = [0, 1, 2].map(|input| f64::read(&inputs[input]));
+                f64::write(result, shape, (0..a.len()).map(|index| a[index].mul_add(b[index], c[index])))
+            }
+            (Formula::FusedMultiplyAdd, _) => {
+                f64::write(result, shape, triples(inputs, |a, b, c| a.mul_add(b, c).into()))
             }
             (Formula::Convert, Scalar::Complex(_)) => Complex64::write(result, shape, Complex64::read(&inputs[0])),
             (Formula::Convert, _) if operand.is_float() || result.is_float() || is_complex(result) => {

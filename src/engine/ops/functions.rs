@@ -106,8 +106,10 @@ static FUNCTIONS: &[Function] = &[
     unary("rsqrt").real(|a, _| 1.0 / a.sqrt()).complex(|a, _| complex::divide(Complex64::ONE, complex::sqrt(a))),
     unary("cbrt").real(|a, _| libm::cbrt(a)).complex(|a, _| a.cbrt()),
     unary("exponential").real(|a, _| libm::exp(a)).by(&Lane::Exp).complex(|a, _| a.exp()),
+    unary("exp2").real(|a, _| libm::exp2(a)).by(&Lane::Exp2).complex(|a, _| a.exp2()),
     unary("exponential_minus_one").real(|a, _| libm::expm1(a)).complex(|a, _| complex::exp_minus_one(a)),
     unary("log").real(|a, _| libm::log(a)).by(&Lane::Log).complex(|a, _| a.ln()),
+    unary("log2").real(|a, _| libm::log2(a)).by(&Lane::Log2).complex(|a, _| a.log2()),
     unary("log_plus_one").real(|a, _| libm::log1p(a)).complex(|a, _| complex::log_plus_one(a)),
     unary("logistic").real(|a, _| 1.0 / (1.0 + libm::exp(-a))).by(&Lane::Logistic)
         .complex(|a, _| complex::divide(Complex64::ONE, 1.0 + (-a).exp())),

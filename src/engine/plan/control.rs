@@ -10,7 +10,7 @@ use crate::engine::ops::{Body, Formula};
 use crate::engine::view::View;
 use crate::error::{Result, bail, error};
 use crate::ir::{Block, Operation, Scalar};
-use crate::limits::MOST_LOOP_TRIPS;
+use crate::limits::{Limits, check_cancelled};
 
 impl Lowering<'_> {
     /// A program for each region, and the slots that all of them take after their own arguments.
@@ -90,7 +90,9 @@ impl Lowering<'_> {
                 state.extend_from_slice(&captured);
                 state = programs[1].run(state, context)?;
             }
-            context.trips.take_if(|_| is_outermost);
+            if is_outermost {
+                context.trips = None;
+            }
             Ok(state)
         });
         Ok(self.graph.push(Work::Action(repeat), &inputs, results, !op.is_pure()))
@@ -122,7 +124,8 @@ fn flag(view: &View) -> Result<i64> {
 }
 
 fn count_trip(context: &mut Context) -> Result<()> {
-    let (trips, limit) = (context.trips.get_or_insert(0), MOST_LOOP_TRIPS.get());
+    check_cancelled()?;
+    let (trips, limit) = (context.trips.get_or_insert(0), Limits::current().most_loop_trips);
     *trips += 1;
     if *trips > limit {
         let error = error!("`stablehlo.while` has not ended after {limit} trips");

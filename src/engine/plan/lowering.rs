@@ -11,7 +11,8 @@ use crate::engine::ops::{self, Body, Formula, ShapeRule};
 use crate::engine::view::View;
 use crate::error::{Result, error};
 use crate::ir::{Attribute, Operation, Scalar, Type, Value, Values};
-use crate::limits::check_size;
+use crate::limits::{check_cancelled, check_size};
+use crate::syntax::is_from_unknown_release;
 
 /// One kind of operation that cannot run.
 pub struct Refusal {
@@ -56,6 +57,7 @@ impl<'a> Lowering<'a> {
         let mut slots = self.unknowns(arguments)?;
         self.define(arguments, &slots);
         for op in operations {
+            check_cancelled()?;
             self.graph.origin = Arc::new(without_regions(op));
             let outputs =
                 self.operation(op).map_err(|error| if op.position.is_some() { op.locate(error) } else { error })?;
@@ -203,7 +205,10 @@ impl<'a> Lowering<'a> {
             ("custom_call", Some(target)) => (format!("{} @{target}", op.name), "its code is outside the module"),
             ("infeed" | "outfeed" | "send" | "recv", _) => (op.name.to_string(), "it talks to another process"),
             ("all_gather" | "all_reduce" | "all_to_all" | "collective_broadcast" | "collective_permute", _)
-            | ("cross-replica-sum" | "reduce_scatter", _) => (op.name.to_string(), "it needs several devices"),
+            | ("collective_reduce" | "cross-replica-sum" | "reduce_scatter", _) => {
+                (op.name.to_string(), "it needs several devices")
+            }
+            _ if is_from_unknown_release(&op.name) => (op.name.to_string(), "no known release has this operation"),
             _ => (op.name.to_string(), "this operation, or one of its types, is not known"),
         };
         match self.refused.iter_mut().find(|refusal| refusal.what == what) {

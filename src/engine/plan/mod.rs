@@ -15,6 +15,7 @@ pub use program::{Context, Program};
 
 use crate::error::{Result, error};
 use crate::ir::{Attribute, Block, Element, Function, Operation, Scalar, Type, Value, Values};
+use crate::syntax::{advise_downgrade, is_from_unknown_release};
 use lowering::Lowering;
 
 /// Shows its operand to the observer.
@@ -58,6 +59,9 @@ pub fn lower(values: &Values, arguments: &[Value], operations: &[&Operation], re
             if refusal.count > 1 { format!(" and in {} other places", refusal.count - 1) } else { String::new() };
         let place = refusal.origin.position.map_or(String::new(), |position| format!(" at line {}", position.line));
         error = error.note(format!("`{}`{place}{others}: {}", refusal.what, refusal.reason));
+    }
+    if is_from_unknown_release(&first.origin.name) {
+        error = advise_downgrade(error);
     }
     Err(first.origin.locate(error).help("export the model for one device, in StableHLO operations only"))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::engine::view::View;
 use crate::error::Result;
 use crate::ir::Operation;
+use crate::limits::check_cancelled;
 
 /// The state of one run.
 pub struct Context<'a> {
@@ -43,6 +44,7 @@ impl Program {
         let mut registers = vec![None; self.registers];
         store(&mut registers, &self.arguments, arguments);
         for step in &self.steps {
+            check_cancelled()?;
             let results = (step.action)(fetch(&mut registers, &step.inputs), context);
             store(&mut registers, &step.outputs, results.map_err(|error| step.origin.locate(error))?);
         }

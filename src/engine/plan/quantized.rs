@@ -7,7 +7,7 @@ use super::stored;
 use crate::engine::ops::{self, Formula};
 use crate::engine::view::View;
 use crate::error::{Result, bail};
-use crate::ir::{Granularity, Operation, QuantizedType, Scalar, Tensor, Type, row_major_strides};
+use crate::ir::{FloatKind, Granularity, Operation, QuantizedType, Scalar, Tensor, Type, row_major_strides};
 
 impl Lowering<'_> {
     pub fn lower_quantized(&mut self, op: &Operation, mut inputs: Vec<Slot>, results: &[Scalar]) -> Result<Vec<Slot>> {
@@ -51,6 +51,12 @@ impl Lowering<'_> {
     /// The real numbers that `slot`, of type `ty`, stands for.
     pub fn dequantized(&mut self, slot: Slot, ty: &Type) -> Result<Slot> {
         let Some(quantized) = ty.quantized() else { return Ok(slot) };
+        if quantized.expressed == FloatKind::F64 {
+            let [zero_points, scales] = self.parameters(ty, quantized, Scalar::F64)?;
+            let codes = self.graph.convert(slot, Scalar::F64)?;
+            let steps = self.in_f64("subtract", &[codes, zero_points])?;
+            return self.in_f64("multiply", &[steps, scales]);
+        }
         let real = self.with_parameters(Formula::Dequantize, slot, ty, quantized, Scalar::F32)?;
         self.graph.convert(real, Scalar::Float(quantized.expressed))
     }
@@ -58,8 +64,39 @@ impl Lowering<'_> {
     /// The real numbers in `slot` as values of type `ty`.
     pub fn quantized(&mut self, slot: Slot, ty: &Type) -> Result<Slot> {
         let Some(quantized) = ty.quantized() else { return self.graph.convert(slot, stored(ty)?) };
+        if quantized.expressed == FloatKind::F64 {
+            return self.quantized_in_f64(slot, ty, quantized);
+        }
         let (real, storage) = (self.graph.convert(slot, Scalar::F32)?, quantized.storage);
         self.with_parameters(Formula::Quantize(storage.min, storage.max), real, ty, quantized, storage.scalar)
+    }
+
+    /// Step by step, since the fused formula computes in `f32`.
+    fn quantized_in_f64(&mut self, slot: Slot, ty: &Type, quantized: &QuantizedType) -> Result<Slot> {
+        let storage = quantized.storage;
+        let [zero_points, scales] = self.parameters(ty, quantized, Scalar::F64)?;
+        let [min, max] =
+            [storage.min, storage.max].map(|code| self.graph.constant(View::number(Scalar::F64, code as f64)));
+        let real = self.graph.convert(slot, Scalar::F64)?;
+        let steps = self.in_f64("divide", &[real, scales])?;
+        let shifted = self.in_f64("add", &[steps, zero_points])?;
+        let mut codes = self.graph.elementwise(Formula::Clamp, &[min, shifted, max], Scalar::F64)?;
+        if storage.scalar.is_integer() {
+            codes = self.in_f64("round_nearest_even", &[codes])?;
+        }
+        self.graph.convert(codes, storage.scalar)
+    }
+
+    fn in_f64(&mut self, function: &str, inputs: &[Slot]) -> Result<Slot> {
+        self.graph.elementwise(Formula::named(function), inputs, Scalar::F64)
+    }
+
+    /// The zero points and the scales, as constants of type `scalar` that spread over `ty`.
+    fn parameters(&mut self, ty: &Type, quantized: &QuantizedType, scalar: Scalar) -> Result<[Slot; 2]> {
+        let zero_points: Vec<_> = quantized.zero_points.iter().map(|&zero| zero as f64).collect();
+        let zero_points = spread(&zero_points, scalar, ty, quantized)?;
+        let scales = spread(&quantized.scales, scalar, ty, quantized)?;
+        Ok([self.graph.constant(zero_points), self.graph.constant(scales)])
     }
 
     /// Applies `formula` to `slot` and the zero points and scales of `quantized`.
@@ -71,10 +108,8 @@ impl Lowering<'_> {
         quantized: &QuantizedType,
         result: Scalar,
     ) -> Result<Slot> {
-        let zero_points = spread(quantized.zero_points.iter().map(|&zero| zero as f32).collect(), ty, quantized)?;
-        let scales = spread(quantized.scales.iter().map(|&scale| scale as f32).collect(), ty, quantized)?;
-        let inputs = [slot, self.graph.constant(zero_points), self.graph.constant(scales)];
-        self.graph.elementwise(formula, &inputs, result)
+        let [zero_points, scales] = self.parameters(ty, quantized, Scalar::F32)?;
+        self.graph.elementwise(formula, &[slot, zero_points, scales], result)
     }
 }
 
@@ -84,9 +119,12 @@ pub fn expressed(ty: &Type) -> Result<Scalar> {
 }
 
 /// One number for each channel or block, in a shape that spreads over a tensor of type `ty`.
-fn spread(numbers: Vec<f32>, ty: &Type, quantized: &QuantizedType) -> Result<View> {
+fn spread(numbers: &[f64], scalar: Scalar, ty: &Type, quantized: &QuantizedType) -> Result<View> {
     let is_uniform = numbers.iter().all(|number| *number == numbers[0]);
-    let list = View::from(Tensor::new(&[numbers.len()], numbers));
+    let list = View::from(match scalar {
+        Scalar::F64 => Tensor::new(&[numbers.len()], numbers.to_vec()),
+        _ => Tensor::new(&[numbers.len()], numbers.iter().map(|&number| number as f32).collect()),
+    });
     Ok(match (&quantized.granularity, ty.rank(), ty.shape()) {
         _ if is_uniform && list.len() > 0 => list.at(0, 0),
         (Granularity::Axis(axis), Some(rank), _) => list.broadcast(

@@ -48,7 +48,7 @@ fn exact_instructions_match_their_plain_twins() {
     let comparisons = [Comparison::Equal, Comparison::NotEqual, Comparison::Less, Comparison::GreaterOrEqual];
     let formulas = (names.split_whitespace().map(Formula::named))
         .chain(comparisons.map(|comparison| Formula::Compare { comparison, total_order: false }))
-        .chain([Formula::Select, Formula::Clamp, Formula::Convert]);
+        .chain([Formula::Select, Formula::Clamp, Formula::Convert, Formula::FusedMultiplyAdd]);
     let mut cases = Vec::new();
     for (formula, from) in formulas.flat_map(|formula| TYPES.map(|from| (formula, from))) {
         for operands in [vec![from], vec![from; 2], vec![from; 3], vec![Scalar::Bool, from, from]] {
@@ -75,7 +75,10 @@ fn exact_instructions_match_their_plain_twins() {
 fn approximations_stay_within_their_stated_error() {
     let ranges = [
         ("exponential", 87.0, 3),
+        ("exp2", 125.0, 3),
         ("log", 1e6, 3),
+        ("log2", 1e6, 3),
+        ("log2", 3.0, 3),
         ("tanh", 10.0, 3),
         ("logistic", 80.0, 3),
         ("erf", 5.0, 3),

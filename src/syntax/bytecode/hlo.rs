@@ -34,6 +34,8 @@ pub const CONVOLUTION: Record = Record {
 const CHANNEL: Record = Record { name: "channel_handle", fields: "handle type" };
 const ALIAS: Record =
     Record { name: "output_operand_alias", fields: "output_tuple_indices operand_index operand_tuple_indices" };
+const SPARSITY: Record =
+    Record { name: "tensor_sparsity_config", fields: "num_non_zero block_size dimension stride idx" };
 pub const ALGORITHM_FIELDS: &str = "lhs_precision_type rhs_precision_type accumulation_type lhs_component_count
     rhs_component_count num_primitive_operations allow_imprecise_accumulation";
 
@@ -76,6 +78,23 @@ fn convolution_dimensions(fields: &Attributes) -> Option<ConvolutionDimensions> 
     let lists: Vec<_> = fields.iter().map(|(_, value)| axes(value)).collect::<Option<_>>()?;
     let [input, kernel, output] = lists.as_chunks::<3>().0 else { return None };
     ConvolutionDimensions::from_roles([input, kernel, output].map(|roles| roles.concat()))
+}
+
+fn block_scaling(bytes: &mut Bytes) -> Result<Attribute> {
+    let number = |bytes: &mut Bytes| bytes.signed().map(Attribute::i64);
+    let mut fields = Attributes::default();
+    fields.set("scale_idx", number(bytes)?);
+    let has_zero_points = bytes.byte()? != 0;
+    if has_zero_points {
+        fields.set("zero_idx", number(bytes)?);
+    }
+    for name in ["strides", "steps", "block_sizes"] {
+        let list = bytes.list(number)?;
+        if !list.is_empty() {
+            fields.set(name, Attribute::Array(list));
+        }
+    }
+    Ok(Attribute::Record("stablehlo.tensor_block_scaling_config".into(), fields))
 }
 
 fn case_of(cases: &'static str, bytes: &mut Bytes) -> Result<&'static str> {
@@ -136,8 +155,23 @@ impl Tables<'_> {
                 };
                 Ok(Attribute::Record("stablehlo.result_accuracy".into(), fields.into_iter().filter(is_set).collect()))
             }
+            23 => block_scaling(bytes),
+            24 => self.for_both_operands("stablehlo.block_scaling_config", bytes),
+            25 => SPARSITY.read(dialect, bytes),
+            26 => self.for_both_operands("stablehlo.sparsity_config", bytes),
             _ => Err(unknown_code(dialect, code)),
         }
+    }
+
+    /// A record that may have a field for each operand of a dot.
+    fn for_both_operands(&mut self, name: &str, bytes: &mut Bytes) -> Result<Attribute> {
+        let mut fields = Attributes::default();
+        for side in ["lhs", "rhs"] {
+            if let Some(value) = self.optional_attribute(bytes)? {
+                fields.set(side, value);
+            }
+        }
+        Ok(Attribute::Record(name.into(), fields))
     }
 
     /// VHLO has its own copy of each builtin and StableHLO attribute. This gives the original.

@@ -3,10 +3,11 @@
 use super::bytes::{Bytes, damaged, entry};
 use super::file::{File, OperationName};
 use super::tables::Tables;
-use super::{properties, vhlo};
-use crate::error::{Result, error};
-use crate::ir::{Attribute, Attributes, Block, Location, Module, Operation, Region, Type, Value, Values};
+use super::vhlo;
+use crate::error::{Result, bail};
+use crate::ir::{Attribute, Attributes, Block, Location, Module, Operation, Region, Tensor, Type, Value, Values};
 use crate::syntax::assemble::{check_names, function_from, take_header};
+use crate::syntax::known::{self, Layout};
 use crate::syntax::parser::{MAX_DEPTH, Release};
 
 // The parts that an operation's encoding has.
@@ -90,7 +91,10 @@ impl Reader<'_> {
         let parts = bytes.byte()?;
         let has = |part| parts & part != 0;
         let original = vhlo::original_of(&stored.name);
-        let name = original.as_ref().map_or(&stored.name, |(name, _)| name).clone();
+        if original.is_some() && known::is_from_unknown_release(&stored.name) {
+            bail!("the operation `{}` is not known", stored.name.escape_debug());
+        }
+        let name = original.as_ref().unwrap_or(&stored.name).clone();
         let mut op = Operation { name: name.into(), location: self.tables.location(bytes)?, ..Operation::default() };
         if has(ATTRIBUTES) {
             op.attributes = fields_of(self.tables.attribute(bytes)?)?;
@@ -158,22 +162,23 @@ impl Reader<'_> {
         }
         let mut counted = bytes;
         let count = std::iter::from_fn(|| counted.unsigned().ok()).count();
-        let layouts = match vhlo::original_of(&op.name) {
-            Some((original, version)) => vhlo::layouts_of(&original, version),
-            None => properties::layouts_of(&op.name).collect(),
+        let fits = |layout: &&Layout| {
+            if layout.segments.is_empty() { layout.properties.len() == count } else { layout.properties.len() < count }
         };
-        let layout = layouts.into_iter().find(|layout| layout.len() == count);
+        let Some(layout) = known::layouts_of(&op.name).iter().find(fits) else {
+            bail!("`{}` cannot be read from bytecode, which does not name its attributes", op.name.escape_debug());
+        };
+
         let mut fields = Attributes::default();
-        for name in layout.ok_or_else(|| {
-            error!("`{}` cannot be read from bytecode, which does not name its attributes", op.name.escape_debug())
-                .help("save the module as text")
-        })? {
-            let value = if name.ends_with('?') {
-                self.tables.optional_attribute(&mut bytes)?
-            } else {
-                Some(self.tables.attribute(&mut bytes)?)
-            };
-            value.into_iter().for_each(|value| fields.set(name.trim_end_matches('?'), value));
+        for property in &layout.properties {
+            if !property.is_optional {
+                fields.set(property.name, self.tables.attribute(&mut bytes)?);
+            } else if let Some(value) = self.tables.optional_attribute(&mut bytes)? {
+                fields.set(property.name, value);
+            }
+        }
+        for name in &layout.segments {
+            fields.set(name, segment_sizes(&mut bytes)?);
         }
         Ok(fields)
     }
@@ -205,14 +210,25 @@ impl Reader<'_> {
         let blocks = (0..block_count).map(|_| self.block(bytes)).collect::<Result<Vec<_>>>()?;
         self.numbered.truncate(first);
         self.next_number = outer_number;
-        let mut successors = blocks.iter().flat_map(|block| &block.operations).flat_map(|op| &op.successors);
-        successors.try_for_each(|&successor| entry(&blocks, successor).map(drop))?;
+        for &successor in blocks.iter().flat_map(|block| &block.operations).flat_map(|op| &op.successors) {
+            entry(&blocks, successor)?;
+        }
         Ok(Region { blocks })
     }
 }
 
 fn fields_of(attribute: Attribute) -> Result<Attributes> {
     if let Attribute::Dictionary(fields) = attribute { Ok(fields) } else { Err(damaged("expected a dictionary")) }
+}
+
+/// How many operands or results each group has.
+fn segment_sizes(bytes: &mut Bytes) -> Result<Attribute> {
+    let (count, is_sparse) = bytes.flagged()?;
+    if is_sparse {
+        bail!("an operation leaves some of its groups of operands empty, which cannot be read from bytecode");
+    }
+    let sizes = (0..count).map(|_| Ok(bytes.unsigned()? as i32)).collect::<Result<Vec<_>>>()?;
+    Ok(Attribute::DenseArray(Tensor::new(&[count], sizes)))
 }
 
 /// The order of each value's uses matters only inside MLIR.
@@ -222,7 +238,9 @@ fn skip_use_order(bytes: &mut Bytes, values: usize) -> Result<()> {
         if values > 1 {
             bytes.index()?;
         }
-        (0..bytes.flagged()?.0).try_for_each(|_| bytes.index().map(drop))?;
+        for _ in 0..bytes.flagged()?.0 {
+            bytes.index()?;
+        }
     }
     Ok(())
 }

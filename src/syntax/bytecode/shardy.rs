@@ -43,12 +43,46 @@ impl Tables<'_> {
                 format!("#sdy.sharding<{mesh}, [{axes}]{replicated}{unreduced}>")
             }
             7 | 16 => format!("#sdy.sharding_per_value<[{}]>", self.parts(bytes)?.replace("#sdy.sharding", "")),
+            8 => bytes.list(factor)?.concat(),
+            9 => format!("[{}]", self.parts(bytes)?),
+            10 => self.sharding_rule(bytes)?,
             _ => return Err(unknown_code("sdy", code)),
         })
     }
 
+    /// How the axes of a custom call's operands and results go together.
+    fn sharding_rule(&mut self, bytes: &mut Bytes) -> Result<String> {
+        let sizes = bytes.list(Bytes::signed)?;
+        let sizes: Vec<_> = (0..).zip(sizes).map(|(index, size)| format!("{}={size}", factor_name(index))).collect();
+        let mut text = format!("#sdy.op_sharding_rule<({})->({})", self.parts(bytes)?, self.parts(bytes)?);
+        if !sizes.is_empty() {
+            text += &format!(" {{{}}}", sizes.join(", "));
+        }
+        for kind in ["reduction", "need_replication", "permutation", "blocked_propagation"] {
+            let factors = bytes.list(factor)?;
+            if !factors.is_empty() {
+                text += &format!(" {kind}={{{}}}", factors.join(", "));
+            }
+        }
+        let is_custom = bytes.byte()? != 0;
+        Ok(text + if is_custom { ", custom>" } else { ">" })
+    }
+
     fn parts(&mut self, bytes: &mut Bytes) -> Result<String> {
         Ok(bytes.list(|bytes| text_of(self.attribute(bytes)?))?.join(", "))
+    }
+}
+
+fn factor(bytes: &mut Bytes) -> Result<String> {
+    bytes.signed().map(factor_name)
+}
+
+/// `i` to `z`, then `z_1` and so on.
+fn factor_name(index: i64) -> String {
+    const LAST: i64 = (b'z' - b'i') as i64;
+    match index {
+        0..=LAST => char::from(b'i' + index as u8).to_string(),
+        _ => format!("z_{}", index.saturating_sub(LAST)),
     }
 }
 

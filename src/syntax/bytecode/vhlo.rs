@@ -4,14 +4,14 @@
 //! lists as tensors and symbols as strings.
 
 use super::hlo::{ALGORITHM_FIELDS, CONVOLUTION, DOT, GATHER, Record, SCATTER};
-use super::properties;
 use crate::error::Result;
 use crate::ir::{Attribute, Attributes, Operation, Scalar};
 
-/// The name of the operation that `vhlo.NAME_vN` stands for, and N.
-pub fn original_of(name: &str) -> Option<(String, &str)> {
-    let (name, version) = name.strip_prefix("vhlo.")?.rsplit_once("_v")?;
-    Some((format!("{}.{name}", if matches!(name, "func" | "call") { "func" } else { "stablehlo" }), version))
+/// The name of the operation that `vhlo.NAME_vN` stands for.
+pub fn original_of(name: &str) -> Option<String> {
+    let (name, _) = name.strip_prefix("vhlo.")?.rsplit_once("_v")?;
+    let dialect = if matches!(name, "func" | "call") { "func" } else { "stablehlo" };
+    Some(format!("{dialect}.{name}"))
 }
 
 /// The structured attribute of an operation, if it has one.
@@ -23,25 +23,6 @@ fn record_of(op: &str) -> Option<(&'static str, Record)> {
         "convolution" | "dynamic_conv" => Some(("dimension_numbers", CONVOLUTION)),
         _ => None,
     }
-}
-
-/// The lists of properties that this version of the operation `original` may have.
-pub fn layouts_of(original: &str, version: &str) -> Vec<Vec<&'static str>> {
-    let record = record_of(original);
-    let spread = |property: &'static str| match (&record, property.trim_end_matches('?')) {
-        (_, "algorithm") => ALGORITHM_FIELDS,
-        (Some((name, record)), property) if *name == property => record.fields,
-        (_, property) => property,
-    };
-    let layout = |properties: Vec<&'static str>| {
-        let mut names: Vec<_> =
-            properties.into_iter().flat_map(|property| spread(property).split_whitespace()).collect();
-        // Gathers and scatters gained their batching axes in version 2.
-        names.retain(|name| version != "1" || !name.ends_with("batching_dims"));
-        names.sort_unstable();
-        names
-    };
-    properties::layouts_of(original).map(layout).collect()
 }
 
 pub fn restore(op: &mut Operation) -> Result<()> {
@@ -92,13 +73,15 @@ fn is_default(name: &str, value: &Attribute) -> bool {
         ("result_accuracy", Attribute::Record(_, fields)) => {
             fields.iter().all(|(_, field)| matches!(field, Attribute::Opaque(mode) if mode.contains("DEFAULT")))
         }
+        ("block_scaling_config" | "sparsity_config", Attribute::Type(_)) => true,
         ("compare_type", _) => value.as_str() == Some("NOTYPE"),
         ("sym_visibility" | "backend_config", Attribute::String(text)) => text.is_empty(),
         ("composite_attributes", Attribute::Dictionary(fields)) => fields.is_empty(),
         ("api_version", _) => value.as_integer() == Some(1),
-        ("has_side_effect" | "indices_are_sorted" | "is_stable" | "unique_indices" | "version", _) => {
-            value.as_integer() == Some(0)
-        }
+        (
+            "has_dynamic_root" | "has_side_effect" | "indices_are_sorted" | "is_stable" | "unique_indices" | "version",
+            _,
+        ) => value.as_integer() == Some(0),
         ("padding" | "window_reversal", _) => is_all(0),
         ("window_strides" | "window_dilations" | "base_dilations" | "lhs_dilation" | "rhs_dilation", _) => is_all(1),
         ("known_expanding_dimensions" | "known_nonexpanding_dimensions", Attribute::Elements(list)) => list.len() == 0,

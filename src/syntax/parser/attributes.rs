@@ -160,6 +160,11 @@ impl Parser<'_> {
             )) => {
                 return Ok(Attribute::Record(name.to_owned(), self.fields_until(">")?));
             }
+            Some((dialect @ ("stablehlo" | "mhlo"), kind @ ("block_scaling_config" | "sparsity_config"))) => {
+                let sides =
+                    self.list_until(">", |parser| parser.operand_config(&format!("{dialect}.tensor_{kind}")))?;
+                return Ok(Attribute::Record(name.to_owned(), sides.into_iter().collect()));
+            }
             Some(("stablehlo" | "mhlo" | "chlo", _)) => {
                 let has_values = |fields: &Attributes| fields.iter().all(|(_, value)| *value != Attribute::Unit);
                 if let Some(fields) = self.fields_until(">").ok().filter(has_values) {
@@ -177,6 +182,17 @@ impl Parser<'_> {
         self.at = start;
         self.skip_brackets()?;
         Ok(Attribute::Opaque(format!("#{name}{}", self.opaque_since(start)?).into()))
+    }
+
+    /// `rhs = <...>`, where the record's `name` may be written before its fields.
+    fn operand_config(&mut self, name: &str) -> Result<(String, Attribute)> {
+        let side = self.key("`lhs` or `rhs`")?;
+        self.expect("=")?;
+        if self.peek() == b'#' {
+            return Ok((side, self.attribute()?));
+        }
+        self.expect("<")?;
+        Ok((side, Attribute::Record(name.to_owned(), self.fields_until(">")?)))
     }
 
     /// `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`, or `raw` and the fields by name.

@@ -22,6 +22,7 @@ impl Parser<'_> {
             Form::Constant => self.constant(op),
             Form::Reduce => self.reduce(op),
             Form::While => self.while_loop(op),
+            Form::Scan => self.scan(op),
             Form::Function => self.function(op),
             Form::Module => self.nested_module(op),
             Form::Graph => self.graph(op),
@@ -35,6 +36,12 @@ impl Parser<'_> {
             Piece::Text(text) => self.expect_phrase(text)?,
             Piece::Operand => op.operands.push(self.operand()?),
             Piece::Operands => op.operands.extend(self.operands()?),
+            Piece::BracketedOperands => {
+                if self.eat_phrase(", [") {
+                    op.operands.extend(self.list_until("]", Self::operand)?);
+                }
+            }
+            Piece::Regions => self.optional_regions(op)?,
             Piece::Optional(text, ..) if !self.eat_phrase(text) => {}
             Piece::Field(name, spelling) | Piece::Optional(_, name, spelling) => {
                 let value = self.field(spelling, op)?;

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::ir::{Block, Location, Operation, Region, Type, Value, Values};
 use crate::syntax::assemble::clipped;
 use crate::syntax::forms::form_of;
+use crate::syntax::known::{advise_downgrade, is_from_unknown_release};
 
 /// The values of one function, and the names by which they can be reached.
 #[derive(Default)]
@@ -75,6 +76,10 @@ impl<'a> Parser<'a> {
         match form_of(&op.name) {
             _ if is_generic => self.generic_form(&mut op)?,
             Some(form) => self.custom_form(form, &mut op)?,
+            None if is_from_unknown_release(&op.name) => {
+                let error = self.error_at(start, format_args!("`{}` is not an operation that is known", op.name));
+                return Err(advise_downgrade(error.note("it is misspelled, or comes from a newer release")));
+            }
             None => {
                 let error =
                     self.error_at(start, format_args!("`{}` is not an operation whose custom form is known", op.name));
@@ -109,11 +114,17 @@ impl<'a> Parser<'a> {
             op.properties = self.dictionary()?;
             self.expect(">")?;
         }
+        self.optional_regions(op)?;
+        op.attributes = self.optional_dictionary()?;
+        self.functional_signature(op)
+    }
+
+    /// `({ ... }, { ... })`, if it comes next.
+    pub(super) fn optional_regions(&mut self, op: &mut Operation) -> Result<()> {
         if self.eat("(") {
             op.regions = self.list_until(")", |parser| parser.region(Vec::new()))?;
         }
-        op.attributes = self.optional_dictionary()?;
-        self.functional_signature(op)
+        Ok(())
     }
 
     /// `: (A, B) -> R`.

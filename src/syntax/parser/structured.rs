@@ -3,7 +3,7 @@
 use super::Parser;
 use super::operations::Argument;
 use crate::error::Result;
-use crate::ir::{Attribute, Block, Element, Location, Operation, Scalar, Type};
+use crate::ir::{Attribute, Block, Element, Location, Operation, Scalar, Tensor, Type};
 use crate::syntax::forms::Spelling;
 
 fn control_type() -> Type {
@@ -108,6 +108,27 @@ impl Parser<'_> {
         for keyword in ["cond", "do"] {
             self.expect(keyword)?;
             op.regions.push(self.region(arguments.clone())?);
+        }
+        Ok(())
+    }
+
+    /// `(%input) inits (%start) dimension=1 attributes {...} { ... } : type`.
+    pub(super) fn scan(&mut self, op: &mut Operation) -> Result<()> {
+        self.expect("(")?;
+        let inputs = self.list_until(")", Self::operand)?;
+        self.expect_phrase("inits (")?;
+        let initial = self.list_until(")", Self::operand)?;
+        op.operands = [&inputs[..], &initial].concat();
+        self.expect_phrase("dimension =")?;
+        op.properties.set("dimension", self.number_attribute(Scalar::I64)?);
+        self.keyword_attributes(op)?;
+        op.regions.push(self.region(Vec::new())?);
+        self.functional_signature(op)?;
+
+        // The generic form needs these to tell inputs from carried values.
+        let groups = |all: usize| vec![all.saturating_sub(initial.len()) as i32, initial.len() as i32];
+        for (name, all) in [("operandSegmentSizes", op.operands.len()), ("resultSegmentSizes", op.results.len())] {
+            op.properties.set(name, Attribute::DenseArray(Tensor::new(&[2], groups(all))));
         }
         Ok(())
     }

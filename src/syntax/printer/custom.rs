@@ -16,7 +16,8 @@ fn spells(piece: &Piece, name: &str) -> bool {
         Piece::Window => WINDOW_FIELDS.iter().any(|(_, field)| *field == name),
         Piece::SliceRanges => SLICE_FIELDS.contains(&name),
         Piece::FloatFormat => matches!(name, "exponent_bits" | "mantissa_bits"),
-        Piece::Text(_) | Piece::Operand | Piece::Operands | Piece::Dictionary | Piece::Types(_) => false,
+        Piece::Operand | Piece::Operands | Piece::BracketedOperands | Piece::Regions => false,
+        Piece::Text(_) | Piece::Dictionary | Piece::Types(_) => false,
     }
 }
 
@@ -42,6 +43,8 @@ impl Printer<'_> {
                 Piece::Operand => self.value(*operands.split_off_first()?),
                 Piece::Operands if operands.is_empty() => self.text.truncate(self.text.trim_end().len()),
                 Piece::Operands => self.operands(std::mem::take(&mut operands)),
+                // An operation that has these is printed in generic form.
+                Piece::BracketedOperands | Piece::Regions => {}
                 Piece::Field(name, spelling) => self.field(op.attribute(name)?, spelling)?,
                 Piece::Optional(text, name, spelling) => {
                     if let Some(value) = op.attribute(name) {

@@ -49,7 +49,7 @@ impl Printer<'_> {
             Form::Constant => self.constant(op),
             Form::Reduce => self.reduce(op),
             Form::While => self.while_loop(op),
-            Form::Function | Form::Module | Form::Graph | Form::Island | Form::Assuming => None,
+            Form::Scan | Form::Function | Form::Module | Form::Graph | Form::Island | Form::Assuming => None,
         }
     }
 
