@@ -30,7 +30,7 @@ HEADER = """\
 Row = tuple[str, ...]
 
 
-def properties_of(operation: type[ir.OpView]) -> list[str]:
+def row_of(operation: type[ir.OpView]) -> Row:
     """Reads the generated constructor, which sets a required attribute always and an optional one under an `if`."""
     source = inspect.getsource(operation.__init__)
     settings = re.findall(r'^ +(if .*?: )?attributes\["(\w+)"\] =', source, re.MULTILINE)
@@ -41,7 +41,7 @@ def properties_of(operation: type[ir.OpView]) -> list[str]:
         properties.append("operandSegmentSizes[]")
     if operation._ODS_RESULT_SEGMENTS:
         properties.append("resultSegmentSizes[]")
-    return properties
+    return (operation.OPERATION_NAME, *properties)
 
 
 def bound_rows() -> Iterator[Row]:
@@ -50,7 +50,7 @@ def bound_rows() -> Iterator[Row]:
         bindings = importlib.import_module(f"jaxlib.mlir.dialects._{dialect}_ops_gen")
         for operation in vars(bindings).values():
             if inspect.isclass(operation) and issubclass(operation, ir.OpView):
-                yield (operation.OPERATION_NAME, *properties_of(operation))
+                yield row_of(operation)
 
 
 def complaint(name: str, operands: int, results: int, regions: int, properties: list[str]) -> str:

@@ -92,7 +92,7 @@ pub fn collect(
         let sample = samples.load(number)?;
         let mut seen = vec![Extremes::EMPTY; probes.len()];
         let mut first_nan = None;
-        plan.run_glancing(&sample.inputs, &mut |value, tensor| {
+        plan.run_observed_unordered(&sample.inputs, &mut |value, tensor| {
             let (position, data) = (positions[&value], tensor.to_f32());
             match Extremes::of(&data, probes[position].floor) {
                 Some(extremes) => {

@@ -37,7 +37,7 @@ impl Buffer {
             pool.words -= count + LINE;
             pool.free.remove(position)
         };
-        let reused = (count >= SMALLEST_POOLED).then(|| POOL.with_borrow_mut(reuse)).flatten();
+        let reused = if count >= SMALLEST_POOLED { POOL.with_borrow_mut(reuse) } else { None };
         let words = reused.unwrap_or_else(|| vec![0; count + LINE]);
         let first = words.as_ptr().addr().wrapping_neg() / 4 % LINE;
         Tensor::within(scalar, &[count], words, first).into()

@@ -78,7 +78,11 @@ fn copy_axes<T: Pod>(source: &[T], target: &mut [T], axes: &[Axis]) {
         [] => target[0] = source[0],
         [Axis { size, from: 1, to: 1 }] => target[..size].copy_from_slice(&source[..size]),
         [Axis { size, from: 0, to: 1 }] => target[..size].fill(source[0]),
-        [Axis { size, from, to }] => (0..size).for_each(|index| target[index * to] = source[index * from]),
+        [Axis { size, from, to }] => {
+            for index in 0..size {
+                target[index * to] = source[index * from];
+            }
+        }
         [rows @ Axis { from: 1, .. }, columns @ Axis { to: 1, from: 2.., .. }] => {
             transpose(Level::best(), source, columns.from, target, rows.to, [columns.size, rows.size]);
         }
@@ -108,11 +112,16 @@ pub fn take(source: &View, positions: &[usize]) -> View {
 fn take_as<T: Pod>(window: &View, starts: &[usize], target: &mut Buffer) {
     let (source, slices) = (window.data::<T>(), target.data_mut::<T>().chunks_mut(window.len()));
     if window.len() > 1 && window.is_row_major() {
-        return slices.zip(starts).for_each(|(slice, &start)| slice.copy_from_slice(&source[start..][..slice.len()]));
+        for (slice, &start) in slices.zip(starts) {
+            slice.copy_from_slice(&source[start..][..slice.len()]);
+        }
+        return;
     }
     let offsets = offsets(&window.shape, &window.strides);
     for (slice, start) in slices.zip(starts) {
-        slice.iter_mut().zip(&offsets).for_each(|(element, offset)| *element = source[start + offset]);
+        for (element, offset) in slice.iter_mut().zip(&offsets) {
+            *element = source[start + offset];
+        }
     }
 }
 
@@ -123,7 +132,9 @@ pub fn put(source: &View, target: &mut Buffer, positions: &[usize]) {
 
 fn put_as<T: Pod>(source: &View, target: &mut Buffer, positions: &[usize]) {
     let target = target.data_mut::<T>();
-    positions.iter().zip(source.data()).for_each(|(&position, &element)| target[position] = element);
+    for (&position, &element) in positions.iter().zip(source.data()) {
+        target[position] = element;
+    }
 }
 
 /// The strides of a buffer that holds the axes of `shape` in `order`, outermost first.

@@ -17,7 +17,9 @@ impl<'a> Evaluator<'a> {
         let mut constant = vec![false; index.function.values.len()];
         for op in index.function.operations() {
             if op.is_pure() && op.callee().is_none() && inputs_of(op).all(|input| constant[input.index()]) {
-                op.results.iter().for_each(|result| constant[result.index()] = true);
+                for result in &op.results {
+                    constant[result.index()] = true;
+                }
             }
         }
         Self { index, constant }

@@ -68,7 +68,11 @@ impl Plan {
     }
 
     /// As [`Self::run_observed`], but the elements come in any order, which saves a copy.
-    pub fn run_glancing(&self, inputs: &[Tensor], observer: &mut dyn FnMut(Value, &Tensor)) -> Result<Vec<Tensor>> {
+    pub fn run_observed_unordered(
+        &self,
+        inputs: &[Tensor],
+        observer: &mut dyn FnMut(Value, &Tensor),
+    ) -> Result<Vec<Tensor>> {
         self.execute(inputs, &mut |position, view| {
             let compact = view.permuted(&view.memory_order()).compact();
             observer(self.observed[position], &compact.to_tensor().reshaped(&view.shape));

@@ -131,7 +131,9 @@ impl View {
         for (axis, &size) in shape.iter().enumerate().rev().filter(|&(_, &size)| size != 1) {
             let (left, stride) = runs.pop().filter(|(left, _)| left % size == 0)?;
             strides[axis] = stride;
-            runs.extend((left > size).then_some((left / size, stride * size)));
+            if left > size {
+                runs.push((left / size, stride * size));
+            }
         }
         Some(strides)
     }
@@ -221,7 +223,9 @@ pub fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
     let mut offsets = vec![0];
     for (size, stride) in merged_axes(shape, strides) {
         let mut longer = Vec::with_capacity(offsets.len() * size);
-        offsets.iter().for_each(|start| longer.extend((0..size).map(|index| start + index * stride)));
+        for start in offsets.iter() {
+            longer.extend((0..size).map(|index| start + index * stride));
+        }
         offsets = longer;
     }
     offsets

@@ -98,7 +98,11 @@ fn per_element(e: &mut Emitter, field: &str, operand: Value, scaling: &Config) -
         let block = scaling.entry("block_sizes", axis).unwrap_or(length / blocks);
         let step = scaling.entry("steps", axis).unwrap_or(block);
         let stride = scaling.entry("strides", axis).unwrap_or(step);
-        if block == 0 || block.max(stride) > i32::MAX as usize || block % step != 0 || stride % step != 0 {
+        if block == 0
+            || block.max(stride) > i32::MAX as usize
+            || !block.is_multiple_of(step)
+            || !stride.is_multiple_of(step)
+        {
             return Err(misfit());
         }
         let (chunks, interleaved) = (block / step, stride / step);

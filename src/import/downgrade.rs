@@ -85,27 +85,32 @@ fn rule_for(op: &Operation, arithmetic: Arithmetic) -> Option<Rule> {
 fn apply_rules(function: &mut Function, arithmetic: Arithmetic) -> Result<()> {
     let mut replacements = HashMap::new();
     function.rewrite(|builder, op| {
-        let Some(rule) = rule_for(&op, arithmetic) else {
-            builder.push(op);
-            return Ok(());
-        };
-        let mut emitter = Emitter { builder: Builder::new(builder.values), facts: &mut Facts::default() };
-        emitter.stand_in_for(&op);
-        emitter.require_ranks(&op)?;
-        let results = rule(&mut emitter, &op)?;
-        if results.len() != op.results.len() {
-            return Err(op.error(format!("has {} results in place of {}", op.results.len(), results.len())));
-        }
-        for (&old, new) in op.results.iter().zip(results) {
-            replacements.insert(old, in_type_of(&mut emitter, old, new));
-        }
-        for new in emitter.builder.finish() {
-            builder.push(new);
+        match rule_for(&op, arithmetic) {
+            Some(rule) => replacements.extend(op.results.iter().copied().zip(apply(rule, &op, builder)?)),
+            None => builder.push(op),
         }
         Ok(())
     })?;
     function.replace_uses(&replacements);
     Ok(())
+}
+
+/// Appends what takes the place of `op`, and returns its results.
+fn apply(rule: Rule, op: &Operation, builder: &mut Builder) -> Result<Vec<Value>> {
+    let mut emitter = Emitter { builder: Builder::new(builder.values), facts: &mut Facts::default() };
+    emitter.stand_in_for(op);
+    emitter.require_ranks(op)?;
+    let mut results = rule(&mut emitter, op)?;
+    if results.len() != op.results.len() {
+        return Err(op.error(format!("has {} results in place of {}", op.results.len(), results.len())));
+    }
+    for (new, &old) in results.iter_mut().zip(&op.results) {
+        *new = in_type_of(&mut emitter, old, *new);
+    }
+    for new in emitter.builder.finish() {
+        builder.push(new);
+    }
+    Ok(results)
 }
 
 fn in_type_of(e: &mut Emitter, like: Value, value: Value) -> Value {

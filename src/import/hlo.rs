@@ -4,7 +4,7 @@ use super::emitter::{Emitter, Size, WindowReduction, axis_in, fixed, operands};
 use super::ragged::ragged_dot;
 use super::translate::Translation;
 use crate::error::Result;
-use crate::ir::{Attribute, Block, Convolution, Function, Operation, Scalar, Type, Value};
+use crate::ir::{Attribute, Block, Convolution, Function, Operation, Scalar, Type, Value, Values};
 
 /// JAX's custom call for a `reduce_window` over symbolic axes.
 const DYNAMIC_WINDOW: &str = "stablehlo.dynamic_reduce_window";
@@ -12,20 +12,20 @@ const DYNAMIC_WINDOW: &str = "stablehlo.dynamic_reduce_window";
 /// Gives that call its reducer as a region, which the inliner then fills.
 pub fn attach_reducers(function: &mut Function) {
     let Function { region, values, .. } = function;
-    region.blocks[0].walk_mut(&mut |op| {
-        if let (Some(DYNAMIC_WINDOW), Some(Attribute::Array(callees)), &[_, initial, _, _, _, _, _]) = (
-            op.attribute("call_target_name").and_then(Attribute::as_str),
-            op.attribute("called_computations"),
-            &op.operands[..],
-        ) && let [callee] = &callees[..]
-        {
-            let [left, right, combined] = [(); 3].map(|()| values.add(values[initial].clone()));
-            let call = Operation::new("func.call", &[left, right], &[combined]).with("callee", callee.clone());
-            op.regions = vec![
-                Block::new(vec![left, right], vec![call, Operation::new("stablehlo.return", &[combined], &[])]).into(),
-            ];
-        }
-    });
+    region.blocks[0].walk_mut(&mut |op| attach_reducer(op, values));
+}
+
+fn attach_reducer(op: &mut Operation, values: &mut Values) {
+    if op.attribute("call_target_name").and_then(Attribute::as_str) != Some(DYNAMIC_WINDOW) {
+        return;
+    }
+    let Some(Attribute::Array(callees)) = op.attribute("called_computations") else { return };
+    let ([callee], &[_, initial, _, _, _, _, _]) = (&callees[..], &op.operands[..]) else { return };
+
+    let [left, right, combined] = [(); 3].map(|()| values.add(values[initial].clone()));
+    let call = Operation::new("func.call", &[left, right], &[combined]).with("callee", callee.clone());
+    let end = Operation::new("stablehlo.return", &[combined], &[]);
+    op.regions = vec![Block::new(vec![left, right], vec![call, end]).into()];
 }
 
 fn dynamic_window(e: &mut Emitter, op: &Operation) -> Result<Option<Value>> {
@@ -35,7 +35,7 @@ fn dynamic_window(e: &mut Emitter, op: &Operation) -> Result<Option<Value>> {
     };
     let rank = e.rank(x);
     let is_dense = [bases, dilations].iter().all(|&list| e.known_contents(list) == Some(vec![Size::ONE; rank]));
-    let (Some(strides), true) = (fixed(&e.list(op, strides, rank)?), is_dense) else {
+    let Some(strides) = fixed(&e.list(op, strides, rank)?).filter(|_| is_dense) else {
         return Err(op.error("has dilations or dynamic strides, which is not supported"));
     };
     let padding: Vec<_> = e.list(op, ends, 2 * rank)?.chunks(2).map(|ends| [ends[0], ends[1], Size::ZERO]).collect();
@@ -94,7 +94,9 @@ fn chlo(e: &mut Emitter, name: &str, op: &Operation, ty: &Type) -> Result<Option
             && !axes.iter().copied().eq(rank - axes.len()..rank)
         {
             let mut sizes = vec![Size::ONE; rank];
-            axes.into_iter().zip(e.sizes(pair[lower])).for_each(|(axis, size)| sizes[axis] = size);
+            for (axis, size) in axes.into_iter().zip(e.sizes(pair[lower])) {
+                sizes[axis] = size;
+            }
             pair[lower] = e.reshape_to(pair[lower], &sizes);
         }
         e.aligned(pair).to_vec()

@@ -44,7 +44,11 @@ fn respell_attribute(attribute: &mut Attribute) {
         {
             name.replace_range(.."mhlo".len(), "stablehlo");
         }
-        Attribute::Array(items) => items.iter_mut().for_each(respell_attribute),
+        Attribute::Array(items) => {
+            for item in items {
+                respell_attribute(item);
+            }
+        }
         _ => {}
     }
 }

@@ -11,6 +11,8 @@ mod ragged;
 mod regions;
 mod scalars;
 mod sharding;
+#[cfg(test)]
+mod tests;
 mod tf;
 mod translate;
 

@@ -24,7 +24,9 @@ pub fn dissolve(function: &mut Function) -> Result<()> {
         let yielded = inner.pop().map_or(Vec::new(), |terminator| terminator.operands);
         // Control tokens come last, and only order what is in order already.
         replacements.extend(op.results.into_iter().zip(yielded));
-        inner.into_iter().for_each(|op| builder.push(op));
+        for op in inner {
+            builder.push(op);
+        }
         Ok(())
     })?;
     function.replace_uses(&replacements);

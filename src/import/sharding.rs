@@ -9,7 +9,9 @@ pub fn remove(function: &mut Function, module: &mut Module) {
             attributes.remove(name);
         }
     };
-    function.argument_attributes.iter_mut().chain(&mut function.result_attributes).for_each(strip);
+    for attributes in function.argument_attributes.iter_mut().chain(&mut function.result_attributes) {
+        strip(attributes);
+    }
     function.body_mut().walk_mut(&mut |op| strip(&mut op.attributes));
     // Another public function may still name a mesh.
     if !module.functions.iter().any(Function::is_public) {

@@ -35,7 +35,9 @@ impl Facts {
 impl Emitter<'_> {
     pub fn translated(&mut self, block: &Block) -> Result<Block> {
         let mut inner = Emitter { builder: Builder::new(self.builder.values), facts: self.facts };
-        block.operations.iter().try_for_each(|op| inner.translate(op.clone()))?;
+        for op in &block.operations {
+            inner.translate(op.clone())?;
+        }
         Ok(Block {
             operations: inner.builder.finish(),
             arguments: block.arguments.clone(),
@@ -44,7 +46,9 @@ impl Emitter<'_> {
     }
 
     fn translate(&mut self, mut op: Operation) -> Result<()> {
-        op.operands.iter_mut().for_each(|operand| *operand = *self.facts.renamed.get(operand).unwrap_or(operand));
+        for operand in &mut op.operands {
+            *operand = *self.facts.renamed.get(operand).unwrap_or(operand);
+        }
         self.stand_in_for(&op);
         let first_new = self.values.len();
         let translated = match self.folded(&op) {
@@ -84,10 +88,9 @@ impl Emitter<'_> {
         let is_new = |new: &&mut Operation| new.results.iter().all(|result| result.index() >= first_new);
         for new in self.emitted_mut().iter_mut().rev().take_while(is_new) {
             if new.results.first().copied() == result || unit_operands(new).is_some() {
-                op.attributes
-                    .iter()
-                    .filter(|(name, _)| name.starts_with("quantize."))
-                    .for_each(|(name, value)| new.set(name, value.clone()));
+                for (name, value) in op.attributes.iter().filter(|(name, _)| name.starts_with("quantize.")) {
+                    new.set(name, value.clone());
+                }
             }
         }
     }
@@ -96,7 +99,9 @@ impl Emitter<'_> {
         for block in op.blocks_mut() {
             *block = self.translated(block)?;
         }
-        if let (&[operand], &[result], false) = (&op.operands[..], &op.results[..], op.quant().is_empty()) {
+        if !op.quant().is_empty()
+            && let (&[operand], &[result]) = (&op.operands[..], &op.results[..])
+        {
             self.values[result] = refined(&self.values[result], &self.values[operand]);
         }
         if let (Some(data), &[result]) = (op.constant(), &op.results[..])
@@ -121,7 +126,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// Runs an operation that computes axes, sizes or flags from short constants.
+    /// Runs an operation that computes axes, sizes or flags from short constants. One that fails here
+    /// is translated like any other, and so meets the same error again with its place.
     fn folded(&self, op: &Operation) -> Option<Vec<Tensor>> {
         let is_setting =
             |ty: &Type| ty.scalar().is_some_and(|scalar| !scalar.is_float() || ty.rank().is_none_or(|rank| rank == 0));

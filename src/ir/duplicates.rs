@@ -10,7 +10,9 @@ impl Function {
     /// result. Equal constants merge too, which is how tied weights come to be stored once.
     pub fn merge_duplicates(&mut self, eligible: impl Fn(&Operation, &Values) -> bool) {
         let mut merger = Merger { values: &self.values, eligible, scopes: Vec::new(), merged: HashMap::new() };
-        self.region.blocks.iter_mut().for_each(|block| merger.merge_in(block));
+        for block in &mut self.region.blocks {
+            merger.merge_in(block);
+        }
     }
 }
 
@@ -25,8 +27,12 @@ impl<Eligible: Fn(&Operation, &Values) -> bool> Merger<'_, Eligible> {
     fn merge_in(&mut self, block: &mut Block) {
         self.scopes.push(HashMap::new());
         block.operations.retain_mut(|op| {
-            op.operands.iter_mut().for_each(|operand| *operand = *self.merged.get(operand).unwrap_or(operand));
-            op.blocks_mut().for_each(|inner| self.merge_in(inner));
+            for operand in &mut op.operands {
+                *operand = *self.merged.get(operand).unwrap_or(operand);
+            }
+            for inner in op.blocks_mut() {
+                self.merge_in(inner);
+            }
             let is_simple = op.results.len() == 1 && op.regions.is_empty() && op.is_pure();
             !(is_simple && (self.eligible)(op, self.values) && self.repeats(op))
         });
@@ -55,7 +61,8 @@ impl<Eligible: Fn(&Operation, &Values) -> bool> Merger<'_, Eligible> {
         let mut hasher = DefaultHasher::new();
         (&op.name, &op.operands, self.values[op.results[0]].dims()).hash(&mut hasher);
         if let Some(elements) = op.constant() {
-            elements.data().data::<u8>().iter().take(256).for_each(|byte| byte.hash(&mut hasher));
+            let bytes = elements.data().data::<u8>();
+            bytes[..bytes.len().min(256)].hash(&mut hasher);
         }
         hasher.finish()
     }

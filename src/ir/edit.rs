@@ -10,7 +10,10 @@ impl Function {
     /// program order, except that the contents of a region come before their owner.
     pub fn rewrite(&mut self, mut rewrite: impl FnMut(&mut Builder, Operation) -> Result<()>) -> Result<()> {
         let Self { region, values, .. } = self;
-        region.blocks.iter_mut().try_for_each(|block| rewrite_block(block, values, &mut rewrite))
+        for block in &mut region.blocks {
+            rewrite_block(block, values, &mut rewrite)?;
+        }
+        Ok(())
     }
 
     /// Makes every user of a key read its value instead, following chains of replacements.
@@ -29,7 +32,9 @@ impl Function {
     /// Removes operations whose results nobody reads and that have no effect.
     pub fn remove_dead_code(&mut self) {
         let mut live = vec![false; self.values.len()];
-        self.region.blocks.iter_mut().rev().for_each(|block| prune(block, &mut live));
+        for block in self.region.blocks.iter_mut().rev() {
+            prune(block, &mut live);
+        }
     }
 
     /// The same function returning nothing, for a run that only observes values.
@@ -49,7 +54,9 @@ fn rewrite_block(
 ) -> Result<()> {
     let mut builder = Builder::new(values);
     for mut op in std::mem::take(&mut block.operations) {
-        op.blocks_mut().try_for_each(|inner| rewrite_block(inner, builder.values, rewrite))?;
+        for inner in op.blocks_mut() {
+            rewrite_block(inner, builder.values, rewrite)?;
+        }
         builder.stand_in_for(&op);
         rewrite(&mut builder, op)?;
     }
@@ -62,11 +69,12 @@ fn prune(block: &mut Block, live: &mut [bool]) {
     block.operations.retain_mut(|op| {
         let keep = !op.is_pure() || op.results.iter().any(|result| live[result.index()]);
         if keep {
-            op.regions
-                .iter_mut()
-                .flat_map(|region| region.blocks.iter_mut().rev())
-                .for_each(|inner| prune(inner, live));
-            op.operands.iter().for_each(|operand| live[operand.index()] = true);
+            for inner in op.regions.iter_mut().flat_map(|region| region.blocks.iter_mut().rev()) {
+                prune(inner, live);
+            }
+            for operand in &op.operands {
+                live[operand.index()] = true;
+            }
         }
         keep
     });

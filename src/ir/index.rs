@@ -14,8 +14,12 @@ impl<'a> Index<'a> {
         let mut definitions = vec![None; function.values.len()];
         let mut users = vec![Vec::new(); function.values.len()];
         for op in function.operations() {
-            op.results.iter().for_each(|result| definitions[result.index()] = Some(op));
-            op.operands.iter().for_each(|operand| users[operand.index()].push(op));
+            for result in &op.results {
+                definitions[result.index()] = Some(op);
+            }
+            for operand in &op.operands {
+                users[operand.index()].push(op);
+            }
         }
         Self { function, definitions, users }
     }

@@ -77,7 +77,9 @@ impl Function {
     /// Every operation in program order, nested ones included.
     pub fn operations(&self) -> Vec<&Operation> {
         let mut operations = Vec::new();
-        self.region.blocks.iter().for_each(|block| block.walk(&mut |op| operations.push(op)));
+        for block in &self.region.blocks {
+            block.walk(&mut |op| operations.push(op));
+        }
         operations
     }
 }
@@ -107,9 +109,10 @@ impl Module {
         };
         problem.map_err(|error| {
             let choices: Vec<_> = public.iter().map(|function| function.name.as_str()).collect();
-            match choices.is_empty() {
-                true => error.help("a model is a `func.func` that takes and returns tensors"),
-                false => error.help(format!("choose one with --entry: {}", choices.join(", "))),
+            if choices.is_empty() {
+                error.help("a model is a `func.func` that takes and returns tensors")
+            } else {
+                error.help(format!("choose one with --entry: {}", choices.join(", ")))
             }
         })
     }
@@ -117,11 +120,15 @@ impl Module {
     /// Drops the functions that nothing reaches from `roots` or from the globals.
     pub fn retain_reachable(&mut self, roots: &[&str]) {
         let mut pending: Vec<String> = roots.iter().map(|&name| name.to_owned()).collect();
-        self.globals.iter().for_each(|op| push_symbols_of(op, &mut pending));
+        for op in &self.globals {
+            push_symbols_of(op, &mut pending);
+        }
         let mut reached = HashSet::new();
         while let Some(name) = pending.pop() {
             if let Some(function) = self.function(&name).filter(|_| reached.insert(name.clone())) {
-                function.operations().iter().for_each(|op| push_symbols_of(op, &mut pending));
+                for op in function.operations().iter() {
+                    push_symbols_of(op, &mut pending);
+                }
             }
         }
         self.functions.retain(|function| reached.contains(&function.name));

@@ -77,14 +77,18 @@ impl Block {
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Operation)) {
         for op in &self.operations {
             visit(op);
-            op.blocks().for_each(|block| block.walk(visit));
+            for block in op.blocks() {
+                block.walk(visit);
+            }
         }
     }
 
     pub fn walk_mut(&mut self, visit: &mut impl FnMut(&mut Operation)) {
         for op in &mut self.operations {
             visit(op);
-            op.blocks_mut().for_each(|block| block.walk_mut(visit));
+            for block in op.blocks_mut() {
+                block.walk_mut(visit);
+            }
         }
     }
 }
@@ -191,9 +195,13 @@ impl Operation {
 
     /// Visits the operands, then those of every nested operation.
     pub fn each_use(&self, visit: &mut impl FnMut(Value)) {
-        self.operands.iter().copied().for_each(&mut *visit);
+        for &operand in &self.operands {
+            visit(operand);
+        }
         for block in self.blocks() {
-            block.walk(&mut |op| op.operands.iter().copied().for_each(&mut *visit));
+            for op in &block.operations {
+                op.each_use(visit);
+            }
         }
     }
 

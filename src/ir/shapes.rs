@@ -105,7 +105,9 @@ impl Rules<'_> {
             (("stablehlo", "concatenate"), [_, ..]) => {
                 let axis = self.axis("dimension", rank)?;
                 let free = [&input[..axis], &[None], &input[axis + 1..]].concat();
-                self.operands.iter().try_for_each(|part| self.same(part, &free, "shapes"))?;
+                for part in self.operands.iter() {
+                    self.same(part, &free, "shapes")?;
+                }
                 let size = self.operands.iter().try_fold(0usize, |sum, part| Some(sum.saturating_add(part[axis]?)));
                 [&input[..axis], &[size], &input[axis + 1..]].concat()
             }
@@ -166,7 +168,10 @@ impl Rules<'_> {
     }
 
     fn common(&self, operands: &[Vec<Dim>]) -> Result<Vec<Dim>> {
-        operands.iter().try_for_each(|dims| self.same(&operands[0], dims, "shapes")).map(|()| operands[0].clone())
+        for dims in operands {
+            self.same(&operands[0], dims, "shapes")?;
+        }
+        Ok(operands[0].clone())
     }
 
     fn scalars(&self, operands: &[Vec<Dim>]) -> Result<()> {
@@ -284,7 +289,9 @@ impl Rules<'_> {
         let batching = pick(indices, &axes.start_indices_batching_dims);
         self.same(&pick(input, &axes.operand_batching_dims), &batching, "batch sizes")?;
         let mut result = batch;
-        axes.offset_dims.iter().zip(window).for_each(|(&axis, size)| result.insert(axis, size));
+        for (&axis, size) in axes.offset_dims.iter().zip(window) {
+            result.insert(axis, size);
+        }
         Ok(result)
     }
 

@@ -154,16 +154,24 @@ impl<'a> Verifier<'a> {
 
     /// Only in an `ordered` block must a value be defined before its use; graphs have no order.
     fn block(&mut self, block: &Block, ordered: bool) -> Result<()> {
-        block.arguments.iter().for_each(|argument| self.visible[argument.index()] = true);
+        for argument in &block.arguments {
+            self.visible[argument.index()] = true;
+        }
         for op in &block.operations {
             let are_defined = !ordered || op.operands.iter().all(|operand| self.visible[operand.index()]);
             require!(op, are_defined, "uses a value before its definition");
-            op.blocks().try_for_each(|inner| self.block(inner, ordered && !op.stablehlo().is_empty()))?;
+            for inner in op.blocks() {
+                self.block(inner, ordered && !op.stablehlo().is_empty())?;
+            }
             self.operation(op)?;
-            op.results.iter().for_each(|result| self.visible[result.index()] = true);
+            for result in &op.results {
+                self.visible[result.index()] = true;
+            }
         }
         let defined = block.operations.iter().flat_map(|op| &op.results).chain(&block.arguments);
-        defined.for_each(|value| self.visible[value.index()] = false);
+        for value in defined {
+            self.visible[value.index()] = false;
+        }
         Ok(())
     }
 
@@ -225,7 +233,10 @@ impl<'a> Verifier<'a> {
             }
             _ => {
                 matching(op, operands, &[&flag], "takes")?;
-                blocks.iter().try_for_each(|block| self.signature(op, block, &[], results))
+                for block in blocks {
+                    self.signature(op, block, &[], results)?;
+                }
+                Ok(())
             }
         }
     }

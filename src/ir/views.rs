@@ -210,17 +210,27 @@ pub struct GatherDimensions {
 
 impl GatherDimensions {
     pub fn of(op: &Operation) -> Result<Self> {
-        op.required("dimension_numbers", |attribute| {
-            let fields = attribute.as_fields()?;
-            let index_vector_dim = fields.get("index_vector_dim").map_or(Some(0), Attribute::as_integer)?;
-            Some(Self {
-                offset_dims: fields.axes("offset_dims")?,
-                collapsed_slice_dims: fields.axes("collapsed_slice_dims")?,
-                operand_batching_dims: fields.axes("operand_batching_dims")?,
-                start_indices_batching_dims: fields.axes("start_indices_batching_dims")?,
-                start_index_map: fields.axes("start_index_map")?,
-                index_vector_dim: index_vector_dim.try_into().ok()?,
-            })
+        let names = [
+            "offset_dims",
+            "collapsed_slice_dims",
+            "operand_batching_dims",
+            "start_indices_batching_dims",
+            "start_index_map",
+        ];
+        op.required("dimension_numbers", |attribute| Self::from_record(attribute, names))
+    }
+
+    /// `names` are what the record calls the five lists, in the order of this type's fields.
+    pub(super) fn from_record(record: &Attribute, names: [&str; 5]) -> Option<Self> {
+        let fields = record.as_fields()?;
+        let index_vector_dim = fields.get("index_vector_dim").map_or(Some(0), Attribute::as_integer)?;
+        Some(Self {
+            offset_dims: fields.axes(names[0])?,
+            collapsed_slice_dims: fields.axes(names[1])?,
+            operand_batching_dims: fields.axes(names[2])?,
+            start_indices_batching_dims: fields.axes(names[3])?,
+            start_index_map: fields.axes(names[4])?,
+            index_vector_dim: index_vector_dim.try_into().ok()?,
         })
     }
 

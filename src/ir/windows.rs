@@ -66,19 +66,14 @@ impl Convolution {
 impl GatherDimensions {
     /// The gather that reads the elements which the scatter `op` writes.
     pub fn of_scatter(op: &Operation) -> Result<Self> {
-        op.required("scatter_dimension_numbers", |attribute| {
-            let fields = attribute.as_fields()?;
-            let axes = |name| fields.axes(name);
-            let index_vector_dim = fields.get("index_vector_dim").map_or(Some(0), Attribute::as_integer)?;
-            Some(Self {
-                offset_dims: axes("update_window_dims")?,
-                collapsed_slice_dims: axes("inserted_window_dims")?,
-                operand_batching_dims: axes("input_batching_dims")?,
-                start_indices_batching_dims: axes("scatter_indices_batching_dims")?,
-                start_index_map: axes("scatter_dims_to_operand_dims")?,
-                index_vector_dim: index_vector_dim.try_into().ok()?,
-            })
-        })
+        let names = [
+            "update_window_dims",
+            "inserted_window_dims",
+            "input_batching_dims",
+            "scatter_indices_batching_dims",
+            "scatter_dims_to_operand_dims",
+        ];
+        op.required("scatter_dimension_numbers", |attribute| Self::from_record(attribute, names))
     }
 
     /// The axes of the operand that a slice keeps.

@@ -24,17 +24,21 @@ struct Table {
     layouts: HashMap<&'static str, Vec<Layout>>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let mut table = Table::default();
-    for row in include_str!("operations.txt").lines() {
-        match row.split(' ').collect::<Vec<_>>()[..] {
-            [] | ["#", ..] => {}
-            ["version", project, version] => _ = table.versions.insert(project, version),
-            [name, ref words @ ..] => table.layouts.entry(name).or_default().push(Layout::from_words(words)),
+static TABLE: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("operations.txt")));
+
+impl Table {
+    fn parse(text: &'static str) -> Self {
+        let mut table = Self::default();
+        for row in text.lines() {
+            match row.split(' ').collect::<Vec<_>>()[..] {
+                [] | ["#", ..] => {}
+                ["version", project, version] => _ = table.versions.insert(project, version),
+                [name, ref words @ ..] => table.layouts.entry(name).or_default().push(Layout::from_words(words)),
+            }
         }
+        table
     }
-    table
-});
+}
 
 impl Layout {
     fn from_words(words: &[&'static str]) -> Self {

@@ -34,15 +34,27 @@ fn normalized(mut tensor: Tensor) -> Tensor {
     match scalar {
         Scalar::Complex(_) => {}
         _ if unused == 0 => {}
-        Scalar::Bool => tensor.data_mut::<u8>().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+        Scalar::Bool => {
+            for byte in tensor.data_mut::<u8>().iter_mut() {
+                *byte = u8::from(*byte != 0);
+            }
+        }
         _ if scalar.bytes() > 1 => {
             let shift = 64 - scalar.bits();
             let raised = (0..tensor.len()).map(|index| tensor.bits_at(index) << shift);
             let bits = raised.map(|bits| if is_signed { (bits as i64 >> shift) as u64 } else { bits >> shift });
             return Tensor::from_bits(scalar, tensor.shape(), bits);
         }
-        _ if is_signed => tensor.data_mut::<i8>().iter_mut().for_each(|byte| *byte = *byte << unused >> unused),
-        _ => tensor.data_mut::<u8>().iter_mut().for_each(|byte| *byte &= 0xFF >> unused),
+        _ if is_signed => {
+            for byte in tensor.data_mut::<i8>().iter_mut() {
+                *byte = *byte << unused >> unused;
+            }
+        }
+        _ => {
+            for byte in tensor.data_mut::<u8>().iter_mut() {
+                *byte &= 0xFF >> unused;
+            }
+        }
     }
     tensor
 }

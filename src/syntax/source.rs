@@ -55,19 +55,7 @@ impl Source {
 
     /// Parses the parts between `// -----` lines one by one.
     pub fn parse_parts(&self) -> impl Iterator<Item = Result<Module>> {
-        let mut rest = Some(self.content.bytes());
-        let mut line = 1u32;
-        std::iter::from_fn(move || {
-            let text = rest?;
-            let separator = find_separator(text).filter(|_| bytecode::find(text).is_none());
-            rest = separator.as_ref().map(|separator| &text[separator.end..]);
-            let part = &text[..separator.map_or(text.len(), |separator| separator.start)];
-            let first_line = line;
-            if rest.is_some() {
-                line = line.saturating_add(memchr::memchr_iter(b'\n', part).count() as u32);
-            }
-            Some(self.parse_part(part, first_line))
-        })
+        split_into_parts(self.content.bytes()).into_iter().map(|(part, line)| self.parse_part(part, line))
     }
 
     fn parse_part(&self, part: &[u8], line: u32) -> Result<Module> {
@@ -111,6 +99,21 @@ impl Content {
 
     #[cfg(not(unix))]
     fn release(&self, _: &[u8]) {}
+}
+
+/// The text between `// -----` lines, each part with the number of its first line.
+fn split_into_parts(mut text: &[u8]) -> Vec<(&[u8], u32)> {
+    let (mut parts, mut line) = (Vec::new(), 1u32);
+    while bytecode::find(text).is_none()
+        && let Some(separator) = find_separator(text)
+    {
+        let part = &text[..separator.start];
+        parts.push((part, line));
+        line = line.saturating_add(memchr::memchr_iter(b'\n', part).count() as u32);
+        text = &text[separator.end..];
+    }
+    parts.push((text, line));
+    parts
 }
 
 /// The next `// -----` that has a line to itself.

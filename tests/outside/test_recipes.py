@@ -15,7 +15,8 @@ import pytest
 import runtimes
 from conftest import ROOT, quantize
 
-RECIPES = re.findall(r"^    python (\S+\.py)\n    quantize (.*)$", (ROOT / "docs/exporting.md").read_text(), re.MULTILINE)
+GUIDE = (ROOT / "docs/exporting.md").read_text()
+RECIPES = re.findall(r"^    python (\S+\.py)\n    quantize (.*)$", GUIDE, re.MULTILINE)
 assert len(RECIPES) == len(list(ROOT.glob("examples/export/*.py")))
 NEWEST = ROOT / "tests/newest"
 

@@ -33,7 +33,9 @@ impl Chain {
         let (inputs, links) = (splats.len(), merge_products(splats, links));
         let mut last_use = vec![0; inputs + links.len()];
         for (position, link) in links.iter().enumerate() {
-            link.iter().flat_map(|link| &link.1).for_each(|&operand| last_use[operand] = position);
+            for &operand in link.iter().flat_map(|link| &link.1) {
+                last_use[operand] = position;
+            }
         }
         let mut chain = Self { instructions: Vec::new(), registers: inputs, result };
         let (mut homes, mut free): (Vec<_>, Vec<_>) = ((0..inputs).collect(), Vec::new());
@@ -61,7 +63,9 @@ impl Chain {
         let leader = (0..inputs.len()).rev().max_by_key(|&input| inputs[input].distinct()).unwrap_or(0);
         let (shape, order, count) = (inputs[leader].shape.clone(), inputs[leader].memory_order(), inputs[leader].len());
         if !order.is_sorted() {
-            inputs.iter_mut().for_each(|input| *input = input.permuted(&order));
+            for input in inputs.iter_mut() {
+                *input = input.permuted(&order);
+            }
         }
         let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
         let may_be_overwritten =
@@ -69,7 +73,9 @@ impl Chain {
         let mut buffer = match inputs[leader].take_if(may_be_overwritten).map(View::into_buffer) {
             Some(Ok(buffer)) => buffer,
             shared => {
-                shared.and_then(Result::err).into_iter().for_each(|view| inputs[leader] = Some(view));
+                if let Some(view) = shared.and_then(Result::err) {
+                    inputs[leader] = Some(view);
+                }
                 Buffer::new(self.result, count)
             }
         };
@@ -112,7 +118,9 @@ impl Chain {
 /// Both still round after every operation. A link that was merged away is `None`.
 fn merge_products(splats: &[Option<f32>], links: Vec<Link>) -> Vec<Option<Link>> {
     let mut uses = vec![0; splats.len() + links.len()];
-    links.iter().flat_map(|link| &link.1).for_each(|&operand| uses[operand] += 1);
+    for &operand in links.iter().flat_map(|link| &link.1) {
+        uses[operand] += 1;
+    }
     let mut merged: Vec<Option<Link>> = Vec::new();
     for (lane, operands) in links {
         let mut take = |operand: usize, wanted: &dyn Fn(&Link) -> bool| {
@@ -249,9 +257,10 @@ fn fill_tiles<V: Vector>(pass: &Pass, first: usize, mut target: &mut [u8]) {
 
         for (position, instruction) in chain.instructions.iter().enumerate() {
             let result = std::mem::take(&mut registers[instruction.result]);
-            let (written, old): (&mut [f32], &[u8]) = match is_direct && position == earlier.len() {
-                true => (bytemuck::cast_slice_mut(tile), &[]),
-                false => (&mut result[..padded], tile),
+            let (written, old): (&mut [f32], &[u8]) = if is_direct && position == earlier.len() {
+                (bytemuck::cast_slice_mut(tile), &[])
+            } else {
+                (&mut result[..padded], tile)
             };
             let mut operands = [&[][..]; 3];
             for (operand, &register) in operands.iter_mut().zip(&instruction.operands) {

@@ -174,7 +174,9 @@ fn pack(level: Level, matrix: Strided, block: &Block, panels: &mut [f32]) {
             continue;
         }
         for (row, target) in target.chunks_mut(panel).enumerate() {
-            (0..count).for_each(|column| target[column] = source[row * down + column * across]);
+            for column in 0..count {
+                target[column] = source[row * down + column * across];
+            }
         }
     }
 }

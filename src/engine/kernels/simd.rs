@@ -265,7 +265,11 @@ impl Vector for Portable {
     #[inline(always)]
     unsafe fn store_some(self, target: *mut f32, count: usize) {
         // SAFETY: the caller's promise.
-        (0..4).filter(|&lane| lane < count).for_each(|lane| unsafe { *target.add(lane) = self.0[lane] });
+        for lane in 0..4 {
+            if lane < count {
+                unsafe { *target.add(lane) = self.0[lane] };
+            }
+        }
     }
 
     #[inline(always)]

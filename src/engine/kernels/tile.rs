@@ -141,9 +141,10 @@ impl<const ROWS: usize> Tile<ROWS> {
                     for row in 0..ROWS {
                         let factor = V::splat(*rows[row].add($position));
                         for vector in 0..VECTORS {
-                            sums[row][vector] = match PAIRS {
-                                true => factor.add_pair_products(line[vector], sums[row][vector]),
-                                false => factor.mul_add(line[vector], sums[row][vector]),
+                            sums[row][vector] = if PAIRS {
+                                factor.add_pair_products(line[vector], sums[row][vector])
+                            } else {
+                                factor.mul_add(line[vector], sums[row][vector])
                             };
                         }
                     }

@@ -19,7 +19,9 @@ fn transpose_plainly<T: Copy>(source: &[T], from: usize, target: &mut [T], to: u
     if rows < 8 && columns > rows {
         for row in 0..rows {
             let line = &source[row * from..][..columns];
-            line.iter().enumerate().for_each(|(column, &element)| target[column * to + row] = element);
+            for (column, &element) in line.iter().enumerate() {
+                target[column * to + row] = element;
+            }
         }
         return;
     }
@@ -27,7 +29,9 @@ fn transpose_plainly<T: Copy>(source: &[T], from: usize, target: &mut [T], to: u
         for first_row in (0..rows).step_by(BAND) {
             for column in first_column..columns.min(first_column + BAND) {
                 let band = &mut target[column * to..][first_row..rows.min(first_row + BAND)];
-                (first_row..).zip(band).for_each(|(row, element)| *element = source[row * from + column]);
+                for (row, element) in (first_row..).zip(band) {
+                    *element = source[row * from + column];
+                }
             }
         }
     }

@@ -68,9 +68,10 @@ impl Winograd {
         let [tile_rows, tiles_across] = slides.map(|slide| slide.output.div_ceil(TILE));
         let per_row = POINTS * tiles_across * (self.inputs + self.outputs);
         // Every band reads all the kernels, so large ones are better split by point.
-        let band = match POINTS * self.inputs * self.outputs > 2 * WORKING_SET {
-            true => (64 / tiles_across).max(1),
-            false => (WORKING_SET / per_row).max(1),
+        let band = if POINTS * self.inputs * self.outputs > 2 * WORKING_SET {
+            (64 / tiles_across).max(1)
+        } else {
+            (WORKING_SET / per_row).max(1)
         };
         let bands = target.chunks_mut(band * TILE * slides[1].output * self.outputs).enumerate();
         parallel::for_each(bands, |(index, target)| {

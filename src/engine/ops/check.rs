@@ -7,7 +7,7 @@ use super::movement::constant;
 use crate::engine::number::Number;
 use crate::engine::view::View;
 use crate::error::{Result, bail};
-use crate::ir::{Attribute, Operation, Scalar, require};
+use crate::ir::{Attribute, FloatKind, Operation, Scalar, require};
 use crate::limits::check_size;
 
 /// How near two floats must be. Other types must always be equal.
@@ -17,6 +17,21 @@ enum Tolerance {
     Absolute(f64),
     /// The least and the most units in the last place.
     Units(i128, i128),
+}
+
+impl Tolerance {
+    fn accepts(self, kind: FloatKind, a: f64, b: f64) -> bool {
+        let are_equal = a == b || a.is_nan() && b.is_nan();
+        match self {
+            Self::Exact => are_equal,
+            Self::Absolute(most) => are_equal || (a - b).abs() <= most,
+            Self::Units(least, _) if are_equal => least == 0,
+            Self::Units(least, most) => {
+                let place = |x: f64| i128::from(kind.encode(x.abs())) * x.signum() as i128;
+                a.is_finite() && b.is_finite() && (least..=most).contains(&(place(a) - place(b)).abs())
+            }
+        }
+    }
 }
 
 /// The kernel of `op`, if it is an assertion. `target` is that of a custom call.
@@ -59,13 +74,11 @@ fn shape_assertion(op: &Operation) -> Result<Kernel> {
         if views[0].splat() != Some(0.0) {
             return Ok(Vec::new());
         }
-        let fill = |message: String, (position, view): (usize, &View)| {
-            message.replace(&format!("{{{position}}}"), &view.splat().unwrap_or(f64::NAN).to_string())
-        };
-        bail!(
-            "the model does not take inputs of these shapes: {}",
-            views[1..].iter().enumerate().fold(template.clone(), fill)
-        )
+        let mut message = template.clone();
+        for (position, view) in views[1..].iter().enumerate() {
+            message = message.replace(&format!("{{{position}}}"), &view.splat().unwrap_or(f64::NAN).to_string());
+        }
+        bail!("the model does not take inputs of these shapes: {message}")
     }))
 }
 
@@ -83,18 +96,7 @@ fn compare(name: &str, actual: &View, expected: &View, tolerance: Tolerance) -> 
     let (Scalar::Float(kind) | Scalar::Complex(kind)) = actual.scalar() else {
         return first_difference(name, &i64::read(actual), &i64::read(expected), |a, b| a == b);
     };
-    let are_near = |a: f64, b: f64| {
-        let are_equal = a == b || a.is_nan() && b.is_nan();
-        match tolerance {
-            Tolerance::Exact => are_equal,
-            Tolerance::Absolute(most) => are_equal || (a - b).abs() <= most,
-            Tolerance::Units(least, _) if are_equal => least == 0,
-            Tolerance::Units(least, most) => {
-                let place = |x: f64| i128::from(kind.encode(x.abs())) * x.signum() as i128;
-                a.is_finite() && b.is_finite() && (least..=most).contains(&(place(a) - place(b)).abs())
-            }
-        }
-    };
+    let are_near = |a: f64, b: f64| tolerance.accepts(kind, a, b);
     match actual.scalar() {
         Scalar::Float(_) => first_difference(name, &f64::read(actual), &f64::read(expected), are_near),
         _ => first_difference(name, &Complex64::read(actual), &Complex64::read(expected), |a, b| {

@@ -85,11 +85,12 @@ impl Contraction {
     /// they are, since that copy would double a model's memory; only those that `spare_bytes` covers
     /// are copied, after a few runs.
     pub fn hold(&mut self, weights: &View, spare_bytes: &Arc<AtomicUsize>) -> Option<View> {
-        (self.convolution.is_none() && weights.scalar() == Scalar::F32).then(|| {
-            self.spare_bytes = Some(spare_bytes.clone());
-            self.held = Mutex::new(Some(weights.clone()));
-            View::number(Scalar::F32, 0.0).broadcast(&[], &weights.shape)
-        })
+        if self.convolution.is_some() || weights.scalar() != Scalar::F32 {
+            return None;
+        }
+        self.spare_bytes = Some(spare_bytes.clone());
+        self.held = Mutex::new(Some(weights.clone()));
+        Some(View::number(Scalar::F32, 0.0).broadcast(&[], &weights.shape))
     }
 
     /// The shape of the result and the axis that its columns are, if it can have an epilogue.
@@ -201,7 +202,9 @@ impl Contraction {
 
 /// `None` if `matrices` are packed already, or if their `elements` would take more than is spare.
 fn packed_copies(matrices: &[Matrix], elements: usize, spare_bytes: &AtomicUsize) -> Option<Vec<Matrix>> {
-    matrices.iter().all(|matrix| matches!(matrix, Matrix::InPlace(_))).then_some(())?;
+    if !matrices.iter().all(|matrix| matches!(matrix, Matrix::InPlace(_))) {
+        return None;
+    }
     let take = |spare: usize| spare.checked_sub(elements.saturating_mul(size_of::<f32>()));
     spare_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
     matrices.iter().map(Matrix::packed).collect()

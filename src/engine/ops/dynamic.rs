@@ -40,7 +40,9 @@ pub fn run(rule: &ShapeRule, mut inputs: Vec<View>, results: &[Scalar]) -> Resul
     };
     let given = inputs.split_off(kept);
     let mut twin = Operation { name: twin.into(), ..op.clone() };
-    attributes.iter().zip(&given).for_each(|(name, view)| twin.set(name, Attribute::i64_array(view.integers())));
+    for (name, view) in attributes.iter().zip(&given) {
+        twin.set(name, Attribute::i64_array(view.integers()));
+    }
     let declared = match attributes {
         [] => Some(sizes(&given[0])?.into_iter().map(Some).collect()),
         _ => rule.declared.clone(),

@@ -302,7 +302,11 @@ pub fn spread_to_one_shape(views: &mut [View]) -> Result<()> {
         if view.rank() != shape.len() || !view.shape.iter().zip(&shape).all(fits) {
             bail!("the shapes {:?} and {shape:?} of elementwise operands do not match", view.shape);
         }
-        shape.iter_mut().zip(&view.shape).filter(|(common, _)| **common == 1).for_each(|(common, &own)| *common = own);
+        for (common, &own) in shape.iter_mut().zip(&view.shape) {
+            if *common == 1 {
+                *common = own;
+            }
+        }
     }
     for view in views.iter_mut().filter(|view| view.shape != shape) {
         *view = view.broadcast(&(0..view.rank()).collect::<Vec<_>>(), &shape);
@@ -317,7 +321,9 @@ fn once_per_distinct(mut inputs: Vec<View>, bytes: usize, work: impl FnOnce(Vec<
     check_size(&shape, 0)?;
     for axis in (0..shape.len()).filter(|&axis| shape[axis] > 1) {
         if inputs.iter().all(|input| input.strides[axis] == 0) {
-            inputs.iter_mut().for_each(|input| input.shape[axis] = 1);
+            for input in inputs.iter_mut() {
+                input.shape[axis] = 1;
+            }
         }
     }
     check_size(&inputs[0].shape, bytes)?;

@@ -51,10 +51,8 @@ struct Transform {
 impl Transform {
     fn new(length: usize) -> Self {
         let size = if length.is_power_of_two() { length } else { (2 * length).next_power_of_two() };
-        let twiddles = (0..size / 2).map(|k| match 4 * k == size {
-            true => -Complex64::I,
-            false => Complex64::cis(-2.0 * PI * k as f64 / size as f64),
-        });
+        let twiddles = (0..size / 2)
+            .map(|k| if 4 * k == size { -Complex64::I } else { Complex64::cis(-2.0 * PI * k as f64 / size as f64) });
         let mut transform = Self { twiddles: twiddles.collect(), chirp: None };
         if size != length {
             let chirp: Vec<_> =
@@ -72,10 +70,14 @@ impl Transform {
             self.by_halves(&mut signal);
             return signal;
         };
-        signal.iter_mut().zip(chirp).for_each(|(z, factor)| *z *= factor);
+        for (z, factor) in signal.iter_mut().zip(chirp) {
+            *z *= factor;
+        }
         signal.resize(filter.len(), Complex64::ZERO);
         self.by_halves(&mut signal);
-        signal.iter_mut().zip(filter).for_each(|(z, factor)| *z = (*z * factor).conj());
+        for (z, factor) in signal.iter_mut().zip(filter) {
+            *z = (*z * factor).conj();
+        }
         self.by_halves(&mut signal);
         signal.iter().zip(chirp).map(|(z, factor)| z.conj() * factor / filter.len() as f64).collect()
     }

@@ -57,10 +57,9 @@ pub fn scatter(Call { op, mut inputs, shape, results, bodies }: Call) -> Result<
     let updates = inputs.split_off(results.len() + 1);
     let order = slices_first(&axes, updates[0].rank());
     let mut sizes = vec![1; shape.len()];
-    axes.window_axes(shape.len())
-        .into_iter()
-        .zip(&axes.offset_dims)
-        .for_each(|(axis, &from)| sizes[axis] = updates[0].shape[from]);
+    for (axis, &from) in axes.window_axes(shape.len()).into_iter().zip(&axes.offset_dims) {
+        sizes[axis] = updates[0].shape[from];
+    }
     let (strides, window_strides) = (row_major_strides(shape), row_major_strides(&sizes));
     let window = offsets(&sizes, &strides);
     let mut targets = Vec::with_capacity(updates[0].len());

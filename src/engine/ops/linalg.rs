@@ -46,7 +46,11 @@ pub fn triangular_solve(Call { op, inputs, results, .. }: Call) -> Result<View> 
     let swaps = (transpose != "NO_TRANSPOSE") != is_right;
     let (is_lower, has_unit_diagonal) = (flag(op, "lower")? != swaps, flag(op, "unit_diagonal")?);
     let mut matrices = Complex64::read(&transposed(&inputs[0], swaps));
-    matrices.iter_mut().filter(|_| transpose == "ADJOINT").for_each(|element| *element = element.conj());
+    if transpose == "ADJOINT" {
+        for element in &mut matrices {
+            *element = element.conj();
+        }
+    }
     let sides = transposed(&inputs[1], is_right);
     let (size, width) = (sides.shape[sides.rank() - 2], sides.shape[sides.rank() - 1]);
     let mut solutions = Complex64::read(&sides);

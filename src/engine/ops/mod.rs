@@ -110,18 +110,17 @@ pub fn kernel(rule: ShapeRule, results: &[Scalar], bodies: Vec<Body>) -> Result<
     Ok(Box::new(move |mut inputs| {
         let captured = inputs.split_off(inputs.len() - bodies.first().map_or(0, |body| body.captured));
         let bodies = bodies.iter().map(|body| Bound { body, captured: &captured }).collect();
-        match meaning {
-            Meaning::Dynamic => dynamic::run(&rule, inputs, &results),
-            Meaning::One(run) => Ok(vec![run(Call {
-                op: &rule.op,
-                shape: &rule.result_of(&inputs)?,
-                inputs,
-                results: &results,
-                bodies,
-            })?]),
-            Meaning::Many(run) => {
-                run(Call { op: &rule.op, shape: &rule.result_of(&inputs)?, inputs, results: &results, bodies })
-            }
-        }
+        meaning.run(&rule, inputs, &results, bodies)
     }))
+}
+
+impl Meaning {
+    fn run(self, rule: &ShapeRule, inputs: Vec<View>, results: &[Scalar], bodies: Vec<Bound>) -> Result<Vec<View>> {
+        let op = &rule.op;
+        match self {
+            Self::Dynamic => dynamic::run(rule, inputs, results),
+            Self::One(run) => Ok(vec![run(Call { op, shape: &rule.result_of(&inputs)?, inputs, results, bodies })?]),
+            Self::Many(run) => run(Call { op, shape: &rule.result_of(&inputs)?, inputs, results, bodies }),
+        }
+    }
 }

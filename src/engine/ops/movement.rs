@@ -45,17 +45,24 @@ pub fn align_ranks(op: &Operation) -> Result<Kernel> {
     let given = op.optional("broadcast_dimensions", Attribute::as_axes)?;
     Ok(Box::new(move |inputs| {
         let rank = inputs.iter().map(View::rank).max().unwrap_or(0);
-        let align = |view: &View| {
-            let axes = given.clone().filter(|_| view.rank() < rank).unwrap_or((rank - view.rank()..rank).collect());
-            if axes.len() != view.rank() || !axes.is_sorted_by(|a, b| a < b) || axes.last() >= Some(&rank) {
-                bail!("the broadcast dimensions {axes:?} do not fit an operand of shape {:?}", view.shape);
-            }
-            let mut shape = vec![1; rank];
-            axes.iter().zip(&view.shape).for_each(|(&axis, &size)| shape[axis] = size);
-            Ok(view.broadcast(&axes, &shape))
-        };
-        inputs.iter().map(align).collect()
+        inputs.iter().map(|view| with_rank(view, rank, given.as_deref())).collect()
     }))
+}
+
+/// `view` with more axes of size one. Its own go where `given` says, or else last.
+fn with_rank(view: &View, rank: usize, given: Option<&[usize]>) -> Result<View> {
+    let axes = match given {
+        Some(axes) if view.rank() < rank => axes.to_vec(),
+        _ => (rank - view.rank()..rank).collect(),
+    };
+    if axes.len() != view.rank() || !axes.is_sorted_by(|a, b| a < b) || axes.last() >= Some(&rank) {
+        bail!("the broadcast dimensions {axes:?} do not fit an operand of shape {:?}", view.shape);
+    }
+    let mut shape = vec![1; rank];
+    for (&axis, &size) in axes.iter().zip(&view.shape) {
+        shape[axis] = size;
+    }
+    Ok(view.broadcast(&axes, &shape))
 }
 
 pub fn slice(Call { op, mut inputs, shape, .. }: Call) -> Result<View> {

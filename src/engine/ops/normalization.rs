@@ -34,7 +34,9 @@ impl Features {
 
     fn sums(&self, terms: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
         let mut sums = vec![0.0; self.count];
-        terms.for_each(|(feature, term)| sums[feature] += term);
+        for (feature, term) in terms {
+            sums[feature] += term;
+        }
         sums
     }
 

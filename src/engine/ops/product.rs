@@ -42,7 +42,10 @@ impl Left {
         let (length, step) = (shape.pop()?, strides.pop()?);
         let is_contracted = shape.len() >= self.batch_axes + self.row_axes;
         let is_even = shape.iter().zip(&strides).all(|(&size, stride)| size == 1 || stride % 2 == 0);
-        (is_contracted && is_even && step == 1 && length % 2 == 0 && Level::best().multiplies_pairs()).then_some(())?;
+        let has_pairs = is_contracted && is_even && step == 1 && length % 2 == 0;
+        if !has_pairs || !Level::best().multiplies_pairs() {
+            return None;
+        }
         let span = self.span();
         let mut pairs = Buffer::new(Scalar::F32, span.len() / 2);
         pairs::of_neighbours(&span.data()[..span.len()], pairs.data_mut());
@@ -156,7 +159,9 @@ fn plain_as<T: Number>(left: &Left, right: &View, result: Scalar) -> View {
             let (batch, start) = (row / starts.len(), starts[row % starts.len()]);
             let factors = runs.iter().flat_map(|run| &data[batches[batch] + start + run..][..run_length]);
             for (&factor, line) in factors.zip(right[batch * depth * width..].chunks(width)) {
-                sums.iter_mut().zip(line).for_each(|(sum, &other)| *sum = sum.plus_product(factor, other, result));
+                for (sum, &other) in sums.iter_mut().zip(line) {
+                    *sum = sum.plus_product(factor, other, result);
+                }
             }
         }
     });

@@ -55,17 +55,16 @@ pub fn sample(op: &Operation, a: &View, b: &View, shape: &[usize]) -> Result<Vie
     check_size(shape, scalar.bytes())?;
     let key = op.position.map_or(0, |position| position.line.into());
     let uniform = |counter: u64| (threefry(key, counter) >> 11) as f64 / (1u64 << 53) as f64;
-    let number = |index: u64| match scalar {
-        _ if is_normal => {
-            a + b
-                * (-2.0 * (1.0 - uniform(2 * index)).ln()).sqrt()
-                * (std::f64::consts::TAU * uniform(2 * index + 1)).cos()
-        }
-        // Rounding must not reach the end of the interval.
-        Scalar::Float(kind) => {
-            Some(kind.decode(kind.encode(a + (b - a) * uniform(index)))).filter(|&x| x < b).unwrap_or(a)
-        }
-        _ => (a + (b - a) * uniform(index)).floor(),
-    };
-    Ok(f64::write(scalar, shape, (0..shape.iter().product::<usize>() as u64).map(number)))
+    let indices = 0..shape.iter().product::<usize>() as u64;
+    if is_normal {
+        // The Box-Muller transform.
+        let radius = |index: u64| (-2.0 * (1.0 - uniform(2 * index)).ln()).sqrt();
+        let angle = |index: u64| std::f64::consts::TAU * uniform(2 * index + 1);
+        return Ok(f64::write(scalar, shape, indices.map(|index| a + b * radius(index) * angle(index).cos())));
+    }
+    let numbers = indices.map(|index| a + (b - a) * uniform(index));
+    let Scalar::Float(kind) = scalar else { return Ok(f64::write(scalar, shape, numbers.map(f64::floor))) };
+    // Rounding must not reach the end of the interval.
+    let rounded = numbers.map(|number| kind.decode(kind.encode(number)));
+    Ok(f64::write(scalar, shape, rounded.map(|number| if number < b { number } else { a })))
 }

@@ -99,8 +99,10 @@ impl Lowering<'_> {
         for (ends, &axis) in convolution.padding.iter_mut().zip(&axes.input_spatial) {
             *ends = [ends[0].checked_add(margins.get(axis)?[0])?, ends[1].checked_add(margins[axis][1])?];
         }
-        let mut merged =
-            (is_spatial && convolution.input_dilation.iter().all(|&step| step == 1)).then(|| op.clone())?;
+        if !is_spatial || convolution.input_dilation.iter().any(|&step| step != 1) {
+            return None;
+        }
+        let mut merged = op.clone();
         merged.operands[0] = *source;
         convolution.write_to(&mut merged);
         Some(merged)

@@ -31,14 +31,15 @@ impl Lowering<'_> {
                 let mut slots = Vec::new();
                 for slot in outer {
                     let parts = self.graph.quantized_weight(*slot).map_or(vec![*slot], Vec::from);
-                    let parts = self.graph.values(&parts).unwrap_or_default();
-                    slots.push(
-                        match parts.into_iter().map(|view| inner.graph.constant(view)).collect::<Vec<_>>()[..] {
-                            [] => *renamed[slot],
-                            [constant] => constant,
-                            ref weight => inner.graph.elementwise(Formula::Dequantize, weight, Scalar::F32)?,
-                        },
-                    );
+                    let Some(views) = self.graph.values(&parts) else {
+                        slots.push(*renamed[slot]);
+                        continue;
+                    };
+                    let constants: Vec<_> = views.into_iter().map(|view| inner.graph.constant(view)).collect();
+                    slots.push(match constants[..] {
+                        [constant] => constant,
+                        _ => inner.graph.elementwise(Formula::Dequantize, &constants, Scalar::F32)?,
+                    });
                 }
                 inner.slots.insert(*value, slots);
             }
@@ -50,21 +51,24 @@ impl Lowering<'_> {
     /// The regions of an operation that applies them to single elements.
     pub fn bodies(&mut self, op: &Operation) -> Result<(Vec<Body>, Vec<Slot>)> {
         let (programs, passed) = self.regions(op)?;
-        let body = |(program, block): (Program, &Block)| {
-            let is_elementwise = |op: &Operation| {
-                let name = op.name.split_once('.').unwrap_or_default().1;
-                let is_formula = op.is_quantize() || op.is_dequantize() || matches!(Formula::of(name, op), Ok(Some(_)));
-                (is_formula || op.is_constant()) && self.types(&op.results).iter().all(|ty| ty.rank() == Some(0))
-            };
-            Ok(Body {
+        let mut bodies = Vec::new();
+        for (program, block) in programs.into_iter().zip(op.blocks()) {
+            bodies.push(Body {
                 run: Box::new(move |arguments| program.run_unobserved(arguments)),
                 results: self.scalars(block.returned())?,
-                is_elementwise: work_of(block).iter().all(is_elementwise),
+                is_elementwise: work_of(block).iter().all(|op| self.is_scalar_formula(op)),
                 combiner: self.combiner(block),
                 captured: passed.len(),
-            })
-        };
-        Ok((programs.into_iter().zip(op.blocks()).map(body).collect::<Result<_>>()?, passed))
+            });
+        }
+        Ok((bodies, passed))
+    }
+
+    /// Whether `op` works on scalars, and would do the same to whole tensors.
+    fn is_scalar_formula(&self, op: &Operation) -> bool {
+        let name = op.name.split_once('.').unwrap_or_default().1;
+        let is_formula = op.is_quantize() || op.is_dequantize() || matches!(Formula::of(name, op), Ok(Some(_)));
+        (is_formula || op.is_constant()) && self.types(&op.results).iter().all(|ty| ty.rank() == Some(0))
     }
 
     /// The function that is all of `block`, if it applies to the stored values of its two arguments.
@@ -84,16 +88,7 @@ impl Lowering<'_> {
         inputs.extend(passed);
         let repeat: Action = Box::new(move |mut state, context| {
             let captured = state.split_off(count);
-            let is_outermost = context.trips.is_none();
-            while flag(&programs[0].run([&state[..], &captured].concat(), context)?[0])? != 0 {
-                count_trip(context)?;
-                state.extend_from_slice(&captured);
-                state = programs[1].run(state, context)?;
-            }
-            if is_outermost {
-                context.trips = None;
-            }
-            Ok(state)
+            run_loop(&programs[0], &programs[1], state, &captured, context)
         });
         Ok(self.graph.push(Work::Action(repeat), &inputs, results, !op.is_pure()))
     }
@@ -109,6 +104,25 @@ impl Lowering<'_> {
         });
         Ok(self.graph.push(Work::Action(choose), &inputs, results, !op.is_pure()))
     }
+}
+
+fn run_loop(
+    condition: &Program,
+    body: &Program,
+    mut state: Vec<View>,
+    captured: &[View],
+    context: &mut Context,
+) -> Result<Vec<View>> {
+    let is_outermost = context.trips.is_none();
+    while flag(&condition.run([&state, captured].concat(), context)?[0])? != 0 {
+        count_trip(context)?;
+        state.extend_from_slice(captured);
+        state = body.run(state, context)?;
+    }
+    if is_outermost {
+        context.trips = None;
+    }
+    Ok(state)
 }
 
 /// The operations before the terminator.

@@ -11,9 +11,13 @@ impl Graph {
     pub fn fuse_epilogues(&mut self, results: &[Slot]) {
         let mut readers = vec![Vec::new(); self.slots.len()];
         for (position, node) in self.nodes.iter().enumerate() {
-            node.inputs.iter().for_each(|&slot| readers[slot].push(position));
+            for &slot in &node.inputs {
+                readers[slot].push(position);
+            }
         }
-        results.iter().for_each(|&slot| readers[slot].clear());
+        for &slot in results.iter() {
+            readers[slot].clear();
+        }
         // Going backwards leaves a sum of two contractions to the later one, so neither waits.
         for position in (0..self.nodes.len()).rev() {
             let Work::Contraction(contraction, rule) = &self.nodes[position].work else { continue };
@@ -33,7 +37,9 @@ impl Graph {
                 contraction.set_epilogue(fusion.epilogue, fusion.residual.is_some());
                 self.nodes[position].inputs.extend(fusion.residual);
                 self.nodes[position].outputs = std::mem::take(&mut self.nodes[end].outputs);
-                fusion.residual.iter().for_each(|&slot| readers[slot].clear());
+                if let Some(slot) = fusion.residual {
+                    readers[slot].clear();
+                }
                 self.nodes.swap(position, end);
             }
         }
@@ -67,7 +73,9 @@ impl Fusion {
                 return self.enter(&[Stage::Floor], &numbers) && self.enter(&[Stage::Ceiling], &ceiling);
             }
             _ if formula.is("subtract") && inputs[0] == sums => {
-                numbers.iter_mut().for_each(|number| *number = -*number);
+                for number in numbers.iter_mut() {
+                    *number = -*number;
+                }
                 &[Stage::Shift, Stage::Bias]
             }
             _ if formula.is("add") => &[Stage::Shift, Stage::Bias],
@@ -89,7 +97,13 @@ impl Fusion {
     /// The number that `view` has in each column, if it varies in no other way.
     fn per_column(&self, view: &View) -> Option<Vec<f32>> {
         let view = if view.rank() == 0 { view.broadcast(&[], &self.shape) } else { view.clone() };
-        let columns = (view.shape == self.shape).then(|| view.permuted(&[self.axis]))?;
-        (columns.distinct() == view.distinct()).then(|| columns.to_tensor().data().to_vec())
+        if view.shape != self.shape {
+            return None;
+        }
+        let columns = view.permuted(&[self.axis]);
+        if columns.distinct() != view.distinct() {
+            return None;
+        }
+        Some(columns.to_tensor().data().to_vec())
     }
 }

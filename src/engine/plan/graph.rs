@@ -126,7 +126,7 @@ impl Graph {
         }
         if result != Scalar::F32 {
             let is_cast = matches!(formula, Formula::Convert) && operand == Scalar::F32 && result.is_integer();
-            return is_cast.then(|| self.spelled_out_quantize(inputs[0], result))?;
+            return if is_cast { self.spelled_out_quantize(inputs[0], result) } else { None };
         }
         let number = |value| Some(View::number(Scalar::F32, value));
         let mut parts = match (formula, self.quantized_weight(inputs[0])) {
@@ -136,7 +136,10 @@ impl Graph {
                 let (mut parts, other) = (self.values(&weight)?, self.value(inputs[1])?.clone());
                 let is_free =
                     parts[2].splat() == Some(1.0) && (formula.is("multiply") || parts[1].splat() == Some(0.0));
-                parts[if formula.is("multiply") { 2 } else { 1 }] = is_free.then_some(other)?;
+                if !is_free {
+                    return None;
+                }
+                parts[if formula.is("multiply") { 2 } else { 1 }] = other;
                 parts
             }
             _ => return None,

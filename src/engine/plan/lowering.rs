@@ -103,7 +103,9 @@ impl<'a> Lowering<'a> {
         if inputs.len() != self.types(&op.operands).len() {
             return self.refuse(op);
         }
-        self.types(&op.results).iter().filter_map(|ty| ty.shape()).try_for_each(|shape| check_size(&shape, 0))?;
+        for shape in self.types(&op.results).iter().filter_map(|ty| ty.shape()) {
+            check_size(&shape, 0)?;
+        }
         let target = op.attribute("call_target_name").and_then(Attribute::as_str).unwrap_or_default();
         let keeps_types = inputs.iter().map(|&slot| self.graph.scalar(slot)).eq(results.iter().copied());
         if keeps_types && changes_nothing(op, target) {
@@ -124,7 +126,9 @@ impl<'a> Lowering<'a> {
             (OBSERVE, _) => {
                 let position = op.required("position", Attribute::as_integer)? as usize;
                 let show: Action = Box::new(move |views, context| {
-                    views.iter().for_each(|view| (context.observer)(position, view));
+                    for view in views.iter() {
+                        (context.observer)(position, view);
+                    }
                     Ok(Vec::new())
                 });
                 Ok(self.graph.push(Work::Action(show), &inputs, &[], true))

@@ -34,7 +34,9 @@ pub fn with_observations(function: &Function, observed: &[Value]) -> Function {
             values.iter().filter_map(observe).collect()
         };
         for mut op in std::mem::replace(&mut block.operations, observations(&block.arguments)) {
-            op.blocks_mut().for_each(|inner| insert(inner, positions));
+            for inner in op.blocks_mut() {
+                insert(inner, positions);
+            }
             let following = observations(&op.results);
             block.operations.push(op);
             block.operations.extend(following);

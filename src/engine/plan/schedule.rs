@@ -61,7 +61,9 @@ impl Graph {
     /// For each node that is alive, the node in whose step it runs.
     fn owners(&self, results: &[Slot]) -> Vec<Option<usize>> {
         let mut readers = vec![Readers::Nobody; self.slots.len()];
-        results.iter().for_each(|&slot| readers[slot] = Readers::Others);
+        for &slot in results.iter() {
+            readers[slot] = Readers::Others;
+        }
         let mut owners = vec![None; self.nodes.len()];
         for (position, node) in self.nodes.iter().enumerate().rev() {
             if !node.has_effect && node.outputs.iter().all(|&slot| readers[slot] == Readers::Nobody) {
@@ -84,28 +86,32 @@ impl Graph {
     /// Goes backwards, so that the first use to be met is the last to run.
     fn allocate(&self, tasks: Vec<Task>, arguments: &[Slot], results: &[Slot]) -> Program {
         let mut registers = HashMap::new();
-        let sources = |slots: &[Slot], registers: &mut HashMap<Slot, usize>| {
-            let source = |&slot: &Slot| match (&self.slots[slot].1, registers.get(&slot)) {
-                (Known::Constant(view), _) => Source::Constant(view.clone()),
-                (_, Some(&register)) => Source::Register(register),
-                (_, None) => {
-                    registers.insert(slot, registers.len());
-                    Source::Taken(registers.len() - 1)
-                }
-            };
-            let mut sources: Vec<_> = slots.iter().rev().map(source).collect();
-            sources.reverse();
-            sources
-        };
-        let results = sources(results, &mut registers);
+        let results = self.sources(results, &mut registers);
         let mut steps = Vec::with_capacity(tasks.len());
         for Task { action, inputs, outputs, origin } in tasks.into_iter().rev() {
             let outputs = outputs.iter().map(|slot| registers.get(slot).copied()).collect();
-            steps.push(Step { action, inputs: sources(&inputs, &mut registers), outputs, origin });
+            steps.push(Step { action, inputs: self.sources(&inputs, &mut registers), outputs, origin });
         }
         steps.reverse();
         let arguments = arguments.iter().map(|slot| registers.get(slot).copied()).collect();
         Program { registers: registers.len(), arguments, steps, results }
+    }
+
+    /// Where each of `slots` is read from. One that has no register yet is at its last use, and gets one.
+    fn sources(&self, slots: &[Slot], registers: &mut HashMap<Slot, usize>) -> Vec<Source> {
+        let mut sources = Vec::with_capacity(slots.len());
+        for &slot in slots.iter().rev() {
+            if let Known::Constant(view) = &self.slots[slot].1 {
+                sources.push(Source::Constant(view.clone()));
+            } else if let Some(&register) = registers.get(&slot) {
+                sources.push(Source::Register(register));
+            } else {
+                sources.push(Source::Taken(registers.len()));
+                registers.insert(slot, registers.len());
+            }
+        }
+        sources.reverse();
+        sources
     }
 
     /// The chain that computes the last of `members`, and the slots that it reads.

@@ -106,7 +106,8 @@ fn a_value_in_a_loop_is_observed_on_each_trip() {
     let function = &module.functions[0];
     let next = function.operations().into_iter().find(|op| op.stablehlo() == "add").unwrap().results[0];
     let (plan, mut seen) = (Plan::new(&module, function, &[next]).unwrap(), Vec::new());
-    plan.run_glancing(&[Tensor::new(&[], vec![9i32])], &mut |_, tensor| seen.push(tensor.integer_at(0))).unwrap();
+    plan.run_observed_unordered(&[Tensor::new(&[], vec![9i32])], &mut |_, tensor| seen.push(tensor.integer_at(0)))
+        .unwrap();
     assert_eq!(seen, [2, 4, 8, 16]);
 }
 

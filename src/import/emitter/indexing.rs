@@ -34,11 +34,15 @@ impl Emitter<'_> {
             dimensions.collapsed_slice_dims.contains(axis) || dimensions.operand_batching_dims.contains(axis)
         };
         let (mut sizes, own) = (self.sizes(value), self.dims(value));
-        (0..own.len()).filter(is_dropped).for_each(|axis| sizes[axis] = Size::ONE);
+        for axis in (0..own.len()).filter(is_dropped) {
+            sizes[axis] = Size::ONE;
+        }
         let mut dims = self.dims(indices);
         dims.truncate(dimensions.index_vector_dim);
         let window = (0..own.len()).filter(|axis| !is_dropped(axis));
-        dimensions.offset_dims.iter().zip(window).for_each(|(&position, axis)| dims.insert(position, own[axis]));
+        for (&position, axis) in dimensions.offset_dims.iter().zip(window) {
+            dims.insert(position, own[axis]);
+        }
 
         let (ty, numbers) = (self.values[value].with_dims(dims), ("dimension_numbers", dimensions.to_attribute()));
         if let Some(sizes) = fixed(&sizes) {

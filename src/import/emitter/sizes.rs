@@ -89,8 +89,9 @@ impl Emitter<'_> {
             "concatenate" => op.attribute("dimension").and_then(Attribute::as_integer) == Some(0),
             _ => false,
         };
-        if let (true, &[result]) =
-            (is_in_order && op.operands.iter().chain(&op.results).all(|&value| is_wide(value)), &op.results[..])
+        if is_in_order
+            && op.operands.iter().chain(&op.results).all(|&value| is_wide(value))
+            && let &[result] = &op.results[..]
             && let Ok(parts) = op.operands.iter().map(|&part| self.contents(op, part)).collect::<Result<Vec<_>>>()
         {
             self.note_contents(result, parts.concat());

@@ -43,14 +43,14 @@ impl Emitter<'_> {
             windows.sizes[axis] != Size::ONE
                 || windows.padding[axis].iter().any(|end| end.fixed().is_some_and(|end| end != 0))
         };
-        let (&[axis], true) = (
-            &(0..windows.sizes.len()).filter(is_moving).collect::<Vec<_>>()[..],
-            windows.strides.iter().all(|&stride| stride == 1),
-        ) else {
+        let moving: Vec<_> = (0..windows.sizes.len()).filter(is_moving).collect();
+        if moving.len() != 1 || windows.strides.iter().any(|&stride| stride != 1) {
             return Err(
                 op.error("has a window of dynamic size on several axes or with strides, which is not supported")
             );
-        };
+        }
+        let axis = moving[0];
+
         let (mut sizes, [before, after, _]) = (self.sizes(value), windows.padding[axis]);
         let (rank, length) = (sizes.len(), sizes[axis]);
         let padded = [before, after, Size::ONE].into_iter().fold(length, |sum, term| self.calculate(ADD, sum, term));

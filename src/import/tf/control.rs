@@ -44,6 +44,7 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
 /// The element type in `!tf_type.variant<tensor<?x4xf32>>`.
 fn item_scalar(list: &Type) -> Scalar {
     let is_of = |scalar: &Scalar| matches!(list.element(), Some(Element::Opaque(text)) if text.ends_with(&format!("{scalar}>>")));
+    // A list of any other type takes on the type of the first item that is set.
     [Scalar::I32, Scalar::I64, Scalar::Bool].into_iter().find(is_of).unwrap_or(Scalar::F32)
 }
 
@@ -73,7 +74,9 @@ fn branch(e: &mut Emitter, op: &Operation, choice: Value, is_binary: bool) -> Re
     let blocks = only_blocks(op)?.into_iter().map(|block| e.translated(block)).collect::<Result<Vec<_>>>()?;
     let mut types: Vec<_> = blocks[0].returned().iter().map(|&value| e.ty(value)).collect();
     for block in &blocks {
-        types.iter_mut().zip(block.returned()).for_each(|(ty, &value)| *ty = either(ty, &e.values[value]));
+        for (ty, &value) in types.iter_mut().zip(block.returned()) {
+            *ty = either(ty, &e.values[value]);
+        }
     }
     let choice = e.reshape(choice, &[]);
     let choice = e.convert(choice, if is_binary { Scalar::Bool } else { Scalar::I32 });
@@ -102,7 +105,9 @@ fn repeat(e: &mut Emitter, op: &Operation) -> Result<Vec<Value>> {
     let mut types: Vec<_> = initial.iter().map(|&value| e.ty(value)).collect();
     let state_with = |values: &[Value]| {
         let mut state = op.operands.clone();
-        varying.iter().zip(values).for_each(|(&slot, &value)| state[slot] = value);
+        for (&slot, &value) in varying.iter().zip(values) {
+            state[slot] = value;
+        }
         state
     };
     let enter = |e: &mut Emitter, block: &Block, types: &[Type]| {

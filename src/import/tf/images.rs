@@ -99,9 +99,9 @@ fn trade_batch(e: &mut Emitter, op: &Operation, to_space: bool) -> Result<Value>
     let own = e.sizes(x);
     let mut sizes = own.clone();
     sizes[0] = e.calculate(if to_space { DIVIDE } else { MULTIPLY }, own[0], area);
-    (0..count).for_each(|axis| {
-        sizes[axis + 1] = e.calculate(if to_space { MULTIPLY } else { DIVIDE }, own[axis + 1], blocks[axis])
-    });
+    for axis in 0..count {
+        sizes[axis + 1] = e.calculate(if to_space { MULTIPLY } else { DIVIDE }, own[axis + 1], blocks[axis]);
+    }
 
     // In space the axes are batch, (side, block) pairs, rest. In the batch: blocks, batch, sides, rest.
     let (batch, sides) = if to_space { (sizes[0], &own[1..]) } else { (own[0], &sizes[1..]) };

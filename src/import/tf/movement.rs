@@ -44,7 +44,9 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
         }
         ("Pack", parts @ &[first, ..]) => {
             let axis = axis_in(op, integer(op, "axis", 0)?, e.rank(first) + 1)?;
-            parts.iter().try_for_each(|&part| require_rank(e, op, part, axis..).map(drop))?;
+            for &part in parts.iter() {
+                require_rank(e, op, part, axis..)?;
+            }
             let parts: Vec<_> = parts.iter().map(|&part| e.unsqueeze(part, axis)).collect();
             e.join(op, &parts, axis)?
         }
@@ -108,7 +110,9 @@ fn tile(e: &mut Emitter, x: Value, counts: &[Size]) -> Value {
 
 fn range(e: &mut Emitter, op: &Operation) -> Result<Value> {
     let bounds @ [start, limit, step] = operands(op)?;
-    bounds.iter().try_for_each(|&bound| require_rank(e, op, bound, ..=0).map(drop))?;
+    for &bound in bounds.iter() {
+        require_rank(e, op, bound, ..=0)?;
+    }
     let known = bounds.map(|bound| Some(e.data_of(bound)?.number_at(0)));
     let length = match known {
         [Some(start), Some(limit), Some(step)] => {

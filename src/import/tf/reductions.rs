@@ -39,7 +39,9 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
         return one(reduced);
     }
     let mut sizes = e.sizes(reduced);
-    axes.iter().for_each(|&axis| sizes.insert(axis, Size::ONE));
+    for &axis in axes.iter() {
+        sizes.insert(axis, Size::ONE);
+    }
     one(e.reshape_to(reduced, &sizes))
 }
 

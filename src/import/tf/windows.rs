@@ -60,24 +60,26 @@ impl Window {
         ((self.sizes[axis] - 1) * self.dilations[axis] + 1) as i64
     }
 
+    /// The padding that leaves one window for each stride.
+    fn same_padding(&self, e: &mut Emitter, axis: usize, size: Size) -> [Size; 3] {
+        let (reach, stride) = (self.reach(axis), self.strides[axis] as i64);
+        let mut total = Size::Fixed(reach - 1);
+        if stride > 1 {
+            // The last window starts at the last multiple of the stride inside the axis.
+            let last = e.calculate(SUBTRACT, size, Size::ONE);
+            let beyond = e.calculate(REMAINDER, last, Size::Fixed(stride));
+            total = e.calculate(SUBTRACT, total, beyond);
+            total = e.calculate(MAXIMUM, total, Size::ZERO);
+        }
+        let before = e.calculate(DIVIDE, total, Size::Fixed(2));
+        [before, e.calculate(SUBTRACT, total, before), Size::ZERO]
+    }
+
     /// What `op` puts before and after each axis of a tensor of these `sizes`, as [`Emitter::pad`] takes it.
     pub fn padding(&self, e: &mut Emitter, op: &Operation, sizes: &[Size]) -> Result<Vec<[Size; 3]>> {
-        let same = |(axis, &size): (usize, &Size)| {
-            let (reach, stride) = (self.reach(axis), self.strides[axis] as i64);
-            let mut total = Size::Fixed(reach - 1);
-            if stride > 1 {
-                // The last window starts at the last multiple of the stride inside the axis.
-                let last = e.calculate(SUBTRACT, size, Size::ONE);
-                let beyond = e.calculate(REMAINDER, last, Size::Fixed(stride));
-                total = e.calculate(SUBTRACT, total, beyond);
-                total = e.calculate(MAXIMUM, total, Size::ZERO);
-            }
-            let before = e.calculate(DIVIDE, total, Size::Fixed(2));
-            [before, e.calculate(SUBTRACT, total, before), Size::ZERO]
-        };
         match op.required("padding", Attribute::as_str)? {
             "VALID" => Ok(vec![[Size::ZERO; 3]; sizes.len()]),
-            "SAME" => Ok(sizes.iter().enumerate().map(same).collect()),
+            "SAME" => Ok(sizes.iter().enumerate().map(|(axis, &size)| self.same_padding(e, axis, size)).collect()),
             _ => {
                 let ends = op.required("explicit_paddings", |list| {
                     list.as_integers().filter(|list| list.len() == 2 * sizes.len())
@@ -125,7 +127,9 @@ fn geometry(e: &Emitter, op: &Operation, x: Value, kernel: Value) -> Result<(Con
     }
     let mut window =
         Window { sizes: vec![1; rank], strides: steps(op, "strides", rank)?, dilations: steps(op, "dilations", rank)? };
-    dimensions.input_spatial.iter().zip(shape).for_each(|(&axis, size)| window.sizes[axis] = size);
+    for (&axis, size) in dimensions.input_spatial.iter().zip(shape) {
+        window.sizes[axis] = size;
+    }
     Ok((dimensions, window))
 }
 
@@ -168,7 +172,9 @@ fn transposed_convolution(e: &mut Emitter, op: &Operation) -> Result<Value> {
     if wanted.len() != own.len() {
         let spatial = e.list(op, shape, own.len() - 2)?;
         wanted.clone_from(&own);
-        dimensions.input_spatial.iter().zip(spatial).for_each(|(&axis, size)| wanted[axis] = size);
+        for (&axis, size) in dimensions.input_spatial.iter().zip(spatial) {
+            wanted[axis] = size;
+        }
     }
     let forward = window.padding(e, op, &wanted)?;
     let mut padding = vec![[Size::ZERO; 3]; own.len()];

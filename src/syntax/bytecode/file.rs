@@ -62,7 +62,9 @@ impl<'a> File<'a> {
 
         let dialect_names = dialects.list(|bytes| {
             let (index, has_version) = bytes.flagged()?;
-            has_version.then(|| bytes.section()).transpose()?;
+            if has_version {
+                bytes.section()?;
+            }
             name(index)
         })?;
         dialects.index()?;

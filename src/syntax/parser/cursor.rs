@@ -83,7 +83,10 @@ impl<'a> Parser<'a> {
 
     /// Consumes the words and punctuation of `phrase`, however they are spaced.
     pub(super) fn expect_phrase(&mut self, phrase: &str) -> Result<()> {
-        tokens_of(phrase).try_for_each(|token| self.expect(token))
+        for token in tokens_of(phrase) {
+            self.expect(token)?;
+        }
+        Ok(())
     }
 
     /// Consumes all of `phrase`, or nothing.

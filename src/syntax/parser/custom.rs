@@ -18,7 +18,12 @@ pub fn list_attribute(op: &Operation, list: Tensor) -> Attribute {
 impl Parser<'_> {
     pub(super) fn custom_form(&mut self, form: Form, op: &mut Operation) -> Result<()> {
         match form {
-            Form::Pieces(pieces) => pieces.iter().try_for_each(|&piece| self.piece(piece, op)),
+            Form::Pieces(pieces) => {
+                for &piece in pieces {
+                    self.piece(piece, op)?;
+                }
+                Ok(())
+            }
             Form::Constant => self.constant(op),
             Form::Reduce => self.reduce(op),
             Form::While => self.while_loop(op),

@@ -128,32 +128,40 @@ impl Parser<'_> {
 
     /// `{-# dialect_resources: { builtin: { name: "0x..." } } #-}`, after its opening.
     pub(super) fn resources(&mut self) -> Result<()> {
-        let entries = |parser: &mut Self, close, value: &mut dyn FnMut(&mut Self, String) -> Result<()>| {
-            let entry = |parser: &mut Self| {
-                let key = parser.key("a name")?;
-                parser.expect(":")?;
-                value(parser, key)
-            };
-            parser.list_until(close, entry).map(drop)
-        };
-        entries(self, "#-}", &mut |parser, _section| {
+        self.keyed_entries("#-}", |parser, _section| {
             parser.expect("{")?;
-            entries(parser, "}", &mut |parser, dialect| {
-                parser.expect("{")?;
-                entries(parser, "}", &mut |parser, key| {
-                    let start = parser.mark();
-                    if parser.adjacent() != b'"' {
-                        return parser.expect_word("a string").map(drop);
-                    }
-                    let literal = parser.raw_string()?;
-                    (parser.release)(literal);
-                    if dialect == "builtin" {
-                        parser.blobs.insert(key, (start, literal));
-                    }
-                    Ok(())
-                })
-            })
+            parser.keyed_entries("}", Self::resources_of_dialect)
         })
+    }
+
+    /// `{ name: "0x...", ... }`. Only those of the builtin dialect hold tensors.
+    fn resources_of_dialect(&mut self, dialect: String) -> Result<()> {
+        self.expect("{")?;
+        self.keyed_entries("}", |parser, key| parser.resource_value(key, dialect == "builtin"))
+    }
+
+    fn resource_value(&mut self, key: String, is_kept: bool) -> Result<()> {
+        let start = self.mark();
+        if self.adjacent() != b'"' {
+            self.expect_word("a string")?;
+            return Ok(());
+        }
+        let literal = self.raw_string()?;
+        (self.release)(literal);
+        if is_kept {
+            self.blobs.insert(key, (start, literal));
+        }
+        Ok(())
+    }
+
+    /// `key: value, ...` up to `close`.
+    fn keyed_entries(&mut self, close: &str, mut value: impl FnMut(&mut Self, String) -> Result<()>) -> Result<()> {
+        self.list_until(close, |parser| {
+            let key = parser.key("a name")?;
+            parser.expect(":")?;
+            value(parser, key)
+        })?;
+        Ok(())
     }
 
     /// The data of the resource `key`, if the file holds it.

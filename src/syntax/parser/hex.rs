@@ -26,5 +26,8 @@ fn decode_raw(digits: &[u8], scalar: Scalar, shape: &[usize], release: Release) 
         release(digits);
         is_hex
     });
-    is_hex.then_some(tensor).ok_or_else(|| error!("the hex data holds a character that is not a hex digit"))
+    if !is_hex {
+        return Err(error!("the hex data holds a character that is not a hex digit"));
+    }
+    Ok(tensor)
 }

@@ -76,8 +76,11 @@ impl Parser<'_> {
             self.expect(")")?;
             LocationKind::CallSite { callee, caller }
         } else if self.eat("fused") {
-            let metadata = self.eat("<").then(|| self.attribute()).transpose()?;
-            metadata.iter().try_for_each(|_| self.expect(">"))?;
+            let mut metadata = None;
+            if self.eat("<") {
+                metadata = Some(self.attribute()?);
+                self.expect(">")?;
+            }
             let mut parts = self.bracketed(inner)?;
             parts.resize(parts.len().max(1), Location::UNKNOWN);
             LocationKind::Fused { metadata, parts }
@@ -87,9 +90,12 @@ impl Parser<'_> {
                 let (start, end) = self.line_range()?;
                 LocationKind::File { name, start, end }
             } else {
-                let child = self.eat("(").then(|| inner(self)).transpose()?;
-                child.iter().try_for_each(|_| self.expect(")"))?;
-                LocationKind::Name { name, child: child.unwrap_or_default() }
+                let mut child = Location::default();
+                if self.eat("(") {
+                    child = inner(self)?;
+                    self.expect(")")?;
+                }
+                LocationKind::Name { name, child }
             }
         } else {
             return Err(self.expected("a location"));

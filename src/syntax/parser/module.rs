@@ -139,23 +139,35 @@ impl Parser<'_> {
         self.check_awaited_locations()?;
         let decoded = &mut Decoded::new();
         self.resolve_entity(&mut module.location, [&mut module.attributes], decoded)?;
-        module.globals.iter_mut().try_for_each(|op| self.resolve_operation(op, decoded))?;
+        for op in &mut module.globals {
+            self.resolve_operation(op, decoded)?;
+        }
         for function in &mut module.functions {
             let dictionaries = function.argument_attributes.iter_mut().chain(&mut function.result_attributes);
             self.resolve_entity(&mut function.location, dictionaries.chain([&mut function.attributes]), decoded)?;
-            function.region.blocks.iter_mut().try_for_each(|block| self.resolve_block(block, decoded))?;
+            for block in &mut function.region.blocks {
+                self.resolve_block(block, decoded)?;
+            }
         }
         Ok(())
     }
 
     fn resolve_block(&self, block: &mut Block, decoded: &mut Decoded) -> Result<()> {
-        block.argument_locations.iter_mut().for_each(|location| self.resolve_location(location));
-        block.operations.iter_mut().try_for_each(|op| self.resolve_operation(op, decoded))
+        for location in &mut block.argument_locations {
+            self.resolve_location(location);
+        }
+        for op in &mut block.operations {
+            self.resolve_operation(op, decoded)?;
+        }
+        Ok(())
     }
 
     fn resolve_operation(&self, op: &mut Operation, decoded: &mut Decoded) -> Result<()> {
         self.resolve_entity(&mut op.location, [&mut op.properties, &mut op.attributes], decoded)?;
-        op.blocks_mut().try_for_each(|block| self.resolve_block(block, decoded))
+        for block in op.blocks_mut() {
+            self.resolve_block(block, decoded)?;
+        }
+        Ok(())
     }
 
     fn resolve_entity<'d>(

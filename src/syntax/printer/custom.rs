@@ -56,7 +56,10 @@ impl Printer<'_> {
                     let is_left = |(name, _): &(&str, _)| !pieces.iter().any(|piece| spells(piece, name));
                     self.dictionary_after(" ", entries_of(op).into_iter().filter(is_left));
                 }
-                Piece::Types(signature) => has_types = self.signature(signature, op).map(|()| true)?,
+                Piece::Types(signature) => {
+                    self.signature(signature, op)?;
+                    has_types = true;
+                }
                 Piece::DotDimensions => self.dot_dimensions(op)?,
                 Piece::Window => self.window(op)?,
                 Piece::SliceRanges => self.slice_ranges(op)?,
@@ -66,7 +69,8 @@ impl Printer<'_> {
                 }
             }
         }
-        (operands.is_empty() && (has_types || op.results.is_empty())).then_some(())
+        let leaves_something_out = !operands.is_empty() || !has_types && !op.results.is_empty();
+        if leaves_something_out { None } else { Some(()) }
     }
 
     pub(super) fn field(&mut self, value: &Attribute, spelling: Spelling) -> Option<()> {
@@ -113,7 +117,9 @@ impl Printer<'_> {
         let (operands, results) = (self.types_of(&op.operands), self.types_of(&op.results));
         match (signature, signature.shorten(&operands, &results)) {
             (Signature::Arrow | Signature::Cast(_), _) => {
-                (!operands.is_empty() && !results.is_empty()).then_some(())?;
+                if operands.is_empty() || results.is_empty() {
+                    return None;
+                }
                 self.put(" : ");
                 self.separated(&operands, Self::ty);
                 if let Signature::Cast(word) = signature {
@@ -165,7 +171,9 @@ impl Printer<'_> {
     fn slice_ranges(&mut self, op: &Operation) -> Option<()> {
         let [starts, limits, strides] = SLICE_FIELDS.map(|name| op.attribute(name)?.as_integers());
         let (starts, limits, strides) = (starts?, limits?, strides?);
-        (starts.len() == limits.len() && starts.len() == strides.len()).then_some(())?;
+        if starts.len() != limits.len() || starts.len() != strides.len() {
+            return None;
+        }
         self.put("[");
         self.separated(0..starts.len(), |printer, axis| {
             emit!(printer, "{}:{}", starts[axis], limits[axis]);

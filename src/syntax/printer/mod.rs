@@ -75,8 +75,12 @@ impl<'a> Printer<'a> {
         self.dictionary_after(" attributes ", module.attributes.iter());
         self.put(" {");
         self.indent += 1;
-        module.globals.iter().for_each(|op| self.operation(op, false));
-        module.functions.iter().for_each(|function| self.function(function));
+        for op in &module.globals {
+            self.operation(op, false);
+        }
+        for function in &module.functions {
+            self.function(function);
+        }
         self.indent -= 1;
         self.new_line();
         self.put("}");
@@ -89,7 +93,9 @@ impl<'a> Printer<'a> {
         self.names = names::Names::of(&function.values, &function.region.blocks, &[]);
         self.new_line();
         self.put("func.func ");
-        function.visibility.iter().for_each(|visibility| emit!(self, "{visibility} "));
+        if let Some(visibility) = &function.visibility {
+            emit!(self, "{visibility} ");
+        }
         self.symbol(&function.name);
         self.put("(");
         self.separated(0..function.arguments().len(), |printer, index| {

@@ -105,7 +105,9 @@ impl Printer<'_> {
         self.put(": ");
         self.ty(&self.values[block.arguments[index]]);
         self.dictionary_after(" ", attributes.into_iter().flat_map(Attributes::iter));
-        block.argument_locations.get(index).into_iter().for_each(|location| self.trailing_location(location));
+        if let Some(location) = block.argument_locations.get(index) {
+            self.trailing_location(location);
+        }
     }
 
     pub(super) fn region(&mut self, region: &Region, entry: Entry) {
@@ -123,7 +125,9 @@ impl Printer<'_> {
                 self.put(":");
             }
             self.indent += 1;
-            block.operations.iter().for_each(|op| self.operation(op, entry == Entry::Function));
+            for op in &block.operations {
+                self.operation(op, entry == Entry::Function);
+            }
             self.indent -= 1;
         }
         self.new_line();

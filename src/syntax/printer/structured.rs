@@ -18,7 +18,11 @@ impl Printer<'_> {
             _ => return None,
         };
         if ty != self.values[result] {
-            return (op.stablehlo() == "constant").then(|| self.generic_form(op));
+            if op.stablehlo() != "constant" {
+                return None;
+            }
+            self.generic_form(op);
+            return Some(());
         }
         self.dictionary_after(" ", entries_of(op).into_iter().filter(|(name, _)| *name != "value"));
         self.put(" ");
@@ -30,7 +34,9 @@ impl Printer<'_> {
         let [region @ Region { blocks }] = &op.regions[..] else { return None };
         let count = op.operands.len() / 2;
         let body = blocks.first().filter(|body| count > 0 && body.arguments.len() == 2 * count)?;
-        op.operands.len().is_multiple_of(2).then_some(())?;
+        if !op.operands.len().is_multiple_of(2) {
+            return None;
+        }
         self.separated(0..count, |printer, index| {
             printer.put("(");
             printer.value(op.operands[index]);
@@ -39,7 +45,9 @@ impl Printer<'_> {
             printer.put(")");
         });
         let combiner = self.plain_combiner(op, body).filter(|_| blocks.len() == 1);
-        combiner.iter().for_each(|name| emit!(self, " applies {name}"));
+        if let Some(name) = &combiner {
+            emit!(self, " applies {name}");
+        }
         self.put(" across dimensions = ");
         self.field(op.attribute("dimensions")?, Spelling::List)?;
         self.dictionary_after(" ", entries_of(op).into_iter().filter(|(name, _)| *name != "dimensions"));
@@ -78,7 +86,9 @@ impl Printer<'_> {
         let [condition, body] = &op.regions[..] else { return None };
         let (first, second) = (&condition.blocks.first()?.arguments, &body.blocks.first()?.arguments);
         let types = self.types_of(&op.operands);
-        [first, second, &op.results].iter().all(|values| self.types_of(values) == types).then_some(())?;
+        if [first, second, &op.results].iter().any(|values| self.types_of(values) != types) {
+            return None;
+        }
         self.put("(");
         self.separated(0..types.len(), |printer, index| {
             printer.names.rename(first[index], "iterArg");

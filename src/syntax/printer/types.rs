@@ -38,7 +38,9 @@ impl TypeAliases {
         let batch = 4 * rayon::current_num_threads();
         for (index, types) in self.types.chunks(batch).enumerate() {
             let texts: Vec<_> = types.par_iter().map(ToString::to_string).collect();
-            (index * batch..).zip(texts).try_for_each(|(number, text)| writeln!(out, "!q{number} = {text}"))?;
+            for (number, text) in (index * batch..).zip(texts) {
+                writeln!(out, "!q{number} = {text}")?;
+            }
         }
         Ok(())
     }
@@ -56,7 +58,9 @@ impl Printer<'_> {
                     }
                 }
                 self.element(&tensor.element);
-                tensor.encoding.iter().for_each(|encoding| emit!(self, ", {encoding}"));
+                if let Some(encoding) = &tensor.encoding {
+                    emit!(self, ", {encoding}");
+                }
                 self.put(">");
             }
             Type::Element(element) => self.element(element),
