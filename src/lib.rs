@@ -21,6 +21,7 @@
 #![warn(missing_docs)]
 
 mod api;
+mod budget;
 mod calibrate;
 mod choice;
 mod cli;
@@ -34,10 +35,13 @@ mod fold;
 pub mod fuzzing;
 mod import;
 mod ir;
+mod layers;
 mod limits;
 mod lower;
+mod passes;
 mod pipeline;
 mod progress;
+mod recipe;
 mod refine;
 mod report;
 mod rewrite;

@@ -48,7 +48,7 @@ fn convert(module: Module, options: &ModelOptions, output: Output, messages: &mu
         }
         _ => {
             let mut model = import::import(options.with_weights(module)?, options.entry.as_deref())?;
-            messages.notes.extend(lower::lower(&mut model.function, output)?);
+            messages.notes.extend(lower::lower(&mut model, output)?);
             Ok(model.into_module())
         }
     }

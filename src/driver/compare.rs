@@ -20,7 +20,7 @@ pub fn compare(
     let Comparison { names: [float_name, quantized_name], model, evaluation, sample_options, goals } = comparison;
     let mut messages = Messages::default();
     let float = model.network(float, &mut messages).map_err(|error| error.in_module(float_name))?;
-    let float_weight_bytes = report::weight_bytes(&float.model.function);
+    let weight_bytes = report::weight_bytes(&quantized);
     let float = float.fully_folded().map_err(|error| error.in_module(float_name))?;
     let quantized =
         import::import(quantized, model.entry.as_deref()).map_err(|error| error.in_module(quantized_name))?;
@@ -40,10 +40,10 @@ pub fn compare(
     }
     messages.notes.append(&mut report.notes);
     let (float_model, quantized_model) = (float_name.clone(), quantized_name.clone());
-    Ok((Report { float_model, quantized_model, float_weight_bytes, notes: messages.all(), ..report }, messages))
+    Ok((Report { float_model, quantized_model, weight_bytes, notes: messages.all(), ..report }, messages))
 }
 
-/// The report on a model that does not come straight from our pipeline.
+/// The report on a model that does not come straight from our pipeline, but for that model's size.
 pub(super) fn compare_models(
     float: &Network,
     mut quantized: Model,
@@ -55,5 +55,5 @@ pub(super) fn compare_models(
     units::tag_after(&mut quantized.function, &float.units)?;
     let unit_samples = samples.filter(|_| detail == Detail::Units);
     report::add_units(&mut report, &float.model, &float.units, &quantized, unit_samples, progress)?;
-    Ok(report)
+    Ok(Report { float_weight_bytes: float.weight_bytes, ..report })
 }

@@ -10,8 +10,8 @@ use crate::ir::{Index, Module, Operation};
 use crate::pipeline::Network;
 use crate::spec::Spec;
 use crate::tf_quantizer::{Restated, TfSpec, TfStatistics};
-use crate::units;
 use crate::wording::{count, list};
+use crate::{layers, units};
 
 /// Each stands for the flag of the same name.
 #[derive(Clone, Default)]
@@ -34,7 +34,20 @@ impl ModelOptions {
     }
 
     pub fn network(&self, module: Module, messages: &mut Messages) -> Result<Network> {
-        let mut network = Network::new(self.with_weights(module)?, self.entry.as_deref())?;
+        self.named(Network::new(self.with_weights(module)?, self.entry.as_deref())?, messages)
+    }
+
+    /// For statistics that hold one range for all layers of a loop.
+    pub(super) fn network_with_whole_loops(&self, module: Module, messages: &mut Messages) -> Result<Network> {
+        let network = Network::with_whole_loops(self.with_weights(module)?, self.entry.as_deref())?;
+        if layers::has_stacked_loops(&network.model.function, &network.units) {
+            let note = "these statistics hold one range for all layers of a loop; `quantize calibrate` measures each";
+            messages.notes.push(note.into());
+        }
+        self.named(network, messages)
+    }
+
+    fn named(&self, mut network: Network, messages: &mut Messages) -> Result<Network> {
         if let Some(path) = &self.names {
             name_layers(&mut network, path, messages)?;
         }
@@ -118,6 +131,12 @@ pub(super) enum AnyStatistics {
 }
 
 impl StatisticsFile {
+    /// True if it tells the layers of a loop apart. Version 1 of our format does not, nor does TensorFlow's.
+    pub(super) fn has_layers(&self) -> bool {
+        let AnyStatistics::Own(own) = &self.content else { return false };
+        own.tensors.keys().any(|name| name.contains(units::TRIP_SEPARATOR))
+    }
+
     /// Our statistics or TensorFlow's.
     pub fn read(path: &Path) -> Result<Self> {
         let content = match read_statistics(path) {

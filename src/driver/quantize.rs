@@ -6,13 +6,13 @@ use super::{Delivery, Detail, LabelSource, Messages, Request, SampleSource, Spec
 use super::{idle_flags, tf_compatible};
 use crate::calibrate::Statistics;
 use crate::dataset::Dataset;
-use crate::encode::Decision;
 use crate::error::Result;
-use crate::import::{Model, notes_on_new_operations};
+use crate::import::notes_on_new_operations;
 use crate::ir::Module;
 use crate::lower::Form;
-use crate::pipeline::{Evidence, Job, Network, Outcome};
+use crate::pipeline::{Evidence, Job, Measured, Network, Outcome};
 use crate::progress::Progress;
+use crate::recipe::Decision;
 use crate::refine::Refinements;
 use crate::report::{self, Report};
 use crate::search;
@@ -49,7 +49,10 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let (output, mut messages) = (request.output, Messages::default());
 
     // All that can be refused is refused before the long work.
-    let mut network = request.model.network(module, &mut messages)?;
+    let mut network = match &request.statistics {
+        Some(file) if !file.has_layers() => request.model.network_with_whole_loops(module, &mut messages)?,
+        _ => request.model.network(module, &mut messages)?,
+    };
     output.check_operations(&network.model.function)?;
     let restated = SpecFile::restate(request.spec.as_ref(), &network, &mut messages)?;
     let settings = restated.spec.resolve(&request.flags, &network.units)?;
@@ -78,17 +81,20 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         output,
         progress,
     };
-    let (outcome, search) = match request.goal {
-        None => (job.quantize(network, settings)?, None),
+    let checked_on = samples_to_measure(&samples, request);
+    let (measured, search) = match request.goal {
+        None => (job.deliver(network, settings, checked_on.as_ref())?, None),
         Some(goal) => {
             let evaluation = samples.evaluation.as_ref();
             let (outcome, finding) = search::search(&job, network, &restated.spec, &request.flags, goal, evaluation)?;
             messages.add_verdict(finding.is_met, finding.verdict);
-            (outcome, Some(finding.report))
+            (job.judged(job.measure(outcome, checked_on.as_ref())?, checked_on.as_ref())?, Some(finding.report))
         }
     };
-    let (delivered, lowering_notes) = outcome.lowered(output)?;
-    messages.notes.extend(outcome.recipe.notes.iter().cloned().chain(lowering_notes));
+    let Measured { outcome, model: delivered, mut report, notes, warnings, failure } = measured;
+    messages.notes.extend(notes);
+    messages.warnings.extend(warnings);
+    messages.shortfalls.extend(failure);
     warn_of_surprises(&outcome, &mut messages.warnings);
     if let Some(calibration) = &samples.calibration
         && look_all_the_same(calibration)?
@@ -98,7 +104,12 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
             .push("the calibration samples look all the same, so real inputs may not fit the ranges".into());
     }
 
-    let report = Report { search, ..measure(&outcome, &delivered, &samples, request, progress)? };
+    outcome.add_units(
+        &mut report,
+        checked_on.as_ref().filter(|_| request.evaluation.detail == Detail::Units),
+        progress,
+    )?;
+    let report = Report { search, evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report };
     Ok(Delivery {
         module: delivered.into_module(),
         report: Some(report),
@@ -134,19 +145,11 @@ fn statistics_for<'a>(
     }
 }
 
-fn measure(
-    outcome: &Outcome,
-    delivered: &Model,
-    samples: &Samples,
-    request: &Request,
-    progress: &dyn Progress,
-) -> Result<Report> {
+fn samples_to_measure(samples: &Samples, request: &Request) -> Option<Dataset> {
     let detail = request.evaluation.detail;
     let is_labelled = matches!(request.evaluation.labels, LabelSource::Named(_));
     let few_suffice = samples.evaluation.is_none() && detail == Detail::Summary && !is_labelled;
-    let measured = samples.judged().map(|all| all.spread(if few_suffice { SUMMARY_SAMPLES } else { all.len() }));
-    let report = outcome.report(delivered, measured.as_ref(), detail == Detail::Units, progress)?;
-    Ok(Report { evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report })
+    samples.judged().map(|all| all.spread(if few_suffice { SUMMARY_SAMPLES } else { all.len() }))
 }
 
 fn still_float(outcome: &Outcome) -> Option<Vec<(String, usize)>> {

@@ -8,9 +8,9 @@ use crate::error::{Result, bail, error};
 use crate::import;
 use crate::ir::{CastDialect, Module};
 use crate::lower::{self, Form, Output};
-use crate::pipeline::Network;
+use crate::pipeline::{Network, unfitness};
 use crate::progress::Progress;
-use crate::report::Report;
+use crate::report::{self, Report};
 use crate::spec::{Setting, Spec};
 use crate::tf_quantizer::{Findings, Preparation, Ranges, Survey, prepare};
 
@@ -52,14 +52,18 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
     };
     let prepared = prepare(&mut module, &preparation)?;
 
-    let report = match &groundwork.float {
+    let mut report = match &groundwork.float {
         Some((float, samples)) if is_measured(request) => Some(measure(float, &module, samples, request, progress)?),
         _ => None,
     };
     if !matches!(output.form(), Form::Stats | Form::Qcast) {
         let mut model = import::import(module, entry)?;
-        messages.notes.extend(lower::lower(&mut model.function, output)?);
+        messages.notes.extend(lower::lower(&mut model, output)?);
         module = model.into_module();
+    }
+    if let Some(report) = &mut report {
+        report.weight_bytes = report::weight_bytes(&module);
+        messages.shortfalls.extend(unfitness(report));
     }
     Ok(Delivery { module, report, prepared: Some(prepared), messages, ..Delivery::default() })
 }
@@ -122,7 +126,7 @@ fn measure(
 ) -> Result<Report> {
     let mut model = import::import(prepared.clone(), request.model.entry.as_deref())?;
     if request.output.form() != Form::Stats {
-        lower::lower(&mut model.function, Output::default())?;
+        lower::lower(&mut model, Output::default())?;
     }
     let report = compare_models(float, model, samples.judged(), request.evaluation.detail, progress)?;
     Ok(Report { evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report })

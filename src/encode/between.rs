@@ -1,48 +1,62 @@
 //! One cast for each class of tensors that `--full-integer` quantizes.
 
-use super::{Cast, integer_tensors, measured_range};
+use super::{Subject, measured_range, stays_float_as_coordinates};
 use crate::calibrate::Measurements;
 use crate::ir::Value;
+use crate::recipe::{BetweenCasts, Cast};
 use crate::solve::Range;
-use crate::spec::{ActivationSetting, Settings};
-use crate::units::{Between, Constants, Tail, Unit};
+use crate::spec::ActivationSetting;
+use crate::units::{Between, Constants, Domains, Tail, Unit};
 
-#[derive(Clone, Debug)]
-pub struct BetweenCasts {
-    pub tensors: Between,
-    /// By class. One without statistics stays float.
-    casts: Vec<Option<Cast>>,
+pub(super) fn integer_tensors(constants: &Constants, subject: Subject) -> Between {
+    let is_integer = |unit: &&Unit| {
+        let setting = &subject.settings.units[unit.id];
+        let is_contraction = !unit.is_gather() && unit.result_type.is_float();
+        is_contraction && setting.activations.is_some() && !stays_float_as_coordinates(constants.index, unit, setting)
+    };
+    Between::find(constants, &subject.units.iter().filter(is_integer).collect::<Vec<_>>())
 }
 
-impl BetweenCasts {
-    pub(super) fn choose(
-        constants: &Constants,
-        units: &[Unit],
-        settings: &Settings,
-        measurements: &Measurements,
-    ) -> Self {
-        let tensors = integer_tensors(constants, units, settings);
-        // A tensor takes the most bits of any unit that makes or reads it, and a reader's method.
-        let mut chosen: Vec<Option<ActivationSetting>> = vec![None; tensors.classes.len()];
-        for (unit, setting) in units.iter().zip(&settings.units) {
-            let Some(setting) = setting.activations else { continue };
-            let touched = unit.activations().map(|(_, value)| value).chain([Tail::of(constants, unit).output]);
-            for &class in touched.filter_map(|value| tensors.class_of.get(&value)) {
-                if chosen[class].is_none_or(|before| before.bits <= setting.bits) {
-                    chosen[class] = Some(setting);
-                }
+pub(super) fn choose(
+    constants: &Constants,
+    domains: &Domains,
+    subject: Subject,
+    measurements: &Measurements,
+) -> BetweenCasts {
+    let tensors = integer_tensors(constants, subject);
+    let settings = class_settings(constants, subject, &tensors);
+    let mut casts = Vec::new();
+    for (sources, setting) in tensors.classes.iter().zip(settings) {
+        let setting = setting.or(subject.settings.default.activations);
+        casts.push(setting.and_then(|setting| covering_cast(measurements, sources, &setting)));
+    }
+    // A grid would round away the epsilon that keeps a logarithm or a quotient finite.
+    for (&value, &class) in &tensors.class_of {
+        if domains.is_next_to_restriction(value) {
+            casts[class] = None;
+        }
+    }
+    BetweenCasts { tensors, casts }
+}
+
+/// A tensor takes the most bits of any unit that makes or reads it, and the last such unit's method.
+fn class_settings(constants: &Constants, subject: Subject, tensors: &Between) -> Vec<Option<ActivationSetting>> {
+    let mut chosen: Vec<Option<ActivationSetting>> = vec![None; tensors.classes.len()];
+    for unit in subject.units {
+        let Some(setting) = subject.settings.units[unit.id].activations else { continue };
+        let touched = unit.activations().map(|(_, value)| value).chain([Tail::of(constants, unit).output]);
+        for &class in touched.filter_map(|value| tensors.class_of.get(&value)) {
+            if chosen[class].is_none_or(|before| before.bits <= setting.bits) {
+                chosen[class] = Some(setting);
             }
         }
-        let cast = |(sources, setting): (&Vec<Value>, Option<ActivationSetting>)| {
-            let setting = setting.or(settings.default.activations)?;
-            let format = setting.format(0);
-            let ranges = sources.iter().map(|&source| measured_range(measurements, source, &setting, format).ok());
-            Some(Cast::per_tensor(format, Range::union(&ranges.collect::<Option<Vec<_>>>()?)))
-        };
-        Self { casts: tensors.classes.iter().zip(chosen).map(cast).collect(), tensors }
     }
+    chosen
+}
 
-    pub fn cast_of(&self, value: Value) -> Option<&Cast> {
-        self.casts[*self.tensors.class_of.get(&value)?].as_ref()
-    }
+/// `None` if one of `sources` has no statistics.
+fn covering_cast(measurements: &Measurements, sources: &[Value], setting: &ActivationSetting) -> Option<Cast> {
+    let format = setting.format(0);
+    let ranges = sources.iter().map(|&source| measured_range(measurements, source, setting, format).ok());
+    Some(Cast::per_tensor(format, Range::union(&ranges.collect::<Option<Vec<_>>>()?)))
 }

@@ -1,8 +1,8 @@
 //! Reads the ranges that a module's own stats ops hold.
 
-use super::Cast;
 use crate::error::Result;
 use crate::ir::{Attribute, Index, Operation, Type, Value};
+use crate::recipe::Cast;
 use crate::solve::{Format, Range};
 
 /// The stats op whose range covers `value`.

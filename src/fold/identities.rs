@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
+use crate::error::Result;
 use crate::ir::{Function, Index, Operation, Value};
+use crate::passes;
 
-pub fn remove_identities(function: &mut Function) {
+pub fn remove_identities(function: &mut Function) -> Result<()> {
     let index = Index::new(function);
     let unchanged = |op: &Operation| Some((*op.results.first()?, unchanged_operand(&index, op)?));
     let replacements: HashMap<_, _> = function.operations().into_iter().filter_map(unchanged).collect();
     function.replace_uses(&replacements);
-    function.remove_dead_code();
+    passes::finish("remove-identities", function)
 }
 
 fn unchanged_operand(index: &Index, op: &Operation) -> Option<Value> {

@@ -12,6 +12,7 @@ mod builder;
 mod cast_dialect;
 mod duplicates;
 mod edit;
+mod entries;
 mod extract;
 mod float;
 mod index;

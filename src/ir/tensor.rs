@@ -164,6 +164,13 @@ impl Tensor {
         self
     }
 
+    /// The indices `rows` of the first axis, in the same memory.
+    pub fn part(&self, rows: Range<usize>) -> Self {
+        let words_per_row = self.used.len() / self.shape[0].max(1);
+        let used = self.used.start + rows.start * words_per_row..self.used.start + rows.end * words_per_row;
+        Self { shape: [&[rows.len()], &self.shape[1..]].concat(), used, ..self.clone() }
+    }
+
     /// The same memory under another element type of equal width.
     pub fn reinterpreted(self, scalar: Scalar) -> Self {
         assert_eq!((scalar.bytes(), word_bytes(scalar)), (self.scalar.bytes(), word_bytes(self.scalar)));

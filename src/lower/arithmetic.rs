@@ -2,37 +2,61 @@
 
 use std::collections::HashMap;
 
-use super::merge_new_duplicates;
-use super::stored::{StoredWeight, emit_codes};
+use super::finish_pass;
+use super::stored::emit_codes;
 use super::target::Workarounds;
 use crate::error::Result;
-use crate::ir::{Builder, Function, Granularity, Index, Operation, QuantizedType, Scalar, Tensor, Value};
+use crate::ir::{Builder, Function, Granularity, Index, Operation, QuantizedType, Scalar, Tensor, Value, Values};
 use crate::limits::check_size;
+use crate::recipe::StoredWeight;
 use crate::units::marks::Step;
 
 pub fn expand_casts(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
-    let grouped = grouped_weights(function);
-    let (first_new, original) = (function.values.len(), function.values.clone());
-    let mut replacements = HashMap::new();
-    for &argument in function.arguments().to_vec().iter().filter(|&&argument| original[argument].quantized().is_some())
-    {
-        function.values[argument] = original[argument]
-            .with_element(original[argument].element().and_then(|all| all.stored()).unwrap_or(Scalar::I8));
+    let first_new = function.values.len();
+    let mut expander = Expander {
+        grouped: grouped_weights(function),
+        original: function.values.clone(),
+        replacements: HashMap::new(),
+        workarounds,
+    };
+    for argument in function.arguments().to_vec() {
+        if let Some(ty) = expander.original[argument].quantized() {
+            function.values[argument] = function.values[argument].with_element(ty.storage.scalar);
+        }
     }
-    function.rewrite(|builder, mut op| {
+    function.rewrite(|builder, op| expander.expand(builder, op))?;
+    function.result_types = function.body().returned().iter().map(|&value| function.values[value].clone()).collect();
+    finish_pass("expand-casts", function, first_new)
+}
+
+struct Expander<'a> {
+    grouped: HashMap<Value, StoredWeight>,
+    /// The types before any of them became a plain integer.
+    original: Values,
+    replacements: HashMap<Value, Value>,
+    workarounds: &'a Workarounds,
+}
+
+impl Expander<'_> {
+    fn expand(&mut self, builder: &mut Builder, mut op: Operation) -> Result<()> {
+        let original = &self.original;
         let quantized = |value: &Value| original[*value].quantized();
         let (from, to) = (op.operands.first().and_then(quantized), op.results.first().and_then(quantized));
         let is_concerned = op.operands.iter().chain(&op.results).any(|value| quantized(value).is_some());
-        op.operands.iter_mut().for_each(|operand| *operand = *replacements.get(operand).unwrap_or(operand));
-        let value = match (op.results.first().and_then(|result| grouped.get(result)), from, to) {
+        for operand in &mut op.operands {
+            *operand = self.replacements.get(operand).copied().unwrap_or(*operand);
+        }
+
+        let value = match (op.results.first().and_then(|result| self.grouped.get(result)), from, to) {
             (Some(weight), ..) => {
-                let codes = emit_codes(builder, weight.codes_in(0..weight.permutation.len()), workarounds);
+                let codes = emit_codes(builder, weight.codes_in(0..weight.permutation.len()), self.workarounds);
                 dequantize(builder, codes, &weight.ty, &weight.value_axes())
             }
             (_, _, Some(to)) if op.is_quantize() => {
-                let real = from.map_or(Ok(op.operands[0]), |from| {
-                    scale_axes(&op, from).map(|axes| dequantize(builder, op.operands[0], from, &axes))
-                })?;
+                let mut real = op.operands[0];
+                if let Some(from) = from {
+                    real = dequantize(builder, real, from, &scale_axes(&op, from)?);
+                }
                 quantize(builder, real, to, &scale_axes(&op, to)?)
             }
             (_, Some(from), None) if op.is_dequantize() => {
@@ -41,29 +65,25 @@ pub fn expand_casts(function: &mut Function, workarounds: &Workarounds) -> Resul
             }
             (_, _, Some(_)) if let Some(codes) = op.constant() => {
                 check_size(codes.shape(), codes.data().scalar().bytes()).map_err(|error| op.locate(error))?;
-                emit_codes(builder, codes.to_tensor(), workarounds)
+                emit_codes(builder, codes.to_tensor(), self.workarounds)
             }
             _ if is_concerned && op.stablehlo() == "bitcast_convert" => op.operands[0],
             _ if is_concerned && !op.is_data_movement() && !op.results.is_empty() => {
-                return Err(op
-                    .error("already computes on quantized values")
-                    .help("convert starts from the qcast or the qdq form"));
+                let error = op.error("already computes on quantized values");
+                return Err(error.help("convert starts from the qcast or the qdq form"));
             }
             _ => {
                 if let Some(to) = to {
-                    builder.values[op.results[0]] = original[op.results[0]]
-                        .with_element(builder.values[op.operands[0]].scalar().unwrap_or(to.storage.scalar));
+                    let scalar = builder.values[op.operands[0]].scalar().unwrap_or(to.storage.scalar);
+                    builder.values[op.results[0]] = original[op.results[0]].with_element(scalar);
                 }
                 builder.push(op);
                 return Ok(());
             }
         };
-        replacements.insert(op.results[0], value);
+        self.replacements.insert(op.results[0], value);
         Ok(())
-    })?;
-    function.result_types = function.body().returned().iter().map(|&value| function.values[value].clone()).collect();
-    merge_new_duplicates(function, first_new);
-    Ok(())
+    }
 }
 
 /// Weights in groups, which plain arithmetic can dequantize without the transpose that follows.
@@ -95,21 +115,20 @@ fn scale_axes(op: &Operation, ty: &QuantizedType) -> Result<Vec<usize>> {
 /// As `uniform_quantize` has it: the zero point is added before rounding. Codes take whole bytes.
 fn quantize(builder: &mut Builder, real: Value, ty: &QuantizedType, axes: &[usize]) -> Value {
     let mut value = builder.convert(real, Scalar::F32);
-    let mut step = |builder: &mut Builder, emit: &dyn Fn(&mut Builder, Value) -> Value| {
-        value = emit(builder, value);
-        Step::Cast.mark(builder);
-    };
-    step(builder, &|builder, value| builder.per_channel("stablehlo.divide", value, axes, ty.scales.iter().copied()));
+    value = builder.per_channel("stablehlo.divide", value, axes, ty.scales.iter().copied());
+    Step::Cast.mark(builder);
     if has_zero_point(ty) {
-        step(builder, &|builder, value| {
-            builder.per_channel("stablehlo.add", value, axes, ty.zero_points.iter().map(|&zero| zero as f64))
-        });
+        value = builder.per_channel("stablehlo.add", value, axes, ty.zero_points.iter().map(|&zero| zero as f64));
+        Step::Cast.mark(builder);
     }
-    step(builder, &|builder, value| builder.binary_with("stablehlo.maximum", value, ty.storage.min as f64));
-    step(builder, &|builder, value| builder.binary_with("stablehlo.minimum", value, ty.storage.max as f64));
-    step(builder, &|builder, value| builder.unary("stablehlo.round_nearest_even", value));
-    let scalar = if ty.storage.scalar.bits() < 8 { Scalar::I8 } else { ty.storage.scalar };
-    step(builder, &|builder, value| builder.convert(value, scalar));
+    for (name, bound) in [("stablehlo.maximum", ty.storage.min), ("stablehlo.minimum", ty.storage.max)] {
+        value = builder.binary_with(name, value, bound as f64);
+        Step::Cast.mark(builder);
+    }
+    value = builder.unary("stablehlo.round_nearest_even", value);
+    Step::Cast.mark(builder);
+    value = builder.convert(value, whole_bytes(ty));
+    Step::Cast.mark(builder);
     value
 }
 
@@ -118,9 +137,8 @@ fn dequantize(builder: &mut Builder, codes: Value, ty: &QuantizedType, axes: &[u
     Step::Cast.mark(builder);
     if has_zero_point(ty) {
         let shape: Vec<_> = axes.iter().filter_map(|&axis| builder.dims(value)[axis]).collect();
-        let scalar = if ty.storage.scalar.bits() < 8 { Scalar::I8 } else { ty.storage.scalar };
-        let zero_points =
-            builder.constant(Tensor::from_numbers(scalar, &shape, ty.zero_points.iter().map(|&zero| zero as f64)));
+        let numbers = ty.zero_points.iter().map(|&zero| zero as f64);
+        let zero_points = builder.constant(Tensor::from_numbers(whole_bytes(ty), &shape, numbers));
         let zero_points = builder.convert(zero_points, Scalar::F32);
         let zero_points = builder.broadcast_like(zero_points, axes, value);
         value = builder.binary("stablehlo.subtract", value, zero_points);
@@ -129,6 +147,10 @@ fn dequantize(builder: &mut Builder, codes: Value, ty: &QuantizedType, axes: &[u
     value = builder.per_channel("stablehlo.multiply", value, axes, ty.scales.iter().copied());
     Step::Cast.mark(builder);
     value
+}
+
+fn whole_bytes(ty: &QuantizedType) -> Scalar {
+    if ty.storage.scalar.bits() < 8 { Scalar::I8 } else { ty.storage.scalar }
 }
 
 fn has_zero_point(ty: &QuantizedType) -> bool {

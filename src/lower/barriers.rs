@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::ir::{Function, Index, Operation, Value};
+use crate::passes;
 use crate::units::marks::Step;
 
 /// Puts a barrier after each reduction, and after each value that is both on its way to a dot and used otherwise.
@@ -22,9 +23,12 @@ pub fn limit_fusion(function: &mut Function) -> Result<()> {
             *result = computed;
         }
         builder.push(op);
-        barriers.into_iter().for_each(|barrier| _ = builder.emit(barrier));
+        for barrier in barriers {
+            builder.emit(barrier);
+        }
         Ok(())
-    })
+    })?;
+    passes::finish("limit-fusion", function)
 }
 
 /// The last value on the way to `operand` that something else reads too.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::error::Result;
 use crate::ir::{Attribute, Builder, Element, Function, Index, Operation, QuantizedType, Tensor, Type, Value};
+use crate::passes;
 use crate::units::marks;
 
 /// What takes the place of a quantize op, and of the float operations that lead to it.
@@ -22,11 +23,13 @@ pub fn fuse(function: &mut Function) -> Result<()> {
     function.rewrite(|builder, mut op| {
         match op.results.first().and_then(|result| fusions.remove(result)) {
             Some(Fusion::Requantize(codes, _)) if builder.values[codes] == builder.values[op.results[0]] => {
-                _ = replacements.insert(op.results[0], codes)
+                replacements.insert(op.results[0], codes);
             }
             Some(Fusion::Requantize(codes, mark)) => {
                 op.operands[0] = codes;
-                mark.into_iter().for_each(|mark| op.set(marks::RESULT, mark));
+                if let Some(mark) = mark {
+                    op.set(marks::RESULT, mark);
+                }
                 builder.push(op);
             }
             Some(Fusion::Operation(inner, operands)) => emit(builder, inner, &operands, op.results[0]),
@@ -35,7 +38,7 @@ pub fn fuse(function: &mut Function) -> Result<()> {
         Ok(())
     })?;
     function.replace_uses(&replacements);
-    Ok(())
+    passes::finish("fuse-between", function)
 }
 
 fn find(index: &Index, cast: &Operation) -> Option<Fusion> {
@@ -88,6 +91,8 @@ fn emit(builder: &mut Builder, mut op: Operation, operands: &[Option<Value>], re
     let mut constant =
         || builder.op_with("stablehlo.constant", &[], Type::tensor(&[], element.clone()), [("value", filler.clone())]);
     op.operands = operands.iter().map(|operand| operand.unwrap_or_else(&mut constant)).collect();
-    op.regions.iter_mut().for_each(|region| *region = builder.combiner("stablehlo.maximum", element.clone()));
+    for region in &mut op.regions {
+        *region = builder.combiner("stablehlo.maximum", element.clone());
+    }
     builder.push(Operation { results: vec![result], ..op });
 }

@@ -1,12 +1,37 @@
 //! A dot or a convolution whose sums can be taken over codes: what the fused and integer forms share.
 
-use super::stored::{StoredActivation, StoredWeight, emit_retyped};
+use super::stored::emit_retyped;
 use super::target::Workarounds;
 use crate::ir::{
-    Builder, ConvolutionDimensions, Dim, DotDimensions, Element, Granularity, Operation, QuantizedType, Scalar,
-    Signedness, Tensor, Type, Value,
+    Builder, Convolution, ConvolutionDimensions, Dim, DotDimensions, Element, Granularity, Operation, QuantizedType,
+    Scalar, Signedness, Tensor, Type, Value,
 };
-use crate::units::{Constants, Geometry, Tail, Unit, marks, quantized_origin};
+use crate::recipe::{SavedUnit, StoredActivation, StoredWeight};
+use crate::units::{Constants, Domains, Geometry, Tail, Unit, marks};
+
+/// Why a quantized unit computes in float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    Unusual,
+    GroupedConvolution,
+    UnusualConvolution,
+    ZeroPoint,
+    Overflow,
+}
+
+impl Obstacle {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Unusual => "no integer kernel takes operands that are stored this way",
+            Self::GroupedConvolution => "the target's grouped integer convolutions are slow or wrong",
+            Self::UnusualConvolution => {
+                "the target has integer kernels only for plain and depthwise convolutions in 2D"
+            }
+            Self::ZeroPoint => "the right operand has a zero point",
+            Self::Overflow => "the sums could overflow 32 bits",
+        }
+    }
+}
 
 pub struct Contraction {
     pub left: Left,
@@ -21,6 +46,8 @@ pub struct Contraction {
     pub bias: Option<Vec<f64>>,
     /// The value to define: the unit's result, or its sum with the bias.
     pub output: Value,
+    /// It is a layer of a loop, so its operations must not depend on its zero point.
+    pub is_layer: bool,
     /// If the weight was on the left: how many axes of the result are its channels.
     swapped_axes: usize,
 }
@@ -40,70 +67,79 @@ pub enum Right {
 }
 
 impl Contraction {
-    /// `Ok(None)` for a unit that is float or weight-only by design; else why it stays dequantized.
-    pub fn find(constants: &Constants, unit: &Unit, workarounds: &Workarounds) -> Result<Option<Self>, &'static str> {
-        let index = constants.index;
-        let origins = [0, 1].map(|side| {
-            quantized_origin(index, unit.operands[side].value).filter(|_| unit.operands[side].ty.is_float())
-        });
-        let found = Self::trace(constants, unit, workarounds);
-        if origins.iter().all(Option::is_some) { found.map(Some) } else { Ok(found.ok()) }
+    /// `Ok(None)` for a unit that is float or weight-only by design.
+    pub fn find(
+        constants: &Constants,
+        domains: &Domains,
+        saved: &SavedUnit,
+        workarounds: &Workarounds,
+    ) -> Result<Option<Self>, Obstacle> {
+        let is_dequantized =
+            |side: usize| saved.operands[side].quantized.is_some() && saved.unit.operands[side].ty.is_float();
+        let found = Self::of(saved, workarounds).and_then(|found| found.with_bias(constants, domains, &saved.unit));
+        if is_dequantized(0) && is_dequantized(1) { found.map(Some) } else { Ok(found.ok()) }
     }
 
-    fn trace(constants: &Constants, unit: &Unit, workarounds: &Workarounds) -> Result<Self, &'static str> {
-        const UNUSUAL: &str = "no integer kernel takes operands that are stored this way";
-        let index = constants.index;
-        let operand = |side: usize| unit.operands[side].value;
-        let weight = [1, 0].into_iter().find_map(|side| Some((side, StoredWeight::behind(index, operand(side))?)));
-        let side = weight.as_ref().map_or(1, |(side, _)| *side);
-        let left = match StoredActivation::behind(index, operand(1 - side)) {
-            Some(activation) => Left::Codes(activation),
-            None if weight.is_some() && index.ty(operand(1 - side)).scalar() == Some(Scalar::F32) => {
-                Left::Float(operand(1 - side))
-            }
-            None => return Err(UNUSUAL),
+    fn of(saved: &SavedUnit, workarounds: &Workarounds) -> Result<Self, Obstacle> {
+        let SavedUnit { unit, operands, .. } = saved;
+        let weight = [1, 0].into_iter().find_map(|side| Some((side, operands[side].weight.as_ref()?)));
+        let side = weight.map_or(1, |(side, _)| side);
+        let input = &unit.operands[1 - side];
+        let left = match &operands[1 - side].activation {
+            Some(activation) => Left::Codes(activation.clone()),
+            None if weight.is_some() && input.ty.scalar() == Some(Scalar::F32) => Left::Float(input.value),
+            None => return Err(Obstacle::Unusual),
         };
-        let dims = unit.result_type.dims().unwrap_or_default().to_vec();
-        let geometry = unit.geometry.clone();
-        if let Geometry::Convolution(convolution) = &geometry {
-            if convolution.feature_groups > 1 && workarounds.float_grouped_convolutions {
-                return Err("the target's grouped integer convolutions are slow or wrong");
-            }
-            let (groups, axes) = (convolution.feature_groups, &convolution.dimensions);
-            let features = [(&unit.operands[0].ty, axes.input_feature), (&unit.result_type, axes.output_feature)];
-            let is_depthwise =
-                features.iter().all(|(ty, axis)| ty.dims().is_some_and(|dims| dims[*axis] == Some(groups)));
-            if workarounds.float_unusual_convolutions && (axes.input_spatial.len() != 2 || groups > 1 && !is_depthwise)
-            {
-                return Err("the target has integer kernels only for plain and depthwise convolutions in 2D");
-            }
+        if let Geometry::Convolution(convolution) = &unit.geometry {
+            check_convolution(unit, convolution, workarounds)?;
             if convolution.batch_groups > 1 || weight.is_none() || side == 0 {
-                return Err(UNUSUAL);
+                return Err(Obstacle::Unusual);
             }
         }
-        let (right, geometry, dims, channel_axis) = match &weight {
-            Some((_, weight)) => canonical(unit, side, weight).ok_or(UNUSUAL)?,
-            None => (Right::Codes(StoredActivation::behind(index, operand(1)).ok_or(UNUSUAL)?), geometry, dims, 0),
+        let (right, geometry, dims, channel_axis) = match weight {
+            Some((_, weight)) => canonical(unit, side, weight).ok_or(Obstacle::Unusual)?,
+            None => {
+                let right = Right::Codes(operands[1].activation.clone().ok_or(Obstacle::Unusual)?);
+                (right, unit.geometry.clone(), unit.result_type.dims().unwrap_or_default().to_vec(), 0)
+            }
         };
-        let swapped_axes = if side == 0 { unit.result_channels(0).len() } else { 0 };
-        let mut found =
-            Self { left, right, geometry, dims, channel_axis, bias: None, output: unit.result, swapped_axes };
+        Ok(Self {
+            left,
+            right,
+            geometry,
+            dims,
+            channel_axis,
+            bias: None,
+            output: unit.result,
+            is_layer: unit.is_layer_of_loop(),
+            swapped_axes: if side == 0 { unit.result_channels(0).len() } else { 0 },
+        })
+    }
 
+    /// Checks that the sums fit in 32 bits, and lets the bias join them if it can.
+    fn with_bias(mut self, constants: &Constants, domains: &Domains, unit: &Unit) -> Result<Self, Obstacle> {
+        if self.right_type().zero_points.iter().any(|&zero_point| zero_point != 0) {
+            return Err(Obstacle::ZeroPoint);
+        }
+        let Left::Codes(left) = &self.left else { return Ok(self) };
         let is_signed = |ty: &QuantizedType| matches!(ty.storage.scalar, Scalar::Int(Signedness::Signless, ..=16));
-        if found.right_type().zero_points.iter().any(|&zero_point| zero_point != 0) {
-            return Err("the right operand has a zero point");
+        if !is_signed(&left.ty) || !is_signed(self.right_type()) {
+            return Err(Obstacle::Unusual);
         }
-        if let Left::Codes(left) = &found.left {
-            if !is_signed(&left.ty) || !is_signed(found.right_type()) {
-                return Err(UNUSUAL);
-            }
-            let room = f64::from(i32::MAX) - found.largest_sum(&left.ty, unit);
-            if room < 0.0 {
-                return Err("the sums could overflow 32 bits");
-            }
-            found.take_bias(constants, unit, room);
+        let room = f64::from(i32::MAX) - self.largest_sum(&left.ty, unit);
+        if room < 0.0 {
+            return Err(Obstacle::Overflow);
         }
-        Ok(found)
+        // Rounded to a step of the sums, the epsilon in front of a logarithm would be zero.
+        if !domains.restricts(unit.result, || self.weight_has_one_sign()) {
+            self.take_bias(constants, unit, room);
+        }
+        Ok(self)
+    }
+
+    fn weight_has_one_sign(&self) -> bool {
+        let Right::Weight { codes, .. } = &self.right else { return false };
+        codes.integers().all(|code| code >= 0) || codes.integers().all(|code| code <= 0)
     }
 
     pub fn is_hybrid(&self) -> bool {
@@ -183,7 +219,7 @@ impl Contraction {
                     op.attributes = op
                         .attributes
                         .iter()
-                        .filter(|(name, _)| name.starts_with("quantize."))
+                        .filter(|(name, _)| name.starts_with(marks::PREFIX))
                         .map(|(name, value)| (name, value.clone()))
                         .collect();
                 }
@@ -192,9 +228,7 @@ impl Contraction {
             }
             Geometry::Gather(_) => {}
         }
-        // Both speak of float arithmetic.
-        op.remove("precision_config");
-        op.remove("algorithm");
+        drop_float_attributes(&mut op);
         emit_retyped(builder, op, &operands, Type::ranked(self.dims.clone(), element))
     }
 
@@ -212,6 +246,25 @@ impl Contraction {
         builder.define(self.output, value);
         marks::mark_last(builder, marks::RESULT, name);
     }
+}
+
+pub fn drop_float_attributes(op: &mut Operation) {
+    op.remove("precision_config");
+    op.remove("algorithm");
+}
+
+fn check_convolution(unit: &Unit, convolution: &Convolution, workarounds: &Workarounds) -> Result<(), Obstacle> {
+    let (groups, axes) = (convolution.feature_groups, &convolution.dimensions);
+    if groups > 1 && workarounds.float_grouped_convolutions {
+        return Err(Obstacle::GroupedConvolution);
+    }
+    let features = [(&unit.operands[0].ty, axes.input_feature), (&unit.result_type, axes.output_feature)];
+    let is_depthwise = features.iter().all(|(ty, axis)| ty.dims().is_some_and(|dims| dims[*axis] == Some(groups)));
+    let is_usual = axes.input_spatial.len() == 2 && (groups == 1 || is_depthwise);
+    if workarounds.float_unusual_convolutions && !is_usual {
+        return Err(Obstacle::UnusualConvolution);
+    }
+    Ok(())
 }
 
 /// The weight with its summed axes first, the operation that reads it so, and that one's result.
@@ -254,6 +307,8 @@ fn canonical(unit: &Unit, side: usize, weight: &StoredWeight) -> Option<(Right, 
 /// The sum of `term` over each channel of a weight whose channels come last.
 pub fn column_sums(codes: &Tensor, term: impl Fn(i64) -> i64) -> Vec<i64> {
     let mut sums = vec![0; codes.shape().last().copied().unwrap_or(1)];
-    codes.integers().zip((0..sums.len()).cycle()).for_each(|(code, channel)| sums[channel] += term(code));
+    for (code, channel) in codes.integers().zip((0..sums.len()).cycle()) {
+        sums[channel] += term(code);
+    }
     sums
 }

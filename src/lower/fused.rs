@@ -1,7 +1,7 @@
 //! A contraction on quantized operands, with 32-bit sums; or a hybrid one, for weights alone.
 
 use super::contraction::{Contraction, Left, Right};
-use super::stored::{widened, widened_codes};
+use super::stored::{emit_activation, widened, widened_codes};
 use super::target::Workarounds;
 use super::windows::pad;
 use crate::ir::{
@@ -15,13 +15,13 @@ pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, wor
     let scalar = contraction.operand_scalar(if contraction.is_hybrid() && !workarounds.whole_bytes { 0 } else { 8 });
     let right = match &contraction.right {
         Right::Weight { codes, ty } => constant(builder, widened_codes(codes, scalar), widened(ty, scalar)),
-        Right::Codes(activation) => activation.emit(builder, scalar),
+        Right::Codes(activation) => emit_activation(builder, activation, scalar),
     };
     let mut geometry = contraction.geometry.clone();
     let real = match &contraction.left {
         Left::Float(left) => contraction.emit_sums(builder, op, &geometry, [*left, right], Scalar::F32.into()),
         Left::Codes(left) => {
-            let (zero_point, mut left) = (left.ty.zero_points[0], left.emit(builder, scalar));
+            let (zero_point, mut left) = (left.ty.zero_points[0], emit_activation(builder, left, scalar));
             if let Geometry::Convolution(convolution) = &mut geometry
                 && workarounds.explicit_strided_padding
                 && convolution.strides.iter().any(|&stride| stride > 1)

@@ -2,65 +2,28 @@
 //! `sum((x - z) * w) = sum(x * w) - z * sum(w)`.
 
 use super::contraction::{Contraction, Left, Right, column_sums};
-use super::stored::{StoredActivation, widened_codes};
+use super::stored::{emit_plain_activation, widened_codes};
 use super::target::Workarounds;
 use super::windows::{can_be_dot, pad, patches};
-use crate::ir::{Builder, DotDimensions, Operation, Scalar, Value};
+use crate::ir::{Builder, DotDimensions, Operation, Scalar, Tensor, Value};
+use crate::recipe::StoredActivation;
 use crate::units::Geometry;
 use crate::units::marks::{self, Step};
 
 pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, workarounds: &Workarounds) {
     let Left::Codes(input) = &contraction.left else { return builder.push(op) };
     let name = marks::text(&op, marks::NAME).unwrap_or_default().to_owned();
-    let (scalar, zero_point) = (contraction.operand_scalar(8), input.ty.zero_points[0]);
-    let mut left = plain_codes(builder, input, scalar);
-    let mut geometry = contraction.geometry.clone();
-
+    let scalar = contraction.operand_scalar(8);
+    let sums = Sums {
+        contraction,
+        workarounds,
+        left: emit_plain_activation(builder, input, scalar),
+        scalar,
+        zero_point: input.ty.zero_points[0],
+    };
     let sums = match &contraction.right {
-        Right::Weight { codes, .. } => {
-            let mut weight = if workarounds.whole_bytes { widened_codes(codes, scalar) } else { codes.clone() };
-            if let Geometry::Convolution(convolution) = &mut geometry {
-                let as_dot = workarounds.convolutions_as_dots && can_be_dot(builder, left, convolution);
-                if zero_point != 0 || as_dot {
-                    left = pad(builder, left, convolution, zero_point);
-                }
-                if as_dot {
-                    let (&channels, window) = codes.shape().split_last().unwrap_or((&1, &[]));
-                    left = patches(builder, left, convolution, window, contraction);
-                    weight = weight.reshaped(&[window.iter().product(), channels]);
-                    geometry = Geometry::Dot(DotDimensions {
-                        contracting: [vec![window.len()], vec![0]],
-                        ..DotDimensions::default()
-                    });
-                }
-            }
-            let right = builder.constant(weight);
-            let right = builder.convert(right, scalar);
-            let sums = contraction.emit_sums(builder, op, &geometry, [left, right], Scalar::I32.into());
-            let bias = |channel: usize| contraction.bias.as_ref().map_or(0.0, |bias| bias[channel]);
-            let offsets: Vec<_> = column_sums(codes, |code| code)
-                .iter()
-                .enumerate()
-                .map(|(channel, sum)| bias(channel) - (zero_point * sum) as f64)
-                .collect();
-            if offsets.iter().all(|&offset| offset == 0.0) {
-                sums
-            } else {
-                builder.per_channel("stablehlo.add", sums, &[contraction.channel_axis], offsets)
-            }
-        }
-        Right::Codes(right) => {
-            let mut right = plain_codes(builder, right, scalar);
-            if workarounds.limited_fusion && zero_point != 0 {
-                right = builder.unary("stablehlo.optimization_barrier", right);
-                Step::Layout.mark(builder);
-            }
-            let sums = contraction.emit_sums(builder, op, &geometry, [left, right], Scalar::I32.into());
-            match &geometry {
-                Geometry::Dot(dot) if zero_point != 0 => remove_zero_point(builder, sums, right, dot, zero_point),
-                _ => sums,
-            }
-        }
+        Right::Weight { codes, .. } => sums.emit_with_weight(builder, op, codes),
+        Right::Codes(right) => sums.emit_with_activation(builder, op, right),
     };
     let (real, scales) = (builder.convert(sums, Scalar::F32), contraction.sum_scales());
     let axes = if scales.len() > 1 { vec![contraction.channel_axis] } else { Vec::new() };
@@ -68,23 +31,95 @@ pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, wor
     contraction.finish(builder, &name, real);
 }
 
-/// The cast is expanded later, and the reinterpretation then disappears.
-fn plain_codes(builder: &mut Builder, activation: &StoredActivation, scalar: Scalar) -> Value {
-    let codes = activation.emit(builder, scalar);
-    builder.op("stablehlo.bitcast_convert", &[codes], builder.ty(codes).with_element(scalar))
+struct Sums<'a> {
+    contraction: &'a Contraction,
+    workarounds: &'a Workarounds,
+    left: Value,
+    /// Of both operands' codes.
+    scalar: Scalar,
+    /// The left operand's.
+    zero_point: i64,
 }
 
-/// For a right operand that changes with each sample.
-fn remove_zero_point(builder: &mut Builder, sums: Value, right: Value, dot: &DotDimensions, zero_point: i64) -> Value {
-    let (rank, right_rank) = (builder.dims(sums).len(), builder.dims(right).len());
-    let free = dot.free(1, right_rank);
+impl Sums<'_> {
+    fn has_zero_point(&self) -> bool {
+        self.zero_point != 0 || self.contraction.is_layer
+    }
+
+    fn emit_with_weight(&self, builder: &mut Builder, op: Operation, codes: &Tensor) -> Value {
+        let Self { contraction, workarounds, mut left, scalar, zero_point } = *self;
+        let mut geometry = contraction.geometry.clone();
+        let mut weight = if workarounds.whole_bytes { widened_codes(codes, scalar) } else { codes.clone() };
+        if let Geometry::Convolution(convolution) = &mut geometry {
+            let as_dot = workarounds.convolutions_as_dots && can_be_dot(builder, left, convolution);
+            if self.has_zero_point() || as_dot {
+                left = pad(builder, left, convolution, zero_point);
+            }
+            if as_dot {
+                let (&channels, window) = codes.shape().split_last().unwrap_or((&1, &[]));
+                left = patches(builder, left, convolution, window, contraction);
+                weight = weight.reshaped(&[window.iter().product(), channels]);
+                let contracting = [vec![window.len()], vec![0]];
+                geometry = Geometry::Dot(DotDimensions { contracting, ..DotDimensions::default() });
+            }
+        }
+        let right = builder.constant(weight);
+        let right = builder.convert(right, scalar);
+        let sums = contraction.emit_sums(builder, op, &geometry, [left, right], Scalar::I32.into());
+
+        let mut offsets = Vec::new();
+        for (channel, sum) in column_sums(codes, |code| code).into_iter().enumerate() {
+            let bias = contraction.bias.as_ref().map_or(0.0, |bias| bias[channel]);
+            offsets.push(bias - (zero_point * sum) as f64);
+        }
+        if offsets.iter().all(|&offset| offset == 0.0) {
+            return sums;
+        }
+        builder.per_channel("stablehlo.add", sums, &[contraction.channel_axis], offsets)
+    }
+
+    fn emit_with_activation(&self, builder: &mut Builder, op: Operation, right: &StoredActivation) -> Value {
+        let geometry = &self.contraction.geometry;
+        let mut right = emit_plain_activation(builder, right, self.scalar);
+        if self.workarounds.limited_fusion && self.has_zero_point() {
+            right = builder.unary("stablehlo.optimization_barrier", right);
+            Step::Layout.mark(builder);
+        }
+        let sums = self.contraction.emit_sums(builder, op, geometry, [self.left, right], Scalar::I32.into());
+        match geometry {
+            Geometry::Dot(dot) if self.has_zero_point() => {
+                remove_zero_point(builder, sums, right, 1, dot, self.zero_point)
+            }
+            _ => sums,
+        }
+    }
+}
+
+/// Takes the other operand's `zero_point` out of `sums`, where operand `side` has `codes` that
+/// change with each sample.
+pub fn remove_zero_point(
+    builder: &mut Builder,
+    sums: Value,
+    codes: Value,
+    side: usize,
+    dot: &DotDimensions,
+    zero_point: i64,
+) -> Value {
+    let wide = builder.convert(codes, Scalar::I32);
+    let totals = builder.reduce("stablehlo.add", wide, 0.0, &dot.contracting[side]);
+    let excess = builder.binary_with("stablehlo.multiply", totals, zero_point as f64);
+    let axes = result_axes(dot, side, builder.dims(codes).len(), builder.dims(sums).len());
+    let excess = builder.broadcast_like(excess, &axes, sums);
+    builder.binary("stablehlo.subtract", sums, excess)
+}
+
+/// Where the axes of operand `side` that are not summed over lie in a result of `result_rank`.
+pub fn result_axes(dot: &DotDimensions, side: usize, rank: usize, result_rank: usize) -> Vec<usize> {
+    let free = dot.free(side, rank);
+    let first_free = if side == 0 { dot.batching[0].len() } else { result_rank - free.len() };
     let position = |axis: usize| {
         let among = |axes: &[usize]| axes.iter().position(|&other| other == axis);
-        among(&dot.batching[1]).or(among(&free).map(|position| rank - free.len() + position))
+        among(&dot.batching[side]).or(among(&free).map(|position| first_free + position))
     };
-    let wide = builder.convert(right, Scalar::I32);
-    let totals = builder.reduce("stablehlo.add", wide, 0.0, &dot.contracting[1]);
-    let excess = builder.binary_with("stablehlo.multiply", totals, zero_point as f64);
-    let excess = builder.broadcast_like(excess, &(0..right_rank).filter_map(position).collect::<Vec<_>>(), sums);
-    builder.binary("stablehlo.subtract", sums, excess)
+    (0..rank).filter_map(position).collect()
 }

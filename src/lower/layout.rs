@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::merge_new_duplicates;
+use super::finish_pass;
 use super::stored::emit_retyped;
 use crate::error::Result;
 use crate::ir::{
@@ -18,8 +18,7 @@ pub fn move_channels_last(function: &mut Function) -> Result<()> {
     let first_new = function.values.len();
     let mut mover = Mover::default();
     function.rewrite(|builder, op| mover.visit(builder, op))?;
-    merge_new_duplicates(function, first_new);
-    Ok(())
+    finish_pass("channels-last", function, first_new)
 }
 
 #[derive(Default)]
@@ -83,7 +82,11 @@ impl Mover {
         let mut operands = op.operands.clone();
         match op.attribute("broadcast_dimensions").and_then(Attribute::as_axes) {
             Some(axes) => op.set("broadcast_dimensions", Attribute::axes(&moved(&axes, permutation))),
-            None => operands.iter_mut().for_each(|operand| *operand = self.twin(builder, *operand, permutation)),
+            None => {
+                for operand in &mut operands {
+                    *operand = self.twin(builder, *operand, permutation);
+                }
+            }
         }
         let ty = builder.ty(value).with_dims(pick(&builder.dims(value), permutation));
         emit_retyped(builder, op, &operands, ty)
@@ -95,7 +98,9 @@ impl Mover {
         let twin = emit_retyped(builder, op, operands, ty);
         let restored = builder.transpose(twin, &inverse_permutation(&permutation));
         builder.define(result, restored);
-        self.twins.extend((restored != twin).then_some((result, (twin, permutation))));
+        if restored != twin {
+            self.twins.insert(result, (twin, permutation));
+        }
     }
 }
 

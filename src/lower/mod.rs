@@ -4,26 +4,27 @@ mod arithmetic;
 mod barriers;
 mod between;
 mod contraction;
+mod experts;
 mod fused;
 mod integer;
 mod layout;
 mod lookup;
 mod stored;
 mod target;
+#[cfg(test)]
+pub mod tests;
+mod units;
 mod windows;
-
-use std::collections::HashMap;
 
 pub use target::Target;
 
 use crate::error::{Result, error};
-use crate::ir::{Attribute, CastDialect, Function, Index, Operation};
+use crate::import::{self, Model};
+use crate::ir::{CastDialect, Function, Index, Operation};
+use crate::recipe::{SavedRecipe, SavedUnit};
 use crate::spec::Preset;
-use crate::units::{self, Constants, OperandGrid, marks};
-use crate::{fold, wording};
-use contraction::Contraction;
-use lookup::Lookup;
-use target::Workarounds;
+use crate::units::Constants;
+use crate::{fold, layers, passes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
@@ -70,16 +71,43 @@ impl Output {
     }
 }
 
-/// Returns what the user should know about the result.
-pub fn lower(function: &mut Function, output: Output) -> Result<Vec<String>> {
-    check(function, output)?;
+/// Lowers the entry, and every other public function that holds casts. Returns what the user should
+/// know about the result.
+pub fn lower(model: &mut Model, output: Output) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    let others = model.rest.entries_reaching(has_casts);
+    if !has_casts(&model.function) && others.is_empty() {
+        notes.push("the module holds no casts, so nothing was lowered".to_owned());
+    }
+    notes.extend(lower_function(&mut model.function, output)?);
+    for name in others {
+        // It may call the entry.
+        let mut module = model.rest.clone();
+        module.functions.push(model.function.clone());
+        let mut other = import::import(module, Some(&name))?.function;
+        notes.extend(lower_function(&mut other, output)?.into_iter().map(|note| format!("in @{name}, {note}")));
+        if let Some(place) = model.rest.functions.iter_mut().find(|function| function.name == name) {
+            *place = other;
+        }
+    }
+    Ok(notes)
+}
+
+fn has_casts(function: &Function) -> bool {
+    function.operations().iter().any(|op| op.is_quantize() || op.is_dequantize())
+}
+
+fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>> {
+    layers::unroll_rolled(function)?;
+    let is_full_integer = check(function, output)?;
     fold::fold_constant_casts(function)?;
-    let form = output.form();
-    let is_cast = |op: &&Operation| op.is_quantize() || op.is_dequantize();
-    let is_float = !function.operations().iter().any(is_cast);
+    let (form, workarounds) = (output.form(), output.target.map(Target::workarounds).unwrap_or_default());
+    let mut notes = Vec::new();
+    if form == Form::Fused {
+        notes.extend(layers::dissolve(function, "the fused form has each layer's scales in its types")?);
+    }
     let dialect = output.dialect.or(CastDialect::used_by(function)).unwrap_or_default();
     respell_casts(function, (form == Form::Qcast).then_some(dialect));
-    let workarounds = output.target.map(Target::workarounds).unwrap_or_default();
     // StableHLO's own passes lower a fused convolution only if its channels come last.
     if workarounds.channels_last || form == Form::Fused {
         layout::move_channels_last(function)?;
@@ -87,36 +115,34 @@ pub fn lower(function: &mut Function, output: Output) -> Result<Vec<String>> {
     if workarounds.limited_fusion {
         barriers::limit_fusion(function)?;
     }
-    let mut notes: Vec<_> =
-        is_float.then(|| "the module holds no casts, so nothing was lowered".to_owned()).into_iter().collect();
-    if matches!(form, Form::Qcast | Form::Qdq) {
-        return Ok(notes);
+    if matches!(form, Form::Fused | Form::Integer) {
+        notes.extend(units::lower_units(function, form, &workarounds)?);
     }
-    notes.extend(lower_units(function, form, &workarounds)?);
     if form == Form::Integer {
         arithmetic::expand_casts(function, &workarounds)?;
-    } else if function.attributes.get(marks::FULL_INTEGER).is_some() {
+    }
+    if form == Form::Fused && is_full_integer {
         between::fuse(function)?;
     }
-    function.remove_dead_code();
+    notes.extend(layers::roll(function)?);
     Ok(notes)
 }
 
-fn check(function: &Function, output: Output) -> Result<()> {
-    let operations = function.operations();
-    if let Some(stats) = operations.iter().find(|op| op.quant() == "stats") {
-        return Err(stats
-            .error("is a range that has not been applied yet")
-            .help("run `quantize MODEL` on this module; it needs no samples"));
+/// Refuses what cannot be lowered to `output`. Returns whether it was made with `--full-integer`.
+fn check(function: &Function, output: Output) -> Result<bool> {
+    if let Some(stats) = function.operations().into_iter().find(|op| op.quant() == "stats") {
+        let error = stats.error("is a range that has not been applied yet");
+        return Err(error.help("run `quantize MODEL` on this module; it needs no samples"));
     }
     output.check_operations(function)?;
-    let presets = operations.iter().filter_map(|op| marks::text(op, marks::SETTING)?.split(',').next());
-    output.check_presets(presets.filter_map(crate::choice::Choice::from_name))?;
-    if output.needs_full_integer() && function.attributes.get(marks::FULL_INTEGER).is_none() {
+    let index = Index::new(function);
+    let recipe = SavedRecipe::read(&Constants::new(&index))?;
+    output.check_presets(recipe.units.iter().filter_map(SavedUnit::preset))?;
+    if output.needs_full_integer() && !recipe.is_full_integer {
         return Err(error!("this target needs a module that was made with --full-integer, and this one was not")
             .help("quantize the float model again with --full-integer, or with this --target"));
     }
-    Ok(())
+    Ok(recipe.is_full_integer)
 }
 
 /// Spells every cast in `dialect`, or as StableHLO does.
@@ -134,70 +160,19 @@ fn respell_casts(function: &mut Function, dialect: Option<CastDialect>) {
     });
 }
 
-/// Moves each unit's arithmetic onto its codes, where that is possible.
-fn lower_units(function: &mut Function, form: Form, workarounds: &Workarounds) -> Result<Vec<String>> {
-    let (mut contractions, mut lookups, mut grids, mut obstacles) =
-        (HashMap::new(), HashMap::new(), HashMap::new(), Vec::new());
-    {
-        let (index, units) = (Index::new(function), units::find(function)?);
-        let constants = Constants::new(&index);
-        for (unit, op) in units.iter().filter_map(|unit| Some((unit, index.definition(unit.result)?))) {
-            grids.insert(unit.result, (unit.name.clone(), OperandGrid::all_of(&index, op)));
-            if unit.is_gather() {
-                lookups.extend(Lookup::find(&index, unit, form).map(|lookup| (unit.result, lookup)));
-                continue;
-            }
-            match Contraction::find(&constants, unit, workarounds) {
-                Ok(found) => contractions.extend(
-                    found.filter(|found| form == Form::Fused || !found.is_hybrid()).map(|found| (unit.result, found)),
-                ),
-                Err(obstacle) => obstacles.push((obstacle, unit.name.clone())),
-            }
-        }
-    }
-    let absorbed: HashMap<_, _> = contractions
-        .iter()
-        .filter(|(result, found)| found.output != **result)
-        .map(|(&result, found)| (result, found.output))
-        .collect();
-    let is_absorbed = |op: &Operation| {
-        op.operands.iter().any(|operand| absorbed.get(operand) == op.results.first() && !op.results.is_empty())
-    };
-    let first_new = function.values.len();
-    function.rewrite(|builder, mut op| {
-        let result = op.results.first().copied();
-        if let Some((name, grids)) = result.and_then(|result| grids.get(&result)) {
-            op.set(marks::NAME, Attribute::string(name));
-            op.set(marks::OPERANDS, Attribute::Array(grids.iter().map(OperandGrid::to_attribute).collect()));
-        }
-        match result.map(|result| (contractions.get(&result), lookups.get(&result))) {
-            Some((Some(contraction), _)) if form == Form::Fused => fused::emit(builder, op, contraction, workarounds),
-            Some((Some(contraction), _)) => integer::emit(builder, op, contraction, workarounds),
-            Some((_, Some(lookup))) => lookup.emit(builder, op, workarounds),
-            _ if is_absorbed(&op) => {}
-            _ => builder.push(op),
-        }
-        Ok(())
-    })?;
-    function.replace_uses(&absorbed);
-    merge_new_duplicates(function, first_new);
-
-    obstacles.sort_by_key(|(obstacle, _)| *obstacle);
-    let notes = obstacles.chunk_by(|a, b| a.0 == b.0).map(|group| {
-        let names: Vec<_> = group.iter().map(|(_, name)| name).collect();
-        format!("{}: dequantized and computed in float, since {}", wording::list(&names), group[0].0)
-    });
-    let is_widened =
-        |found: &Contraction| !found.is_hybrid() && found.operand_scalar(8) != found.right_type().storage.scalar;
-    let widening = (form == Form::Fused && contractions.values().any(is_widened)).then(|| {
-        "fused operations need operands of one width, so weights are stored wider; --emit integer keeps them small"
-            .into()
-    });
-    Ok(notes.chain(widening).collect())
-}
-
-/// Lets units share the casts and constants that a pass has emitted for each of them.
-fn merge_new_duplicates(function: &mut Function, first_new: usize) {
+/// Ends a pass, and lets units share the casts and constants that it has emitted for each of them.
+fn finish_pass(name: &str, function: &mut Function, first_new: usize) -> Result<()> {
+    let is_new = |op: &Operation| op.results[0].index() >= first_new;
     function.remove_dead_code();
-    function.merge_duplicates(|op, _| op.results[0].index() >= first_new);
+    // Uses in different loops or branches can share only what stands outside them all.
+    let mut hoisted = Vec::new();
+    function.body_mut().walk_mut(&mut |op| {
+        for block in op.blocks_mut() {
+            let is_weight = |op: &mut Operation| op.constant().is_some_and(|data| !data.is_splat()) && is_new(op);
+            hoisted.extend(block.operations.extract_if(.., is_weight));
+        }
+    });
+    function.body_mut().operations.splice(0..0, hoisted);
+    function.merge_duplicates(|op, _| is_new(op));
+    passes::finish(name, function)
 }

@@ -1,93 +1,22 @@
-//! Finds the codes behind a dequantized operand.
-
-use std::sync::Arc;
+//! Emits the codes that a saved recipe holds.
 
 use super::target::Workarounds;
-use crate::ir::{
-    Attribute, Builder, Granularity, Index, Operation, QuantizedType, Scalar, Storage, Tensor, Type, Value,
-    inverse_permutation,
-};
+use crate::ir::{Builder, Operation, QuantizedType, Scalar, Storage, Tensor, Type, Value};
+use crate::recipe::StoredActivation;
 
-/// A quantized constant that is dequantized, then perhaps reshaped, then perhaps transposed.
-pub struct StoredWeight {
-    pub ty: Arc<QuantizedType>,
-    /// In the shape after the reshape.
-    pub codes: Tensor,
-    /// The axes of `codes` along which the scales vary.
-    pub scale_axes: Vec<usize>,
-    /// Axis `i` of the value is axis `permutation[i]` of `codes`.
-    pub permutation: Vec<usize>,
-    /// Something else reads the constant too.
-    pub is_shared: bool,
+/// The codes of `activation`, in integers of type `scalar`, which is at least as wide as their own.
+pub fn emit_activation(builder: &mut Builder, activation: &StoredActivation, scalar: Scalar) -> Value {
+    if activation.ty.storage.scalar == scalar {
+        return activation.codes;
+    }
+    let ty = builder.ty(activation.codes).with_element(widened(&activation.ty, scalar));
+    builder.op("stablehlo.uniform_quantize", &[activation.float.unwrap_or(activation.codes)], ty)
 }
 
-impl StoredWeight {
-    pub fn behind(index: &Index, value: Value) -> Option<Self> {
-        let mut value = index.source(value, |op| op.stablehlo() == "convert");
-        let mut is_shared = false;
-        let mut step = |name: &str| {
-            let op = index.definition(value).filter(|op| op.stablehlo() == name)?;
-            is_shared |= index.users(value).len() > 1;
-            value = op.operands[0];
-            Some(op)
-        };
-        let (transpose, reshape) = (step("transpose"), step("reshape"));
-        step("uniform_dequantize")?;
-        let ty = index.ty(value).quantized().filter(|ty| ty.storage.scalar.is_integer())?.clone();
-        let elements =
-            index.definition(value)?.constant().filter(|elements| !elements.is_splat() || elements.len() < 1 << 24)?;
-        let (stored, shape) = (elements.shape(), index.ty(reshape.map_or(value, |op| op.results[0])).shape()?);
-        let scale_axes = match ty.granularity {
-            Granularity::Tensor => Vec::new(),
-            Granularity::Axis(axis) if shape == stored => vec![axis],
-            Granularity::Axis(axis) if axis + 1 == stored.len() && shape.starts_with(&stored[..axis]) => {
-                (axis..shape.len()).collect()
-            }
-            _ => return None,
-        };
-        let permutation = transpose
-            .map_or(Some((0..shape.len()).collect()), |op| op.attribute("permutation").and_then(Attribute::as_axes))?;
-        Some(Self { ty, codes: elements.to_tensor().reshaped(&shape), scale_axes, permutation, is_shared })
-    }
-
-    /// The codes in the layout of the value, with its axes then put in `order`.
-    pub fn codes_in(&self, order: impl IntoIterator<Item = usize>) -> Tensor {
-        self.codes.transposed(&order.into_iter().map(|axis| self.permutation[axis]).collect::<Vec<_>>())
-    }
-
-    /// The axes of the value along which the scales vary, in the order of the scales.
-    pub fn value_axes(&self) -> Vec<usize> {
-        let inverse = inverse_permutation(&self.permutation);
-        self.scale_axes.iter().map(|&axis| inverse[axis]).collect()
-    }
-}
-
-/// An activation that is quantized per tensor and dequantized again.
-pub struct StoredActivation {
-    pub ty: Arc<QuantizedType>,
-    pub codes: Value,
-    /// What was quantized, if a cast gave the codes.
-    pub float: Option<Value>,
-}
-
-impl StoredActivation {
-    pub fn behind(index: &Index, value: Value) -> Option<Self> {
-        let dequantize =
-            index.definition(index.source(value, |op| op.stablehlo() == "convert")).filter(|op| op.is_dequantize())?;
-        let codes = dequantize.operands[0];
-        let float = index.definition(codes).filter(|op| op.is_quantize()).map(|op| op.operands[0]);
-        let ty = index.ty(codes).quantized().filter(|ty| ty.granularity == Granularity::Tensor)?.clone();
-        Some(Self { ty, codes, float: float.filter(|&float| index.ty(float).is_float()) })
-    }
-
-    /// The codes, in integers of type `scalar`, which is at least as wide as their own.
-    pub fn emit(&self, builder: &mut Builder, scalar: Scalar) -> Value {
-        if self.ty.storage.scalar == scalar {
-            return self.codes;
-        }
-        let ty = builder.ty(self.codes).with_element(widened(&self.ty, scalar));
-        builder.op("stablehlo.uniform_quantize", &[self.float.unwrap_or(self.codes)], ty)
-    }
+/// The same as plain integers. The cast is expanded later, and the reinterpretation then disappears.
+pub fn emit_plain_activation(builder: &mut Builder, activation: &StoredActivation, scalar: Scalar) -> Value {
+    let codes = emit_activation(builder, activation, scalar);
+    builder.op("stablehlo.bitcast_convert", &[codes], builder.ty(codes).with_element(scalar))
 }
 
 /// The same codes and range in a wider integer.
@@ -96,10 +25,10 @@ pub fn widened(ty: &QuantizedType, scalar: Scalar) -> QuantizedType {
 }
 
 pub fn widened_codes(codes: &Tensor, scalar: Scalar) -> Tensor {
-    match codes.scalar().bytes() == scalar.bytes() {
-        true => codes.clone().reinterpreted(scalar),
-        false => Tensor::from_bits(scalar, codes.shape(), codes.integers().map(|code| code as u64)),
+    if codes.scalar().bytes() == scalar.bytes() {
+        return codes.clone().reinterpreted(scalar);
     }
+    Tensor::from_bits(scalar, codes.shape(), codes.integers().map(|code| code as u64))
 }
 
 /// A plain integer constant that is dequantized when the model runs.

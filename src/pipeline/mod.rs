@@ -1,21 +1,25 @@
 //! The stages in their order, for the command line and the library alike.
 
 mod network;
+mod safety;
 
 pub use network::{Evidence, Network};
+pub use safety::unfitness;
 
 use crate::dataset::Dataset;
-use crate::encode::{self, Recipe};
+use crate::encode::{self, Subject};
 use crate::error::{Result, error};
 use crate::fold;
 use crate::import::Model;
 use crate::ir::CastDialect;
 use crate::lower::{self, Form, Output};
 use crate::progress::Progress;
+use crate::recipe::Recipe;
 use crate::refine::{self, Refinements};
 use crate::report::{self, Report};
 use crate::rewrite::{self, Marker};
 use crate::spec::{Effort, Settings};
+use crate::units::Unit;
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]
@@ -37,6 +41,19 @@ pub struct Outcome {
     pub neutral: Model,
 }
 
+/// An outcome in the form that was asked for, and what it has lost.
+pub struct Measured {
+    pub outcome: Outcome,
+    pub model: Model,
+    /// Without the units, which [`Outcome::add_units`] adds.
+    pub report: Report,
+    pub notes: Vec<String>,
+    /// What had to be changed for the model to work.
+    pub warnings: Vec<String>,
+    /// Why the model is not fit for use, if it is not.
+    pub failure: Option<String>,
+}
+
 impl Job<'_> {
     pub fn quantize(&self, network: Network, mut settings: Settings) -> Result<Outcome> {
         let (effort, note) = self.effort(settings.effort)?;
@@ -44,21 +61,34 @@ impl Job<'_> {
         let full_integer = self.full_integer || self.output.needs_full_integer();
         self.output.check_presets(settings.units.iter().map(|setting| setting.preset()))?;
 
-        let float = network.folded(|position| !settings.units[position].is_float())?;
-        let (function, units) = (&float.model.function, &float.units);
-        let wanted = encode::wanted_values(function, units, &settings, full_integer);
-        let measurements = float.measure(&wanted, self.evidence, self.progress)?;
-        let mut recipe = encode::choose(function, units, &settings, &measurements, full_integer, self.progress)?;
+        let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
+        let Network { model, units, weights, budget, .. } = &float;
+        let subject = Subject { function: &model.function, units, weights, settings: &settings, full_integer };
+        let measurements = float.measure(&encode::wanted_values(subject), self.evidence, self.progress)?;
+        let mut recipe = encode::choose(subject, &measurements, self.progress)?;
         recipe.notes.extend(note);
+        recipe.notes.extend(float.note_on_other_entries());
         if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
-            refine::refine(&float.model, units, &mut recipe, samples, effort, self.refinements, self.progress)?;
+            let options = refine::Options { effort, steps: self.refinements, budget: *budget };
+            refine::refine(model, units, &mut recipe, samples, options, self.progress)?;
         }
 
-        let dialect = self.output.dialect.or(CastDialect::used_by(function)).unwrap_or_default();
+        let dialect = self.output.dialect.or(CastDialect::used_by(&model.function)).unwrap_or_default();
         let marker = if self.output.form() == Form::Stats { Marker::Stats } else { Marker::Casts(dialect) };
         let neutral = write(&float, &recipe, marker)?;
-        recipe.release_codes();
+        // The module holds the codes now.
+        recipe.weights.clear();
         Ok(Outcome { float, settings, recipe, neutral })
+    }
+
+    /// Lowers `outcome`, and compares it with the float model on `samples`.
+    pub fn measure(&self, outcome: Outcome, samples: Option<&Dataset>) -> Result<Measured> {
+        let (model, lowering_notes) = outcome.lowered(self.output)?;
+        let mut report = report::compare(&outcome.float.model, &model, samples, self.progress)?;
+        report.float_weight_bytes = outcome.float.weight_bytes;
+        report.weight_bytes = report::weight_bytes(&model.clone().into_module());
+        let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();
+        Ok(Measured { outcome, model, report, notes, warnings: Vec::new(), failure: None })
     }
 
     /// The effort to use, and why, where that needs saying.
@@ -81,15 +111,22 @@ impl Job<'_> {
 fn write(float: &Network, recipe: &Recipe, marker: Marker) -> Result<Model> {
     let mut model = float.model.clone();
     let function = &mut model.function;
-    rewrite::apply(function, float.units.iter().zip(&recipe.decisions), recipe, marker)?;
-    fold::remove_identities(function);
-    if marker != Marker::Stats {
-        fold::fold_constant_casts(function)?;
-        fold::fold(function, |position| recipe.encoding(position).is_some())?;
-        fold::absorb_smoothing(function, |position| {
-            recipe.encoding(position).is_some_and(|encoding| encoding.matrix().is_some())
-        })?;
+    rewrite::apply(function, &float.units, recipe, marker)?;
+    fold::remove_identities(function)?;
+    if marker == Marker::Stats {
+        return Ok(model);
     }
+    fold::fold_constant_casts(function)?;
+    fold::fold_constant_products(function)?;
+    // This merges each correction with its unit's bias.
+    fold::fold_weights(function, &float.units, |unit| recipe.encoding(unit.id).is_some(), float.budget)?;
+    let has_own_scales = |unit: &Unit| recipe.encoding(unit.id).is_some_and(|encoding| encoding.weight.is_some());
+    fold::absorb_smoothing(function, &float.units, has_own_scales)?;
+    // Each use of a shared weight has got its own copy of their common bias.
+    let first_new = float.model.function.values.len();
+    function.merge_duplicates(|op, values| {
+        op.is_constant() && values[op.results[0]].is_float() && op.results[0].index() >= first_new
+    });
     Ok(model)
 }
 
@@ -97,22 +134,14 @@ impl Outcome {
     /// The model to deliver, and notes on it.
     pub fn lowered(&self, output: Output) -> Result<(Model, Vec<String>)> {
         let mut model = self.neutral.clone();
-        let notes = if output.form() == Form::Stats { Vec::new() } else { lower::lower(&mut model.function, output)? };
+        let notes = if output.form() == Form::Stats { Vec::new() } else { lower::lower(&mut model, output)? };
         Ok((model, notes))
     }
 
-    /// Compares `delivered` with the float model; unit by unit too if `is_detailed`.
-    pub fn report(
-        &self,
-        delivered: &Model,
-        samples: Option<&Dataset>,
-        is_detailed: bool,
-        progress: &dyn Progress,
-    ) -> Result<Report> {
-        let mut report = report::compare(&self.float.model, delivered, samples, progress)?;
-        let folded = is_detailed.then(|| self.float.clone().fully_folded()).transpose()?;
+    /// Lists the units in `report`, and measures each on `samples` if there are any.
+    pub fn add_units(&self, report: &mut Report, samples: Option<&Dataset>, progress: &dyn Progress) -> Result<()> {
+        let folded = samples.map(|_| self.float.clone().fully_folded()).transpose()?;
         let Network { model, units, .. } = folded.as_ref().unwrap_or(&self.float);
-        report::add_units(&mut report, model, units, &self.neutral, samples.filter(|_| is_detailed), progress)?;
-        Ok(report)
+        report::add_units(report, model, units, &self.neutral, samples, progress)
     }
 }

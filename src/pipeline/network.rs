@@ -1,19 +1,27 @@
 //! A model that is ready for the pipeline: imported, with its units found and named.
 
+use crate::budget::Budget;
 use crate::calibrate::{self, Measurements, Probes, Statistics};
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
 use crate::fold;
 use crate::import::{self, Model};
-use crate::ir::{Module, Value};
+use crate::ir::{Function, Index, Module, Operation, Value};
 use crate::progress::Progress;
-use crate::units::{self, Unit};
+use crate::units::{self, Constants, Unit, Weight, marks};
+use crate::{layers, report, wording};
 
 #[derive(Clone)]
 pub struct Network {
     pub model: Model,
+    /// By `UnitId`.
     pub units: Vec<Unit>,
+    /// By `WeightId`.
+    pub weights: Vec<Weight>,
     pub fingerprint: calibrate::Fingerprint,
+    /// Of the module as it was read.
+    pub weight_bytes: u64,
+    pub budget: Budget,
 }
 
 /// What tells us about the values that flow through a model.
@@ -24,23 +32,57 @@ pub struct Evidence<'a> {
 }
 
 impl Network {
+    /// A loop over stacked weights is seen as its layers.
     pub fn new(module: Module, entry: Option<&str>) -> Result<Self> {
+        let mut network = Self::imported(module, entry)?;
+        let function = &mut network.model.function;
+        if layers::unroll_stacked(function, &network.units)? {
+            network.units = units::find(function)?;
+        }
+        network.with_weights_identified()
+    }
+
+    /// Each loop stays as it is written, with one range for all its trips.
+    pub fn with_whole_loops(module: Module, entry: Option<&str>) -> Result<Self> {
+        Self::imported(module, entry)?.with_weights_identified()
+    }
+
+    fn imported(module: Module, entry: Option<&str>) -> Result<Self> {
         let fingerprint = calibrate::fingerprint(&module, module.entry(entry)?);
+        let weight_bytes = report::weight_bytes(&module);
         let mut model = import::import(module, entry)?;
-        fold::remove_identities(&mut model.function);
+        fold::remove_identities(&mut model.function)?;
         // Exporters reshape a value anew for each layer that reads it, which hides that they share it.
         model.function.merge_duplicates(|op, _| op.stablehlo() == "reshape");
         let units = units::find(&model.function)?;
         units::tag(&mut model.function, &units);
-        Ok(Self { model, units, fingerprint })
+        Ok(Self { model, units, weights: Vec::new(), fingerprint, weight_bytes, budget: Budget::default() })
     }
 
-    /// Folds the units that `selected` accepts by position.
-    pub fn folded(mut self, selected: impl Fn(usize) -> bool) -> Result<Self> {
-        fold::fold(&mut self.model.function, selected)?;
-        let refound = units::find(&self.model.function)?.into_iter().zip(self.units);
-        self.units =
-            refound.map(|(new, old)| Unit { layer: old.layer, weight_shape: old.weight_shape, ..new }).collect();
+    fn with_weights_identified(mut self) -> Result<Self> {
+        let index = Index::new(&self.model.function);
+        self.weights = units::identify_weights(&Constants::new(&index), &mut self.units)?;
+        Ok(self)
+    }
+
+    /// Only the entry is quantized.
+    pub(super) fn note_on_other_entries(&self) -> Option<String> {
+        let rest = &self.model.rest;
+        let is_float_unit = |op: &&Operation| {
+            matches!(op.stablehlo(), "dot" | "dot_general" | "convolution") && op.attribute(marks::NAME).is_none()
+        };
+        let has_float_units = |function: &Function| function.operations().iter().any(is_float_unit);
+        let names: Vec<_> = rest.entries_reaching(has_float_units).iter().map(|name| format!("@{name}")).collect();
+        if names.is_empty() {
+            return None;
+        }
+        let (names, entry) = (wording::list(names), &self.model.function.name);
+        Some(format!("{names}: left float, since only @{entry} was quantized; quantize the result again with --entry"))
+    }
+
+    pub fn folded(mut self, selected: impl Fn(&Unit) -> bool) -> Result<Self> {
+        fold::fold_weights(&mut self.model.function, &self.units, selected, self.budget)?;
+        self.units = units::find_again(&self.model.function, &self.units)?;
         Ok(self)
     }
 

@@ -30,7 +30,9 @@ pub fn mirrored(mut matrix: Array2<f32>) -> Array2<f32> {
     let size = matrix.nrows();
     for start in (0..size).step_by(BAND) {
         for row in start..size {
-            (start..row.min(start + BAND)).for_each(|column| matrix[[row, column]] = matrix[[column, row]]);
+            for column in start..row.min(start + BAND) {
+                matrix[[row, column]] = matrix[[column, row]];
+            }
         }
     }
     matrix
@@ -47,8 +49,13 @@ pub fn cholesky(mut matrix: Array2<f32>) -> Option<Array2<f32>> {
             let (above, mut below) = band.view_mut().split_at(Axis(0), row - start);
             let (mut left, mut current) = below.row_mut(0).split_at(Axis(0), row);
             left.fill(0.0);
-            above.outer_iter().for_each(|earlier| current.scaled_add(-earlier[row], &earlier.slice(s![row..])));
-            let pivot = Some(current[0]).filter(|&pivot| pivot > 0.0 && pivot.is_finite())?;
+            for earlier in above.outer_iter() {
+                current.scaled_add(-earlier[row], &earlier.slice(s![row..]));
+            }
+            let pivot = current[0];
+            if pivot <= 0.0 || !pivot.is_finite() {
+                return None;
+            }
             current /= pivot.sqrt();
         }
         add_gram(rest.slice_move(s![.., end..]), band.slice(s![.., end..]), -1.0);
@@ -80,10 +87,9 @@ fn sweep_from(
     for row in (0..count).rev() {
         let (mut top, settled) = rows.view_mut().split_at(Axis(0), row + 1);
         let mut current = top.row_mut(row);
-        settled
-            .outer_iter()
-            .zip(upper.slice(s![row, row + 1..]))
-            .for_each(|(later, &factor)| current.scaled_add(factor, &later));
+        for (later, &factor) in settled.outer_iter().zip(upper.slice(s![row, row + 1..])) {
+            current.scaled_add(factor, &later);
+        }
         settle(first + row, current);
     }
 }

@@ -6,49 +6,55 @@
 
 mod attention;
 mod channels;
-mod check;
 mod fit;
+mod gptq;
 mod grouped;
+mod hessian;
+mod input;
 mod linear;
-mod member;
-mod moments;
-mod rounding;
+mod observations;
+mod outliers;
+mod padding;
+mod pool;
 mod rows;
+mod schedule;
+mod shortfall;
 mod smoothing;
+mod steady;
 mod steps;
 mod streams;
-
-use std::collections::HashMap;
-use std::sync::Arc;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod validation;
 
 pub use steps::{Refinement, Refinements};
 
+use crate::budget::Budget;
 use crate::dataset::Dataset;
-use crate::encode::{self, Decision, Encoding, Recipe, Stored};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::import::Model;
-use crate::ir::{Index, Value};
+use crate::ir::{Index, Tensor};
+use crate::limits::check_cancelled;
 use crate::progress::Progress;
-use crate::solve::Method;
+use crate::recipe::Recipe;
 use crate::spec::Effort;
-use crate::stages::Cutter;
-use crate::units::{ChannelMap, Constants, Geometry, Tail, Unit};
+use crate::stages::Liveness;
+use crate::units::{Constants, Tail, Unit, UnitId};
 use crate::wording;
-use fit::Shortfall;
-use member::Member;
-use rows::Reading;
+use fit::{Fitter, FloatWeight};
+use observations::Observations;
+use padding::Padding;
+use pool::Pool;
+use shortfall::{Shortfall, Shortfalls};
 use streams::Streams;
+use tasks::{WeightTask, Work};
 
-/// Units that are fitted together, since they read the same values in the same way.
-struct Task {
-    /// Where their inputs exist.
-    position: usize,
-    units: Vec<usize>,
-    inputs: Vec<Value>,
-    /// `None` for a product of two activations.
-    reading: Option<Reading>,
-    /// False if the user or the module has fixed the ranges, which smoothing would move.
-    may_smooth: bool,
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub effort: Effort,
+    pub steps: Refinements,
+    pub budget: Budget,
 }
 
 pub fn refine(
@@ -56,145 +62,133 @@ pub fn refine(
     units: &[Unit],
     recipe: &mut Recipe,
     samples: &Dataset,
-    effort: Effort,
-    steps: Refinements,
+    options: Options,
     progress: &dyn Progress,
 ) -> Result<()> {
     let index = Index::new(&model.function);
     let constants = Constants::new(&index);
-    let Some(mut cutter) = Cutter::new(&constants) else {
+    let Some(mut liveness) = Liveness::new(&constants) else {
         recipe.notes.push("the model passes tuples or tokens between its layers, so the effort is quick".into());
         return Ok(());
     };
-    let mut shortfalls = Vec::new();
-    let tasks = plan(&index, &cutter, units, recipe, &mut shortfalls);
+    let mut shortfalls = Shortfalls::default();
+    let tasks = tasks::plan(&index, &liveness, units, recipe, &mut shortfalls);
     for task in &tasks {
-        task.inputs.iter().for_each(|&input| cutter.keep(input, task.position));
-    }
-    let positions: Vec<_> = tasks.iter().map(|task| task.position).collect();
-    let mut streams = Streams::new(model, &cutter, units, &positions, samples, effort == Effort::High)?;
-
-    progress.begin("Refining", tasks.iter().map(|task| task.units.len()).sum());
-    for task in &tasks {
-        streams.advance(task.position, recipe)?;
-        let encodings = task.units.iter().filter_map(|&unit| recipe.encoding(unit));
-        let (fitted, shortfall) = match &task.reading {
-            None => {
-                let operands = [streams.inputs(task.inputs[0])?, streams.inputs(task.inputs[1])?];
-                let balanced = encodings.map(|quick| {
-                    attention::balance(&units[task.units[0]], quick, operands.each_ref(), steps)
-                        .unwrap_or_else(|| quick.clone())
-                });
-                (balanced.collect(), None)
-            }
-            Some(reading) => {
-                let members = task.units.iter().zip(encodings).map(|(&unit, encoding)| {
-                    Member::new(&constants, &units[unit], encoding, Tail::of(&constants, &units[unit]).bias)
-                });
-                fit::fit(
-                    reading,
-                    &members.collect::<Result<Vec<_>>>()?,
-                    &streams.inputs(task.inputs[0])?,
-                    if task.may_smooth { steps } else { steps.without(&[Refinement::Smoothing, Refinement::Ranges]) },
-                )
-            }
-        };
-        task.units.iter().zip(fitted).for_each(|(&unit, encoding)| adopt(recipe, units, unit, encoding));
-        for &unit in &task.units {
-            shortfalls.extend(shortfall.map(|shortfall| (shortfall, unit)));
-            progress.advance();
+        for input in task.inputs() {
+            liveness.keep(input, task.position);
         }
     }
-    if streams.len() < samples.len() && !tasks.is_empty() {
-        recipe.notes.push(format!(
-            "rounding and smoothing use {} of the {} samples, to bound memory",
-            streams.len(),
-            samples.len()
-        ));
+    let padding = Padding::find(model, &liveness, &tasks, samples)?;
+    let mut streams = Streams::new(model, &liveness, units, &tasks, padding, samples, options)?;
+
+    let mut refiner = Refiner { constants: &constants, units, options };
+    progress.begin("Refining", tasks.len());
+    for task in &tasks {
+        check_cancelled()?;
+        streams.advance(task.position, recipe)?;
+        match &task.work {
+            Work::Weights(task) => refiner.refine_weights(task, &streams, recipe, &mut shortfalls)?,
+            Work::Attention { unit, inputs } => {
+                refiner.refine_attention(*unit, streams.pairs(*inputs)?, recipe, &mut shortfalls)
+            }
+        }
+        progress.advance();
     }
-    shortfalls.sort();
-    recipe.notes.extend(shortfalls.chunk_by(|a, b| a.0 == b.0).map(|group| {
-        let names: Vec<_> = group.iter().map(|&(_, unit)| &units[unit].name).collect();
-        format!("{}: nearest rounding, {}", wording::list(&names), group[0].0.text())
-    }));
+    if streams.len() < samples.len() && !tasks.is_empty() {
+        let (used, all) = (streams.len(), samples.len());
+        recipe.notes.push(format!("rounding and smoothing use {used} of the {all} samples, to bound memory"));
+    }
+    recipe.notes.extend(shortfalls.notes(units));
     Ok(())
 }
 
-/// The tasks, in the order in which their inputs come to exist.
-fn plan(
-    index: &Index,
-    cutter: &Cutter,
-    units: &[Unit],
-    recipe: &Recipe,
-    shortfalls: &mut Vec<(Shortfall, usize)>,
-) -> Vec<Task> {
-    let digest = |number: usize| {
-        let codes = recipe.encoding(number).filter(|_| !units[number].is_gather())?.matrix()?.codes.as_slice()?;
-        Some(xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(codes)))
-    };
-    let digests: Vec<_> = (0..units.len()).map(digest).collect();
-    let mut uses: HashMap<u64, usize> = HashMap::new();
-    digests.iter().flatten().for_each(|&digest| *uses.entry(digest).or_default() += 1);
-
-    let mut tasks: Vec<Task> = Vec::new();
-    for (number, unit) in units.iter().enumerate().filter(|(_, unit)| !unit.is_gather()) {
-        let Some(encoding) = recipe.encoding(number) else { continue };
-        if digests[number].is_some_and(|digest| uses[&digest] > 1) {
-            shortfalls.push((Shortfall::Shared, number));
-            continue;
-        }
-        let inputs: Vec<_> = unit.activations().map(|(_, value)| value).collect();
-        let births: Option<Vec<_>> =
-            inputs.iter().map(|&input| cutter.birth(input).filter(|_| !unit.is_nested)).collect();
-        let reading = Reading::of(unit);
-        let is_product = inputs.len() == 2 && matches!(unit.geometry, Geometry::Dot(_));
-        let is_automatic = encoding
-            .setting
-            .activations
-            .is_none_or(|setting| setting.method == Method::Auto && setting.range.is_none());
-        let may_smooth = is_automatic
-            && recipe.between.is_none()
-            && inputs.iter().all(|&input| encode::stats_behind(index, input).is_none());
-        let Some(position) = births
-            .and_then(|births| births.into_iter().max())
-            .filter(|_| reading.is_some() || (is_product && may_smooth))
-        else {
-            shortfalls.extend(
-                unit.weight().map(|_| (if unit.is_nested { Shortfall::Nested } else { Shortfall::Unusual }, number)),
-            );
-            continue;
-        };
-        let is_company = |task: &&mut Task| {
-            let first = recipe.encoding(task.units[0]).map(|first| first.setting.activations);
-            reading.is_some()
-                && (&task.inputs, &task.reading, first) == (&inputs, &reading, Some(encoding.setting.activations))
-        };
-        match tasks.iter_mut().rev().take(16).find(is_company) {
-            Some(task) => task.units.push(number),
-            None => tasks.push(Task { position, units: vec![number], inputs, reading, may_smooth }),
-        }
-    }
-    tasks.sort_by_key(|task| task.position);
-    tasks
+struct Refiner<'a> {
+    constants: &'a Constants<'a>,
+    units: &'a [Unit],
+    options: Options,
 }
 
-/// Records a unit's new encoding. A table that shared its codes takes the new ones too, and undoes
-/// their smoothing on the rows that it looks up.
-fn adopt(recipe: &mut Recipe, units: &[Unit], number: usize, encoding: Encoding) {
-    let matrix_of = |encoding: &Encoding| encoding.matrix().cloned();
-    if let (true, Some(old), Some(new)) =
-        (units[number].is_tied, recipe.encoding(number).and_then(matrix_of), matrix_of(&encoding))
-    {
-        let factors = encoding.smoothing.iter().flatten().next().map(|map| &map.scale);
-        for (unit, decision) in units.iter().zip(&mut recipe.decisions) {
-            let (Geometry::Gather(gather), Decision::Quantized(table)) = (&unit.geometry, decision) else { continue };
-            let correction = factors.map(|factors| ChannelMap::scaling(gather.offset_dims.clone(), factors.clone()));
-            if matrix_of(table).is_some_and(|own| own.codes == old.codes)
-                && correction.as_ref().is_none_or(|map| map.fits(&unit.result_type))
-            {
-                (table.operands, table.correction) = (vec![Stored::Weight(Arc::clone(&new))], correction);
-            }
+impl Refiner<'_> {
+    fn refine_attention(
+        &self,
+        unit: UnitId,
+        operands: [Vec<Tensor>; 2],
+        recipe: &mut Recipe,
+        shortfalls: &mut Shortfalls,
+    ) {
+        let Some(encoding) = recipe.decisions[unit].encoding_mut() else { return };
+        match attention::refine(&self.units[unit], encoding, operands, self.options.steps) {
+            Ok(refined) => *encoding = refined,
+            Err(shortfall) => shortfalls.add(shortfall, [&unit]),
         }
     }
-    recipe.decisions[number] = Decision::Quantized(Box::new(encoding));
+
+    fn refine_weights(
+        &mut self,
+        task: &WeightTask,
+        streams: &Streams,
+        recipe: &mut Recipe,
+        shortfalls: &mut Shortfalls,
+    ) -> Result<()> {
+        let pool = Pool::gather(task, streams, recipe)?;
+        let mut steps = self.options.steps;
+        if !task.may_smooth || !pool.has_one_range() {
+            steps = steps.without(&[Refinement::Smoothing]);
+        }
+        if !task.may_move_ranges || !pool.has_one_range() {
+            steps = steps.without(&[Refinement::Ranges]);
+        }
+        let weights = (0..task.weights.len()).map(|member| self.load(task, member, &pool, recipe));
+        let weights = weights.collect::<Result<Vec<_>>>()?;
+        let mut steady = Vec::new();
+        let fit = Observations::new(task, &pool.inputs, &weights).and_then(|observations| {
+            if task.reads_features && task.layout.is_matrix() {
+                steady = steady::steady_features(&observations.channels, &weights);
+            }
+            let budget = self.options.budget;
+            Fitter { observations: &observations, weights: &weights, steady: &steady, steps, budget }
+                .fit(pool.quick_cast.as_ref())
+        });
+        if !steady.is_empty() && self.options.steps.has(Refinement::Smoothing) {
+            self.options.steps = self.options.steps.without(&[Refinement::Smoothing]);
+            let (name, features) = (&self.units[task.sites[0].units[0]].name, wording::list(&steady));
+            recipe.notes.push(format!(
+                "the samples hardly vary in these inputs of {name}, so the units after it are not smoothed: {features}"
+            ));
+        }
+
+        let fit = match fit {
+            Ok(fit) => fit,
+            Err(shortfall) => {
+                shortfalls.add(shortfall, task.sites.iter().flat_map(|site| &site.units));
+                return Ok(());
+            }
+        };
+        for (member, fitted) in fit.weights.into_iter().enumerate() {
+            let uses = task.sites.iter().map(|site| &site.units[member]);
+            let Some(fitted) = fitted else {
+                shortfalls.add(Shortfall::NoGain, uses);
+                continue;
+            };
+            if fit.is_too_wide {
+                shortfalls.add(Shortfall::TooWide, uses);
+            }
+            pool.record(task, member, &fit.input, fitted, self.units, recipe);
+        }
+        Ok(())
+    }
+
+    fn load<'r>(&self, task: &WeightTask, member: usize, pool: &Pool, recipe: &'r Recipe) -> Result<FloatWeight<'r>> {
+        let encoded = &recipe.weights[task.weights[member]];
+        let first = &self.units[task.sites[0].units[member]];
+        let (_, view) = first.weight().ok_or_else(|| error!("{} has no weight to refine", first.name))?;
+        let biases = task.sites.iter().map(|site| Tail::of(self.constants, &self.units[site.units[member]]).bias);
+        Ok(FloatWeight {
+            matrix: view.load(self.constants)?,
+            nearest: &encoded.matrix,
+            setting: encoded.setting,
+            bias: pool.largest_bias(biases),
+            is_tied: encoded.uses.iter().any(|&unit| self.units[unit].is_gather()),
+        })
+    }
 }

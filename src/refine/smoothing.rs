@@ -1,14 +1,17 @@
 //! Moves outliers between an activation's channels and the weights that read them.
 //!
-//! Channel `c` is multiplied by `activation[c]^-a * weight[c]^b`, and its weights are divided by
-//! that. The strengths are searched with an estimate of the noise at the output, in which each
-//! rounding adds `step^2 / 12`.
+//! As in SmoothQuant (Xiao et al., 2022) and AWQ (Lin et al., 2023), channel `c` is multiplied by
+//! `activation[c]^-a * weight[c]^b`, and its weights are divided by that. We may also shift it, and
+//! we search the strengths with an estimate of the noise at the output, in which each rounding adds
+//! `step^2 / 12`.
 
 use ndarray::{Array2, ArrayView2, s};
 use rayon::prelude::*;
 
-use super::channels::{Channels, Outliers, normalized};
-use super::rows::Reading;
+use super::channels::{Channels, normalized, typical};
+use super::outliers::Outliers;
+use super::rows::RowLayout;
+use super::steady::STEADY_SHARE;
 use crate::solve::{Format, Range, WeightGrid};
 use crate::units::ChannelMap;
 
@@ -21,6 +24,13 @@ pub const LEAST_GAIN: f64 = 0.93;
 /// The noise over signal, 25 dB, that smoothing may leave in a table that shares the weight.
 const MOST_TABLE_NOISE: f64 = 3e-3;
 
+/// The share of its expected size that a quiet channel keeps room for.
+const LEAST_ROOM: f32 = 0.5;
+
+/// The pairs of `a` and `b`. Stronger ones gain little more, and leave no room for a channel to surprise.
+const STRENGTHS: [(f32, f32); 9] =
+    [(0.0, 0.0), (0.0, 0.5), (0.2, 0.0), (0.25, 0.25), (0.25, 0.6), (0.4, 0.0), (0.4, 0.4), (0.6, 0.0), (0.6, 0.4)];
+
 pub struct Smoothing {
     pub map: ChannelMap,
     pub outliers: Outliers,
@@ -28,137 +38,163 @@ pub struct Smoothing {
     pub weight_noise: f64,
 }
 
+/// Some columns of a weight, which stand for all.
+struct WeightSample {
+    columns: Array2<f32>,
+    format: Format,
+    /// How many columns each stands for.
+    share: f64,
+}
+
 pub struct Smoother<'a> {
-    reading: &'a Reading,
+    layout: &'a RowLayout,
     channels: &'a Channels,
+    /// Of the activation; `None` if it stays float.
     format: Option<Format>,
-    /// Some columns of each weight, its format, and how many columns each stands for.
-    weights: Vec<(Array2<f32>, Format, f64)>,
+    /// The activation has been through no unit.
+    reads_features: bool,
+    weights: Vec<WeightSample>,
     /// The sum of the squared weights that read each channel.
     pub importance: Vec<f32>,
-    peaks: Vec<f32>,
+    /// The largest of those weights.
+    weight_peaks: Vec<f32>,
 }
 
 impl<'a> Smoother<'a> {
     pub fn new(
-        reading: &'a Reading,
+        layout: &'a RowLayout,
         channels: &'a Channels,
         format: Option<Format>,
+        reads_features: bool,
         weights: &[(ArrayView2<f32>, Format)],
     ) -> Self {
-        const COLUMNS: usize = 128;
-        let (mut importance, mut peaks) = (vec![0.0; channels.len()], vec![0.0f32; channels.len()]);
-        for (matrix, _) in weights {
+        const SAMPLED_COLUMNS: usize = 128;
+        let (mut importance, mut weight_peaks) = (vec![0.0; channels.len()], vec![0.0f32; channels.len()]);
+        let mut samples = Vec::new();
+        for &(matrix, format) in weights {
             for (number, row) in matrix.outer_iter().enumerate() {
-                for (group, part) in row.exact_chunks(matrix.ncols() / reading.groups()).into_iter().enumerate() {
-                    let channel = reading.channel(group, number, matrix.nrows());
+                for (group, part) in row.exact_chunks(matrix.ncols() / layout.groups()).into_iter().enumerate() {
+                    let channel = layout.channel(group, number, matrix.nrows());
                     importance[channel] += part.dot(&part);
-                    peaks[channel] = part.fold(peaks[channel], |peak, weight| peak.max(weight.abs()));
+                    weight_peaks[channel] = part.fold(weight_peaks[channel], |peak, weight| peak.max(weight.abs()));
                 }
             }
-        }
-        let thinned = weights.iter().map(|(matrix, format)| {
-            let stride = if reading.groups() > 1 { 1 } else { matrix.ncols().div_ceil(COLUMNS) };
+            let stride = if layout.groups() > 1 { 1 } else { matrix.ncols().div_ceil(SAMPLED_COLUMNS) };
             let columns = matrix.slice(s![.., ..;stride]).as_standard_layout().into_owned();
-            let share = matrix.ncols() as f64 / columns.ncols() as f64;
-            (columns, *format, share)
-        });
-        Self { reading, channels, format, weights: thinned.collect(), importance, peaks }
+            samples.push(WeightSample { share: matrix.ncols() as f64 / columns.ncols() as f64, columns, format });
+        }
+        Self { layout, channels, format, reads_features, weights: samples, importance, weight_peaks }
     }
 
     pub fn identity(&self) -> Smoothing {
-        self.smoothing(ChannelMap::scaling(self.reading.axes.clone(), vec![1.0; self.channels.len()]), 0.0)
+        self.smoothing(vec![1.0; self.channels.len()], &vec![0.0; self.channels.len()], 0.0)
     }
 
-    fn smoothing(&self, map: ChannelMap, strength: f32) -> Smoothing {
-        let outliers = self.channels.outliers(&map, strength, &self.importance);
-        Smoothing { weight_noise: self.weight_noise(&map), map, outliers }
+    fn smoothing(&self, scale: Vec<f32>, centres: &[f32], strength: f32) -> Smoothing {
+        let shift = centres.iter().zip(&scale).map(|(centre, scale)| 0.0 - centre * scale).collect();
+        let map = ChannelMap { axes: vec![self.layout.channel_axis()], scale, shift };
+        let outliers = Outliers::expected(self.channels, &map, strength, &self.importance);
+        let weight_noise = WEIGHT_NOISE_LEFT * self.rounding_noise(&map, |channel| self.channels.variance(channel));
+        Smoothing { map, outliers, weight_noise }
     }
 
     /// The best smoothing, if it promises a gain over `identity`. If the weight `is_tied`, lookups
     /// read the same codes.
     pub fn best(&self, identity: &Smoothing, is_tied: bool) -> Option<Smoothing> {
-        if self.format.is_some() && !self.channels.foretell_other_samples() {
+        if self.format.is_some() && !self.channels.are_representative() {
             return None;
         }
         let table_limit = is_tied.then(|| MOST_TABLE_NOISE.max(2.0 * self.table_noise(&identity.map)));
-        let noise = |smoothing: &Smoothing| self.activation_noise(smoothing) + smoothing.weight_noise;
-        let least = |shifts| {
-            self.candidates(shifts)
-                .into_iter()
-                .filter(|smoothing| table_limit.is_none_or(|limit| self.table_noise(&smoothing.map) <= limit))
-                .map(|smoothing| (noise(&smoothing), smoothing))
-                .min_by(|a, b| a.0.total_cmp(&b.0))
-        };
-        let mut best = (noise(identity), None);
-        let may_shift = self.format.is_some() && !self.reading.has_padding();
-        for (noise, smoothing) in [least(false), may_shift.then(|| least(true)).flatten()].into_iter().flatten() {
-            if noise < LEAST_GAIN * best.0 {
-                best = (noise, Some(smoothing));
+        let spares_table = |own: &Smoothing| table_limit.is_none_or(|limit| self.table_noise(&own.map) <= limit);
+        let mut families = vec![vec![0.0; self.channels.len()]];
+        if self.format.is_some() && !self.layout.has_padding() {
+            families.push(self.centres());
+        }
+
+        // A shift costs an addition, so it too has to earn its place.
+        let (mut best, mut least_noise) = (None, self.noise(identity));
+        for centres in families {
+            let candidates = self.candidates(&centres).into_iter().filter(spares_table);
+            let scored = candidates.map(|candidate| (self.noise(&candidate), candidate));
+            if let Some((noise, candidate)) = scored.min_by(|a, b| a.0.total_cmp(&b.0))
+                && noise < LEAST_GAIN * least_noise
+            {
+                (best, least_noise) = (Some(candidate), noise);
             }
         }
-        best.1
+        best
     }
 
-    fn candidates(&self, shifts: bool) -> Vec<Smoothing> {
-        // Stronger ones gain little more, and leave no room for a channel to surprise.
-        const STRENGTHS: [(f32, f32); 9] = [
-            (0.0, 0.0),
-            (0.0, 0.5),
-            (0.2, 0.0),
-            (0.25, 0.25),
-            (0.25, 0.6),
-            (0.4, 0.0),
-            (0.4, 0.4),
-            (0.6, 0.0),
-            (0.6, 0.4),
-        ];
+    /// One for each pair of strengths, with the channels shifted from `centres` to zero.
+    fn candidates(&self, centres: &[f32]) -> Vec<Smoothing> {
         let channels = self.channels;
-        let all = || 0..channels.len();
-        // The middle of a channel that seldom fires lies far from its values, and says little.
-        let centre = |channel: usize| {
-            let (mean, reach) = (channels.mean(channel), channels.variance(channel).sqrt());
-            channels.min[channel].midpoint(channels.max[channel]).clamp(mean - reach, mean + reach)
-        };
-        let centres: Vec<_> = all().map(|channel| if shifts { centre(channel) } else { 0.0 }).collect();
-        let sizes = channels.cautious(all().map(|channel| match self.format {
-            Some(_) => (channels.max[channel] - centres[channel]).max(centres[channel] - channels.min[channel]),
+        let size = |(channel, centre): (usize, &f32)| match self.format {
+            Some(_) => (channels.max[channel] - centre).max(centre - channels.min[channel]),
             None => channels.variance(channel).sqrt(),
-        }));
-        let peaks = channels.cautious(self.peaks.iter().copied());
-        let map = |(a, b): (f32, f32)| {
-            let scale =
-                normalized(sizes.iter().zip(&peaks).map(|(&size, &peak)| libm::powf(size, -a) * libm::powf(peak, b)));
-            ChannelMap {
-                axes: self.reading.axes.clone(),
-                shift: centres.iter().zip(&scale).map(|(centre, scale)| 0.0 - centre * scale).collect(),
-                scale,
-            }
         };
-        STRENGTHS.into_par_iter().map(|strengths| self.smoothing(map(strengths), strengths.0)).collect()
+        let seen: Vec<_> = centres.iter().enumerate().map(size).collect();
+        // A hidden channel is quiet for a reason, unless rows are few. What the user feeds in can change.
+        let room = if self.reads_features { LEAST_ROOM } else { LEAST_ROOM.min(channels.chance_margin()) };
+        let margin = room + channels.chance_margin();
+        let floors = self.expected_sizes(&seen).into_iter().map(|expected| margin * expected);
+        let sizes = channels.cautious(seen.iter().zip(floors).map(|(size, floor)| size.max(floor)));
+        let weight_peaks = channels.cautious(self.weight_peaks.iter().copied());
+        let candidate = |(a, b): (f32, f32)| {
+            let factor = |(&size, &peak): (&f32, &f32)| libm::powf(size, -a) * libm::powf(peak, b);
+            self.smoothing(normalized(sizes.iter().zip(&weight_peaks).map(factor)), centres, a)
+        };
+        STRENGTHS.into_par_iter().map(candidate).collect()
+    }
+
+    /// The size that each channel's weights lead one to expect, given the `seen` ones: that at which it
+    /// would add as much to the output as others do, and at most that of a typical channel. A channel
+    /// that stayed far below it was quiet by chance, or steady for now, and must keep its room.
+    fn expected_sizes(&self, seen: &[f32]) -> Vec<f32> {
+        let norms: Vec<_> = self.importance.iter().map(|importance| importance.sqrt()).collect();
+        let contributions: Vec<_> = seen.iter().zip(&norms).map(|(size, norm)| size * norm).collect();
+        let (typical_size, typical_contribution) = (typical(seen), typical(&contributions));
+        norms.iter().map(|norm| typical_size.min(typical_contribution / norm)).collect()
+    }
+
+    /// Where each channel lies, as far as that is more than chance.
+    fn centres(&self) -> Vec<f32> {
+        let channels = self.channels;
+        let deviations: Vec<_> = (0..channels.len()).map(|channel| channels.variance(channel).sqrt()).collect();
+        let expected = self.expected_sizes(&deviations);
+        let centre = |channel: usize| {
+            let (mean, deviation) = (channels.mean(channel), deviations[channel]);
+            // A steady channel has not shown where it can go.
+            if deviation < STEADY_SHARE * expected[channel] {
+                return 0.0;
+            }
+            // The middle of a channel that seldom fires lies far from its values, and says little.
+            let middle =
+                channels.min[channel].midpoint(channels.max[channel]).clamp(mean - deviation, mean + deviation);
+            (middle.abs() - channels.chance_margin() * deviation).max(0.0).copysign(middle)
+        };
+        (0..channels.len()).map(centre).collect()
     }
 
     /// Per row of the result, as all noises here are.
-    fn activation_noise(&self, Smoothing { map, outliers, .. }: &Smoothing) -> f64 {
-        let Some(format) = self.format else { return 0.0 };
-        let is_shifted = map.has_shift();
-        let reach = |channel: usize| {
-            let share = if is_shifted { 1.0 } else { self.channels.nonzero_share(channel) };
-            f64::from(share * self.importance[channel] / map.scale[channel].powi(2))
-        };
-        let reach: f64 = (0..self.channels.len()).map(reach).sum();
-        let noise = |range: Range| {
-            format.parameters(range).scale.powi(2) / 12.0 * reach
-                + outliers.clipping_error(range) / f64::from(self.channels.count)
-        };
-        [1.0, 1.2, 1.5, 2.0]
-            .map(|headroom| noise(self.channels.extremes(map).scaled(headroom)))
-            .into_iter()
-            .fold(f64::INFINITY, f64::min)
+    fn noise(&self, smoothing: &Smoothing) -> f64 {
+        self.activation_noise(smoothing) + smoothing.weight_noise
     }
 
-    fn weight_noise(&self, map: &ChannelMap) -> f64 {
-        WEIGHT_NOISE_LEFT * self.rounding_noise(map, |channel| self.channels.variance(channel))
+    fn activation_noise(&self, Smoothing { map, outliers, .. }: &Smoothing) -> f64 {
+        const HEADROOMS: [f64; 4] = [1.0, 1.2, 1.5, 2.0];
+        let Some(format) = self.format else { return 0.0 };
+        let is_shifted = map.has_shift();
+        let mut gain = 0.0;
+        for channel in 0..self.channels.len() {
+            let rounded_share = if is_shifted { 1.0 } else { self.channels.nonzero_share(channel) };
+            gain += f64::from(rounded_share * self.importance[channel] / map.scale[channel].powi(2));
+        }
+        let noise = |range: Range| {
+            let rounding = format.parameters(range).scale.powi(2) / 12.0 * gain;
+            rounding + outliers.clipping_error(range) / f64::from(self.channels.count)
+        };
+        let extremes = self.channels.extremes(map);
+        HEADROOMS.into_iter().map(|headroom| noise(extremes.scaled(headroom))).fold(f64::INFINITY, f64::min)
     }
 
     /// Of the weights themselves, over their power.
@@ -168,32 +204,33 @@ impl<'a> Smoother<'a> {
 
     /// What nearest rounding of the smoothed weights adds, for channels of this `variance`.
     fn rounding_noise(&self, map: &ChannelMap, variance: impl Fn(usize) -> f32) -> f64 {
-        let variances: Vec<_> =
-            map.scale.iter().enumerate().map(|(channel, scale)| f64::from(variance(channel) * scale * scale)).collect();
-        let noise = |(columns, format, share): &(Array2<f32>, Format, f64)| {
-            let grid = WeightGrid::spanning(divided(columns.view(), self.reading, &map.scale).view(), *format);
-            let (rows, per_group) = (columns.nrows(), columns.ncols() / self.reading.groups());
-            let mut noise = 0.0;
-            for (block, grids) in grid.parameters.outer_iter().enumerate() {
-                let block_rows = block * grid.rows_per_group..rows.min((block + 1) * grid.rows_per_group);
-                for (group, grids) in grids.exact_chunks(per_group).into_iter().enumerate() {
-                    let variance: f64 =
-                        block_rows.clone().map(|row| variances[self.reading.channel(group, row, rows)]).sum();
-                    noise += variance * grids.fold(0.0, |sum, grid| sum + grid.scale * grid.scale) / 12.0;
-                }
+        let smoothed = |(channel, scale): (usize, &f32)| f64::from(variance(channel) * scale * scale);
+        let variances: Vec<_> = map.scale.iter().enumerate().map(smoothed).collect();
+        self.weights.iter().map(|weight| weight.share * self.noise_of_sample(weight, map, &variances)).sum()
+    }
+
+    fn noise_of_sample(&self, weight: &WeightSample, map: &ChannelMap, variances: &[f64]) -> f64 {
+        let grid = WeightGrid::spanning(divided(weight.columns.view(), self.layout, &map.scale).view(), weight.format);
+        let (rows, per_group) = (weight.columns.nrows(), weight.columns.ncols() / self.layout.groups());
+        let mut noise = 0.0;
+        for (block, parameters) in grid.parameters.outer_iter().enumerate() {
+            let block_rows = block * grid.rows_per_group..rows.min((block + 1) * grid.rows_per_group);
+            for (group, parameters) in parameters.exact_chunks(per_group).into_iter().enumerate() {
+                let variance: f64 =
+                    block_rows.clone().map(|row| variances[self.layout.channel(group, row, rows)]).sum();
+                noise += variance * parameters.fold(0.0, |sum, own| sum + own.scale * own.scale) / 12.0;
             }
-            noise * share
-        };
-        self.weights.iter().map(noise).sum()
+        }
+        noise
     }
 }
 
 /// The weights that give the same result from an input whose channels are multiplied by `scale`.
-pub fn divided(weights: ArrayView2<f32>, reading: &Reading, scale: &[f32]) -> Array2<f32> {
+pub fn divided(weights: ArrayView2<f32>, layout: &RowLayout, scale: &[f32]) -> Array2<f32> {
     let (mut divided, (rows, columns)) = (weights.to_owned(), weights.dim());
     for (number, mut row) in divided.outer_iter_mut().enumerate() {
-        for (group, mut part) in row.exact_chunks_mut(columns / reading.groups()).into_iter().enumerate() {
-            part /= scale[reading.channel(group, number, rows)];
+        for (group, mut part) in row.exact_chunks_mut(columns / layout.groups()).into_iter().enumerate() {
+            part /= scale[layout.channel(group, number, rows)];
         }
     }
     divided

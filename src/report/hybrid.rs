@@ -1,15 +1,13 @@
 //! Runs the float model with any of its units replaced by their quantized twins.
 
-use std::collections::HashMap;
-
 use super::fidelity::Fidelity;
-use super::stand_in::{Original, StandIn, Twin};
+use super::stand_in::Original;
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::import::Model;
-use crate::ir::{Extractor, Operation, Tensor, Type, Value};
-use crate::stages::{self, Cutter, Stage, State};
-use crate::units::{Constants, Tail, Unit, marks};
+use crate::ir::{Tensor, Type, Value};
+use crate::stages::{self, Liveness, Stage, State};
+use crate::units::{Constants, Unit, UnitId};
 
 /// The float model in stages, each of which ends with the output of one unit.
 pub struct Hybrid {
@@ -23,8 +21,7 @@ pub struct Hybrid {
 }
 
 pub struct HybridStep {
-    /// The position among all units.
-    pub unit: usize,
+    pub unit: UnitId,
     pub original: Original,
     stage: Stage,
 }
@@ -32,30 +29,32 @@ pub struct HybridStep {
 impl Hybrid {
     /// `None` if the model cannot be cut. Units inside loops and branches get no step.
     pub fn new(model: &Model, constants: &Constants, units: &[Unit]) -> Result<Option<Self>> {
-        let Some(mut cutter) = Cutter::new(constants) else { return Ok(None) };
+        let Some(mut liveness) = Liveness::new(constants) else { return Ok(None) };
         let mut ends = Vec::new();
-        for (position, unit) in units.iter().enumerate() {
-            let original = original(constants, unit);
-            let inputs_are_live = original.inputs.iter().all(|&input| cutter.birth(input).is_some());
-            if let Some(end) = cutter.birth(original.output).filter(|_| inputs_are_live) {
-                original.inputs.iter().chain([&original.output]).for_each(|&value| cutter.keep(value, end));
-                ends.push((end, position, original));
+        for unit in units {
+            let original = Original::new(constants, unit);
+            let inputs_are_live = original.inputs.iter().all(|&input| liveness.birth(input).is_some());
+            if let Some(end) = liveness.birth(original.output).filter(|_| inputs_are_live) {
+                for &value in original.inputs.iter().chain([&original.output]) {
+                    liveness.keep(value, end);
+                }
+                ends.push((end, unit.id, original));
             }
         }
         ends.sort_by_key(|(end, ..)| *end);
         let (mut start, mut steps) = (0, Vec::new());
         for (end, unit, original) in ends {
-            steps.push(HybridStep { unit, original, stage: cutter.cut(start..end)?.plan(&model.rest)? });
+            steps.push(HybridStep { unit, original, stage: liveness.segment(start..end)?.plan(&model.rest, &[])? });
             start = end;
         }
         let returned = model.function.body().returned();
         let has_floats = returned.iter().any(|&result| constants.index.ty(result).is_float());
         let is_scored = |&(_, &result): &(usize, &Value)| {
-            cutter.birth(result).is_some() && constants.index.ty(result).is_float() == has_floats
+            liveness.birth(result).is_some() && constants.index.ty(result).is_float() == has_floats
         };
         let (positions, results): (_, Vec<Value>) = returned.iter().enumerate().filter(is_scored).unzip();
         let result_types = results.iter().map(|&result| constants.index.ty(result).clone()).collect();
-        let last = cutter.cut(start..cutter.end())?.plan(&model.rest)?;
+        let last = liveness.segment(start..liveness.end())?.plan(&model.rest, &[])?;
         Ok(Some(Self { steps, last, arguments: model.function.arguments().to_vec(), results, positions, result_types }))
     }
 
@@ -91,12 +90,13 @@ impl Hybrid {
         self.finish(state, number + 1, |_, _| Ok(()))
     }
 
-    /// The results with each step replaced for which `replacement` has a plan.
-    pub fn run<'a>(&self, inputs: &[Tensor], replacement: impl Fn(usize) -> Option<&'a Plan>) -> Result<Vec<Tensor>> {
+    /// The results with each unit replaced for which `replacement` has the plan of a stand-in.
+    pub fn run<'a>(&self, inputs: &[Tensor], replacement: impl Fn(UnitId) -> Option<&'a Plan>) -> Result<Vec<Tensor>> {
         self.walk(inputs, |number, state| {
-            if let Some(plan) = replacement(number) {
-                let output = self.steps[number].run(plan, state, inputs)?.swap_remove(0);
-                state.insert(self.steps[number].original.output, output);
+            let step = &self.steps[number];
+            if let Some(plan) = replacement(step.unit) {
+                let output = plan.run(&step.arguments(state, inputs)?)?.swap_remove(0);
+                state.insert(step.original.output, output);
             }
             Ok(())
         })
@@ -104,48 +104,9 @@ impl Hybrid {
 }
 
 impl HybridStep {
-    /// Runs the plan of a stand-in for this step's unit.
-    pub fn run(&self, plan: &Plan, state: &State, model_inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        plan.run(&[&stages::read(state, &self.original.inputs)?, model_inputs].concat())
-    }
-}
-
-pub fn original(constants: &Constants, unit: &Unit) -> Original {
-    let op = constants.index.definition(unit.result).expect("a unit is an operation of its function");
-    Original::new(constants, op, Tail::of(constants, unit))
-}
-
-/// The units of a quantized function, by name.
-pub struct Twins<'a> {
-    constants: &'a Constants<'a>,
-    extractor: Extractor<'a>,
-    operations: HashMap<&'a str, &'a Operation>,
-    results: HashMap<&'a str, Value>,
-}
-
-impl<'a> Twins<'a> {
-    pub fn new(constants: &'a Constants<'a>) -> Self {
-        let all = constants.index.function.operations();
-        let marked = |key| {
-            all.iter().filter(|op| op.results.len() == 1).filter_map(move |&op| Some((marks::text(op, key)?, op)))
-        };
-        let results =
-            marked(marks::NAME).chain(marked(marks::RESULT)).map(|(name, op)| (name, op.results[0])).collect();
-        Self {
-            constants,
-            extractor: Extractor::new(constants.index.function),
-            operations: marked(marks::NAME).collect(),
-            results,
-        }
-    }
-
-    pub fn get(&self, unit: &Unit, original: &Original) -> Option<Twin<'a>> {
-        let name = unit.name.as_str();
-        Some(Twin::trace(self.constants, self.operations.get(name)?, self.results[name], original))
-    }
-
-    pub fn stand_in(&self, unit: &Unit, original: &Original) -> Option<StandIn> {
-        StandIn::new(&self.extractor, &self.get(unit, original)?, original)
+    /// What a stand-in for this step's unit takes.
+    pub fn arguments(&self, state: &State, model_inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok([&stages::read(state, &self.original.inputs)?, model_inputs].concat())
     }
 }
 
@@ -160,7 +121,9 @@ impl ResultErrors {
 
     pub fn merge(&mut self, other: &Self) {
         self.0.resize(other.0.len().max(self.0.len()), Fidelity::default());
-        self.0.iter_mut().zip(&other.0).for_each(|(mine, &theirs)| *mine += theirs);
+        for (mine, &theirs) in self.0.iter_mut().zip(&other.0) {
+            *mine += theirs;
+        }
     }
 
     /// Noise over signal, of the worst result.

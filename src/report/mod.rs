@@ -4,17 +4,22 @@ mod accuracy;
 mod fidelity;
 mod format;
 mod hybrid;
+mod nested;
 mod outputs;
+mod probe;
 pub mod render;
+mod sensitivity;
 mod size;
 mod stand_in;
 mod totals;
+mod twins;
 mod units;
 
 pub use fidelity::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Metric, Report, SearchReport};
-pub use hybrid::{Hybrid, ResultErrors, Twins};
+pub use hybrid::{Hybrid, ResultErrors};
 pub use size::weight_bytes;
+pub use twins::Twins;
 pub use units::{add_units, samples_for_effects};
 
 use crate::dataset::Dataset;
@@ -26,10 +31,9 @@ use crate::progress::Progress;
 use format::VERSION;
 use totals::{SampleFigures, Totals};
 
-/// How much: the figures of the outputs and, with labels, of the task. Without samples, only sizes.
+/// How much: the figures of the outputs and, with labels, of the task. The caller knows the sizes.
 pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, progress: &dyn Progress) -> Result<Report> {
     check_signatures(&float.function, &quantized.function)?;
-    let (float_weight_bytes, weight_bytes) = (weight_bytes(&float.function), weight_bytes(&quantized.function));
     let mut report = Report::default();
     if let Some(samples) = samples {
         let exact = Plan::new(&float.rest, &float.function, &[])?;
@@ -37,7 +41,7 @@ pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, prog
         let run = |inputs: &[Tensor]| Ok([exact.run(inputs)?, approximate.run(inputs)?]);
         report = compare_runs(&result_types(&float.function), samples, &run, progress)?;
     }
-    Ok(Report { version: VERSION, float_weight_bytes, weight_bytes, ..report })
+    Ok(Report { version: VERSION, ..report })
 }
 
 /// The float model against itself, which shows whether the samples and labels can judge anything.

@@ -1,28 +1,40 @@
-//! The bytes that a model's constants take once deployed.
+//! The bytes that a module's constants take once deployed.
 
 use std::collections::HashSet;
 
-use crate::ir::Function;
+use crate::ir::{Attribute, Module, Operation, QuantizedType, Tensor, Values};
 
-/// Constants at their storage width, and the scales and zero points of each distinct type.
-pub fn weight_bytes(function: &Function) -> u64 {
-    const SCALE_BYTES: usize = 4;
-    let mut seen = HashSet::new();
-    let mut total = 0;
-    for op in function.operations() {
-        if let Some(data) = op.constant().map(|elements| elements.data()) {
-            total += (data.len() * data.scalar().bits() as usize).div_ceil(8);
-        }
-        for ty in op.results.iter().filter_map(|&result| function.values[result].quantized()) {
-            if seen.insert((
-                ty.storage,
-                ty.scales.iter().map(|scale| scale.to_bits()).collect::<Vec<_>>(),
-                &ty.zero_points,
-            )) {
-                let zero_points = ty.zero_points.iter().filter(|&&zero_point| zero_point != 0).count();
-                total += SCALE_BYTES * ty.scales.len() + (zero_points * ty.storage.scalar.bits() as usize).div_ceil(8);
+/// The constants of every function at their storage width, and the scales and zero points of each
+/// distinct type. It takes a module as it is read or written, so one file always has one size.
+pub fn weight_bytes(module: &Module) -> u64 {
+    let mut scopes: Vec<(Vec<&Operation>, &Values)> = vec![(module.globals.iter().collect(), &module.global_values)];
+    scopes.extend(module.functions.iter().map(|function| (function.operations(), &function.values)));
+    let (mut total, mut seen) = (0, HashSet::new());
+    for (operations, values) in scopes {
+        for op in operations {
+            if let Some(data) = op.attribute("value").and_then(Attribute::as_elements).map(|all| all.data()) {
+                total += stored_bytes(data);
+            }
+            for ty in op.results.iter().filter_map(|&result| values[result].quantized()) {
+                let scales: Vec<_> = ty.scales.iter().map(|scale| scale.to_bits()).collect();
+                if seen.insert((ty.storage, scales, &ty.zero_points)) {
+                    total += parameter_bytes(ty);
+                }
             }
         }
     }
     total as u64
+}
+
+/// A tensor whose elements are all the same is written as one of them.
+fn stored_bytes(data: &Tensor) -> usize {
+    let mut elements = data.data::<u8>().chunks(data.scalar().bytes());
+    let first = elements.next();
+    let count = if elements.all(|element| Some(element) == first) { data.len().min(1) } else { data.len() };
+    (count * data.scalar().bits() as usize).div_ceil(8)
+}
+
+fn parameter_bytes(ty: &QuantizedType) -> usize {
+    let zero_points = ty.zero_points.iter().filter(|&&zero_point| zero_point != 0).count();
+    size_of::<f32>() * ty.scales.len() + (zero_points * ty.storage.scalar.bits() as usize).div_ceil(8)
 }

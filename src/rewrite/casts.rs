@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::encode::Cast;
 use crate::ir::{Attribute, Builder, CastDialect, QuantizedType, Scalar, Tensor, Value};
+use crate::recipe::Cast;
 use crate::solve::Range;
 
 /// What goes on an activation.
@@ -30,7 +30,7 @@ impl Caster {
             return value;
         }
         let result = match self.marker {
-            Marker::Stats => emit_stats(builder, value, Range::union(&cast.ranges), CastDialect::Quantfork),
+            Marker::Stats => emit_stats(builder, value, cast.range(), CastDialect::Quantfork),
             Marker::Casts(dialect) => {
                 let scalar = builder.values[value].scalar().unwrap_or(Scalar::F32);
                 let wide = builder.convert(value, Scalar::F32);

@@ -1,23 +1,27 @@
 //! Carries out a recipe: casts on activations, and integer constants for weights.
 
 mod casts;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::collections::HashMap;
 
 pub use casts::{Marker, emit_stats};
 
-use crate::encode::{Decision, Encoding, Recipe, Stored, recorded_cast};
+use crate::encode::recorded_cast;
 use crate::error::Result;
-use crate::ir::{Attribute, Builder, Function, Operation, Value};
+use crate::ir::{Attribute, Builder, CastDialect, Function, Operation, Value};
+use crate::passes;
+use crate::recipe::{Decision, EncodedId, EncodedWeight, Encoding, Label, Recipe};
 use crate::units::marks::{self, Step};
-use crate::units::{Role, Unit};
+use crate::units::{Unit, WeightView};
 use casts::Caster;
 
-/// Rewrites the `units` of `function`, which may be a part of the recipe's. Values keep their identity.
+/// Rewrites the `units` of `function`, which may be a part of the recipe's.
 pub fn apply<'a>(
     function: &mut Function,
-    units: impl Iterator<Item = (&'a Unit, &'a Decision)>,
+    units: impl IntoIterator<Item = &'a Unit>,
     recipe: &'a Recipe,
     marker: Marker,
 ) -> Result<()> {
@@ -25,29 +29,31 @@ pub fn apply<'a>(
     let stats = function.operations().into_iter().filter(|op| op.quant() == "stats" && marker != Marker::Stats);
     let mut rewriter = Rewriter {
         recipe,
-        decisions: units.map(|(unit, decision)| (unit.result, (unit, decision))).collect(),
+        units: units.into_iter().map(|unit| (unit.result, unit)).collect(),
         without_stats: stats.map(|op| (op.results[0], op.operands[0])).collect(),
         caster: Caster::new(marker),
         prelude: Vec::new(),
+        in_prelude: HashMap::new(),
     };
     function.rewrite(|builder, op| rewriter.rewrite(builder, op))?;
     function.body_mut().operations.splice(0..0, rewriter.prelude);
     function.merge_duplicates(|op, _| op.results[0].index() >= first_new && op.attribute(marks::NAME).is_none());
-    function.remove_dead_code();
     if recipe.between.is_some() && marker != Marker::Stats {
         function.attributes.set(marks::FULL_INTEGER, Attribute::Bool(true));
     }
-    Ok(())
+    passes::finish("rewrite", function)
 }
 
 struct Rewriter<'a> {
     recipe: &'a Recipe,
-    decisions: HashMap<Value, (&'a Unit, &'a Decision)>,
+    /// By their results.
+    units: HashMap<Value, &'a Unit>,
     /// What each stats op reads, by its result. Units and casts decide for themselves, so they skip it.
     without_stats: HashMap<Value, Value>,
     caster: Caster,
-    /// Dequantizes stacked weights once, ahead of the loop that slices them.
+    /// Goes first in the function, so that every use can see the weights that it dequantizes.
     prelude: Vec<Operation>,
+    in_prelude: HashMap<EncodedId, Value>,
 }
 
 impl Rewriter<'_> {
@@ -56,82 +62,118 @@ impl Rewriter<'_> {
             builder.push(op);
             return Ok(());
         };
-        let unit = self.decisions.get(&result).copied();
-        if unit.is_some() || op.is_quantize() {
-            op.operands.iter_mut().for_each(|operand| *operand = *self.without_stats.get(operand).unwrap_or(operand));
-        }
         if self.without_stats.contains_key(&result) {
-            let value = match self.recipe.stray_stats.filter(|_| builder.values[result].is_float()) {
-                Some(format) => {
-                    self.caster.cast(builder, op.operands[0], &recorded_cast(&op, &builder.ty(result), format)?)
-                }
-                None => op.operands[0],
-            };
-            self.caster.define(builder, result, value);
-            return Ok(());
+            return self.replace_stats(builder, &op);
         }
-
-        let between = self.recipe.between.as_ref();
-        if let Some(between) = between.filter(|between| between.tensors.readers.contains(&result)) {
+        let unit = self.units.get(&result).copied();
+        if unit.is_some() || op.is_quantize() {
             for operand in &mut op.operands {
-                *operand = between.cast_of(*operand).map_or(*operand, |cast| self.caster.cast(builder, *operand, cast));
+                *operand = self.without_stats.get(operand).copied().unwrap_or(*operand);
             }
         }
-        let mut correction = None;
-        match unit.filter(|_| self.caster.marker != Marker::Stats).map(|(_, decision)| decision) {
-            Some(Decision::Quantized(encoding)) => {
-                op.set(marks::SETTING, Attribute::string(&encoding.setting.describe()));
-                correction = encoding.correction.as_ref();
+        self.cast_operands_between_units(builder, &mut op);
+        if let Some(unit) = unit {
+            self.label(&mut op, unit);
+            if let Some(encoding) = self.recipe.encoding(unit.id) {
+                self.encode_operands(builder, &mut op, unit, encoding);
             }
-            Some(Decision::Float(reason)) => {
-                op.set(marks::SETTING, Attribute::string(&format!("float: {}", reason.text())))
-            }
-            Some(Decision::Kept) | None => {}
         }
-        if let Some((unit, Decision::Quantized(encoding))) = unit {
-            self.encode_operands(builder, &mut op, unit, encoding);
-        }
+        self.emit_with_result_steps(builder, op, unit);
+        Ok(())
+    }
 
-        let cast = between
-            .filter(|between| between.tensors.produced.contains(&result))
-            .and_then(|between| between.cast_of(result));
-        if correction.is_none() && cast.is_none() {
-            builder.push(op);
-            return Ok(());
+    /// A stats op that no unit reads becomes a cast, or nothing.
+    fn replace_stats(&mut self, builder: &mut Builder, stats: &Operation) -> Result<()> {
+        let (mut value, result) = (stats.operands[0], stats.results[0]);
+        if let Some(format) = self.recipe.stray_stats.filter(|_| builder.values[result].is_float()) {
+            value = self.caster.cast(builder, value, &recorded_cast(stats, &builder.ty(result), format)?);
         }
-        let mut value = builder.values.add(builder.ty(result));
-        op.results[0] = value;
-        builder.push(op);
-        if let Some((correction, (unit, _))) = correction.zip(unit) {
-            value = correction.emit(builder, value, None);
-            if unit.is_gather() {
-                marks::mark_last(builder, marks::RESULT, &unit.name);
-            }
-        }
-        value = cast.map_or(value, |cast| self.caster.cast(builder, value, cast));
         self.caster.define(builder, result, value);
         Ok(())
     }
 
+    fn cast_operands_between_units(&mut self, builder: &mut Builder, op: &mut Operation) {
+        let between = self.recipe.between.as_ref();
+        let Some(between) = between.filter(|between| between.tensors.readers.contains(&op.results[0])) else { return };
+        for operand in &mut op.operands {
+            if let Some(cast) = between.cast_of(*operand) {
+                *operand = self.caster.cast(builder, *operand, cast);
+            }
+        }
+    }
+
+    fn label(&self, op: &mut Operation, unit: &Unit) {
+        match &self.recipe.decisions[unit.id] {
+            _ if self.caster.marker == Marker::Stats => {}
+            Decision::Quantized(encoding) => Label::of(&encoding.setting).record_on(op),
+            Decision::Float(reason) => Label::Float { reason: reason.text().to_owned() }.record_on(op),
+            Decision::Kept => {}
+        }
+    }
+
     fn encode_operands(&mut self, builder: &mut Builder, op: &mut Operation, unit: &Unit, encoding: &Encoding) {
-        for (side, (operand, stored)) in unit.operands.iter().zip(&encoding.operands).enumerate() {
+        let recipe = self.recipe;
+        for side in 0..unit.operands.len() {
             let mut value = op.operands[side];
-            if let Some(map) = &encoding.smoothing[side] {
+            for map in &encoding.smoothing[side] {
                 value = map.emit(builder, value, Some(Step::Smoothing));
             }
-            op.operands[side] = match (stored, &operand.role, self.caster.marker) {
-                (Stored::Activation(cast), ..) => self.caster.cast(builder, value, cast),
-                (Stored::Weight(matrix), Role::Weight(weight), Marker::Casts(dialect)) if weight.path.is_empty() => {
-                    weights::emit(builder, weight, matrix, dialect)
-                }
-                (Stored::Weight(matrix), Role::Weight(weight), Marker::Casts(dialect)) => {
-                    let mut prelude = Builder::new(builder.values);
-                    let stack = weights::emit(&mut prelude, weight, matrix, dialect);
-                    self.prelude.extend(prelude.finish());
-                    weights::follow_path(builder, weight, stack)
-                }
-                _ => value,
-            };
+            if let Some(cast) = &encoding.casts[side] {
+                value = self.caster.cast(builder, value, cast);
+            }
+            if let (Some((weight_side, view)), Some(id), Marker::Casts(dialect)) =
+                (unit.weight(), encoding.weight, self.caster.marker)
+                && weight_side == side
+            {
+                value = self.emit_weight(builder, view, &recipe.weights[id], dialect);
+            }
+            op.operands[side] = value;
         }
+    }
+
+    fn emit_weight(
+        &mut self,
+        builder: &mut Builder,
+        view: &WeightView,
+        weight: &EncodedWeight,
+        dialect: CastDialect,
+    ) -> Value {
+        if view.path.is_empty() && weight.uses.len() == 1 {
+            let stored = weights::emit_stored(builder, view, &weight.matrix, dialect);
+            return weights::restore_layout(builder, stored, view, &weight.matrix);
+        }
+        let mut prelude = Builder::new(builder.values);
+        let stored = *self
+            .in_prelude
+            .entry(weight.id)
+            .or_insert_with(|| weights::emit_stored(&mut prelude, view, &weight.matrix, dialect));
+        let restored = weights::restore_layout(&mut prelude, stored, view, &weight.matrix);
+        self.prelude.extend(prelude.finish());
+        weights::follow_path(builder, view, restored)
+    }
+
+    /// Emits `op`, then its correction and the cast of its result, where it has them.
+    fn emit_with_result_steps(&mut self, builder: &mut Builder, mut op: Operation, unit: Option<&Unit>) {
+        let (recipe, result) = (self.recipe, op.results[0]);
+        let correction = unit.and_then(|unit| recipe.encoding(unit.id)?.correction.as_ref());
+        let between = recipe.between.as_ref().filter(|between| between.tensors.produced.contains(&result));
+        let cast = between.and_then(|between| between.cast_of(result));
+        if correction.is_none() && cast.is_none() {
+            return builder.push(op);
+        }
+        let mut value = builder.values.add(builder.ty(result));
+        op.results[0] = value;
+        builder.push(op);
+        if let (Some(correction), Some(unit)) = (correction, unit) {
+            value = correction.emit(builder, value, None);
+            // A correction after a weight's product counts as its bias. Any other needs pointing out.
+            if unit.is_gather() || unit.weight().is_none() {
+                marks::mark_last(builder, marks::RESULT, &unit.name);
+            }
+        }
+        if let Some(cast) = cast {
+            value = self.caster.cast(builder, value, cast);
+        }
+        self.caster.define(builder, result, value);
     }
 }

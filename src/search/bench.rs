@@ -5,17 +5,17 @@ use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::{Result, error};
 use crate::import::Model;
-use crate::ir::Index;
+use crate::ir::{Index, Tensor};
 use crate::pipeline::Network;
 use crate::progress::Progress;
 use crate::report::{self, Fidelity, Hybrid, Report, ResultErrors, Twins};
 use crate::spec::Setting;
-use crate::units::Constants;
+use crate::units::{Constants, UnitId};
 
 pub struct Bench {
     hybrid: Hybrid,
     units: usize,
-    /// By rung, then by step. `None` is float.
+    /// By rung, then by unit. `None` is float.
     plans: Vec<Vec<Option<Plan>>>,
 }
 
@@ -32,65 +32,65 @@ impl Bench {
 
     /// `quantized` is the model with every unit on the next rung; `None` if that is float.
     pub fn add_rung(&mut self, float: &Network, quantized: Option<&Model>) -> Result<()> {
-        let steps = &self.hybrid.steps;
-        let Some(quantized) = quantized else {
-            self.plans.push(steps.iter().map(|_| None).collect());
-            return Ok(());
-        };
-        let index = Index::new(&quantized.function);
-        let constants = Constants::new(&index);
-        let twins = Twins::new(&constants);
-        let stand_ins = steps.iter().map(|step| twins.stand_in(&float.units[step.unit], &step.original));
-        self.plans.push(
-            stand_ins
-                .map(|stand_in| stand_in.map(|stand_in| stand_in.plan(quantized)).transpose())
-                .collect::<Result<_>>()?,
-        );
+        let mut plans: Vec<_> = float.units.iter().map(|_| None).collect();
+        if let Some(quantized) = quantized {
+            Twins::with(&quantized.function, |twins| {
+                for step in &self.hybrid.steps {
+                    if let Some(stand_in) = twins.stand_in(&float.units[step.unit], &step.original) {
+                        plans[step.unit] = Some(stand_in.plan(quantized)?);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        self.plans.push(plans);
         Ok(())
     }
 
     /// The relative noise at the output that each unit causes on each rung. Only the first rung is
     /// followed to the output; the others are taken to scale with the unit's own error.
     pub fn effects(&self, ladder: &Ladder, samples: &Dataset, progress: &dyn Progress) -> Result<Vec<Vec<f64>>> {
-        let (hybrid, samples) = (&self.hybrid, samples.spread(report::samples_for_effects(self.units)));
-        let blank = || vec![(ResultErrors::default(), vec![0.0; self.plans.len()]); hybrid.steps.len()];
-        let measure = |number: usize| {
-            let inputs = samples.load(number)?.inputs;
-            let (exact, mut sums) = (hybrid.run(&inputs, |_| None)?, blank());
-            hybrid.walk(&inputs, |number, state| {
-                let (step, (effect, own)) = (&hybrid.steps[number], &mut sums[number]);
-                for (rung, plan) in
-                    self.plans.iter().enumerate().filter_map(|(rung, plans)| Some((rung, plans[number].as_ref()?)))
-                {
-                    let output = step.run(plan, state, &inputs)?.swap_remove(0);
-                    own[rung] = Fidelity::of(&state[&step.original.output], &output).noise;
-                    if rung == 0 {
-                        *effect = ResultErrors::of(&exact, &hybrid.results_with(number, state, output)?);
-                    }
-                }
-                Ok(())
-            })?;
-            Ok(sums)
-        };
-        let mut totals = blank();
+        /// Keeps an infinite noise from making every gain a NaN.
+        const MOST_NOISE: f64 = 1e6;
+        let samples = samples.spread(report::samples_for_effects(self.units));
+        let mut totals = vec![StepErrors::new(self.plans.len()); self.hybrid.steps.len()];
         progress.begin("Weighing units", samples.len());
-        engine::map_samples(samples.len(), measure, |_, sums| {
-            for ((effect, own), (sample_effect, sample_own)) in totals.iter_mut().zip(sums) {
-                effect.merge(&sample_effect);
-                own.iter_mut().zip(sample_own).for_each(|(total, noise)| *total += noise);
+        let measure = |number: usize| self.measure(&samples.load(number)?.inputs);
+        engine::map_samples(samples.len(), measure, |_, steps| {
+            for (total, errors) in totals.iter_mut().zip(&steps) {
+                total.merge(errors);
             }
             progress.advance();
             Ok(())
         })?;
-        let mut effects: Vec<Vec<_>> = (0..self.units)
-            .map(|unit| ladder.rungs.iter().map(|rung| typical_noise(&rung.units[unit])).collect())
-            .collect();
-        hybrid.steps.iter().for_each(|step| effects[step.unit].fill(0.0));
-        for (step, (effect, own)) in hybrid.steps.iter().zip(totals).filter(|(_, (_, own))| own[0] > 0.0) {
+
+        let guess = |unit: usize| ladder.rungs.iter().map(|rung| typical_noise(&rung.units[unit])).collect();
+        let mut effects: Vec<Vec<_>> = (0..self.units).map(guess).collect();
+        for (step, StepErrors { effect, own }) in self.hybrid.steps.iter().zip(totals) {
+            let share = |noise: f64| if own[0] > 0.0 { (noise / own[0]).min(1.0) } else { 0.0 };
             effects[step.unit] =
-                own.iter().map(|noise| effect.relative_noise().min(1e6) * (noise / own[0]).min(1.0)).collect();
+                own.iter().map(|&noise| effect.relative_noise().min(MOST_NOISE) * share(noise)).collect();
         }
         Ok(effects)
+    }
+
+    fn measure(&self, inputs: &[Tensor]) -> Result<Vec<StepErrors>> {
+        let hybrid = &self.hybrid;
+        let exact = hybrid.run(inputs, |_| None)?;
+        let mut steps = vec![StepErrors::new(self.plans.len()); hybrid.steps.len()];
+        hybrid.walk(inputs, |number, state| {
+            let (step, errors) = (&hybrid.steps[number], &mut steps[number]);
+            for (rung, plans) in self.plans.iter().enumerate() {
+                let Some(plan) = &plans[step.unit] else { continue };
+                let output = plan.run(&step.arguments(state, inputs)?)?.swap_remove(0);
+                errors.own[rung] = Fidelity::of(&state[&step.original.output], &output).noise;
+                if rung == 0 {
+                    errors.effect = ResultErrors::of(&exact, &hybrid.results_with(number, state, output)?);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(steps)
     }
 
     /// False if some lie inside loops or branches, which a mix leaves float.
@@ -101,13 +101,34 @@ impl Bench {
     /// The outputs' figures with each unit on its rung.
     pub fn try_mix(&self, rungs: &[usize], samples: &Dataset, progress: &dyn Progress) -> Result<Report> {
         let hybrid = &self.hybrid;
-        let plan = |step: usize| self.plans[rungs[hybrid.steps[step].unit]][step].as_ref();
+        let plan = |unit: UnitId| self.plans[rungs[unit]][unit].as_ref();
         report::compare_runs(
             &hybrid.result_types,
             samples,
             &|inputs| Ok([hybrid.run(inputs, |_| None)?, hybrid.run(inputs, plan)?]),
             progress,
         )
+    }
+}
+
+#[derive(Clone)]
+struct StepErrors {
+    /// At the model's results, on the first rung.
+    effect: ResultErrors,
+    /// The noise at the unit's own output, by rung.
+    own: Vec<f64>,
+}
+
+impl StepErrors {
+    fn new(rungs: usize) -> Self {
+        Self { effect: ResultErrors::default(), own: vec![0.0; rungs] }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.effect.merge(&other.effect);
+        for (total, noise) in self.own.iter_mut().zip(&other.own) {
+            *total += noise;
+        }
     }
 }
 

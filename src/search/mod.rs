@@ -5,17 +5,20 @@
 
 mod bench;
 mod goal;
+mod groups;
 mod ladder;
 mod moves;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
 pub use goal::Goal;
 
 use crate::dataset::Dataset;
-use crate::encode::Decision;
 use crate::error::{Result, error};
 use crate::pipeline::{Evidence, Job, Network, Outcome};
+use crate::recipe::Decision;
 use crate::report::{self, CurvePoint, Report, SearchReport, sqnr_of};
 use crate::spec::{Effort, Flags, Settings, Spec};
 use crate::wording::count;

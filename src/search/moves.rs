@@ -1,23 +1,26 @@
 //! The order in which to raise units: the most noise removed for the least cost first.
 
-use super::Goal;
-use super::ladder::Ladder;
-use crate::spec::Setting;
-use crate::units::Unit;
+use std::collections::HashSet;
 
-/// One unit on one rung.
-#[derive(Clone, Copy)]
+use super::Goal;
+use super::groups::groups;
+use super::ladder::Ladder;
+use crate::spec::Settings;
+use crate::units::{Unit, UnitId};
+
+/// One group of units on one rung.
+#[derive(Clone, Copy, Default)]
 struct Choice {
     /// Relative, at the model's output.
     noise: f64,
     bytes: f64,
-    /// The unit's share of the model's arithmetic, times the bytes of an activation.
+    /// The units' share of the model's arithmetic, times the bytes of an activation.
     work: f64,
 }
 
-/// A unit goes up to a rung.
+/// A group goes up to a rung.
 struct Move {
-    unit: usize,
+    group: usize,
     rung: usize,
     /// The noise that this removes.
     gain: f64,
@@ -25,9 +28,12 @@ struct Move {
 
 /// A sequence of moves. A length picks the mix of rungs that so many of them lead to.
 pub struct Path {
-    /// By unit, then by rung.
+    /// The units that move together.
+    groups: Vec<Vec<UnitId>>,
+    /// By group, then by rung.
     choices: Vec<Vec<Choice>>,
     moves: Vec<Move>,
+    /// The number of elements of all weights.
     weights: f64,
 }
 
@@ -35,54 +41,54 @@ impl Path {
     /// `effects` holds each unit's noise on each rung.
     pub fn new(units: &[Unit], ladder: &Ladder, effects: &[Vec<f64>], goal: Goal) -> Self {
         let all_flops = units.iter().map(Unit::flops).sum::<f64>().max(1.0);
-        let choice = |number: usize, rung: usize| {
-            let (unit, setting) = (&units[number], &ladder.rungs[rung].units[number]);
-            let width = setting.activations.map_or(4.0, |inputs| f64::from(inputs.bits) / 8.0);
-            Choice {
-                noise: effects[number][rung],
-                bytes: stored_bytes(unit, setting),
-                work: width * unit.flops() / all_flops,
+        let groups = groups(units, &ladder.pinned);
+        let mut choices = Vec::new();
+        for group in &groups {
+            let rungs = if ladder.pinned[group[0]] { 1 } else { ladder.rungs.len() };
+            let mut by_rung = Vec::new();
+            for (rung, settings) in ladder.rungs[..rungs].iter().enumerate() {
+                let mut choice = Choice { bytes: stored_bytes(units, group, settings), ..Choice::default() };
+                for &unit in group {
+                    let width = settings.units[unit].activations.map_or(4.0, |inputs| f64::from(inputs.bits) / 8.0);
+                    choice.noise += effects[unit][rung];
+                    choice.work += width * units[unit].flops() / all_flops;
+                }
+                by_rung.push(choice);
             }
-        };
-        let rungs = |number: usize| if ladder.pinned[number] { 1 } else { ladder.rungs.len() };
-        let choices =
-            (0..units.len()).map(|number| (0..rungs(number)).map(|rung| choice(number, rung)).collect()).collect();
-        let weights = units
-            .iter()
-            .filter(|unit| !unit.is_tied)
-            .filter_map(Unit::weight)
-            .map(|(_, weight)| weight.len() as f64)
-            .sum();
-        let mut path = Self { choices, moves: Vec::new(), weights };
+            choices.push(by_rung);
+        }
+        let mut seen = HashSet::new();
+        let first_uses = units.iter().filter(|unit| seen.insert(unit.weight_id));
+        let weights = first_uses.filter_map(Unit::weight).map(|(_, view)| view.len() as f64).sum();
+        let mut path = Self { groups, choices, moves: Vec::new(), weights };
         path.fill(if let Goal::Bits(bits) = goal { Some(bits * weights / 8.0) } else { None });
         path
     }
 
+    /// Adds the best move again and again, within a `budget` of bytes if there is one.
     fn fill(&mut self, budget: Option<f64>) {
         // Doubling the width of all arithmetic costs as much as a fifth more size, and each move a
         // little, so that fewer units are raised.
         let (work_cost, move_cost) = if budget.is_some() { (0.0, 1e-9) } else { (0.2, 0.002) };
-        let (mut rungs, mut bytes) = (self.rungs(0), self.bytes(0));
+        let (mut rungs, mut bytes) = (self.group_rungs(0), self.bytes(0));
         let first_bytes = bytes.max(1.0);
         loop {
-            let options = self
-                .choices
-                .iter()
-                .enumerate()
-                .flat_map(|(unit, choices)| (rungs[unit] + 1..choices.len()).map(move |rung| (unit, rung)));
-            let scored = options.filter_map(|(unit, rung)| {
-                let (from, to) = (self.choices[unit][rungs[unit]], self.choices[unit][rung]);
-                let is_allowed =
-                    budget.is_none_or(|budget| to.noise < from.noise && bytes + to.bytes - from.bytes <= budget);
-                let cost =
-                    ((to.bytes - from.bytes) / first_bytes).max(0.0) + work_cost * (to.work - from.work) + move_cost;
-                is_allowed.then_some(((from.noise - to.noise) / cost, unit, rung))
-            });
-            let Some((_, unit, rung)) = scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
-            let (from, to) = (self.choices[unit][rungs[unit]], self.choices[unit][rung]);
-            bytes += to.bytes - from.bytes;
-            rungs[unit] = rung;
-            self.moves.push(Move { unit, rung, gain: from.noise - to.noise });
+            let mut best: Option<(f64, Move)> = None;
+            for (group, choices) in self.choices.iter().enumerate() {
+                let from = choices[rungs[group]];
+                for (rung, to) in choices.iter().enumerate().skip(rungs[group] + 1) {
+                    let (gain, growth) = (from.noise - to.noise, to.bytes - from.bytes);
+                    let is_allowed = budget.is_none_or(|budget| gain > 0.0 && bytes + growth <= budget);
+                    let cost = (growth / first_bytes).max(0.0) + work_cost * (to.work - from.work) + move_cost;
+                    if is_allowed && best.as_ref().is_none_or(|(worth, _)| gain / cost > *worth) {
+                        best = Some((gain / cost, Move { group, rung, gain }));
+                    }
+                }
+            }
+            let Some((_, next)) = best else { return };
+            bytes += self.choices[next.group][next.rung].bytes - self.choices[next.group][rungs[next.group]].bytes;
+            rungs[next.group] = next.rung;
+            self.moves.push(next);
         }
     }
 
@@ -90,9 +96,22 @@ impl Path {
         self.moves.len()
     }
 
+    fn group_rungs(&self, length: usize) -> Vec<usize> {
+        let mut rungs = vec![0; self.groups.len()];
+        for &Move { group, rung, .. } in &self.moves[..length] {
+            rungs[group] = rung.max(rungs[group]);
+        }
+        rungs
+    }
+
+    /// By unit.
     pub fn rungs(&self, length: usize) -> Vec<usize> {
-        let mut rungs = vec![0; self.choices.len()];
-        self.moves[..length].iter().for_each(|&Move { unit, rung, .. }| rungs[unit] = rung.max(rungs[unit]));
+        let mut rungs = vec![0; self.groups.iter().map(Vec::len).sum()];
+        for (group, rung) in self.groups.iter().zip(self.group_rungs(length)) {
+            for &unit in group {
+                rungs[unit] = rung;
+            }
+        }
         rungs
     }
 
@@ -106,7 +125,7 @@ impl Path {
     }
 
     fn total(&self, length: usize, of: fn(Choice) -> f64) -> f64 {
-        self.choices.iter().zip(self.rungs(length)).map(|(choices, rung)| of(choices[rung])).sum()
+        self.choices.iter().zip(self.group_rungs(length)).map(|(choices, rung)| of(choices[rung])).sum()
     }
 
     pub fn bytes(&self, length: usize) -> f64 {
@@ -133,11 +152,16 @@ impl Path {
     }
 }
 
-/// Codes, scales and zero points. A head that is tied to a table adds none while it is quantized.
-fn stored_bytes(unit: &Unit, setting: &Setting) -> f64 {
-    let Some((side, weight)) = unit.weight() else { return 0.0 };
-    let Some(format) = setting.weights.map(|weights| weights.format) else {
-        return (weight.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64;
-    };
-    if unit.is_tied { 0.0 } else { format.stored_bytes(weight.rows(), weight.channels()) }
+/// Each weight of a group counts once. A head that is tied to a table adds none while it is quantized.
+fn stored_bytes(units: &[Unit], group: &[UnitId], settings: &Settings) -> f64 {
+    let (mut bytes, mut seen) = (0.0, HashSet::new());
+    for unit in group.iter().map(|&unit| &units[unit]).filter(|unit| seen.insert(unit.weight_id)) {
+        let Some((side, view)) = unit.weight() else { continue };
+        bytes += match settings.units[unit.id].weights {
+            Some(_) if unit.is_tied => 0.0,
+            Some(setting) => setting.format.stored_bytes(view.rows(), view.channels()),
+            None => (view.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64,
+        };
+    }
+    bytes
 }

@@ -34,6 +34,15 @@ impl Range {
         Self { min: -peak, max: peak }
     }
 
+    pub fn width(self) -> f64 {
+        self.max - self.min
+    }
+
+    /// The part that lies inside `bounds`.
+    pub fn within(self, bounds: Self) -> Self {
+        Self { min: self.min.max(bounds.min), max: self.max.min(bounds.max) }
+    }
+
     pub fn scaled(self, factor: f64) -> Self {
         Self { min: self.min * factor, max: self.max * factor }
     }

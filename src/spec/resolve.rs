@@ -49,6 +49,12 @@ impl Spec {
                 ruled[position] = true;
             }
         }
+        // Experts are the weight of the dot that multiplies by them, so they follow its rules.
+        for experts in units.iter().filter_map(|unit| unit.experts) {
+            if ruled[experts.dot] && !ruled[experts.gather] {
+                (choices[experts.gather], ruled[experts.gather]) = (choices[experts.dot], true);
+            }
+        }
         let units = choices.iter().map(Choices::finish).collect();
         Ok(Settings { default: shared.finish(), units, ruled, effort: flags.effort.or(document.effort) })
     }
@@ -104,7 +110,7 @@ impl Choices {
 
     /// Embedding tables, and a head tied to one, lose too much at 4 bits unless a rule asks for it.
     fn for_unit(mut self, unit: &Unit) -> Self {
-        if (unit.is_gather() || unit.is_tied) && self.weights.bits == Some(4) {
+        if (unit.is_embedding() || unit.is_tied) && self.weights.bits == Some(4) {
             self.weights.bits = Some(8);
             self.weights.granularity = self.weights.granularity.filter(|&chosen| chosen != Granularity::Group);
         }

@@ -1,5 +1,7 @@
 //! Finds the units that a rule's selectors match, and explains a selector that matches none.
 
+use std::collections::HashSet;
+
 use super::format::{OpKind, Pattern, Rule};
 use crate::error::{Error, error, nearest};
 use crate::units::Unit;
@@ -34,13 +36,18 @@ impl Rule {
         }
 
         let Some(index) = self.index else { return Ok(chosen) };
-        let count = chosen.len() as i64;
+        // The layers of a loop count as the one operation that they are in the file.
+        let mut operations: Vec<_> = chosen.iter().map(|&position| units[position].operation_name()).collect();
+        let mut seen = HashSet::new();
+        operations.retain(|&name| seen.insert(name));
+        let count = operations.len() as i64;
         let from_start = if index < 0 { index + count } else { index };
         if !(0..count).contains(&from_start) {
             let error = error!("no unit matches index {index}: the rule's other selectors match {count}");
             return Err(Miss { key: "index", error: error.help("the first is 0 and the last is -1") });
         }
-        Ok(vec![chosen[from_start as usize]])
+        chosen.retain(|&position| units[position].operation_name() == operations[from_start as usize]);
+        Ok(chosen)
     }
 
     fn selectors(&self) -> impl Iterator<Item = Selector<'_>> {
@@ -72,7 +79,7 @@ impl Selector<'_> {
     fn accepts(&self, unit: &Unit) -> bool {
         match *self {
             Self::Op(kind) => unit.geometry.kind() == kind,
-            Self::Name(pattern) => pattern.matches(&unit.name),
+            Self::Name(pattern) => pattern.matches(&unit.name) || pattern.matches(unit.operation_name()),
             Self::Layer(pattern) => {
                 unit.layer.as_ref().is_some_and(|layer| pattern.matches(&layer.name) || pattern.matches(&layer.written))
             }

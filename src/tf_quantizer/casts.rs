@@ -7,9 +7,10 @@ use super::constants::{bias_type, constant_type, weight_type};
 use super::edits::{Edits, Insertion};
 use super::same_scale::{Class, classes, is_same_scale};
 use super::sites::{Site, constant_at};
-use crate::encode::{Cast, recorded_cast};
+use crate::encode::recorded_cast;
 use crate::error::Result;
 use crate::ir::{Index, Operation, QuantizedType, Tensor, Value};
+use crate::recipe::Cast;
 use crate::solve::{Format, Range};
 
 pub struct Planner<'a> {

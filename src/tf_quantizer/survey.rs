@@ -66,7 +66,7 @@ impl Survey {
                 lifted_results.insert(site.core_place, (position, result));
             }
         }
-        Ok(Self { network: Network::new(copy, entry)?, places, lifted_results })
+        Ok(Self { network: Network::with_whole_loops(copy, entry)?, places, lifted_results })
     }
 
     /// Where the operation that gives `value` in the copy stands in the module; `None` if the import made it.

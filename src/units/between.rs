@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{Constants, Masks, Tail, Unit};
+use super::{Constants, Masks, Tail, Unit, marks};
 use crate::ir::{Attribute, Operation, Value};
 
 /// The tensors that `--full-integer` quantizes.
@@ -42,11 +42,14 @@ impl Between {
                 continue;
             }
             let output = if let Some(unit) = finder.by_result.get(&result) {
-                unit.activations().for_each(|(_, value)| _ = between.class(value));
+                for (_, value) in unit.activations() {
+                    between.class(value);
+                }
                 Tail::of(constants, unit).output
             } else {
                 let Some(kind) = finder.kind_of(op, &between) else {
-                    if !op.is_data_movement() && op.quant().is_empty() && index.ty(result).rank() != Some(0) {
+                    let computes = !op.is_data_movement() && op.quant().is_empty() && !marks::is_trip_boundary(op);
+                    if computes && index.ty(result).rank() != Some(0) {
                         *between.still_float.entry(op.name.rsplit('.').next().unwrap_or("").into()).or_default() += 1;
                     }
                     continue;
@@ -79,7 +82,9 @@ impl Between {
         for &other in classes.iter().filter(|&&other| other != first) {
             let sources = std::mem::take(&mut self.classes[other]);
             self.classes[first].extend(sources);
-            self.class_of.values_mut().filter(|class| **class == other).for_each(|class| *class = first);
+            for class in self.class_of.values_mut().filter(|class| **class == other) {
+                *class = first;
+            }
         }
         self.class_of.insert(result, first);
         result

@@ -24,6 +24,10 @@ impl ChannelMap {
         self.shift.iter().any(|&shift| shift != 0.0)
     }
 
+    pub fn is_identity(&self) -> bool {
+        !self.has_shift() && self.scale.iter().all(|&factor| factor == 1.0)
+    }
+
     pub fn inverse(&self) -> Self {
         let shift = self.shift.iter().zip(&self.scale).map(|(shift, scale)| -shift / scale).collect();
         Self { axes: self.axes.clone(), scale: self.scale.iter().map(|scale| scale.recip()).collect(), shift }
@@ -40,7 +44,9 @@ impl ChannelMap {
         {
             if numbers.iter().any(|&number| number != neutral) {
                 value = builder.per_channel(name, value, &self.axes, numbers.iter().map(|&number| number.into()));
-                step.inspect(|step| step.mark(builder));
+                if let Some(step) = step {
+                    step.mark(builder);
+                }
             }
         }
         value

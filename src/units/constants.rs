@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::engine::Evaluator;
 use crate::error::Result;
-use crate::ir::{Attribute, Index, Tensor, Value, row_major_strides};
+use crate::ir::{Attribute, Elements, Index, Tensor, Value, row_major_strides};
 
 pub struct Constants<'a> {
     pub index: &'a Index<'a>,
@@ -50,15 +50,30 @@ impl<'a> Constants<'a> {
     }
 
     /// The largest stored constant that `value` is computed from: the checkpoint's tensor.
-    pub fn origin(&self, value: Value) -> Option<Value> {
+    pub fn origin(&self, value: Value) -> Option<&'a Tensor> {
         let (mut pending, mut seen) = (vec![value], HashSet::new());
-        let mut largest = None;
+        let mut largest: Option<&Tensor> = None;
         while let Some(value) = pending.pop() {
             let Some(op) = self.index.definition(value).filter(|_| seen.insert(value)) else { continue };
             pending.extend(&op.operands);
-            largest = largest.max(op.constant().map(|elements| (elements.data().len(), value)));
+            if let Some(data) = op.constant().map(Elements::data)
+                && largest.is_none_or(|largest| data.len() > largest.len())
+            {
+                largest = Some(data);
+            }
         }
-        largest.map(|(_, value)| value)
+        largest
+    }
+
+    /// What `value` is broadcast from, and where each axis of that ends up in `value`.
+    pub fn before_broadcasts(&self, value: Value) -> Option<(Value, Vec<usize>)> {
+        let (mut source, mut positions) = (value, (0..self.index.ty(value).rank()?).collect::<Vec<_>>());
+        while let Some(op) = self.index.definition(source).filter(|op| op.is_broadcast()) {
+            let inner = op.attribute("broadcast_dimensions").and_then(Attribute::as_axes)?;
+            positions = inner.iter().map(|&axis| positions[axis]).collect();
+            source = op.operands[0];
+        }
+        Some((source, positions))
     }
 
     /// One number per index of `axes`, flattened, if `value` is a constant that varies along no
@@ -69,14 +84,11 @@ impl<'a> Constants<'a> {
         if let Some(number) = self.index.splat(value) {
             return Some(vec![number as f32; sizes.iter().product()]);
         }
-        // Where each axis of `source` ends up in `value`.
-        let (mut source, mut positions) = (value, (0..dims.len()).collect::<Vec<_>>());
-        while let Some(op) = self.index.definition(source).filter(|op| op.is_broadcast()) {
-            let inner = op.attribute("broadcast_dimensions").and_then(Attribute::as_axes)?;
-            positions = inner.iter().map(|&axis| positions[axis]).collect();
-            source = op.operands[0];
+        let (source, positions) = self.before_broadcasts(value)?;
+        if !self.is_plain(source) {
+            return None;
         }
-        let tensor = self.is_plain(source).then(|| self.get(source).ok()).flatten().filter(|data| !data.is_empty())?;
+        let tensor = self.get(source).ok().filter(|data| !data.is_empty())?;
         let (shape, strides) = (tensor.shape(), row_major_strides(tensor.shape()));
         let stride_of =
             |axis: usize| if axes.contains(&positions[axis]) && shape[axis] > 1 { strides[axis] } else { 0 };

@@ -5,8 +5,14 @@ use crate::ir::{Attribute, Builder, Operation};
 /// On a unit's operation: its name.
 pub const NAME: &str = "quantize.unit";
 
-/// On a unit's operation: its preset and what departs from it, or `float: ` and the reason.
+/// On a unit's operation: its setting in words, for people. Nothing parses it.
 pub const SETTING: &str = "quantize.setting";
+
+/// On a quantized unit's operation: the bits of its preset's weights and, if any, activations.
+pub const BITS: &str = "quantize.bits";
+
+/// On a float unit's operation: why it is float, in words.
+pub const FLOAT: &str = "quantize.float";
 
 /// On a unit's operation: the [`ChannelMap`](super::ChannelMap) that earlier layers have applied
 /// to its input, beyond what the float model does.
@@ -26,6 +32,21 @@ pub const RESULT: &str = "quantize.result";
 
 /// On the entry function of a module made with `--full-integer`.
 pub const FULL_INTEGER: &str = "quantize.full_integer";
+
+/// On the barrier that stands between two layers of an unrolled loop: the loop's name.
+pub const BOUNDARY: &str = "quantize.loop";
+
+/// On a loop that was rolled from its layers: their number.
+pub const TRIPS: &str = "quantize.trips";
+
+/// On an operation in such a loop: the marks that it has in each layer.
+pub const LAYERS: &str = "quantize.layers";
+
+pub const PREFIX: &str = "quantize.";
+
+pub fn is_trip_boundary(op: &Operation) -> bool {
+    op.stablehlo() == "optimization_barrier" && op.attribute(BOUNDARY).is_some()
+}
 
 const STEP: &str = "quantize.step";
 

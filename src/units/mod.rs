@@ -4,12 +4,19 @@ mod between;
 mod channel_map;
 mod checkpoint;
 mod constants;
-mod grid;
+mod coordinates;
+mod domain;
+mod experts;
+mod ids;
 mod layer;
 pub mod marks;
 mod masks;
+mod names;
 mod tail;
-mod weight;
+#[cfg(test)]
+mod tests;
+mod view;
+mod weights;
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,19 +24,26 @@ pub use between::Between;
 pub use channel_map::ChannelMap;
 pub use checkpoint::name_from_checkpoint;
 pub use constants::Constants;
-pub use grid::{OperandGrid, quantized_origin};
+pub use domain::Domains;
+pub use experts::Experts;
+pub(crate) use ids::id;
+pub use ids::{UnitId, WeightId};
 pub use layer::Layer;
 pub use masks::{MILDEST_SENTINEL, Masks};
+pub use names::{TRIP_SEPARATOR, tag, tag_after, without_trip};
 pub use tail::{Tail, trailing_axes};
-pub use weight::{Weight, WeightMatrix};
+pub use view::{WeightMatrix, WeightView};
+pub use weights::{Weight, identify_weights};
 
-use crate::error::Result;
-use crate::ir::{Attribute, Convolution, DotDimensions, Function, GatherDimensions, Index, Operation, Type, Value};
+use crate::error::{Result, error};
+use crate::ir::{Convolution, DotDimensions, Function, GatherDimensions, Index, Operation, Type, Value};
 use crate::limits::check_size;
+use names::Names;
 
 /// One dot, convolution, or gather from a constant table.
 #[derive(Clone, Debug)]
 pub struct Unit {
+    pub id: UnitId,
     pub name: String,
     pub layer: Option<Layer>,
     pub geometry: Geometry,
@@ -42,6 +56,12 @@ pub struct Unit {
     pub result_type: Type,
     /// Inside a loop or a branch.
     pub is_nested: bool,
+    /// It is arithmetic on positions or angles, and no layer.
+    pub is_coordinates: bool,
+    /// On a gather that picks weight matrices, and on the dot that multiplies by them.
+    pub experts: Option<Experts>,
+    /// Known once [`identify_weights`] has run, as the next is.
+    pub weight_id: Option<WeightId>,
     /// Its weight is also an embedding table.
     pub is_tied: bool,
 }
@@ -63,7 +83,7 @@ pub struct Operand {
 #[derive(Clone, Debug)]
 pub enum Role {
     Activation,
-    Weight(Weight),
+    Weight(WeightView),
     /// Already quantized or dequantized, so it keeps its parameters.
     Quantized,
     /// Integer or complex.
@@ -101,13 +121,27 @@ impl Unit {
         matches!(self.geometry, Geometry::Gather(_))
     }
 
+    /// True for a lookup of embeddings, as opposed to one of experts' matrices.
+    pub fn is_embedding(&self) -> bool {
+        self.is_gather() && self.experts.is_none()
+    }
+
+    /// The name without the layer's number, if the unit is one layer of a loop.
+    pub fn operation_name(&self) -> &str {
+        without_trip(&self.name)
+    }
+
+    pub fn is_layer_of_loop(&self) -> bool {
+        self.name.contains(TRIP_SEPARATOR)
+    }
+
     /// True if the operation already takes a quantized type.
     pub fn is_fused(&self) -> bool {
         self.operands.iter().any(|operand| operand.ty.quantized().is_some())
     }
 
     /// The weight and its operand's position.
-    pub fn weight(&self) -> Option<(usize, &Weight)> {
+    pub fn weight(&self) -> Option<(usize, &WeightView)> {
         self.operands.iter().enumerate().rev().find_map(|(side, operand)| match &operand.role {
             Role::Weight(weight) => Some((side, weight)),
             _ => None,
@@ -148,85 +182,56 @@ impl Unit {
 
 /// The units of a function, in program order.
 pub fn find(function: &Function) -> Result<Vec<Unit>> {
-    let index = Index::new(function);
-    let constants = Constants::new(&index);
+    find_in(&Constants::new(&Index::new(function)))
+}
+
+/// As [`find`], for a function that has been analysed already.
+pub fn find_in(constants: &Constants) -> Result<Vec<Unit>> {
+    let (index, function) = (constants.index, constants.index.function);
     let top_level: HashSet<_> = function.body().operations.iter().filter_map(|op| op.results.first()).collect();
     let mut units: Vec<Unit> = Vec::new();
     let mut names = Names::default();
     for op in function.operations() {
-        let Some(geometry) = geometry_of(op, &constants)? else { continue };
+        let Some(geometry) = geometry_of(op, constants)? else { continue };
         for &value in op.operands.iter().chain(&op.results) {
             let sizes: Vec<_> = index.ty(value).dims().unwrap_or_default().iter().flatten().copied().collect();
             check_size(&sizes, 0).map_err(|error| op.locate(error))?;
         }
-        let count = if matches!(geometry, Geometry::Gather(_)) { 1 } else { 2 };
-        let operands: Vec<_> = (0..count).map(|side| operand(&constants, &geometry, side, op.operands[side])).collect();
-        let weight_shape = operands.iter().rev().find_map(|operand| match &operand.role {
-            Role::Weight(weight) => Some(operand.ty.shape().unwrap_or_else(|| weight.shape.clone())),
-            _ => None,
-        });
-        units.push(Unit {
+        let mut unit = Unit {
+            id: UnitId::next_in(&units),
             name: names.next(op, geometry.kind()),
             layer: Layer::from_location(&op.location),
-            operands,
-            weight_shape,
+            operands: operands(constants, &geometry, op),
+            weight_shape: None,
             geometry,
             result: op.results[0],
             result_type: index.ty(op.results[0]).clone(),
             is_nested: !top_level.contains(&op.results[0]),
+            is_coordinates: false,
+            experts: None,
+            weight_id: None,
             is_tied: false,
-        });
+        };
+        unit.weight_shape =
+            unit.weight().map(|(side, view)| unit.operands[side].ty.shape().unwrap_or_else(|| view.shape.clone()));
+        unit.is_coordinates = coordinates::is_coordinates(constants, &unit);
+        units.push(unit);
     }
-    mark_tied(&mut units, &constants);
+    experts::link(index, &mut units);
     layer::name_weightless_units(&mut units);
     Ok(units)
 }
 
-/// Writes each unit's name on its operation.
-pub fn tag(function: &mut Function, units: &[Unit]) {
-    let names: HashMap<_, _> = units.iter().map(|unit| (unit.result, &unit.name)).collect();
-    function.body_mut().walk_mut(&mut |op| {
-        if let Some(name) = op.results.first().and_then(|result| names.get(result)) {
-            op.set(marks::NAME, Attribute::string(name));
-        }
-    });
-}
-
-/// Another tool leaves no names, so each of its units takes that of the next float unit of its kind and size.
-pub fn tag_after(function: &mut Function, float_units: &[Unit]) -> Result<()> {
-    if function.operations().iter().any(|op| op.attribute(marks::NAME).is_some()) {
-        return Ok(());
+/// `earlier` as it stands in `function` after a pass: with new values, and with what was learnt before.
+pub fn find_again(function: &Function, earlier: &[Unit]) -> Result<Vec<Unit>> {
+    let mut found: HashMap<_, _> = find(function)?.into_iter().map(|unit| (unit.name.clone(), unit)).collect();
+    let mut units = Vec::new();
+    for old in earlier {
+        let new = found.remove(&old.name).ok_or_else(|| error!("a pass has lost the unit {}", old.name))?;
+        let Unit { geometry, operands, result, result_type, .. } = new;
+        units.push(Unit { geometry, operands, result, result_type, ..old.clone() });
     }
-    let (mut units, mut unmatched) = (find(function)?, float_units.iter().collect::<Vec<_>>());
-    units.retain_mut(|unit| {
-        let is_twin = |other: &&Unit| {
-            other.geometry.kind() == unit.geometry.kind() && other.result_type.dims() == unit.result_type.dims()
-        };
-        unmatched
-            .iter()
-            .position(is_twin)
-            .map(|position| unit.name.clone_from(&unmatched.remove(position).name))
-            .is_some()
-    });
-    tag(function, &units);
-    Ok(())
-}
-
-/// Hands out `conv_0`, `conv_1`, ..., and keeps the names that an earlier run wrote.
-#[derive(Default)]
-struct Names {
-    counts: HashMap<&'static str, usize>,
-}
-
-impl Names {
-    fn next(&mut self, op: &Operation, kind: &'static str) -> String {
-        let count = self.counts.entry(kind).or_default();
-        let written = op.attribute(marks::NAME).and_then(Attribute::as_str);
-        let written = written.and_then(|name| name.strip_prefix(kind)?.strip_prefix('_')?.parse::<u32>().ok());
-        let number = written.map_or(*count, |number| (number as usize).max(*count));
-        *count = number + 1;
-        format!("{kind}_{number}")
-    }
+    Ok(units)
 }
 
 fn geometry_of(op: &Operation, constants: &Constants) -> Result<Option<Geometry>> {
@@ -244,6 +249,16 @@ fn geometry_of(op: &Operation, constants: &Constants) -> Result<Option<Geometry>
     })
 }
 
+/// At most one of them is a weight: the right one, if both could be.
+fn operands(constants: &Constants, geometry: &Geometry, op: &Operation) -> Vec<Operand> {
+    let count = if matches!(geometry, Geometry::Gather(_)) { 1 } else { 2 };
+    let mut operands: Vec<_> = (0..count).map(|side| operand(constants, geometry, side, op.operands[side])).collect();
+    if let [Operand { role: left @ Role::Weight(_), .. }, Operand { role: Role::Weight(_), .. }] = &mut operands[..] {
+        *left = Role::Activation;
+    }
+    operands
+}
+
 fn operand(constants: &Constants, geometry: &Geometry, side: usize, value: Value) -> Operand {
     let index = constants.index;
     let ty = index.ty(value).clone();
@@ -254,15 +269,7 @@ fn operand(constants: &Constants, geometry: &Geometry, side: usize, value: Value
         Role::NotFloat
     } else {
         let reduced = geometry.reduced_axes(side, ty.rank().unwrap_or(0));
-        Weight::trace(constants, value, reduced).map_or(Role::Activation, Role::Weight)
+        WeightView::trace(constants, value, reduced).map_or(Role::Activation, Role::Weight)
     };
     Operand { value, ty, role }
-}
-
-fn mark_tied(units: &mut [Unit], constants: &Constants) {
-    let origin = |unit: &Unit| unit.weight().and_then(|(_, weight)| constants.origin(weight.value));
-    let tables: HashSet<_> = units.iter().filter(|unit| unit.is_gather()).filter_map(origin).collect();
-    for unit in units.iter_mut().filter(|unit| !unit.is_gather() && !tables.is_empty()) {
-        unit.is_tied = origin(unit).is_some_and(|constant| tables.contains(&constant));
-    }
 }

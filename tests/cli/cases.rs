@@ -13,6 +13,9 @@ fn every_case_prints_what_it_expects() {
     let mut checks = 0;
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases")).unwrap() {
         let path = entry.unwrap().path();
+        if path.is_dir() {
+            continue;
+        }
         let text = fs::read_to_string(&path).unwrap();
         for script in text.split("// RUN: ").skip(1) {
             checks += run(&path.display().to_string(), &text, script);

@@ -1,4 +1,4 @@
-//! A unit's weight, seen as a matrix with one column per output channel.
+//! How a unit reads its weight: as a matrix with one column per output channel.
 
 use ndarray::ArrayView2;
 
@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::ir::{Attribute, Index, Operation, Tensor, Value};
 
 #[derive(Clone, Debug)]
-pub struct Weight {
+pub struct WeightView {
     /// Computed from constants alone.
     pub value: Value,
     pub shape: Vec<usize>,
@@ -18,7 +18,7 @@ pub struct Weight {
     pub path: Vec<Operation>,
 }
 
-impl Weight {
+impl WeightView {
     /// Finds the constant behind an operand whose axes `reduced` are summed over.
     pub(super) fn trace(constants: &Constants, operand: Value, reduced: Vec<usize>) -> Option<Self> {
         let index = constants.index;
@@ -72,6 +72,10 @@ impl Weight {
 pub struct WeightMatrix(Tensor);
 
 impl WeightMatrix {
+    pub fn values(&self) -> &[f32] {
+        self.0.data()
+    }
+
     pub fn view(&self) -> ArrayView2<'_, f32> {
         let shape = self.0.shape();
         ArrayView2::from_shape((shape[0], shape[1]), self.0.data()).expect("a tensor holds its shape's elements")
@@ -86,7 +90,7 @@ fn holds_copies(index: &Index, value: Value) -> bool {
 }
 
 /// The axes of the operand of `op` that become `axes` of its result, if they pass through whole.
-fn axes_before(index: &Index, op: &Operation, axes: &[usize]) -> Option<Vec<usize>> {
+pub(super) fn axes_before(index: &Index, op: &Operation, axes: &[usize]) -> Option<Vec<usize>> {
     let (before, after) = (index.ty(*op.operands.first()?).dims()?, index.ty(*op.results.first()?).dims()?);
     let list = |name| op.attribute(name).and_then(Attribute::as_axes);
     let source_of = |axis: usize| match op.stablehlo() {

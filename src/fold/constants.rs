@@ -1,0 +1,55 @@
+//! Replaces operations on constants by the constants that they give.
+
+use std::collections::HashMap;
+
+use crate::engine::Evaluator;
+use crate::error::Result;
+use crate::ir::{Function, Index, Operation, Tensor, Value};
+use crate::passes;
+use crate::units::Constants;
+
+/// A quantize op on a constant becomes its codes.
+pub fn fold_constant_casts(function: &mut Function) -> Result<()> {
+    let index = Index::new(function);
+    let evaluator = Evaluator::new(&index);
+    let mut folded = HashMap::new();
+    for op in function.operations().into_iter().filter(|op| op.is_quantize()) {
+        let result = op.results[0];
+        if evaluator.is_constant(result) && index.ty(result).shape().is_some() {
+            folded.insert(result, evaluator.get(result)?);
+        }
+    }
+    replace_by_constants(function, folded)?;
+    passes::finish("fold-casts", function)
+}
+
+/// A product of constants is no unit, but it would keep a float copy of its weight alive. The first
+/// step of an unrolled recurrent layer, which multiplies a state of zeros, is one.
+pub fn fold_constant_products(function: &mut Function) -> Result<()> {
+    let index = Index::new(function);
+    let constants = Constants::new(&index);
+    let mut folded = HashMap::new();
+    for op in function.operations() {
+        if !matches!(op.stablehlo(), "dot" | "dot_general" | "convolution") || !constants.is_plain(op.results[0]) {
+            continue;
+        }
+        let stored = constants.origin(op.results[0]).map_or(0, Tensor::len);
+        if index.ty(op.results[0]).element_count().is_some_and(|count| count < stored) {
+            folded.insert(op.results[0], constants.get(op.results[0])?);
+        }
+    }
+    replace_by_constants(function, folded)?;
+    passes::finish("fold-products", function)
+}
+
+fn replace_by_constants(function: &mut Function, mut folded: HashMap<Value, Tensor>) -> Result<()> {
+    function.rewrite(|builder, op| {
+        match op.results.first().and_then(|result| folded.remove(result)) {
+            Some(data) => {
+                builder.emit(Operation::new("stablehlo.constant", &[], &op.results).with("value", data.into()));
+            }
+            None => builder.push(op),
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,144 @@
+//! Writes out the trips of a loop over layers.
+
+use std::collections::{HashMap, HashSet};
+
+use super::counted::{CountedLoop, body_of};
+use super::{copy_operation, layer_marks, stacks};
+use crate::error::Result;
+use crate::ir::{Attribute, Attributes, Builder, Function, Index, Operation, QuantizedType, Scalar, Value};
+use crate::passes;
+use crate::units::{Constants, TRIP_SEPARATOR, Unit, marks};
+
+/// Unrolls the loops that slice a weight of one of `units` from a stack, and those that we rolled.
+/// Returns whether there were any. The units must be tagged with their names.
+pub fn unroll_stacked(function: &mut Function, units: &[Unit]) -> Result<bool> {
+    let loops = stacked_loops(function, units);
+    if loops.is_empty() {
+        return Ok(false);
+    }
+
+    let mut slices = HashSet::new();
+    function.rewrite(|builder, op| {
+        match op.results.first().and_then(|result| loops.get(result)) {
+            Some(counted) => emit_trips(builder, &op, counted, &mut slices),
+            None => builder.push(op),
+        }
+        Ok(())
+    })?;
+    stacks::slice_ahead(function, &slices)?;
+    passes::finish("unroll", function)?;
+    Ok(true)
+}
+
+/// True if [`unroll_stacked`] would find a loop.
+pub fn has_stacked_loops(function: &Function, units: &[Unit]) -> bool {
+    !stacked_loops(function, units).is_empty()
+}
+
+/// By their first results.
+fn stacked_loops(function: &Function, units: &[Unit]) -> HashMap<Value, CountedLoop> {
+    let index = Index::new(function);
+    let constants = Constants::new(&index);
+    let mut loops = HashMap::new();
+    for op in &function.body().operations {
+        let Some(counted) = CountedLoop::of(&index, op) else { continue };
+        let is_ours = op.attribute(marks::TRIPS).is_some();
+        if is_ours || units.iter().any(|unit| counted.picks_weight_of(&constants, op, unit)) {
+            loops.insert(op.results[0], counted);
+        }
+    }
+    loops
+}
+
+/// Gives back the layers of the loops that [`roll`](super::roll) has made.
+pub fn unroll_rolled(function: &mut Function) -> Result<()> {
+    if function.body().operations.iter().any(|op| op.attribute(marks::TRIPS).is_some()) {
+        unroll_stacked(function, &[])?;
+    }
+    Ok(())
+}
+
+/// Adds the results of the trips' dynamic slices to `slices`.
+fn emit_trips(builder: &mut Builder, op: &Operation, counted: &CountedLoop, slices: &mut HashSet<Value>) {
+    let body = body_of(op);
+    let name = loop_name(op);
+    let mut state = op.operands.clone();
+    for trip in 0..counted.trips {
+        let arguments: Vec<_> = state.iter().map(|&value| builder.values.add(builder.ty(value))).collect();
+        emit_boundary(builder, &name, counted, trip, [&state, &arguments]);
+
+        let mut renamed: HashMap<_, _> = body.arguments.iter().copied().zip(arguments).collect();
+        for original in &body.operations[..body.operations.len() - 1] {
+            let mut copy = copy_operation(original, &mut renamed, builder.values);
+            let own_marks = marks_in_layer(&mut copy, trip);
+            if own_marks.get(layer_marks::ABSENT).is_some() && !copy.operands.is_empty() {
+                renamed.extend(original.results.iter().map(|&result| (result, copy.operands[0])));
+                continue;
+            }
+            restore_cast(builder, &mut copy, &own_marks);
+            if copy.stablehlo() == "dynamic_slice" {
+                slices.insert(copy.results[0]);
+            }
+            builder.push(copy);
+        }
+        state = body.returned().iter().map(|value| renamed.get(value).copied().unwrap_or(*value)).collect();
+    }
+    emit_boundary(builder, &name, counted, counted.trips, [&state, &op.results]);
+}
+
+/// A loop is called after its first unit.
+fn loop_name(op: &Operation) -> String {
+    let mut name = None;
+    body_of(op).walk(&mut |inner| name = name.or(marks::text(inner, marks::NAME)));
+    name.unwrap_or_default().to_owned()
+}
+
+/// Defines the state at the start of `trip`: the counters as constants, and the rest behind a barrier.
+fn emit_boundary(builder: &mut Builder, name: &str, counted: &CountedLoop, trip: usize, [from, to]: [&[Value]; 2]) {
+    let mut barrier = Operation::new("stablehlo.optimization_barrier", &[], &[]);
+    for (slot, counter) in counted.counters.iter().enumerate() {
+        let Some(counter) = counter else {
+            barrier.operands.push(from[slot]);
+            barrier.results.push(to[slot]);
+            continue;
+        };
+        let scalar = builder.values[to[slot]].scalar().unwrap_or(Scalar::I32);
+        let constant = builder.scalar(scalar, counter.at(trip));
+        builder.define(to[slot], constant);
+    }
+    builder.emit(barrier.with(marks::BOUNDARY, Attribute::string(name)));
+}
+
+/// Gives `op` the name and the marks that it has in layer `trip`, and returns the other facts about it.
+fn marks_in_layer(op: &mut Operation, trip: usize) -> Attributes {
+    let add_trip = &mut |op: &mut Operation| {
+        if let Some(name) = marks::text(op, marks::NAME) {
+            op.set(marks::NAME, Attribute::string(&format!("{name}{TRIP_SEPARATOR}{trip}")));
+        }
+    };
+    add_trip(op);
+    for block in op.blocks_mut() {
+        block.walk_mut(add_trip);
+    }
+    let Some(Attribute::Array(layers)) = op.remove(marks::LAYERS) else { return Attributes::default() };
+    let own = layers.get(trip).and_then(Attribute::as_fields).cloned().unwrap_or_default();
+    for (key, mark) in own.iter().filter(|(key, _)| key.starts_with(marks::PREFIX) || *key == layer_marks::PER_TENSOR) {
+        op.set(key, mark.clone());
+    }
+    own
+}
+
+/// Turns the two halves of a cast whose parameters were sliced back into a cast with a type of its own.
+fn restore_cast(builder: &mut Builder, op: &mut Operation, own: &Attributes) {
+    let &[result] = &op.results[..] else { return };
+    if let Some(name) = own.get(layer_marks::DEQUANTIZE).and_then(Attribute::as_str) {
+        op.name = name.to_owned().into();
+        builder.values[result] = builder.values[result].with_element(Scalar::F32);
+    }
+    let scale = own.get(layer_marks::SCALE).and_then(Attribute::as_float);
+    let zero_point = own.get(layer_marks::ZERO_POINT).and_then(Attribute::as_integer);
+    if let (Some(scale), Some(zero_point), Some(unit)) = (scale, zero_point, builder.values[result].quantized()) {
+        let ty = QuantizedType { scales: vec![scale], zero_points: vec![zero_point], ..(**unit).clone() };
+        builder.values[result] = builder.values[result].with_element(ty);
+    }
+}

@@ -1,0 +1,168 @@
+//! The last check: a model that gives NaN or noise is repaired, or delivered as a failure.
+//!
+//! The units that do the damage by themselves are found as a report finds them. Each gets the next
+//! safer setting, and the model is quantized again.
+
+use std::collections::BTreeMap;
+
+use super::{Job, Measured, Network};
+use crate::dataset::Dataset;
+use crate::engine::{self, Plan};
+use crate::error::Result;
+use crate::report::{Report, ResultErrors};
+use crate::solve::Method;
+use crate::spec::{Flags, Preset, Setting, Settings, Spec};
+use crate::units::{Unit, UnitId};
+use crate::wording::{self, decibels};
+
+/// Below this SQNR the noise is half as large as the signal, and a repair is tried.
+const REPAIR_BELOW_DB: f64 = 6.0;
+
+/// Below this the result is noise, and the job has failed.
+const NOISE_BELOW_DB: f64 = 3.0;
+
+/// A unit is to blame if it alone brings the results down to this.
+const CULPRIT_BELOW_DB: f64 = 12.0;
+
+/// From the cheapest to the safest. The first clips nothing, and the second leaves the input alone.
+const SAFER: [(Preset, Option<Method>); 3] =
+    [(Preset::W8a8, Some(Method::MinMax)), (Preset::W8, None), (Preset::Float, None)];
+
+/// Enough for one unit to climb all the way, and for others that its fault had hidden.
+const MOST_REPAIRS: usize = 5;
+
+const WORST_SAMPLES: usize = 4;
+
+impl Job<'_> {
+    /// Quantizes and lowers `network`, measures the result on `samples`, and repairs it if it is broken.
+    pub fn deliver(&self, network: Network, mut settings: Settings, samples: Option<&Dataset>) -> Result<Measured> {
+        // A large model's unfolded weights are not worth holding. Its folded ones compute the same.
+        let unfolded = (network.weight_bytes <= network.budget.weight_block_bytes() as u64).then(|| network.clone());
+        let mut measured = self.measure(self.quantize(network, settings.clone())?, samples)?;
+        let Some(samples) = samples else { return Ok(measured) };
+        let symptom = symptom(&measured.report);
+
+        let mut levels: BTreeMap<UnitId, usize> = BTreeMap::new();
+        for _ in 0..MOST_REPAIRS {
+            if is_above(&measured.report, REPAIR_BELOW_DB) {
+                break;
+            }
+            let mut has_changed = false;
+            for unit in self.culprits(&measured, samples)? {
+                let from = levels.get(&unit).map_or(0, |level| level + 1);
+                if let Some((level, safer)) =
+                    self.safer_setting(&measured.outcome.float.units, &settings, unit, from)?
+                {
+                    settings.units[unit] = safer;
+                    levels.insert(unit, level);
+                    has_changed = true;
+                }
+            }
+            if !has_changed {
+                break;
+            }
+            let network = unfolded.clone().unwrap_or(measured.outcome.float);
+            measured = self.measure(self.quantize(network, settings.clone())?, Some(samples))?;
+        }
+
+        for &unit in levels.keys() {
+            let (name, setting) = (&measured.outcome.float.units[unit].name, settings.units[unit].describe());
+            measured
+                .warnings
+                .push(format!("the quantized model gave {symptom} because of {name}, which is now {setting}"));
+        }
+        self.judged(measured, Some(samples))
+    }
+
+    /// `measured`, with its failure if it is not fit for use.
+    pub fn judged(&self, measured: Measured, samples: Option<&Dataset>) -> Result<Measured> {
+        let (Some(failure), Some(samples)) = (unfitness(&measured.report), samples) else { return Ok(measured) };
+        let units = &measured.outcome.float.units;
+        let culprits = self.culprits(&measured, samples)?;
+        let cause = if culprits.is_empty() {
+            "no few units are to blame: choose a preset with more bits, or state a target with --target-sqnr".to_owned()
+        } else {
+            let names = wording::list(culprits.iter().map(|&unit| &units[unit].name));
+            format!("the cause is in {names}: give that more bits or a wider range in the spec, or leave it float")
+        };
+        Ok(Measured { failure: Some(format!("{failure}; {cause}")), ..measured })
+    }
+
+    /// None if there are so many that the preset is at fault.
+    fn culprits(&self, measured: &Measured, samples: &Dataset) -> Result<Vec<UnitId>> {
+        let outcome = &measured.outcome;
+        let mut report = Report::default();
+        outcome.add_units(&mut report, Some(&worst_samples(measured, samples)?), self.progress)?;
+        let units = &outcome.float.units;
+        let is_harmful =
+            |unit: &&Unit| report.units[unit.id].effect_db.is_some_and(|db| db.is_nan() || db < CULPRIT_BELOW_DB);
+        let culprits: Vec<_> = units.iter().filter(is_harmful).map(|unit| unit.id).collect();
+        Ok(if culprits.len() <= (units.len() / 4).max(3) { culprits } else { Vec::new() })
+    }
+
+    /// The first of [`SAFER`] from position `from` on that is a step up, and that the target can run.
+    /// What a rule of the user's spec has set is not ours to change.
+    fn safer_setting(
+        &self,
+        units: &[Unit],
+        settings: &Settings,
+        unit: UnitId,
+        from: usize,
+    ) -> Result<Option<(usize, Setting)>> {
+        if settings.ruled[unit] {
+            return Ok(None);
+        }
+        let current = settings.units[unit];
+        for (level, &(preset, method)) in SAFER.iter().enumerate().skip(from) {
+            let flags = Flags { preset: Some(preset), method, ..Flags::default() };
+            let safer = Spec::default().resolve(&flags, units)?.units[unit];
+            let keeps_bits = match (safer.activations, current.activations) {
+                (Some(safer), Some(current)) => safer.bits >= current.bits,
+                (safer, _) => safer.is_none(),
+            };
+            if safer != current && keeps_bits && self.output.check_presets([preset].into_iter()).is_ok() {
+                return Ok(Some((level, safer)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Says so, if `report` is of a model that is not fit for use.
+pub fn unfitness(report: &Report) -> Option<String> {
+    if is_above(report, NOISE_BELOW_DB) {
+        return None;
+    }
+    Some(format!("the quantized model gives {}, and is not fit for use", symptom(report)))
+}
+
+/// Only float results count: a class or an index that changes is no noise.
+fn is_above(report: &Report, least_db: f64) -> bool {
+    let mut floats = report.outputs.iter().filter(|output| output.is_float);
+    floats.all(|output| output.non_finite == 0 && output.sqnr_db >= least_db)
+}
+
+fn symptom(report: &Report) -> String {
+    if report.outputs.iter().any(|output| output.non_finite > 0) {
+        return "NaN or infinite results".into();
+    }
+    format!("noise ({})", decibels(report.sqnr_db()))
+}
+
+/// A fault may show in a few samples only, and units are measured on a few.
+fn worst_samples(measured: &Measured, samples: &Dataset) -> Result<Dataset> {
+    let (float, quantized) = (&measured.outcome.float.model, &measured.model);
+    let exact = Plan::new(&float.rest, &float.function, &[])?;
+    let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
+    let noise_of = |number: usize| {
+        let inputs = samples.load(number)?.inputs;
+        Ok(ResultErrors::of(&exact.run(&inputs)?, &approximate.run(&inputs)?).relative_noise())
+    };
+    let mut noises = Vec::new();
+    engine::map_samples(samples.len(), noise_of, |number, noise| {
+        noises.push((noise, number));
+        Ok(())
+    })?;
+    noises.sort_by(|a, b| b.0.total_cmp(&a.0));
+    Ok(samples.subset(noises.into_iter().take(WORST_SAMPLES).map(|(_, number)| number)))
+}

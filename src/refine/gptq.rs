@@ -1,0 +1,124 @@
+//! Error-compensated rounding: each weight's error is made up for by those not yet rounded.
+//!
+//! This is GPTQ (Frantar et al., 2022) in the form that needs one Cholesky factor and no inverse.
+//! With `H = UᵀU`, the error at the output is `|U (W - Ŵ)|²`, and row `k` of it involves only the
+//! rows from `k` on.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayView2, Axis, aview1, s};
+use rayon::prelude::*;
+
+use super::grouped::columns_of;
+use super::hessian::Hessian;
+use super::linear::{product, sweep_up};
+use crate::solve::{QuantizedMatrix, RowLevels, WeightGrid};
+
+/// Columns are independent, and this many make a task.
+const COLUMNS_PER_TASK: usize = 256;
+
+/// Whether coordinate descent follows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Polish {
+    No,
+    Yes,
+}
+
+/// There is one of `hessians` for each group of columns, and all have their factors.
+pub fn round_with_compensation(
+    weights: ArrayView2<f32>,
+    grid: &WeightGrid,
+    hessians: &[Hessian],
+    polish: Polish,
+) -> QuantizedMatrix {
+    let mut tasks = Vec::new();
+    for (group, hessian) in hessians.iter().enumerate() {
+        let own = columns_of(group, hessians.len(), weights.ncols());
+        for first in own.clone().step_by(COLUMNS_PER_TASK) {
+            tasks.push((first..own.end.min(first + COLUMNS_PER_TASK), hessian));
+        }
+    }
+    let round =
+        |(columns, hessian): &(Range<usize>, &Hessian)| round_columns(weights, columns.clone(), grid, hessian, polish);
+    let parts: Vec<_> = tasks.par_iter().map(round).collect();
+
+    let mut codes = Array2::zeros(weights.dim());
+    for ((columns, _), part) in tasks.into_iter().zip(parts) {
+        codes.slice_mut(s![.., columns]).assign(&part);
+    }
+    QuantizedMatrix { grid: grid.clone(), codes }
+}
+
+fn round_columns(
+    weights: ArrayView2<f32>,
+    columns: Range<usize>,
+    grid: &WeightGrid,
+    hessian: &Hessian,
+    polish: Polish,
+) -> Array2<i8> {
+    let upper = hessian.upper.as_ref().expect("the caller has gathered the covariance");
+    let parameters = grid.parameters.slice(s![.., columns.clone()]);
+    let group_levels: Vec<_> =
+        parameters.outer_iter().map(|group| RowLevels::new(group.iter().copied(), grid.format.storage())).collect();
+    let row_levels: Vec<_> = hessian.order.iter().map(|row| &group_levels[row / grid.rows_per_group]).collect();
+    let ordered = weights.slice(s![.., columns]).select(Axis(0), &hessian.order).as_standard_layout().into_owned();
+
+    let (mut levels, errors) = sweep(&ordered, upper, &row_levels);
+    if let (Polish::Yes, Some(damped)) = (polish, &hessian.damped) {
+        coordinate_descent(&mut levels, errors.view(), damped, &row_levels);
+    }
+
+    let mut codes = Array2::zeros(levels.dim());
+    for (levels, &row) in levels.outer_iter().zip(&hessian.order) {
+        let parameters = parameters.row(row / grid.rows_per_group);
+        for ((code, &level), parameters) in codes.row_mut(row).iter_mut().zip(levels).zip(parameters) {
+            *code = (level as i64 + parameters.zero_point) as i8;
+        }
+    }
+    codes
+}
+
+/// Rounds the rows from the last to the first. Returns their levels and their errors.
+fn sweep(weights: &Array2<f32>, upper: &Array2<f32>, row_levels: &[&RowLevels]) -> (Array2<f32>, Array2<f32>) {
+    let (mut levels, mut errors) = (Array2::zeros(weights.dim()), Array2::zeros(weights.dim()));
+    let (mut wanted, mut chosen) = (vec![0.0; weights.ncols()], vec![0.0; weights.ncols()]);
+    sweep_up(upper.view(), errors.view_mut(), &mut |row, mut carried| {
+        let (own, inverse) = (weights.row(row), upper[[row, row]].recip());
+        for ((wanted, weight), carried) in wanted.iter_mut().zip(own).zip(&carried) {
+            *wanted = weight + carried * inverse;
+        }
+        row_levels[row].nearest(&wanted, &mut chosen);
+        // From here on the row holds its own error, for the rows above to make up for.
+        for ((error, weight), (level, scale)) in
+            carried.iter_mut().zip(own).zip(chosen.iter().zip(&row_levels[row].scales))
+        {
+            *error = weight - level * scale;
+        }
+        levels.row_mut(row).assign(&aview1(&chosen));
+    });
+    (levels, errors)
+}
+
+/// Moves single weights to another level while that lowers the error.
+fn coordinate_descent(
+    levels: &mut Array2<f32>,
+    errors: ArrayView2<f32>,
+    hessian: &Array2<f32>,
+    row_levels: &[&RowLevels],
+) {
+    const SWEEPS: usize = 2;
+    let mut slopes = product(errors.t(), hessian.view());
+    for _ in 0..SWEEPS {
+        for row in (0..hessian.nrows()).rev() {
+            let coupling = hessian.row(row);
+            for (column, level) in levels.row_mut(row).iter_mut().enumerate() {
+                let grid = row_levels[row].column(column);
+                let better = grid.nearest_to_steps(*level + slopes[[column, row]] / (coupling[row] * grid.scale));
+                if better != *level {
+                    slopes.row_mut(column).scaled_add((*level - better) * grid.scale, &coupling);
+                    *level = better;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The Hessian of a unit's squared error in its weights, which is the covariance of its input.
+//!
+//! Unlike GPTQ's, it is taken about the mean, since bias correction mends whatever is constant.
+
+use std::ops::Range;
+
+use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use rayon::prelude::*;
+
+use super::linear::{add_gram, cholesky, mirrored, product};
+use crate::engine::matmul;
+
+/// Sums over the rows as the quantized unit gets them (`fed`) and as the float one does (`exact`).
+pub struct Moments {
+    count: usize,
+    /// Close to the mean, and subtracted beforehand so that the sums keep their precision.
+    origin: Option<Array1<f32>>,
+    fed_sum: Array1<f32>,
+    exact_sum: Array1<f32>,
+    squares: Squares,
+    /// For each weight that is refitted to the float output: `fedᵀ (exact - fed) weight`.
+    gradients: Vec<Array2<f32>>,
+}
+
+enum Squares {
+    All(Array2<f32>),
+    Diagonal(Array1<f32>),
+}
+
+/// Its rows are in the order of rising variance, and rounding starts from the last. So the most
+/// important weights are rounded first, while the others can still make up for them.
+pub struct Hessian {
+    /// The original position of each row.
+    pub order: Vec<usize>,
+    /// `UᵀU` is the damped covariance, if that was gathered.
+    pub upper: Option<Array2<f32>>,
+    /// That product, if coordinate descent will need it.
+    pub damped: Option<Array2<f32>>,
+    /// In the original order, as the rest is.
+    pub variances: Vec<f32>,
+    pub fed_mean: Array1<f32>,
+    pub exact_mean: Array1<f32>,
+    gradients: Vec<Array2<f32>>,
+}
+
+impl Hessian {
+    /// The way downhill for these `columns` of one weight. A grouped weight is never split, and gets
+    /// the group's own.
+    pub fn gradient(&self, weight: usize, columns: Range<usize>) -> Option<ArrayView2<'_, f32>> {
+        let gradient = self.gradients.get(weight)?;
+        Some(gradient.slice(s![.., columns.start..columns.end.min(gradient.ncols())]))
+    }
+}
+
+impl Moments {
+    pub fn new(width: usize, has_covariance: bool, refitted: &[ArrayView2<f32>]) -> Self {
+        let squares = if has_covariance {
+            Squares::All(Array2::zeros((width, width)))
+        } else {
+            Squares::Diagonal(Array1::zeros(width))
+        };
+        Self {
+            count: 0,
+            origin: None,
+            fed_sum: Array1::zeros(width),
+            exact_sum: Array1::zeros(width),
+            squares,
+            gradients: refitted.iter().map(|weight| Array2::zeros(weight.dim())).collect(),
+        }
+    }
+
+    pub fn add(&mut self, fed: ArrayView2<f32>, exact: ArrayView2<f32>, refitted: &[ArrayView2<f32>]) {
+        let origin = &*self.origin.get_or_insert_with(|| fed.sum_axis(Axis(0)) / fed.nrows() as f32);
+        let centred = &fed - origin;
+        self.count += fed.nrows();
+        self.fed_sum += &centred.sum_axis(Axis(0));
+        self.exact_sum += &(exact.sum_axis(Axis(0)) - origin * fed.nrows() as f32);
+        match &mut self.squares {
+            Squares::All(gram) => add_gram(gram.view_mut(), centred.view(), 1.0),
+            Squares::Diagonal(squares) => *squares += &centred.pow2().sum_axis(Axis(0)),
+        }
+        if refitted.is_empty() {
+            return;
+        }
+        let lost = &exact - &fed;
+        for (gradient, weight) in self.gradients.iter_mut().zip(refitted) {
+            matmul(centred.t(), product(lost.view(), weight.view()).view(), gradient.view_mut(), true);
+        }
+    }
+
+    /// `None` if no amount of damping makes the covariance positive definite.
+    ///
+    /// If the rows are the model's own features, `steady` lists those that hardly moved. Their means count
+    /// as variance, so that no correction is fitted to them.
+    pub fn factor(self, refitted: &[ArrayView2<f32>], steady: Option<&[usize]>, keeps_damped: bool) -> Option<Hessian> {
+        let (count, width) = (self.count as f32, self.fed_sum.len());
+        let (offset, origin) = (&self.fed_sum / count, self.origin?);
+        let (diagonal, gram) = match self.squares {
+            Squares::All(gram) => (gram.diag().to_owned(), Some(mirrored(gram))),
+            Squares::Diagonal(squares) => (squares, None),
+        };
+        let mut variances: Vec<_> =
+            (0..width).map(|row| (diagonal[row] / count - offset[row].powi(2)).max(0.0)).collect();
+        let (mut fed_mean, mut exact_mean) = (&origin + &offset, &origin + &self.exact_sum / count);
+        for &row in steady.unwrap_or_default() {
+            variances[row] += fed_mean[row].powi(2);
+            (fed_mean[row], exact_mean[row]) = (0.0, 0.0);
+        }
+        let mut order: Vec<_> = (0..width).collect();
+        order.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
+        if steady.is_some() {
+            // One that hardly varied here may vary elsewhere, so its weights are no free place for errors.
+            let floor = variances[order[width / 2]] / 16.0;
+            for variance in &mut variances {
+                *variance = variance.max(floor);
+            }
+        }
+        let mut upper = None;
+        if let Some(gram) = gram {
+            let covariance = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b];
+            upper = Some(damped_factor(covariance, &variances, &order, count)?);
+        }
+
+        let lost_mean = (&self.exact_sum - &self.fed_sum).insert_axis(Axis(0)) / count;
+        let about_mean = |(gradient, weight): (Array2<f32>, &ArrayView2<f32>)| {
+            let lost_output = product(lost_mean.view(), weight.view());
+            gradient / count - product(offset.view().insert_axis(Axis(1)), lost_output.view())
+        };
+        Some(Hessian {
+            gradients: self.gradients.into_iter().zip(refitted).map(about_mean).collect(),
+            damped: upper.as_ref().filter(|_| keeps_damped).map(|upper| product(upper.t(), upper.view())),
+            order,
+            upper,
+            variances,
+            fed_mean,
+            exact_mean,
+        })
+    }
+}
+
+/// The Cholesky factor of a covariance of `count` rows, with its channels in `order`.
+fn damped_factor(
+    covariance: impl Fn(usize, usize) -> f32 + Sync,
+    variances: &[f32],
+    order: &[usize],
+    count: f32,
+) -> Option<Array2<f32>> {
+    let width = order.len();
+    // Few rows per weight give correlations that are mostly chance, so they are shrunk more.
+    let least_damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
+    let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
+    for damping in [1.0, 10.0, 100.0].map(|raise| raise * least_damping) {
+        let mut damped = vec![0.0; width * width];
+        damped.par_chunks_mut(width).zip(order).enumerate().with_min_len(64).for_each(
+            |(position, (row, &original))| {
+                row[position] = variances[original] + damping * (variances[original] + floor);
+                for column in position + 1..width {
+                    row[column] = covariance(original, order[column]);
+                }
+            },
+        );
+        if let Some(upper) = cholesky(Array2::from_shape_vec((width, width), damped).ok()?) {
+            return Some(upper);
+        }
+    }
+    None
+}

@@ -1,0 +1,91 @@
+//! Chooses what happens to an activation on its way into the units: its smoothing and its range.
+
+use super::fit::FloatWeight;
+use super::grouped::grouped_product;
+use super::linear::squared_error;
+use super::observations::Observations;
+use super::outliers::best_range;
+use super::smoothing::{Smoother, Smoothing};
+use super::steps::{Refinement, Refinements};
+use crate::recipe::Cast;
+use crate::solve::Range;
+use crate::units::ChannelMap;
+
+#[derive(Clone, Debug)]
+pub struct InputEncoding {
+    pub map: Option<ChannelMap>,
+    pub cast: Option<Cast>,
+}
+
+/// The best of: the `quick` range, the range by output error, and that with smoothing.
+pub fn choose(
+    observations: &Observations,
+    weights: &[FloatWeight],
+    quick: &InputEncoding,
+    steps: Refinements,
+) -> InputEncoding {
+    if !steps.has(Refinement::Smoothing) && !steps.has(Refinement::Ranges) {
+        return quick.clone();
+    }
+    let Observations { layout, channels, inputs, .. } = observations;
+    let matrices: Vec<_> = weights.iter().map(|weight| (weight.matrix.view(), weight.setting.format)).collect();
+    let smoother = Smoother::new(
+        layout,
+        channels,
+        quick.cast.as_ref().map(|cast| cast.format),
+        observations.are_features,
+        &matrices,
+    );
+    let identity = smoother.identity();
+    let is_tied = weights.iter().any(|weight| weight.is_tied);
+    let smoothing = if steps.has(Refinement::Smoothing) { smoother.best(&identity, is_tied) } else { None };
+    let Some(quick_cast) = &quick.cast else {
+        return InputEncoding { map: smoothing.map(|smoothing| smoothing.map), cast: None };
+    };
+
+    let widening = unseen_reach(observations, &identity, quick_cast.range());
+    let mut best = quick.clone();
+    let mut least_error = expected_error(observations, weights, &identity, quick);
+    for candidate in [&identity].into_iter().chain(&smoothing) {
+        let Smoothing { map, outliers, .. } = candidate;
+        let range = if steps.has(Refinement::Ranges) {
+            best_range(channels, inputs.fed(), map, outliers, &smoother.importance, quick_cast.format)
+        } else {
+            channels.extremes(map)
+        };
+        let range = range.scaled(widening).rounded();
+        let map = Some(map.clone()).filter(|map| !map.is_identity());
+        let encoding = InputEncoding { map, cast: Some(Cast::per_tensor(quick_cast.format, range)) };
+        let error = expected_error(observations, weights, candidate, &encoding);
+        if error < least_error {
+            (best, least_error) = (encoding, error);
+        }
+    }
+    best
+}
+
+/// Calibration may have seen more samples or trips than refinement does. This is how far its range,
+/// `quick`, reaches past the values that are here.
+fn unseen_reach(observations: &Observations, identity: &Smoothing, quick: Range) -> f64 {
+    if observations.inputs.is_without_padding {
+        return 1.0;
+    }
+    let seen = observations.channels.extremes(&identity.map).for_activation();
+    Range::union(&[seen, quick]).width() / seen.width()
+}
+
+/// Per row of the result: what the cast costs on the held-out rows, what it is likely to cost on the
+/// outliers of new samples, and what rounding the smoothed weights will.
+fn expected_error(
+    observations: &Observations,
+    weights: &[FloatWeight],
+    smoothing: &Smoothing,
+    encoding: &InputEncoding,
+) -> f64 {
+    let encoded = observations.encoded(encoding, observations.held_out.clone());
+    let lost = observations.mapped(Some(&smoothing.map.inverse()), encoded) - &observations.held_out;
+    let at_output = |weight: &FloatWeight| squared_error(&grouped_product(lost.view(), weight.matrix.view()));
+    let measured = weights.iter().map(at_output).sum::<f64>() / lost.nrows() as f64;
+    let clipped = encoding.cast.as_ref().map_or(0.0, |cast| smoothing.outliers.clipping_error(cast.range()));
+    measured + clipped / f64::from(observations.channels.count) + smoothing.weight_noise
+}

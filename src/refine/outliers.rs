@@ -1,0 +1,144 @@
+//! The outliers that new samples are likely to bring, and the range that allows for them.
+//!
+//! Without this, smoothing looks good on the calibration samples and clips on others.
+
+use rayon::prelude::*;
+
+use super::channels::{ByChannel, Channels};
+use crate::ir::Tensor;
+use crate::solve::{Bins, Format, Grid, Method, Range};
+use crate::units::ChannelMap;
+
+/// How many values a channel's record stands for: its neighbours are clipped with it, and the worst
+/// samples are rarer than any that we see. This and the next were tuned on the benchmark models.
+const RECORD_WEIGHT: f32 = 32.0;
+
+/// The share of a sparse channel's values that is taken to be as large as the large channels' peaks.
+const BURST_CHANCE: f32 = 2e-6;
+
+/// A channel whose peak is within this many standard deviations has no heavy tail.
+const GAUSSIAN_PEAK: f32 = 3.0;
+
+const BINS: usize = 2048;
+
+/// Values after a map, each with the weight of its error.
+pub struct Outliers(Vec<(f32, f64)>);
+
+impl Outliers {
+    /// After a `map` that follows the channels' sizes with `strength`. An error in channel `c` of the
+    /// original counts `importance[c]` times.
+    pub fn expected(channels: &Channels, map: &ChannelMap, strength: f32, importance: &[f32]) -> Self {
+        let centred = |channel: usize, value: f32| value + map.shift[channel] / map.scale[channel];
+        let peaks = |min: &[f32], max: &[f32]| -> Vec<f32> {
+            (0..channels.len()).map(|at| farthest(centred(at, min[at]), centred(at, max[at]))).collect()
+        };
+        let sizes =
+            |peaks: &[f32]| channels.cautious(peaks.iter().map(|peak| if peak.is_finite() { peak.abs() } else { 0.0 }));
+        let mut outliers = Vec::new();
+        let mut expect = |channel: usize, value: f32, scale: f32, times: f32| {
+            outliers.push((value * scale, f64::from(times * importance[channel] / (scale * scale))));
+        };
+
+        // Leave one out: without the sample that set a channel's record, the map would have amplified it further.
+        let records = peaks(&channels.min, &channels.max);
+        let (record_sizes, next_sizes) = (sizes(&records), sizes(&peaks(&channels.next_min, &channels.next_max)));
+        for (channel, &record) in records.iter().enumerate() {
+            let surprise = (record_sizes[channel] / next_sizes[channel]).clamp(1.0, 16.0);
+            expect(channel, record, map.scale[channel] * libm::powf(surprise, strength.max(0.5)), RECORD_WEIGHT);
+        }
+        for (channel, burst) in bursts(channels).into_iter().enumerate() {
+            expect(channel, centred(channel, burst), map.scale[channel], BURST_CHANCE * channels.count);
+        }
+        Self(outliers)
+    }
+
+    /// What clipping them to `range` costs, over as many rows as they were drawn from.
+    pub fn clipping_error(&self, range: Range) -> f64 {
+        let excess = |value: f32| (f64::from(value) - range.max).max(range.min - f64::from(value)).max(0.0);
+        self.0.iter().map(|&(value, weight)| weight * excess(value).powi(2)).sum()
+    }
+}
+
+fn farthest(low: f32, high: f32) -> f32 {
+    if high > -low { high } else { low }
+}
+
+/// What each channel may reach in an unusual sample. The heavier its tail, the closer that comes to
+/// the peaks of the largest channels.
+fn bursts(channels: &Channels) -> Vec<f32> {
+    let swing = |at: usize| farthest(channels.min[at] - channels.mean(at), channels.max[at] - channels.mean(at));
+    let mut swings: Vec<_> = (0..channels.len()).map(swing).collect();
+    swings.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
+    let large = swings[swings.len() * 9 / 10];
+    let burst = |channel: usize| {
+        let (own, variance) = (swing(channel).abs(), channels.variance(channel));
+        let by_tail =
+            if variance > 0.0 { own * own * own / (GAUSSIAN_PEAK * GAUSSIAN_PEAK * variance) } else { f32::MAX };
+        channels.mean(channel) + large.abs().min(by_tail).copysign(large)
+    };
+    (0..channels.len()).map(burst).collect()
+}
+
+/// The range for the mapped values of `samples` with the least error at the output.
+pub fn best_range(
+    channels: &Channels,
+    samples: &[Tensor],
+    map: &ChannelMap,
+    outliers: &Outliers,
+    importance: &[f32],
+    format: Format,
+) -> Range {
+    const MOST_HEADROOM: f64 = 3.0;
+    let seen = channels.extremes(map);
+    let expected = outliers.0.iter().fold(seen, |all, &(value, _)| Range::union(&[all, Range::new(value, value)]));
+    let extremes = expected.within(seen.scaled(MOST_HEADROOM));
+    let histogram = Histogram { lower: extremes.min as f32, width: extremes.width() as f32 / BINS as f32 };
+    if format.bits() > 8 || histogram.width < 1e-20 {
+        return extremes.rounded();
+    }
+
+    let mut counts = histogram.weighted_counts(samples, map, importance);
+    for &(value, weight) in &outliers.0 {
+        counts[histogram.bin_of(value)] += weight;
+    }
+    let bins = Bins { lower: extremes.min, width: histogram.width.into(), counts };
+    let centres = Method::Mse.range_of_bins(&bins, 0.0, Grid::Of(format), Method::PERCENTILES);
+    Range { min: centres.min - bins.width / 2.0, max: centres.max + bins.width / 2.0 }.within(extremes).rounded()
+}
+
+struct Histogram {
+    lower: f32,
+    width: f32,
+}
+
+impl Histogram {
+    fn bin_of(&self, value: f32) -> usize {
+        (((value - self.lower) / self.width) as i32).clamp(0, BINS as i32 - 1) as usize
+    }
+
+    /// Each mapped value counts as much as its error does at the output. Zeros are stored exactly.
+    fn weighted_counts(&self, samples: &[Tensor], map: &ChannelMap, importance: &[f32]) -> Vec<f64> {
+        /// More would take time, and change no range.
+        const ENOUGH_VALUES: usize = 4 << 20;
+        let stride = samples.iter().map(Tensor::len).sum::<usize>().div_ceil(ENOUGH_VALUES).max(1);
+        let weight = |(importance, scale): (&f32, &f32)| f64::from(importance / (scale * scale)) * stride as f64;
+        let weights: Vec<_> = importance.iter().zip(&map.scale).map(weight).collect();
+        let count_one = |sample: &Tensor| {
+            let mut counts = vec![0.0; BINS];
+            for (channel, run) in ByChannel::new(sample, &map.axes).runs() {
+                for value in run {
+                    let mapped = value * map.scale[channel] + map.shift[channel];
+                    counts[self.bin_of(mapped)] += if mapped == 0.0 { 0.0 } else { weights[channel] };
+                }
+            }
+            counts
+        };
+        let mut totals = vec![0.0; BINS];
+        for counts in samples.par_iter().step_by(stride).map(count_one).collect::<Vec<_>>() {
+            for (total, count) in totals.iter_mut().zip(counts) {
+                *total += count;
+            }
+        }
+        totals
+    }
+}

@@ -1,0 +1,162 @@
+//! Pools the inputs of all uses of a weight into one problem, and hands its solution back to each.
+//!
+//! Each use's input is first divided by its magnitude. A use with small values then weighs as much
+//! as any other, and gets a range, a shift and a correction in proportion.
+
+use super::fit::FittedWeight;
+use super::input::InputEncoding;
+use super::rows::as_matrix;
+use super::streams::{Inputs, Streams};
+use super::tasks::{Site, WeightTask};
+use crate::error::Result;
+use crate::ir::Tensor;
+use crate::recipe::{Cast, Recipe};
+use crate::solve::Range;
+use crate::units::{ChannelMap, Geometry, Unit};
+
+pub struct Pool {
+    /// For a dot, each tensor is a matrix of rows.
+    pub inputs: Inputs,
+    /// What covers the ranges that `--effort quick` chose.
+    pub quick_cast: Option<Cast>,
+    /// For each site, relative to the largest.
+    magnitudes: Vec<f64>,
+    /// For each site, its quick range over its magnitude.
+    ranges: Vec<Range>,
+}
+
+impl Pool {
+    pub fn gather(task: &WeightTask, streams: &Streams, recipe: &Recipe) -> Result<Self> {
+        let mut inputs = task.sites.iter().map(|site| site_inputs(task, site, streams)).collect::<Result<Vec<_>>>()?;
+        let quick_cast = |site: &Site| recipe.encoding(site.units[0])?.casts[site.side].as_ref();
+        let casts: Vec<_> = task.sites.iter().filter_map(quick_cast).collect();
+        let magnitudes = match &casts[..] {
+            _ if task.sites.len() == 1 => vec![1.0],
+            [] => relative(inputs.iter().map(root_mean_square)).into_iter().map(nearest_power_of_four).collect(),
+            casts => relative(casts.iter().map(|cast| cast.range().for_activation().width())),
+        };
+        let ranges: Vec<_> =
+            casts.iter().zip(&magnitudes).map(|(cast, magnitude)| cast.range().scaled(magnitude.recip())).collect();
+        Ok(Self {
+            quick_cast: casts.first().map(|cast| Cast::per_tensor(cast.format, Range::union(&ranges))),
+            inputs: if inputs.len() == 1 { inputs.remove(0) } else { interleaved(inputs, &magnitudes) },
+            magnitudes,
+            ranges,
+        })
+    }
+
+    /// False if one range would waste many codes on some use, as it does if only some are rectified.
+    pub fn has_one_range(&self) -> bool {
+        const MOST_WIDENING: f64 = 1.3;
+        let pooled = Range::union(&self.ranges).for_activation().width();
+        self.ranges.iter().all(|range| pooled <= MOST_WIDENING * range.for_activation().width())
+    }
+
+    /// For each channel, the bias that needs the widest scale, given that of each site.
+    pub fn largest_bias(&self, biases: impl Iterator<Item = Vec<f64>>) -> Vec<f64> {
+        let mut largest: Vec<f64> = Vec::new();
+        for (bias, magnitude) in biases.zip(&self.magnitudes) {
+            largest.resize(largest.len().max(bias.len()), 0.0);
+            for (largest, bias) in largest.iter_mut().zip(bias) {
+                if (bias / magnitude).abs() > largest.abs() {
+                    *largest = bias / magnitude;
+                }
+            }
+        }
+        largest
+    }
+
+    /// Writes the solution for one weight of the task into `recipe`.
+    pub fn record(
+        &self,
+        task: &WeightTask,
+        member: usize,
+        input: &InputEncoding,
+        fitted: FittedWeight,
+        units: &[Unit],
+        recipe: &mut Recipe,
+    ) {
+        for (site, &magnitude) in task.sites.iter().zip(&self.magnitudes) {
+            let unit = &units[site.units[member]];
+            let Some(encoding) = recipe.decisions[unit.id].encoding_mut() else { continue };
+            let in_proportion = |numbers: &[f32]| numbers.iter().map(|number| number * magnitude as f32).collect();
+            if let Some(map) = &input.map {
+                let (axes, scale) = (site.axes.clone(), map.scale.clone());
+                encoding.smoothing[site.side] = vec![ChannelMap { axes, scale, shift: in_proportion(&map.shift) }];
+            }
+            if let Some(cast) = input.cast.as_ref().filter(|_| input.map.is_some() || input.cast != self.quick_cast) {
+                let range = cast.range().scaled(magnitude).rounded();
+                encoding.casts[site.side] =
+                    encoding.casts[site.side].take().map(|own| Cast::per_tensor(own.format, range));
+            }
+            let correction =
+                ChannelMap::shifting(unit.result_channels(1 - site.side), in_proportion(&fitted.correction));
+            encoding.correction = Some(correction).filter(ChannelMap::has_shift);
+        }
+
+        let weight = &mut recipe.weights[task.weights[member]];
+        weight.matrix = fitted.matrix;
+        // A table that shares the weight undoes its smoothing on the rows that it looks up.
+        for &unit in &weight.uses {
+            if let (Geometry::Gather(gather), Some(table), Some(map)) =
+                (&units[unit].geometry, recipe.decisions[unit].encoding_mut(), &input.map)
+            {
+                let factors = ChannelMap::scaling(gather.offset_dims.clone(), map.scale.clone());
+                table.correction = Some(factors).filter(|factors| !factors.is_identity());
+            }
+        }
+    }
+}
+
+fn site_inputs(task: &WeightTask, site: &Site, streams: &Streams) -> Result<Inputs> {
+    let mut inputs = streams.inputs(site.input)?;
+    if !task.layout.is_matrix() {
+        return Ok(inputs);
+    }
+    let masks = streams.row_masks(site.input).filter(|_| task.has_maskable_rows());
+    inputs.is_without_padding =
+        masks.iter().flatten().zip(&inputs.float).any(|(mask, tensor)| mask.fits(tensor, &site.axes));
+    Ok(inputs.map(|sample, tensor| match masks.as_ref().map(|masks| masks[sample]) {
+        Some(mask) if mask.fits(&tensor, &site.axes) => mask.kept_rows(&tensor),
+        _ => as_matrix(&tensor, &site.axes),
+    }))
+}
+
+/// The sites' tensors over their magnitudes, sample by sample, so that any run of rows sees all sites.
+/// Earlier uses have passed before the weight is fitted, so only the float network is followed.
+fn interleaved(sites: Vec<Inputs>, magnitudes: &[f64]) -> Inputs {
+    let mut placed = Vec::new();
+    for (inputs, &magnitude) in sites.into_iter().zip(magnitudes) {
+        let count = inputs.float.len();
+        for (position, tensor) in inputs.float.into_iter().enumerate() {
+            placed.push((position as f64 / count as f64, divided(tensor, magnitude)));
+        }
+    }
+    placed.sort_by(|a, b| a.0.total_cmp(&b.0));
+    Inputs { float: placed.into_iter().map(|(_, tensor)| tensor).collect(), ..Inputs::default() }
+}
+
+fn divided(tensor: Tensor, divisor: f64) -> Tensor {
+    if divisor == 1.0 {
+        return tensor;
+    }
+    Tensor::new(tensor.shape(), tensor.data::<f32>().iter().map(|value| value / divisor as f32).collect())
+}
+
+fn root_mean_square(inputs: &Inputs) -> f64 {
+    let values = inputs.float.iter().flat_map(|tensor| tensor.data::<f32>());
+    let count: usize = inputs.float.iter().map(Tensor::len).sum();
+    (values.map(|&value| f64::from(value).powi(2)).sum::<f64>() / count as f64).sqrt()
+}
+
+/// Over the largest. An input of nothing but zeros has no magnitude, and counts as the largest.
+fn relative(sizes: impl Iterator<Item = f64>) -> Vec<f64> {
+    let sizes: Vec<_> = sizes.collect();
+    let largest = sizes.iter().copied().fold(0.0, f64::max);
+    sizes.iter().map(|size| size / largest).map(|share| if share > 1e-12 { share } else { 1.0 }).collect()
+}
+
+/// Uses of one magnitude get one correction, which is then stored once.
+fn nearest_power_of_four(share: f64) -> f64 {
+    4f64.powi((libm::log2(share) / 2.0).round() as i32)
+}

@@ -1,0 +1,28 @@
+//! Features of the model's input that hardly moved during calibration, though their weights expect them to.
+//!
+//! A season or a sensor's setting is such a feature. Whatever is fitted to its one value, in its own
+//! layer or in a later one, turns into an error once it moves.
+
+use super::channels::{Channels, typical};
+use super::fit::FloatWeight;
+
+/// A steady feature varies the output by less than this share of what a typical one does.
+pub const STEADY_SHARE: f32 = 0.1;
+
+/// Below this share of the same, its value is as good as zero, and nothing is fitted to it.
+const LEAST_OFFSET: f32 = 0.25;
+
+/// The steady ones among the `channels` that a dot with these `weights` reads.
+pub fn steady_features(channels: &Channels, weights: &[FloatWeight]) -> Vec<usize> {
+    let mut norms = Vec::new();
+    for channel in 0..channels.len() {
+        let power = |weight: &FloatWeight| weight.matrix.view().row(channel).pow2().sum();
+        norms.push(weights.iter().map(power).sum::<f32>().sqrt());
+    }
+    let contributions: Vec<_> = (0..channels.len()).map(|at| channels.variance(at).sqrt() * norms[at]).collect();
+    let typical = typical(&contributions);
+    let is_steady = |&at: &usize| {
+        contributions[at] < STEADY_SHARE * typical && channels.mean(at).abs() * norms[at] > LEAST_OFFSET * typical
+    };
+    (0..channels.len()).filter(is_steady).collect()
+}

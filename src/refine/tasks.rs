@@ -1,0 +1,219 @@
+//! Decides which units are fitted together, and where the samples wait for them.
+
+use std::collections::HashSet;
+
+use super::rows::RowLayout;
+use super::shortfall::{Shortfall, Shortfalls};
+use crate::encode;
+use crate::ir::{Index, Value};
+use crate::recipe::{EncodedId, EncodedWeight, Encoding, Recipe};
+use crate::solve::Method;
+use crate::spec::ActivationSetting;
+use crate::stages::Liveness;
+use crate::units::{ChannelMap, Geometry, Unit, UnitId};
+
+pub struct Task {
+    /// Where all its inputs have been computed.
+    pub position: usize,
+    pub work: Work,
+}
+
+pub enum Work {
+    Weights(WeightTask),
+    /// A product of two activations.
+    Attention {
+        unit: UnitId,
+        inputs: [Value; 2],
+    },
+}
+
+/// Weights that read the same inputs in the same way, as those of queries, keys and values do.
+pub struct WeightTask {
+    pub weights: Vec<EncodedId>,
+    /// One for each use of the weights.
+    pub sites: Vec<Site>,
+    pub layout: RowLayout,
+    setting: Option<ActivationSetting>,
+    /// False if the user or the module has fixed the ranges.
+    pub may_move_ranges: bool,
+    pub may_smooth: bool,
+    /// Its input has been through no unit.
+    pub reads_features: bool,
+}
+
+/// One input, and for each weight of the task the unit that multiplies the two.
+pub struct Site {
+    pub input: Value,
+    pub side: usize,
+    /// The axes of the input that hold its channels.
+    pub axes: Vec<usize>,
+    pub units: Vec<UnitId>,
+}
+
+impl Task {
+    pub fn inputs(&self) -> Vec<Value> {
+        match &self.work {
+            Work::Weights(task) => task.sites.iter().map(|site| site.input).collect(),
+            Work::Attention { inputs, .. } => inputs.to_vec(),
+        }
+    }
+}
+
+/// The tasks, in the order in which their inputs come to exist.
+pub fn plan(
+    index: &Index,
+    liveness: &Liveness,
+    units: &[Unit],
+    recipe: &Recipe,
+    shortfalls: &mut Shortfalls,
+) -> Vec<Task> {
+    let planner = Planner { index, liveness, units, recipe, hidden: hidden_values(index, units) };
+    let mut tasks = Vec::new();
+    for weight in &recipe.weights {
+        // An embedding's rows are looked up whole, so nearest rounding is the best that there is.
+        let uses: Vec<_> = weight.uses.iter().copied().filter(|&unit| !units[unit].is_embedding()).collect();
+        if uses.is_empty() {
+            continue;
+        }
+        match planner.weight_task(weight, &uses) {
+            Ok((position, task)) => join_or_push(&mut tasks, position, task),
+            Err(shortfall) => shortfalls.add(shortfall, &uses),
+        }
+    }
+    tasks.extend(units.iter().filter_map(|unit| planner.attention_task(unit)));
+    tasks.sort_by_key(|task| task.position);
+    tasks
+}
+
+/// The values that depend on a unit, or on the state of a loop.
+fn hidden_values(index: &Index, units: &[Unit]) -> HashSet<Value> {
+    let mut hidden: HashSet<_> = units.iter().map(|unit| unit.result).collect();
+    for op in index.function.operations() {
+        let is_control_flow = matches!(op.stablehlo(), "while" | "if" | "case");
+        if is_control_flow || op.operands.iter().any(|operand| hidden.contains(operand)) {
+            hidden.extend(op.results.iter().chain(op.blocks().flat_map(|block| &block.arguments)));
+        }
+    }
+    hidden
+}
+
+fn join_or_push(tasks: &mut Vec<Task>, position: usize, new: WeightTask) {
+    /// Units that read one input lie close together.
+    const MOST_TASKS_BACK: usize = 16;
+    for task in tasks.iter_mut().rev().take(MOST_TASKS_BACK) {
+        if let Work::Weights(task) = &mut task.work
+            && task.reads_like(&new)
+        {
+            task.weights.extend(new.weights);
+            task.may_smooth &= new.may_smooth;
+            for (site, new_site) in task.sites.iter_mut().zip(new.sites) {
+                site.units.extend(new_site.units);
+            }
+            return;
+        }
+    }
+    tasks.push(Task { position, work: Work::Weights(new) });
+}
+
+impl WeightTask {
+    /// True if leaving out an input's rows leaves out rows of the result, and affects no other use.
+    pub fn has_maskable_rows(&self) -> bool {
+        self.layout.is_matrix() && self.sites.len() == 1
+    }
+
+    fn reads_like(&self, other: &Self) -> bool {
+        let reads = |site: &Site| (site.input, site.side, site.axes.clone());
+        (&self.layout, self.setting) == (&other.layout, other.setting)
+            && self.sites.iter().map(reads).eq(other.sites.iter().map(reads))
+    }
+}
+
+struct Planner<'a> {
+    index: &'a Index<'a>,
+    liveness: &'a Liveness<'a>,
+    units: &'a [Unit],
+    recipe: &'a Recipe,
+    hidden: HashSet<Value>,
+}
+
+impl Planner<'_> {
+    fn weight_task(&self, weight: &EncodedWeight, uses: &[UnitId]) -> Result<(usize, WeightTask), Shortfall> {
+        if weight.must_keep_sign {
+            return Err(Shortfall::Domain);
+        }
+        let (mut task, mut position) = (None::<WeightTask>, 0);
+        for unit in uses.iter().map(|&unit| &self.units[unit]) {
+            let own = self.task_of_one(weight, unit).ok_or(Shortfall::Unusual)?;
+            position = position.max(self.position_of(own.sites[0].input).ok_or(Shortfall::Unusual)?);
+            match &mut task {
+                None => task = Some(own),
+                Some(task) if (&task.layout, task.setting) == (&own.layout, own.setting) => {
+                    task.may_move_ranges &= own.may_move_ranges;
+                    task.may_smooth &= own.may_smooth;
+                    task.sites.extend(own.sites);
+                }
+                Some(_) => return Err(Shortfall::UnlikeUses),
+            }
+        }
+        let mut task = task.ok_or(Shortfall::Unusual)?;
+        task.may_smooth &= self.tables_can_undo_smoothing(weight, &task.layout);
+        Ok((position, task))
+    }
+
+    /// `None` unless the unit is one activation times one weight matrix.
+    fn task_of_one(&self, weight: &EncodedWeight, unit: &Unit) -> Option<WeightTask> {
+        let encoding = self.recipe.encoding(unit.id)?;
+        let (side, input) = unit.activations().next()?;
+        let (layout, axes) = RowLayout::of(unit)?;
+        let (rows, channels) = weight.matrix.codes.dim();
+        let has_sizes = |axes: &[usize], count, ty| ChannelMap::scaling(axes.to_vec(), vec![1.0; count]).fits(ty);
+        let has_axis_ranges = encoding.casts[side].as_ref().is_some_and(|cast| cast.axis.is_some());
+        if has_axis_ranges || !has_sizes(&unit.result_channels(1 - side), channels, &unit.result_type) {
+            return None;
+        }
+        let may_move_ranges = self.may_move_ranges(unit, encoding);
+        Some(WeightTask {
+            weights: vec![weight.id],
+            may_smooth: may_move_ranges && has_sizes(&axes, layout.channels(rows), &unit.operands[side].ty),
+            may_move_ranges,
+            reads_features: !self.hidden.contains(&input),
+            sites: vec![Site { input, side, axes, units: vec![unit.id] }],
+            layout,
+            setting: encoding.setting.activations,
+        })
+    }
+
+    /// A table that shares a smoothed weight multiplies the rows that it looks up by the same factors.
+    fn tables_can_undo_smoothing(&self, weight: &EncodedWeight, layout: &RowLayout) -> bool {
+        let rows = weight.matrix.codes.nrows();
+        weight.uses.iter().map(|&unit| &self.units[unit]).all(|unit| match &unit.geometry {
+            Geometry::Gather(gather) => {
+                let factors = ChannelMap::scaling(gather.offset_dims.clone(), vec![1.0; rows]);
+                layout.channels(rows) == rows && factors.fits(&unit.result_type)
+            }
+            Geometry::Dot(_) | Geometry::Convolution(_) => true,
+        })
+    }
+
+    fn attention_task(&self, unit: &Unit) -> Option<Task> {
+        let encoding = self.recipe.encoding(unit.id).filter(|encoding| encoding.casts.iter().all(Option::is_some))?;
+        if !matches!(unit.geometry, Geometry::Dot(_)) || !self.may_move_ranges(unit, encoding) {
+            return None;
+        }
+        let inputs = [0, 1].map(|side| unit.operands[side].value);
+        let position = self.position_of(inputs[0])?.max(self.position_of(inputs[1])?);
+        Some(Task { position, work: Work::Attention { unit: unit.id, inputs } })
+    }
+
+    fn may_move_ranges(&self, unit: &Unit, encoding: &Encoding) -> bool {
+        let is_automatic = |inputs: ActivationSetting| inputs.method == Method::Auto && inputs.range.is_none();
+        encoding.setting.activations.is_none_or(is_automatic)
+            && self.recipe.between.is_none()
+            && unit.activations().all(|(_, input)| encode::stats_behind(self.index, input).is_none())
+    }
+
+    /// A value inside a loop or a branch is observed while that runs.
+    fn position_of(&self, value: Value) -> Option<usize> {
+        self.liveness.birth(value).or_else(|| Some(self.liveness.owner(value)? + 1))
+    }
+}

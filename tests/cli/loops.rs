@@ -1,0 +1,124 @@
+//! Layers that are stacked under a loop, and units that run on every trip of one.
+
+use crate::graph::Graph;
+use crate::scenario::{SEEDS, correlated, scenario, weight};
+use crate::support::{Folder, constant};
+
+const LAYERS: usize = 8;
+
+/// A loop of ReLU layers, whose activations fade. `weight` defines `%w`.
+fn looped(constants: &str, weight: &str) -> String {
+    format!(
+        "!t = tensor<4x32xf32>
+        !i = tensor<i32>
+        func.func @main(%x: !t) -> !t {{
+        {constants}
+        %zero = stablehlo.constant dense<0> : !i
+        %one = stablehlo.constant dense<1> : !i
+        %layers = stablehlo.constant dense<{LAYERS}> : !i
+        %end:2 = stablehlo.while(%i = %zero, %h = %x) : !i, !t
+        cond {{
+          %more = stablehlo.compare LT, %i, %layers : (!i, !i) -> tensor<i1>
+          stablehlo.return %more : tensor<i1>
+        }} do {{
+          {weight}
+          %product = stablehlo.dot %h, %w : (!t, tensor<32x32xf32>) -> !t
+          %floor = stablehlo.constant dense<0.0> : !t
+          %next = stablehlo.maximum %product, %floor : !t
+          %j = stablehlo.add %i, %one : !i
+          stablehlo.return %j, %next : !i, !t
+        }}
+        return %end#1 : !t }}"
+    )
+}
+
+fn with_samples(model: &str) -> Folder {
+    scenario(model, &[4, 32], &correlated(7, 4 * 192, 32, 8), 128)
+}
+
+fn scanned(seed: u64) -> Folder {
+    let stack: Vec<_> = (0..LAYERS as u64).flat_map(|layer| weight(seed + layer, 32, 32)).collect();
+    let slice = format!(
+        "%part = stablehlo.dynamic_slice %stack, %i, %zero, %zero, sizes = [1, 32, 32]
+          : (tensor<{LAYERS}x32x32xf32>, !i, !i, !i) -> tensor<1x32x32xf32>
+        %w = stablehlo.reshape %part : (tensor<1x32x32xf32>) -> tensor<32x32xf32>"
+    );
+    with_samples(&looped(&format!("%stack = {}", constant(&format!("{LAYERS}x32x32"), &stack)), &slice))
+}
+
+fn unrolled(seed: u64) -> Folder {
+    let (mut graph, mut hidden) = Graph::new(&[4, 32]);
+    for layer in 0..LAYERS as u64 {
+        let product = graph.dot(&hidden, &weight(seed + layer, 32, 32));
+        hidden = graph.with("maximum", &product, 1, &[0.0]);
+    }
+    with_samples(&graph.finish(&hidden))
+}
+
+#[test]
+fn scanned_layers_are_as_accurate_as_unrolled_ones_and_stay_a_loop() {
+    for (seed, flags) in SEEDS.into_iter().zip(["", "--preset w4a8", "--target xla"]) {
+        let folder = scanned(seed);
+        assert!(folder.scored(flags) > unrolled(seed).scored(flags) - 1.5, "{flags}");
+        let text = folder.read("out.mlir");
+        assert_eq!(["stablehlo.while", "stablehlo.dot"].map(|op| text.matches(op).count()), [1, 1], "{text}");
+        assert_eq!(text.contains("xi8>) -> tensor<4x32xi32>"), flags == "--target xla");
+    }
+}
+
+#[test]
+fn each_layer_has_its_row_in_the_report_of_every_form() {
+    let folder = scanned(1);
+    folder.scored("");
+    let made = folder.json("report.json")["units"].clone();
+    assert_eq!((made[5]["name"].as_str(), made.as_array().unwrap().len()), (Some("dot_0@5"), LAYERS));
+    for form in ["qcast", "qdq", "fused", "integer"] {
+        folder.quantize(&format!("convert out.mlir --emit {form} -o form.mlir")).succeeds();
+        folder.quantize("compare model.mlir form.mlir --eval eval.npy --report form.json").succeeds();
+        let found = folder.json("form.json")["units"].clone();
+        for layer in 0..LAYERS {
+            let [made, found] = [&made, &found].map(|units| units[layer]["sqnr_db"].as_f64().unwrap());
+            assert!(made > 30.0 && (made - found).abs() < 0.5, "{form}, layer {layer}: {made} and {found}");
+        }
+    }
+}
+
+#[test]
+fn a_saved_loop_converts_to_what_a_direct_run_gives() {
+    let folder = scanned(1);
+    folder.scored("");
+    folder.quantize("convert out.mlir --target xla -o converted.mlir").succeeds();
+    folder.scored("--target xla");
+    assert_eq!(folder.result_of("converted.mlir", "eval.npy"), folder.result_of("out.mlir", "eval.npy"));
+}
+
+#[test]
+fn a_rule_names_all_layers_or_a_single_one() {
+    let folder = scanned(1);
+    let presets = || -> Vec<String> {
+        let units = folder.json("report.json")["units"].clone();
+        units.as_array().unwrap().iter().map(|unit| unit["preset"].as_str().unwrap().to_owned()).collect()
+    };
+    for selector in ["name = 'dot_0'", "index = -1"] {
+        folder.write("spec.toml", format!("[[unit]]\n{selector}\npreset = 'w8'"));
+        folder.scored("--spec spec.toml");
+        assert_eq!(presets(), ["w8"; LAYERS]);
+    }
+    folder.write("spec.toml", "[[unit]]\nname = 'dot_0@1'\npreset = 'float'");
+    folder.quantize_scenario("--spec spec.toml").succeeds().says(&["written out layer by layer"]);
+    assert_eq!(presets()[..3], ["w8a8", "float", "w8a8"]);
+    assert!(folder.reported_sqnr() > 28.0);
+}
+
+#[test]
+fn a_weight_that_every_trip_reads_is_refined_and_measured() {
+    let recurrent: Vec<_> = weight(1, 32, 32).iter().map(|value| 1.4 * value).collect();
+    let folder = with_samples(&looped(&format!("%w = {}", constant("32x32", &recurrent)), ""));
+    let own_sqnr = |flags: &str| {
+        folder.scored(flags);
+        let unit = folder.json("report.json")["units"][0].clone();
+        assert!((unit["effect_db"].as_f64().unwrap() - folder.reported_sqnr()).abs() < 3.0, "{unit}");
+        unit["sqnr_db"].as_f64().unwrap()
+    };
+    assert!(own_sqnr("--preset w4a8") > own_sqnr("--preset w4a8 --effort quick") + 2.0);
+}
