@@ -88,6 +88,12 @@ impl Dataset {
         readers::from_tensors(samples, inputs, notes).map(Self::whole)
     }
 
+    /// Samples that fit the model as they are.
+    #[cfg(test)]
+    pub fn from_samples(samples: Vec<Sample>) -> Self {
+        Self::whole(Source::from_samples(samples))
+    }
+
     fn whole(source: Source) -> Self {
         Self { chosen: (0..source.samples.len()).collect(), source: Arc::new(source), labelling: Labelling::None }
     }

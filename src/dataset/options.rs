@@ -19,6 +19,7 @@ pub struct SampleOptions {
     pub crop: Option<ImageSize>,
     pub tokenizer: Option<PathBuf>,
     pub text_layout: Option<TextLayout>,
+    pub no_labels: bool,
     /// A column that holds labels under a name of its own, and so feeds no input.
     pub label_column: Option<String>,
     /// The columns of another set of the same job. A table that has them all is read in their order.

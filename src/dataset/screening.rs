@@ -121,6 +121,25 @@ fn outlier_warning(samples: &Dataset, input: &Input, columns: &[Vec<f32>]) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ir::{Scalar, Tensor, Type};
+
+    #[test]
+    fn a_wide_input_is_screened_as_a_whole_and_masks_are_no_outliers() {
+        let sample = |number: usize| {
+            let mut values = vec![1.0; 100];
+            values[number] = [f32::NAN, f32::MIN, 500.0, -999.0].get(number).copied().unwrap_or(2.0);
+            Sample { name: format!("s{number}"), inputs: vec![Tensor::new(&[1, 100], values)] }
+        };
+        let ty = Type::tensor(&[1, 100], Scalar::F32);
+        let input = Input { position: 0, names: vec!["arg0".into()], ty, table_rows: None };
+        let found = screen(&Dataset::from_samples((0..20).map(sample).collect()), &[input]).unwrap();
+        assert_eq!(found.with_nan, [0]);
+        let warning = &found.warnings[0];
+        assert!(
+            warning.starts_with("s2 ") && warning.contains("2 samples are like that, among them s2, s3."),
+            "{warning}"
+        );
+    }
 
     #[test]
     fn only_a_wide_gap_above_the_median_makes_outliers() {

@@ -4,6 +4,7 @@ use strum::VariantArray;
 
 use super::{Detail, LabelSource, Request};
 use crate::error::Result;
+use crate::ir::{Function, Index};
 use crate::lower::Form;
 use crate::refine::Refinement;
 use crate::search::Goal;
@@ -109,7 +110,7 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    pub fn when_quantizing(&self, has_calibration: bool) -> Result<Vec<String>> {
+    pub fn when_quantizing(&self, function: &Function, has_calibration: bool) -> Result<Vec<String>> {
         let Self { request, settings, .. } = *self;
         let mut warnings = Warnings::new(request);
         let form = request.output.form();
@@ -140,6 +141,8 @@ impl Context<'_> {
         }
         if !self.quantizes_activations() {
             warnings.add(&[Flag::FullInteger], "no activations are quantized");
+        } else if self.method_is_about_activations() && request.statistics.is_none() && self.has_all_ranges(function) {
+            warnings.add(&[Flag::Method], "the ranges come from the module's stats ops");
         }
         self.check_settings(has_calibration, &mut warnings)?;
         Ok(warnings.finish())
@@ -189,14 +192,12 @@ impl Context<'_> {
     fn check_settings(&self, has_calibration: bool, warnings: &mut Warnings) -> Result<()> {
         let Self { request, .. } = *self;
         let flags = &request.flags;
-        // `min-max` also fixes the scales of weights.
-        let is_about_activations = !matches!(flags.method, Some(Method::Auto | Method::MinMax));
         if !self.quantizes_activations() {
             warnings.add(&[Flag::Stats], "no activations are quantized");
-            if is_about_activations {
+            if self.method_is_about_activations() {
                 warnings.add(&[Flag::Method], "no activations are quantized");
             }
-        } else if !has_calibration && request.statistics.is_none() && is_about_activations {
+        } else if !has_calibration && request.statistics.is_none() && self.method_is_about_activations() {
             warnings.add(&[Flag::Method], "the ranges come from the module's stats ops");
         }
         if !has_calibration && request.evaluation.samples.is_none() {
@@ -234,8 +235,7 @@ impl Context<'_> {
 
     /// Whether any of these flags would give some unit, or what lies between the units, another setting.
     fn changes_with_any(&self, alternatives: &[Flags]) -> Result<bool> {
-        let uses_default =
-            self.request.full_integer || self.spec.is_full_integer() || self.request.output.needs_full_integer();
+        let uses_default = self.is_full_integer();
         for flags in alternatives {
             let other = self.spec.resolve(flags, self.units)?;
             if other.units != self.settings.units || uses_default && other.default != self.settings.default {
@@ -243,6 +243,23 @@ impl Context<'_> {
             }
         }
         Ok(false)
+    }
+
+    fn is_full_integer(&self) -> bool {
+        self.request.full_integer || self.spec.is_full_integer() || self.request.output.needs_full_integer()
+    }
+
+    /// `auto` and `min-max` also choose the scales of weights.
+    fn method_is_about_activations(&self) -> bool {
+        !matches!(self.request.flags.method, Some(Method::Auto | Method::MinMax))
+    }
+
+    /// Whether every value that gets a range comes from a stats op.
+    fn has_all_ranges(&self, function: &Function) -> bool {
+        let index = Index::new(function);
+        let mut inputs = self.units.iter().flat_map(|unit| unit.activations());
+        !self.is_full_integer()
+            && inputs.all(|(_, value)| index.definition(value).is_some_and(|op| op.quant() == "stats"))
     }
 
     fn all_settings(&self) -> impl Iterator<Item = &Setting> {

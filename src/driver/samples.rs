@@ -28,6 +28,7 @@ impl Samples {
         messages: &mut Messages,
     ) -> Result<Self> {
         let mut loader = Loader::new(model, options, messages);
+        loader.options.no_labels = evaluation.labels == LabelSource::None;
         if let LabelSource::Named(place) = &evaluation.labels {
             if calibration.is_none() && evaluation.samples.is_none() {
                 return Err(error!("--labels needs samples").help("pass the labelled samples with --eval"));

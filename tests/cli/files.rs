@@ -55,7 +55,9 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn an_input_is_never_overwritten_under_another_name() {
     let folder = Folder::with_digits();
-    ["tokens.json", "data/rows.csv"].into_iter().for_each(|name| folder.write(name, "kept"));
+    for name in ["tokens.json", "data/rows.csv"] {
+        folder.write(name, "kept");
+    }
     std::os::unix::fs::symlink("model.mlir", folder.path("link.mlir")).unwrap();
     for command in [
         "--preset w8 model.mlir -o link.mlir",

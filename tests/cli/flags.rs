@@ -25,6 +25,7 @@ fn every_idle_flag_is_named() {
         (&format!("{main} --emit stats"), "--effort high, --without bias, --eval calib.npy, --cast-dialect quant"),
         (&format!("{main} --emit stats"), "--weight-granularity group, --group-size 4"),
         ("stats.mlir -o -", "--method entropy"),
+        ("stats.mlir --calib calib.npy -o -", "--method entropy"),
         (&format!("{main} --tf-compatible"), "--effort high, --without bias, --names calib.npy, --crop 8"),
         (&format!("{main} --tf-compatible"), "--weight-granularity group, --group-size 4"),
         ("stats.mlir --tf-compatible -o -", "--method entropy, --limit 3"),

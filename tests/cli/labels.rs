@@ -51,6 +51,16 @@ fn guessed_labels_that_do_not_fit_are_dropped_and_named_ones_refused() {
 }
 
 #[test]
+fn a_column_with_the_name_of_a_label_can_be_a_feature() {
+    let folder = with_echo(&["1x3xf32"]);
+    folder.write("points.csv", "id,x,y,z\n1,4,5,6\n");
+    assert_eq!(folder.result_of("model.mlir", "points.csv"), [4.0, 5.0, 6.0]);
+    folder.write("rows.csv", "age,class,fare\n30,2,9.5\n");
+    folder.quantize("model.mlir --calib rows.csv").fails_with(&["takes 3 numbers", "2 columns"]);
+    folder.quantize("model.mlir --calib rows.csv --no-labels").succeeds();
+}
+
+#[test]
 fn the_next_tokens_are_no_labels_for_a_classifier() {
     let folder = with_echo(&["1x4xi32"]);
     folder.write("tokenizer.json", TOKENIZER);
@@ -117,4 +127,9 @@ fn class_folders_are_numbered_as_image_folder_numbers_them() {
     }
     let folder = with_class_folders(3, &[("dog", Some(1)), ("fox", Some(2))]);
     folder.quantize(&format!("compare model.mlir model.mlir {IMAGES} --max-drop 1")).fails_with(&["2 class names"]);
+    std::fs::copy(folder.path("images/dog/0.png"), folder.path("images/cover.png")).unwrap();
+    folder
+        .quantize(&format!("compare model.mlir model.mlir {IMAGES}"))
+        .succeeds()
+        .says(&["cover.png lies in no class"]);
 }

@@ -62,7 +62,9 @@ impl Folder {
     pub fn write_npy<T: npyz::AutoSerialize>(&self, name: &str, shape: &[u64], values: &[T]) {
         let mut bytes = Vec::new();
         let mut writer = npyz::WriteOptions::new().default_dtype().shape(shape).writer(&mut bytes).begin_nd().unwrap();
-        values.iter().for_each(|value| writer.push(value).unwrap());
+        for value in values {
+            writer.push(value).unwrap();
+        }
         writer.finish().unwrap();
         self.write(name, bytes);
     }

@@ -65,14 +65,20 @@ impl Labels {
             return Ok(None);
         }
         let names = ClassNames::new(subfolder_names(root)?);
-        let mut values = Vec::new();
+        let (mut values, mut outside) = (Vec::new(), None);
         for (file, items) in files {
-            let class = subfolder_holding(file, root).and_then(|folder| names.position(&folder));
-            let Some(class) = class else { return Ok(None) };
-            values.extend(std::iter::repeat_n(class, items));
+            match subfolder_holding(file, root).and_then(|folder| names.position(&folder)) {
+                Some(class) => values.extend(std::iter::repeat_n(class, items)),
+                None => outside = outside.or(Some(file)),
+            }
         }
-        if names.0.len() < 2 {
+        if names.0.len() < 2 || values.is_empty() {
             return Ok(None);
+        }
+        if let Some(file) = outside {
+            return Err(
+                error!("{} lies in no class folder", file.display()).help("move it into one, or out of the set")
+            );
         }
         Ok(Some(Self { names: Some(names), ..Self::from_list(values) }))
     }

@@ -98,3 +98,26 @@ impl Source {
         Ok(())
     }
 }
+
+#[cfg(test)]
+impl Source {
+    pub fn from_samples(samples: Vec<Sample>) -> Self {
+        let files = samples.iter().map(|sample| (PathBuf::from(&sample.name), 1)).collect();
+        Self::batched(samples, files, 1)
+    }
+}
+
+#[cfg(test)]
+impl Reader for Vec<Sample> {
+    fn kind(&self) -> SampleKind {
+        SampleKind::Arrays
+    }
+
+    fn read(&self, items: Range<usize>) -> Result<Sample> {
+        Ok(self[items.start].clone())
+    }
+
+    fn labels(&self, _: Option<&str>) -> Result<Option<Labels>> {
+        Ok(None)
+    }
+}

@@ -85,12 +85,15 @@ impl BoundTable {
 impl Rows {
     /// The columns of `table` that feed each input. A table with a header follows the first such table.
     fn columns_for(&self, table: &Table, options: &SampleOptions, notes: &mut Vec<String>) -> Result<Vec<Vec<usize>>> {
-        let first = self.tables.iter().find(|first| first.table.has_header && table.has_header);
+        if !table.has_header {
+            return self.bind(table, options);
+        }
+        let first = self.tables.iter().find(|first| first.table.has_header);
         if let Some(first) = first.filter(|first| first.table.columns == table.columns) {
             return Ok(first.columns.clone());
         }
         let names = first.map(BoundTable::column_names).or_else(|| options.column_order.clone());
-        let Some(names) = names.filter(|_| table.has_header) else { return self.bind(table, options) };
+        let Some(names) = names else { return self.bind(table, options) };
 
         if let Some(columns) = columns_named(table, &names) {
             if self.bind(table, options).is_ok_and(|own| own != columns) {
@@ -107,9 +110,6 @@ impl Rows {
 
     /// By `--input`; by the inputs' names, if there are several; or else all columns that hold data.
     fn bind(&self, table: &Table, options: &SampleOptions) -> Result<Vec<Vec<usize>>> {
-        let all = || 0..table.columns.len();
-        let named_labels = options.label_column.as_ref().and_then(|name| table.column(name).ok());
-        let labels = named_labels.or(table.label_column());
         let mut bound = Vec::new();
         for (input, key) in self.inputs.iter().zip(requested(&self.inputs, &options.bindings)?) {
             let row_dims = &input.dims()[usize::from(self.batch.is_some())..];
@@ -120,11 +120,9 @@ impl Rows {
             let columns: Vec<_> = match key {
                 Some(key) => columns_in(table, key)?,
                 None if self.inputs.len() > 1 => {
-                    all().filter(|&column| is_named_after(&table.columns[column], input)).collect()
+                    (0..table.columns.len()).filter(|&column| is_named_after(&table.columns[column], input)).collect()
                 }
-                // Beside `x` and `z`, a `y` is a coordinate.
-                None if width == Some(all().len()) && table.column_named("y").is_some() => all().collect(),
-                None => all().filter(|&column| Some(column) != labels && !table.is_index(column)).collect(),
+                None => data_columns(table, width, options),
             };
             if columns.is_empty() || width.is_some_and(|width| width != columns.len()) {
                 return Err(wrong_width(table, input, width, columns.len()));
@@ -158,11 +156,24 @@ impl Rows {
     }
 }
 
+/// The columns that hold neither ids nor labels, for an input of `width` numbers.
+fn data_columns(table: &Table, width: Option<usize>, options: &SampleOptions) -> Vec<usize> {
+    let mut columns: Vec<_> = (0..table.columns.len()).filter(|&column| !table.is_index(column)).collect();
+    let named = options.label_column.as_ref().and_then(|name| table.column(name).ok());
+    let Some(labels) = named.or(table.label_column()) else { return columns };
+    // Beside `x` and `z`, a `y` is a coordinate. Under --no-labels, a `class` may be a feature too.
+    let may_be_feature = options.no_labels || named.is_none() && table.columns[labels].eq_ignore_ascii_case("y");
+    if !may_be_feature || width != Some(columns.len()) {
+        columns.retain(|&column| column != labels);
+    }
+    columns
+}
+
 /// `None` unless `table` has exactly one column of each of these names.
 fn columns_named(table: &Table, names: &ColumnNames) -> Option<Vec<Vec<usize>>> {
     let only = |name: &String| {
         let is_repeated = table.columns.iter().filter(|column| *column == name).count() > 1;
-        table.column_named(name).filter(|_| !is_repeated)
+        if is_repeated { None } else { table.column_named(name) }
     };
     names.iter().map(|names| names.iter().map(only).collect()).collect()
 }
