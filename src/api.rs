@@ -9,6 +9,7 @@ use crate::choice::Choice;
 use crate::driver::{self, Detail, Evaluation, Messages, ModelOptions, Request, SampleSource, SpecFile};
 use crate::error::{Result, error};
 use crate::ir::{self, Tensor};
+use crate::limits::{Cancel, Limits};
 use crate::lower::{Form, Output, Target};
 use crate::progress::Silent;
 use crate::report::{self, render::Format};
@@ -69,6 +70,7 @@ pub struct Quantizer {
     entry: Option<String>,
     full_integer: bool,
     measures_units: bool,
+    cancel: Cancel,
 }
 
 impl Quantizer {
@@ -122,15 +124,24 @@ impl Quantizer {
         Self { measures_units, ..self }
     }
 
+    /// Lets another thread stop [`Self::quantize`], which then returns an error. [`Cancel::is_cancelled`]
+    /// tells that error from others.
+    pub fn cancelled_by(self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.clone(), ..self }
+    }
+
     /// Quantizes `module`, and reports what that costs on the calibration `samples`. A weight-only
     /// preset, or a module with stats ops, needs none.
+    ///
+    /// The work runs on threads of its own, as many as the caller's rayon pool has.
     pub fn quantize(
         &self,
         module: Module,
         samples: impl IntoIterator<Item = impl Into<Sample>>,
     ) -> Result<(Module, Report)> {
         let request = self.request(samples.into_iter().map(|sample| sample.into().0).collect());
-        let delivery = driver::quantize(module.0, &request, &Silent)?;
+        let job = || driver::quantize(module.0, &request, &Silent);
+        let delivery = Limits::default().run(rayon::current_num_threads(), &self.cancel, job)?;
         let figures = delivery.report.ok_or_else(|| error!("this form has no report"))?;
         Ok((Module(delivery.module), Report { figures, messages: delivery.messages }))
     }

@@ -59,4 +59,5 @@ pub use api::{Element, Module, Quantizer, Report, Sample};
 #[doc(hidden)]
 pub use cli::{Allocator, main};
 pub use error::{Error, Result};
+pub use limits::Cancel;
 pub use ndarray;

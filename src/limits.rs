@@ -32,7 +32,6 @@ pub struct Cancel(Arc<AtomicBool>);
 
 impl Cancel {
     /// Makes the job return an error once the operations that are running have ended.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn cancel(&self) {
         self.0.store(true, Ordering::Relaxed);
     }

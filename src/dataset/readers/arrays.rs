@@ -74,7 +74,7 @@ fn source_of(
     check_size(&[items], 2 * size_of::<Range<usize>>())?;
 
     let is_uneven =
-        |group: &&Group| matches!(group.cut.grouping, Grouping::Fixed(batch) if group.cut.items % batch != 0);
+        |group: &&Group| matches!(group.cut.grouping, Grouping::Fixed(batch) if !group.cut.items.is_multiple_of(batch));
     if let Some(group) = groups.iter().find(is_uneven) {
         notes.push(format!("the rows of {} are regrouped to fill the model's batch", group.name.display()));
     }
