@@ -83,7 +83,7 @@ pub fn is_newer(producer: &str) -> bool {
 pub fn advise_downgrade(error: Error) -> Error {
     let (stablehlo, mlir) = (newest_version("StableHLO"), newest_version("MLIR"));
     error.note(format!("this build knows StableHLO up to {stablehlo}, and MLIR up to {mlir}")).help(format!(
-        "update quantize, or write the module for an older version in the exporter's Python: \
-         `jaxlib.mlir.dialects.stablehlo.serialize_portable_artifact(module, \"{stablehlo}\", True)`"
+        "update quantize; or export with `jax.export`, which avoids the newest operations, and save \
+         `jaxlib.mlir.dialects.stablehlo.serialize_portable_artifact_str(exported.mlir_module(), \"{stablehlo}\")`"
     ))
 }
