@@ -59,14 +59,28 @@ fn respell(op: &mut Operation) {
         op.remove("is_stable");
     }
 
+    // Older XLA crashes on a composite that has regions. Its decomposition says the same without them.
+    if op.stablehlo() == "composite"
+        && !op.regions.is_empty()
+        && let Some(callee) = op.remove("decomposition")
+    {
+        rename(op, "func.call");
+        op.set("callee", callee);
+    }
+
     // JAX calls its own kernels for these, and has one for each kind of device.
     let target = op.attribute("call_target_name").and_then(|target| target.as_str());
-    let name = match target.and_then(|target| target.split_once('_')) {
-        Some(("cpu" | "cu" | "hip", "lgamma_ffi")) => "chlo.lgamma",
-        Some(("cpu" | "cu" | "hip", "digamma_ffi")) => "chlo.digamma",
-        _ => return,
-    };
+    match target.and_then(|target| target.split_once('_')) {
+        Some(("cpu" | "cu" | "hip", "lgamma_ffi")) => rename(op, "chlo.lgamma"),
+        Some(("cpu" | "cu" | "hip", "digamma_ffi")) => rename(op, "chlo.digamma"),
+        _ => {}
+    }
+}
+
+/// Makes `op` another operation, with no attributes or regions.
+fn rename(op: &mut Operation, name: &'static str) {
     op.name = name.into();
+    op.regions.clear();
     op.properties = Default::default();
     op.attributes = Default::default();
 }

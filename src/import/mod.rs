@@ -64,10 +64,8 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
         tf::prepare(&mut module, position)?;
     }
     let plain = functions_without_units(&module);
-    // Only the newest runtimes take a composite that has regions.
-    let should_inline = |call: &Operation| {
-        call.name == "func.call" || !call.regions.is_empty() || call.callee().is_none_or(|name| !plain.contains(name))
-    };
+    let should_inline =
+        |call: &Operation| call.name == "func.call" || call.callee().is_none_or(|name| !plain.contains(name));
     let mut function = ir::inline_calls(&module, &module.functions[position], &should_inline)?;
     module.functions.remove(position);
     if is_tensorflow {

@@ -7,7 +7,7 @@ use crate::support::{Folder, sqnr_db};
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/newest");
 
 /// What StableHLO 1.17 cannot parse, or its runtimes cannot run.
-const TOO_NEW: [&str; 8] = [
+const TOO_NEW: [&str; 9] = [
     "stablehlo.fma",
     "stablehlo.exp2",
     "stablehlo.log2",
@@ -15,6 +15,7 @@ const TOO_NEW: [&str; 8] = [
     "_config = #",
     "_ffi",
     "chlo.scan(",
+    "\"chlo.scan\"",
     "dlti",
 ];
 
