@@ -67,7 +67,8 @@ def test_a_scanned_transformer_stays_a_loop(flags, runtime, least_db):
     assert (text.count("stablehlo.while"), text.count("stablehlo.dot_general")) == (1, 8)
     assert sqnr_db > least_db
     if "w4" not in flags:
-        assert score.Coverage(runtimes.load(Path("out.mlir"))).report()["ops_both_operands"] == 8
+        module = runtimes.load(Path("out.mlir"))
+        assert score.Coverage(module).report()["ops_both_operands"] == 8
 
 
 @pytest.mark.parametrize("runtime", ["xla", "iree"])
