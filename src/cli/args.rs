@@ -27,7 +27,7 @@ Examples:
   quantize --calib data/ --preset w4a8 --target-sqnr 26 model.mlir
   quantize --preset w4 --weights model.safetensors model.mlir
 
-Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed.";
+Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed or model unfit for use.";
 
 /// Post-training quantization for StableHLO, MHLO and TensorFlow models
 #[derive(Parser)]
