@@ -6,7 +6,10 @@
 
 mod counted;
 mod lanes;
+mod layer_marks;
 mod roll;
+mod roller;
+mod slices;
 mod stacks;
 mod unroll;
 
@@ -16,19 +19,6 @@ pub use roll::{dissolve, roll};
 pub use unroll::{has_stacked_loops, unroll_rolled, unroll_stacked};
 
 use crate::ir::{Operation, Value, Values};
-
-/// Marks that an operation in a rolled loop has in single layers, beside those of its units.
-mod layer_marks {
-    /// The layer has no such operation: it passes its first operand on.
-    pub const ABSENT: &str = "absent";
-    /// On a cast to a scale of one: the layer's own parameters.
-    pub const SCALE: &str = "scale";
-    pub const ZERO_POINT: &str = "zero_point";
-    /// On what reads that cast's codes: the name of the operation that dequantizes them.
-    pub const DEQUANTIZE: &str = "dequantize";
-    /// On the slice of a dequantized stack: whether the layer's weight has a single scale.
-    pub const PER_TENSOR: &str = "per_tensor";
-}
 
 /// `op` with new values for all that it defines. `renamed` says what it reads, and learns its results.
 fn copy_operation(op: &Operation, renamed: &mut HashMap<Value, Value>, values: &mut Values) -> Operation {

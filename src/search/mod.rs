@@ -8,6 +8,7 @@ mod goal;
 mod groups;
 mod ladder;
 mod moves;
+mod split;
 #[cfg(test)]
 mod tests;
 
@@ -17,14 +18,15 @@ pub use goal::Goal;
 
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
-use crate::pipeline::{Evidence, Job, Network, Outcome};
+use crate::pipeline::{Evidence, Job, Measured, Network, Outcome};
 use crate::recipe::Decision;
-use crate::report::{self, CurvePoint, Report, SearchReport, sqnr_of};
+use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
 use crate::spec::{Effort, Flags, Settings, Spec};
 use crate::wording::count;
 use bench::Bench;
 use ladder::Ladder;
 use moves::Path;
+use split::Split;
 
 /// How often a miss on the confirming samples leads to another try. The last raises every unit.
 const MOST_TRIES: usize = 4;
@@ -33,44 +35,6 @@ pub struct Finding {
     pub is_met: bool,
     pub verdict: String,
     pub report: SearchReport,
-}
-
-/// The samples, by what they are used for.
-struct Split {
-    /// What the rungs are fitted on.
-    fitting: Option<Dataset>,
-    searching: Dataset,
-    confirming: Dataset,
-    /// The delivered model is fitted on all calibration samples, these among them.
-    confirms_on_calibration: bool,
-}
-
-impl Split {
-    fn new(goal: Goal, calibration: Option<&Dataset>, evaluation: Option<&Dataset>) -> Result<Self> {
-        const MOST_SEARCHING: [usize; 2] = [24, 192];
-        let every = |all: &Dataset, period: usize, wanted: fn(usize) -> bool| {
-            Some(all.subset((0..all.len()).filter(|number| wanted(number % period))))
-                .filter(|_| all.len() >= 2 * period)
-                .unwrap_or_else(|| all.clone())
-        };
-        let halves = |all: &Dataset| [every(all, 2, |place| place == 0), every(all, 2, |place| place == 1)];
-        let needs_labels = matches!(goal, Goal::Drop(_));
-        let pool =
-            goal.check_samples(if needs_labels { evaluation.or(calibration) } else { calibration.or(evaluation) })?;
-        let (fitting, [searching, confirming]) = match (calibration, evaluation) {
-            (Some(_), Some(evaluation)) if !needs_labels => {
-                (Some(every(pool, 4, |place| place != 3)), [every(pool, 4, |place| place == 3), evaluation.clone()])
-            }
-            (Some(_), None) => (Some(every(pool, 3, |place| place != 2)), halves(&every(pool, 3, |place| place == 2))),
-            _ => (calibration.cloned(), halves(pool)),
-        };
-        Ok(Self {
-            fitting,
-            searching: searching.spread(MOST_SEARCHING[usize::from(needs_labels)]),
-            confirming,
-            confirms_on_calibration: evaluation.is_none(),
-        })
-    }
 }
 
 pub fn search(
@@ -83,91 +47,130 @@ pub fn search(
 ) -> Result<(Outcome, Finding)> {
     let split = Split::new(goal, job.evidence.samples, evaluation)?;
     let ladder = Ladder::new(spec, flags, &network.units, goal, job.output)?;
-    let calibration =
-        job.evidence.samples.filter(|_| job.evidence.statistics.is_none() && ladder.quantizes_activations());
-    let statistics = calibration.map(|samples| network.clone().calibrate(samples, job.progress)).transpose()?;
-    let job = Job {
-        evidence: Evidence { statistics: statistics.as_ref().or(job.evidence.statistics), ..job.evidence },
-        ..*job
-    };
+    // Every rung and every mix takes its ranges from one calibration.
+    let needs_statistics = job.evidence.statistics.is_none() && ladder.quantizes_activations();
+    let calibration = job.evidence.samples.filter(|_| needs_statistics);
+    let measured = calibration.map(|samples| network.clone().calibrate(samples, job.progress)).transpose()?;
+    let statistics = measured.as_ref().or(job.evidence.statistics);
+    let job = Job { evidence: Evidence { statistics, ..job.evidence }, ..*job };
+    let trial = Job { evidence: Evidence { samples: split.fitting.as_ref(), statistics }, ..job };
 
     let float = network.clone().fully_folded()?;
-    let trial = Job { evidence: Evidence { samples: split.fitting.as_ref(), ..job.evidence }, ..job };
-    let mut bench = Bench::new(&float)?;
+    let bench = quantize_rungs(&trial, &float, &ladder)?;
+    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &split.searching, job.progress)?, goal);
+    let predicted = |length| point(&path, length, sqnr_of(path.predicted_noise(length)), false);
+    let curve = (0..=path.len()).map(predicted).collect();
+
+    let mut search = Search { job, trial, network, ladder, split: &split, bench, goal, path, curve };
+    let length = search.shortest_mix()?;
+    search.confirm_from(length)
+}
+
+fn quantize_rungs(trial: &Job, float: &Network, ladder: &Ladder) -> Result<Bench> {
+    let mut bench = Bench::new(float)?;
     for (rung, settings) in ladder.rungs.iter().enumerate() {
+        let mut units = settings.units.iter().zip(&ladder.pinned);
+        if rung > 0 && units.all(|(setting, &is_pinned)| is_pinned || setting.is_float()) {
+            bench.add_rung(float, None)?;
+            continue;
+        }
         // The upper rungs add too little noise for their fitting to matter.
         let effort = if rung < 2 { settings.effort } else { Some(Effort::Quick) };
-        let is_float =
-            settings.units.iter().zip(&ladder.pinned).all(|(setting, &is_pinned)| is_pinned || setting.is_float());
-        let outcome = (rung == 0 || !is_float)
-            .then(|| trial.quantize(float.clone(), Settings { effort, ..settings.clone() }))
-            .transpose()?;
-        if outcome
-            .iter()
-            .flat_map(|outcome| &outcome.recipe.decisions)
-            .any(|decision| matches!(decision, Decision::Kept))
-        {
-            return Err(error!("the search cannot raise units that the input has quantized already")
-                .help("start from the float model"));
+        let outcome = trial.quantize(float.clone(), Settings { effort, ..settings.clone() })?;
+        if outcome.recipe.decisions.iter().any(|decision| matches!(decision, Decision::Kept)) {
+            let error = error!("the search cannot raise units that the input has quantized already");
+            return Err(error.help("start from the float model"));
         }
-        bench.add_rung(&float, outcome.as_ref().map(|outcome| &outcome.neutral))?;
+        bench.add_rung(float, Some(&outcome.neutral))?;
     }
-    let mut path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &split.searching, job.progress)?, goal);
+    Ok(bench)
+}
 
-    let mut curve: Vec<_> =
-        (0..=path.len()).map(|length| point(&path, length, sqnr_of(path.predicted_noise(length)), false)).collect();
-    let mut length = path.len();
-    let deliver = |job: &Job, rungs: &[usize], samples: &Dataset| -> Result<(Outcome, Report)> {
-        let outcome = job.quantize(network.clone(), ladder.settings(rungs))?;
-        let (delivered, _) = outcome.lowered(job.output)?;
-        let report = report::compare(&outcome.float.model, &delivered, Some(samples), job.progress)?;
-        Ok((outcome, report))
-    };
-    let mut shortest = |path: &Path, mut doubtful: Range<usize>| -> Result<usize> {
+/// A mix is known by its length: the number of the path's moves that lead to it.
+struct Search<'a> {
+    job: Job<'a>,
+    /// The same, fitted without the samples that judge it.
+    trial: Job<'a>,
+    network: Network,
+    ladder: Ladder,
+    split: &'a Split,
+    bench: Bench,
+    goal: Goal,
+    path: Path,
+    curve: Vec<CurvePoint>,
+}
+
+impl Search<'_> {
+    fn shortest_mix(&mut self) -> Result<usize> {
+        // A budget has already cut the path to its length.
+        if matches!(self.goal, Goal::Bits(_)) {
+            return Ok(self.path.len());
+        }
+        let length = self.bisect(0..self.path.len())?;
+        if length <= 1 || length == self.path.len() || !self.bench.sees_every_unit() {
+            return Ok(length);
+        }
+        // The last move may overshoot, and so make some before it needless.
+        self.path.sort_by_gain(length);
+        self.bisect(1..length)
+    }
+
+    /// The first of the `doubtful` lengths at which the goal holds, or their end.
+    fn bisect(&mut self, mut doubtful: Range<usize>) -> Result<usize> {
         while !doubtful.is_empty() {
             let middle = doubtful.start.midpoint(doubtful.end);
-            let report = match bench.sees_every_unit() {
-                true => bench.try_mix(&path.rungs(middle), &split.searching, job.progress)?,
-                false => deliver(&trial, &path.rungs(middle), &split.searching)?.1,
+            let (rungs, samples) = (self.path.rungs(middle), &self.split.searching);
+            let report = if self.bench.sees_every_unit() {
+                self.bench.try_mix(&rungs, samples, self.job.progress)?
+            } else {
+                self.quantize(&self.trial, &rungs, samples)?.1
             };
-            curve.push(point(path, middle, report.sqnr_db(), true));
-            doubtful = if goal.holds_with_margin(&report) { doubtful.start..middle } else { middle + 1..doubtful.end };
+            self.curve.push(point(&self.path, middle, report.sqnr_db(), true));
+            if self.goal.holds_with_margin(&report) {
+                doubtful.end = middle;
+            } else {
+                doubtful.start = middle + 1;
+            }
         }
         Ok(doubtful.end)
-    };
-    if !matches!(goal, Goal::Bits(_)) {
-        length = shortest(&path, 0..length)?;
-        // The last move may overshoot, and so make some before it needless.
-        if length > 1 && length < path.len() && bench.sees_every_unit() {
-            path.sort_by_gain(length);
-            length = shortest(&path, 1..length)?;
+    }
+
+    /// Quantizes the mix of `length` for real, and longer ones while the goal is missed.
+    fn confirm_from(mut self, mut length: usize) -> Result<(Outcome, Finding)> {
+        let mut tries = 1;
+        loop {
+            let (outcome, report) = self.confirm(&self.path.rungs(length))?;
+            let (is_met, verdict) = self.goal.judge_mix(&report, self.path.average_bits(length));
+            self.curve.push(point(&self.path, length, report.sqnr_db(), true));
+            if is_met || length == self.path.len() {
+                let verdict = format!("{verdict}; {} raised", count(self.path.raised_units(length), "unit"));
+                let report =
+                    SearchReport { goal: self.goal.to_string(), chosen: self.curve.len() - 1, curve: self.curve };
+                return Ok((outcome, Finding { is_met, verdict, report }));
+            }
+            tries += 1;
+            length = if tries == MOST_TRIES {
+                self.path.len()
+            } else {
+                self.path.gaining(length, self.goal.shortfall_db(&report))
+            };
         }
     }
 
-    let confirm = |rungs: &[usize]| -> Result<(Outcome, Report)> {
-        let (outcome, real) = deliver(&job, rungs, &split.confirming)?;
-        let unseen =
-            split.confirms_on_calibration.then(|| bench.try_mix(rungs, &split.confirming, job.progress)).transpose()?;
-        Ok((outcome, unseen.filter(|unseen| unseen.sqnr_db() < real.sqnr_db()).unwrap_or(real)))
-    };
-    let mut tries = 1;
-    loop {
-        let (outcome, report) = confirm(&path.rungs(length))?;
-        let (is_met, verdict) = goal.judge_mix(&report, path.average_bits(length));
-        curve.push(point(&path, length, report.sqnr_db(), true));
-        if is_met || length == path.len() {
-            let verdict = format!("{verdict}; {} raised", count(path.raised_units(length), "unit"));
-            return Ok((
-                outcome,
-                Finding {
-                    is_met,
-                    verdict,
-                    report: SearchReport { goal: goal.to_string(), chosen: curve.len() - 1, curve },
-                },
-            ));
+    /// Where the real model has been fitted on the confirming samples, the trial's mix has to pass too.
+    fn confirm(&self, rungs: &[usize]) -> Result<(Outcome, Report)> {
+        let (outcome, real) = self.quantize(&self.job, rungs, &self.split.confirming)?;
+        if !self.split.confirms_on_calibration {
+            return Ok((outcome, real));
         }
-        tries += 1;
-        length = if tries == MOST_TRIES { path.len() } else { path.gaining(length, goal.shortfall_db(&report)) };
+        let unseen = self.bench.try_mix(rungs, &self.split.confirming, self.job.progress)?;
+        Ok((outcome, if unseen.sqnr_db() < real.sqnr_db() { unseen } else { real }))
+    }
+
+    fn quantize(&self, job: &Job, rungs: &[usize], samples: &Dataset) -> Result<(Outcome, Report)> {
+        let outcome = job.quantize(self.network.clone(), self.ladder.settings(rungs))?;
+        let Measured { outcome, report, .. } = job.measure(outcome, Some(samples))?;
+        Ok((outcome, report))
     }
 }
 

@@ -45,9 +45,10 @@ fn every_range_gives_tensorflows_type() {
     assert_eq!(cases.len(), 68);
     for case in cases {
         let bits = case["bits"].as_u64().unwrap() as u8;
-        let mut storage = match case["signed"] == true {
-            true => Storage::signed(bits),
-            false => Storage { short_unsigned: true, ..Storage::full(Scalar::unsigned(bits)) },
+        let mut storage = if case["signed"] == true {
+            Storage::signed(bits)
+        } else {
+            Storage { short_unsigned: true, ..Storage::full(Scalar::unsigned(bits)) }
         };
         if case["narrow"] == true {
             storage = storage.narrowed();

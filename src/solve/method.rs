@@ -177,7 +177,9 @@ mod tests {
     /// A Laplace distribution of unit scale, and one stray value at 200.
     fn laplace_with_outlier() -> Distribution {
         let mut bins = Bins { lower: -16.0, width: 0.125, counts: vec![0.0; 1728] };
-        (0..256).for_each(|bin| bins.counts[bin] = (1e7 * (-bins.centre(bin).abs()).exp()).round());
+        for bin in 0..256 {
+            bins.counts[bin] = (1e7 * (-bins.centre(bin).abs()).exp()).round();
+        }
         bins.counts[1727] = 1.0;
         let extremes = Range::new(-16.0, 199.9);
         Distribution { extremes, mean_extremes: extremes, bins, zeros: 0.0 }

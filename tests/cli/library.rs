@@ -99,6 +99,32 @@ fn statistics_of_version_2_keep_their_meaning_and_merge_with_version_1() {
 }
 
 #[test]
+fn modules_of_version_1_convert_and_compare() {
+    let folder = with_stored_files(&["v1"]);
+    folder.quantize("convert quantized.mlir --target xla -o converted.mlir").succeeds();
+    assert_eq!(folder.result_of("converted.mlir", "samples.csv"), folder.result_of("integer.mlir", "samples.csv"));
+    for module in ["quantized.mlir", "integer.mlir", "converted.mlir"] {
+        folder.quantize(&format!("compare model.mlir {module} --eval samples.csv --report new.json")).succeeds();
+        let units = folder.json("new.json")["units"].clone();
+        assert_eq!((&units[0]["preset"], &units[0]["clipped_share"]), (&"w4a8".into(), &0.0.into()), "{module}");
+        assert_eq!(units[1]["float_reason"], "its setting is float", "{module}");
+    }
+}
+
+#[test]
+fn a_loop_of_version_1_keeps_its_one_range() {
+    let folder = with_stored_files(&["v1"]);
+    let again = folder.quantize("loop.mlir --stats loop.stats --full-integer -o again.mlir").succeeds();
+    again.says(&["one range for all layers"]);
+    assert_eq!(folder.result_of("again.mlir", "samples.csv"), folder.result_of("loop_quantized.mlir", "samples.csv"));
+    folder.quantize("convert loop_quantized.mlir --target xla -o converted.mlir").succeeds();
+    folder
+        .quantize("compare loop.mlir converted.mlir --eval samples.csv --target-sqnr 25 --report new.json")
+        .succeeds();
+    assert_eq!(folder.json("new.json")["units"][1]["preset"], "w8a8");
+}
+
+#[test]
 fn files_of_version_1_keep_their_meaning() {
     let folder = with_stored_files(&["v1"]);
     let stats = folder.quantize("model.mlir --stats model.stats --spec spec.toml --emit stats -o -").succeeds();

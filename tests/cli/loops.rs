@@ -89,7 +89,7 @@ fn a_saved_loop_converts_to_what_a_direct_run_gives() {
     folder.scored("");
     folder.quantize("convert out.mlir --target xla -o converted.mlir").succeeds();
     folder.scored("--target xla");
-    assert_eq!(folder.result_of("converted.mlir", "eval.npy"), folder.result_of("out.mlir", "eval.npy"));
+    assert_eq!(folder.read("converted.mlir"), folder.read("out.mlir"));
 }
 
 #[test]
