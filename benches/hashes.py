@@ -19,7 +19,8 @@ def jobs(folder: Path, all_flags: list[str]) -> Iterator[tuple[str, list[object]
     for case in sorted(path.parent for path in folder.glob("*/model.mlir")):
         weights = [word for file in sorted(case.glob("weights.*"))[:1] for word in ("--weights", file)]
         for flags in all_flags:
-            yield f"{case.name} {flags}", [max(case.glob("model.mlir*")), "--calib", case / "calib", *weights, *flags.split()]
+            model = max(case.glob("model.mlir*"))
+            yield f"{case.name} {flags}", [model, "--calib", case / "calib", *weights, *flags.split()]
 
 
 def digest(binary: Path, arguments: list[object]) -> str:

@@ -1,5 +1,6 @@
 //! Stacks of constants, one part for each layer: making them, and taking them apart.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use super::layer_marks;
@@ -46,7 +47,7 @@ pub fn joined(parts: &[(Tensor, &QuantizedType)]) -> Option<(Tensor, QuantizedTy
 enum Part {
     Plain(Tensor),
     /// With the operation that dequantizes the stack.
-    Quantized(Tensor, QuantizedType, Operation),
+    Quantized(Tensor, QuantizedType, Box<Operation>),
 }
 
 /// Replaces each of `slices` that takes a known part of a stored constant by that part.
@@ -72,7 +73,7 @@ pub fn slice_ahead(function: &mut Function, slices: &HashSet<Value>) -> Result<(
             Some(Part::Quantized(codes, ty, dequantize)) => {
                 let ty = Type::tensor(codes.shape(), ty);
                 let constant = builder.op_with("stablehlo.constant", &[], ty, [("value", Attribute::from(codes))]);
-                builder.emit(Operation { operands: vec![constant], results: op.results, ..dequantize });
+                builder.emit(Operation { operands: vec![constant], results: op.results, ..*dequantize });
             }
         }
         Ok(())
@@ -106,10 +107,11 @@ impl Slicer<'_> {
         for (axis, &start) in slice.operands[1..].iter().enumerate() {
             starts.push(constants.get(start)?.integer_at(0).clamp(0, (whole[axis] - sizes[axis]) as i64) as usize);
         }
-        if !self.stacks.contains_key(&stack) {
-            self.stacks.insert(stack, constants.get(stack)?);
-        }
-        let data = window(&self.stacks[&stack], &starts, &sizes);
+        let whole = match self.stacks.entry(stack) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(constants.get(stack)?),
+        };
+        let data = window(whole, &starts, &sizes);
         let (Some(dequantize), Some(ty)) = (dequantize, index.ty(stack).quantized()) else {
             return Ok(index.ty(stack).quantized().is_none().then_some(Part::Plain(data)));
         };
@@ -121,7 +123,11 @@ impl Slicer<'_> {
         };
         let own = starts[axis]..starts[axis] + count;
         let (scales, zero_points) = (ty.scales[own.clone()].to_vec(), ty.zero_points[own].to_vec());
-        Ok(Some(Part::Quantized(data, QuantizedType { granularity, scales, zero_points, ..**ty }, dequantize.clone())))
+        Ok(Some(Part::Quantized(
+            data,
+            QuantizedType { granularity, scales, zero_points, ..**ty },
+            Box::new(dequantize.clone()),
+        )))
     }
 }
 

@@ -27,8 +27,8 @@ pub struct Sensitivity {
 
 enum UnitProbe {
     /// The unit is a step of the hybrid model.
-    Step(Probe),
-    Nested(NestedProbe),
+    Step(Box<Probe>),
+    Nested(Box<NestedProbe>),
 }
 
 pub struct Sensitivities {
@@ -58,9 +58,9 @@ impl Sensitivity {
             };
             let probe = Probe::new(&stand_in, twin.saved, quantized)?;
             probes.push(Some(if unit.is_nested {
-                UnitProbe::Nested(NestedProbe::new(float, quantized, original, &stand_in, probe)?)
+                UnitProbe::Nested(Box::new(NestedProbe::new(float, quantized, original, &stand_in, probe)?))
             } else {
-                UnitProbe::Step(probe)
+                UnitProbe::Step(Box::new(probe))
             }));
         }
         let (observer, exits) = plan_with_exits(quantized, units, originals, twins)?;
