@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::engine::Evaluator;
 use crate::error::Result;
-use crate::ir::{Function, Index, Operation, Tensor, Value};
+use crate::ir::{Attribute, Elements, Function, Index, Operation, Tensor, Value};
 use crate::passes;
 use crate::units::Constants;
 
@@ -16,7 +16,7 @@ pub fn fold_constant_casts(function: &mut Function) -> Result<()> {
     for op in function.operations().into_iter().filter(|op| op.is_quantize()) {
         let result = op.results[0];
         if evaluator.is_constant(result) && index.ty(result).shape().is_some() {
-            folded.insert(result, evaluator.get(result)?);
+            folded.insert(result, evaluator.get(result)?.into());
         }
     }
     replace_by_constants(function, folded)?;
@@ -33,20 +33,25 @@ pub fn fold_constant_products(function: &mut Function) -> Result<()> {
         if !matches!(op.stablehlo(), "dot" | "dot_general" | "convolution") || !constants.is_plain(op.results[0]) {
             continue;
         }
-        let stored = constants.origin(op.results[0]).map_or(0, Tensor::len);
-        if index.ty(op.results[0]).element_count().is_some_and(|count| count < stored) {
-            folded.insert(op.results[0], constants.get(op.results[0])?);
+        let (result, ty) = (op.results[0], index.ty(op.results[0]));
+        let (Some(shape), Some(scalar)) = (ty.shape(), ty.scalar()) else { continue };
+        if op.operands.iter().any(|&operand| index.splat(operand) == Some(0.0)) {
+            folded.insert(result, Elements::splat(&shape, Tensor::zeros(scalar, &[])));
+        } else if shape.iter().product::<usize>() < constants.origin(result).map_or(0, Tensor::len) {
+            folded.insert(result, constants.get(result)?.into());
         }
     }
     replace_by_constants(function, folded)?;
     passes::finish("fold-products", function)
 }
 
-fn replace_by_constants(function: &mut Function, mut folded: HashMap<Value, Tensor>) -> Result<()> {
+fn replace_by_constants(function: &mut Function, mut folded: HashMap<Value, Elements>) -> Result<()> {
     function.rewrite(|builder, op| {
         match op.results.first().and_then(|result| folded.remove(result)) {
             Some(data) => {
-                builder.emit(Operation::new("stablehlo.constant", &[], &op.results).with("value", data.into()));
+                builder.emit(
+                    Operation::new("stablehlo.constant", &[], &op.results).with("value", Attribute::Elements(data)),
+                );
             }
             None => builder.push(op),
         }

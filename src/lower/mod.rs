@@ -163,16 +163,17 @@ fn respell_casts(function: &mut Function, dialect: Option<CastDialect>) {
 /// Ends a pass, and lets units share the casts and constants that it has emitted for each of them.
 fn finish_pass(name: &str, function: &mut Function, first_new: usize) -> Result<()> {
     let is_new = |op: &Operation| op.results[0].index() >= first_new;
+    let is_array = |op: &Operation| op.constant().is_some_and(|data| !data.is_splat());
     function.remove_dead_code();
     // Uses in different loops or branches can share only what stands outside them all.
     let mut hoisted = Vec::new();
     function.body_mut().walk_mut(&mut |op| {
         for block in op.blocks_mut() {
-            let is_weight = |op: &mut Operation| op.constant().is_some_and(|data| !data.is_splat()) && is_new(op);
-            hoisted.extend(block.operations.extract_if(.., is_weight));
+            hoisted.extend(block.operations.extract_if(.., |op| is_array(op) && is_new(op)));
         }
     });
     function.body_mut().operations.splice(0..0, hoisted);
-    function.merge_duplicates(|op, _| is_new(op));
+    // An earlier pass may have emitted the same codes, as for a table whose head is dequantized.
+    function.merge_duplicates(|op, values| is_new(op) || (is_array(op) && !values[op.results[0]].is_float()));
     passes::finish(name, function)
 }

@@ -9,7 +9,6 @@ pub use safety::unfitness;
 use crate::dataset::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
-use crate::fold;
 use crate::import::Model;
 use crate::ir::CastDialect;
 use crate::lower::{self, Form, Output};
@@ -20,6 +19,7 @@ use crate::report::{self, Report};
 use crate::rewrite::{self, Marker};
 use crate::spec::{Effort, Settings};
 use crate::units::Unit;
+use crate::{fold, layers};
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]
@@ -134,7 +134,14 @@ impl Outcome {
     /// The model to deliver, and notes on it.
     pub fn lowered(&self, output: Output) -> Result<(Model, Vec<String>)> {
         let mut model = self.neutral.clone();
-        let notes = if output.form() == Form::Stats { Vec::new() } else { lower::lower(&mut model, output)? };
+        let mut notes = Vec::new();
+        // Rolling orders a layer's operations, and the fused form must have the order that `convert` finds.
+        if output.form() == Form::Fused {
+            notes.extend(layers::roll(&mut model.function)?);
+        }
+        if output.form() != Form::Stats {
+            notes.extend(lower::lower(&mut model, output)?);
+        }
         Ok((model, notes))
     }
 

@@ -87,9 +87,12 @@ fn each_layer_has_its_row_in_the_report_of_every_form() {
 fn a_saved_loop_converts_to_what_a_direct_run_gives() {
     let folder = scanned(1);
     folder.scored("");
-    folder.quantize("convert out.mlir --target xla -o converted.mlir").succeeds();
-    folder.scored("--target xla");
-    assert_eq!(folder.read("converted.mlir"), folder.read("out.mlir"));
+    folder.write("saved.mlir", folder.read("out.mlir"));
+    for flags in ["--target xla", "--emit qdq", "--emit fused"] {
+        folder.quantize(&format!("convert saved.mlir {flags} -o converted.mlir")).succeeds();
+        folder.scored(flags);
+        assert_eq!(folder.read("converted.mlir"), folder.read("out.mlir"), "{flags}");
+    }
 }
 
 #[test]

@@ -69,6 +69,33 @@ fn an_unrolled_recurrent_layer_stores_each_weight_once_in_every_form() {
     }
 }
 
+#[test]
+fn a_table_and_its_tied_head_are_stored_once_in_every_form() {
+    let folder = Folder::new();
+    let model = format!(
+        "func.func @main(%ids: tensor<3x1xi32>) -> tensor<3x40xf32> {{
+        %w = {}
+        %rows = \"stablehlo.gather\"(%w, %ids) {{slice_sizes = array<i64: 1, 16>, dimension_numbers = #stablehlo.gather<
+          offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>}}
+          : (tensor<40x16xf32>, tensor<3x1xi32>) -> tensor<3x16xf32>
+        %y = stablehlo.dot_general %rows, %w, contracting_dims = [1] x [1]
+          : (tensor<3x16xf32>, tensor<40x16xf32>) -> tensor<3x40xf32>
+        return %y : tensor<3x40xf32> }}",
+        constant("40x16", &noise(1, 640))
+    );
+    folder.write("model.mlir", model);
+    folder.write_npy("ids.npy", &[32, 3, 1], &(0..96).map(|index| index * 7 % 40).collect::<Vec<i32>>());
+    for preset in ["w8a8", "w8"] {
+        for form in ["--emit qcast", "--emit fused", "--target xla", "--target iree"] {
+            let outcome =
+                folder.quantize(&format!("model.mlir --calib ids.npy --preset {preset} {form} -o -")).succeeds();
+            let is_table =
+                |line: &&str| line.contains("constant") && (line.contains("16x40xi8") || line.contains("40x16xi8"));
+            assert_eq!(outcome.stdout.lines().filter(is_table).count(), 1, "{preset} {form}");
+        }
+    }
+}
+
 /// Each of four rows picks one of four experts by its first number.
 fn experts(product: &str) -> Folder {
     let model = format!(
