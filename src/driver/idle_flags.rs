@@ -138,6 +138,10 @@ impl Context<'_> {
             warnings.add(&[Flag::Without], "only --effort high polishes");
         } else if !self.quantizes_activations() && request.without == [Refinement::Ranges] {
             warnings.add(&[Flag::Without], "no activations are quantized");
+        } else if (request.full_integer || request.output.needs_full_integer())
+            && request.without.iter().all(|step| matches!(step, Refinement::Smoothing | Refinement::Ranges))
+        {
+            warnings.add(&[Flag::Without], "--full-integer has no smoothing, and moves no range");
         }
         if !self.quantizes_activations() {
             warnings.add(&[Flag::FullInteger], "no activations are quantized");

@@ -10,8 +10,8 @@ use crate::ir::{Index, Module, Operation};
 use crate::pipeline::Network;
 use crate::spec::Spec;
 use crate::tf_quantizer::{Restated, TfSpec, TfStatistics};
+use crate::units;
 use crate::wording::{count, list};
-use crate::{layers, units};
 
 /// Each stands for the flag of the same name.
 #[derive(Clone, Default)]
@@ -39,12 +39,7 @@ impl ModelOptions {
 
     /// For statistics that hold one range for all layers of a loop.
     pub(super) fn network_with_whole_loops(&self, module: Module, messages: &mut Messages) -> Result<Network> {
-        let network = Network::with_whole_loops(self.with_weights(module)?, self.entry.as_deref())?;
-        if layers::has_stacked_loops(&network.model.function, &network.units) {
-            let note = "these statistics hold one range for all layers of a loop; `quantize calibrate` measures each";
-            messages.notes.push(note.into());
-        }
-        self.named(network, messages)
+        self.named(Network::with_whole_loops(self.with_weights(module)?, self.entry.as_deref())?, messages)
     }
 
     fn named(&self, mut network: Network, messages: &mut Messages) -> Result<Network> {

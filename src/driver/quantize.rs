@@ -81,7 +81,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         output,
         progress,
     };
-    let checked_on = samples_to_measure(&samples, request);
+    let checked_on = samples_to_measure(&network, &samples, request);
     let (measured, search) = match request.goal {
         None => (job.deliver(network, settings, checked_on.as_ref())?, None),
         Some(goal) => {
@@ -145,10 +145,11 @@ fn statistics_for<'a>(
     }
 }
 
-fn samples_to_measure(samples: &Samples, request: &Request) -> Option<Dataset> {
+fn samples_to_measure(network: &Network, samples: &Samples, request: &Request) -> Option<Dataset> {
     let detail = request.evaluation.detail;
     let is_labelled = matches!(request.evaluation.labels, LabelSource::Named(_));
-    let few_suffice = samples.evaluation.is_none() && detail == Detail::Summary && !is_labelled;
+    let few_suffice =
+        samples.evaluation.is_none() && detail == Detail::Summary && !is_labelled && !network.can_leave_a_domain();
     samples.judged().map(|all| all.spread(if few_suffice { SUMMARY_SAMPLES } else { all.len() }))
 }
 

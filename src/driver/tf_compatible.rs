@@ -61,9 +61,9 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
         messages.notes.extend(lower::lower(&mut model, output)?);
         module = model.into_module();
     }
-    if let Some(report) = &mut report {
+    if let (Some(report), Some((float, _))) = (&mut report, &groundwork.float) {
         report.weight_bytes = report::weight_bytes(&module);
-        messages.shortfalls.extend(unfitness(report));
+        messages.shortfalls.extend(unfitness(float, report));
     }
     Ok(Delivery { module, report, prepared: Some(prepared), messages, ..Delivery::default() })
 }

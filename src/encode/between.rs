@@ -1,6 +1,6 @@
 //! One cast for each class of tensors that `--full-integer` quantizes.
 
-use super::{Subject, measured_range, stays_float_as_coordinates};
+use super::{Subject, measured_range};
 use crate::calibrate::Measurements;
 use crate::ir::Value;
 use crate::recipe::{BetweenCasts, Cast};
@@ -10,9 +10,7 @@ use crate::units::{Between, Constants, Domains, Tail, Unit};
 
 pub(super) fn integer_tensors(constants: &Constants, subject: Subject) -> Between {
     let is_integer = |unit: &&Unit| {
-        let setting = &subject.settings.units[unit.id];
-        let is_contraction = !unit.is_gather() && unit.result_type.is_float();
-        is_contraction && setting.activations.is_some() && !stays_float_as_coordinates(constants.index, unit, setting)
+        !unit.is_gather() && unit.result_type.is_float() && subject.settings.units[unit.id].activations.is_some()
     };
     Between::find(constants, &subject.units.iter().filter(is_integer).collect::<Vec<_>>())
 }

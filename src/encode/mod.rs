@@ -18,6 +18,7 @@ use crate::recipe::{BetweenCasts, Cast, Decision, Encoding, Reason, Recipe};
 use crate::solve::{Format, Range};
 use crate::spec::{ActivationSetting, Setting, Settings};
 use crate::units::{Constants, Domains, Role, Tail, Unit, Weight};
+use crate::wording;
 
 /// What a recipe is made for.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ pub fn wanted_values(subject: Subject) -> Vec<Value> {
     let mut values = Vec::new();
     for unit in subject.units {
         let setting = &subject.settings.units[unit.id];
-        if unit.is_fused() || !is_measured(setting) || stays_float_as_coordinates(&index, unit, setting) {
+        if unit.is_fused() || !is_measured(setting) {
             continue;
         }
         let inputs = unit.activations().map(|(_, value)| value);
@@ -65,18 +66,28 @@ pub fn choose(subject: Subject, measurements: &Measurements, progress: &dyn Prog
     let stray_stats = subject.settings.default.activations.map(|setting| setting.format(0));
     let mut recipe = Recipe { decisions, stray_stats, between, ..Recipe::default() };
     weights::encode_all(&constants, &domains, subject, &mut recipe, progress)?;
+    recipe.notes.extend(note_on_whole_stacks(subject, &recipe));
     Ok(recipe)
+}
+
+fn note_on_whole_stacks(subject: Subject, recipe: &Recipe) -> Option<String> {
+    let slices_stack = |unit: &&Unit| {
+        let is_sliced =
+            unit.weight().is_some_and(|(_, view)| view.path.iter().any(|op| op.stablehlo() == "dynamic_slice"));
+        is_sliced && recipe.encoding(unit.id).is_some_and(|encoding| encoding.casts.iter().any(Option::is_some))
+    };
+    let names: Vec<_> = subject.units.iter().filter(slices_stack).map(|unit| &unit.name).collect();
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "{}: one range for all the weights of a stack, since they were not taken apart as layers",
+        wording::list(names)
+    ))
 }
 
 fn is_measured(setting: &Setting) -> bool {
     setting.activations.is_some_and(|inputs| inputs.range.is_none())
-}
-
-/// A range from a spec or from a stats op shows that the user wants even such a unit quantized.
-fn stays_float_as_coordinates(index: &Index, unit: &Unit, setting: &Setting) -> bool {
-    let has_own_range = setting.activations.is_some_and(|inputs| inputs.range.is_some())
-        || unit.activations().any(|(_, value)| stats_behind(index, value).is_some());
-    unit.is_coordinates && !has_own_range
 }
 
 /// Decides on each unit's activations. Weights come afterwards, since units may share them.
@@ -99,13 +110,11 @@ impl Chooser<'_> {
         }
 
         let reason = if setting.is_float() {
-            Some(Reason::Setting)
+            Some(if unit.is_coordinates { Reason::Coordinates } else { Reason::Setting })
         } else if has(|role| matches!(role, Role::NotFloat)) {
             Some(Reason::NotFloat)
         } else if !has_work {
             Some(Reason::NoWeight)
-        } else if stays_float_as_coordinates(self.constants.index, unit, &setting) {
-            Some(Reason::Coordinates)
         } else if is_measured(&setting) && self.never_ran(unit) {
             Some(Reason::Unreached)
         } else {
@@ -115,8 +124,12 @@ impl Chooser<'_> {
             return Ok(Decision::Float(reason));
         }
 
+        // Experts need no cast if the dot can read their codes as they are gathered.
+        let gathered = unit.experts.map(|experts| self.subject.units[experts.gather].result);
+        let uncast =
+            experts_side.filter(|&side| Some(unit.operands[side].value) == gathered && !self.subject.full_integer);
         let mut casts = [None, None];
-        for (side, value) in unit.activations().filter(|&(side, _)| Some(side) != experts_side) {
+        for (side, value) in unit.activations().filter(|&(side, _)| Some(side) != uncast) {
             let Some(inputs) = &setting.activations else { break };
             match self.cast(value, side, inputs)? {
                 Ok(cast) => casts[side] = Some(cast),
@@ -127,9 +140,8 @@ impl Chooser<'_> {
         Ok(Decision::Quantized(Box::new(encoding)))
     }
 
-    /// Experts that are stored as codes need no cast after their lookup, unless all tensors get one.
     fn side_of_quantized_experts(&self, unit: &Unit) -> Option<usize> {
-        let experts = unit.experts.filter(|experts| experts.dot == unit.id && !self.subject.full_integer)?;
+        let experts = unit.experts.filter(|experts| experts.dot == unit.id)?;
         let Subject { units, settings, .. } = self.subject;
         (units[experts.gather].weight().is_some() && !settings.units[experts.gather].is_float()).then_some(experts.side)
     }

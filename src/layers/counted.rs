@@ -1,18 +1,17 @@
 //! Recognises a loop whose number of trips is known, and the counters in its state.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::ir::{Attribute, Block, Index, Operation, Value};
-use crate::units::{Constants, Unit};
+use crate::units::{Constants, marks};
 
-/// Deeper than any model, and short of the loops that run over time.
-const MOST_TRIPS: usize = 256;
-
-/// What unrolling one loop may make.
-const MOST_OPERATIONS: usize = 1 << 18;
+/// What unrolling may make of a function.
+pub const MOST_OPERATIONS: usize = 1 << 18;
 
 pub struct CountedLoop {
     pub trips: usize,
+    /// Of all trips together.
+    pub operations: usize,
     /// For each value of the state.
     pub counters: Vec<Option<Counter>>,
 }
@@ -68,34 +67,79 @@ impl CountedLoop {
         let counter = counters[slot].filter(|counter| counter.step == 1.0)?;
         let trips = (index.splat(compare.operands[1])? - counter.first) as usize;
 
-        let mut operations = 0;
-        body.walk(&mut |_| operations += 1);
-        let is_worthwhile = (2..=MOST_TRIPS).contains(&trips) && trips * operations <= MOST_OPERATIONS;
-        (is_worthwhile && counters.iter().any(Option::is_none)).then_some(Self { trips, counters })
-    }
-
-    /// True if `unit` multiplies by a matrix that the counters of this loop, `op`, pick from a stack.
-    pub fn picks_weight_of(&self, constants: &Constants, op: &Operation, unit: &Unit) -> bool {
-        let Some((_, view)) = unit.weight().filter(|(_, view)| view.rows() > 1) else { return false };
-        let arguments = body_of(op).arguments.iter().zip(&self.counters);
-        let counters: Vec<_> = arguments.filter(|(_, counter)| counter.is_some()).map(|(&value, _)| value).collect();
-        let slices = view.path.iter().filter(|step| step.stablehlo() == "dynamic_slice");
-        let starts: Vec<_> = slices.flat_map(|slice| &slice.operands[1..]).copied().collect();
-        follows_from(constants, starts, &counters)
+        let mut per_trip = 0usize;
+        body.walk(&mut |_| per_trip += 1);
+        let operations = per_trip.saturating_mul(trips);
+        if trips == 0 || operations > MOST_OPERATIONS || counters.iter().all(Option::is_some) {
+            return None;
+        }
+        Some(Self { trips, operations, counters })
     }
 }
 
-/// True if the `pending` values depend on some of `counters`, and on nothing else but constants.
-fn follows_from(constants: &Constants, mut pending: Vec<Value>, counters: &[Value]) -> bool {
-    let mut seen = HashSet::new();
-    while let Some(value) = pending.pop() {
-        if !seen.insert(value) || counters.contains(&value) || constants.is_constant(value) {
+/// The counted loops that pick a weight from a stack, and those that we rolled, by their first results.
+/// A loop inside another of them is left for later.
+pub fn stacked_loops(constants: &Constants) -> HashMap<Value, CountedLoop> {
+    let index = constants.index;
+    let operations = index.function.operations();
+    let (mut loops, mut loop_of_counter, mut wanted) = (HashMap::new(), HashMap::new(), HashSet::new());
+    for op in &operations {
+        let Some(counted) = CountedLoop::of(index, op) else { continue };
+        let arguments = body_of(op).arguments.iter().zip(&counted.counters);
+        loop_of_counter
+            .extend(arguments.filter(|(_, counter)| counter.is_some()).map(|(&value, _)| (value, op.results[0])));
+        if op.attribute(marks::TRIPS).is_some() {
+            wanted.insert(op.results[0]);
+        }
+        loops.insert(op.results[0], counted);
+    }
+    if loops.is_empty() {
+        return loops;
+    }
+
+    for op in operations.iter().filter(|op| op.attribute(marks::NAME).is_some()) {
+        let picking: Vec<_> =
+            op.operands.iter().map(|&operand| loops_behind(constants, operand, &loop_of_counter)).collect();
+        // If no operand depends on the samples, the loop runs over constant inputs, and not over layers.
+        if picking.iter().all(Option::is_some) {
             continue;
         }
-        match constants.index.definition(value) {
-            Some(op) if op.regions.is_empty() => pending.extend(&op.operands),
-            _ => return false,
+        let is_matrix = |value: Value| {
+            index.ty(value).shape().is_some_and(|shape| shape.iter().filter(|&&size| size > 1).count() > 1)
+        };
+        for (&operand, own) in op.operands.iter().zip(picking) {
+            if is_matrix(operand) && index.ty(operand).is_float() {
+                wanted.extend(own.into_iter().flatten());
+            }
         }
     }
-    counters.iter().any(|counter| seen.contains(counter))
+    for op in &operations {
+        if op.results.first().is_some_and(|result| wanted.contains(result)) {
+            body_of(op).walk(&mut |inner| wanted.retain(|result| !inner.results.contains(result)));
+        }
+    }
+    loops.retain(|result, _| wanted.contains(result));
+    loops
+}
+
+/// The loops whose counters slice `value` from a stack. `None` if it depends on anything else but plain constants.
+fn loops_behind(constants: &Constants, value: Value, loop_of_counter: &HashMap<Value, Value>) -> Option<Vec<Value>> {
+    let (mut pending, mut seen, mut loops) = (vec![value], HashSet::new(), Vec::new());
+    let mut is_sliced = false;
+    while let Some(value) = pending.pop() {
+        if !seen.insert(value) || constants.is_plain(value) {
+            continue;
+        }
+        if let Some(&owner) = loop_of_counter.get(&value) {
+            loops.push(owner);
+            continue;
+        }
+        let op = constants.index.definition(value)?;
+        if !op.regions.is_empty() || op.is_dequantize() || op.attribute(marks::NAME).is_some() {
+            return None;
+        }
+        is_sliced |= op.stablehlo() == "dynamic_slice";
+        pending.extend(&op.operands);
+    }
+    Some(if is_sliced { loops } else { Vec::new() })
 }

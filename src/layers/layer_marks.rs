@@ -1,7 +1,7 @@
 //! What an operation in a rolled loop records about each layer, beside the marks of its units.
 
 use crate::ir::{Attribute, Attributes, FloatKind, Operation, QuantizedType};
-use crate::units::{marks, without_trip};
+use crate::units::{TRIP_SEPARATOR, marks};
 
 /// The layer has no such operation: it passes its first operand on.
 pub const ABSENT: &str = "absent";
@@ -40,7 +40,7 @@ pub fn record_marks(op: &mut Operation, mut layers: Vec<Attributes>) {
                 own.remove(key);
             }
         } else if let Some(name) = value.as_str().filter(|_| key == marks::NAME) {
-            op.set(key, Attribute::string(without_trip(name)));
+            op.set(key, Attribute::string(name.rsplit_once(TRIP_SEPARATOR).map_or(name, |(outer, _)| outer)));
         } else {
             op.remove(key);
         }

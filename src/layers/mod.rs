@@ -4,6 +4,7 @@
 //! anything from one to the next. Every stage then treats a layer like any other unit. At the end,
 //! [`roll`] makes the loop again, with all that differs between the layers stacked and sliced.
 
+mod branches;
 mod counted;
 mod lanes;
 mod layer_marks;
@@ -16,7 +17,7 @@ mod unroll;
 use std::collections::HashMap;
 
 pub use roll::{dissolve, roll};
-pub use unroll::{has_stacked_loops, unroll_rolled, unroll_stacked};
+pub use unroll::{unroll_rolled, unroll_stacked};
 
 use crate::ir::{Operation, Value, Values};
 

@@ -11,29 +11,50 @@ use crate::{passes, wording};
 
 /// Rolls every loop whose layers differ only in their constants. Returns a note on the others.
 pub fn roll(function: &mut Function) -> Result<Option<String>> {
-    for name in loop_names(function) {
+    let first_new = function.values.len();
+    // The last first, so that a loop inside another is rolled before that one is looked at.
+    for (name, _) in loops(function).into_iter().rev() {
         let mut values = function.values.clone();
         let Some(operations) = rolled_loop(function, &name, &mut values) else { continue };
         function.values = values;
-        let body = &mut function.body_mut().operations;
-        if let Some(last) = body.iter().rposition(|op| is_boundary_of(op, &name)) {
-            body.splice(last..=last, operations);
-        }
+        replace_last_boundary(function, operations)?;
+        // Two loops may go through one stack.
+        function.merge_duplicates(|op, _| op.is_constant() && op.results[0].index() >= first_new);
         passes::finish("roll", function)?;
     }
     dissolve(function, "its layers differ in more than their constants")
 }
 
-/// Leaves the layers one after the other, for `reason`. Returns a note, if there are any.
+/// The last of `operations` is the loop, which has the results of that boundary.
+fn replace_last_boundary(function: &mut Function, mut operations: Vec<Operation>) -> Result<()> {
+    let result = operations.last().and_then(|op| op.results.last()).copied();
+    function.rewrite(|builder, op| {
+        if op.results.last().copied() != result {
+            builder.push(op);
+            return Ok(());
+        }
+        for op in operations.drain(..) {
+            builder.push(op);
+        }
+        Ok(())
+    })
+}
+
+/// Leaves the layers one after the other, for `reason`. Returns a note, if that undoes a loop.
 pub fn dissolve(function: &mut Function, reason: &str) -> Result<Option<String>> {
-    let names = loop_names(function);
-    if names.is_empty() {
+    let loops = loops(function);
+    if loops.is_empty() {
         return Ok(None);
     }
-    let boundaries = function.body().operations.iter().filter(|op| marks::is_trip_boundary(op));
+    let boundaries = function.operations().into_iter().filter(|op| marks::is_trip_boundary(op));
     let passed_on = boundaries.flat_map(|op| op.results.iter().copied().zip(op.operands.iter().copied())).collect();
     function.replace_uses(&passed_on);
     passes::finish("dissolve", function)?;
+
+    let names: Vec<_> = loops.into_iter().filter(|(_, layers)| *layers > 1).map(|(name, _)| name).collect();
+    if names.is_empty() {
+        return Ok(None);
+    }
     Ok(Some(format!("the loop around {} is written out layer by layer, since {reason}", wording::list(&names))))
 }
 
@@ -41,17 +62,23 @@ fn is_boundary_of(op: &Operation, name: &str) -> bool {
     marks::is_trip_boundary(op) && marks::text(op, marks::BOUNDARY) == Some(name)
 }
 
-fn loop_names(function: &Function) -> Vec<String> {
-    let boundaries = function.body().operations.iter().filter(|op| marks::is_trip_boundary(op));
-    let mut names: Vec<_> = boundaries.filter_map(|op| marks::text(op, marks::BOUNDARY)).map(str::to_owned).collect();
-    names.dedup();
-    names
+/// The name of each unrolled loop and the number of its layers, in the order in which they start.
+fn loops(function: &Function) -> Vec<(String, usize)> {
+    let mut loops: Vec<(String, usize)> = Vec::new();
+    for op in function.operations().into_iter().filter(|op| marks::is_trip_boundary(op)) {
+        let name = marks::text(op, marks::BOUNDARY).unwrap_or_default();
+        match loops.iter_mut().find(|(known, _)| known == name) {
+            Some((_, layers)) => *layers += 1,
+            None => loops.push((name.to_owned(), 0)),
+        }
+    }
+    loops
 }
 
 /// The stacks, and the loop that takes the place of the last boundary.
 fn rolled_loop(function: &Function, name: &str, values: &mut Values) -> Option<Vec<Operation>> {
     let index = Index::new(function);
-    let boundaries: Vec<_> = function.body().operations.iter().filter(|op| is_boundary_of(op, name)).collect();
+    let boundaries: Vec<_> = function.operations().into_iter().filter(|op| is_boundary_of(op, name)).collect();
     let (last, starts) = boundaries.split_last().filter(|(_, starts)| starts.len() > 1)?;
     let state_types = |op: &Operation| op.results.iter().map(|&value| index.ty(value).clone()).collect::<Vec<_>>();
     if starts.iter().any(|op| state_types(op) != state_types(last)) {

@@ -55,7 +55,7 @@ pub fn slice_ahead(function: &mut Function, slices: &HashSet<Value>) -> Result<(
     let index = Index::new(function);
     let mut slicer = Slicer { constants: &Constants::new(&index), stacks: HashMap::new() };
     let mut parts = HashMap::new();
-    for op in &function.body().operations {
+    for op in function.operations() {
         let Some(&result) = op.results.first().filter(|result| slices.contains(result)) else { continue };
         let Some(part) = slicer.part(op)? else { continue };
         let reshape = index.only_user(result).filter(|user| user.stablehlo() == "reshape");

@@ -2,60 +2,54 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::counted::{CountedLoop, body_of};
+use super::branches::take_known_branches;
+use super::counted::{CountedLoop, MOST_OPERATIONS, body_of, stacked_loops};
 use super::{copy_operation, layer_marks, stacks};
 use crate::error::Result;
 use crate::ir::{Attribute, Attributes, Builder, Function, Index, Operation, QuantizedType, Scalar, Value};
 use crate::passes;
-use crate::units::{Constants, TRIP_SEPARATOR, Unit, marks};
+use crate::units::{Constants, TRIP_SEPARATOR, marks};
 
-/// Unrolls the loops that slice a weight of one of `units` from a stack, and those that we rolled.
-/// Returns whether there were any. The units must be tagged with their names.
-pub fn unroll_stacked(function: &mut Function, units: &[Unit]) -> Result<bool> {
-    let loops = stacked_loops(function, units);
-    if loops.is_empty() {
-        return Ok(false);
-    }
-
-    let mut slices = HashSet::new();
-    function.rewrite(|builder, op| {
-        match op.results.first().and_then(|result| loops.get(result)) {
-            Some(counted) => emit_trips(builder, &op, counted, &mut slices),
-            None => builder.push(op),
-        }
-        Ok(())
-    })?;
-    stacks::slice_ahead(function, &slices)?;
-    passes::finish("unroll", function)?;
-    Ok(true)
-}
-
-/// True if [`unroll_stacked`] would find a loop.
-pub fn has_stacked_loops(function: &Function, units: &[Unit]) -> bool {
-    !stacked_loops(function, units).is_empty()
-}
-
-/// By their first results.
-fn stacked_loops(function: &Function, units: &[Unit]) -> HashMap<Value, CountedLoop> {
-    let index = Index::new(function);
-    let constants = Constants::new(&index);
-    let mut loops = HashMap::new();
-    for op in &function.body().operations {
-        let Some(counted) = CountedLoop::of(&index, op) else { continue };
-        let is_ours = op.attribute(marks::TRIPS).is_some();
-        if is_ours || units.iter().any(|unit| counted.picks_weight_of(&constants, op, unit)) {
-            loops.insert(op.results[0], counted);
-        }
-    }
-    loops
+/// Unrolls the loops that slice a unit's weight from a stack, and those that we rolled. Returns whether
+/// there were any. The units must be tagged with their names.
+pub fn unroll_stacked(function: &mut Function) -> Result<bool> {
+    unroll_while(function, |_| true)
 }
 
 /// Gives back the layers of the loops that [`roll`](super::roll) has made.
 pub fn unroll_rolled(function: &mut Function) -> Result<()> {
-    if function.body().operations.iter().any(|op| op.attribute(marks::TRIPS).is_some()) {
-        unroll_stacked(function, &[])?;
+    let is_ours = |op: &Operation| op.attribute(marks::TRIPS).is_some();
+    if function.operations().into_iter().any(is_ours) {
+        unroll_while(function, is_ours)?;
     }
     Ok(())
+}
+
+/// From the outside in, until no loop is left that is `wanted`, or the function has grown too long.
+fn unroll_while(function: &mut Function, wanted: fn(&Operation) -> bool) -> Result<bool> {
+    let mut has_unrolled = false;
+    loop {
+        let index = Index::new(function);
+        let mut loops = stacked_loops(&Constants::new(&index));
+        loops.retain(|&result, _| index.definition(result).is_some_and(wanted));
+        let operations = function.operations().len() + loops.values().map(|own| own.operations).sum::<usize>();
+        if loops.is_empty() || operations > MOST_OPERATIONS {
+            return Ok(has_unrolled);
+        }
+
+        let mut slices = HashSet::new();
+        function.rewrite(|builder, op| {
+            match op.results.first().and_then(|result| loops.get(result)) {
+                Some(counted) => emit_trips(builder, &op, counted, &mut slices),
+                None => builder.push(op),
+            }
+            Ok(())
+        })?;
+        take_known_branches(function)?;
+        stacks::slice_ahead(function, &slices)?;
+        passes::finish("unroll", function)?;
+        has_unrolled = true;
+    }
 }
 
 /// Adds the results of the trips' dynamic slices to `slices`.
@@ -76,8 +70,14 @@ fn emit_trips(builder: &mut Builder, op: &Operation, counted: &CountedLoop, slic
                 continue;
             }
             restore_cast(builder, &mut copy, &own_marks);
-            if copy.stablehlo() == "dynamic_slice" {
-                slices.insert(copy.results[0]);
+            let mut note_slice = |op: &Operation| {
+                if op.stablehlo() == "dynamic_slice" {
+                    slices.insert(op.results[0]);
+                }
+            };
+            note_slice(&copy);
+            for block in copy.blocks() {
+                block.walk(&mut note_slice);
             }
             builder.push(copy);
         }

@@ -27,7 +27,7 @@ fn run_pass(name: &str, function: &mut Function) -> Result<()> {
         "fold-casts" => fold::fold_constant_casts(function),
         "fold-products" => fold::fold_constant_products(function),
         "absorb" => fold::absorb_smoothing(function, &units, |_| true),
-        "unroll" => layers::unroll_stacked(function, &units).map(drop),
+        "unroll" => layers::unroll_stacked(function).map(drop),
         "roll" => layers::roll(function).map(drop),
         "dissolve" => layers::dissolve(function, "a test asks for it").map(drop),
         // With the default settings, and the ranges of the stats ops.

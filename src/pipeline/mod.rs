@@ -1,6 +1,7 @@
 //! The stages in their order, for the command line and the library alike.
 
 mod network;
+mod ranking;
 mod safety;
 
 pub use network::{Evidence, Network};
@@ -135,8 +136,8 @@ impl Outcome {
     pub fn lowered(&self, output: Output) -> Result<(Model, Vec<String>)> {
         let mut model = self.neutral.clone();
         let mut notes = Vec::new();
-        // Rolling orders a layer's operations, and the fused form must have the order that `convert` finds.
-        if output.form() == Form::Fused {
+        // `convert` starts from the rolled loops, and this must give the same bytes.
+        if !matches!(output.form(), Form::Stats | Form::Qcast) {
             notes.extend(layers::roll(&mut model.function)?);
         }
         if output.form() != Form::Stats {

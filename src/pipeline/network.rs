@@ -8,7 +8,7 @@ use crate::fold;
 use crate::import::{self, Model};
 use crate::ir::{Function, Index, Module, Operation, Value};
 use crate::progress::Progress;
-use crate::units::{self, Constants, Unit, Weight, marks};
+use crate::units::{self, Constants, Domains, Unit, Weight, marks};
 use crate::{layers, report, wording};
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl Network {
     pub fn new(module: Module, entry: Option<&str>) -> Result<Self> {
         let mut network = Self::imported(module, entry)?;
         let function = &mut network.model.function;
-        if layers::unroll_stacked(function, &network.units)? {
+        if layers::unroll_stacked(function)? {
             network.units = units::find(function)?;
         }
         network.with_weights_identified()
@@ -63,6 +63,12 @@ impl Network {
         let index = Index::new(&self.model.function);
         self.weights = units::identify_weights(&Constants::new(&index), &mut self.units)?;
         Ok(self)
+    }
+
+    /// True if a unit's error can reach a logarithm, a root or a divisor, so that any sample may give a NaN.
+    pub fn can_leave_a_domain(&self) -> bool {
+        let domains = Domains::find(&Constants::new(&Index::new(&self.model.function)));
+        self.units.iter().any(|unit| domains.restricts(unit.result, || true))
     }
 
     /// Only the entry is quantized.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::ranking::ranked_results;
 use super::{Job, Measured, Network};
 use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
@@ -44,7 +45,7 @@ impl Job<'_> {
 
         let mut levels: BTreeMap<UnitId, usize> = BTreeMap::new();
         for _ in 0..MOST_REPAIRS {
-            if is_above(&measured.report, REPAIR_BELOW_DB) {
+            if is_above(&measured.outcome.float, &measured.report, REPAIR_BELOW_DB) {
                 break;
             }
             let mut has_changed = false;
@@ -76,7 +77,9 @@ impl Job<'_> {
 
     /// `measured`, with its failure if it is not fit for use.
     pub fn judged(&self, measured: Measured, samples: Option<&Dataset>) -> Result<Measured> {
-        let (Some(failure), Some(samples)) = (unfitness(&measured.report), samples) else { return Ok(measured) };
+        let (Some(failure), Some(samples)) = (unfitness(&measured.outcome.float, &measured.report), samples) else {
+            return Ok(measured);
+        };
         let units = &measured.outcome.float.units;
         let culprits = self.culprits(&measured, samples)?;
         let cause = if culprits.is_empty() {
@@ -129,17 +132,25 @@ impl Job<'_> {
 }
 
 /// Says so, if `report` is of a model that is not fit for use.
-pub fn unfitness(report: &Report) -> Option<String> {
-    if is_above(report, NOISE_BELOW_DB) {
+pub fn unfitness(float: &Network, report: &Report) -> Option<String> {
+    if is_above(float, report, NOISE_BELOW_DB) {
         return None;
     }
     Some(format!("the quantized model gives {}, and is not fit for use", symptom(report)))
 }
 
-/// Only float results count: a class or an index that changes is no noise.
-fn is_above(report: &Report, least_db: f64) -> bool {
-    let mut floats = report.outputs.iter().filter(|output| output.is_float);
-    floats.all(|output| output.non_finite == 0 && output.sqnr_db >= least_db)
+/// A class, an index or an order of rows that changes is no noise.
+fn is_above(float: &Network, report: &Report, least_db: f64) -> bool {
+    let floats = || report.outputs.iter().enumerate().filter(|(_, output)| output.is_float);
+    if floats().any(|(_, output)| output.non_finite > 0) {
+        return false;
+    }
+    let noisy: Vec<_> = floats().filter(|(_, output)| output.sqnr_db < least_db).collect();
+    if noisy.is_empty() {
+        return true;
+    }
+    let ranked = ranked_results(&float.model.function, &float.units);
+    noisy.iter().all(|(number, _)| ranked.get(*number) == Some(&true))
 }
 
 fn symptom(report: &Report) -> String {

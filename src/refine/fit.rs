@@ -13,6 +13,7 @@ use super::linear::squared_error;
 use super::observations::Observations;
 use super::shortfall::Shortfall;
 use super::smoothing::divided;
+use super::steady::Origin;
 use super::steps::{Refinement, Refinements};
 use super::validation::{Candidate, Validation};
 use crate::budget::Budget;
@@ -136,7 +137,7 @@ impl Fitter<'_> {
                 moments.add(fed.slice(own), exact.slice(own), &refitted_in(group));
             });
         }
-        let steady = observations.are_features.then_some(self.steady);
+        let steady = (observations.origin == Origin::Features).then_some(self.steady);
         let factor = |(group, moments): (usize, Moments)| moments.factor(&refitted_in(group), steady, self.polishes());
         moments.into_iter().enumerate().map(factor).collect::<Option<_>>().ok_or(Shortfall::Singular)
     }

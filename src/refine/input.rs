@@ -29,13 +29,8 @@ pub fn choose(
     }
     let Observations { layout, channels, inputs, .. } = observations;
     let matrices: Vec<_> = weights.iter().map(|weight| (weight.matrix.view(), weight.setting.format)).collect();
-    let smoother = Smoother::new(
-        layout,
-        channels,
-        quick.cast.as_ref().map(|cast| cast.format),
-        observations.are_features,
-        &matrices,
-    );
+    let smoother =
+        Smoother::new(layout, channels, quick.cast.as_ref().map(|cast| cast.format), observations.origin, &matrices);
     let identity = smoother.identity();
     let is_tied = weights.iter().any(|weight| weight.is_tied);
     let smoothing = if steps.has(Refinement::Smoothing) { smoother.best(&identity, is_tied) } else { None };

@@ -41,12 +41,12 @@ use crate::recipe::Recipe;
 use crate::spec::Effort;
 use crate::stages::Liveness;
 use crate::units::{Constants, Tail, Unit, UnitId};
-use crate::wording;
 use fit::{Fitter, FloatWeight};
 use observations::Observations;
 use padding::Padding;
 use pool::Pool;
 use shortfall::{Shortfall, Shortfalls};
+use steady::Origin;
 use streams::Streams;
 use tasks::{WeightTask, Work};
 
@@ -81,7 +81,7 @@ pub fn refine(
     let padding = Padding::find(model, &liveness, &tasks, samples)?;
     let mut streams = Streams::new(model, &liveness, units, &tasks, padding, samples, options)?;
 
-    let mut refiner = Refiner { constants: &constants, units, options };
+    let mut refiner = Refiner { constants: &constants, units, options, has_met_steady_feature: false };
     progress.begin("Refining", tasks.len());
     for task in &tasks {
         check_cancelled()?;
@@ -106,6 +106,7 @@ struct Refiner<'a> {
     constants: &'a Constants<'a>,
     units: &'a [Unit],
     options: Options,
+    has_met_steady_feature: bool,
 }
 
 impl Refiner<'_> {
@@ -140,8 +141,15 @@ impl Refiner<'_> {
         }
         let weights = (0..task.weights.len()).map(|member| self.load(task, member, &pool, recipe));
         let weights = weights.collect::<Result<Vec<_>>>()?;
+        let origin = if task.reads_features {
+            Origin::Features
+        } else if self.has_met_steady_feature {
+            Origin::AfterSteadyFeature
+        } else {
+            Origin::Hidden
+        };
         let mut steady = Vec::new();
-        let fit = Observations::new(task, &pool.inputs, &weights).and_then(|observations| {
+        let fit = Observations::new(&task.layout, origin, &pool.inputs, &weights).and_then(|observations| {
             if task.reads_features && task.layout.is_matrix() {
                 steady = steady::steady_features(&observations.channels, &weights);
             }
@@ -149,13 +157,7 @@ impl Refiner<'_> {
             Fitter { observations: &observations, weights: &weights, steady: &steady, steps, budget }
                 .fit(pool.quick_cast.as_ref())
         });
-        if !steady.is_empty() && self.options.steps.has(Refinement::Smoothing) {
-            self.options.steps = self.options.steps.without(&[Refinement::Smoothing]);
-            let (name, features) = (&self.units[task.sites[0].units[0]].name, wording::list(&steady));
-            recipe.notes.push(format!(
-                "the samples hardly vary in these inputs of {name}, so the units after it are not smoothed: {features}"
-            ));
-        }
+        self.has_met_steady_feature |= !steady.is_empty();
 
         let fit = match fit {
             Ok(fit) => fit,

@@ -7,8 +7,8 @@ use super::fit::FloatWeight;
 use super::input::InputEncoding;
 use super::rows::{Place, RowLayout};
 use super::shortfall::Shortfall;
+use super::steady::Origin;
 use super::streams::Inputs;
-use super::tasks::WeightTask;
 use crate::units::ChannelMap;
 
 /// With fewer, no step can be told from chance.
@@ -17,8 +17,7 @@ const LEAST_ROWS: usize = 14;
 pub struct Observations<'a> {
     pub layout: &'a RowLayout,
     pub inputs: &'a Inputs,
-    /// The inputs have been through no unit.
-    pub are_features: bool,
+    pub origin: Origin,
     /// Of all rows, since a range must see every value.
     pub channels: Channels,
     pub training: Vec<Place>,
@@ -31,8 +30,12 @@ pub struct Observations<'a> {
 }
 
 impl<'a> Observations<'a> {
-    pub fn new(task: &'a WeightTask, inputs: &'a Inputs, weights: &[FloatWeight]) -> Result<Self, Shortfall> {
-        let layout = &task.layout;
+    pub fn new(
+        layout: &'a RowLayout,
+        origin: Origin,
+        inputs: &'a Inputs,
+        weights: &[FloatWeight],
+    ) -> Result<Self, Shortfall> {
         let (width, groups) = (weights[0].matrix.view().nrows(), layout.groups());
         let elements = weights.iter().map(|weight| weight.matrix.view().len()).sum();
         let (training, held_out) = wanted_rows(width, groups, elements, inputs.quantized.is_some());
@@ -48,7 +51,7 @@ impl<'a> Observations<'a> {
             exact_held_out: inputs.quantized.is_some().then(|| layout.gather(&inputs.float, &held_out)),
             held_out: layout.gather(inputs.fed(), &held_out),
             column_channels: (0..groups * width).map(channel_of).collect(),
-            are_features: task.reads_features,
+            origin,
             layout,
             inputs,
             training,

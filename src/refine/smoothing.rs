@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::channels::{Channels, normalized, typical};
 use super::outliers::Outliers;
 use super::rows::RowLayout;
-use super::steady::STEADY_SHARE;
+use super::steady::{Origin, STEADY_SHARE};
 use crate::solve::{Format, Range, WeightGrid};
 use crate::units::ChannelMap;
 
@@ -51,8 +51,7 @@ pub struct Smoother<'a> {
     channels: &'a Channels,
     /// Of the activation; `None` if it stays float.
     format: Option<Format>,
-    /// The activation has been through no unit.
-    reads_features: bool,
+    origin: Origin,
     weights: Vec<WeightSample>,
     /// The sum of the squared weights that read each channel.
     pub importance: Vec<f32>,
@@ -65,7 +64,7 @@ impl<'a> Smoother<'a> {
         layout: &'a RowLayout,
         channels: &'a Channels,
         format: Option<Format>,
-        reads_features: bool,
+        origin: Origin,
         weights: &[(ArrayView2<f32>, Format)],
     ) -> Self {
         const SAMPLED_COLUMNS: usize = 128;
@@ -83,7 +82,7 @@ impl<'a> Smoother<'a> {
             let columns = matrix.slice(s![.., ..;stride]).as_standard_layout().into_owned();
             samples.push(WeightSample { share: matrix.ncols() as f64 / columns.ncols() as f64, columns, format });
         }
-        Self { layout, channels, format, reads_features, weights: samples, importance, weight_peaks }
+        Self { layout, channels, format, origin, weights: samples, importance, weight_peaks }
     }
 
     pub fn identity(&self) -> Smoothing {
@@ -107,7 +106,7 @@ impl<'a> Smoother<'a> {
         let table_limit = is_tied.then(|| MOST_TABLE_NOISE.max(2.0 * self.table_noise(&identity.map)));
         let spares_table = |own: &Smoothing| table_limit.is_none_or(|limit| self.table_noise(&own.map) <= limit);
         let mut families = vec![vec![0.0; self.channels.len()]];
-        if self.format.is_some() && !self.layout.has_padding() {
+        if self.format.is_some() && !self.layout.has_padding() && self.origin != Origin::AfterSteadyFeature {
             families.push(self.centres());
         }
 
@@ -133,8 +132,11 @@ impl<'a> Smoother<'a> {
             None => channels.variance(channel).sqrt(),
         };
         let seen: Vec<_> = centres.iter().enumerate().map(size).collect();
-        // A hidden channel is quiet for a reason, unless rows are few. What the user feeds in can change.
-        let room = if self.reads_features { LEAST_ROOM } else { LEAST_ROOM.min(channels.chance_margin()) };
+        let room = match self.origin {
+            Origin::Features => LEAST_ROOM,
+            Origin::Hidden => LEAST_ROOM.min(channels.chance_margin()),
+            Origin::AfterSteadyFeature => 1.0,
+        };
         let margin = room + channels.chance_margin();
         let floors = self.expected_sizes(&seen).into_iter().map(|expected| margin * expected);
         let sizes = channels.cautious(seen.iter().zip(floors).map(|(size, floor)| size.max(floor)));

@@ -12,6 +12,17 @@ pub const STEADY_SHARE: f32 = 0.1;
 /// Below this share of the same, its value is as good as zero, and nothing is fitted to it.
 const LEAST_OFFSET: f32 = 0.25;
 
+/// Where an input comes from, which tells how far its channels may stray from what the samples show.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// It has been through no unit. What the user feeds in can change.
+    Features,
+    /// Its channels are what they are for a reason.
+    Hidden,
+    /// Its channels will all shift if a steady feature moves.
+    AfterSteadyFeature,
+}
+
 /// The steady ones among the `channels` that a dot with these `weights` reads.
 pub fn steady_features(channels: &Channels, weights: &[FloatWeight]) -> Vec<usize> {
     let mut norms = Vec::new();

@@ -10,7 +10,7 @@ use crate::recipe::{EncodedId, EncodedWeight, Encoding, Recipe};
 use crate::solve::Method;
 use crate::spec::ActivationSetting;
 use crate::stages::Liveness;
-use crate::units::{ChannelMap, Geometry, Unit, UnitId};
+use crate::units::{ChannelMap, Geometry, Unit, UnitId, hidden_values};
 
 pub struct Task {
     /// Where all its inputs have been computed.
@@ -83,18 +83,6 @@ pub fn plan(
     tasks.extend(units.iter().filter_map(|unit| planner.attention_task(unit)));
     tasks.sort_by_key(|task| task.position);
     tasks
-}
-
-/// The values that depend on a unit, or on the state of a loop.
-fn hidden_values(index: &Index, units: &[Unit]) -> HashSet<Value> {
-    let mut hidden: HashSet<_> = units.iter().map(|unit| unit.result).collect();
-    for op in index.function.operations() {
-        let is_control_flow = matches!(op.stablehlo(), "while" | "if" | "case");
-        if is_control_flow || op.operands.iter().any(|operand| hidden.contains(operand)) {
-            hidden.extend(op.results.iter().chain(op.blocks().flat_map(|block| &block.arguments)));
-        }
-    }
-    hidden
 }
 
 fn join_or_push(tasks: &mut Vec<Task>, position: usize, new: WeightTask) {

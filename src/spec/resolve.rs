@@ -44,7 +44,10 @@ impl Spec {
                 return Err(self.at_rule(error, number, "unit"));
             }
             let selected = rule.select(units).map_err(|miss| self.at_rule(miss.error, number, miss.key))?;
-            for position in selected {
+            // Only a rule that singles it out can mean arithmetic on positions or angles.
+            let is_one_operation =
+                selected.iter().all(|&own| units[own].operation_name() == units[selected[0]].operation_name());
+            for position in selected.into_iter().filter(|&own| is_one_operation || !units[own].is_coordinates) {
                 choices[position].apply(rule.preset, rule.weights, rule.activations);
                 ruled[position] = true;
             }
@@ -109,7 +112,11 @@ impl Choices {
     }
 
     /// Embedding tables, and a head tied to one, lose too much at 4 bits unless a rule asks for it.
+    /// Positions and angles lose too much at any width.
     fn for_unit(mut self, unit: &Unit) -> Self {
+        if unit.is_coordinates {
+            (self.weights.bits, self.activations.bits) = Preset::Float.bits();
+        }
         if (unit.is_embedding() || unit.is_tied) && self.weights.bits == Some(4) {
             self.weights.bits = Some(8);
             self.weights.granularity = self.weights.granularity.filter(|&chosen| chosen != Granularity::Group);

@@ -66,7 +66,12 @@ impl Survey {
                 lifted_results.insert(site.core_place, (position, result));
             }
         }
-        Ok(Self { network: Network::with_whole_loops(copy, entry)?, places, lifted_results })
+        let mut network = Network::with_whole_loops(copy, entry)?;
+        // TensorFlow takes every product for a layer.
+        for unit in &mut network.units {
+            unit.is_coordinates = false;
+        }
+        Ok(Self { network, places, lifted_results })
     }
 
     /// Where the operation that gives `value` in the copy stands in the module; `None` if the import made it.

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use super::{Constants, Geometry, Unit};
 use crate::ir::{Index, Operation, Scalar, Value};
 
-/// No position has more coordinates than this.
-const FEW_TERMS: usize = 8;
+/// No position has more coordinates than this: three in space, and time.
+const FEW_TERMS: usize = 4;
 
 /// Such arithmetic is short, so a longer search has strayed into the network.
 const MOST_VISITS: usize = 64;
@@ -17,6 +17,11 @@ const MOST_VISITS: usize = 64;
 pub(super) fn is_coordinates(constants: &Constants, unit: &Unit) -> bool {
     let Geometry::Dot(dot) = &unit.geometry else { return false };
     let Some(dims) = unit.operands[1].ty.dims().filter(|_| unit.result_type.is_float()) else { return false };
+    // A stats op shows that the user wants the unit quantized.
+    let source = |value| constants.index.definition(constants.index.source(value, Operation::is_data_movement));
+    if unit.operands.iter().any(|operand| source(operand.value).is_some_and(|op| op.quant() == "stats")) {
+        return false;
+    }
     let terms: Option<usize> = dot.contracting[1].iter().map(|&axis| dims[axis]).product();
     if terms == Some(1) {
         return true;

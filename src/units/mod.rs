@@ -30,7 +30,7 @@ pub(crate) use ids::id;
 pub use ids::{UnitId, WeightId};
 pub use layer::Layer;
 pub use masks::{MILDEST_SENTINEL, Masks};
-pub use names::{TRIP_SEPARATOR, tag, tag_after, without_trip};
+pub use names::{TRIP_SEPARATOR, tag, tag_after};
 pub use tail::{Tail, trailing_axes};
 pub use view::{WeightMatrix, WeightView};
 pub use weights::{Weight, identify_weights};
@@ -38,7 +38,7 @@ pub use weights::{Weight, identify_weights};
 use crate::error::{Result, error};
 use crate::ir::{Convolution, DotDimensions, Function, GatherDimensions, Index, Operation, Type, Value};
 use crate::limits::check_size;
-use names::Names;
+use names::{Names, without_trip};
 
 /// One dot, convolution, or gather from a constant table.
 #[derive(Clone, Debug)]
@@ -272,4 +272,16 @@ fn operand(constants: &Constants, geometry: &Geometry, side: usize, value: Value
         WeightView::trace(constants, value, reduced).map_or(Role::Activation, Role::Weight)
     };
     Operand { value, ty, role }
+}
+
+/// The values that depend on a unit, or on the state of a loop.
+pub fn hidden_values(index: &Index, units: &[Unit]) -> HashSet<Value> {
+    let mut hidden: HashSet<_> = units.iter().map(|unit| unit.result).collect();
+    for op in index.function.operations() {
+        let is_control_flow = matches!(op.stablehlo(), "while" | "if" | "case");
+        if is_control_flow || op.operands.iter().any(|operand| hidden.contains(operand)) {
+            hidden.extend(op.results.iter().chain(op.blocks().flat_map(|block| &block.arguments)));
+        }
+    }
+    hidden
 }

@@ -115,7 +115,7 @@ fn modules_of_version_1_convert_and_compare() {
 fn a_loop_of_version_1_keeps_its_one_range() {
     let folder = with_stored_files(&["v1"]);
     let again = folder.quantize("loop.mlir --stats loop.stats --full-integer -o again.mlir").succeeds();
-    again.says(&["one range for all layers"]);
+    again.says(&["one range for all the weights of a stack"]);
     assert_eq!(folder.result_of("again.mlir", "samples.csv"), folder.result_of("loop_quantized.mlir", "samples.csv"));
     folder.quantize("convert loop_quantized.mlir --target xla -o converted.mlir").succeeds();
     folder

@@ -125,3 +125,57 @@ fn a_weight_that_every_trip_reads_is_refined_and_measured() {
     };
     assert!(own_sqnr("--preset w4a8") > own_sqnr("--preset w4a8 --effort quick") + 2.0);
 }
+
+#[test]
+fn a_weight_that_is_computed_from_its_slice_is_a_layers_weight() {
+    let folder = scanned(1);
+    let plain = folder.scored("--target xla");
+    let doubled = "%half = stablehlo.reshape %part : (tensor<1x32x32xf32>) -> tensor<32x32xf32>
+        %w = stablehlo.add %half, %half : tensor<32x32xf32>";
+    let reshape = "%w = stablehlo.reshape %part : (tensor<1x32x32xf32>) -> tensor<32x32xf32>";
+    folder.write("model.mlir", folder.read("model.mlir").replace(reshape, doubled));
+    assert!((folder.scored("--target xla") - plain).abs() < 1.0);
+    assert!(folder.size_ratio() < 0.4);
+}
+
+#[test]
+fn layers_inside_a_loop_over_time_get_a_range_each() {
+    let folder = scanned(1);
+    let plain = folder.scored("--effort quick");
+    let over_time = "func.func @main(%x: !t) -> !t {
+        %zero = stablehlo.constant dense<0> : !i
+        %one = stablehlo.constant dense<1> : !i
+        %end:2 = stablehlo.while(%step = %zero, %last = %x) : !i, !t
+        cond {
+          %more = stablehlo.compare LE, %step, %one : (!i, !i) -> tensor<i1>
+          stablehlo.return %more : tensor<i1>
+        } do {
+          %y = func.call @layers(%x) : (!t) -> !t
+          %next = stablehlo.add %step, %one : !i
+          stablehlo.return %next, %y : !i, !t
+        }
+        return %end#1 : !t }";
+    folder.write(
+        "model.mlir",
+        folder.read("model.mlir").replace("func.func @main", "func.func private @layers") + over_time,
+    );
+    assert!((folder.scored("--effort quick --target xla") - plain).abs() < 1.0);
+    let text = folder.read("out.mlir");
+    assert_eq!(["stablehlo.while", "xi8>) -> tensor<4x32xi32>"].map(|op| text.matches(op).count()), [2, 1], "{text}");
+}
+
+#[test]
+fn a_branch_that_a_layer_never_takes_leaves_no_weight_behind() {
+    let folder = scanned(1);
+    let dot = "%product = stablehlo.dot %h, %w : (!t, tensor<32x32xf32>) -> !t";
+    let branched = format!(
+        "%first = stablehlo.compare EQ, %i, %zero : (!i, !i) -> tensor<i1>
+        %product = \"stablehlo.if\"(%first) ({{ {}\nstablehlo.return %a : !t }}, {{ {}\nstablehlo.return %b : !t }})
+          : (tensor<i1>) -> !t",
+        dot.replace("%product", "%a"),
+        dot.replace("%product", "%b")
+    );
+    folder.write("model.mlir", folder.read("model.mlir").replace(dot, &branched));
+    assert!(folder.scored("") > 25.0 && folder.size_ratio() < 0.4);
+    assert_eq!(folder.json("report.json")["units"].as_array().unwrap().len(), LAYERS);
+}

@@ -17,6 +17,11 @@ fn rotary_angles_stay_float() {
         assert!(folder.scored(flags) > 35.0, "{flags}");
         assert_eq!(folder.json("report.json")["units"][0]["preset"], "float");
     }
+    for (selector, preset) in [("op = 'dot'", "float"), ("name = 'dot_0'", "w8a16")] {
+        folder.write("spec.toml", format!("[[unit]]\n{selector}\npreset = 'w8a16'"));
+        folder.quantize_scenario("--spec spec.toml");
+        assert_eq!(folder.json("report.json")["units"][0]["preset"], preset);
+    }
 }
 
 /// The logarithm of 24 triangular filters over 65 frequencies.
@@ -160,4 +165,51 @@ fn rows_set_no_range_if_a_mask_discards_them_and_only_then() {
         folder.quantize("model.mlir --calib samples --eval samples -o out.mlir --report report.json").succeeds();
         assert!(folder.reported_sqnr() > 35.0, "{factor}");
     }
+}
+
+#[test]
+fn a_constant_column_does_not_keep_later_outliers_from_being_smoothed() {
+    let (mut gains, mut last) = (vec![1.0; 32], weight(2, 32, 4));
+    gains[5] = 50.0;
+    for value in &mut last[5 * 4..6 * 4] {
+        *value /= 50.0;
+    }
+    let (mut graph, x) = Graph::new(&[1, 16]);
+    let hidden = graph.dot(&x, &weight(1, 16, 32));
+    let hidden = graph.op("tanh", &[&hidden], "", &[1, 32]);
+    let hidden = graph.with("multiply", &hidden, 1, &gains);
+    let y = graph.dot(&hidden, &last);
+    let samples: Vec<_> =
+        noise(3, 768 * 16).into_iter().enumerate().map(|(at, value)| if at % 16 == 0 { 1.0 } else { value }).collect();
+    let folder = scenario(&graph.finish(&y), &[16], &samples, 512);
+    assert!(folder.scored("") > folder.scored("--effort quick") + 10.0);
+}
+
+#[test]
+fn a_nan_on_any_calibration_sample_is_found() {
+    let mut samples: Vec<_> = noise(1, 96 * 8 * 65).into_iter().map(|value| 4.0 + value).collect();
+    samples[37 * 8 * 65..][..65].fill(1e-3);
+    let folder = scenario(&log_bands(0.0), &[8, 65], &samples, 64);
+    folder.quantize("model.mlir --calib calib.npy").succeeds().says(&["NaN or infinite", "dot_0, which is now w8"]);
+}
+
+#[test]
+fn rows_that_swap_places_in_a_ranking_are_no_noise() {
+    // The scores are all but tied, and the result is the input in their order.
+    let model = format!(
+        "!t = tensor<1x16xf32>
+        func.func @main(%x: !t) -> !t {{
+        %w = {}
+        %scores = stablehlo.dot %x, %w : (!t, tensor<16x16xf32>) -> !t
+        %sorted:2 = \"stablehlo.sort\"(%scores, %x) ({{
+        ^bb0(%a: tensor<f32>, %b: tensor<f32>, %c: tensor<f32>, %d: tensor<f32>):
+          %before = stablehlo.compare GT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+          stablehlo.return %before : tensor<i1>
+        }}) {{dimension = 1 : i64}} : (!t, !t) -> (!t, !t)
+        return %sorted#1 : !t }}",
+        constant("16x16", &noise(1, 256).iter().map(|value| 1.0 + 1e-4 * value).collect::<Vec<_>>())
+    );
+    let folder = scenario(&model, &[16], &noise(2, 96 * 16), 64);
+    assert!(folder.scored("--effort quick") < 3.0);
+    assert_eq!(folder.json("report.json")["units"][0]["preset"], "w8a8");
 }

@@ -104,6 +104,11 @@ impl Rows {
         }
         match first {
             Some(first) if options.bindings.is_empty() => Err(other_columns(table, first)),
+            None if options.bindings.is_empty() => {
+                let (file, names) = (table.path.display(), list(names.concat()));
+                notes.push(format!("{file} lacks some of the columns {names}, so its own are taken in their order"));
+                self.bind(table, options)
+            }
             _ => self.bind(table, options),
         }
     }
