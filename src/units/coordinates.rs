@@ -17,9 +17,10 @@ const MOST_VISITS: usize = 64;
 pub(super) fn is_coordinates(constants: &Constants, unit: &Unit) -> bool {
     let Geometry::Dot(dot) = &unit.geometry else { return false };
     let Some(dims) = unit.operands[1].ty.dims().filter(|_| unit.result_type.is_float()) else { return false };
-    // A stats op shows that the user wants the unit quantized.
+    // A stats op or a cast shows that the user wants the unit quantized.
     let source = |value| constants.index.definition(constants.index.source(value, Operation::is_data_movement));
-    if unit.operands.iter().any(|operand| source(operand.value).is_some_and(|op| op.quant() == "stats")) {
+    let is_marked = |op: &Operation| op.quant() == "stats" || op.is_dequantize();
+    if unit.operands.iter().any(|operand| source(operand.value).is_some_and(is_marked)) {
         return false;
     }
     let terms: Option<usize> = dot.contracting[1].iter().map(|&axis| dims[axis]).product();

@@ -127,17 +127,6 @@ fn each_step_of_refinement_can_be_left_out() {
 }
 
 #[test]
-fn high_effort_does_not_shrink_the_outputs() {
-    let folder = Folder::with_digits();
-    let power = |model: &str| folder.result_of(model, "eval.npy").iter().map(|logit| logit * logit).sum::<f32>();
-    let [kept, shrunk] = ["", "--without spread"].map(|flags| {
-        folder.quantize(&format!("--calib calib.npy --preset w4a4 --effort high model.mlir {flags}")).succeeds();
-        power("model.quant.mlir") / power("model.mlir")
-    });
-    assert!((kept - 1.0).abs() < (shrunk - 1.0).abs(), "{kept}, {shrunk}");
-}
-
-#[test]
 fn the_entry_is_chosen_among_several_functions() {
     let folder = Folder::new();
     let function = |name: &str| {

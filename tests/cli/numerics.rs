@@ -213,3 +213,19 @@ fn rows_that_swap_places_in_a_ranking_are_no_noise() {
     assert!(folder.scored("--effort quick") < 3.0);
     assert_eq!(folder.json("report.json")["units"][0]["preset"], "w8a8");
 }
+
+#[test]
+fn high_effort_does_not_shrink_the_outputs() {
+    // The shrinking compounds, so it takes several layers to stand out from chance.
+    let (mut graph, mut x) = Graph::new(&[16, 32]);
+    for layer in 0..8 {
+        x = graph.dot(&x, &weight(layer, 32, 32));
+    }
+    let folder = scenario(&graph.finish(&x), &[16, 32], &noise(100, 128 * 16 * 32), 64);
+    let power = |model: &str| folder.result_of(model, "eval.npy").iter().map(|value| value * value).sum::<f32>();
+    let [kept, shrunk] = ["", "--without spread"].map(|flags| {
+        folder.scored(&format!("--preset w4a4 --effort high {flags}"));
+        power("out.mlir") / power("model.mlir")
+    });
+    assert!(shrunk < 0.95 && (kept - 1.0).abs() < 1.0 - shrunk, "{kept}, {shrunk}");
+}

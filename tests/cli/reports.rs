@@ -32,7 +32,9 @@ fn the_figures_are_those_of_the_outputs() {
 fn a_spoiled_unit_ranks_first_and_its_rule_gains_what_was_promised() {
     let folder = Folder::with_digits();
     folder.write("spec.toml", "[[unit]]\nname = 'conv_1'\nactivations = { range = [0, 0.4] }\n");
-    folder.quantize(&format!("{MEASURED} --limit 16 --effort quick --spec spec.toml --report before.json")).succeeds();
+    folder
+        .quantize(&format!("{MEASURED} --limit 16 --effort quick --spec spec.toml --report before.json"))
+        .exits_with(3);
     let before = folder.json("before.json");
     let (unit, advice) = (&before["units"][1], &before["suggestions"][0]);
     assert!(
@@ -83,7 +85,7 @@ fn compare_is_a_gate() {
     let folder = Folder::with_digits();
     folder.write("spec.toml", "[[unit]]\nname = 'dot_0'\nactivations = { range = [0, 200] , bits = 4 }\n");
     folder.quantize("--calib calib.npy model.mlir -o good.mlir").succeeds();
-    folder.quantize("--calib calib.npy --effort quick --spec spec.toml model.mlir -o bad.mlir").succeeds();
+    folder.quantize("--calib calib.npy --effort quick --spec spec.toml model.mlir -o bad.mlir").exits_with(3);
     for gate in ["--target-sqnr 30", "--labels labels.npy --max-drop 2"] {
         folder
             .quantize(&format!("compare model.mlir good.mlir --eval eval.npy {gate}"))
