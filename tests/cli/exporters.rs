@@ -14,7 +14,9 @@ fn every_case_runs_and_quantizes() {
     let cases: Vec<_> = shared().join("exporters").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     let cases: Vec<_> = cases.iter().filter(|case| case.join("model.mlir").exists()).collect();
     assert!(cases.len() >= 42);
-    cases.into_iter().for_each(|case| check_case(case));
+    for case in cases {
+        check_case(case);
+    }
 }
 
 fn check_case(case: &Path) {
@@ -35,7 +37,8 @@ fn check_case(case: &Path) {
     quantize(&format!("{weights} --report r.json")).succeeds();
     let floats =
         folder.json("r.json")["units"].as_array().unwrap().iter().filter(|unit| unit["preset"] == "float").count();
-    assert_eq!(floats, folder.read("q.mlir").matches("no calibration sample reaches it").count(), "{path}");
+    let unreached = folder.read("q.mlir").matches(r#"quantize.float = "no calibration sample reaches it""#).count();
+    assert_eq!(floats, unreached, "{path}");
 
     let exact = if text.contains("f16>") { HALF_PRECISION_DB } else { EXACT_DB };
     for sample in ["0000.npz", "0001.npz"] {
