@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Attribute, Block, Index, Operation, Value};
+use crate::ir::{Attribute, Block, GatherDimensions, Index, Operation, Value};
 use crate::units::{Constants, marks};
 
 /// What unrolling may make of a function.
@@ -14,6 +14,8 @@ pub struct CountedLoop {
     pub operations: usize,
     /// For each value of the state.
     pub counters: Vec<Option<Counter>>,
+    /// The results of the gathers that pick matrices from a layer's part of a stack. They become units on unrolling.
+    pub experts: Vec<Value>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +75,7 @@ impl CountedLoop {
         if trips == 0 || operations > MOST_OPERATIONS || counters.iter().all(Option::is_some) {
             return None;
         }
-        Some(Self { trips, operations, counters })
+        Some(Self { trips, operations, counters, experts: Vec::new() })
     }
 }
 
@@ -97,6 +99,15 @@ pub fn stacked_loops(constants: &Constants) -> HashMap<Value, CountedLoop> {
         return loops;
     }
 
+    let ours = wanted.clone();
+    for op in operations.iter().filter(|op| op.attribute(marks::NAME).is_none() && gathers_matrices(index, op)) {
+        for owner in loops_behind(constants, op.operands[0], &loop_of_counter).unwrap_or_default() {
+            if let Some(counted) = loops.get_mut(&owner).filter(|_| !ours.contains(&owner)) {
+                counted.experts.push(op.results[0]);
+                wanted.insert(owner);
+            }
+        }
+    }
     for op in operations.iter().filter(|op| op.attribute(marks::NAME).is_some()) {
         let picking: Vec<_> =
             op.operands.iter().map(|&operand| loops_behind(constants, operand, &loop_of_counter)).collect();
@@ -120,6 +131,14 @@ pub fn stacked_loops(constants: &Constants) -> HashMap<Value, CountedLoop> {
     }
     loops.retain(|result, _| wanted.contains(result));
     loops
+}
+
+fn gathers_matrices(index: &Index, op: &Operation) -> bool {
+    if op.stablehlo() != "gather" || marks::Step::of(op).is_some() || !index.ty(op.results[0]).is_float() {
+        return false;
+    }
+    let (Ok(dimensions), Some(dims)) = (GatherDimensions::of(op), index.ty(op.results[0]).dims()) else { return false };
+    dimensions.offset_dims.iter().filter(|&&axis| dims[axis] > Some(1)).count() > 1
 }
 
 /// The loops whose counters slice `value` from a stack. `None` if it depends on anything else but plain constants.

@@ -8,7 +8,7 @@ use super::{copy_operation, layer_marks, stacks};
 use crate::error::Result;
 use crate::ir::{Attribute, Attributes, Builder, Function, Index, Operation, QuantizedType, Scalar, Value};
 use crate::passes;
-use crate::units::{Constants, TRIP_SEPARATOR, marks};
+use crate::units::{Constants, TRIP_SEPARATOR, marks, without_trip};
 
 /// Unrolls the loops that slice a unit's weight from a stack, and those that we rolled. Returns whether
 /// there were any. The units must be tagged with their names.
@@ -37,6 +37,7 @@ fn unroll_while(function: &mut Function, wanted: fn(&Operation) -> bool) -> Resu
             return Ok(has_unrolled);
         }
 
+        name_gathers(function, &loops.values().flat_map(|own| own.experts.iter().copied()).collect());
         let mut slices = HashSet::new();
         function.rewrite(|builder, op| {
             match op.results.first().and_then(|result| loops.get(result)) {
@@ -50,6 +51,20 @@ fn unroll_while(function: &mut Function, wanted: fn(&Operation) -> bool) -> Resu
         passes::finish("unroll", function)?;
         has_unrolled = true;
     }
+}
+
+/// Makes units of the gathers with these `results`. Every other unit keeps its name.
+fn name_gathers(function: &mut Function, results: &HashSet<Value>) {
+    let names = function.operations().into_iter().filter_map(|op| marks::text(op, marks::NAME));
+    let taken: HashSet<_> = names.map(|name| without_trip(name).to_owned()).collect();
+    let mut free = (0usize..).map(|number| format!("gather_{number}")).filter(|name| !taken.contains(name));
+    function.body_mut().walk_mut(&mut |op| {
+        if op.results.first().is_some_and(|result| results.contains(result))
+            && let Some(name) = free.next()
+        {
+            op.set(marks::NAME, Attribute::string(&name));
+        }
+    });
 }
 
 /// Adds the results of the trips' dynamic slices to `slices`.

@@ -30,7 +30,7 @@ pub(crate) use ids::id;
 pub use ids::{UnitId, WeightId};
 pub use layer::Layer;
 pub use masks::{MILDEST_SENTINEL, Masks};
-pub use names::{TRIP_SEPARATOR, tag, tag_after};
+pub use names::{TRIP_SEPARATOR, tag, tag_after, without_trip};
 pub use tail::{Tail, trailing_axes};
 pub use view::{WeightMatrix, WeightView};
 pub use weights::{Weight, identify_weights};
@@ -38,7 +38,7 @@ pub use weights::{Weight, identify_weights};
 use crate::error::{Result, error};
 use crate::ir::{Convolution, DotDimensions, Function, GatherDimensions, Index, Operation, Type, Value};
 use crate::limits::check_size;
-use names::{Names, without_trip};
+use names::Names;
 
 /// One dot, convolution, or gather from a constant table.
 #[derive(Clone, Debug)]

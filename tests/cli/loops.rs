@@ -179,3 +179,28 @@ fn a_branch_that_a_layer_never_takes_leaves_no_weight_behind() {
     assert!(folder.scored("") > 25.0 && folder.size_ratio() < 0.4);
     assert_eq!(folder.json("report.json")["units"].as_array().unwrap().len(), LAYERS);
 }
+
+#[test]
+fn experts_that_a_layer_picks_from_its_slice_are_weights() {
+    let stack: Vec<_> = (0..LAYERS as u64 * 2).flat_map(|expert| weight(expert, 32, 32)).collect();
+    let picked = format!(
+        "%part = stablehlo.dynamic_slice %stack, %i, %zero, %zero, %zero, sizes = [1, 2, 32, 32]
+          : (tensor<{LAYERS}x2x32x32xf32>, !i, !i, !i, !i) -> tensor<1x2x32x32xf32>
+        %experts = stablehlo.reshape %part : (tensor<1x2x32x32xf32>) -> tensor<2x32x32xf32>
+        %first = stablehlo.slice %x [0:1, 0:1] : (!t) -> tensor<1x1xf32>
+        %size = stablehlo.abs %first : tensor<1x1xf32>
+        %id = stablehlo.convert %size : (tensor<1x1xf32>) -> tensor<1x1xi32>
+        %chosen = \"stablehlo.gather\"(%experts, %id) {{slice_sizes = array<i64: 1, 32, 32>,
+          dimension_numbers = #stablehlo.gather<offset_dims = [1, 2], collapsed_slice_dims = [0],
+            start_index_map = [0], index_vector_dim = 1>}}
+          : (tensor<2x32x32xf32>, tensor<1x1xi32>) -> tensor<1x32x32xf32>
+        %w = stablehlo.reshape %chosen : (tensor<1x32x32xf32>) -> tensor<32x32xf32>"
+    );
+    let folder =
+        with_samples(&looped(&format!("%stack = {}", constant(&format!("{LAYERS}x2x32x32"), &stack)), &picked));
+    for flags in ["", "--target xla"] {
+        assert!(folder.scored(flags) > 20.0, "{flags}");
+        assert!(folder.size_ratio() < 0.35, "{flags}");
+        assert_eq!(folder.json("report.json")["units"][2]["name"], "gather_0@1");
+    }
+}
