@@ -1,0 +1,144 @@
+"""Exports a Hugging Face causal language model (GPT-2, Llama, Qwen2) as one module with `prefill` and `decode`.
+
+Both take `input_ids`, the `position` of the first of them, and the cache (`key_0`, `value_0`, ...). Both return the
+logits of the last position, and the cache. The weights are arguments named after the checkpoint's keys. They are never
+read here, so the size of the model does not matter.
+
+Needs torch, torchax, jax, safetensors and transformers.
+"""
+
+import argparse
+import inspect
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import jax
+import torch
+import transformers
+from safetensors import safe_open
+from torch_tracing import StaticCache, cache_types, causal_mask, join, positions_from, trace
+from transformers.utils import cached_file
+
+
+def fetch_checkpoint(name: str) -> list[Path]:
+    """The safetensors files of a folder, or of a model on the hub, which is downloaded with its tokenizer."""
+
+    def fetch(file: str) -> Path | None:
+        path = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+        return Path(path) if path else None
+
+    fetch("tokenizer.json")
+    if single := fetch("model.safetensors"):
+        return [single]
+    index = fetch("model.safetensors.index.json")
+    if index is None:
+        sys.exit(f"error: {name} has neither model.safetensors nor model.safetensors.index.json")
+    shards = sorted(set(json.loads(index.read_text())["weight_map"].values()))
+    return [Path(cached_file(name, shard)) for shard in shards]
+
+
+def model_without_weights(name: str) -> torch.nn.Module:
+    """The model with parameters that have only shapes. Its buffers, such as rotary frequencies, have their values."""
+
+    def drop_values(_module: torch.nn.Module, _name: str, parameter: torch.nn.Parameter) -> torch.nn.Parameter:
+        return parameter if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"))
+
+    config = transformers.AutoConfig.from_pretrained(name)
+    with torch.nn.modules.module.register_module_parameter_registration_hook(drop_values):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
+    return model.eval()
+
+
+def checkpoint_keys(model: torch.nn.Module, files: list[Path]) -> dict[str, str]:
+    """The key of each parameter. A tied one is stored under any of its names, and GPT-2's lack their prefix."""
+    stored = {key for file in files for key in safe_open(file, "pt").keys()}  # noqa: SIM118
+    aliases = list(model.named_parameters(remove_duplicate=False))
+    keys = {}
+    for name, parameter in model.named_parameters():
+        names = [alias for alias, other in aliases if other is parameter]
+        names += [alias.removeprefix(f"{model.base_model_prefix}.") for alias in names]
+        found = [key for key in names if key in stored]
+        if not found:
+            sys.exit(f"error: the checkpoint in {files[0].parent} has no `{name}`")
+        keys[name] = found[0]
+    return keys
+
+
+def cache_keyword(model: torch.nn.Module) -> str:
+    """Newer releases of transformers have renamed it."""
+    return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
+
+
+def step(
+    model: torch.nn.Module, input_ids: torch.Tensor, position: torch.Tensor, **tensors: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    positions = positions_from(position, input_ids.shape[1])
+    cache = StaticCache(tensors, position)
+    output = model(
+        input_ids,
+        position_ids=positions[None],
+        attention_mask=causal_mask(positions, tensors["key_0"].shape[2]),
+        use_cache=True,
+        logits_to_keep=1,
+        **{cache_keyword(model): cache},
+    )
+    return {"logits": output.logits[:, 0], **cache.tensors}
+
+
+def export(model: torch.nn.Module, keys: dict[str, str], cache_length: int, prompt_length: int) -> str:
+    config = model.config
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    cache = cache_types(config.num_hidden_layers, heads, cache_length, head_size)
+
+    functions = {}
+    for name, length in (("prefill", prompt_length), ("decode", 1)):
+        tokens = {
+            "input_ids": jax.ShapeDtypeStruct((1, length), "int32"),
+            "position": jax.ShapeDtypeStruct((1,), "int32"),
+        }
+        functions[name] = trace(model, step, {**tokens, **cache}, keys)
+    return join(functions)
+
+
+def longest_context(config: transformers.PretrainedConfig) -> int:
+    """Beyond this, the model has no positions, or its attention slides over a window, which our mask does not."""
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"]
+    window = getattr(config, "sliding_window", None) if "sliding_attention" in kinds else None
+    return min(config.max_position_embeddings, window or config.max_position_embeddings)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", help="a model's name on the hub, or its folder")
+    parser.add_argument("out", type=Path, help="the folder to write model.mlir in")
+    parser.add_argument("--cache", type=int, default=256, help="positions that the cache holds (default: 256)")
+    parser.add_argument("--prompt", type=int, default=32, help="tokens that one call of prefill takes (default: 32)")
+    options = parser.parse_args()
+    if not 1 <= options.prompt <= options.cache:
+        parser.error("--prompt must lie between 1 and --cache")
+
+    try:
+        model = model_without_weights(options.model)
+        files = fetch_checkpoint(options.model)
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    if options.cache > (longest := longest_context(model.config)):
+        parser.error(f"--cache can be at most {longest} for this model")
+
+    module = options.out / "model.mlir"
+    text = export(model, checkpoint_keys(model, files), options.cache, options.prompt)
+    options.out.mkdir(parents=True, exist_ok=True)
+    module.write_text(text)
+
+    checkpoint = files[0].parent
+    command = ["quantize", module, "--weights", checkpoint, "--preset", "w4", "--calib", "text.txt"]
+    command += ["--tokenizer", checkpoint / "tokenizer.json", "-o", options.out / "quantized.mlirbc"]
+    print(f"Wrote {module}. With some text of yours in text.txt, quantize it:\n")
+    print("    " + shlex.join(map(str, command)))
+
+
+if __name__ == "__main__":
+    main()

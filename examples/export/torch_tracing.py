@@ -1,0 +1,183 @@
+"""Traces PyTorch modules to StableHLO through torchax and JAX, and joins functions into one module."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import jax
+import torch
+from jax.extend.mlir import ir
+from jax.interpreters.mlir import make_ir_context
+
+
+def forgiving_torchax(kind: Any) -> AbstractContextManager[object]:
+    """Gives torchax a placeholder for each operator that it asks a `kind` of object for in vain."""
+    look_up = kind.__getattr__
+
+    def look_up_or_invent(owner: object, name: str) -> object:
+        try:
+            return look_up(owner, name)
+        except AttributeError:
+            if not sys._getframe(1).f_globals["__name__"].startswith("torchax"):
+                raise
+            return mock.Mock()
+
+    return mock.patch.object(kind, "__getattr__", look_up_or_invent)
+
+
+# The tables of torchax 0.0.13 name operators that newer PyTorch has removed, and that no model can call.
+with forgiving_torchax(torch._ops._OpNamespace), forgiving_torchax(torch._ops.OpOverloadPacket):
+    import torchax
+    from torchax.interop import call_jax, jax_view, torch_view
+
+    torchax.default_env()
+
+Types = Mapping[str, jax.ShapeDtypeStruct]
+
+
+class StaticCache:
+    """As much of a `transformers` cache as attention uses: keys and values of a fixed length, written in place."""
+
+    def __init__(self, tensors: Mapping[str, torch.Tensor], position: torch.Tensor) -> None:
+        self.tensors = dict(tensors)
+        self.position = position
+
+    def get_seq_length(self, *_: object) -> int:
+        # The models ask only to make positions and masks, which they are given instead.
+        return 0
+
+    def update(
+        self, key: torch.Tensor, value: torch.Tensor, layer: int, *_: object, **__: object
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.write(f"key_{layer}", key), self.write(f"value_{layer}", value)
+
+    def write(self, name: str, rows: torch.Tensor) -> torch.Tensor:
+        self.tensors[name] = call_jax(write_rows, self.tensors[name], rows, self.position)
+        return self.tensors[name]
+
+
+def write_rows(cache: jax.Array, rows: jax.Array, position: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(cache, rows, position[0], axis=2, allow_negative_indices=False)
+
+
+def cache_types(layers: int, heads: int, length: int, head_size: int, prefix: str = "") -> Types:
+    tensor = jax.ShapeDtypeStruct((1, heads, length, head_size), "float32")
+    return {f"{prefix}{kind}_{layer}": tensor for layer in range(layers) for kind in ("key", "value")}
+
+
+def causal_mask(positions: torch.Tensor, length: int) -> torch.Tensor:
+    """What attention adds to its scores, so that each of `positions` sees itself and those before it."""
+
+    def mask(positions: jax.Array) -> jax.Array:
+        visible = jax.numpy.arange(length) <= positions[:, None]
+        return jax.numpy.where(visible, 0.0, jax.numpy.finfo("float32").min)[None, None]
+
+    return call_jax(mask, positions)
+
+
+def positions_from(start: torch.Tensor, count: int) -> torch.Tensor:
+    return call_jax(lambda start: start + jax.numpy.arange(count), start)
+
+
+@contextmanager
+def layer_names(model: torch.nn.Module) -> Iterator[None]:
+    """Puts the path of each submodule, such as `layers.3/mlp/up_proj`, in the locations of its operations."""
+
+    def name_children(module: torch.nn.Module, prefix: str) -> None:
+        for name, child in module.named_children():
+            # A list is never called, so its name goes to its members.
+            if isinstance(child, torch.nn.ModuleList):
+                name_children(child, f"{prefix}{name}.")
+                continue
+            patches.enter_context(mock.patch.object(child, "forward", jax.named_scope(prefix + name)(child.forward)))
+            name_children(child, "")
+
+    with ExitStack() as patches:
+        name_children(model, "")
+        yield
+
+
+class Bound(torch.nn.Module):
+    """Lets `functional_call` run any function of a model, and not only its `forward`."""
+
+    def __init__(self, model: torch.nn.Module, function: Callable[..., Mapping[str, torch.Tensor]]) -> None:
+        super().__init__()
+        self.model = model
+        self.function = function
+
+    def forward(self, **inputs: torch.Tensor) -> Mapping[str, torch.Tensor]:
+        return self.function(self.model, **inputs)
+
+
+def trace(
+    model: torch.nn.Module,
+    function: Callable[..., Mapping[str, torch.Tensor]],
+    inputs: Types,
+    keys: Mapping[str, str],
+) -> str:
+    """The StableHLO of `function(model, **inputs)`, which returns its results by name.
+
+    `keys` maps parameters to their keys in a checkpoint. Those that the function reads become arguments of that name,
+    after the inputs, and their values are never looked at. Other parameters and buffers become constants. A result
+    with the name of an input is that input's next value, and may reuse its buffer.
+    """
+    tensors = dict(model.named_parameters()) | dict(model.named_buffers())
+    weights = {name: jax.ShapeDtypeStruct(tuple(tensors[name].shape), "float32") for name in keys}
+    constants = {name: tensor.detach().numpy() for name, tensor in tensors.items() if name not in keys}
+    result_names: list[str] = []
+
+    def flat(*arguments: jax.Array) -> tuple[jax.Array, ...]:
+        given = dict(zip([*inputs, *weights], torch_view(arguments), strict=True))
+        state = {name: given.pop(name) for name in weights}
+        state |= {name: torch_view(jax.numpy.asarray(value)) for name, value in constants.items()}
+        state = {f"model.{name}": value for name, value in state.items()}
+        with torchax.default_env(), torch.no_grad(), layer_names(model):
+            results = torch.func.functional_call(Bound(model, function), state, kwargs=given)
+        result_names[:] = results
+        return jax_view(tuple(results.values()))
+
+    # Without Python's tracebacks, the locations hold the names of layers and nothing else.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    exported = jax.export.export(jax.jit(flat))(*inputs.values(), *weights.values())
+    names = [*inputs, *keys.values()]
+    with make_ir_context():
+        module = ir.Module.parse(exported.mlir_module())
+        name_signature(main_of(module), [names[kept] for kept in exported.module_kept_var_idx], result_names)
+        return module.operation.get_asm(enable_debug_info=True)
+
+
+def main_of(module: ir.Module) -> Any:
+    return ir.SymbolTable(module.operation)["main"]
+
+
+def name_signature(function: Any, arguments: list[str], results: list[str]) -> None:
+    def alias(name: str) -> dict[str, ir.Attribute]:
+        if name not in results:
+            return {}
+        return {"tf.aliasing_output": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), results.index(name))}
+
+    for argument, name in zip(function.arguments, arguments, strict=True):
+        argument.set_location(ir.Location.name(name))
+    function.arg_attrs = ir.ArrayAttr.get([ir.DictAttr.get(alias(name)) for name in arguments])
+    labels = [ir.DictAttr.get({"jax.result_info": ir.StringAttr.get(name)}) for name in results]
+    function.result_attrs = ir.ArrayAttr.get(labels)
+
+
+def join(functions: Mapping[str, str]) -> str:
+    """One module with the `main` of each traced module as a public function, under its name here."""
+    with make_ir_context(), ir.Location.unknown():
+        joined = ir.Module.create()
+        for name, text in functions.items():
+            module = ir.Module.parse(text)
+            for function in list(module.body.operations):
+                old = function.name.value
+                new = name if old == "main" else f"{name}_{old}"
+                for user in module.body.operations:
+                    ir.SymbolTable.replace_all_symbol_uses(old, new, user)
+                ir.SymbolTable.set_symbol_name(function, new)
+            for function in list(module.body.operations):
+                joined.body.append(function)
+        joined.operation.verify()
+        return joined.operation.get_asm(enable_debug_info=True)
