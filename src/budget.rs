@@ -33,6 +33,26 @@ impl Budget {
         self.bytes / 8
     }
 
+    /// The largest weight that is decoded to `f32` in one piece.
+    pub fn whole_weight_bytes(self) -> usize {
+        self.bytes / 2
+    }
+
+    /// The largest checkpoint, as `f32`, that is read into memory. A larger one is mapped.
+    pub fn unmapped_checkpoint_bytes(self) -> usize {
+        self.bytes * 2
+    }
+
+    /// The largest tensor that is in memory even then.
+    pub fn unmapped_tensor_bytes(self) -> usize {
+        self.bytes / 8192
+    }
+
+    /// The pages of mapped files that stay resident, unless one tensor needs more.
+    pub fn mapped_bytes(self) -> usize {
+        self.bytes / 2
+    }
+
     /// The widest input whose Hessian is gathered from `rows` rows. A Hessian takes the square of
     /// the width: up to a fifth of the budget in any case, and twice the budget if the rows repay it.
     pub fn widest_hessian(self, rows: usize) -> usize {

@@ -2,12 +2,15 @@
 //!
 //! Stored files hold them, so they are taken before any pass, and what goes into each must never change.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use crate::ir::{Attribute, Attributes, Block, ConvolutionDimensions, Module, Operation, Value, Values};
+use crate::ir::{
+    Attribute, Attributes, Block, ConvolutionDimensions, Function, Module, Operation, Scalar, Tensor, Value, Values,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fingerprint {
@@ -28,17 +31,51 @@ impl Fingerprint {
 
 /// `entry` is the position of the function that is run.
 pub fn fingerprint(module: &Module, entry: usize) -> Fingerprint {
+    let functions: Vec<_> = module.functions.iter().map(with_widened_constants).collect();
     let mut hasher = Xxh3::new();
     hasher.update(module.functions[entry].name.as_bytes());
     hash_operations(&module.globals.iter().collect::<Vec<_>>(), &module.global_values, &mut hasher);
-    for function in &module.functions {
+    for function in &functions {
         hash_operations(&function.operations(), &function.values, &mut hasher);
     }
-    Fingerprint { operations: hasher.digest(), details: Some(hash_details(module)) }
+    Fingerprint { operations: hasher.digest(), details: Some(hash_details(module, &functions)) }
+}
+
+/// A weight that `--weights` has left in half floats counts as the one `f32` constant that it stands for. That
+/// constant takes the place of the conversion here, and keeps the narrow data.
+fn with_widened_constants(function: &Function) -> Cow<'_, Function> {
+    let conversions = function.operations().into_iter().filter(|op| op.widens_bound_weight());
+    let widened: HashMap<_, _> =
+        conversions.filter_map(|op| Some((*op.operands.first()?, op.results.clone()))).collect();
+    if widened.is_empty() {
+        return Cow::Borrowed(function);
+    }
+    let mut function = function.clone();
+    let operations = &mut function.body_mut().operations;
+    operations.retain(|op| !op.widens_bound_weight());
+    for op in operations.iter_mut().filter(|op| op.is_constant()) {
+        if let Some(results) = op.results.first().and_then(|narrow| widened.get(narrow)) {
+            op.results.clone_from(results);
+        }
+    }
+    Cow::Owned(function)
+}
+
+fn hash_constant(data: &Tensor, is_widened: bool) -> u64 {
+    let mut hasher = Xxh3::new();
+    for piece in data.pieces() {
+        hasher.update(if is_widened { piece.widened() } else { piece }.data());
+    }
+    hasher.digest()
 }
 
 fn hash_operations(operations: &[&Operation], values: &Values, hasher: &mut Xxh3) {
-    let hash_data = |op: &&Operation| Some(xxh3_64(op.attribute("value")?.as_elements()?.data().data()));
+    let hash_data = |op: &&Operation| {
+        let data = op.attribute("value")?.as_elements()?.data();
+        let gives_f32 =
+            op.is_constant() && op.results.iter().any(|&result| values[result].scalar() == Some(Scalar::F32));
+        Some(hash_constant(data, gives_f32 && data.scalar().is_half()))
+    };
     let constants: Vec<_> = operations.par_iter().map(hash_data).collect();
     let mut numbers: HashMap<Value, u64> = HashMap::new();
     for (op, constant) in operations.iter().zip(constants) {
@@ -81,12 +118,12 @@ fn hash_named(name: &str, hash: u64) -> u64 {
     xxh3_64(&[name.as_bytes(), &hash.to_le_bytes()].concat())
 }
 
-fn hash_details(module: &Module) -> u64 {
+fn hash_details(module: &Module, functions: &[Cow<Function>]) -> u64 {
     let mut details = Details { module, words: Vec::new(), numbers: HashMap::new() };
     for global in &module.globals {
         details.add_operation(global, &module.global_values);
     }
-    for function in &module.functions {
+    for function in functions {
         details.numbers.clear();
         for block in &function.region.blocks {
             details.add_block(block, &function.values);

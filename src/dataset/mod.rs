@@ -31,7 +31,7 @@ pub use labels::Labels;
 pub use options::{ColumnNames, ImagePreprocess, ImageSize, SampleKind, SampleOptions, TextLayout};
 pub use screening::screen;
 pub use text::read_text;
-pub use weights::read_weights;
+pub use weights::{Checkpoint, read_weights};
 
 use crate::error::{Error, Result};
 use crate::ir::Tensor;

@@ -6,10 +6,10 @@ use super::{Subject, shared_casts};
 use crate::error::Result;
 use crate::limits::check_cancelled;
 use crate::progress::Progress;
-use crate::recipe::{Decision, EncodedId, EncodedWeight, Reason, Recipe};
-use crate::solve::{Sharing, WeightGrid};
+use crate::recipe::{Decision, EncodedId, EncodedMatrix, EncodedWeight, Reason, Recipe};
+use crate::solve::{QuantizedMatrix, Sharing, WeightGrid};
 use crate::spec::WeightSetting;
-use crate::units::{Constants, Domains, Tail, UnitId, Weight};
+use crate::units::{Constants, Domains, Tail, UnitId, Weight, WeightMatrix};
 use crate::wording;
 
 pub(super) fn encode_all(
@@ -62,30 +62,49 @@ fn encode(
         return leave_float(Reason::Empty);
     }
     let matrix = view.load(constants)?;
-    // Without an early exit, this vectorises.
-    if !matrix.view().fold(true, |all, value| all & value.is_finite()) {
+    if !matrix.all(f32::is_finite) {
         return leave_float(Reason::NonFiniteWeight);
     }
 
     shared_casts::share(constants.index, subject, &uses, view.rows(), recipe);
     let id = EncodedId::next_in(&recipe.weights);
-    let mut grid = weight_grid(matrix.view(), &setting, None);
+    let mut biases = Vec::new();
     let mut must_keep_sign = false;
     for unit in uses.iter().map(|&unit| &subject.units[unit]) {
         let Some(encoding) = recipe.decisions[unit.id].encoding_mut() else { continue };
         encoding.weight = Some(id);
         if let Some(cast) = encoding.casts.iter().flatten().next() {
-            grid.make_room_for_bias(&Tail::of(constants, unit).bias, cast.ty().scales[0]);
+            biases.push(Bias { values: Tail::of(constants, unit).bias, input_scale: cast.ty().scales[0] });
         }
-        must_keep_sign |= !unit.is_gather() && domains.restricts(unit.result, || has_one_sign(matrix.values()));
+        must_keep_sign |= !unit.is_gather() && domains.restricts(unit.result, || has_one_sign(&matrix));
     }
-    let matrix = grid.round_to_nearest(matrix.view());
+    let matrix = round_to_nearest(matrix, &setting, &biases);
     recipe.weights.push(EncodedWeight { id, setting, uses, matrix, must_keep_sign });
     Ok(())
 }
 
-fn has_one_sign(values: &[f32]) -> bool {
-    values.iter().all(|&value| value >= 0.0) || values.iter().all(|&value| value <= 0.0)
+/// What a use adds to its sums of codes.
+struct Bias {
+    values: Vec<f64>,
+    input_scale: f64,
+}
+
+fn round_to_nearest(matrix: WeightMatrix, setting: &WeightSetting, biases: &[Bias]) -> EncodedMatrix {
+    let matrix = if setting.format.sharing == Sharing::Tensor { matrix.whole() } else { matrix };
+    let mut rounded = None;
+    for (columns, block) in matrix.blocks() {
+        let mut grid = weight_grid(block.view(), setting, None);
+        for Bias { values, input_scale } in biases {
+            let own = if values.len() == matrix.channels() { &values[columns.clone()] } else { values };
+            grid.make_room_for_bias(own, *input_scale);
+        }
+        QuantizedMatrix::assemble(&mut rounded, matrix.channels(), columns, grid.round_to_nearest(block.view()));
+    }
+    EncodedMatrix::new(rounded.expect("an empty weight stays float"), matrix.pager())
+}
+
+fn has_one_sign(matrix: &WeightMatrix) -> bool {
+    matrix.all(|value| value >= 0.0) || matrix.all(|value| value <= 0.0)
 }
 
 /// The scales that `setting` gives `weights`. An error in row `k` counts `importance[k]` times.
@@ -100,7 +119,7 @@ pub fn weight_grid(weights: ArrayView2<f32>, setting: &WeightSetting, importance
 fn note_on_short_groups(subject: Subject, recipe: &Recipe) -> Option<String> {
     let mut names = Vec::new();
     for weight in &recipe.weights {
-        if matches!(weight.setting.format.sharing, Sharing::Group(size) if weight.matrix.codes.nrows() % size != 0) {
+        if matches!(weight.setting.format.sharing, Sharing::Group(size) if weight.matrix.rows() % size != 0) {
             names.extend(weight.uses.iter().map(|&unit| &subject.units[unit].name));
         }
     }
@@ -111,4 +130,34 @@ fn note_on_short_groups(subject: Subject, recipe: &Recipe) -> Option<String> {
         "the group size does not divide the weights of {}, so the last group is shorter",
         wording::list(names)
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::Budget;
+    use crate::ir::Tensor;
+    use crate::passes::fixtures::{constant, network, noise, row_model};
+    use crate::spec::{Flags, Spec};
+
+    #[test]
+    fn blocks_of_columns_round_as_the_whole_matrix_does() {
+        let body = format!("%w = {}\n%y = stablehlo.dot %x, %w : (!t, !w) -> !t", constant(&noise(1, 8, 8)));
+        let units = network(&row_model(&body)).units;
+        let data = Tensor::new(&[40, 50], noise(1, 40, 50).into_iter().collect());
+        // Large enough to widen some channels' scales.
+        let biases = [Bias { values: (0..50).map(|channel| f64::from(channel) * 1e6).collect(), input_scale: 1.0 }];
+        for spec in ["preset = 'w4'", "preset = 'w8'", "weights = { granularity = 'tensor' }"] {
+            let settings = Spec::parse(spec, "spec.toml").unwrap().resolve(&Flags::default(), &units).unwrap();
+            let rounded = |data: Tensor, is_transposed, budget| {
+                let matrix = WeightMatrix::new(data, is_transposed, None, budget);
+                let EncodedMatrix { codes, scales, zero_points, .. } =
+                    round_to_nearest(matrix, &settings.default.weights.unwrap(), &biases);
+                [codes, scales, zero_points]
+            };
+            let (whole, small) = (rounded(data.clone(), false, Budget::default()), Budget::of_bytes(10_000));
+            assert_eq!(rounded(data.clone(), false, small), whole);
+            assert_eq!(rounded(data.transposed(&[1, 0]), true, small), whole);
+        }
+    }
 }

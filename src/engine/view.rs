@@ -43,6 +43,10 @@ impl View {
         self.buffer.tensor().scalar()
     }
 
+    pub fn is_mapped(&self) -> bool {
+        self.buffer.tensor().pager().is_some()
+    }
+
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
@@ -122,7 +126,8 @@ impl View {
         }
     }
 
-    fn strides_for(&self, shape: &[usize]) -> Option<Vec<usize>> {
+    /// The strides under which the same memory has `shape`, if there are any.
+    pub fn strides_for(&self, shape: &[usize]) -> Option<Vec<usize>> {
         let mut strides = row_major_strides(shape);
         if self.len() == 0 {
             return Some(strides);

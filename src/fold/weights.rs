@@ -1,7 +1,8 @@
 //! Folds what exporters leave around a weight into it.
 //!
 //! Afterwards a unit is its operation on one constant, with the output channels last, and at most
-//! one added bias. The values that other operations read keep their identity.
+//! one added bias. A weight in a mapped file is not copied for that, and keeps its conversion and a transpose.
+//! The values that other operations read keep their identity.
 
 use std::collections::{HashMap, HashSet};
 
@@ -28,7 +29,7 @@ pub fn fold_weights(
         let (mut edits, mut bytes) = (Vec::new(), 0);
         for unit in &pending {
             let edit = planner.plan(&constants, unit)?;
-            bytes += edit.weight.as_ref().map_or(0, |weight| weight.data.data::<u8>().len());
+            bytes += edit.weight.as_ref().map_or(0, |weight| weight.data.as_ref().map_or(0, Tensor::bytes));
             edits.push(edit);
             if bytes >= budget.weight_block_bytes() {
                 break;
@@ -50,7 +51,8 @@ struct Edit<'a> {
 
 #[derive(Clone)]
 struct FoldedWeight {
-    data: Tensor,
+    /// `None` for a weight that stays in its file, and is read through a transpose.
+    data: Option<Tensor>,
     /// The summed axes have moved to the front.
     is_reordered: bool,
     has_scale: bool,
@@ -107,9 +109,14 @@ impl Planner {
             return Ok(None);
         }
 
+        let is_mapped = view.stored(constants.index).is_some_and(|(data, _)| data.pager().is_some());
+        if is_mapped && scale.is_none() {
+            return Ok(is_reordered.then_some(FoldedWeight { data: None, is_reordered, has_scale: false }));
+        }
+
         let key = shared.map(|(id, _)| (id, view.shape.clone(), view.reduced.clone(), is_reordered));
         if let Some(folded) = key.as_ref().and_then(|key| self.folded.get(key))
-            && Some(folded.data.scalar()) == constants.index.ty(view.value).scalar()
+            && folded.data.as_ref().map(Tensor::scalar) == constants.index.ty(view.value).scalar()
         {
             return Ok(Some(folded.clone()));
         }
@@ -118,7 +125,9 @@ impl Planner {
             data = data.transposed(&view.matrix_order());
         }
         let scaled = scale.and_then(|scale| scale_channels(&data, scale));
-        let folded = FoldedWeight { has_scale: scaled.is_some(), data: scaled.unwrap_or(data), is_reordered };
+        let has_scale = scaled.is_some();
+        let data = scaled.unwrap_or(data).parked(constants.origin(view.value).and_then(Tensor::pager));
+        let folded = FoldedWeight { data: Some(data), is_reordered, has_scale };
         self.folded.extend(key.map(|key| (key, folded.clone())));
         Ok(Some(folded))
     }
@@ -167,7 +176,10 @@ fn apply(function: &mut Function, edits: &[Edit]) -> Result<()> {
 
 fn emit_unit(builder: &mut Builder, mut op: Operation, edit: &Edit, renamed: &mut HashMap<Value, Value>) {
     if let (Some(folded), Some((side, view))) = (&edit.weight, edit.unit.weight()) {
-        op.operands[side] = builder.constant(folded.data.clone());
+        op.operands[side] = match &folded.data {
+            Some(data) => builder.constant(data.clone()),
+            None => builder.transpose(op.operands[side], &view.matrix_order()),
+        };
         if folded.is_reordered {
             put_summed_axes_first(&mut op, &edit.unit.geometry, side, view);
         }

@@ -1,9 +1,18 @@
 //! Turns arguments into constants, while the other arguments keep their names.
 
-use super::{Attribute, Attributes, Elements, Function, Operation};
+use super::{Attribute, Attributes, Elements, Function, Operation, Scalar};
 
 /// On an argument that has moved: its `argN` from before.
 const KEY: &str = "quantize.key";
+
+/// On the `convert` of a checkpoint's half floats. With their constant, it stands for one constant of `f32`.
+const WIDENS: &str = "quantize.widens";
+
+impl Operation {
+    pub fn widens_bound_weight(&self) -> bool {
+        self.stablehlo() == "convert" && self.attribute(WIDENS).is_some()
+    }
+}
 
 impl Function {
     /// `argN`, by the position that the argument had in the user's file.
@@ -19,7 +28,8 @@ impl Function {
         nodes.map_or(Vec::new(), |nodes| nodes.split(',').collect())
     }
 
-    /// Replaces the arguments at these positions by constants.
+    /// Replaces the arguments at these positions by constants. Half floats for an `f32` argument stay as they are,
+    /// and are converted.
     pub fn bind_arguments(&mut self, bound: Vec<(usize, Elements)>) {
         if bound.is_empty() {
             return;
@@ -43,14 +53,23 @@ impl Function {
         }
 
         let body = &mut self.region.blocks[0];
-        let constant = |(position, data): (usize, Elements)| {
-            let value = body.arguments[position];
-            self.values[value] = data.ty();
+        let mut constants = Vec::new();
+        for (position, data) in bound {
+            let argument = body.arguments[position];
             let location = body.argument_locations.get(position).cloned().unwrap_or_default();
-            Operation { location, ..Operation::new("stablehlo.constant", &[], &[value]) }
-                .with("value", Attribute::Elements(data))
-        };
-        let constants: Vec<_> = bound.into_iter().map(constant).collect();
+            let located = |op: Operation| Operation { location: location.clone(), ..op };
+            let is_narrow = data.data().scalar().is_half() && self.values[argument].scalar() == Some(Scalar::F32);
+            let stored = if is_narrow { self.values.add(data.ty()) } else { argument };
+            self.values[argument] = if is_narrow { data.ty().with_element(Scalar::F32) } else { data.ty() };
+
+            let constant = Operation::new("stablehlo.constant", &[], &[stored]);
+            constants.push(located(constant.with("value", Attribute::Elements(data))));
+            if is_narrow {
+                let mut convert = Operation::new("stablehlo.convert", &[stored], &[argument]);
+                convert.set(WIDENS, Attribute::Bool(true));
+                constants.push(located(convert));
+            }
+        }
         body.operations.splice(0..0, constants);
         body.argument_locations = kept.iter().filter_map(|&old| body.argument_locations.get(old).cloned()).collect();
         body.arguments = kept.iter().map(|&old| body.arguments[old]).collect();

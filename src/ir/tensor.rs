@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::{FloatKind, Scalar, Type, row_major_strides};
+use super::{FloatKind, Mapped, Pager, Scalar, Type, row_major_strides};
 
 /// A Rust number that is the natural form of a [`Scalar`].
 pub trait Native: Pod {
@@ -29,16 +29,19 @@ enum Words {
     Two(Vec<u16>),
     Four(Vec<u32>),
     Eight(Vec<u64>),
+    /// Exactly the elements, in a file.
+    Mapped(Mapped),
 }
 
-/// Evaluates `$body` on the vector inside `$words`, whichever its type.
+/// Evaluates `$body` on the vector inside `$words`, whichever its type, or else `$other`.
 macro_rules! with_words {
-    ($words:expr, $vector:ident => $body:expr) => {
+    ($words:expr, $vector:ident => $body:expr, $mapped:pat => $other:expr) => {
         match $words {
             Words::One($vector) => $body,
             Words::Two($vector) => $body,
             Words::Four($vector) => $body,
             Words::Eight($vector) => $body,
+            Words::Mapped($mapped) => $other,
         }
     };
 }
@@ -77,6 +80,31 @@ impl Tensor {
             _ => Words::Eight(bytemuck::cast_vec(values)),
         };
         Self { scalar, shape: shape.to_vec(), words: Arc::new(words), used }
+    }
+
+    /// The elements that start `offset` bytes into `file`. `None` unless they lie within it, and are aligned.
+    pub fn in_file(scalar: Scalar, shape: &[usize], file: &Mapped, offset: usize) -> Option<Self> {
+        let bytes = shape.iter().try_fold(scalar.bytes(), |bytes, &size| bytes.checked_mul(size))?;
+        let mapped = file.part(offset..offset.checked_add(bytes)?)?;
+        if !mapped.address().is_multiple_of(word_bytes(scalar)) {
+            return None;
+        }
+        let used = 0..bytes / word_bytes(scalar);
+        Some(Self { scalar, shape: shape.to_vec(), words: Arc::new(Words::Mapped(mapped)), used })
+    }
+
+    /// What pages the elements in and out, if they lie in a file.
+    pub fn pager(&self) -> Option<&Arc<Pager>> {
+        if let Words::Mapped(mapped) = &*self.words { Some(mapped.pager()) } else { None }
+    }
+
+    /// The same elements in a temporary file of `pager`. They stay in memory if they are few, or the disk is full.
+    pub fn parked(self, pager: Option<&Arc<Pager>>) -> Self {
+        let Some(pager) = pager.filter(|pager| self.pager().is_none() && pager.is_worth_mapping(self.bytes())) else {
+            return self;
+        };
+        let file = pager.park(self.data()).ok();
+        file.and_then(|file| Self::in_file(self.scalar, &self.shape, &file, 0)).unwrap_or(self)
     }
 
     pub fn zeros(scalar: Scalar, shape: &[usize]) -> Self {
@@ -130,6 +158,15 @@ impl Tensor {
         self.shape.iter().product()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.used.len() * word_bytes(self.scalar)
+    }
+
+    /// Where the elements start in memory, which tells tensors apart without paging any in.
+    pub fn address(&self) -> usize {
+        with_words!(&*self.words, words => words[self.used.clone()].as_ptr().addr(), mapped => mapped.address())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -140,21 +177,33 @@ impl Tensor {
 
     /// The data as `T`, which must be no more aligned than the elements.
     pub fn data<T: Pod>(&self) -> &[T] {
-        with_words!(&*self.words, words => bytemuck::cast_slice(&words[self.used.clone()]))
+        with_words!(
+            &*self.words,
+            words => bytemuck::cast_slice(&words[self.used.clone()]),
+            mapped => bytemuck::cast_slice(mapped.bytes())
+        )
     }
 
     /// The data for writing, copied first if it is shared.
     pub fn data_mut<T: Pod>(&mut self) -> &mut [T] {
-        with_words!(Arc::make_mut(&mut self.words), words => bytemuck::cast_slice_mut(&mut words[self.used.clone()]))
+        if self.pager().is_some() {
+            *self = self.strided(&[self.len()], &[1], 0).reshaped(&self.shape);
+        }
+        with_words!(
+            Arc::make_mut(&mut self.words),
+            words => bytemuck::cast_slice_mut(&mut words[self.used.clone()]),
+            _ => unreachable!("a mapped tensor has just been copied")
+        )
     }
 
+    /// True if dropping the tensor would free no memory.
     pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.words) > 1
+        Arc::strong_count(&self.words) > 1 || self.pager().is_some()
     }
 
     /// Gives all the memory back for reuse, if nothing shares it and it is aligned as `T` is.
     pub fn into_vec<T: Pod>(self) -> Option<Vec<T>> {
-        with_words!(Arc::into_inner(self.words)?, words => bytemuck::try_cast_vec(words).ok())
+        with_words!(Arc::into_inner(self.words)?, words => bytemuck::try_cast_vec(words).ok(), _ => None)
     }
 
     /// The same memory under another shape of equal size.
@@ -168,7 +217,17 @@ impl Tensor {
     pub fn part(&self, rows: Range<usize>) -> Self {
         let words_per_row = self.used.len() / self.shape[0].max(1);
         let used = self.used.start + rows.start * words_per_row..self.used.start + rows.end * words_per_row;
-        Self { shape: [&[rows.len()], &self.shape[1..]].concat(), used, ..self.clone() }
+        let shape = [&[rows.len()], &self.shape[1..]].concat();
+        let Words::Mapped(mapped) = &*self.words else { return Self { shape, used, ..self.clone() } };
+        // With a range of its own, reading the part does not count as reading the whole.
+        Self::in_file(self.scalar, &shape, mapped, used.start * word_bytes(self.scalar)).expect("the rows exist")
+    }
+
+    /// All elements in order, as tensors of rank 1. A pass over them never needs much of a mapped tensor at once.
+    pub fn pieces(&self) -> impl Iterator<Item = Self> + use<> {
+        const ELEMENTS: usize = 1 << 20;
+        let flat = self.clone().reshaped(&[self.len()]);
+        (0..flat.len()).step_by(ELEMENTS).map(move |first| flat.part(first..flat.len().min(first + ELEMENTS)))
     }
 
     /// The same memory under another element type of equal width.
@@ -185,6 +244,11 @@ impl Tensor {
             Words::Two(words) => u64::from(words[index]),
             Words::Four(words) => u64::from(words[index]),
             Words::Eight(words) => words[index],
+            Words::Mapped(mapped) => {
+                let (mut word, width) = ([0; 8], word_bytes(self.scalar));
+                word[..width].copy_from_slice(&mapped.bytes()[index * width..][..width]);
+                u64::from_le_bytes(word)
+            }
         }
     }
 
@@ -220,6 +284,11 @@ impl Tensor {
             Scalar::Float(FloatKind::F16) => self.data::<half::f16>().iter().map(|x| x.to_f32()).collect(),
             _ => self.numbers().map(|x| x as f32).collect(),
         }
+    }
+
+    /// True for `bf16` or `f16` in a file: a weight that is widened only where it is read.
+    pub fn is_mapped_half(&self) -> bool {
+        self.pager().is_some() && self.scalar.is_half()
     }
 
     /// The same numbers as `f32`, sharing the memory if they already are.
@@ -292,7 +361,7 @@ fn copy_strided<T: Copy + Send + Sync>(source: &[T], shape: &[usize], strides: &
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
         (self.scalar, &self.shape) == (other.scalar, &other.shape)
-            && (std::ptr::eq(self.data::<u8>(), other.data()) || self.data::<u8>() == other.data::<u8>())
+            && (self.address() == other.address() || self.data::<u8>() == other.data::<u8>())
     }
 }
 

@@ -65,6 +65,11 @@ impl Scalar {
     }
 
     /// True for integers and `index`, but not for `i1`.
+    /// True for the floats of 16 bits, which `f32` holds exactly.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::Float(FloatKind::BF16 | FloatKind::F16))
+    }
+
     pub fn is_integer(self) -> bool {
         matches!(self, Self::Int(..) | Self::Index)
     }

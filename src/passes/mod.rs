@@ -6,6 +6,8 @@ mod cases;
 pub mod fixtures;
 #[cfg(test)]
 mod invariants;
+#[cfg(test)]
+mod mapped;
 
 use crate::error::Result;
 use crate::ir::{self, Function};

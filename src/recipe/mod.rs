@@ -3,12 +3,14 @@
 //! `encode` makes a [`Recipe`], `refine` improves it, and `rewrite` records it in the module. From
 //! then on [`SavedRecipe::read`] gives it back, whether the module was made just now or long ago.
 
+mod matrix;
 mod saved;
 
+pub use matrix::EncodedMatrix;
 pub use saved::{Label, SavedRecipe, SavedUnit, StoredActivation, StoredWeight};
 
 use crate::ir::{QuantizedType, Value};
-use crate::solve::{Format, QuantizedMatrix, Range};
+use crate::solve::{Format, Range};
 use crate::spec::{Setting, WeightSetting};
 use crate::units::{Between, ChannelMap, UnitId, id};
 
@@ -36,7 +38,7 @@ pub struct EncodedWeight {
     pub setting: WeightSetting,
     /// In program order.
     pub uses: Vec<UnitId>,
-    pub matrix: QuantizedMatrix,
+    pub matrix: EncodedMatrix,
     /// Some use feeds a logarithm, a root or a divisor, which an offset could take out of its domain.
     pub must_keep_sign: bool,
 }

@@ -18,15 +18,16 @@ use super::steps::{Refinement, Refinements};
 use super::validation::{Candidate, Validation};
 use crate::budget::Budget;
 use crate::encode;
-use crate::recipe::Cast;
+use crate::recipe::{Cast, EncodedMatrix};
 use crate::solve::{QuantizedMatrix, Sharing};
 use crate::spec::WeightSetting;
 use crate::units::WeightMatrix;
 
 pub struct FloatWeight<'a> {
+    /// In one block if its columns come in groups.
     pub matrix: WeightMatrix,
     /// What `--effort quick` made of it.
-    pub nearest: &'a QuantizedMatrix,
+    pub nearest: &'a EncodedMatrix,
     pub setting: WeightSetting,
     /// For each output channel, or one for all.
     pub bias: Vec<f64>,
@@ -43,7 +44,7 @@ pub struct Fit {
 }
 
 pub struct FittedWeight {
-    pub matrix: QuantizedMatrix,
+    pub matrix: EncodedMatrix,
     /// To add to the bias.
     pub correction: Vec<f32>,
 }
@@ -86,7 +87,7 @@ impl Fitter<'_> {
     }
 
     fn width(&self) -> usize {
-        self.weights[0].matrix.view().nrows()
+        self.weights[0].matrix.rows()
     }
 
     fn gathers_covariance(&self) -> bool {
@@ -120,7 +121,8 @@ impl Fitter<'_> {
         // A table that shares the weight must keep its meaning, so such a weight is not refitted.
         let refits = self.follows_quantized() && !self.is_tied() && self.gathers_covariance();
         let refitted = self.weights.iter().filter(|_| refits);
-        let refitted: Vec<_> = refitted.map(|weight| self.smoothed(input, weight.matrix.view())).collect();
+        let floats: Vec<_> = refitted.map(|weight| weight.matrix.columns(0..weight.matrix.channels())).collect();
+        let refitted: Vec<_> = floats.iter().map(|float| self.smoothed(input, float.view())).collect();
         let refitted_in = |group: usize| -> Vec<_> {
             refitted.iter().map(|all| all.slice(s![.., columns_of(group, groups, all.ncols())])).collect()
         };
@@ -145,10 +147,11 @@ impl Fitter<'_> {
     /// `None` if the result is no better than that of `--effort quick`.
     fn fit_weight(&self, member: usize, problem: &Problem) -> Option<FittedWeight> {
         let weight = &self.weights[member];
-        let mut fitted = FittedWeight { matrix: weight.nearest.clone(), correction: Vec::new() };
+        let (mut fitted, mut correction) = (None, Vec::new());
         let (mut error, mut quick_error) = (0.0, 0.0);
         for columns in self.blocks(weight) {
-            let float = weight.matrix.view().slice_move(s![.., columns.clone()]);
+            let block = weight.matrix.columns(columns.clone());
+            let float = block.view();
             let target = grouped_product(self.observations.exact_held_out().view(), float);
             let smoothed = self.smoothed(&problem.input, float);
             let validation = Validation {
@@ -168,17 +171,18 @@ impl Fitter<'_> {
             let nearest = weight.nearest.columns(columns.clone()).dequantized();
             quick_error += squared_error(&(grouped_product(problem.quick_rows.view(), nearest.view()) - &target));
             error += candidate.error;
-            fitted.correction.extend(candidate.correction);
-            fitted.matrix.set_columns(columns, &candidate.matrix);
+            correction.extend(candidate.correction);
+            QuantizedMatrix::assemble(&mut fitted, weight.matrix.channels(), columns, candidate.matrix);
         }
-        (error < quick_error).then_some(fitted)
+        let matrix = EncodedMatrix::new(fitted.filter(|_| error < quick_error)?, weight.matrix.pager());
+        Some(FittedWeight { matrix, correction })
     }
 
     /// Runs of columns that can be fitted apart. Fitting takes several copies of the one at hand.
     fn blocks(&self, weight: &FloatWeight) -> impl Iterator<Item = Range<usize>> {
         /// Bounds the outputs for the held-out rows, of which there are up to 1024.
         const BYTES_PER_COLUMN: usize = 1024 * size_of::<f32>();
-        let (rows, columns) = weight.matrix.view().dim();
+        let (rows, columns) = (weight.matrix.rows(), weight.matrix.channels());
         let most_columns = self.budget.weight_block_bytes() / (rows * size_of::<f32>()).max(BYTES_PER_COLUMN);
         let is_whole = self.observations.layout.groups() > 1 || weight.setting.format.sharing == Sharing::Tensor;
         let count = if is_whole { 1 } else { columns.div_ceil(most_columns.max(1)) };

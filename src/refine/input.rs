@@ -28,7 +28,7 @@ pub fn choose(
         return quick.clone();
     }
     let Observations { layout, channels, inputs, .. } = observations;
-    let matrices: Vec<_> = weights.iter().map(|weight| (weight.matrix.view(), weight.setting.format)).collect();
+    let matrices: Vec<_> = weights.iter().map(|weight| (&weight.matrix, weight.setting.format)).collect();
     let smoother =
         Smoother::new(layout, channels, quick.cast.as_ref().map(|cast| cast.format), observations.origin, &matrices);
     let identity = smoother.identity();
@@ -79,8 +79,9 @@ fn expected_error(
 ) -> f64 {
     let encoded = observations.encoded(encoding, observations.held_out.clone());
     let lost = observations.mapped(Some(&smoothing.map.inverse()), encoded) - &observations.held_out;
-    let at_output = |weight: &FloatWeight| squared_error(&grouped_product(lost.view(), weight.matrix.view()));
-    let measured = weights.iter().map(at_output).sum::<f64>() / lost.nrows() as f64;
+    let blocks = weights.iter().flat_map(|weight| weight.matrix.blocks());
+    let at_output = blocks.map(|(_, block)| squared_error(&grouped_product(lost.view(), block.view())));
+    let measured = at_output.sum::<f64>() / lost.nrows() as f64;
     let clipped = encoding.cast.as_ref().map_or(0.0, |cast| smoothing.outliers.clipping_error(cast.range()));
     measured + clipped / f64::from(observations.channels.count) + smoothing.weight_noise
 }

@@ -185,8 +185,9 @@ impl Refiner<'_> {
         let first = &self.units[task.sites[0].units[member]];
         let (_, view) = first.weight().ok_or_else(|| error!("{} has no weight to refine", first.name))?;
         let biases = task.sites.iter().map(|site| Tail::of(self.constants, &self.units[site.units[member]]).bias);
+        let matrix = view.load_within(self.constants, self.options.budget)?;
         Ok(FloatWeight {
-            matrix: view.load(self.constants)?,
+            matrix: if task.layout.groups() > 1 { matrix.whole() } else { matrix },
             nearest: &encoded.matrix,
             setting: encoded.setting,
             bias: pool.largest_bias(biases),

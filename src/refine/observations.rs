@@ -36,8 +36,8 @@ impl<'a> Observations<'a> {
         inputs: &'a Inputs,
         weights: &[FloatWeight],
     ) -> Result<Self, Shortfall> {
-        let (width, groups) = (weights[0].matrix.view().nrows(), layout.groups());
-        let elements = weights.iter().map(|weight| weight.matrix.view().len()).sum();
+        let (width, groups) = (weights[0].matrix.rows(), layout.groups());
+        let elements = weights.iter().map(|weight| width * weight.matrix.channels()).sum();
         let (training, held_out) = wanted_rows(width, groups, elements, inputs.quantized.is_some());
         let [training, held_out] = layout.split(&inputs.float, training, held_out);
         let is_aligned = inputs.float.iter().zip(inputs.fed()).all(|(exact, fed)| exact.shape() == fed.shape());

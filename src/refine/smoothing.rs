@@ -5,7 +5,7 @@
 //! we search the strengths with an estimate of the noise at the output, in which each rounding adds
 //! `step^2 / 12`.
 
-use ndarray::{Array2, ArrayView2, s};
+use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
 use super::channels::{Channels, normalized, typical};
@@ -13,7 +13,7 @@ use super::outliers::Outliers;
 use super::rows::RowLayout;
 use super::steady::{Origin, STEADY_SHARE};
 use crate::solve::{Format, Range, WeightGrid};
-use crate::units::ChannelMap;
+use crate::units::{ChannelMap, WeightMatrix};
 
 /// Error-compensated rounding will remove about half of the weights' noise.
 const WEIGHT_NOISE_LEFT: f64 = 0.5;
@@ -65,22 +65,28 @@ impl<'a> Smoother<'a> {
         channels: &'a Channels,
         format: Option<Format>,
         origin: Origin,
-        weights: &[(ArrayView2<f32>, Format)],
+        weights: &[(&WeightMatrix, Format)],
     ) -> Self {
         const SAMPLED_COLUMNS: usize = 128;
         let (mut importance, mut weight_peaks) = (vec![0.0; channels.len()], vec![0.0f32; channels.len()]);
         let mut samples = Vec::new();
         for &(matrix, format) in weights {
-            for (number, row) in matrix.outer_iter().enumerate() {
-                for (group, part) in row.exact_chunks(matrix.ncols() / layout.groups()).into_iter().enumerate() {
-                    let channel = layout.channel(group, number, matrix.nrows());
-                    importance[channel] += part.dot(&part);
-                    weight_peaks[channel] = part.fold(weight_peaks[channel], |peak, weight| peak.max(weight.abs()));
+            let stride = if layout.groups() > 1 { 1 } else { matrix.channels().div_ceil(SAMPLED_COLUMNS) };
+            let mut columns = Array2::zeros((matrix.rows(), matrix.channels().div_ceil(stride)));
+            for (range, block) in matrix.blocks() {
+                let block = block.view();
+                for (number, row) in block.outer_iter().enumerate() {
+                    for (group, part) in row.exact_chunks(block.ncols() / layout.groups()).into_iter().enumerate() {
+                        let channel = layout.channel(group, number, block.nrows());
+                        importance[channel] += part.dot(&part);
+                        weight_peaks[channel] = part.fold(weight_peaks[channel], |peak, weight| peak.max(weight.abs()));
+                    }
+                }
+                for sampled in range.start.div_ceil(stride)..range.end.div_ceil(stride) {
+                    columns.column_mut(sampled).assign(&block.column(sampled * stride - range.start));
                 }
             }
-            let stride = if layout.groups() > 1 { 1 } else { matrix.ncols().div_ceil(SAMPLED_COLUMNS) };
-            let columns = matrix.slice(s![.., ..;stride]).as_standard_layout().into_owned();
-            samples.push(WeightSample { share: matrix.ncols() as f64 / columns.ncols() as f64, columns, format });
+            samples.push(WeightSample { share: matrix.channels() as f64 / columns.ncols() as f64, columns, format });
         }
         Self { layout, channels, format, origin, weights: samples, importance, weight_peaks }
     }

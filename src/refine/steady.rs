@@ -25,11 +25,13 @@ pub enum Origin {
 
 /// The steady ones among the `channels` that a dot with these `weights` reads.
 pub fn steady_features(channels: &Channels, weights: &[FloatWeight]) -> Vec<usize> {
-    let mut norms = Vec::new();
-    for channel in 0..channels.len() {
-        let power = |weight: &FloatWeight| weight.matrix.view().row(channel).pow2().sum();
-        norms.push(weights.iter().map(power).sum::<f32>().sqrt());
+    let mut powers = vec![0.0f32; channels.len()];
+    for (_, block) in weights.iter().flat_map(|weight| weight.matrix.blocks()) {
+        for (power, row) in powers.iter_mut().zip(block.view().outer_iter()) {
+            *power += row.pow2().sum();
+        }
     }
+    let norms: Vec<_> = powers.into_iter().map(f32::sqrt).collect();
     let contributions: Vec<_> = (0..channels.len()).map(|at| channels.variance(at).sqrt() * norms[at]).collect();
     let typical = typical(&contributions);
     let is_steady = |&at: &usize| {

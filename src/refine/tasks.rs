@@ -153,7 +153,7 @@ impl Planner<'_> {
         let encoding = self.recipe.encoding(unit.id)?;
         let (side, input) = unit.activations().next()?;
         let (layout, axes) = RowLayout::of(unit)?;
-        let (rows, channels) = weight.matrix.codes.dim();
+        let (rows, channels) = (weight.matrix.rows(), weight.matrix.channels());
         let has_sizes = |axes: &[usize], count, ty| ChannelMap::scaling(axes.to_vec(), vec![1.0; count]).fits(ty);
         let has_axis_ranges = encoding.casts[side].as_ref().is_some_and(|cast| cast.axis.is_some());
         if has_axis_ranges || !has_sizes(&unit.result_channels(1 - side), channels, &unit.result_type) {
@@ -173,7 +173,7 @@ impl Planner<'_> {
 
     /// A table that shares a smoothed weight multiplies the rows that it looks up by the same factors.
     fn tables_can_undo_smoothing(&self, weight: &EncodedWeight, layout: &RowLayout) -> bool {
-        let rows = weight.matrix.codes.nrows();
+        let rows = weight.matrix.rows();
         weight.uses.iter().map(|&unit| &self.units[unit]).all(|unit| match &unit.geometry {
             Geometry::Gather(gather) => {
                 let factors = ChannelMap::scaling(gather.offset_dims.clone(), vec![1.0; rows]);

@@ -9,9 +9,11 @@ use super::rows::RowLayout;
 use super::smoothing::{Smoother, divided};
 use super::steady::Origin;
 use super::validation::Validation;
+use crate::budget::Budget;
 use crate::ir::Tensor;
 use crate::passes::fixtures::noise;
 use crate::solve::{Format, QuantizedMatrix, Sharing, WeightGrid};
+use crate::units::WeightMatrix;
 
 const WIDTH: usize = 40;
 
@@ -126,12 +128,13 @@ fn smoothing_keeps_the_product_and_tames_an_outlier_as_plain_rounding_confirms()
     weights.row_mut(7).mapv_inplace(|value| value / 50.0);
     let channels = Channels::of(&[Tensor::new(rows.shape(), rows.iter().copied().collect())], &[1]).unwrap();
     let (format, weight_format) = (Format::activation(8, false), Format::weight(8, true, Sharing::Channel));
+    let stored = Tensor::new(weights.shape(), weights.iter().copied().collect());
     let smoother = Smoother::new(
         &RowLayout::Matrix,
         &channels,
         Some(format),
         Origin::Features,
-        &[(weights.view(), weight_format)],
+        &[(&WeightMatrix::new(stored, false, None, Budget::default()), weight_format)],
     );
     let identity = smoother.identity();
     let smoothing = smoother.best(&identity, false).unwrap();

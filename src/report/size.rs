@@ -16,7 +16,7 @@ pub fn weight_bytes(module: &Module) -> u64 {
                 total += stored_bytes(data);
             }
             for ty in op.results.iter().filter_map(|&result| values[result].quantized()) {
-                let scales: Vec<_> = ty.scales.iter().map(|scale| scale.to_bits()).collect();
+                let scales = xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&ty.scales));
                 if seen.insert((ty.storage, scales, &ty.zero_points)) {
                     total += parameter_bytes(ty);
                 }

@@ -3,24 +3,23 @@
 //! Compilers dequantize only along the last axis, so the scales always lie there.
 
 use crate::ir::{Attribute, Builder, CastDialect, Operation, Scalar, Tensor, Type, Value, inverse_permutation, pick};
-use crate::solve::{QuantizedMatrix, Sharing};
+use crate::recipe::EncodedMatrix;
+use crate::solve::Sharing;
 use crate::units::WeightView;
 
 /// The constant and its dequantize op, in the layout in which the codes are stored.
 pub(super) fn emit_stored(
     builder: &mut Builder,
     view: &WeightView,
-    matrix: &QuantizedMatrix,
+    matrix: &EncodedMatrix,
     dialect: CastDialect,
 ) -> Value {
-    let (grid, channels) = (&matrix.grid, matrix.codes.ncols());
-    let (group, groups) = (grid.rows_per_group, grid.parameters.nrows());
+    let (format, channels) = (matrix.format, matrix.channels());
+    let (group, groups) = (matrix.rows_per_group, matrix.groups());
     let ordered_shape = pick(&view.shape, &view.matrix_order());
-    let is_per_tensor = grid.format.sharing == Sharing::Tensor || grid.parameters.len() == 1;
+    let is_per_tensor = format.sharing == Sharing::Tensor || matrix.scales.len() == 1;
 
-    let mut codes = matrix.codes.as_standard_layout().into_owned().into_raw_vec_and_offset().0;
-    codes.resize(groups * group * channels, 0);
-    let codes = Tensor::from_vec(grid.format.storage().scalar, &[groups, group, channels], codes);
+    let codes = in_whole_groups(matrix).reinterpreted(format.storage().scalar);
     let codes = if is_per_tensor {
         codes.reshaped(&ordered_shape)
     } else if groups == 1 {
@@ -28,11 +27,12 @@ pub(super) fn emit_stored(
     } else {
         codes.transposed(&[1, 0, 2]).reshaped(&[group, groups * channels])
     };
-    let parameters = grid.parameters.iter().copied();
+    let codes = codes.parked(matrix.codes.pager());
+    let parameters = matrix.parameters();
     let quantized = if is_per_tensor {
-        grid.format.quantized_type(parameters.take(1), None)
+        format.quantized_type(parameters.take(1), None)
     } else {
-        grid.format.quantized_type(parameters, Some(codes.shape().len() - 1))
+        format.quantized_type(parameters, Some(codes.shape().len() - 1))
     };
 
     let ty = Type::tensor(codes.shape(), quantized);
@@ -40,15 +40,21 @@ pub(super) fn emit_stored(
     builder.op(dialect.op_name("dcast"), &[constant], ty.with_element(Scalar::F32))
 }
 
+/// The codes as `[groups, rows of a group, channels]`. Zeros fill up a short last group.
+fn in_whole_groups(matrix: &EncodedMatrix) -> Tensor {
+    let shape = [matrix.groups(), matrix.rows_per_group, matrix.channels()];
+    if matrix.rows().is_multiple_of(matrix.rows_per_group) {
+        return matrix.codes.clone().reshaped(&shape);
+    }
+    let mut codes = matrix.codes.data::<i8>().to_vec();
+    codes.resize(shape.iter().product(), 0);
+    Tensor::new(&shape, codes)
+}
+
 /// Turns what [`emit_stored`] gave into the twin of `view.value`.
-pub(super) fn restore_layout(
-    builder: &mut Builder,
-    stored: Value,
-    view: &WeightView,
-    matrix: &QuantizedMatrix,
-) -> Value {
-    let (rows, channels) = matrix.codes.dim();
-    let (group, groups) = (matrix.grid.rows_per_group, matrix.grid.parameters.nrows());
+pub(super) fn restore_layout(builder: &mut Builder, stored: Value, view: &WeightView, matrix: &EncodedMatrix) -> Value {
+    let (rows, channels) = (matrix.rows(), matrix.channels());
+    let (group, groups) = (matrix.rows_per_group, matrix.groups());
     let mut value = stored;
     if groups > 1 {
         value = builder.reshape(value, &[group, groups, channels]);

@@ -149,12 +149,21 @@ pub struct QuantizedMatrix {
 }
 
 impl QuantizedMatrix {
-    pub fn columns(&self, columns: std::ops::Range<usize>) -> Self {
-        let parameters = self.grid.parameters.slice(s![.., columns.clone()]).to_owned();
-        Self { grid: WeightGrid { parameters, ..self.grid }, codes: self.codes.slice(s![.., columns]).to_owned() }
+    /// Puts `part` in the place of these `columns` of a matrix of so many `channels`, which the first part starts.
+    pub fn assemble(whole: &mut Option<Self>, channels: usize, columns: std::ops::Range<usize>, part: Self) {
+        if columns.len() == channels {
+            *whole = Some(part);
+            return;
+        }
+        let blank = || {
+            let unset = Parameters { scale: 1.0, zero_point: 0 };
+            let parameters = Array2::from_elem((part.grid.parameters.nrows(), channels), unset);
+            Self { grid: WeightGrid { parameters, ..part.grid }, codes: Array2::zeros((part.codes.nrows(), channels)) }
+        };
+        whole.get_or_insert_with(blank).set_columns(columns, &part);
     }
 
-    pub fn set_columns(&mut self, columns: std::ops::Range<usize>, part: &Self) {
+    fn set_columns(&mut self, columns: std::ops::Range<usize>, part: &Self) {
         self.grid.parameters.slice_mut(s![.., columns.clone()]).assign(&part.grid.parameters);
         self.codes.slice_mut(s![.., columns]).assign(&part.codes);
     }

@@ -11,6 +11,7 @@ mod ids;
 mod layer;
 pub mod marks;
 mod masks;
+mod matrix;
 mod names;
 mod tail;
 #[cfg(test)]
@@ -30,9 +31,10 @@ pub(crate) use ids::id;
 pub use ids::{UnitId, WeightId};
 pub use layer::Layer;
 pub use masks::{MILDEST_SENTINEL, Masks};
+pub use matrix::WeightMatrix;
 pub use names::{TRIP_SEPARATOR, tag, tag_after, without_trip};
 pub use tail::{Tail, trailing_axes};
-pub use view::{WeightMatrix, WeightView};
+pub use view::WeightView;
 pub use weights::{Weight, identify_weights};
 
 use crate::error::{Result, error};

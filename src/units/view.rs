@@ -1,10 +1,9 @@
 //! How a unit reads its weight: as a matrix with one column per output channel.
 
-use ndarray::ArrayView2;
-
-use super::Constants;
+use super::{Constants, WeightMatrix};
+use crate::budget::Budget;
 use crate::error::Result;
-use crate::ir::{Attribute, Index, Operation, Tensor, Value};
+use crate::ir::{Attribute, Index, Operation, Scalar, Tensor, Value, pick};
 
 #[derive(Clone, Debug)]
 pub struct WeightView {
@@ -61,24 +60,43 @@ impl WeightView {
         self.shape.iter().product()
     }
 
-    /// The values as `f32`, in the shape `[rows, channels]`.
     pub fn load(&self, constants: &Constants) -> Result<WeightMatrix> {
-        let tensor = constants.get(self.value)?.transposed(&self.matrix_order());
-        Ok(WeightMatrix(tensor.widened().reshaped(&[self.rows(), self.channels()])))
-    }
-}
-
-/// Shares the module's own memory where the weight is stored in this layout.
-pub struct WeightMatrix(Tensor);
-
-impl WeightMatrix {
-    pub fn values(&self) -> &[f32] {
-        self.0.data()
+        self.load_within(constants, Budget::default())
     }
 
-    pub fn view(&self) -> ArrayView2<'_, f32> {
-        let shape = self.0.shape();
-        ArrayView2::from_shape((shape[0], shape[1]), self.0.data()).expect("a tensor holds its shape's elements")
+    pub fn load_within(&self, constants: &Constants, budget: Budget) -> Result<WeightMatrix> {
+        let pager = constants.origin(self.value).and_then(Tensor::pager).cloned();
+        let (data, order) = match self.stored(constants.index) {
+            Some((data, order)) => (data.clone(), order),
+            None => (constants.get(self.value)?, self.matrix_order()),
+        };
+        let (summed, channels) = order.split_at(self.reduced.len());
+        let is_transposed = !order.is_sorted() && [channels, summed].concat().is_sorted();
+        let data = if is_transposed {
+            data.reshaped(&[self.channels(), self.rows()])
+        } else {
+            data.transposed(&order).reshaped(&[self.rows(), self.channels()])
+        };
+        Ok(WeightMatrix::new(data, is_transposed, pager, budget))
+    }
+
+    /// The constant that the weight is, but for transposes and exact conversions, and the permutation of its axes
+    /// that gives the matrix.
+    pub fn stored<'a>(&self, index: &Index<'a>) -> Option<(&'a Tensor, Vec<usize>)> {
+        let (mut value, mut order) = (self.value, self.matrix_order());
+        loop {
+            let op = index.definition(value)?;
+            if let Some(elements) = op.constant() {
+                return (!elements.is_splat()).then(|| (elements.data(), order));
+            }
+            let scalars = (index.ty(*op.operands.first()?).scalar()?, index.ty(value).scalar()?);
+            match op.stablehlo() {
+                "transpose" => order = pick(&op.attribute("permutation")?.as_axes()?, &order),
+                "convert" if scalars.0.is_half() && scalars.1 == Scalar::F32 => {}
+                _ => return None,
+            }
+            value = op.operands[0];
+        }
     }
 }
 

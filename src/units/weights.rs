@@ -1,13 +1,13 @@
 //! Which units read the same weight. Two weights are the same when their float matrices are.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{Constants, Unit, UnitId, WeightId, WeightView};
 use crate::error::Result;
-use crate::ir::Tensor;
+use crate::ir::{Scalar, Tensor, Value};
 
 /// One matrix of the checkpoint, however many units, calls and loop bodies read it.
 #[derive(Clone, Debug)]
@@ -20,19 +20,39 @@ pub struct Weight {
 /// checksum of the stored constant that ignores how it is laid out.
 type Outline = (usize, usize, u64);
 
+/// Where a matrix comes from. Those from one place are equal, and need not be read to tell.
+#[derive(PartialEq, Eq, Hash)]
+enum Reading {
+    Stored { address: usize, scalar: Scalar, shape: Vec<usize>, order: Vec<usize> },
+    Computed { value: Value, order: Vec<usize> },
+}
+
+impl Reading {
+    fn of(constants: &Constants, view: &WeightView) -> Self {
+        match view.stored(constants.index) {
+            Some((data, order)) => {
+                Self::Stored { address: data.address(), scalar: data.scalar(), shape: data.shape().to_vec(), order }
+            }
+            None => Self::Computed { value: view.value, order: view.matrix_order() },
+        }
+    }
+}
+
 /// Lists the weights, and tells each unit which one it reads.
 pub fn identify_weights(constants: &Constants, units: &mut [Unit]) -> Result<Vec<Weight>> {
     let outlines = outlines(constants, units);
-    let mut counts: HashMap<Outline, usize> = HashMap::new();
-    for outline in outlines.iter().flatten() {
-        *counts.entry(*outline).or_default() += 1;
+    let mut readings: HashMap<Outline, HashSet<Reading>> = HashMap::new();
+    for (unit, outline) in units.iter().zip(&outlines) {
+        if let (Some(outline), Some((_, view))) = (outline, unit.weight()) {
+            readings.entry(*outline).or_default().insert(Reading::of(constants, view));
+        }
     }
 
     let mut weights: Vec<Weight> = Vec::new();
     let mut known = HashMap::new();
     for (unit, outline) in units.iter_mut().zip(outlines) {
         let (Some(outline), Some((_, view))) = (outline, unit.weight()) else { continue };
-        let digest = if counts[&outline] > 1 { digest(constants, view)? } else { 0 };
+        let digest = if readings[&outline].len() > 1 { digest(constants, view)? } else { 0 };
         let id = *known.entry((outline, digest)).or_insert_with(|| {
             let id = WeightId::next_in(&weights);
             weights.push(Weight { uses: Vec::new() });
@@ -58,7 +78,7 @@ fn outlines(constants: &Constants, units: &[Unit]) -> Vec<Option<Outline>> {
     for unit in units {
         outlines.push(unit.weight().map(|(_, view)| {
             let checksum = constants.origin(view.value).map_or(0, |stored| {
-                let place = stored.data::<u8>().as_ptr_range();
+                let place = (stored.address(), stored.bytes());
                 *checksums.entry(place).or_insert_with(|| unordered_checksum(stored))
             });
             (view.rows(), view.channels(), checksum)
@@ -69,9 +89,13 @@ fn outlines(constants: &Constants, units: &[Unit]) -> Vec<Option<Outline>> {
 
 fn unordered_checksum(tensor: &Tensor) -> u64 {
     let sum = |bytes: &[u8]| u64::from(bytes.iter().map(|&byte| u32::from(byte)).sum::<u32>());
-    tensor.data::<u8>().par_chunks(1 << 20).map(sum).sum()
+    tensor.pieces().par_bridge().map(|piece| piece.data::<u8>().chunks(1 << 20).map(sum).sum::<u64>()).sum()
 }
 
 fn digest(constants: &Constants, view: &WeightView) -> Result<u128> {
-    Ok(xxh3_128(bytemuck::cast_slice(view.load(constants)?.values())))
+    let mut hasher = Xxh3::new();
+    for (_, block) in view.load(constants)?.blocks() {
+        hasher.update(bytemuck::cast_slice(block.values()));
+    }
+    Ok(hasher.digest128())
 }

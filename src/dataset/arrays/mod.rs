@@ -17,7 +17,7 @@ pub use checkpoint::open_checkpoint;
 pub use npy::write_npz;
 
 use crate::error::{Error, Result, error};
-use crate::ir::{Scalar, Tensor, Type};
+use crate::ir::{Mapped, Scalar, Tensor, Type};
 use crate::limits::check_size;
 
 /// An array in a file, of which only the header has been read.
@@ -169,6 +169,14 @@ impl Array {
     pub fn read(&self) -> Result<Tensor> {
         self.check_size(self.len())?;
         self.read_whole(self.scalar()?).map_err(|cause| unreadable(&self.path, &cause))
+    }
+
+    /// The array where it lies in `file`, which is its own. `None` unless it is stored as a tensor holds it.
+    pub fn in_place(&self, file: &Mapped) -> Option<Tensor> {
+        let scalar = self.element.clone().ok().filter(|&scalar| scalar != Scalar::Bool && !self.is_big_endian)?;
+        // An archive's member is read, so that its checksum is verified.
+        let Place::Plain(_) = self.place else { return None };
+        Tensor::in_file(scalar, &self.shape, file, self.row_major_offset()?.try_into().ok()?)
     }
 
     /// A run of elements in row-major order, as a tensor of rank 1.

@@ -6,10 +6,13 @@
 
 use std::ops::Range;
 
-use super::simd::{Level, MOST_LANES, Vector, dispatch, prefetch};
+use half::slice::HalfFloatSliceExt;
+
+use super::simd::{Level, MOST_LANES, Vector, dispatch, prefetch, vectorized};
 use super::transpose::transpose;
 use crate::engine::buffer::Scratch;
 use crate::engine::view::View;
+use crate::ir::{FloatKind, Scalar};
 
 /// A matrix whose rows or columns are consecutive in memory.
 #[derive(Clone, Copy)]
@@ -21,6 +24,7 @@ pub struct Strided<'a> {
 #[derive(Clone, Copy)]
 pub enum Columns<'a> {
     Strided(Strided<'a>),
+    Halves(&'a Halves),
     Packed(&'a Packed),
     Codes(&'a Codes),
 }
@@ -46,31 +50,90 @@ impl Packed {
     }
 }
 
+/// A matrix of `bf16` or `f16`, which is read in place and widened a block at a time.
+pub struct Halves {
+    /// Each of its rows is consecutive in memory.
+    lines: View,
+    /// The lines are the columns of the matrix.
+    is_transposed: bool,
+}
+
+impl Halves {
+    pub fn new(matrix: &View) -> Self {
+        match matrix.strides[..] {
+            [_, 1] => Self { lines: matrix.clone(), is_transposed: false },
+            [1, _] => Self { lines: matrix.permuted(&[1, 0]), is_transposed: true },
+            _ => Self { lines: matrix.contiguous(), is_transposed: false },
+        }
+    }
+
+    /// The lines that `block` lies in, and its part of each.
+    fn place_of(&self, block: &Block) -> [Range<usize>; 2] {
+        let Block { depth, columns } = block.clone();
+        if self.is_transposed { [columns, depth] } else { [depth, columns] }
+    }
+
+    fn pack(&self, level: Level, block: &Block, panels: &mut [f32]) {
+        let ([lines, within], data) = (self.place_of(block), self.lines.data::<u16>());
+        let mut widened = Scratch::new(panels.len());
+        for (line, target) in lines.zip(widened.floats_mut().chunks_exact_mut(within.len())) {
+            widen(self.lines.scalar(), &data[line * self.lines.strides[0]..][within.clone()], target);
+        }
+        let strides = if self.is_transposed { [1, within.len()] } else { [within.len(), 1] };
+        let all = Block { depth: 0..block.depth.len(), columns: 0..block.columns.len() };
+        pack(level, Strided { data: widened.floats(), strides }, &all, panels);
+    }
+}
+
+fn widen(scalar: Scalar, halves: &[u16], floats: &mut [f32]) {
+    if scalar == Scalar::Float(FloatKind::F16) {
+        return bytemuck::cast_slice::<_, half::f16>(halves).convert_to_f32_slice(floats);
+    }
+    vectorized(|| {
+        for (float, &half) in floats.iter_mut().zip(halves) {
+            *float = f32::from_bits(u32::from(half) << 16);
+        }
+    });
+}
+
 /// A matrix of bytes, which are read in place and become floats a block at a time.
 pub struct Codes {
-    /// In row-major order.
+    /// Of shape [groups, rows of a group, width], with each row consecutive in memory.
     bytes: View,
     /// For each panel and each group of rows: the zero points, then the scales.
     parameters: Vec<f32>,
-    group: usize,
 }
 
 impl Codes {
     /// Takes matrices of one shape: the bytes, and the `f32` parameters of each.
     pub fn new(level: Level, codes: &View, zero_points: &View, scales: &View) -> Self {
-        let (depth, width, panel) = (codes.shape[0], codes.shape[1], level.panel_width());
+        let (depth, width) = (codes.shape[0], codes.shape[1]);
         let group = [zero_points, scales].into_iter().fold(depth, shared_rows).max(1);
-        let mut parameters = Vec::new();
+        let [zero_points, scales] = [zero_points, scales].map(|all| all.clone().sliced(0, 0, depth / group, group));
+        Self::in_groups(level, &codes.reshaped(&[depth / group, group, width]), &zero_points, &scales)
+    }
+
+    /// Takes bytes of shape [groups, rows of a group, width], and parameters of shape [groups, width].
+    pub fn in_groups(level: Level, codes: &View, zero_points: &View, scales: &View) -> Self {
+        let (groups, width, panel) = (codes.shape[0], codes.shape[2], level.panel_width());
+        let mut parameters = Vec::with_capacity(2 * groups * width.next_multiple_of(panel));
         for first in (0..width).step_by(panel) {
-            for row in (0..depth).step_by(group) {
+            for group in 0..groups {
                 for view in [zero_points, scales] {
-                    let data = &view.data::<f32>()[row * view.strides[0]..];
+                    let data = &view.data::<f32>()[group * view.strides[0]..];
                     parameters
                         .extend((first..first + panel).map(|column| data[column.min(width - 1) * view.strides[1]]));
                 }
             }
         }
-        Self { bytes: codes.contiguous(), parameters, group }
+        // Rows in order are read faster, but a mapped model has no room for such a copy of every weight.
+        let stays = codes.is_mapped() && codes.strides[2] == 1;
+        Self { bytes: if stays { codes.clone() } else { codes.contiguous() }, parameters }
+    }
+
+    fn start_of(&self, row: usize) -> usize {
+        let View { shape, strides, .. } = &self.bytes;
+        row / shape[1] * strides[0] + row % shape[1] * strides[1]
     }
 }
 
@@ -95,23 +158,31 @@ impl Columns<'_> {
                 return (&panels.floats()[block.columns.start * depth + block.depth.start * panel..], depth * panel);
             }
             Self::Strided(matrix) => pack(level, matrix, block, scratch),
+            Self::Halves(halves) => halves.pack(level, block, scratch),
             Self::Codes(codes) => dispatch!(level, decode(codes: &Codes, block: &Block, scratch: &mut [f32])),
         }
         (scratch, block.depth.len() * panel)
     }
 
     /// The memory that `block` is read from.
-    pub fn memory_of(&self, level: Level, Block { depth, columns }: &Block) -> Lines {
+    pub fn memory_of(&self, level: Level, block: &Block) -> Lines {
+        let Block { depth, columns } = block;
         let panel = level.panel_width();
         match *self {
             Self::Packed(Packed { panels, depth: rows }) => {
                 let start = panels.floats().as_ptr().wrapping_add(columns.start * rows + depth.start * panel);
                 Lines::new(start.cast(), columns.len().div_ceil(panel), 4 * rows * panel, 4 * depth.len() * panel)
             }
-            Self::Codes(Codes { bytes, .. }) => {
-                let start = bytes.data::<u8>().as_ptr().wrapping_add(depth.start * bytes.shape[1] + columns.start);
-                Lines::new(start, depth.len(), bytes.shape[1], columns.len())
+            Self::Halves(halves) => {
+                let ([lines, within], stride) = (halves.place_of(block), halves.lines.strides[0]);
+                let start = halves.lines.data::<u16>().as_ptr().wrapping_add(lines.start * stride + within.start);
+                Lines::new(start.cast(), lines.len(), 2 * stride, 2 * within.len())
             }
+            Self::Codes(codes) if codes.bytes.is_row_major() => {
+                let start = codes.bytes.data::<u8>().as_ptr().wrapping_add(codes.start_of(depth.start) + columns.start);
+                Lines::new(start, depth.len(), codes.bytes.shape[2], columns.len())
+            }
+            Self::Codes(_) => Lines::default(),
             Self::Strided(Strided { data, strides: [down, across] }) => {
                 let start = data.as_ptr().wrapping_add(depth.start * down + columns.start * across).cast();
                 match across {
@@ -198,21 +269,21 @@ fn pack_rows<V: Vector>(source: &[f32], down: usize, rows: usize, width: usize, 
 
 #[inline(always)]
 fn decode<V: Vector>(codes: &Codes, block: &Block, panels: &mut [f32]) {
-    let (panel, rows, width) = (V::PANEL, block.depth.len(), codes.bytes.shape[1]);
-    let (bytes, groups) = (codes.bytes.data::<u8>(), codes.bytes.shape[0].div_ceil(codes.group));
+    let (panel, rows, bytes) = (V::PANEL, block.depth.len(), codes.bytes.data::<u8>());
+    let (groups, group_rows, strides) = (codes.bytes.shape[0], codes.bytes.shape[1], &codes.bytes.strides);
     // Flipping the top bit of a signed byte adds 128.
     let flip = if codes.bytes.scalar().is_unsigned() { 0 } else { 128 };
     let mut end_of_matrix = [0; 4 * MOST_LANES];
     for (first, target) in block.columns.clone().step_by(panel).zip(panels.chunks_mut(rows * panel)) {
         let mut lines = block.depth.clone().zip(target.chunks_exact_mut(panel));
-        for group in block.depth.start / codes.group..block.depth.end.div_ceil(codes.group) {
+        for group in block.depth.start / group_rows..block.depth.end.div_ceil(group_rows) {
             let mut parameters = [0.0; 8 * MOST_LANES];
             parameters[..2 * panel]
                 .copy_from_slice(&codes.parameters[2 * (first * groups + group * panel)..][..2 * panel]);
-            let count = (group + 1) * codes.group - block.depth.start.max(group * codes.group);
+            let count = (group + 1) * group_rows - block.depth.start.max(group * group_rows);
             for (row, target) in lines.by_ref().take(count) {
                 // Columns past the last run on into the next row, and nothing reads their sums.
-                let mut line = &bytes[row * width + first..];
+                let mut line = &bytes[group * strides[0] + (row - group * group_rows) * strides[1] + first..];
                 if line.len() < panel {
                     end_of_matrix[..line.len()].copy_from_slice(line);
                     line = &end_of_matrix;

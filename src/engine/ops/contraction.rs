@@ -42,14 +42,21 @@ impl<T> Prepared<T> {
     }
 }
 
+/// A dot's constant weights, until its first run.
+pub enum Held {
+    /// Of `f32`, or of half floats.
+    Floats(View),
+    /// Codes, zero points and scales of shape [groups, rows of a group, columns].
+    Groups([View; 3]),
+}
+
 pub struct Contraction {
     op: Arc<Operation>,
     convolution: Option<Convolution>,
     pub result: Scalar,
     epilogue: Option<Epilogue>,
     has_residual: bool,
-    /// A dot's constant weights, until its first run.
-    held: Mutex<Option<View>>,
+    held: Mutex<Option<Held>>,
     matrices: Prepared<Vec<Matrix>>,
     /// What a plan may still spend on copies of held weights.
     spare_bytes: Option<Arc<AtomicUsize>>,
@@ -89,8 +96,13 @@ impl Contraction {
             return None;
         }
         self.spare_bytes = Some(spare_bytes.clone());
-        self.held = Mutex::new(Some(weights.clone()));
-        Some(View::number(Scalar::F32, 0.0).broadcast(&[], &weights.shape))
+        Some(self.hold_as_stored(Held::Floats(weights.clone()), &weights.shape))
+    }
+
+    /// As [`Self::hold`], for weights of `shape` of which no copy in `f32` is made later.
+    pub fn hold_as_stored(&mut self, weights: Held, shape: &[usize]) -> View {
+        self.held = Mutex::new(Some(weights));
+        View::number(Scalar::F32, 0.0).broadcast(&[], shape)
     }
 
     /// The shape of the result and the axis that its columns are, if it can have an epilogue.
@@ -186,9 +198,14 @@ impl Contraction {
             check_size(&weights[0].shape, 0)?;
             let held = parallel::lock(&self.held).take();
             let is_kernel = self.convolution.is_some() && self.matrices.0.is_some();
-            let pack = held.as_ref().map_or(is_kernel, View::is_sole_owner);
-            let weights = if held.is_some() { held.as_slice() } else { weights };
-            Ok(Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), pack))
+            Ok(match held {
+                Some(Held::Groups(parts)) => vec![Matrix::in_groups(&parts)],
+                Some(Held::Floats(floats)) => {
+                    let pack = floats.is_sole_owner();
+                    Matrix::batch(&[arrange(&floats)], pack)
+                }
+                None => Matrix::batch(&weights.iter().map(arrange).collect::<Vec<_>>(), is_kernel),
+            })
         })?;
         if let Some(spare_bytes) = &self.spare_bytes
             && self.runs.fetch_add(1, Ordering::Relaxed) >= RUNS_BEFORE_COPYING

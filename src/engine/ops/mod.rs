@@ -22,7 +22,7 @@ mod special;
 
 pub use body::Body;
 pub use check::assertion;
-pub use contraction::{Contraction, sums_in_f32};
+pub use contraction::{Contraction, Held, sums_in_f32};
 pub use elementwise::{Elementwise, Formula, run_chain, spread_to_one_shape};
 pub use movement::{align_ranks, bitcast, constant};
 pub use shape_rule::ShapeRule;

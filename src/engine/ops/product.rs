@@ -5,7 +5,7 @@ use num_complex::Complex64;
 
 use super::elementwise::{Elementwise, Formula};
 use crate::engine::buffer::Buffer;
-use crate::engine::kernels::columns::{Codes, Columns, Packed, Strided};
+use crate::engine::kernels::columns::{Codes, Columns, Halves, Packed, Strided};
 use crate::engine::kernels::gemm::{Rows, Sums, multiply};
 use crate::engine::kernels::pairs;
 use crate::engine::kernels::simd::Level;
@@ -67,6 +67,7 @@ impl Left {
 /// One right operand, ready for the tuned loop.
 pub enum Matrix {
     InPlace(View),
+    Halves(Halves),
     Packed(Packed),
     Codes(Codes),
 }
@@ -77,10 +78,16 @@ impl Matrix {
         let level = Level::best();
         let matrix = |batch| match &parts.iter().map(|part| part.at(0, batch)).collect::<Vec<_>>()[..] {
             [codes, zero_points, scales] => Self::Codes(Codes::new(level, codes, zero_points, scales)),
+            [halves] if halves.scalar().is_half() => Self::Halves(Halves::new(halves)),
             [floats, ..] if pack => Self::pack(floats),
             floats => Self::InPlace(floats[0].clone()),
         };
         (0..parts[0].shape[0]).map(matrix).collect()
+    }
+
+    /// Takes codes, zero points and scales of shape [groups, rows of a group, width].
+    pub fn in_groups([codes, zero_points, scales]: &[View; 3]) -> Self {
+        Self::Codes(Codes::in_groups(Level::best(), codes, &zero_points.at(1, 0), &scales.at(1, 0)))
     }
 
     /// The partners of [`Left::in_pairs`]: `parts` hold small integers, and two rows become one.
@@ -103,6 +110,7 @@ impl Matrix {
     fn columns(&self) -> Columns<'_> {
         match self {
             Self::InPlace(view) => Columns::Strided(strided(view)),
+            Self::Halves(halves) => Columns::Halves(halves),
             Self::Packed(packed) => Columns::Packed(packed),
             Self::Codes(codes) => Columns::Codes(codes),
         }

@@ -6,11 +6,12 @@ use super::graph::{Slot, Work};
 use super::lowering::Lowering;
 use super::quantized::expressed;
 use super::stored;
+use super::weights::matrix_shape;
 use crate::engine::number::integer_range;
-use crate::engine::ops::{Contraction, Formula, sums_in_f32};
+use crate::engine::ops::{Contraction, Formula, Held, sums_in_f32};
 use crate::engine::view::View;
 use crate::error::Result;
-use crate::ir::{Attribute, Convolution, Granularity, Operation, QuantizedType, Scalar, Type};
+use crate::ir::{Attribute, Convolution, DotDimensions, Granularity, Operation, QuantizedType, Scalar, Type};
 
 impl Lowering<'_> {
     pub fn lower_contraction(&mut self, op: &Operation, inputs: &[Slot]) -> Result<Slot> {
@@ -60,6 +61,16 @@ impl Lowering<'_> {
 
     /// `f32` operands with an integer `result` must hold integers up to 255 in magnitude.
     fn contract(&mut self, op: &Operation, [lhs, rhs]: [Slot; 2], result: Scalar) -> Result<Slot> {
+        if let Some((held, shape)) = self.read_as_stored(op, rhs).filter(|_| result == Scalar::F32) {
+            let mut contraction = Contraction::new(self.graph.origin.clone(), result, true)?;
+            let stand_in = self.graph.constant(contraction.hold_as_stored(held, &shape));
+            let work = Work::Contraction(Box::new(contraction), self.shape_rule(op));
+            return Ok(self.graph.push(work, &[lhs, stand_in], &[result], false)[0]);
+        }
+        let rhs = match self.graph.narrow_weight(rhs).and_then(|halves| self.graph.value(halves)) {
+            Some(halves) => self.graph.constant(halves.to_checked_tensor()?.widened().into()),
+            None => self.with_groups_spread(rhs)?,
+        };
         let weights = self.graph.quantized_weight(rhs).map_or(vec![rhs], Vec::from);
         let is_constant = self.graph.values(&weights).is_some();
         let mut contraction = Contraction::new(self.graph.origin.clone(), result, is_constant)?;
@@ -72,6 +83,20 @@ impl Lowering<'_> {
             inputs[1] = self.graph.constant(stand_in);
         }
         Ok(self.graph.push(Work::Contraction(Box::new(contraction), rule), &inputs, &[result], false)[0])
+    }
+
+    /// The weight in `rhs` and its shape, if `op` can read it without spreading it out first.
+    fn read_as_stored(&self, op: &Operation, rhs: Slot) -> Option<(Held, Vec<usize>)> {
+        if op.stablehlo() == "convolution" {
+            return None;
+        }
+        if let Some(halves) = self.graph.narrow_weight(rhs).and_then(|halves| self.graph.value(halves)) {
+            return Some((Held::Floats(halves.clone()), halves.shape.clone()));
+        }
+        let parts = self.grouped.get(&rhs)?;
+        let axes = DotDimensions::with_left_rank(op, self.values[op.operands[0]].rank()?).ok()?;
+        let is_plain = axes.batching[1].is_empty() && axes.contracting[1] == [0];
+        is_plain.then(|| (Held::Groups(parts.clone()), matrix_shape(&parts[0]).to_vec()))
     }
 
     /// Notes `op` if it only puts zeros around a tensor, which a convolution does without a copy.

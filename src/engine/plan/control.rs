@@ -17,8 +17,14 @@ impl Lowering<'_> {
     /// Constants are handed in while planning, so that they fold inside.
     fn regions(&mut self, op: &Operation) -> Result<(Vec<Program>, Vec<Slot>)> {
         let values = captured(op);
-        let mut passed = self.read(&values);
-        passed.retain(|&slot| self.graph.value(slot).is_none() && self.graph.quantized_weight(slot).is_none());
+        let mut stored = HashMap::new();
+        let mut passed = Vec::new();
+        for slot in self.read(&values) {
+            match self.stored_parts(slot)? {
+                Some(views) => _ = stored.insert(slot, views),
+                None => passed.push(slot),
+            }
+        }
         passed.sort_unstable();
         passed.dedup();
         let mut programs = Vec::new();
@@ -30,14 +36,13 @@ impl Lowering<'_> {
             for (value, outer) in values.iter().filter_map(|value| self.slots.get_key_value(value)) {
                 let mut slots = Vec::new();
                 for slot in outer {
-                    let parts = self.graph.quantized_weight(*slot).map_or(vec![*slot], Vec::from);
-                    let Some(views) = self.graph.values(&parts) else {
+                    let Some(views) = stored.get(slot).cloned() else {
                         slots.push(*renamed[slot]);
                         continue;
                     };
                     let constants: Vec<_> = views.into_iter().map(|view| inner.graph.constant(view)).collect();
                     slots.push(match constants[..] {
-                        [constant] => constant,
+                        [constant] => inner.graph.convert(constant, self.graph.scalar(*slot))?,
                         _ => inner.graph.elementwise(Formula::Dequantize, &constants, Scalar::F32)?,
                     });
                 }
@@ -46,6 +51,12 @@ impl Lowering<'_> {
             programs.push(inner.block(&block.arguments, work_of(block), block.returned(), &arguments)?);
         }
         Ok((programs, passed))
+    }
+
+    /// What `slot` holds if it is known while planning: one constant, or codes with their zero points and scales.
+    fn stored_parts(&mut self, slot: Slot) -> Result<Option<Vec<View>>> {
+        let slot = self.with_groups_spread(self.graph.narrow_weight(slot).unwrap_or(slot))?;
+        Ok(self.graph.values(&self.graph.quantized_weight(slot).map_or(vec![slot], Vec::from)))
     }
 
     /// The regions of an operation that applies them to single elements.

@@ -99,7 +99,9 @@ impl Graph {
         if let Some(slot) = self.simplified(&operation, inputs) {
             return Ok(slot);
         }
-        Ok(match self.values(inputs).and_then(|views| operation.run(views).ok()) {
+        let stays_narrow =
+            matches!(formula, Formula::Convert) && result == Scalar::F32 && self.is_mapped_half(inputs[0]);
+        Ok(match self.values(inputs).filter(|_| !stays_narrow).and_then(|views| operation.run(views).ok()) {
             Some(view) => self.constant(view),
             None => self.push(Work::Elementwise(operation), inputs, &[result], false)[0],
         })
@@ -107,6 +109,16 @@ impl Graph {
 
     pub fn convert(&mut self, slot: Slot, scalar: Scalar) -> Result<Slot> {
         self.elementwise(Formula::Convert, &[slot], scalar)
+    }
+
+    fn is_mapped_half(&self, slot: Slot) -> bool {
+        self.value(slot).is_some_and(|view| view.is_mapped() && view.scalar().is_half())
+    }
+
+    /// The constant of half floats that `slot` is widened from, if that stays in its file.
+    pub fn narrow_weight(&self, slot: Slot) -> Option<Slot> {
+        let (Formula::Convert, &[source]) = self.formula_of(slot)? else { return None };
+        (self.scalar(slot) == Scalar::F32 && self.is_mapped_half(source)).then_some(source)
     }
 
     /// The codes, zero points and scales of `slot`, if it is a weight that stays quantized in memory.

@@ -29,6 +29,8 @@ pub struct Lowering<'a> {
     pub slots: HashMap<Value, Vec<Slot>>,
     /// For each result of padding with zeros: the operand, and the padding at both ends of each axis.
     pub margins: HashMap<Value, (Value, Vec<[i64; 2]>)>,
+    /// For each matrix that is dequantized in groups of rows: its parts, of shape [groups, rows of a group, columns].
+    pub grouped: HashMap<Slot, [View; 3]>,
     /// The memory that may still go to packed copies of weights that others hold too.
     pub spare_bytes: Arc<AtomicUsize>,
     pub refused: &'a mut Vec<Refusal>,
@@ -41,6 +43,7 @@ impl<'a> Lowering<'a> {
             graph: Graph::default(),
             slots: HashMap::new(),
             margins: HashMap::new(),
+            grouped: HashMap::new(),
             spare_bytes: Arc::new(AtomicUsize::new(176 << 20)),
             refused,
         }
@@ -184,16 +187,13 @@ impl<'a> Lowering<'a> {
             }
             return Ok(vec![self.graph.elementwise(formula, &inputs, result)?]);
         }
-        if let Some(parts) =
-            inputs.first().and_then(|&first| self.graph.quantized_weight(first)).filter(|_| op.is_data_movement())
-        {
-            // Moving the codes and their parameters keeps a weight quantized, and reads few rows of a table.
-            let mut moved = Vec::new();
-            for part in parts {
-                moved.extend(self.lower_plain(op, [&[part], &inputs[1..]].concat(), &[self.graph.scalar(part)])?);
-            }
-            return Ok(vec![self.graph.elementwise(Formula::Dequantize, &moved, Scalar::F32)?]);
+        if let Some(moved) = self.move_weight(op, &inputs)? {
+            return Ok(vec![moved]);
         }
+        self.lower_kernel(op, inputs, results)
+    }
+
+    pub fn lower_kernel(&mut self, op: &Operation, mut inputs: Vec<Slot>, results: &[Scalar]) -> Result<Vec<Slot>> {
         if !ops::is_known(op) {
             return self.refuse(op);
         }

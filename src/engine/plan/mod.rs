@@ -8,6 +8,7 @@ mod lowering;
 mod program;
 mod quantized;
 mod schedule;
+mod weights;
 
 use std::collections::{HashMap, HashSet};
 

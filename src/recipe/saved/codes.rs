@@ -69,7 +69,8 @@ impl StoredWeight {
 
     /// The codes in the layout of the value, with its axes then put in `order`.
     pub fn codes_in(&self, order: impl IntoIterator<Item = usize>) -> Tensor {
-        self.codes().transposed(&order.into_iter().map(|axis| self.permutation[axis]).collect::<Vec<_>>())
+        let permutation: Vec<_> = order.into_iter().map(|axis| self.permutation[axis]).collect();
+        self.codes().transposed(&permutation).parked(self.elements.data().pager())
     }
 
     /// The axes of the value along which the scales vary, in the order of the scales.
