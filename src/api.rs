@@ -14,6 +14,7 @@ use crate::lower::{Form, Output, Target};
 use crate::progress::Silent;
 use crate::report::{self, render::Format};
 use crate::spec::{Flags, Spec};
+use crate::storage;
 use crate::syntax::{self, Source};
 
 /// An MLIR module, float or quantized. Clones share their weights.
@@ -26,7 +27,7 @@ impl Module {
         syntax::parse(bytes.as_ref()).map(Self)
     }
 
-    /// The same from a file, which is never held in memory whole.
+    /// The same from a file, which is never held in memory whole. It finds the module's external weights too.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Source::open(path.as_ref())?.parse().map(Self)
     }
@@ -34,6 +35,13 @@ impl Module {
     /// Writes MLIR text.
     pub fn write(&self, mut writer: impl Write) -> io::Result<()> {
         syntax::print(&self.0, &mut writer)
+    }
+
+    /// Writes MLIR bytecode: a StableHLO portable artifact where the form allows.
+    pub fn write_bytecode(&self, mut writer: impl Write) -> io::Result<()> {
+        let mut module = self.0.clone();
+        storage::pack_in_place(&mut module).map_err(io::Error::other)?;
+        syntax::write_bytecode(&module, &mut writer)
     }
 }
 

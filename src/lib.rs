@@ -49,6 +49,7 @@ mod search;
 mod solve;
 mod spec;
 mod stages;
+mod storage;
 mod syntax;
 mod tensorflow;
 mod tf_quantizer;

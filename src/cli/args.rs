@@ -68,7 +68,7 @@ pub struct Quantize {
     /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
-    /// Where the result goes; - is stdout [default: MODEL's stem plus .quant.mlir]
+    /// Where the result goes; .mlirbc is bytecode, - is stdout [default: MODEL's stem plus .quant.mlir]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -206,7 +206,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Convert {
     pub model: PathBuf,
-    /// Where the result goes; - is stdout
+    /// Where the result goes; .mlirbc is bytecode, - is stdout
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     pub output: PathBuf,
     #[command(flatten)]
@@ -262,6 +262,9 @@ pub struct FormArgs {
     /// The prefix of qcast and dcast [default: that of the input's stats ops, or quant]
     #[arg(long, value_name = "NAME", value_parser = choice::<CastDialect>())]
     pub cast_dialect: Option<CastDialect>,
+    /// Keep the weights in this .safetensors file: parameters for IREE, else leading arguments
+    #[arg(long, value_name = "FILE")]
+    pub external_weights: Option<PathBuf>,
 }
 
 impl FormArgs {

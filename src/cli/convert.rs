@@ -2,6 +2,7 @@
 
 use super::args::Convert;
 use super::console::Console;
+use super::module_files::ModuleFiles;
 use super::output::Outputs;
 use super::{Status, modules};
 use crate::driver::{Messages, ModelOptions};
@@ -11,7 +12,8 @@ use crate::ir::Module;
 use crate::lower::{self, Form, Output};
 
 pub fn run(args: &Convert, console: &Console) -> Result<Status> {
-    let mut file = Outputs::new(args.source.files().chain([&args.model])).claim(&args.output)?;
+    let mut outputs = Outputs::new(args.source.files().chain([&args.model]));
+    let mut file = ModuleFiles::claim(&mut outputs, &args.output, &args.form, args.parts.split_input_file)?;
     let (model, output) = (args.source.options_without_names(console), args.form.output());
     let only_prints = output == Output::default() && model.weights.is_none();
     if only_prints && model.entry.is_some() {
@@ -30,7 +32,7 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
         }
         messages.notes.extend(import::notes_on_new_operations(&module));
         console.tell(&messages);
-        file.write_module(part, &module)?;
+        file.write(part, module)?;
         Ok(Status::Done)
     })?;
     if status == Status::Done {

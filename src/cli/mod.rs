@@ -6,6 +6,7 @@ mod console;
 mod convert;
 mod inspect;
 mod memory;
+mod module_files;
 mod modules;
 mod output;
 mod quantize;

@@ -7,9 +7,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempPath;
 
+use crate::dataset;
 use crate::error::{Error, Result, error};
-use crate::ir::Module;
-use crate::{dataset, syntax};
 
 /// The unfinished files, which a signal must not leave behind.
 static DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -53,6 +52,12 @@ pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+}
+
+const INPUT: &str = "an input";
+
 /// The files of one command. Each path is checked when it is claimed, ahead of the long work.
 pub struct Outputs {
     /// Inputs, and the outputs claimed so far.
@@ -61,7 +66,11 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn new<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Self {
-        Self { taken: inputs.into_iter().filter_map(|path| Some((path.canonicalize().ok()?, "an input"))).collect() }
+        Self { taken: inputs.into_iter().filter_map(|path| Some((path.canonicalize().ok()?, INPUT))).collect() }
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.taken.iter().filter(|(_, role)| *role == INPUT).map(|(path, _)| path)
     }
 
     pub fn claim(&mut self, path: &Path) -> Result<OutputFile> {
@@ -73,7 +82,7 @@ impl Outputs {
         if is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Ok(file);
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let folder = folder_of(path);
         let resolved =
             path.canonicalize().or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())));
         let resolved = resolved.map_err(|cause| file.failure(&cause).help("create its folder first"))?;
@@ -140,14 +149,6 @@ impl OutputFile {
 
     pub fn write_bytes(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
         self.write(|writer| writer.write_all(bytes.as_ref()))
-    }
-
-    /// `part` counts the modules before this one.
-    pub fn write_module(&mut self, part: usize, module: &Module) -> Result<()> {
-        self.write(|writer| {
-            writer.write_all(if part > 0 { b"\n// -----\n" } else { b"" })?;
-            syntax::print(module, writer)
-        })
     }
 
     /// Puts the file in its place. Dropping it instead leaves any earlier one as it was.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::args::Quantize;
 use super::console::Console;
+use super::module_files::ModuleFiles;
 use super::output::{OutputFile, Outputs, is_standard_stream};
 use super::reports::Reports;
 use super::{Status, modules, summary};
@@ -27,7 +28,7 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         }
         console.clear();
         console.tell(&delivery.messages);
-        files.write(part, &delivery)?;
+        files.write(part, &mut delivery)?;
         summary += &summary::closing_lines(args, &delivery, &model, &path);
         Ok(delivery.messages.status().into())
     })?;
@@ -62,7 +63,7 @@ fn request_of(args: &Quantize) -> Result<Request> {
 
 /// All that the command writes.
 struct Files {
-    module: OutputFile,
+    module: ModuleFiles,
     spec: Option<OutputFile>,
     reports: Reports,
 }
@@ -86,20 +87,22 @@ impl Files {
         ];
         let mut outputs = Outputs::new(inputs.into_iter().flatten().chain(args.source.files()));
         Ok(Self {
-            module: outputs.claim(module)?,
+            module: ModuleFiles::claim(&mut outputs, module, &args.form, args.parts.split_input_file)?,
             spec: args.write_spec.as_deref().map(|path| outputs.claim(path)).transpose()?,
             reports: Reports::claim(evaluation, &mut outputs)?,
         })
     }
 
-    fn write(&mut self, part: usize, delivery: &Delivery) -> Result<()> {
-        if let Some(report) = &delivery.report {
+    fn write(&mut self, part: usize, delivery: &mut Delivery) -> Result<()> {
+        let stored_bytes = self.module.write(part, std::mem::take(&mut delivery.module))?;
+        if let Some(report) = &mut delivery.report {
+            report.weight_bytes = stored_bytes.unwrap_or(report.weight_bytes);
             self.reports.write(report)?;
         }
         if let (Some(file), Some(spec)) = (&mut self.spec, &delivery.spec) {
             file.write_bytes(spec)?;
         }
-        self.module.write_module(part, &delivery.module)
+        Ok(())
     }
 
     fn use_stdout(&self) -> bool {

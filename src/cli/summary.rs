@@ -25,6 +25,7 @@ pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &Path, path: &
     }
     if !is_standard_stream(path) {
         let mut written = vec![path.display().to_string()];
+        written.extend(args.form.external_weights.iter().map(|path| path.display().to_string()));
         written.extend(args.evaluation.report.iter().map(|(path, _)| path.display().to_string()));
         written.extend(args.write_spec.iter().map(|path| path.display().to_string()));
         lines.push(format!("Wrote {}", written.join(", ")));

@@ -53,6 +53,7 @@ pub fn import_to_run(module: Module, entry: Option<&str>) -> Result<Model> {
 
 fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) -> Result<Model> {
     let position = module.entry(entry)?;
+    module.stored_bytes = None;
     downgrade(&mut module, arithmetic)?;
     let is_tensorflow = tf::is_tensorflow(&module);
     for function in &mut module.functions {

@@ -15,6 +15,8 @@ pub struct Module {
     pub global_values: Values,
     pub functions: Vec<Function>,
     pub location: Location,
+    /// What its constants take on disk, while it is the module of a weights file.
+    pub stored_bytes: Option<u64>,
 }
 
 /// A `func.func` with a body. Declarations stay among the module's globals.

@@ -7,6 +7,9 @@ use crate::ir::{Attribute, Module, Operation, QuantizedType, Tensor, Values};
 /// The constants of every function at their storage width, and the scales and zero points of each
 /// distinct type. It takes a module as it is read or written, so one file always has one size.
 pub fn weight_bytes(module: &Module) -> u64 {
+    if let Some(bytes) = module.stored_bytes {
+        return bytes;
+    }
     let mut scopes: Vec<(Vec<&Operation>, &Values)> = vec![(module.globals.iter().collect(), &module.global_values)];
     scopes.extend(module.functions.iter().map(|function| (function.operations(), &function.values)));
     let (mut total, mut seen) = (0, HashSet::new());

@@ -3,25 +3,27 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
 use super::{bytecode, parser};
 use crate::error::{Error, Result, bail, error};
 use crate::ir::Module;
+use crate::storage;
 
 /// Reads a module from memory. Errors have a line and a column, but no file name.
 pub fn parse(bytes: &[u8]) -> Result<Module> {
     match decode_utf16(bytes) {
         Some(text) => parse(&text),
-        None => parse_from_line(bytes, 1, &|_| {}),
+        None => storage::restore(parse_from_line(bytes, 1, &|_| {})?, None),
     }
 }
 
 /// The bytes of a model file.
 pub struct Source {
     name: String,
+    path: PathBuf,
     content: Content,
 }
 
@@ -41,7 +43,7 @@ impl Source {
             _ => (path.display().to_string(), File::open(path).and_then(Content::map)),
         };
         let content = content.map_err(|cause| Error::io("read", Path::new(&name), &cause))?;
-        Ok(Self { name, content: decode_utf16(content.bytes()).map_or(content, Content::Read) })
+        Ok(Self { name, path: path.to_owned(), content: decode_utf16(content.bytes()).map_or(content, Content::Read) })
     }
 
     /// What messages call this file.
@@ -49,6 +51,14 @@ impl Source {
         &self.name
     }
 
+    /// The file that holds the module's weights, if it has one. That file is not read.
+    pub fn weights_path(&self) -> Option<PathBuf> {
+        let bytes = self.content.bytes();
+        memchr::memmem::find(bytes, storage::FILE_MARK.as_bytes())?;
+        storage::weights_path(&parse_from_line(bytes, 1, &|_| {}).ok()?, &self.path)
+    }
+
+    /// Weights that are packed, or lie in a file of their own, come back as ordinary constants.
     pub fn parse(&self) -> Result<Module> {
         self.parse_part(self.content.bytes(), 1)
     }
@@ -59,7 +69,8 @@ impl Source {
     }
 
     fn parse_part(&self, part: &[u8], line: u32) -> Result<Module> {
-        parse_from_line(part, line, &|read| self.content.release(read)).map_err(|error| error.in_file(&self.name))
+        let module = parse_from_line(part, line, &|read| self.content.release(read));
+        module.and_then(|module| storage::restore(module, Some(&self.path))).map_err(|error| error.in_file(&self.name))
     }
 }
 

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Source, parse, print};
+use super::{Source, parse, print, write_bytecode};
 use crate::ir::Module;
 
 fn text_of(module: &Module) -> String {
@@ -66,6 +66,21 @@ fn every_truncation_is_an_error() {
     }
 }
 
+fn bytecode_of(module: &Module) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write_bytecode(module, &mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn bytecode_is_portable_unless_another_dialect_is_used() {
+    for (text, producer) in [(DOT.to_owned(), "StableHLO"), (DOT.replace("stablehlo.c", "arith.c"), "quantize")] {
+        let bytes = bytecode_of(&parse(text.as_bytes()).unwrap());
+        assert!(bytes[5..].starts_with(producer.as_bytes()));
+        assert_eq!(text_of(&parse(&bytes).unwrap()), text);
+    }
+}
+
 fn modules_under(folder: &Path, found: &mut Vec<PathBuf>) {
     for entry in folder.read_dir().unwrap() {
         let path = entry.unwrap().path();
@@ -93,6 +108,11 @@ fn every_shared_module_survives_a_round_trip() {
     let mut failures = Vec::new();
     for path in paths {
         for module in Source::open(&path).unwrap().parse_parts() {
+            if let Ok(first) = module.as_ref().map(bytecode_of)
+                && let Err(error) = parse(&first)
+            {
+                failures.push(format!("{} as bytecode: {error}", path.display()));
+            }
             let texts =
                 module.map(|module| text_of(&module)).and_then(|text| Ok((text_of(&parse(text.as_bytes())?), text)));
             match texts {

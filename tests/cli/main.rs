@@ -23,6 +23,7 @@ mod random_graphs;
 mod reports;
 mod scenario;
 mod specs;
+mod storage;
 mod support;
 mod tensorflow;
 mod weights;

@@ -40,7 +40,7 @@ pub const ALGORITHM_FIELDS: &str = "lhs_precision_type rhs_precision_type accumu
     rhs_component_count num_primitive_operations allow_imprecise_accumulation";
 
 /// Each enum's codes in StableHLO and in VHLO, its name, and its cases in the order of their values.
-const ENUMS: [(u64, u64, &str, &str); 7] = [
+pub const ENUMS: [(u64, u64, &str, &str); 7] = [
     (2, 3, "comparison_direction", "EQ NE GE GT LE LT"),
     (3, 4, "comparison_type", "NOTYPE FLOAT TOTALORDER SIGNED UNSIGNED"),
     (6, 7, "fft_type", "FFT IFFT RFFT IRFFT"),

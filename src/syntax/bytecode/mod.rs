@@ -1,4 +1,4 @@
-//! Reads MLIR bytecode, and StableHLO's portable artifacts, which are bytecode of the VHLO dialect.
+//! Reads and writes MLIR bytecode, and StableHLO's portable artifacts, which are bytecode of the VHLO dialect.
 //!
 //! The format is described in MLIR's "Bytecode Format" document. Each dialect encodes its own
 //! attributes and types, and an operation's properties are stored without their names, so both
@@ -13,6 +13,9 @@ mod shardy;
 mod tables;
 mod types;
 mod vhlo;
+mod writer;
+
+pub use writer::write_bytecode;
 
 use super::known;
 use super::parser::Release;

@@ -11,13 +11,13 @@ use crate::syntax::known::{self, Layout};
 use crate::syntax::parser::{MAX_DEPTH, Release};
 
 // The parts that an operation's encoding has.
-const ATTRIBUTES: u8 = 0x01;
-const RESULTS: u8 = 0x02;
-const OPERANDS: u8 = 0x04;
-const SUCCESSORS: u8 = 0x08;
-const REGIONS: u8 = 0x10;
+pub const ATTRIBUTES: u8 = 0x01;
+pub const RESULTS: u8 = 0x02;
+pub const OPERANDS: u8 = 0x04;
+pub const SUCCESSORS: u8 = 0x08;
+pub const REGIONS: u8 = 0x10;
 const USE_ORDER: u8 = 0x20;
-const PROPERTIES: u8 = 0x40;
+pub const PROPERTIES: u8 = 0x40;
 
 struct Reader<'a> {
     tables: Tables<'a>,

@@ -11,7 +11,7 @@ use crate::syntax::parser::parse_type;
 /// The types without parameters, by their codes. `-` stands for a type that has some.
 const BUILTIN: &str = "- index - bf16 f16 f32 f64 f80 f128 - - - none - - - - - - - - tf32 f8E5M2 f8E4M3 f8E4M3FN
     f8E5M2FNUZ f8E4M3FNUZ f8E4M3B11FNUZ f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU";
-const VHLO: &str = "i1 - bf16 f16 f32 f64 f8E4M3FN f8E5M2 - index i4 i8 i16 i32 i64 ui4 ui8 ui16 ui32 ui64 - -
+pub const VHLO: &str = "i1 - bf16 f16 f32 f64 f8E4M3FN f8E5M2 - index i4 i8 i16 i32 i64 ui4 ui8 ui16 ui32 ui64 - -
     !stablehlo.token - - - !shape.witness f8E4M3FNUZ f8E5M2FNUZ f8E4M3B11FNUZ - i2 ui2 none tf32 f8E4M3 f8E3M4
     f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU";
 

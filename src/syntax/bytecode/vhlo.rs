@@ -15,7 +15,7 @@ pub fn original_of(name: &str) -> Option<String> {
 }
 
 /// The structured attribute of an operation, if it has one.
-fn record_of(op: &str) -> Option<(&'static str, Record)> {
+pub fn record_of(op: &str) -> Option<(&'static str, Record)> {
     match op.strip_prefix("stablehlo.")? {
         "dot_general" => Some(("dot_dimension_numbers", DOT)),
         "gather" | "dynamic_gather" => Some(("dimension_numbers", GATHER)),

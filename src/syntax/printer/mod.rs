@@ -16,7 +16,7 @@ use std::io::{self, BufWriter, Write};
 
 use rayon::prelude::*;
 
-use crate::ir::{Attributes, Function, Module, Scalar, Tensor, Type, Values};
+use crate::ir::{Attribute, Attributes, Function, Module, Scalar, Tensor, Type, Values};
 
 /// Appends formatted text to a printer's draft.
 macro_rules! emit {
@@ -40,32 +40,49 @@ struct Printer<'a> {
 }
 
 pub fn print(module: &Module, out: &mut dyn Write) -> io::Result<()> {
-    let mut printer = Printer {
-        text: String::new(),
-        gaps: Vec::new(),
-        indent: 0,
-        values: &module.global_values,
-        names: names::Names::of(&module.global_values, &[], &module.globals),
-        type_aliases: types::TypeAliases::default(),
-        location_aliases: locations::LocationAliases::default(),
-    };
+    let mut printer = Printer::new(module);
     printer.module(module);
     printer.define_location_aliases();
 
     let mut out = BufWriter::with_capacity(1 << 16, out);
     printer.type_aliases.define(&mut out)?;
-    let mut written = 0;
-    let mut buffers = [Vec::new(), Vec::new()];
-    for (offset, data) in &printer.gaps {
-        out.write_all(&printer.text.as_bytes()[written..*offset])?;
-        write_hex(data, &mut buffers, &mut out)?;
-        written = *offset;
-    }
-    out.write_all(&printer.text.as_bytes()[written..])?;
+    printer.write_draft(&mut out)?;
     out.flush()
 }
 
+pub fn attribute_text(attribute: &Attribute) -> String {
+    let (module, mut text) = (Module::default(), Vec::new());
+    let mut printer = Printer::new(&module);
+    printer.attribute(attribute);
+    // Writing to memory cannot fail.
+    _ = printer.write_draft(&mut text);
+    String::from_utf8_lossy(&text).into_owned()
+}
+
 impl<'a> Printer<'a> {
+    fn new(module: &'a Module) -> Self {
+        Self {
+            text: String::new(),
+            gaps: Vec::new(),
+            indent: 0,
+            values: &module.global_values,
+            names: names::Names::of(&module.global_values, &[], &module.globals),
+            type_aliases: types::TypeAliases::default(),
+            location_aliases: locations::LocationAliases::default(),
+        }
+    }
+
+    fn write_draft(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut written = 0;
+        let mut buffers = [Vec::new(), Vec::new()];
+        for (offset, data) in &self.gaps {
+            out.write_all(&self.text.as_bytes()[written..*offset])?;
+            write_hex(data, &mut buffers, out)?;
+            written = *offset;
+        }
+        out.write_all(&self.text.as_bytes()[written..])
+    }
+
     fn module(&mut self, module: &'a Module) {
         self.put("module");
         if let Some(name) = &module.name {

@@ -1,0 +1,117 @@
+//! A module on its way to disk: as text or bytecode, and perhaps with its weights beside it.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::args::FormArgs;
+use super::output::{OutputFile, Outputs, folder_of, is_standard_stream};
+use crate::error::{Error, Result, error};
+use crate::ir::Module;
+use crate::lower::{Form, Target};
+use crate::storage::{self, Access};
+use crate::syntax::{self, Source};
+
+pub struct ModuleFiles {
+    module: OutputFile,
+    is_bytecode: bool,
+    weights: Option<ExternalWeights>,
+}
+
+struct ExternalWeights {
+    file: OutputFile,
+    /// From the module's folder.
+    name: String,
+    access: Access,
+}
+
+impl ModuleFiles {
+    /// Refuses all that can be refused ahead of the work. `is_split` stands for --split-input-file.
+    pub fn claim(outputs: &mut Outputs, path: &Path, form: &FormArgs, is_split: bool) -> Result<Self> {
+        let is_bytecode = has_extension(path, "mlirbc");
+        if is_split && (is_bytecode || form.external_weights.is_some()) {
+            return Err(error!("bytecode and a weights file each hold one module")
+                .help("leave out --split-input-file, or write text without --external-weights"));
+        }
+        let module = outputs.claim(path)?;
+        let weights =
+            form.external_weights.as_deref().map(|weights| ExternalWeights::claim(outputs, weights, path, form));
+        Ok(Self { module, is_bytecode, weights: weights.transpose()? })
+    }
+
+    pub fn is_stdout(&self) -> bool {
+        self.module.is_stdout()
+    }
+
+    /// `part` counts the modules before this one. Returns the bytes of the weights, if they have a file.
+    pub fn write(&mut self, part: usize, mut module: Module) -> Result<Option<u64>> {
+        let mut stored_bytes = None;
+        if let Some(ExternalWeights { file, name, access }) = &mut self.weights {
+            let weights = storage::store_outside(&mut module, name, *access)?;
+            file.write(|writer| weights.write(writer))?;
+            stored_bytes = module.stored_bytes;
+        } else if self.is_bytecode {
+            storage::pack_in_place(&mut module)?;
+        }
+        self.module.write(|writer| {
+            if self.is_bytecode {
+                return syntax::write_bytecode(&module, writer);
+            }
+            writer.write_all(if part > 0 { b"\n// -----\n" } else { b"" })?;
+            syntax::print(&module, writer)
+        })?;
+        Ok(stored_bytes)
+    }
+
+    /// The weights go first, so that a new module never lacks them.
+    pub fn finish(self) -> Result<()> {
+        if let Some(weights) = self.weights {
+            weights.file.finish()?;
+        }
+        self.module.finish()
+    }
+}
+
+impl ExternalWeights {
+    fn claim(outputs: &mut Outputs, path: &Path, module: &Path, form: &FormArgs) -> Result<Self> {
+        if !has_extension(path, "safetensors") {
+            return Err(error!("cannot write weights to {}", path.display()).help("name a .safetensors file"));
+        }
+        if form.output().form() == Form::Fused {
+            return Err(error!("the fused form needs its weights as constants, with their scales in their types")
+                .help("leave out --external-weights, or use --target xla, --target iree or the default form"));
+        }
+        if let Ok(earlier) = path.canonicalize()
+            && let Some(owner) = outputs.inputs().find(|input| weights_of(input).as_ref() == Some(&earlier))
+        {
+            return Err(error!("cannot write {}: it holds the weights of {}", path.display(), owner.display())
+                .help("choose another name"));
+        }
+        let access = if form.target == Some(Target::Iree) { Access::IreeParameters } else { Access::Arguments };
+        Ok(Self { file: outputs.claim(path)?, name: relative_name(path, module)?, access })
+    }
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+/// The weights file of `input`, if that is a module with one.
+fn weights_of(input: &Path) -> Option<PathBuf> {
+    /// A module without its weights is small, so larger inputs need not be searched.
+    const LARGEST_MODULE: u64 = 1 << 28;
+    input.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= LARGEST_MODULE)?;
+    Source::open(input).ok()?.weights_path()?.canonicalize().ok()
+}
+
+/// `file` as seen from the folder of `module`, or from the current one if that is a stream.
+fn relative_name(file: &Path, module: &Path) -> Result<String> {
+    let resolved = |path: &Path| folder_of(path).canonicalize().map_err(|cause| Error::io("write", path, &cause));
+    let is_stream = is_standard_stream(module) || module.metadata().is_ok_and(|metadata| !metadata.is_file());
+    let from = resolved(if is_stream { Path::new("-") } else { module })?;
+    let to = resolved(file)?.join(file.file_name().unwrap_or_default());
+
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let steps = from.components().skip(shared).map(|_| Component::ParentDir).chain(to.components().skip(shared));
+    let steps: Option<Vec<_>> = steps.map(|step| step.as_os_str().to_str()).collect();
+    let not_text = || error!("a module cannot record the name {}", file.display()).help("choose a name in UTF-8");
+    Ok(steps.ok_or_else(not_text)?.join("/"))
+}

@@ -1,0 +1,29 @@
+//! Weights as files hold them: 4-bit codes two to a byte, and perhaps outside the module.
+//!
+//! Storing is the last step on a finished module, and restoring the first after parsing, so no other
+//! stage meets a stored weight. A stored constant becomes a call of a *decoder*: a small private
+//! function in plain StableHLO, which compilers run and whose mark tells us what it stands for.
+
+mod arguments;
+mod decoder;
+mod file;
+mod groups;
+mod packing;
+mod parameters;
+mod restore;
+mod store;
+
+pub use restore::{restore, weights_path};
+pub use store::{Access, pack_in_place, store_outside};
+
+/// On the module: the name of its weights file, relative to the module's own folder.
+pub const FILE_MARK: &str = "quantize.weights_file";
+
+/// On the module: the digest of that file's tensors.
+const DIGEST_MARK: &str = "quantize.weights_digest";
+
+/// On an argument: the key of the tensor that it takes.
+const KEY_MARK: &str = "quantize.weight";
+
+/// On a decoder: how its arguments are packed.
+const DECODER_MARK: &str = "quantize.decodes";
