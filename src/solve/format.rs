@@ -60,7 +60,12 @@ impl Format {
 
     /// The finest grid that covers `range`.
     pub fn parameters(self, range: Range) -> Parameters {
-        let storage = self.storage();
+        self.parameters_in(self.storage(), range)
+    }
+
+    /// The same for a loop, which finds the format's `storage` once.
+    #[inline(always)]
+    pub(super) fn parameters_in(self, storage: Storage, range: Range) -> Parameters {
         match (self.scale, self.element.symmetric) {
             (ScaleKind::Calibrated, true) => Parameters::centred(range.symmetric().for_activation(), storage),
             (ScaleKind::Calibrated, false) => Parameters::spanning(range.for_activation(), storage),
@@ -104,7 +109,10 @@ pub struct Parameters {
 }
 
 impl Parameters {
+    pub const UNIT: Self = Self { scale: 1.0, zero_point: 0 };
+
     /// Spreads the codes of `storage` over `range`, and moves the grid so that zero lies on it.
+    #[inline(always)]
     pub fn spanning(Range { min, max }: Range, storage: Storage) -> Self {
         if (max - min).abs() < f64::EPSILON {
             return Self { scale: 1.0, zero_point: storage.min };
@@ -114,7 +122,7 @@ impl Parameters {
         // Of the two equal formulas, take the one with the smaller terms and so the smaller error.
         let from_min = lowest.abs() + (min / scale).abs() < highest.abs() + (max / scale).abs();
         let zero_point = if from_min { lowest - min / scale } else { highest - max / scale };
-        Self { scale, zero_point: zero_point.clamp(lowest, highest).round() as i64 }
+        Self { scale, zero_point: nearest(zero_point.clamp(lowest, highest)) }
     }
 
     /// The finest grid with zero point 0 that covers `range`.
@@ -125,8 +133,6 @@ impl Parameters {
     /// The code of a constant. Ties go away from zero; only 8 bits add the zero point first.
     #[inline]
     pub fn encode(self, value: f32, storage: Storage) -> i64 {
-        // The sum stays below the next integer for anything short of a half.
-        let nearest = |real: f64| (real + 0.499_999_999_999_999_94f64.copysign(real)) as i64;
         let steps = f64::from(value) / self.scale;
         let code = match storage.scalar.bits() {
             8 => nearest(steps + self.zero_point as f64),
@@ -135,10 +141,34 @@ impl Parameters {
         code.clamp(storage.min, storage.max)
     }
 
+    /// [`Self::encode`] for a row of finite weights with a grid each. It stays in `f64`, which vectorises.
+    #[inline(always)]
+    pub(super) fn encode_row(grids: &[Self], values: &[f32], storage: Storage, codes: &mut [i8]) {
+        // Adding this leaves a whole number in the low bits of the mantissa.
+        const SHIFT: f64 = 1.5 * (1u64 << 52) as f64;
+        let (lowest, highest, adds_first) = (storage.min as f64, storage.max as f64, storage.scalar.bits() == 8);
+        for ((code, &value), grid) in codes.iter_mut().zip(values).zip(grids) {
+            let zero_point = grid.zero_point as f64;
+            let (before, after) = if adds_first { (zero_point, 0.0) } else { (0.0, zero_point) };
+            let steps = f64::from(value) / grid.scale + before;
+            let rounded = (steps + ALMOST_HALF.copysign(steps)).trunc() + after;
+            *code = (rounded.max(lowest).min(highest) + SHIFT).to_bits() as i8;
+        }
+    }
+
     #[inline]
     pub fn decode(self, code: i64) -> f32 {
         (code - self.zero_point) as f32 * self.scale as f32
     }
+}
+
+/// Added to anything short of a half, this stays below the next integer.
+const ALMOST_HALF: f64 = 0.499_999_999_999_999_94;
+
+/// Ties go away from zero. Unlike `f64::round`, this calls no library.
+#[inline]
+fn nearest(real: f64) -> i64 {
+    (real + ALMOST_HALF.copysign(real)) as i64
 }
 
 /// The fast twin of [`Parameters::encode`] and [`Parameters::decode`], for searches that round every
@@ -153,6 +183,7 @@ pub struct Levels {
 }
 
 impl Levels {
+    #[inline]
     pub fn new(Parameters { scale, zero_point }: Parameters, storage: Storage) -> Self {
         Self {
             scale: scale as f32,
@@ -192,7 +223,6 @@ pub(super) fn nearest_level(steps: f64, lowest: f64, highest: f64) -> f64 {
 }
 
 /// The [`Levels`] of each weight in a row, laid out for vector arithmetic.
-#[derive(Default)]
 pub struct RowLevels {
     pub scales: Vec<f32>,
     inverses: Vec<f32>,
@@ -201,15 +231,15 @@ pub struct RowLevels {
 }
 
 impl RowLevels {
+    #[inline(always)]
     pub fn new(parameters: impl Iterator<Item = Parameters>, storage: Storage) -> Self {
-        let mut row = Self::default();
-        for levels in parameters.map(|grid| Levels::new(grid, storage)) {
-            row.scales.push(levels.scale);
-            row.inverses.push(levels.inverse);
-            row.lowest.push(levels.lowest);
-            row.highest.push(levels.highest);
+        let all: Vec<_> = parameters.map(|grid| Levels::new(grid, storage)).collect();
+        Self {
+            scales: all.iter().map(|levels| levels.scale).collect(),
+            inverses: all.iter().map(|levels| levels.inverse).collect(),
+            lowest: all.iter().map(|levels| levels.lowest).collect(),
+            highest: all.iter().map(|levels| levels.highest).collect(),
         }
-        row
     }
 
     pub fn column(&self, column: usize) -> Levels {
@@ -217,6 +247,7 @@ impl RowLevels {
         Levels { scale, inverse, lowest: self.lowest[column], highest: self.highest[column] }
     }
 
+    #[inline(always)]
     pub fn nearest(&self, weights: &[f32], levels: &mut [f32]) {
         let grids = self.scales.iter().zip(&self.inverses).zip(self.lowest.iter().zip(&self.highest));
         for ((level, &weight), ((&scale, &inverse), (&lowest, &highest))) in levels.iter_mut().zip(weights).zip(grids) {

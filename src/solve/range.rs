@@ -11,6 +11,7 @@ pub struct Range {
 
 impl Range {
     /// The ends are `f32`, as a stats op holds them, so a saved range gives the same scale.
+    #[inline]
     pub fn new(min: f32, max: f32) -> Self {
         Self { min: min.into(), max: max.into() }
     }
@@ -25,10 +26,12 @@ impl Range {
         Self::new(self.min as f32, self.max as f32)
     }
 
+    #[inline]
     pub fn with_zero(self) -> Self {
         Self { min: self.min.min(0.0), max: self.max.max(0.0) }
     }
 
+    #[inline]
     pub fn symmetric(self) -> Self {
         let peak = self.with_zero().max.max(-self.min);
         Self { min: -peak, max: peak }
@@ -43,6 +46,7 @@ impl Range {
         Self { min: self.min.max(bounds.min), max: self.max.min(bounds.max) }
     }
 
+    #[inline]
     pub fn scaled(self, factor: f64) -> Self {
         Self { min: self.min * factor, max: self.max * factor }
     }
@@ -54,6 +58,7 @@ impl Range {
     }
 
     /// The range that a constant's grid spans.
+    #[inline]
     pub fn for_constant(self) -> Self {
         let range = self.with_zero();
         if range.max - range.min > TINY {

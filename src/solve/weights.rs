@@ -1,9 +1,12 @@
 //! Scales, zero points and codes for a weight matrix, whose columns are its output channels.
 
-use ndarray::{Array2, ArrayView2, Axis, azip, s};
+use std::slice::ChunksExact;
+
+use ndarray::{Array2, ArrayView2, azip, s};
 use rayon::prelude::*;
 
 use super::{Format, Parameters, Range, RowLevels, Sharing};
+use crate::engine::vectorized;
 use crate::ir::Storage;
 
 /// The parameters of every weight of a matrix.
@@ -71,9 +74,13 @@ impl WeightGrid {
         let mut codes = vec![0; weights.len()];
         codes.par_chunks_mut(weights.ncols()).enumerate().for_each(|(row, codes)| {
             let grids = self.parameters.row(row / self.rows_per_group);
-            for ((code, &weight), grid) in codes.iter_mut().zip(weights.row(row)).zip(grids) {
-                *code = grid.encode(weight, storage) as i8;
-            }
+            let (weights, grids) = (weights.slice(s![row, ..]), grids.as_standard_layout());
+            let weights = weights.as_standard_layout();
+            let (weights, grids) = (weights.as_slice().unwrap_or_default(), grids.as_slice().unwrap_or_default());
+            vectorized(
+                #[inline(always)]
+                || Parameters::encode_row(grids, weights, storage, codes),
+            );
         });
         let codes = Array2::from_shape_vec(weights.dim(), codes).expect("there is a code per weight");
         QuantizedMatrix { grid: self, codes }
@@ -88,15 +95,25 @@ fn best_for_columns(
     importance: Option<&[f32]>,
 ) -> Vec<Parameters> {
     let is_shared = format.sharing == Sharing::Tensor;
-    let mut least = block.fold_axis(Axis(0), 0.0f32, |&least, &weight| least.min(weight));
-    let mut greatest = block.fold_axis(Axis(0), 0.0f32, |&greatest, &weight| greatest.max(weight));
+    // Rows that follow each other stay in the cache while every candidate reads them.
+    let block = block.as_standard_layout();
+    let rows = block.as_slice().unwrap_or_default().chunks_exact(block.ncols());
+    let (mut least, mut greatest) = (vec![0.0f32; block.ncols()], vec![0.0f32; block.ncols()]);
+    for weights in rows.clone() {
+        for ((least, greatest), &weight) in least.iter_mut().zip(&mut greatest).zip(weights) {
+            (*least, *greatest) = (least.min(weight), greatest.max(weight));
+        }
+    }
     if is_shared {
         let (min, max) = (least.iter().copied().fold(0.0, f32::min), greatest.iter().copied().fold(0.0, f32::max));
         least.fill(min);
         greatest.fill(max);
     }
-    let candidates = |factor: f64| -> Vec<_> {
-        least.iter().zip(&greatest).map(|(&min, &max)| format.parameters(Range::new(min, max).scaled(factor))).collect()
+    let candidates = |factor: f64| {
+        vectorized(
+            #[inline(always)]
+            || shrunk_grids(&least, &greatest, factor, format),
+        )
     };
     let mut best = candidates(1.0);
     if shrinkage.len() == 1 {
@@ -105,7 +122,10 @@ fn best_for_columns(
     let mut least_errors = vec![f32::INFINITY; best.len()];
     for &factor in shrinkage {
         let grids = candidates(factor);
-        let mut errors = column_errors(block, &grids, format.storage(), importance);
+        let mut errors = vectorized(
+            #[inline(always)]
+            || column_errors(rows.clone(), &grids, format.storage(), importance),
+        );
         if is_shared {
             let total = errors.iter().sum();
             errors.fill(total);
@@ -120,8 +140,18 @@ fn best_for_columns(
     best
 }
 
+#[inline(always)]
+fn shrunk_grids(least: &[f32], greatest: &[f32], factor: f64, format: Format) -> Vec<Parameters> {
+    let (mut grids, storage) = (vec![Parameters::UNIT; least.len()], format.storage());
+    for ((grid, &min), &max) in grids.iter_mut().zip(least).zip(greatest) {
+        *grid = format.parameters_in(storage, Range::new(min, max).scaled(factor));
+    }
+    grids
+}
+
+#[inline(always)]
 fn column_errors(
-    block: ArrayView2<f32>,
+    rows: ChunksExact<f32>,
     grids: &[Parameters],
     storage: Storage,
     importance: Option<&[f32]>,
@@ -129,9 +159,7 @@ fn column_errors(
     let row_levels = RowLevels::new(grids.iter().copied(), storage);
     let mut errors = vec![0.0; grids.len()];
     let mut levels = vec![0.0; grids.len()];
-    for (row, weights) in block.outer_iter().enumerate() {
-        let weights = weights.as_standard_layout();
-        let weights = weights.as_slice().unwrap_or_default();
+    for (row, weights) in rows.enumerate() {
         let importance = importance.map_or(1.0, |rows| rows[row]);
         row_levels.nearest(weights, &mut levels);
         for (((error, weight), level), scale) in errors.iter_mut().zip(weights).zip(&levels).zip(&row_levels.scales) {
@@ -156,8 +184,7 @@ impl QuantizedMatrix {
             return;
         }
         let blank = || {
-            let unset = Parameters { scale: 1.0, zero_point: 0 };
-            let parameters = Array2::from_elem((part.grid.parameters.nrows(), channels), unset);
+            let parameters = Array2::from_elem((part.grid.parameters.nrows(), channels), Parameters::UNIT);
             Self { grid: WeightGrid { parameters, ..part.grid }, codes: Array2::zeros((part.codes.nrows(), channels)) }
         };
         whole.get_or_insert_with(blank).set_columns(columns, &part);
@@ -202,6 +229,18 @@ mod tests {
         let quantized = WeightGrid::spanning(weights.view(), format).round_to_nearest(weights.view());
         assert_eq!(quantized.codes, array![[-8], [7], [-8]]);
         assert_eq!(quantized.grid.parameters[[1, 0]], Parameters { scale: 0.1, zero_point: 7 });
+    }
+
+    #[test]
+    fn a_row_gets_the_codes_that_each_weight_gets_alone() {
+        // Every tie, and values beyond both ends.
+        let values: Vec<_> = (-1200..1200).map(|quarters| quarters as f32 / 4.0).collect();
+        for (bits, scale, zero_point) in [(8, 1.0, 0), (8, 0.5, -3), (4, 1.0, 5), (4, 0.3, -8)] {
+            let (grid, storage) = (Parameters { scale, zero_point }, Storage::signed(bits));
+            let mut codes = vec![0; values.len()];
+            Parameters::encode_row(&vec![grid; values.len()], &values, storage, &mut codes);
+            assert_eq!(codes, values.iter().map(|&value| grid.encode(value, storage) as i8).collect::<Vec<_>>());
+        }
     }
 
     #[test]
