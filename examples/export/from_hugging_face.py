@@ -110,6 +110,16 @@ def longest_context(config: transformers.PretrainedConfig) -> int:
     return min(config.max_position_embeddings, window or config.max_position_embeddings)
 
 
+def print_next_commands(module: Path, checkpoint: Path) -> None:
+    tokenizer, quantized = ["--tokenizer", checkpoint / "tokenizer.json"], module.with_name("w4.mlirbc")
+    quantize = ["quantize", module, "--weights", checkpoint, "--preset", "w4", "--calib", "text.txt", *tokenizer]
+    quantize += ["--target", "iree", "-o", quantized, "--external-weights", quantized.with_suffix(".safetensors")]
+    generate = ["python", Path(sys.argv[0]).with_name("generate.py"), quantized, *tokenizer, "--prompt", "Once upon"]
+    print(f"Wrote {module}. Next, with some text of yours in text.txt:\n")
+    for command in (quantize, generate):
+        print("    " + shlex.join(map(str, command)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a model's name on the hub, or its folder")
@@ -133,11 +143,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     module.write_text(text)
 
-    checkpoint = files[0].parent
-    command = ["quantize", module, "--weights", checkpoint, "--preset", "w4", "--calib", "text.txt"]
-    command += ["--tokenizer", checkpoint / "tokenizer.json", "-o", options.out / "quantized.mlirbc"]
-    print(f"Wrote {module}. With some text of yours in text.txt, quantize it:\n")
-    print("    " + shlex.join(map(str, command)))
+    print_next_commands(module, files[0].parent)
 
 
 if __name__ == "__main__":
