@@ -1,0 +1,59 @@
+"""A Hugging Face model goes through export, quantize and generation, and still gives PyTorch's logits."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ROOT, quantize
+from test_recipes import python, sqnr_db
+
+EXAMPLES = ROOT / "examples/export"
+TOKENIZER = ["--tokenizer", "checkpoint/tokenizer.json"]
+PREFILL = 4
+
+
+def export(family, releases):
+    python(releases, ROOT / "tests/outside/tiny_language_model.py", family)
+    python(releases, EXAMPLES / "from_hugging_face.py", "checkpoint", ".", "--cache=24", f"--prompt={PREFILL}")
+
+
+def write(flags):
+    quantize("model.mlir", "--weights", "checkpoint", "--calib", "text.txt", *TOKENIZER, *flags.split())
+
+
+def generate(module, runtime, words, *flags):
+    prompt = " ".join(Path("text.txt").read_text().split()[:words])
+    command = [sys.executable, EXAMPLES / "generate.py", module, *TOKENIZER, "--runtime", runtime, "--prompt", prompt]
+    return subprocess.run([*command, *flags], capture_output=True, text=True)
+
+
+def fidelity(module, runtime):
+    result = generate(module, runtime, 20, "--logits", "found.npy")
+    assert result.returncode == 0, result.stderr
+    return sqnr_db(np.load("exact.npy")[PREFILL - 1 :], np.load("found.npy"))
+
+
+@pytest.mark.parametrize("family, releases", [("gpt2", "pinned"), ("qwen2", "newest")])
+def test_a_float_export_continues_a_prompt_as_pytorch_does(family, releases):
+    export(family, releases)
+    write("--preset float --target xla -o float.mlir")
+    assert fidelity("float.mlir", "xla") > 90
+
+    # Two calls of prefill and three of decode. The text ends where the cache does.
+    words = generate("float.mlir", "xla", 11).stdout.split()
+    assert (len(words), words[11]) == (25, f"w{np.load('exact.npy')[10].argmax()}")
+    assert "room for 1 to 24" in generate("float.mlir", "xla", 25).stderr
+
+
+def test_both_runtimes_generate_from_a_quantized_model():
+    export("llama", "pinned")
+    for runtime, module, flags, least in [
+        ("xla", "w4.mlirbc", "--preset w4 --external-weights xla.safetensors", 10),
+        ("iree", "w4.mlirbc", "--preset w4 --external-weights iree.safetensors", 10),
+        ("xla", "w8.mlir", "--preset w8 --quantize-state", 25),
+        ("iree", "w8a8.mlir", "--preset w8a8 --quantize-state", 18),
+    ]:
+        write(f"{flags} --target {runtime} -o {module}")
+        assert fidelity(module, runtime) > least, (runtime, flags)
