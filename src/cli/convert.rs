@@ -29,6 +29,7 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
             import::downgrade(&mut module, import::Arithmetic::Portable)?;
         } else {
             module = convert(module, &model, output, &mut messages)?;
+            messages.notes.extend(import::settle_shardings(&mut module, output.has_shardings())?);
         }
         messages.notes.extend(import::notes_on_new_operations(&module));
         console.tell(&messages);

@@ -7,7 +7,7 @@ use super::{idle_flags, tf_compatible};
 use crate::calibrate::Statistics;
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::import::notes_on_new_operations;
+use crate::import::{notes_on_new_operations, settle_shardings};
 use crate::ir::Module;
 use crate::lower::Form;
 use crate::pipeline::{Evidence, Job, Measured, Network, Outcome};
@@ -30,6 +30,7 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
     } else {
         quantize_units(module, request, progress)?
     };
+    delivery.messages.notes.extend(settle_shardings(&mut delivery.module, request.output.has_shardings())?);
     delivery.messages.notes.extend(notes_on_new_operations(&delivery.module));
     delivery.messages.remove_repeats();
     if let Some(report) = &mut delivery.report {

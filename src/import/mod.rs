@@ -20,6 +20,7 @@ use std::collections::{HashMap, HashSet};
 
 pub use downgrade::{Arithmetic, downgrade, notes_on_new_operations};
 pub use regions::dissolve;
+pub use sharding::settle_shardings;
 
 use crate::error::Result;
 use crate::ir::{self, Function, Module, Operation};
@@ -74,6 +75,7 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
     } else {
         ir::verify(&function)?;
     }
+    sharding::constraints_to_marks(&mut function)?;
     translate::translate(&mut function)?;
     if is_tensorflow {
         tf::finish(&mut function, &mut module)?;
@@ -82,7 +84,6 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
             function.name = "main".into();
         }
     }
-    sharding::remove(&mut function, &mut module);
     ir::verify(&function)?;
     loops::hoist_invariants(&mut function);
     function.remove_dead_code();

@@ -140,7 +140,7 @@ fn mhlo_becomes_stablehlo_or_chlo() {
 }
 
 #[test]
-fn shardings_and_data_layouts_are_dropped() {
+fn a_sharding_constraint_becomes_a_mark_and_data_layouts_are_dropped() {
     let body = r#"%s = sdy.sharding_constraint %x <@mesh, [{"a"}]> : T
         %y = stablehlo.abs %s {mhlo.sharding = "{replicated}"} : T"#;
     let function = function_on("tensor<2xf32>", body);
@@ -148,8 +148,8 @@ fn shardings_and_data_layouts_are_dropped() {
         format!(r#"module attributes {{dlti = #dlti.map<"a" = 1>}} {{ sdy.mesh @mesh = <["a"=2]> {function} }}"#);
     let model = imported(&text).unwrap();
     assert_eq!(names(&model), ["abs"]);
-    assert!(model.function.operations()[0].attributes.is_empty());
-    assert!(model.rest.globals.is_empty() && model.rest.attributes.is_empty());
+    assert!(model.function.operations()[0].attribute("quantize.constraints").is_some());
+    assert!(model.rest.attributes.is_empty());
 }
 
 #[test]

@@ -15,6 +15,9 @@ impl Operation {
 }
 
 impl Function {
+    /// On what has replaced an argument: that argument's sharding.
+    pub const BOUND_SHARDING: &str = "quantize.bound_sharding";
+
     /// `argN`, by the position that the argument had in the user's file.
     pub fn argument_key(&self, position: usize) -> String {
         let written = self.argument_attributes.get(position).and_then(|attributes| attributes.get(KEY)?.as_str());
@@ -43,7 +46,8 @@ impl Function {
             }
             attributes
         };
-        self.argument_attributes = kept.iter().enumerate().map(attributes_of).collect::<Vec<Attributes>>();
+        let kept_attributes = kept.iter().enumerate().map(attributes_of).collect::<Vec<Attributes>>();
+        let all_attributes = std::mem::replace(&mut self.argument_attributes, kept_attributes);
         let nodes = self.input_nodes();
         let nodes = kept.iter().filter_map(|&old| nodes.get(old).copied()).collect::<Vec<_>>().join(",");
         if let Some((_, Attribute::Dictionary(entry))) =
@@ -68,6 +72,11 @@ impl Function {
                 let mut convert = Operation::new("stablehlo.convert", &[stored], &[argument]);
                 convert.set(WIDENS, Attribute::Bool(true));
                 constants.push(located(convert));
+            }
+            let sharding =
+                all_attributes.get(position).and_then(|own| own.get("sdy.sharding").or(own.get("mhlo.sharding")));
+            if let (Some(sharding), Some(last)) = (sharding, constants.last_mut()) {
+                last.set(Self::BOUND_SHARDING, sharding.clone());
             }
         }
         body.operations.splice(0..0, constants);

@@ -57,6 +57,11 @@ impl Output {
         self.target.map(Target::form).or(self.form).unwrap_or_default()
     }
 
+    /// The other forms may go to a compiler that lacks Shardy.
+    pub fn has_shardings(self) -> bool {
+        self.target == Some(Target::Xla) || matches!(self.form(), Form::Qcast | Form::Stats)
+    }
+
     pub fn needs_full_integer(self) -> bool {
         self.target.is_some_and(Target::needs_full_integer)
     }

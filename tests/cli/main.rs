@@ -22,6 +22,7 @@ mod pitfalls;
 mod random_graphs;
 mod reports;
 mod scenario;
+mod sharding;
 mod specs;
 mod storage;
 mod support;

@@ -97,14 +97,15 @@ fn converting_an_external_module_gives_the_files_of_a_direct_run() {
 #[test]
 fn bytecode_and_external_weights_read_back_as_the_text() {
     let folder = Folder::with_digits();
+    folder.write_npy("x.npy", &[4, 8, 8, 1], &noise(3, 256));
     for flags in ["", "--preset w4a8", "--emit fused --full-integer", "--target xla", "--target iree --preset w4a8"] {
-        folder.quantize(&format!("model.mlir --calib calib.npy --effort quick {flags} -o out.mlir")).succeeds();
+        folder.quantize(&format!("model.mlir --calib x.npy --effort quick {flags} -o out.mlir")).succeeds();
         folder.quantize("convert out.mlir -o out.mlirbc").succeeds();
         let is_portable = bytes(&folder, "out.mlirbc")[5..].starts_with(b"StableHLO_v");
         assert_eq!(is_portable, flags.contains("--target") || flags.contains("fused"), "{flags}");
         if is_portable {
             // An artifact does not tell a default from an absent attribute.
-            assert_eq!(folder.result_of("out.mlirbc", "eval.npy"), folder.result_of("out.mlir", "eval.npy"));
+            assert_eq!(folder.result_of("out.mlirbc", "x.npy"), folder.result_of("out.mlir", "x.npy"));
             let count =
                 |text: &str| ["quantize.", "loc(\""].map(|part| with_locations_spelled(text).matches(part).count());
             assert_eq!(count(&printed(&folder, "out.mlirbc")), count(&folder.read("out.mlir")));

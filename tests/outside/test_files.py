@@ -1,6 +1,8 @@
 """Bytecode and external weights load in the real consumers, and give what our engine does."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -94,3 +96,46 @@ def test_mlir_reads_the_same_module_from_bytecode_as_from_text(model: str, form:
     artifacts = [Path("out.mlirbc").read_bytes(), stablehlo.serialize_portable_artifact(from_text, "1.10.0")]
     ours, theirs = (stablehlo.deserialize_portable_artifact(runtimes.context(), artifact) for artifact in artifacts)
     assert text_of(ours) == text_of(theirs)
+
+
+SHARDED_RUN = """
+import jax, jax.extend.backend, numpy as np
+
+backend = jax.extend.backend.get_backend("cpu")
+options = jax.extend.backend.get_compile_options(1, 2, np.array([[0, 1]]))
+options.executable_build_options.use_spmd_partitioning = True
+options.executable_build_options.use_shardy_partitioner = True
+program = backend.compile_and_load(open("out.mlir").read(), backend.devices(), options)
+print(program.hlo_modules()[0].to_string())
+"""
+
+
+def export_sharded() -> np.ndarray:
+    """A layer whose weight is split between two devices by its columns. Returns the first sample."""
+    mesh = jax.sharding.AbstractMesh((2,), ("model",))
+    columns = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "model"))
+
+    def network(x: jax.Array) -> jax.Array:
+        hidden = x @ jax.lax.with_sharding_constraint(models.weights(0, 32, 48), columns)
+        return jax.lax.with_sharding_constraint(jax.nn.relu(hidden), columns) @ models.weights(1, 48, 8)
+
+    samples = np.random.default_rng(0).normal(0, 1, (16, 4, 32)).astype(np.float32)
+    Path("model.mlir").write_text(jax.export.export(jax.jit(network))(samples[0]).mlir_module())
+    np.save("x.npy", samples)
+    return samples[0]
+
+
+def test_xla_splits_the_codes_of_a_sharded_weight_and_still_runs_on_one_device() -> None:
+    sample = export_sharded()
+    for path in ["out.mlir", "out.mlirbc"]:
+        quantize("--calib", "x.npy", "model.mlir", "--target", "xla", "-o", path)
+        check(on_xla(path, [sample]), path)
+    two_devices = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    assert "s8[32,24]" in subprocess.check_output([sys.executable, "-c", SHARDED_RUN], env=two_devices, text=True)
+
+
+@pytest.mark.parametrize("form", ["--target iree", "--emit qdq"])
+def test_iree_takes_a_sharded_model(form: str) -> None:
+    sample = export_sharded()
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", *form.split())
+    check(on_iree("out.mlir", sample), "out.mlir")
