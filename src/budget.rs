@@ -53,6 +53,11 @@ impl Budget {
         self.bytes / 2
     }
 
+    /// The float weights of a model that is still run in one piece.
+    pub fn whole_model_bytes(self) -> usize {
+        2 * self.bytes
+    }
+
     /// The widest input whose Hessian is gathered from `rows` rows. A Hessian takes the square of
     /// the width: up to a fifth of the budget in any case, and twice the budget if the rows repay it.
     pub fn widest_hessian(self, rows: usize) -> usize {

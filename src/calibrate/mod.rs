@@ -5,12 +5,12 @@ mod file;
 mod fingerprint;
 mod histogram;
 mod instrumented;
+mod observer;
 mod probes;
 mod shards;
 mod summary;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, PoisonError};
+use std::collections::{BTreeMap, HashSet};
 
 pub use fingerprint::{Fingerprint, fingerprint};
 pub use instrumented::instrument;
@@ -24,7 +24,8 @@ use crate::error::{Error, Result, error};
 use crate::import::Model;
 use crate::ir::Value;
 use crate::progress::Progress;
-use summary::Extremes;
+use crate::runner::{self, Program, Watcher};
+use observer::Observer;
 
 /// What was measured on one model, by the names of [`Probes`].
 #[derive(Clone, Debug, PartialEq)]
@@ -75,51 +76,55 @@ impl Measurements {
     }
 }
 
-/// Measures `probes` on every sample. Nothing after the last of them is computed.
+/// Measures those of `probes` that lie in the entry points which `samples` reach.
 pub fn collect(
     model: &Model,
     probes: &[&Probe],
     samples: &Dataset,
     progress: &dyn Progress,
 ) -> Result<BTreeMap<String, Summary>> {
-    let values: Vec<_> = probes.iter().map(|probe| probe.value).collect();
-    let positions: HashMap<Value, usize> = values.iter().copied().zip(0..).collect();
-    let plan = Plan::new(&model.rest, &model.function.without_results(), &values)?;
-    let summaries: Vec<_> = probes.iter().map(|_| Mutex::new(Summary::default())).collect();
-    let summary = |position: usize| summaries[position].lock().unwrap_or_else(PoisonError::into_inner);
+    let part = model.part(samples.entries());
+    let mut reached: HashSet<_> = part.function.arguments().iter().collect();
+    for op in part.function.operations() {
+        reached.extend(op.results.iter().chain(op.blocks().flat_map(|block| &block.arguments)));
+    }
+    let probes: Vec<_> = probes.iter().copied().filter(|probe| reached.contains(&probe.value)).collect();
+    let (observer, values) = (Observer::new(&probes), probes.iter().map(|probe| probe.value).collect::<Vec<_>>());
+    if Program::is_needed(model, samples) {
+        observe_runs(&Program::new(model, samples, &values)?, &observer, samples, progress)?;
+    } else {
+        observe_calls(&part, &values, &observer, samples, progress)?;
+    }
+    Ok(observer.finish())
+}
 
+/// Nothing after the last of `values` is computed.
+fn observe_calls(
+    model: &Model,
+    values: &[Value],
+    observer: &Observer,
+    samples: &Dataset,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let plan = Plan::new(&model.rest, &model.function.without_results(), values)?;
     let measure = |number: usize| {
-        let sample = samples.load(number)?;
-        let mut seen = vec![Extremes::EMPTY; probes.len()];
-        let mut first_nan = None;
-        plan.run_observed_unordered(&sample.inputs, &mut |value, tensor| {
-            let (position, data) = (positions[&value], tensor.to_f32());
-            match Extremes::of(&data, probes[position].floor) {
-                Some(extremes) => {
-                    summary(position).count(&data, extremes);
-                    seen[position] = seen[position].union(extremes);
-                }
-                None => _ = first_nan.get_or_insert(position),
-            }
-        })
-        .map_err(|error| error.note(format!("while running sample {}", sample.name)))?;
-        if let Some(position) = first_nan {
-            let cause = sample.cause_of_nan(&dataset::inputs_of(&model.function));
-            let error = error!("a NaN reaches {}", probes[position].describe()).in_file(&sample.name);
-            return Err(error.note(cause).help("remove or repair this sample"));
-        }
-        for (position, extremes) in seen.into_iter().enumerate() {
-            summary(position).finish_sample(extremes);
-        }
-        Ok(())
+        let (sample, mut own) = (samples.load(number)?, observer.start_sample());
+        plan.run_observed_unordered(&sample.inputs, &mut |value, tensor| own.observe(value, tensor))
+            .map_err(|error| error.note(format!("while running sample {}", sample.name)))?;
+        own.finish(&sample, || dataset::inputs_of(&model.function))
     };
     progress.begin("Calibrating", samples.len());
     engine::map_samples(samples.len(), measure, |_, ()| {
         progress.advance();
         Ok(())
-    })?;
-    let names = probes.iter().map(|probe| probe.name.clone());
-    Ok(names
-        .zip(summaries.into_iter().map(|summary| summary.into_inner().unwrap_or_else(PoisonError::into_inner)))
-        .collect())
+    })
+}
+
+fn observe_runs(program: &Program, observer: &Observer, samples: &Dataset, progress: &dyn Progress) -> Result<()> {
+    for batch in runner::batches(program, samples, |_| 0, "Calibrating", progress)? {
+        for (number, own) in batch.run(program, |_| observer.start_sample(), progress)?.into_iter().enumerate() {
+            own.finish(&batch.samples.load(number)?, Vec::new)?;
+        }
+    }
+    Ok(())
 }

@@ -7,10 +7,11 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use super::console::Console;
+use super::entries::sample_source;
 use super::values::{binding, choice, finite, not_negative, preset, report, shard};
 use crate::calibrate::Shard;
 use crate::dataset::{ImagePreprocess, ImageSize, SampleOptions, TextLayout};
-use crate::driver::{Detail, Evaluation, LabelSource, ModelOptions, SampleSource, SpecFile};
+use crate::driver::{Detail, Evaluation, LabelSource, ModelOptions, SpecFile};
 use crate::error::Result;
 use crate::ir::CastDialect;
 use crate::lower::{Form, Output, Target};
@@ -18,6 +19,7 @@ use crate::refine::Refinement;
 use crate::report::render::Format;
 use crate::solve::Method;
 use crate::spec::{Effort, Flags, Granularity, Preset};
+use crate::state::Link;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,6 +28,7 @@ Examples:
   quantize --calib data/ --target iree model.mlir
   quantize --calib data/ --preset w4a8 --target-sqnr 26 model.mlir
   quantize --preset w4 --weights model.safetensors model.mlir
+  quantize --calib text.txt --tokenizer tokenizer.json prefill.mlir decode.mlir
 
 Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed or model unfit for use.";
 
@@ -59,12 +62,12 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Quantize {
-    /// The float model: MLIR text or bytecode; - is stdin
+    /// The float model: MLIR text or bytecode; - is stdin. Several files are its entry points, named by their stems
     #[arg(required = true)]
-    pub model: Option<PathBuf>,
-    /// Calibration samples: a folder or a file
-    #[arg(long, value_name = "PATH")]
-    pub calib: Option<PathBuf>,
+    pub model: Vec<PathBuf>,
+    /// Calibration samples: a folder or a file; with NAME=, those of one entry point
+    #[arg(long, value_name = "[NAME=]PATH")]
+    pub calib: Vec<PathBuf>,
     /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
@@ -82,8 +85,11 @@ pub struct Quantize {
     /// Also quantize results, adds, pools and concatenations between units
     #[arg(long, help_heading = "Precision")]
     pub full_integer: bool,
+    /// Carry the state, such as a KV cache, as int8
+    #[arg(long, help_heading = "Precision")]
+    pub quantize_state: bool,
     /// Only add stats ops or casts to the module as it is written, with TensorFlow's placement and types
-    #[arg(long, conflicts_with_all = ["goal", "full_integer", "write_spec"], help_heading = "Precision")]
+    #[arg(long, conflicts_with_all = ["goal", "full_integer", "write_spec", "quantize_state", "state"], help_heading = "Precision")]
     pub tf_compatible: bool,
     /// Save the resolved setting of every unit
     #[arg(long, value_name = "FILE", help_heading = "Precision")]
@@ -103,6 +109,8 @@ pub struct Quantize {
     pub max_bits: Option<f64>,
     #[command(flatten)]
     pub source: ModelArgs,
+    #[command(flatten)]
+    pub carried: StateArgs,
     #[command(flatten)]
     pub parts: PartArgs,
     #[command(flatten, next_help_heading = "Samples")]
@@ -163,7 +171,9 @@ pub struct Merge {
 #[derive(Args)]
 #[command(mut_arg("eval", |eval| eval.required(true)))]
 pub struct Compare {
-    pub float: PathBuf,
+    /// The float model, or a file for each of its entry points
+    #[arg(required = true)]
+    pub float: Vec<PathBuf>,
     pub quantized: PathBuf,
     #[command(flatten)]
     pub evaluation: EvaluationArgs,
@@ -175,6 +185,8 @@ pub struct Compare {
     pub max_drop: Option<f64>,
     #[command(flatten)]
     pub source: ModelArgs,
+    #[command(flatten)]
+    pub carried: StateArgs,
     #[command(flatten, next_help_heading = "Samples")]
     pub samples: SampleArgs,
     #[command(flatten)]
@@ -195,6 +207,8 @@ pub struct Run {
     pub bench: Option<NonZeroUsize>,
     #[command(flatten)]
     pub source: ModelArgs,
+    #[command(flatten)]
+    pub carried: StateArgs,
     #[command(flatten)]
     pub parts: PartArgs,
     #[command(flatten, next_help_heading = "Samples")]
@@ -276,9 +290,9 @@ impl FormArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Accuracy")]
 pub struct EvaluationArgs {
-    /// Samples to measure accuracy on: a folder or a file
-    #[arg(long, value_name = "PATH")]
-    pub eval: Option<PathBuf>,
+    /// Samples to measure accuracy on: a folder or a file; with NAME=, those of one entry point
+    #[arg(long, value_name = "[NAME=]PATH")]
+    pub eval: Vec<PathBuf>,
     /// The class, or the next tokens, of each of those samples
     #[arg(long, value_name = "FILE")]
     pub labels: Option<PathBuf>,
@@ -291,21 +305,21 @@ pub struct EvaluationArgs {
 }
 
 impl EvaluationArgs {
-    pub fn options(&self) -> Evaluation {
+    pub fn options(&self) -> Result<Evaluation> {
         let labels = match &self.labels {
             Some(place) => LabelSource::Named(place.clone()),
             None if self.no_labels => LabelSource::None,
             None => LabelSource::Guessed,
         };
         let detail = if self.report.is_empty() { Detail::Summary } else { Detail::Units };
-        Evaluation { samples: self.eval.clone().map(SampleSource::Files), labels, detail }
+        Ok(Evaluation { samples: sample_source("--eval", &self.eval)?, labels, detail })
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// The function to use, if the module has several
+    /// Use only this function [default: all public ones; @main where a command takes one]
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
     /// Values for the arguments that are weights: .npz, .safetensors, or a sharded checkpoint's folder or index
@@ -322,7 +336,12 @@ impl ModelArgs {
     }
 
     pub fn options(&self) -> ModelOptions {
-        ModelOptions { entry: self.entry.clone(), weights: self.weights.clone(), names: self.names.clone() }
+        ModelOptions {
+            entry: self.entry.clone(),
+            weights: self.weights.clone(),
+            names: self.names.clone(),
+            state: Vec::new(),
+        }
     }
 
     /// For a command that neither shows layers nor selects them.
@@ -332,6 +351,14 @@ impl ModelArgs {
         }
         ModelOptions { names: None, ..self.options() }
     }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct StateArgs {
+    /// Feed a result back as the next call's argument: argN=outM, or ranges such as arg2..25=out1..24; may be repeated
+    #[arg(long, value_name = "ARG=RESULT", value_delimiter = ',')]
+    pub state: Vec<Link>,
 }
 
 #[derive(Args)]

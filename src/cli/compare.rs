@@ -1,11 +1,11 @@
 //! `quantize compare`.
 
-use super::Status;
 use super::args::Compare;
 use super::console::Console;
 use super::output::Outputs;
 use super::reports::Reports;
-use crate::driver::{self, Comparison};
+use super::{Status, entries};
+use crate::driver::{self, Comparison, ModelOptions};
 use crate::error::Result;
 use crate::report::render;
 use crate::search::Goal;
@@ -13,18 +13,19 @@ use crate::syntax::Source;
 
 pub fn run(args: &Compare, console: &Console) -> Result<Status> {
     let evaluation = &args.evaluation;
-    let optional = [&evaluation.eval, &evaluation.labels, &args.samples.tokenizer].into_iter().flatten();
-    let inputs = args.source.files().chain([&args.float, &args.quantized]).chain(optional);
+    let samples = entries::paths_in(&evaluation.eval);
+    let optional = [&evaluation.labels, &args.samples.tokenizer].into_iter().flatten();
+    let inputs = args.source.files().chain(&args.float).chain([&args.quantized]).chain(&samples).chain(optional);
     let mut reports = Reports::claim(evaluation, &mut Outputs::new(inputs))?;
 
     let comparison = Comparison {
-        names: [&args.float, &args.quantized].map(|path| path.display().to_string()),
-        model: args.source.options(),
-        evaluation: evaluation.options(),
+        names: [entries::name_of(&args.float), args.quantized.display().to_string()],
+        model: ModelOptions { state: args.carried.state.clone(), ..args.source.options() },
+        evaluation: evaluation.options()?,
         sample_options: args.samples.options(),
         goals: [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop)].into_iter().flatten().collect(),
     };
-    let float = Source::open(&args.float)?.parse()?;
+    let float = entries::read_model(&args.float)?;
     let quantized = Source::open(&args.quantized)?.parse()?;
     let (report, messages) = driver::compare(float, quantized, &comparison, console)?;
 

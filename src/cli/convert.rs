@@ -50,7 +50,7 @@ fn convert(module: Module, options: &ModelOptions, output: Output, messages: &mu
                 .help("run `quantize --calib PATH --emit stats` on the float model"))
         }
         _ => {
-            let mut model = import::import(options.with_weights(module)?, options.entry.as_deref())?;
+            let mut model = options.model(module, messages)?;
             messages.notes.extend(lower::lower(&mut model, output)?);
             Ok(model.into_module())
         }

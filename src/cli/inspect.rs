@@ -8,6 +8,7 @@ use super::{Status, modules};
 use crate::driver::{self, Messages, SpecFile};
 use crate::error::{Result, error};
 use crate::ir::Type;
+use crate::pipeline::Loops;
 use crate::spec::{self, Setting};
 use crate::units::Unit;
 use crate::wording::{self, percent};
@@ -36,7 +37,7 @@ pub fn run(args: &Inspect, console: &Console) -> Result<Status> {
     let (file, flags) = (args.settings.read_spec()?, args.settings.flags(None));
     let mut messages = Messages::default();
     let text = modules::with_module(&args.model, |module| {
-        let network = args.source.options().network(module, &mut messages)?;
+        let network = args.source.options().whole_network(module, Loops::AsLayers, &mut messages)?;
         let spec = SpecFile::restate(file.as_ref(), &network, &mut messages)?.spec;
         let (units, settings) = (&network.units, spec.resolve(&flags, &network.units)?);
         messages.warnings.extend(driver::idle_settings(&flags, &spec, units, &settings)?);

@@ -4,6 +4,7 @@ mod args;
 mod compare;
 mod console;
 mod convert;
+mod entries;
 mod inspect;
 mod memory;
 mod module_files;

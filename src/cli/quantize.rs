@@ -7,31 +7,36 @@ use super::console::Console;
 use super::module_files::ModuleFiles;
 use super::output::{OutputFile, Outputs, is_standard_stream};
 use super::reports::Reports;
-use super::{Status, modules, summary};
-use crate::driver::{self, Delivery, Request, SampleSource, StatisticsFile};
-use crate::error::{Result, error};
+use super::{Status, entries, modules, summary};
+use crate::driver::{self, Delivery, ModelOptions, Request, StatisticsFile};
+use crate::error::{Result, bail, error};
 use crate::lower::Form;
 use crate::search::Goal;
 
 pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
-    let model = args.model.clone().unwrap_or_default();
-    let path = args.output.clone().unwrap_or_else(|| default_output(&model));
+    let (model, name) = (&args.model[..], entries::name_of(&args.model));
+    let path = args.output.clone().unwrap_or_else(|| default_output(&model[0]));
     let mut files = Files::claim(args, &path)?;
     let request = request_of(args)?;
 
     let mut summary = String::new();
-    let status = modules::each_module(&model, args.parts.split_input_file, console, |part, module| {
+    let mut work = |part, module| {
         let mut delivery = driver::quantize(module, &request, console)?;
         if let Some(report) = &mut delivery.report {
-            report.float_model = model.display().to_string();
+            report.float_model = name.clone();
             report.quantized_model = path.display().to_string();
         }
         console.clear();
         console.tell(&delivery.messages);
         files.write(part, &mut delivery)?;
-        summary += &summary::closing_lines(args, &delivery, &model, &path);
+        summary += &summary::closing_lines(args, &delivery, model, &path);
         Ok(delivery.messages.status().into())
-    })?;
+    };
+    let status = match model {
+        [file] => modules::each_module(file, args.parts.split_input_file, console, work)?,
+        _ if args.parts.split_input_file => bail!("--split-input-file takes one file"),
+        _ => work(0, entries::read_model(model)?).map_err(|error| error.in_module(&name))?,
+    };
     if status != Status::Failed {
         let is_stdout_taken = files.use_stdout();
         files.finish()?;
@@ -46,15 +51,16 @@ fn default_output(model: &Path) -> PathBuf {
 
 fn request_of(args: &Quantize) -> Result<Request> {
     Ok(Request {
-        model: args.source.options(),
+        model: ModelOptions { state: args.carried.state.clone(), ..args.source.options() },
         flags: args.settings.flags(args.effort),
         spec: args.settings.read_spec()?,
         statistics: args.stats.as_deref().map(StatisticsFile::read).transpose()?,
-        calibration: args.calib.clone().map(SampleSource::Files),
-        evaluation: args.evaluation.options(),
+        calibration: entries::sample_source("--calib", &args.calib)?,
+        evaluation: args.evaluation.options()?,
         sample_options: args.samples.options(),
         output: args.form.output(),
         full_integer: args.full_integer,
+        quantize_state: args.quantize_state,
         without: args.without.clone(),
         tf_compatible: args.tf_compatible,
         goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(args.max_bits.map(Goal::Bits)),
@@ -76,16 +82,10 @@ impl Files {
             return Err(error!("--report and --write-spec describe one quantized model")
                 .help("leave out --split-input-file and --emit instrumented"));
         }
-        let inputs = [
-            &args.model,
-            &args.calib,
-            &args.stats,
-            &args.settings.spec,
-            &args.samples.tokenizer,
-            &evaluation.eval,
-            &evaluation.labels,
-        ];
-        let mut outputs = Outputs::new(inputs.into_iter().flatten().chain(args.source.files()));
+        let samples = [entries::paths_in(&args.calib), entries::paths_in(&evaluation.eval)].concat();
+        let optional = [&args.stats, &args.settings.spec, &args.samples.tokenizer, &evaluation.labels];
+        let inputs = optional.into_iter().flatten().chain(&args.model).chain(&samples);
+        let mut outputs = Outputs::new(inputs.chain(args.source.files()));
         Ok(Self {
             module: ModuleFiles::claim(&mut outputs, module, &args.form, args.parts.split_input_file)?,
             spec: args.write_spec.as_deref().map(|path| outputs.claim(path)).transpose()?,

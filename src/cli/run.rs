@@ -7,7 +7,7 @@ use super::console::Console;
 use super::output::{OutputFile, Outputs};
 use super::{Status, modules};
 use crate::dataset::{self, Dataset};
-use crate::driver::{self, Messages};
+use crate::driver::{self, Messages, ModelOptions};
 use crate::engine::{self, Plan};
 use crate::error::{Result, bail, error};
 use crate::import::{self, Model};
@@ -31,6 +31,9 @@ pub fn run(args: &Run, console: &Console) -> Result<Status> {
     let status = modules::each_module(&args.model, is_split, console, |part, module| {
         if part > 0 && file.is_some() {
             bail!("-o holds the results of one model, and the file has several parts");
+        }
+        if !args.carried.state.is_empty() {
+            return run_steps(args, &options, module, file.as_mut(), console).map(|()| Status::Done);
         }
         let module = options.with_weights(module)?;
         match test_functions(&module, args) {
@@ -126,17 +129,37 @@ fn run_model(args: &Run, model: Model, file: Option<&mut OutputFile>, console: &
         Ok(())
     })?;
 
-    if let Some(file) = file {
-        let arrays = stack(&results)?;
-        file.write(|writer| dataset::write_npz(&arrays, writer))?;
-    } else {
-        let lines = results[0].iter().enumerate().map(|(position, tensor)| describe(position, tensor));
-        console.summary(&lines.collect::<String>(), false)?;
-    }
+    deliver(&results, file, console)?;
     if let Some(runs) = args.bench {
         console.print(&format!("median_ms {:.3}\n", median_milliseconds(&plan, &inputs.load(0)?, runs.get())?))?;
     }
     Ok(())
+}
+
+fn run_steps(
+    args: &Run,
+    options: &ModelOptions,
+    module: Module,
+    file: Option<&mut OutputFile>,
+    console: &Console,
+) -> Result<()> {
+    let Some(path) = args.inputs.as_ref().filter(|_| args.bench.is_none()) else {
+        bail!("--state runs the steps in --inputs, and cannot be timed with --bench");
+    };
+    let options = ModelOptions { state: args.carried.state.clone(), ..options.clone() };
+    let (results, messages) = driver::run_steps(module, &options, path, &args.samples.options(), console)?;
+    console.tell(&messages);
+    deliver(&results, file, console)
+}
+
+/// Saves the results of all samples, or shows those of the first.
+fn deliver(results: &[Vec<Tensor>], file: Option<&mut OutputFile>, console: &Console) -> Result<()> {
+    if let Some(file) = file {
+        let arrays = stack(results)?;
+        return file.write(|writer| dataset::write_npz(&arrays, writer));
+    }
+    let lines = results[0].iter().enumerate().map(|(position, tensor)| describe(position, tensor));
+    console.summary(&lines.collect::<String>(), false)
 }
 
 /// Each result under its name. Those of several samples get a new first axis.
@@ -147,16 +170,8 @@ fn stack(results: &[Vec<Tensor>]) -> Result<Vec<(String, Tensor)>> {
         if results.iter().any(|outputs| outputs[position].shape() != first.shape()) {
             return Err(error!("{name} has different shapes for different samples").help("run them one at a time"));
         }
-        let mut shape = first.shape().to_vec();
-        if results.len() > 1 {
-            shape.insert(0, results.len());
-        }
-        let mut all = Tensor::zeros(first.scalar(), &shape);
-        let slots = all.data_mut::<u8>().chunks_mut(first.data::<u8>().len().max(1));
-        for (slot, outputs) in slots.zip(results) {
-            slot.copy_from_slice(outputs[position].data());
-        }
-        arrays.push((name, all));
+        let all: Vec<_> = results.iter().map(|outputs| outputs[position].clone()).collect();
+        arrays.push((name, if results.len() > 1 { Tensor::stacked(&all) } else { first.clone() }));
     }
     Ok(arrays)
 }

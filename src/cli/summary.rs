@@ -1,6 +1,6 @@
 //! What the main command says when it is done.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::args::Quantize;
 use super::output::is_standard_stream;
@@ -10,7 +10,7 @@ use crate::report::{Report, render};
 use crate::wording::count;
 
 /// `model` was read, and `path` written.
-pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &Path, path: &Path) -> String {
+pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &[PathBuf], path: &Path) -> String {
     let form = args.form.output().form();
     let mut lines = delivery.messages.verdicts.clone();
     if let Some(prepared) = delivery.prepared {
@@ -43,8 +43,8 @@ fn still_float_line(kinds: &[(String, usize)]) -> String {
     format!("Still float between units: {}", if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") })
 }
 
-fn next_step(args: &Quantize, model: &Path, path: &Path) -> Option<String> {
-    let (model, path) = (quoted(model), quoted(path));
+fn next_step(args: &Quantize, model: &[PathBuf], path: &Path) -> Option<String> {
+    let (model, path) = (model.iter().map(|file| quoted(file)).collect::<Vec<_>>().join(" "), quoted(path));
     let entry = args.source.entry.as_ref().map_or(String::new(), |name| format!(" --entry {}", quoted(name.as_ref())));
     let weights = args.source.weights.as_ref().map_or(String::new(), |file| format!(" --weights {}", quoted(file)));
     match args.form.output().form() {
@@ -53,8 +53,14 @@ fn next_step(args: &Quantize, model: &Path, path: &Path) -> Option<String> {
             Some("run it on your samples, save all results as .npz, and pass them to `quantize merge`".to_owned())
         }
         Form::Stats => Some(format!("quantize {path}{entry}")),
-        _ if args.evaluation.eval.is_none() => {
-            Some(format!("quantize compare {model} {path}{entry}{weights} --eval SAMPLES --report report.html"))
+        _ if args.evaluation.eval.is_empty() => {
+            let tokenizer =
+                args.samples.tokenizer.as_ref().map_or(String::new(), |file| format!(" --tokenizer {}", quoted(file)));
+            let state: String =
+                args.carried.state.iter().map(|link| format!(" --state {}", quoted(link.text().as_ref()))).collect();
+            Some(format!(
+                "quantize compare {model} {path}{entry}{weights}{state}{tokenizer} --eval SAMPLES --report report.html"
+            ))
         }
         Form::Qcast | Form::Qdq => Some(format!("quantize convert {path}{entry} --target xla -o model.xla.mlir")),
         Form::Fused | Form::Integer => None,
@@ -64,7 +70,7 @@ fn next_step(args: &Quantize, model: &Path, path: &Path) -> Option<String> {
 /// As a shell would need it.
 fn quoted(path: &Path) -> String {
     let text = path.display().to_string();
-    if text.chars().all(|letter| letter.is_alphanumeric() || "/._-+".contains(letter)) {
+    if text.chars().all(|letter| letter.is_alphanumeric() || "/._-+=:".contains(letter)) {
         return text;
     }
     format!("'{}'", text.replace('\'', r"'\''"))

@@ -43,6 +43,11 @@ pub fn is_sample_file(path: &Path) -> bool {
     kind_of(path).is_some()
 }
 
+/// Whether the samples at `path` would be read as text.
+pub fn holds_text(path: &Path) -> bool {
+    find(path, true, &mut Vec::new()).is_ok_and(|(kind, _)| kind == FileKind::Text)
+}
+
 /// The samples at `path`, all of one kind, in natural order.
 pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(FileKind, Vec<PathBuf>)> {
     if !path.metadata().map_err(|cause| Error::io("read", path, &cause))?.is_dir() {

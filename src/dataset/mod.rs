@@ -12,6 +12,7 @@ mod labels;
 mod numbers;
 mod options;
 mod readers;
+mod runs;
 mod screening;
 mod table;
 mod text;
@@ -25,10 +26,11 @@ pub use arrays::tfrecord;
 use arrays::{Array, open_arrays};
 pub use arrays::{read_arrays, write_npz};
 use convert::convert;
-pub use files::is_sample_file;
+pub use files::{holds_text, is_sample_file};
 pub use input::{Input, inputs_of};
 pub use labels::Labels;
 pub use options::{ColumnNames, ImagePreprocess, ImageSize, SampleKind, SampleOptions, TextLayout};
+pub use runs::{Call, CallLabels, Purpose, Run, open_steps, open_text};
 pub use screening::screen;
 pub use text::read_text;
 pub use weights::{Checkpoint, read_weights};
@@ -50,6 +52,7 @@ impl Sample {
     pub fn cause_of_nan(&self, inputs: &[Input]) -> String {
         match inputs.iter().zip(&self.inputs).find(|(_, tensor)| holds_nan(tensor)) {
             Some((input, _)) => format!("its input {input} holds a NaN"),
+            None if self.inputs.iter().any(holds_nan) => "one of its inputs holds a NaN".to_owned(),
             None => "the model computes a NaN from it".to_owned(),
         }
     }
@@ -66,6 +69,8 @@ pub struct Dataset {
     /// Positions among the source's samples.
     chosen: Vec<usize>,
     labelling: Labelling,
+    /// The source's reader, if its samples are runs of calls.
+    runs: Option<Arc<runs::Runs>>,
 }
 
 #[derive(Clone)]
@@ -89,13 +94,13 @@ impl Dataset {
     }
 
     /// Samples that fit the model as they are.
-    #[cfg(test)]
     pub fn from_samples(samples: Vec<Sample>) -> Self {
         Self::whole(Source::from_samples(samples))
     }
 
     fn whole(source: Source) -> Self {
-        Self { chosen: (0..source.samples.len()).collect(), source: Arc::new(source), labelling: Labelling::None }
+        let chosen = (0..source.samples.len()).collect();
+        Self { chosen, source: Arc::new(source), labelling: Labelling::None, runs: None }
     }
 
     pub fn len(&self) -> usize {
@@ -118,7 +123,7 @@ impl Dataset {
     /// The samples at these positions.
     pub fn subset(&self, indices: impl IntoIterator<Item = usize>) -> Self {
         let chosen = indices.into_iter().map(|index| self.chosen[index]).collect();
-        Self { source: self.source.clone(), chosen, labelling: self.labelling.clone() }
+        Self { source: self.source.clone(), chosen, labelling: self.labelling.clone(), runs: self.runs.clone() }
     }
 
     /// At most `count` samples, evenly spaced, so that data sorted by class stays balanced.
@@ -165,7 +170,7 @@ impl Dataset {
     }
 
     pub fn has_labels(&self) -> bool {
-        matches!(self.labelling, Labelling::Fitted(_))
+        matches!(self.labelling, Labelling::Fitted(_)) || self.calling().is_some_and(|calling| calling.has_labels)
     }
 
     pub fn has_guessed_labels(&self) -> bool {

@@ -3,13 +3,14 @@
 use super::samples::Samples;
 use super::{Comparison, Detail, Messages};
 use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::import::{self, Model};
-use crate::ir::Module;
-use crate::pipeline::Network;
+use crate::ir::{Function, Module};
+use crate::pipeline::{Loops, Network};
 use crate::progress::Progress;
 use crate::report::{self, Report};
 use crate::units;
+use crate::wording::list;
 
 pub fn compare(
     float: Module,
@@ -19,14 +20,17 @@ pub fn compare(
 ) -> Result<(Report, Messages)> {
     let Comparison { names: [float_name, quantized_name], model, evaluation, sample_options, goals } = comparison;
     let mut messages = Messages::default();
-    let float = model.network(float, &mut messages).map_err(|error| error.in_module(float_name))?;
+    let has_default = float.entry(model.entry.as_deref()).is_ok();
+    let float =
+        model.whole_network(float, Loops::AsLayers, &mut messages).map_err(|error| error.in_module(float_name))?;
     let weight_bytes = report::weight_bytes(&quantized);
     let float = float.fully_folded().map_err(|error| error.in_module(float_name))?;
-    let quantized =
-        import::import(quantized, model.entry.as_deref()).map_err(|error| error.in_module(quantized_name))?;
+    let quantized = import_like(&float.model, quantized, model.entry.as_deref())
+        .map_err(|error| error.in_module(quantized_name))?;
 
-    let samples = Samples::load(&float.model, None, evaluation, sample_options, &mut messages)
-        .map_err(|error| error.in_module(float_name))?;
+    let samples =
+        Samples::load(model.callee(&float.model, has_default), None, evaluation, sample_options, &mut messages)
+            .map_err(|error| error.in_module(float_name))?;
     for goal in goals {
         goal.check_samples(samples.judged())?;
     }
@@ -43,6 +47,29 @@ pub fn compare(
     Ok((Report { float_model, quantized_model, weight_bytes, notes: messages.all(), ..report }, messages))
 }
 
+/// The entry points of `quantized` that `float` has, in the same order.
+fn import_like(float: &Model, mut quantized: Module, entry: Option<&str>) -> Result<Model> {
+    if !float.is_joined() {
+        return import::import(quantized, entry);
+    }
+    let names: Vec<_> = float.entries().iter().map(|entry| entry.name().to_owned()).collect();
+    let order_of = |function: &Function| names.iter().position(|name| *name == function.name);
+    for name in &names {
+        quantized.entry(Some(name))?;
+    }
+    for other in quantized.functions.iter_mut().filter(|function| order_of(function).is_none()) {
+        other.visibility = Some("private".into());
+    }
+    quantized.functions.sort_by_key(order_of);
+    let model = import::import_all(quantized, &mut Vec::new())?;
+    if model.entries().len() != names.len() {
+        return Err(
+            error!("not all of {} can be read in the quantized module", list(&names)).help("choose one with --entry")
+        );
+    }
+    Ok(model)
+}
+
 /// The report on a model that does not come straight from our pipeline, but for that model's size.
 pub(super) fn compare_models(
     float: &Network,
@@ -53,7 +80,13 @@ pub(super) fn compare_models(
 ) -> Result<Report> {
     let mut report = report::compare(&float.model, &quantized, samples, progress)?;
     units::tag_after(&mut quantized.function, &float.units)?;
-    let unit_samples = samples.filter(|_| detail == Detail::Units);
+    let mut unit_samples = samples.filter(|_| detail == Detail::Units);
+    if unit_samples.is_some() && float.model.function.result_types != quantized.function.result_types {
+        report
+            .notes
+            .push("the state is quantized, so single units were not measured; the job that made the module can".into());
+        unit_samples = None;
+    }
     report::add_units(&mut report, &float.model, &float.units, &quantized, unit_samples, progress)?;
     Ok(Report { float_weight_bytes: float.weight_bytes, ..report })
 }

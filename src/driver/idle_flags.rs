@@ -54,6 +54,8 @@ enum Flag {
     Labels,
     Goal,
     Names,
+    State,
+    QuantizeState,
 }
 
 impl Flag {
@@ -72,6 +74,8 @@ impl Flag {
             Self::CastDialect => ("--cast-dialect", request.output.dialect.is_some()),
             Self::Eval => ("--eval", request.evaluation.samples.is_some()),
             Self::Names => ("--names", request.model.names.is_some()),
+            Self::State => ("--state", !request.model.state.is_empty()),
+            Self::QuantizeState => ("--quantize-state", request.quantize_state),
             Self::Labels => match request.evaluation.labels {
                 LabelSource::Guessed => return None,
                 LabelSource::Named(_) => ("--labels", true),

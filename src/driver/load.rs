@@ -3,12 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use super::Messages;
-use crate::calibrate::Statistics;
+use super::entry_samples::Callee;
+use crate::calibrate::{self, Statistics};
 use crate::dataset;
 use crate::error::{Error, Result, error};
-use crate::ir::{Index, Module, Operation};
-use crate::pipeline::Network;
+use crate::import::{self, Model};
+use crate::ir::{Function, Index, Module, Operation};
+use crate::pipeline::{Loops, Network};
+use crate::report;
 use crate::spec::Spec;
+use crate::state::Link;
 use crate::tf_quantizer::{Restated, TfSpec, TfStatistics};
 use crate::units;
 use crate::wording::{count, list};
@@ -19,27 +23,80 @@ pub struct ModelOptions {
     pub entry: Option<String>,
     pub weights: Option<PathBuf>,
     pub names: Option<PathBuf>,
+    pub state: Vec<Link>,
 }
 
 impl ModelOptions {
-    /// `module` with the arguments that are weights turned into constants.
+    /// `module` with the entry's arguments that are weights turned into constants.
     pub fn with_weights(&self, mut module: Module) -> Result<Module> {
         if let Some(path) = &self.weights {
             let entry = module.entry(self.entry.as_deref())?;
-            let function = &mut module.functions[entry];
-            let weights = dataset::read_weights(path, &dataset::inputs_of(function))?;
-            function.bind_arguments(weights.into_iter().map(|(position, tensor)| (position, tensor.into())).collect());
+            bind_weights(&mut module.functions[entry], path)?;
         }
         Ok(module)
     }
 
+    /// The same for each of `entries`. One whose arguments the checkpoint does not name stays as it is.
+    fn bind_all_weights(&self, module: &mut Module, entries: &[usize], mut is_needed: bool) -> Result<()> {
+        let Some(path) = &self.weights else { return Ok(()) };
+        let mut refusal = None;
+        for &entry in entries {
+            match bind_weights(&mut module.functions[entry], path) {
+                Ok(()) => is_needed = false,
+                Err(error) => _ = refusal.get_or_insert(error),
+            }
+        }
+        refusal.filter(|_| is_needed).map_or(Ok(()), Err)
+    }
+
+    /// Every public function, unless `entry` names one.
+    pub fn model(&self, module: Module, messages: &mut Messages) -> Result<Model> {
+        self.import(self.with_all_weights(module, |_, _| ())?.0, messages)
+    }
+
+    fn import(&self, module: Module, messages: &mut Messages) -> Result<Model> {
+        match self.entry.as_deref() {
+            None => import::import_all(module, &mut messages.notes),
+            entry => import::import(module, entry),
+        }
+    }
+
+    /// `look` sees the module as a command for its first entry point alone would have it.
+    fn with_all_weights<T>(&self, mut module: Module, look: impl FnOnce(&Module, usize) -> T) -> Result<(Module, T)> {
+        let entries = module.public_entries(self.entry.as_deref())?;
+        if module.entry(self.entry.as_deref()).is_err() {
+            self.bind_all_weights(&mut module, &entries, true)?;
+            let seen = look(&module, entries[0]);
+            return Ok((module, seen));
+        }
+        let mut module = self.with_weights(module)?;
+        let seen = look(&module, entries[0]);
+        if self.entry.is_none() {
+            self.bind_all_weights(&mut module, &entries[1..], false)?;
+        }
+        Ok((module, seen))
+    }
+
+    /// Of one entry point.
     pub fn network(&self, module: Module, messages: &mut Messages) -> Result<Network> {
         self.named(Network::new(self.with_weights(module)?, self.entry.as_deref())?, messages)
     }
 
-    /// For statistics that hold one range for all layers of a loop.
-    pub(super) fn network_with_whole_loops(&self, module: Module, messages: &mut Messages) -> Result<Network> {
-        self.named(Network::with_whole_loops(self.with_weights(module)?, self.entry.as_deref())?, messages)
+    /// Of every public function, unless `entry` names one.
+    pub fn whole_network(&self, module: Module, loops: Loops, messages: &mut Messages) -> Result<Network> {
+        let (module, fingerprint) = self.with_all_weights(module, calibrate::fingerprint)?;
+        let (mut weight_bytes, as_read) = (report::weight_bytes(&module), module.clone());
+        let model = self.import(module, messages)?;
+        if model.is_joined() {
+            weight_bytes = report::distinct_weight_bytes(&as_read);
+        }
+        drop(as_read);
+        self.named(Network::of(model, fingerprint, weight_bytes, loops)?, messages)
+    }
+
+    /// `has_default` says whether the module had an entry point that needs no name.
+    pub(super) fn callee<'a>(&'a self, model: &'a Model, has_default: bool) -> Callee<'a> {
+        Callee { model, links: &self.state, has_default: has_default || !model.is_joined() }
     }
 
     fn named(&self, mut network: Network, messages: &mut Messages) -> Result<Network> {
@@ -48,6 +105,12 @@ impl ModelOptions {
         }
         Ok(network)
     }
+}
+
+fn bind_weights(function: &mut Function, checkpoint: &Path) -> Result<()> {
+    let weights = dataset::read_weights(checkpoint, &dataset::inputs_of(function))?;
+    function.bind_arguments(weights.into_iter().map(|(position, tensor)| (position, tensor.into())).collect());
+    Ok(())
 }
 
 fn name_layers(network: &mut Network, checkpoint: &Path, messages: &mut Messages) -> Result<()> {
@@ -71,7 +134,7 @@ fn name_layers(network: &mut Network, checkpoint: &Path, messages: &mut Messages
 
 /// Refuses a model that has nothing to store as integers because its weights are arguments.
 pub(super) fn require_weights(network: &Network) -> Result<()> {
-    let function = &network.model.function;
+    let function = &network.model.entry_function(0);
     let inputs = dataset::inputs_of(function);
     if inputs.len() == 1 || network.units.iter().any(|unit| unit.weight().is_some()) {
         return Ok(());

@@ -3,12 +3,14 @@
 //! A job takes plain data and returns plain data. It prints nothing and keeps no state between calls.
 
 mod compare;
+mod entry_samples;
 mod idle_flags;
 mod load;
 mod quantize;
 mod request;
 mod samples;
 mod statistics;
+mod steps;
 mod tf_compatible;
 
 pub use compare::compare;
@@ -18,6 +20,7 @@ pub use quantize::quantize;
 pub use request::{Comparison, Delivery, Detail, Evaluation, LabelSource, Request, SampleSource};
 pub use samples::open_samples;
 pub use statistics::{calibrate, merge};
+pub use steps::run_steps;
 
 /// What a job has to say.
 #[derive(Clone, Debug, Default)]

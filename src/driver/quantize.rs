@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::import::{notes_on_new_operations, settle_shardings};
 use crate::ir::Module;
 use crate::lower::Form;
-use crate::pipeline::{Evidence, Job, Measured, Network, Outcome};
+use crate::pipeline::{Evidence, Job, Loops, Measured, Network, Outcome};
 use crate::progress::Progress;
 use crate::recipe::Decision;
 use crate::refine::Refinements;
@@ -50,13 +50,13 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let (output, mut messages) = (request.output, Messages::default());
 
     // All that can be refused is refused before the long work.
-    let mut network = match &request.statistics {
-        Some(file) if !file.has_layers() => request.model.network_with_whole_loops(module, &mut messages)?,
-        _ => request.model.network(module, &mut messages)?,
-    };
+    let loops =
+        if request.statistics.as_ref().is_some_and(|file| !file.has_layers()) { Loops::Whole } else { Loops::AsLayers };
+    let has_default = module.entry(request.model.entry.as_deref()).is_ok();
+    let mut network = request.model.whole_network(module, loops, &mut messages)?;
     output.check_operations(&network.model.function)?;
     let restated = SpecFile::restate(request.spec.as_ref(), &network, &mut messages)?;
-    let settings = restated.spec.resolve(&request.flags, &network.units)?;
+    let mut settings = restated.spec.resolve(&request.flags, &network.units)?;
     let statistics = match &request.statistics {
         Some(file) => statistics_for(&mut network, file, &settings, &mut messages)?,
         None => None,
@@ -66,8 +66,12 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     }
     let from_spec = restated.samples.filter(|_| request.statistics.is_none()).map(SampleSource::Files);
     let calibration = request.calibration.as_ref().or(from_spec.as_ref());
-    let samples =
-        Samples::load(&network.model, calibration, &request.evaluation, &request.sample_options, &mut messages)?;
+    let callee = request.model.callee(&network.model, has_default);
+    let samples = Samples::load(callee, calibration, &request.evaluation, &request.sample_options, &mut messages)?;
+    if let Some(wiring) = samples.calibration.iter().chain(&samples.evaluation).find_map(Dataset::wiring) {
+        wiring.mark_readers(&network.model.entry_functions(), &mut network.units);
+        settings = restated.spec.resolve(&request.flags, &network.units)?;
+    }
     if let Some(goal) = request.goal {
         let judged = goal.check_samples(samples.judged())?;
         goal.check_baseline(&report::baseline(&network.model, judged, progress)?)?;
@@ -78,6 +82,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let job = Job {
         evidence: Evidence { samples: samples.calibration.as_ref(), statistics },
         full_integer: request.full_integer || restated.spec.is_full_integer(),
+        quantize_state: request.quantize_state,
         refinements: Refinements::default().without(&request.without),
         output,
         progress,

@@ -11,6 +11,7 @@ use crate::refine::Refinement;
 use crate::report::Report;
 use crate::search::Goal;
 use crate::spec::Flags;
+use crate::wording::list;
 
 /// All that the main job is asked to do. The default is what the command line does without flags.
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct Request {
     pub sample_options: SampleOptions,
     pub output: Output,
     pub full_integer: bool,
+    pub quantize_state: bool,
     pub without: Vec<Refinement>,
     pub tf_compatible: bool,
     pub goal: Option<Goal>,
@@ -43,6 +45,8 @@ pub struct Comparison {
 pub enum SampleSource {
     /// A file or a folder.
     Files(PathBuf),
+    /// Files or folders, each for the entry point of its name. One has no name at most.
+    ByEntry(Vec<(Option<String>, PathBuf)>),
     /// Each entry has one tensor for each argument of the model.
     Memory(Vec<Vec<Tensor>>),
 }
@@ -51,6 +55,7 @@ impl fmt::Display for SampleSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Files(path) => path.display().fmt(f),
+            Self::ByEntry(sets) => f.write_str(&list(sets.iter().map(|(_, path)| path.display()))),
             Self::Memory(_) => f.write_str("the samples"),
         }
     }

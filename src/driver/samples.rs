@@ -3,9 +3,10 @@
 use std::io::Read;
 use std::path::Path;
 
+use super::entry_samples::{Callee, EntryLoader};
 use super::{Evaluation, LabelSource, Messages, SampleSource};
 use crate::calibrate::Statistics;
-use crate::dataset::{self, Dataset, Input, Labels, Sample, SampleKind, SampleOptions};
+use crate::dataset::{self, Dataset, Input, Labels, Purpose, Sample, SampleKind, SampleOptions};
 use crate::engine::Plan;
 use crate::error::{Result, error};
 use crate::import::Model;
@@ -16,18 +17,20 @@ use crate::report::Fidelity;
 pub(super) struct Samples {
     pub calibration: Option<Dataset>,
     pub evaluation: Option<Dataset>,
+    /// The calibration text as it would be generated, if there is no other to judge by.
+    generation: Option<Dataset>,
 }
 
 impl Samples {
     /// The labels go to the evaluation samples, or else to the calibration samples.
     pub fn load(
-        model: &Model,
+        callee: Callee,
         calibration: Option<&SampleSource>,
         evaluation: &Evaluation,
         options: &SampleOptions,
         messages: &mut Messages,
     ) -> Result<Self> {
-        let mut loader = Loader::new(model, options, messages);
+        let mut loader = EntryLoader::new(callee, options)?;
         loader.options.no_labels = evaluation.labels == LabelSource::None;
         if let LabelSource::Named(place) = &evaluation.labels {
             if calibration.is_none() && evaluation.samples.is_none() {
@@ -36,23 +39,31 @@ impl Samples {
             loader.options.label_column = (!place.exists()).then(|| place.to_string_lossy().into_owned());
         }
         let own_labels = if evaluation.samples.is_some() { &LabelSource::None } else { &evaluation.labels };
-        let calibration = calibration.map(|source| loader.load(source, own_labels)).transpose()?;
-        loader.options.column_order = calibration.as_ref().and_then(Dataset::column_names);
-        let evaluation =
-            evaluation.samples.as_ref().map(|source| loader.load(source, &evaluation.labels)).transpose()?;
+        let mut load = |loader: &EntryLoader, source: Option<&SampleSource>, labels, purpose| {
+            source.map(|source| loader.load(source, labels, purpose, messages)).transpose()
+        };
+        let calibration_set = load(&loader, calibration, own_labels, Purpose::Calibration)?;
+        loader.options.column_order = calibration_set.as_ref().and_then(Dataset::column_names);
+        let mut evaluation_set = load(&loader, evaluation.samples.as_ref(), &evaluation.labels, Purpose::Evaluation)?;
 
-        let mut kinds: Vec<SampleKind> = Vec::new();
-        for samples in calibration.iter().chain(&evaluation) {
-            loader.screen(samples)?;
-            kinds.push(samples.kind());
+        // Calibration hurries through a text, where a user's model goes token by token.
+        let is_driven = |set: &Dataset| set.wiring().is_some() && set.kind() == SampleKind::Text;
+        let stands_in = evaluation_set.is_none() && calibration_set.as_ref().is_some_and(is_driven);
+        if let Some(source) = calibration.filter(|_| stands_in) {
+            evaluation_set = Some(loader.load(source, own_labels, Purpose::Evaluation, &mut Messages::default())?);
         }
-        messages.warnings.extend(options.unused_by(&kinds));
-        Ok(Self { calibration, evaluation })
+        let sets = || calibration_set.iter().chain(&evaluation_set);
+        messages.warnings.extend(options.unused_by(&sets().map(Dataset::kind).collect::<Vec<_>>()));
+        if !callee.links.is_empty() && sets().next().is_none() {
+            messages.warnings.push("--state has no effect, since there are no samples".into());
+        }
+        let (evaluation, generation) = if stands_in { (None, evaluation_set) } else { (evaluation_set, None) };
+        Ok(Self { calibration: calibration_set, evaluation, generation })
     }
 
     /// Those that the result is judged on.
     pub fn judged(&self) -> Option<&Dataset> {
-        self.evaluation.as_ref().or(self.calibration.as_ref())
+        self.evaluation.as_ref().or(self.generation.as_ref()).or(self.calibration.as_ref())
     }
 
     /// Whether the result is judged on samples that it was fitted to, whatever their files are called.
@@ -60,6 +71,10 @@ impl Samples {
         let (Some(calibration), Some(evaluation)) = (&self.calibration, &self.evaluation) else {
             return Ok(self.calibration.is_some());
         };
+        // The same tokens are divided among the calls in another way.
+        if calibration.calling().is_some() && calibration.load(0)?.name == evaluation.load(0)?.name {
+            return Ok(true);
+        }
         let are_equal = |first: usize, second: usize| -> Result<bool> {
             Ok(calibration.load(first)?.inputs == evaluation.load(second)?.inputs)
         };
@@ -115,6 +130,7 @@ impl<'a> Loader<'a> {
                     .in_file(path.display())
                     .help("pass it with --stats"))
             }
+            SampleSource::ByEntry(_) => Err(error!("this command takes the samples of one entry point")),
             SampleSource::Files(path) => Dataset::open(path, &self.inputs, &self.options, &mut self.messages.notes),
         }
     }

@@ -90,7 +90,13 @@ fn with_survey(
         request.statistics.is_some() || network.model.function.operations().iter().any(|op| op.quant() == "stats");
     let from_spec = restated.samples.filter(|_| !has_ranges).map(SampleSource::Files);
     let calibration = request.calibration.as_ref().or(from_spec.as_ref());
-    let samples = Samples::load(&network.model, calibration, &request.evaluation, &request.sample_options, messages)?;
+    let samples = Samples::load(
+        request.model.callee(&network.model, true),
+        calibration,
+        &request.evaluation,
+        &request.sample_options,
+        messages,
+    )?;
     let context = idle_flags::Context { request, spec: &restated.spec, units: &network.units, settings: &settings };
     messages.warnings.extend(context.when_tf_compatible(samples.calibration.is_some())?);
 

@@ -86,6 +86,13 @@ fn note_on_whole_stacks(subject: Subject, recipe: &Recipe) -> Option<String> {
     ))
 }
 
+fn reason_for_float_setting(unit: &Unit) -> Reason {
+    if unit.is_coordinates {
+        return Reason::Coordinates;
+    }
+    if unit.reads_state { Reason::ReadsState } else { Reason::Setting }
+}
+
 fn is_measured(setting: &Setting) -> bool {
     setting.activations.is_some_and(|inputs| inputs.range.is_none())
 }
@@ -110,7 +117,7 @@ impl Chooser<'_> {
         }
 
         let reason = if setting.is_float() {
-            Some(if unit.is_coordinates { Reason::Coordinates } else { Reason::Setting })
+            Some(reason_for_float_setting(unit))
         } else if has(|role| matches!(role, Role::NotFloat)) {
             Some(Reason::NotFloat)
         } else if !has_work {

@@ -4,6 +4,7 @@ mod compressed;
 mod cumulative;
 mod downgrade;
 mod emitter;
+mod entries;
 mod hlo;
 mod loops;
 mod mhlo;
@@ -11,6 +12,7 @@ mod ragged;
 mod regions;
 mod scalars;
 mod sharding;
+mod shared_weights;
 #[cfg(test)]
 mod tests;
 mod tf;
@@ -19,24 +21,29 @@ mod translate;
 use std::collections::{HashMap, HashSet};
 
 pub use downgrade::{Arithmetic, downgrade, notes_on_new_operations};
+pub use entries::Entry;
 pub use regions::dissolve;
 pub use sharding::settle_shardings;
 
 use crate::error::Result;
 use crate::ir::{self, Function, Module, Operation};
 
-/// The entry function, and the rest of its module.
+/// The entry points as one function, and the rest of their module.
 #[derive(Clone, Debug)]
 pub struct Model {
     pub function: Function,
     /// Everything but the entry: attributes, globals, other public functions, kept composites.
     pub rest: Module,
+    /// Empty if `function` is the only entry point.
+    joined: Vec<Entry>,
 }
 
 impl Model {
     pub fn into_module(self) -> Module {
+        let mut functions = self.split();
         let mut module = self.rest;
-        module.functions.insert(0, self.function);
+        module.functions.extend(shared_weights::outline(&mut functions, &module));
+        module.functions.splice(0..0, functions);
         drop_unreachable(&mut module);
         module
     }
@@ -45,6 +52,62 @@ impl Model {
 /// The model as the stages take it, in operations that every supported runtime has.
 pub fn import(module: Module, entry: Option<&str>) -> Result<Model> {
     import_with(module, entry, Arithmetic::Portable)
+}
+
+/// As [`import`], with every public function that has a layer. Beside a `@main`,
+/// one that cannot be imported stays as it is, with a note.
+pub fn import_all(module: Module, notes: &mut Vec<String>) -> Result<Model> {
+    let (positions, has_default) = (module.public_entries(None)?, module.entry(None).is_ok());
+    let import_alone = |position: usize, hidden: &[usize], name: Option<&str>| {
+        let mut module = module.clone();
+        for &other in hidden.iter().filter(|&&other| other != position) {
+            module.functions[other].visibility = Some("private".into());
+        }
+        import(module, name)
+    };
+
+    let (mut others, mut joined_positions) = (Vec::new(), Vec::new());
+    for &position in &positions[1..] {
+        let name = &module.functions[position].name;
+        if module.functions[position].region.blocks.len() > 1 {
+            continue;
+        }
+        match import_alone(position, &positions, Some(name)) {
+            Ok(model) if has_default && !has_layers(&model.function) => {}
+            Ok(model) => {
+                others.push(model);
+                joined_positions.push(position);
+            }
+            Err(error) if has_default => notes.push(format!("@{name} is left as it is: {}", error.message())),
+            Err(error) => return Err(error),
+        }
+    }
+    let first = (!has_default).then(|| module.functions[positions[0]].name.clone());
+    if others.is_empty() || module.functions[positions[0]].region.blocks.len() > 1 {
+        return import(module, first.as_deref());
+    }
+
+    let Model { function, mut rest, .. } = import_alone(positions[0], &joined_positions, first.as_deref())?;
+    let mut functions = vec![function];
+    for other in others {
+        functions.push(other.function);
+        for callee in other.rest.functions {
+            if rest.function(&callee.name).is_none() {
+                rest.functions.push(callee);
+            }
+        }
+    }
+    rest.functions.retain(|kept| functions.iter().all(|entry| entry.name != kept.name));
+    let (function, joined) = entries::join(functions)?;
+    Ok(Model { function, rest, joined })
+}
+
+fn has_layers(function: &Function) -> bool {
+    function.operations().iter().any(|op| is_layer(op) || op.is_quantize() || op.is_dequantize())
+}
+
+fn is_layer(op: &Operation) -> bool {
+    matches!(op.stablehlo(), "dot" | "dot_general" | "convolution" | "gather") || op.quant() == "stats"
 }
 
 /// A model that is only run and never written, and so keeps the rounding that its file asks for.
@@ -89,8 +152,9 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
     function.remove_dead_code();
 
     // The callees go now, so that folding can free the weights that they hold.
-    let mut rest = Model { function, rest: module }.into_module();
-    Ok(Model { function: rest.functions.remove(0), rest })
+    module.functions.insert(0, function);
+    drop_unreachable(&mut module);
+    Ok(Model { function: module.functions.remove(0), rest: module, joined: Vec::new() })
 }
 
 /// Keeps the first function, the public ones, and what they call.
@@ -106,12 +170,10 @@ fn functions_without_units(module: &Module) -> HashSet<String> {
     let (mut callers, mut holders): (HashMap<_, Vec<_>>, _) = (HashMap::new(), Vec::new());
     for function in &module.functions {
         for op in function.operations() {
-            let is_unit =
-                matches!(op.stablehlo(), "dot" | "dot_general" | "convolution" | "gather") || op.quant() == "stats";
             match op.callee() {
                 Some(callee) if plain.contains(callee) => callers.entry(callee).or_default().push(&*function.name),
                 Some(_) => holders.push(&*function.name),
-                None if is_unit => holders.push(&*function.name),
+                None if is_layer(op) => holders.push(&*function.name),
                 None => {}
             }
         }

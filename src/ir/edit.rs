@@ -37,6 +37,16 @@ impl Function {
         }
     }
 
+    /// Keeps the results at the positions that are `wanted`.
+    pub fn retain_results(&mut self, wanted: impl Fn(usize) -> bool) {
+        let kept: Vec<_> = (0..self.result_types.len()).filter(|&position| wanted(position)).collect();
+        self.result_types = kept.iter().map(|&position| self.result_types[position].clone()).collect();
+        self.result_attributes.clear();
+        if let Some(terminator) = self.body_mut().operations.last_mut() {
+            terminator.operands = kept.iter().map(|&position| terminator.operands[position]).collect();
+        }
+    }
+
     /// The same function returning nothing, for a run that only observes values.
     pub fn without_results(&self) -> Function {
         let mut function = Function { result_types: Vec::new(), result_attributes: Vec::new(), ..self.clone() };

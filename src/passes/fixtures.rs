@@ -45,6 +45,7 @@ pub fn samples(rows: &Array2<f32>) -> Dataset {
 pub fn quantized(network: Network, spec: &str, samples: Option<&Dataset>) -> Outcome {
     let settings = Spec::parse(spec, "spec.toml").unwrap().resolve(&Flags::default(), &network.units).unwrap();
     let job = Job {
+        quantize_state: false,
         evidence: Evidence { samples, statistics: None },
         full_integer: false,
         refinements: Default::default(),

@@ -1,10 +1,12 @@
 //! The stages in their order, for the command line and the library alike.
 
 mod network;
+mod peers;
 mod ranking;
 mod safety;
+mod state_scales;
 
-pub use network::{Evidence, Network};
+pub use network::{Evidence, Loops, Network};
 pub use safety::unfitness;
 
 use crate::dataset::Dataset;
@@ -19,6 +21,7 @@ use crate::refine::{self, Refinements};
 use crate::report::{self, Report};
 use crate::rewrite::{self, Marker};
 use crate::spec::{Effort, Settings};
+use crate::state::NarrowState;
 use crate::units::Unit;
 use crate::{fold, layers};
 
@@ -27,6 +30,7 @@ use crate::{fold, layers};
 pub struct Job<'a> {
     pub evidence: Evidence<'a>,
     pub full_integer: bool,
+    pub quantize_state: bool,
     pub refinements: Refinements,
     pub output: Output,
     pub progress: &'a dyn Progress,
@@ -40,6 +44,8 @@ pub struct Outcome {
     pub recipe: Recipe,
     /// In the qcast form, or the stats form if that was asked for.
     pub neutral: Model,
+    /// Applied on the way out, so that `neutral` takes the float model's samples.
+    state: Option<NarrowState>,
 }
 
 /// An outcome in the form that was asked for, and what it has lost.
@@ -65,13 +71,19 @@ impl Job<'_> {
         let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
         let Network { model, units, weights, budget, .. } = &float;
         let subject = Subject { function: &model.function, units, weights, settings: &settings, full_integer };
-        let measurements = float.measure(&encode::wanted_values(subject), self.evidence, self.progress)?;
+        let samples = self.evidence.samples;
+        let state = self.quantize_state.then(|| state_scales::measure(model, samples, self.progress)).transpose()?;
+        let peers = peers::find(&float, samples.map_or(&[0], Dataset::entries), samples.and_then(Dataset::wiring));
+        let wanted = peers::with_leaders(encode::wanted_values(subject), units, &peers);
+        let mut measurements = float.measure(&wanted, self.evidence, self.progress)?;
+        peers::pool_statistics(&mut measurements, units, &peers);
         let mut recipe = encode::choose(subject, &measurements, self.progress)?;
+        peers::explain_unsampled(&mut recipe, &peers);
         recipe.notes.extend(note);
         recipe.notes.extend(float.note_on_other_entries());
         if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
             let options = refine::Options { effort, steps: self.refinements, budget: *budget };
-            refine::refine(model, units, &mut recipe, samples, options, self.progress)?;
+            refine::refine(model, units, &peers, &mut recipe, samples, options, self.progress)?;
         }
 
         let dialect = self.output.dialect.or(CastDialect::used_by(&model.function)).unwrap_or_default();
@@ -79,7 +91,7 @@ impl Job<'_> {
         let neutral = write(&float, &recipe, marker)?;
         // The module holds the codes now.
         recipe.weights.clear();
-        Ok(Outcome { float, settings, recipe, neutral })
+        Ok(Outcome { float, settings, recipe, neutral, state })
     }
 
     /// Lowers `outcome`, and compares it with the float model on `samples`.
@@ -136,6 +148,9 @@ impl Outcome {
     pub fn lowered(&self, output: Output) -> Result<(Model, Vec<String>)> {
         let mut model = self.neutral.clone();
         let mut notes = Vec::new();
+        if let Some(state) = &self.state {
+            state.apply(&mut model)?;
+        }
         // `convert` starts from the rolled loops, and this must give the same bytes.
         if !matches!(output.form(), Form::Stats | Form::Qcast) {
             notes.extend(layers::roll(&mut model.function)?);

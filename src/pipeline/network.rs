@@ -24,6 +24,13 @@ pub struct Network {
     pub budget: Budget,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loops {
+    AsLayers,
+    /// Each stays as it is written, with one range for all its trips.
+    Whole,
+}
+
 /// What tells us about the values that flow through a model.
 #[derive(Clone, Copy, Default)]
 pub struct Evidence<'a> {
@@ -32,31 +39,29 @@ pub struct Evidence<'a> {
 }
 
 impl Network {
-    /// A loop over stacked weights is seen as its layers.
+    /// Of one entry point. A loop over stacked weights is seen as its layers.
     pub fn new(module: Module, entry: Option<&str>) -> Result<Self> {
-        let mut network = Self::imported(module, entry)?;
-        let function = &mut network.model.function;
-        if layers::unroll_stacked(function)? {
-            network.units = units::find(function)?;
-        }
-        network.with_weights_identified()
+        Self::with_loops(module, entry, Loops::AsLayers)
     }
 
-    /// Each loop stays as it is written, with one range for all its trips.
-    pub fn with_whole_loops(module: Module, entry: Option<&str>) -> Result<Self> {
-        Self::imported(module, entry)?.with_weights_identified()
-    }
-
-    fn imported(module: Module, entry: Option<&str>) -> Result<Self> {
+    pub fn with_loops(module: Module, entry: Option<&str>, loops: Loops) -> Result<Self> {
         let fingerprint = calibrate::fingerprint(&module, module.entry(entry)?);
         let weight_bytes = report::weight_bytes(&module);
-        let mut model = import::import(module, entry)?;
+        Self::of(import::import(module, entry)?, fingerprint, weight_bytes, loops)
+    }
+
+    /// `fingerprint` and `weight_bytes` are of the module that `model` was imported from.
+    pub fn of(mut model: Model, fingerprint: calibrate::Fingerprint, weight_bytes: u64, loops: Loops) -> Result<Self> {
         fold::remove_identities(&mut model.function)?;
         // Exporters reshape a value anew for each layer that reads it, which hides that they share it.
         model.function.merge_duplicates(|op, _| op.stablehlo() == "reshape");
-        let units = units::find(&model.function)?;
+        let mut units = units::find(&model.function)?;
         units::tag(&mut model.function, &units);
-        Ok(Self { model, units, weights: Vec::new(), fingerprint, weight_bytes, budget: Budget::default() })
+        if loops == Loops::AsLayers && layers::unroll_stacked(&mut model.function)? {
+            units = units::find(&model.function)?;
+        }
+        Self { model, units, weights: Vec::new(), fingerprint, weight_bytes, budget: Budget::default() }
+            .with_weights_identified()
     }
 
     fn with_weights_identified(mut self) -> Result<Self> {
@@ -71,7 +76,7 @@ impl Network {
         self.units.iter().any(|unit| domains.restricts(unit.result, || true))
     }
 
-    /// Only the entry is quantized.
+    /// The public functions that `--entry` has left out, or that could not be imported.
     pub(super) fn note_on_other_entries(&self) -> Option<String> {
         let rest = &self.model.rest;
         let is_float_unit = |op: &&Operation| {
@@ -83,7 +88,9 @@ impl Network {
             return None;
         }
         let (names, entry) = (wording::list(names), &self.model.function.name);
-        Some(format!("{names}: left float, since only @{entry} was quantized; quantize the result again with --entry"))
+        Some(format!(
+            "{names}: left float, while @{entry} was quantized; leave out --entry to quantize all that can be"
+        ))
     }
 
     pub fn folded(mut self, selected: impl Fn(&Unit) -> bool) -> Result<Self> {

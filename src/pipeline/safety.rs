@@ -11,6 +11,7 @@ use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::Result;
 use crate::report::{Report, ResultErrors};
+use crate::runner::Program;
 use crate::solve::Method;
 use crate::spec::{Flags, Preset, Setting, Settings, Spec};
 use crate::units::{Unit, UnitId};
@@ -94,6 +95,10 @@ impl Job<'_> {
     /// None if there are so many that the preset is at fault.
     fn culprits(&self, measured: &Measured, samples: &Dataset) -> Result<Vec<UnitId>> {
         let outcome = &measured.outcome;
+        // Trying each unit takes the whole model in memory, several times over.
+        if Program::is_large(&outcome.float.model) {
+            return Ok(Vec::new());
+        }
         let mut report = Report::default();
         outcome.add_units(&mut report, Some(&worst_samples(measured, samples)?), self.progress)?;
         let units = &outcome.float.units;
@@ -162,7 +167,10 @@ fn symptom(report: &Report) -> String {
 
 /// A fault may show in a few samples only, and units are measured on a few.
 fn worst_samples(measured: &Measured, samples: &Dataset) -> Result<Dataset> {
-    let (float, quantized) = (&measured.outcome.float.model, &measured.model);
+    if samples.calling().is_some() {
+        return Ok(samples.spread(WORST_SAMPLES));
+    }
+    let [float, quantized] = [&measured.outcome.float.model, &measured.model].map(|model| model.part(&[0]));
     let exact = Plan::new(&float.rest, &float.function, &[])?;
     let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
     let noise_of = |number: usize| {

@@ -61,6 +61,8 @@ pub enum Reason {
     NonFiniteWeight,
     Unreached,
     Unmeasured,
+    NoSamples,
+    ReadsState,
 }
 
 impl Reason {
@@ -74,6 +76,10 @@ impl Reason {
             Self::NonFiniteWeight => "its weight holds an infinity or a NaN",
             Self::Unreached => "no calibration sample reaches it",
             Self::Unmeasured => "there are no statistics for its input",
+            Self::NoSamples => {
+                "its function has no samples, and no function with samples uses its weight; see --calib NAME=PATH"
+            }
+            Self::ReadsState => "it multiplies by the carried state, all of which every call would have to round",
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod attention;
 mod channels;
+mod feed;
 mod fit;
 mod gptq;
 mod grouped;
@@ -17,6 +18,7 @@ mod outliers;
 mod padding;
 mod pool;
 mod rows;
+mod run_streams;
 mod schedule;
 mod shortfall;
 mod smoothing;
@@ -34,21 +36,24 @@ use crate::budget::Budget;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
 use crate::import::Model;
-use crate::ir::{Index, Tensor};
+use crate::ir::{Index, Tensor, Value};
 use crate::limits::check_cancelled;
 use crate::progress::Progress;
 use crate::recipe::Recipe;
+use crate::runner::Program;
 use crate::spec::Effort;
 use crate::stages::Liveness;
-use crate::units::{Constants, Tail, Unit, UnitId};
+use crate::units::{Constants, Peers, Tail, Unit, UnitId};
+use feed::Feed;
 use fit::{Fitter, FloatWeight};
 use observations::Observations;
 use padding::Padding;
 use pool::Pool;
+use run_streams::RunStreams;
 use shortfall::{Shortfall, Shortfalls};
 use steady::Origin;
 use streams::Streams;
-use tasks::{WeightTask, Work};
+use tasks::{Task, WeightTask, Work};
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -60,6 +65,7 @@ pub struct Options {
 pub fn refine(
     model: &Model,
     units: &[Unit],
+    peers: &Peers,
     recipe: &mut Recipe,
     samples: &Dataset,
     options: Options,
@@ -67,36 +73,17 @@ pub fn refine(
 ) -> Result<()> {
     let index = Index::new(&model.function);
     let constants = Constants::new(&index);
-    let Some(mut liveness) = Liveness::new(&constants) else {
-        recipe.notes.push("the model passes tuples or tokens between its layers, so the effort is quick".into());
-        return Ok(());
-    };
+    let mut refiner = Refiner { constants: &constants, units, peers, options, has_met_steady_feature: false };
     let mut shortfalls = Shortfalls::default();
-    let tasks = tasks::plan(&index, &liveness, units, recipe, &mut shortfalls);
-    for task in &tasks {
-        for input in task.inputs() {
-            liveness.keep(input, task.position);
-        }
-    }
-    let padding = Padding::find(model, &liveness, &tasks, samples)?;
-    let mut streams = Streams::new(model, &liveness, units, &tasks, padding, samples, options)?;
-
-    let mut refiner = Refiner { constants: &constants, units, options, has_met_steady_feature: false };
-    progress.begin("Refining", tasks.len());
-    for task in &tasks {
-        check_cancelled()?;
-        streams.advance(task.position, recipe)?;
-        match &task.work {
-            Work::Weights(task) => refiner.refine_weights(task, &streams, recipe, &mut shortfalls)?,
-            Work::Attention { unit, inputs } => {
-                refiner.refine_attention(*unit, streams.pairs(*inputs)?, recipe, &mut shortfalls)
-            }
-        }
-        progress.advance();
-    }
-    if streams.len() < samples.len() && !tasks.is_empty() {
-        let (used, all) = (streams.len(), samples.len());
-        recipe.notes.push(format!("rounding and smoothing use {used} of the {all} samples, to bound memory"));
+    let used = if samples.calling().is_some() {
+        refiner.refine_on_runs(model, recipe, samples, &mut shortfalls, progress)?
+    } else {
+        refiner.refine_on_calls(&model.part(&[0]), recipe, samples, &mut shortfalls, progress)?
+    };
+    if let Some(used) = used.filter(|&used| used < samples.len()) {
+        recipe
+            .notes
+            .push(format!("rounding and smoothing use {used} of the {} samples, to bound memory", samples.len()));
     }
     recipe.notes.extend(shortfalls.notes(units));
     Ok(())
@@ -105,11 +92,83 @@ pub fn refine(
 struct Refiner<'a> {
     constants: &'a Constants<'a>,
     units: &'a [Unit],
+    peers: &'a Peers,
     options: Options,
     has_met_steady_feature: bool,
 }
 
 impl Refiner<'_> {
+    /// Returns how many of the samples it has used, as the next does.
+    fn refine_on_calls(
+        &mut self,
+        model: &Model,
+        recipe: &mut Recipe,
+        samples: &Dataset,
+        shortfalls: &mut Shortfalls,
+        progress: &dyn Progress,
+    ) -> Result<Option<usize>> {
+        let index = Index::new(&model.function);
+        let Some(mut liveness) = Liveness::new(&Constants::new(&index)) else {
+            recipe.notes.push("the model passes tuples or tokens between its layers, so the effort is quick".into());
+            return Ok(None);
+        };
+        // A value inside a loop or a branch is observed while that runs.
+        let position_of = |value: Value| liveness.birth(value).or_else(|| Some(liveness.owner(value)? + 1));
+        let tasks = tasks::plan(self.constants.index, &position_of, self.units, self.peers, recipe, shortfalls);
+        for task in &tasks {
+            for input in task.inputs() {
+                liveness.keep(input, task.position);
+            }
+        }
+        let padding = Padding::find(model, &liveness, &tasks, samples)?;
+        let streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
+        self.work_through(&tasks, Feed::Calls(streams), recipe, shortfalls, progress)
+    }
+
+    fn refine_on_runs(
+        &mut self,
+        model: &Model,
+        recipe: &mut Recipe,
+        samples: &Dataset,
+        shortfalls: &mut Shortfalls,
+        progress: &dyn Progress,
+    ) -> Result<Option<usize>> {
+        if self.options.effort == Effort::High {
+            let note = "runs of several calls are followed through the float model only, so the effort is standard";
+            recipe.notes.push(note.into());
+        }
+        let sources = run_streams::sources(self.constants.index, self.units);
+        let program = Program::new(model, samples, &sources.values().copied().collect::<Vec<_>>())?;
+        let depths = program.depths_of_observed();
+        let position_of = |value: Value| depths.get(sources.get(&value)?).copied();
+        let tasks = tasks::plan(self.constants.index, &position_of, self.units, self.peers, recipe, shortfalls);
+        let streams = RunStreams::new(&program, &sources, &tasks, samples, self.options)?;
+        self.work_through(&tasks, Feed::Runs(streams), recipe, shortfalls, progress)
+    }
+
+    fn work_through(
+        &mut self,
+        tasks: &[Task],
+        mut feed: Feed,
+        recipe: &mut Recipe,
+        shortfalls: &mut Shortfalls,
+        progress: &dyn Progress,
+    ) -> Result<Option<usize>> {
+        progress.begin("Refining", tasks.len());
+        for task in tasks {
+            check_cancelled()?;
+            feed.advance(task.position, recipe)?;
+            match &task.work {
+                Work::Weights(task) => self.refine_weights(task, &feed, recipe, shortfalls)?,
+                Work::Attention { unit, inputs } => {
+                    self.refine_attention(*unit, feed.pairs(*inputs)?, recipe, shortfalls)
+                }
+            }
+            progress.advance();
+        }
+        Ok(Some(feed.len()).filter(|_| !tasks.is_empty()))
+    }
+
     fn refine_attention(
         &self,
         unit: UnitId,
@@ -127,11 +186,11 @@ impl Refiner<'_> {
     fn refine_weights(
         &mut self,
         task: &WeightTask,
-        streams: &Streams,
+        feed: &Feed,
         recipe: &mut Recipe,
         shortfalls: &mut Shortfalls,
     ) -> Result<()> {
-        let pool = Pool::gather(task, streams, recipe)?;
+        let pool = Pool::gather(task, feed, recipe)?;
         let mut steps = self.options.steps;
         if !task.may_smooth || !pool.has_one_range() {
             steps = steps.without(&[Refinement::Smoothing]);
@@ -162,12 +221,12 @@ impl Refiner<'_> {
         let fit = match fit {
             Ok(fit) => fit,
             Err(shortfall) => {
-                shortfalls.add(shortfall, task.sites.iter().flat_map(|site| &site.units));
+                shortfalls.add(shortfall, task.all_sites().flat_map(|site| &site.units));
                 return Ok(());
             }
         };
         for (member, fitted) in fit.weights.into_iter().enumerate() {
-            let uses = task.sites.iter().map(|site| &site.units[member]);
+            let uses = task.all_sites().map(|site| &site.units[member]);
             let Some(fitted) = fitted else {
                 shortfalls.add(Shortfall::NoGain, uses);
                 continue;

@@ -3,10 +3,10 @@
 //! Each use's input is first divided by its magnitude. A use with small values then weighs as much
 //! as any other, and gets a range, a shift and a correction in proportion.
 
+use super::feed::Feed;
 use super::fit::FittedWeight;
 use super::input::InputEncoding;
-use super::rows::as_matrix;
-use super::streams::{Inputs, Streams};
+use super::streams::Inputs;
 use super::tasks::{Site, WeightTask};
 use crate::error::Result;
 use crate::ir::Tensor;
@@ -26,8 +26,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn gather(task: &WeightTask, streams: &Streams, recipe: &Recipe) -> Result<Self> {
-        let mut inputs = task.sites.iter().map(|site| site_inputs(task, site, streams)).collect::<Result<Vec<_>>>()?;
+    pub fn gather(task: &WeightTask, feed: &Feed, recipe: &Recipe) -> Result<Self> {
+        let mut inputs = task.sites.iter().map(|site| feed.inputs(task, site)).collect::<Result<Vec<_>>>()?;
         let quick_cast = |site: &Site| recipe.encoding(site.units[0])?.casts[site.side].as_ref();
         let casts: Vec<_> = task.sites.iter().filter_map(quick_cast).collect();
         let magnitudes = match &casts[..] {
@@ -76,7 +76,10 @@ impl Pool {
         units: &[Unit],
         recipe: &mut Recipe,
     ) {
-        for (site, &magnitude) in task.sites.iter().zip(&self.magnitudes) {
+        let sites = task.sites.iter().zip(&self.magnitudes);
+        for (site, &magnitude) in
+            sites.flat_map(|(site, magnitude)| site.with_followers().map(move |own| (own, magnitude)))
+        {
             let unit = &units[site.units[member]];
             let Some(encoding) = recipe.decisions[unit.id].encoding_mut() else { continue };
             let in_proportion = |numbers: &[f32]| numbers.iter().map(|number| number * magnitude as f32).collect();
@@ -106,20 +109,6 @@ impl Pool {
             }
         }
     }
-}
-
-fn site_inputs(task: &WeightTask, site: &Site, streams: &Streams) -> Result<Inputs> {
-    let mut inputs = streams.inputs(site.input)?;
-    if !task.layout.is_matrix() {
-        return Ok(inputs);
-    }
-    let masks = streams.row_masks(site.input).filter(|_| task.has_maskable_rows());
-    inputs.is_without_padding =
-        masks.iter().flatten().zip(&inputs.float).any(|(mask, tensor)| mask.fits(tensor, &site.axes));
-    Ok(inputs.map(|sample, tensor| match masks.as_ref().map(|masks| masks[sample]) {
-        Some(mask) if mask.fits(&tensor, &site.axes) => mask.kept_rows(&tensor),
-        _ => as_matrix(&tensor, &site.axes),
-    }))
 }
 
 /// The sites' tensors over their magnitudes, sample by sample, so that any run of rows sees all sites.

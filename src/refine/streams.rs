@@ -43,10 +43,10 @@ struct Sample {
     row_mask: Option<RowMask>,
 }
 
-/// What a value was on evenly spaced trips of its loop.
+/// What a value was on evenly spaced trips of its loop, or calls of a run.
 #[derive(Default)]
-struct Trips {
-    kept: Vec<(usize, Tensor)>,
+pub struct Trips {
+    pub kept: Vec<(usize, Tensor)>,
     seen: usize,
     /// One trip in two to this power is kept.
     thinning: u32,
@@ -54,7 +54,7 @@ struct Trips {
 
 impl Trips {
     /// Trips are numbered from `first`, which differs between samples so that they keep different ones.
-    fn add(&mut self, tensor: &Tensor, first: usize, most_bytes: usize) {
+    pub fn add(&mut self, tensor: &Tensor, first: usize, most_bytes: usize) {
         let is_kept = |trip: usize, thinning: u32| trip.trailing_zeros() >= thinning;
         let trip = first + self.seen;
         self.seen += 1;

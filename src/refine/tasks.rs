@@ -9,8 +9,7 @@ use crate::ir::{Index, Value};
 use crate::recipe::{EncodedId, EncodedWeight, Encoding, Recipe};
 use crate::solve::Method;
 use crate::spec::ActivationSetting;
-use crate::stages::Liveness;
-use crate::units::{ChannelMap, Geometry, Unit, UnitId, hidden_values};
+use crate::units::{ChannelMap, Geometry, Peers, Unit, UnitId, hidden_values};
 
 pub struct Task {
     /// Where all its inputs have been computed.
@@ -48,12 +47,26 @@ pub struct Site {
     /// The axes of the input that hold its channels.
     pub axes: Vec<usize>,
     pub units: Vec<UnitId>,
+    pub sums_last_axis: bool,
+    /// Its entry point has samples.
+    pub is_sampled: bool,
+    /// The same use in other entry points, which gets the same range and correction.
+    followers: Vec<Site>,
 }
+
+impl Site {
+    pub fn with_followers(&self) -> impl Iterator<Item = &Site> {
+        std::iter::once(self).chain(&self.followers)
+    }
+}
+
+/// The position at which the samples have given a value; `None` if they never do.
+pub type Positions<'a> = &'a dyn Fn(Value) -> Option<usize>;
 
 impl Task {
     pub fn inputs(&self) -> Vec<Value> {
         match &self.work {
-            Work::Weights(task) => task.sites.iter().map(|site| site.input).collect(),
+            Work::Weights(task) => task.all_sites().filter(|site| site.is_sampled).map(|site| site.input).collect(),
             Work::Attention { inputs, .. } => inputs.to_vec(),
         }
     }
@@ -62,12 +75,13 @@ impl Task {
 /// The tasks, in the order in which their inputs come to exist.
 pub fn plan(
     index: &Index,
-    liveness: &Liveness,
+    position_of: Positions,
     units: &[Unit],
+    peers: &Peers,
     recipe: &Recipe,
     shortfalls: &mut Shortfalls,
 ) -> Vec<Task> {
-    let planner = Planner { index, liveness, units, recipe, hidden: hidden_values(index, units) };
+    let planner = Planner { index, position_of, units, peers, recipe, hidden: hidden_values(index, units) };
     let mut tasks = Vec::new();
     for weight in &recipe.weights {
         // An embedding's rows are looked up whole, so nearest rounding is the best that there is.
@@ -96,6 +110,9 @@ fn join_or_push(tasks: &mut Vec<Task>, position: usize, new: WeightTask) {
             task.may_smooth &= new.may_smooth;
             for (site, new_site) in task.sites.iter_mut().zip(new.sites) {
                 site.units.extend(new_site.units);
+                for (follower, new_follower) in site.followers.iter_mut().zip(new_site.followers) {
+                    follower.units.extend(new_follower.units);
+                }
             }
             return;
         }
@@ -104,22 +121,27 @@ fn join_or_push(tasks: &mut Vec<Task>, position: usize, new: WeightTask) {
 }
 
 impl WeightTask {
+    pub fn all_sites(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().flat_map(Site::with_followers)
+    }
+
     /// True if leaving out an input's rows leaves out rows of the result, and affects no other use.
     pub fn has_maskable_rows(&self) -> bool {
         self.layout.is_matrix() && self.sites.len() == 1
     }
 
     fn reads_like(&self, other: &Self) -> bool {
-        let reads = |site: &Site| (site.input, site.side, site.axes.clone());
+        let reads = |site: &Site| (site.input, site.side, site.axes.clone(), site.followers.len());
         (&self.layout, self.setting) == (&other.layout, other.setting)
-            && self.sites.iter().map(reads).eq(other.sites.iter().map(reads))
+            && self.all_sites().map(reads).eq(other.all_sites().map(reads))
     }
 }
 
 struct Planner<'a> {
     index: &'a Index<'a>,
-    liveness: &'a Liveness<'a>,
+    position_of: Positions<'a>,
     units: &'a [Unit],
+    peers: &'a Peers,
     recipe: &'a Recipe,
     hidden: HashSet<Value>,
 }
@@ -129,27 +151,48 @@ impl Planner<'_> {
         if weight.must_keep_sign {
             return Err(Shortfall::Domain);
         }
-        let (mut task, mut position) = (None::<WeightTask>, 0);
-        for unit in uses.iter().map(|&unit| &self.units[unit]) {
-            let own = self.task_of_one(weight, unit).ok_or(Shortfall::Unusual)?;
-            position = position.max(self.position_of(own.sites[0].input).ok_or(Shortfall::Unusual)?);
-            match &mut task {
-                None => task = Some(own),
-                Some(task) if (&task.layout, task.setting) == (&own.layout, own.setting) => {
-                    task.may_move_ranges &= own.may_move_ranges;
-                    task.may_smooth &= own.may_smooth;
-                    task.sites.extend(own.sites);
-                }
-                Some(_) => return Err(Shortfall::UnlikeUses),
+        let leads = |&unit: &UnitId| {
+            self.peers.is_sampled[unit] && !self.peers.leaders[unit].iter().any(|leader| uses.contains(leader))
+        };
+        let (leaders, followers): (Vec<_>, Vec<_>) = uses.iter().copied().partition(leads);
+        let &first = leaders.first().ok_or(Shortfall::TooFewRows)?;
+        let mut task = WeightTask { sites: Vec::new(), ..self.task_of_one(weight, first).ok_or(Shortfall::Unusual)? };
+        let mut position = 0;
+        for (order, &unit) in leaders.iter().chain(&followers).enumerate() {
+            let mut own = self.task_of_one(weight, unit).ok_or(Shortfall::Unusual)?;
+            let site = own.sites.remove(0);
+            if site.is_sampled {
+                position = position.max((self.position_of)(site.input).ok_or(Shortfall::Unusual)?);
+            }
+            if (&task.layout, task.setting) != (&own.layout, own.setting) {
+                return Err(Shortfall::UnlikeUses);
+            }
+            task.may_move_ranges &= own.may_move_ranges;
+            task.may_smooth &= own.may_smooth;
+            if order < leaders.len() {
+                task.sites.push(site);
+            } else {
+                self.site_to_follow(unit, &mut task.sites).followers.push(site);
             }
         }
-        let mut task = task.ok_or(Shortfall::Unusual)?;
         task.may_smooth &= self.tables_can_undo_smoothing(weight, &task.layout);
         Ok((position, task))
     }
 
+    /// That of its leader, or of the one with the widest range if it has several.
+    fn site_to_follow<'s>(&self, follower: UnitId, sites: &'s mut [Site]) -> &'s mut Site {
+        let merit = |site: &Site| {
+            let cast = self.recipe.encoding(site.units[0]).and_then(|encoding| encoding.casts[site.side].as_ref());
+            (self.peers.leaders[follower].contains(&site.units[0]), cast.map_or(0.0, |cast| cast.range().width()))
+        };
+        let best =
+            (1..sites.len()).fold(0, |best, own| if merit(&sites[own]) > merit(&sites[best]) { own } else { best });
+        &mut sites[best]
+    }
+
     /// `None` unless the unit is one activation times one weight matrix.
-    fn task_of_one(&self, weight: &EncodedWeight, unit: &Unit) -> Option<WeightTask> {
+    fn task_of_one(&self, weight: &EncodedWeight, unit: UnitId) -> Option<WeightTask> {
+        let unit = &self.units[unit];
         let encoding = self.recipe.encoding(unit.id)?;
         let (side, input) = unit.activations().next()?;
         let (layout, axes) = RowLayout::of(unit)?;
@@ -165,7 +208,15 @@ impl Planner<'_> {
             may_smooth: may_move_ranges && has_sizes(&axes, layout.channels(rows), &unit.operands[side].ty),
             may_move_ranges,
             reads_features: !self.hidden.contains(&input),
-            sites: vec![Site { input, side, axes, units: vec![unit.id] }],
+            sites: vec![Site {
+                sums_last_axis: unit.operands[side].ty.rank().is_some_and(|rank| axes == [rank.max(1) - 1]),
+                is_sampled: self.peers.is_sampled[unit.id],
+                followers: Vec::new(),
+                units: vec![unit.id],
+                input,
+                side,
+                axes,
+            }],
             layout,
             setting: encoding.setting.activations,
         })
@@ -189,7 +240,7 @@ impl Planner<'_> {
             return None;
         }
         let inputs = [0, 1].map(|side| unit.operands[side].value);
-        let position = self.position_of(inputs[0])?.max(self.position_of(inputs[1])?);
+        let position = (self.position_of)(inputs[0])?.max((self.position_of)(inputs[1])?);
         Some(Task { position, work: Work::Attention { unit: unit.id, inputs } })
     }
 
@@ -198,10 +249,5 @@ impl Planner<'_> {
         encoding.setting.activations.is_none_or(is_automatic)
             && self.recipe.between.is_none()
             && unit.activations().all(|(_, input)| encode::stats_behind(self.index, input).is_none())
-    }
-
-    /// A value inside a loop or a branch is observed while that runs.
-    fn position_of(&self, value: Value) -> Option<usize> {
-        self.liveness.birth(value).or_else(|| Some(self.liveness.owner(value)? + 1))
     }
 }

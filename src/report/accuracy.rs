@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use statrs::distribution::{Beta, Binomial, ContinuousCDF, DiscreteCDF, Normal, StudentsT};
 
-use super::format::{Accuracy, Metric};
+use super::format::{Accuracy, LanguageReport, Metric};
+use super::language::Predictions;
 use super::outputs::{argmax, log_sum_exp};
 use crate::error::{Result, bail};
 use crate::ir::Tensor;
@@ -16,6 +17,7 @@ const SIGNIFICANCE: f64 = 0.05;
 pub struct Scores {
     answers: Vec<Answer>,
     sequences: Vec<Sequence>,
+    predictions: Predictions,
     classes: usize,
 }
 
@@ -31,11 +33,11 @@ struct Answer {
 
 /// One row of a language model's batch.
 #[derive(Clone, Copy, Debug, Default)]
-struct Sequence {
+pub(super) struct Sequence {
     /// How many positions have a label.
-    tokens: f64,
+    pub tokens: f64,
     /// The negative log-likelihood, summed over them.
-    losses: [f64; 2],
+    pub losses: [f64; 2],
 }
 
 impl Scores {
@@ -60,6 +62,7 @@ impl Scores {
             let rows = data.each_ref().map(|all| &all[index * classes..][..classes]);
             if let Some(length) = length {
                 scores.sequences[index / length].add_token(rows, label);
+                scores.predictions.add(rows);
             } else {
                 let ranks = rows.map(|row| rank_of(row, label));
                 scores.answers.push(Answer { label, prediction: argmax(rows[0]), ranks });
@@ -69,10 +72,36 @@ impl Scores {
         Ok(scores)
     }
 
+    /// Adds one call of a run, whose `logits` are for all its tokens or for the last ones. `next_tokens`
+    /// has a row for each sequence. Logits that do not fit them are some other output, and count for nothing.
+    pub fn continue_sequences(&mut self, logits: [&Tensor; 2], next_tokens: &[Vec<i64>]) {
+        let classes = logits[0].shape().last().copied().unwrap_or(1).max(1);
+        let scored = logits[0].len() / classes / next_tokens.len().max(1);
+        let fits = |row: &Vec<i64>| scored <= row.len() && row.iter().all(|label| (0..classes as i64).contains(label));
+        if scored == 0 || !logits[0].scalar().is_float() || !next_tokens.iter().all(fits) {
+            return;
+        }
+        self.classes = classes;
+        self.sequences.resize(next_tokens.len().max(self.sequences.len()), Sequence::default());
+        let data = logits.map(Tensor::to_f32);
+        for (number, labels) in next_tokens.iter().enumerate() {
+            for (token, &label) in labels[labels.len() - scored..].iter().enumerate() {
+                let rows = data.each_ref().map(|all| &all[(number * scored + token) * classes..][..classes]);
+                self.sequences[number].add_token(rows, label as usize);
+                self.predictions.add(rows);
+            }
+        }
+    }
+
+    pub fn language(&self) -> Option<LanguageReport> {
+        self.predictions.finish(&self.sequences)
+    }
+
     pub fn merge(&mut self, other: Self) {
+        self.predictions.merge(other.predictions);
         self.answers.extend(other.answers);
         self.sequences.extend(other.sequences);
-        self.classes = other.classes;
+        self.classes = self.classes.max(other.classes);
     }
 
     pub fn finish(&self) -> Vec<Accuracy> {

@@ -17,6 +17,10 @@ pub struct Report {
     pub weight_bytes: u64,
     pub outputs: Vec<OutputReport>,
     pub accuracy: Vec<Accuracy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<LanguageReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<StateReport>,
     /// How many of the samples the figures per unit rest on.
     pub unit_samples: usize,
     pub units: Vec<UnitReport>,
@@ -76,6 +80,32 @@ pub struct Accuracy {
     pub is_at_chance: bool,
     /// Labelled rows; for perplexity, sequences.
     pub observations: usize,
+}
+
+/// Over the tokens whose next token is known.
+#[derive(Clone, Debug, Serialize)]
+pub struct LanguageReport {
+    pub tokens: usize,
+    pub perplexity_float: f64,
+    /// The 95% confidence interval; `None` for a single sequence.
+    pub perplexity_float_interval: Option<[f64; 2]>,
+    pub perplexity_quantized: f64,
+    pub perplexity_quantized_interval: Option<[f64; 2]>,
+    pub kl_mean: f64,
+    pub kl_p99: f64,
+    pub top_token_agreement: f64,
+}
+
+/// The quantized model's carried state.
+#[derive(Clone, Debug, Serialize)]
+pub struct StateReport {
+    pub tensors: usize,
+    /// Such as `24 x tensor<1x12x256x64xi8>`.
+    pub types: Vec<String>,
+    /// `None` if the state is no cache.
+    pub bytes_per_token: Option<usize>,
+    /// At the end of the runs.
+    pub sqnr_db: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

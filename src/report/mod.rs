@@ -4,10 +4,12 @@ mod accuracy;
 mod fidelity;
 mod format;
 mod hybrid;
+mod language;
 mod nested;
 mod outputs;
 mod probe;
 pub mod render;
+mod runs;
 mod sensitivity;
 mod size;
 mod stand_in;
@@ -18,7 +20,7 @@ mod units;
 pub use fidelity::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Metric, Report, SearchReport};
 pub use hybrid::{Hybrid, ResultErrors};
-pub use size::weight_bytes;
+pub use size::{distinct_weight_bytes, weight_bytes};
 pub use twins::Twins;
 pub use units::{add_units, samples_for_effects};
 
@@ -26,26 +28,41 @@ use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::{Result, error};
 use crate::import::Model;
-use crate::ir::{Function, Tensor, Type};
+use crate::ir::{Function, Scalar, Tensor, Type};
 use crate::progress::Progress;
+use crate::runner::Program;
+use crate::state::Ports;
 use format::VERSION;
 use totals::{SampleFigures, Totals};
 
 /// How much: the figures of the outputs and, with labels, of the task. The caller knows the sizes.
 pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, progress: &dyn Progress) -> Result<Report> {
-    check_signatures(&float.function, &quantized.function)?;
-    let mut report = Report::default();
-    if let Some(samples) = samples {
-        let exact = Plan::new(&float.rest, &float.function, &[])?;
-        let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
-        let run = |inputs: &[Tensor]| Ok([exact.run(inputs)?, approximate.run(inputs)?]);
-        report = compare_runs(&result_types(&float.function), samples, &run, progress)?;
+    let entries = float.entry_functions().into_iter().zip(quantized.entry_functions());
+    for (number, (exact, approximate)) in entries.enumerate() {
+        check_signatures(&exact, &approximate, samples.and_then(Dataset::wiring).map(|wiring| &wiring.ports[number]))?;
     }
+    let report = match samples {
+        None => Report::default(),
+        Some(samples) if Program::is_needed(float, samples) => {
+            runs::compare(float, Some(quantized), samples, progress)?
+        }
+        Some(samples) => {
+            let [float, quantized] = [float, quantized].map(|model| model.part(&[0]));
+            let exact = Plan::new(&float.rest, &float.function, &[])?;
+            let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
+            let run = |inputs: &[Tensor]| Ok([exact.run(inputs)?, approximate.run(inputs)?]);
+            compare_runs(&result_types(&float.function), samples, &run, progress)?
+        }
+    };
     Ok(Report { version: VERSION, ..report })
 }
 
 /// The float model against itself, which shows whether the samples and labels can judge anything.
 pub fn baseline(float: &Model, samples: &Dataset, progress: &dyn Progress) -> Result<Report> {
+    if Program::is_needed(float, samples) {
+        return runs::compare(float, None, samples, progress);
+    }
+    let float = float.part(&[0]);
     let plan = Plan::new(&float.rest, &float.function, &[])?;
     let run = |inputs: &[Tensor]| plan.run(inputs).map(|results| [results.clone(), results]);
     compare_runs(&result_types(&float.function), samples, &run, progress)
@@ -78,11 +95,21 @@ fn tensors_in(ty: &Type) -> Vec<&Type> {
     }
 }
 
-fn check_signatures(float: &Function, quantized: &Function) -> Result<()> {
+/// The state, which `ports` tell from the rest, may have any element type.
+fn check_signatures(float: &Function, quantized: &Function, ports: Option<&Ports>) -> Result<()> {
+    let list = |types: Vec<&Type>, slots: &[Option<usize>]| {
+        let spell = |(position, ty): (usize, &&Type)| match slots.get(position) {
+            Some(Some(_)) => ty.with_element(Scalar::F32).to_string(),
+            _ => ty.to_string(),
+        };
+        types.iter().enumerate().map(spell).collect::<Vec<_>>().join(", ")
+    };
+    let no_state = Ports::default();
+    let ports = ports.unwrap_or(&no_state);
     let signature = |function: &Function| {
-        let list = |types: Vec<&Type>| types.iter().map(|ty| ty.to_string()).collect::<Vec<_>>().join(", ");
         let arguments = function.arguments().iter().map(|&argument| &function.values[argument]);
-        format!("({}) -> ({})", list(arguments.collect()), list(function.result_types.iter().collect()))
+        let results = list(function.result_types.iter().collect(), &ports.results);
+        format!("({}) -> ({results})", list(arguments.collect(), &ports.arguments))
     };
     let (float, quantized) = (signature(float), signature(quantized));
     if float == quantized {

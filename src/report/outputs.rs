@@ -140,7 +140,7 @@ pub fn log_sum_exp(row: &[f32]) -> f64 {
 }
 
 /// KL(exact, approximate), of the softmax of each.
-fn divergence(exact: &[f32], approximate: &[f32]) -> f64 {
+pub fn divergence(exact: &[f32], approximate: &[f32]) -> f64 {
     let (exact_sum, approximate_sum) = (log_sum_exp(exact), log_sum_exp(approximate));
     let mut sum = 0.0;
     for (&exact, &approximate) in exact.iter().zip(approximate) {

@@ -29,6 +29,19 @@ pub fn weight_bytes(module: &Module) -> u64 {
     total as u64
 }
 
+/// As [`weight_bytes`], but a weight that several functions hold counts once.
+pub fn distinct_weight_bytes(module: &Module) -> u64 {
+    let (mut earlier, mut repeated): (Vec<&Tensor>, _) = (Vec::new(), 0);
+    for function in &module.functions {
+        let constants =
+            function.operations().into_iter().filter_map(|op| op.constant().filter(|data| !data.is_splat()));
+        let own: Vec<_> = constants.map(|constant| constant.data()).collect();
+        repeated += own.iter().filter(|data| earlier.contains(data)).map(|data| stored_bytes(data)).sum::<usize>();
+        earlier.extend(own);
+    }
+    weight_bytes(module) - repeated as u64
+}
+
 /// A tensor whose elements are all the same is written as one of them.
 fn stored_bytes(data: &Tensor) -> usize {
     let mut elements = data.data::<u8>().chunks(data.scalar().bytes());

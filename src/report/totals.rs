@@ -12,11 +12,11 @@ use crate::ir::{Tensor, Type};
 const CHANGED_SAMPLES: usize = 5;
 
 pub struct SampleFigures {
-    name: String,
-    outputs: Vec<OutputSums>,
+    pub name: String,
+    pub outputs: Vec<OutputSums>,
     /// An error if the sample's labels do not fit its scores.
-    scores: Result<Scores>,
-    float_gives_nan: bool,
+    pub scores: Result<Scores>,
+    pub float_gives_nan: bool,
 }
 
 impl SampleFigures {
@@ -38,7 +38,7 @@ impl SampleFigures {
     }
 }
 
-fn scores_of(samples: &Dataset, number: usize, exact: &[Tensor], approximate: &[Tensor]) -> Result<Scores> {
+pub fn scores_of(samples: &Dataset, number: usize, exact: &[Tensor], approximate: &[Tensor]) -> Result<Scores> {
     let (Some(exact), Some(approximate)) = (exact.first(), approximate.first()) else { return Ok(Scores::default()) };
     match samples.labels(number, exact.shape())? {
         Some(labels) => Scores::of([exact, approximate], &labels),
@@ -100,6 +100,7 @@ impl Totals {
         for (number, (total, ty)) in self.outputs.iter().zip(types).enumerate() {
             report.outputs.push(total.finish(format!("out{number}"), ty));
         }
+        report.language = self.scores.as_ref().and_then(Scores::language);
         report.accuracy = self.scores.map_or(Vec::new(), |scores| scores.finish());
         report
     }

@@ -12,7 +12,7 @@ use crate::import::Model;
 use crate::ir::Index;
 use crate::progress::Progress;
 use crate::recipe::{Label, SavedUnit};
-
+use crate::runner;
 use crate::spec::{self, Preset, Setting};
 use crate::units::{Constants, Role, Unit, UnitId};
 use crate::wording;
@@ -28,6 +28,33 @@ pub fn samples_for_effects(units: usize) -> usize {
 /// Fills in `report.units`, and with samples their figures and `report.suggestions`. For those, the
 /// `units` of `float` must be folded. `quantized` has its own units named.
 pub fn add_units(
+    report: &mut Report,
+    float: &Model,
+    units: &[Unit],
+    quantized: &Model,
+    samples: Option<&Dataset>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let Some(samples) = samples.filter(|samples| float.is_joined() || samples.calling().is_some()) else {
+        return add_units_of_one_call(report, float, units, quantized, samples, progress);
+    };
+    add_units_of_one_call(report, float, units, quantized, None, progress)?;
+    let (mut sampled, mut ids) = (Vec::new(), Vec::new());
+    for (unit, _) in units.iter().zip(float.entries_of(units)).filter(|(_, entry)| samples.entries().contains(entry)) {
+        sampled.push(Unit { id: UnitId::next_in(&sampled), ..unit.clone() });
+        ids.push(unit.id);
+    }
+    let (part_of, calls) = runner::single_calls(float, samples)?;
+    let mut all = std::mem::take(&mut report.units);
+    add_units_of_one_call(report, &part_of(float), &sampled, &part_of(quantized), Some(&calls), progress)?;
+    for (id, measured) in ids.into_iter().zip(std::mem::take(&mut report.units)) {
+        all[id] = measured;
+    }
+    report.units = all;
+    Ok(())
+}
+
+fn add_units_of_one_call(
     report: &mut Report,
     float: &Model,
     units: &[Unit],

@@ -17,23 +17,32 @@ pub struct Bench {
     units: usize,
     /// By rung, then by unit. `None` is float.
     plans: Vec<Vec<Option<Plan>>>,
+    part_of: Box<dyn Fn(&Model) -> Model + Sync>,
 }
 
 impl Bench {
-    pub fn new(float: &Network) -> Result<Self> {
-        let index = Index::new(&float.model.function);
-        let hybrid = Hybrid::new(&float.model, &Constants::new(&index), &float.units)?;
+    /// `part_of` cuts a model down to what the samples reach, which are the `entries`.
+    pub fn new(float: &Network, entries: &[usize], part_of: impl Fn(&Model) -> Model + Sync + 'static) -> Result<Self> {
+        let (model, entry_of) = (part_of(&float.model), float.model.entries_of(&float.units));
+        let sampled: Vec<_> = float.units.iter().filter(|unit| entries.contains(&entry_of[unit.id])).cloned().collect();
+        let index = Index::new(&model.function);
+        let hybrid = Hybrid::new(&model, &Constants::new(&index), &sampled)?;
         let unsupported = || {
             error!("the search cannot take a model that passes tuples or tokens between its layers")
                 .help("set units by hand with --spec")
         };
-        Ok(Self { hybrid: hybrid.ok_or_else(unsupported)?, units: float.units.len(), plans: Vec::new() })
+        Ok(Self {
+            hybrid: hybrid.ok_or_else(unsupported)?,
+            units: float.units.len(),
+            plans: Vec::new(),
+            part_of: Box::new(part_of),
+        })
     }
 
     /// `quantized` is the model with every unit on the next rung; `None` if that is float.
     pub fn add_rung(&mut self, float: &Network, quantized: Option<&Model>) -> Result<()> {
         let mut plans: Vec<_> = float.units.iter().map(|_| None).collect();
-        if let Some(quantized) = quantized {
+        if let Some(quantized) = &quantized.map(&self.part_of) {
             Twins::with(&quantized.function, |twins| {
                 for step in &self.hybrid.steps {
                     if let Some(stand_in) = twins.stand_in(&float.units[step.unit], &step.original) {

@@ -21,6 +21,7 @@ use crate::error::{Result, error};
 use crate::pipeline::{Evidence, Job, Measured, Network, Outcome};
 use crate::recipe::Decision;
 use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
+use crate::runner;
 use crate::spec::{Effort, Flags, Settings, Spec};
 use crate::wording::count;
 use bench::Bench;
@@ -56,8 +57,10 @@ pub fn search(
     let trial = Job { evidence: Evidence { samples: split.fitting.as_ref(), statistics }, ..job };
 
     let float = network.clone().fully_folded()?;
-    let bench = quantize_rungs(&trial, &float, &ladder)?;
-    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &split.searching, job.progress)?, goal);
+    let (part_of, single_calls) = runner::single_calls(&float.model, &split.searching)?;
+    let mut bench = Bench::new(&float, split.searching.entries(), part_of)?;
+    quantize_rungs(&mut bench, &trial, &float, &ladder)?;
+    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &single_calls, job.progress)?, goal);
     let predicted = |length| point(&path, length, sqnr_of(path.predicted_noise(length)), false);
     let curve = (0..=path.len()).map(predicted).collect();
 
@@ -66,8 +69,7 @@ pub fn search(
     search.confirm_from(length)
 }
 
-fn quantize_rungs(trial: &Job, float: &Network, ladder: &Ladder) -> Result<Bench> {
-    let mut bench = Bench::new(float)?;
+fn quantize_rungs(bench: &mut Bench, trial: &Job, float: &Network, ladder: &Ladder) -> Result<()> {
     for (rung, settings) in ladder.rungs.iter().enumerate() {
         let mut units = settings.units.iter().zip(&ladder.pinned);
         if rung > 0 && units.all(|(setting, &is_pinned)| is_pinned || setting.is_float()) {
@@ -83,7 +85,7 @@ fn quantize_rungs(trial: &Job, float: &Network, ladder: &Ladder) -> Result<Bench
         }
         bench.add_rung(float, Some(&outcome.neutral))?;
     }
-    Ok(bench)
+    Ok(())
 }
 
 /// A mix is known by its length: the number of the path's moves that lead to it.
@@ -101,13 +103,18 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// The bench sees single calls, and so no error that a state carries on.
+    fn can_try_mixes(&self) -> bool {
+        self.bench.sees_every_unit() && self.split.searching.calling().is_none()
+    }
+
     fn shortest_mix(&mut self) -> Result<usize> {
         // A budget has already cut the path to its length.
         if matches!(self.goal, Goal::Bits(_)) {
             return Ok(self.path.len());
         }
         let length = self.bisect(0..self.path.len())?;
-        if length <= 1 || length == self.path.len() || !self.bench.sees_every_unit() {
+        if length <= 1 || length == self.path.len() || !self.can_try_mixes() {
             return Ok(length);
         }
         // The last move may overshoot, and so make some before it needless.
@@ -120,7 +127,7 @@ impl Search<'_> {
         while !doubtful.is_empty() {
             let middle = doubtful.start.midpoint(doubtful.end);
             let (rungs, samples) = (self.path.rungs(middle), &self.split.searching);
-            let report = if self.bench.sees_every_unit() {
+            let report = if self.can_try_mixes() {
                 self.bench.try_mix(&rungs, samples, self.job.progress)?
             } else {
                 self.quantize(&self.trial, &rungs, samples)?.1
@@ -160,7 +167,7 @@ impl Search<'_> {
     /// Where the real model has been fitted on the confirming samples, the trial's mix has to pass too.
     fn confirm(&self, rungs: &[usize]) -> Result<(Outcome, Report)> {
         let (outcome, real) = self.quantize(&self.job, rungs, &self.split.confirming)?;
-        if !self.split.confirms_on_calibration {
+        if !self.split.confirms_on_calibration || self.split.confirming.calling().is_some() {
             return Ok((outcome, real));
         }
         let unseen = self.bench.try_mix(rungs, &self.split.confirming, self.job.progress)?;

@@ -58,6 +58,17 @@ impl Spec {
                 (choices[experts.gather], ruled[experts.gather]) = (choices[experts.dot], true);
             }
         }
+        // A weight is stored once for each setting, so a rule for one entry point's unit holds for the others'.
+        let ruled_units: Vec<_> = units.iter().filter(|unit| ruled[unit.id] && unit.weight_id.is_some()).collect();
+        for unit in units {
+            let is_twin = |other: &&&Unit| {
+                (other.weight_id, other.is_gather()) == (unit.weight_id, unit.is_gather())
+                    && other.scope() != unit.scope()
+            };
+            if let Some(twin) = ruled_units.iter().find(is_twin).filter(|_| !ruled[unit.id]) {
+                (choices[unit.id], ruled[unit.id]) = (choices[twin.id], true);
+            }
+        }
         let units = choices.iter().map(Choices::finish).collect();
         Ok(Settings { default: shared.finish(), units, ruled, effort: flags.effort.or(document.effort) })
     }
@@ -112,9 +123,9 @@ impl Choices {
     }
 
     /// Embedding tables, and a head tied to one, lose too much at 4 bits unless a rule asks for it.
-    /// Positions and angles lose too much at any width.
+    /// Positions and angles lose too much at any width, and rounding a whole cache in each call gains nothing.
     fn for_unit(mut self, unit: &Unit) -> Self {
-        if unit.is_coordinates {
+        if unit.is_coordinates || unit.reads_state {
             (self.weights.bits, self.activations.bits) = Preset::Float.bits();
         }
         if (unit.is_embedding() || unit.is_tied) && self.weights.bits == Some(4) {

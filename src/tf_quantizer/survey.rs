@@ -8,7 +8,7 @@ use crate::calibrate::{self, Probe, Probes};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::ir::{Attribute, Index, Module, Tensor, Value};
-use crate::pipeline::Network;
+use crate::pipeline::{Loops, Network};
 use crate::progress::Progress;
 use crate::solve::{Method, Range};
 use crate::spec::{Setting, Settings};
@@ -66,7 +66,7 @@ impl Survey {
                 lifted_results.insert(site.core_place, (position, result));
             }
         }
-        let mut network = Network::with_whole_loops(copy, entry)?;
+        let mut network = Network::with_loops(copy, entry, Loops::Whole)?;
         // TensorFlow takes every product for a layer.
         for unit in &mut network.units {
             unit.is_coordinates = false;

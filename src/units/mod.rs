@@ -13,6 +13,7 @@ pub mod marks;
 mod masks;
 mod matrix;
 mod names;
+mod peers;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -32,7 +33,8 @@ pub use ids::{UnitId, WeightId};
 pub use layer::Layer;
 pub use masks::{MILDEST_SENTINEL, Masks};
 pub use matrix::WeightMatrix;
-pub use names::{TRIP_SEPARATOR, tag, tag_after, without_trip};
+pub use names::{SCOPE_SEPARATOR, TRIP_SEPARATOR, tag, tag_after, without_trip};
+pub use peers::Peers;
 pub use tail::{Tail, trailing_axes};
 pub use view::WeightView;
 pub use weights::{Weight, identify_weights};
@@ -66,6 +68,8 @@ pub struct Unit {
     pub weight_id: Option<WeightId>,
     /// Its weight is also an embedding table.
     pub is_tied: bool,
+    /// It has no weight, and multiplies by the state that one call hands to the next.
+    pub reads_state: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -131,6 +135,11 @@ impl Unit {
     /// The name without the layer's number, if the unit is one layer of a loop.
     pub fn operation_name(&self) -> &str {
         without_trip(&self.name)
+    }
+
+    /// What its name says of its entry point.
+    pub fn scope(&self) -> &str {
+        self.name.split_once(SCOPE_SEPARATOR).map_or("", |(scope, _)| scope)
     }
 
     pub fn is_layer_of_loop(&self) -> bool {
@@ -213,6 +222,7 @@ pub fn find_in(constants: &Constants) -> Result<Vec<Unit>> {
             experts: None,
             weight_id: None,
             is_tied: false,
+            reads_state: false,
         };
         unit.weight_shape =
             unit.weight().map(|(side, view)| unit.operands[side].ty.shape().unwrap_or_else(|| view.shape.clone()));

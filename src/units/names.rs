@@ -1,4 +1,5 @@
 //! The names of units: `conv_0`, `dot_3`, and `dot_3@7` for layer 7 of a loop over stacked weights.
+//! In any entry point but the first, they start with its name: `decode/dot_3`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,6 +8,7 @@ use crate::error::Result;
 use crate::ir::{Attribute, Function, Operation};
 
 pub const TRIP_SEPARATOR: char = '@';
+pub const SCOPE_SEPARATOR: char = '/';
 
 /// Hands out names in program order, and keeps those that an earlier run wrote.
 #[derive(Default)]
@@ -36,6 +38,10 @@ impl Names {
 
 /// A name from a file ends up in specs and reports, so it must be one that we could have given.
 fn is_well_formed(name: &str) -> bool {
+    let (scope, name) = name.split_once(SCOPE_SEPARATOR).unwrap_or(("", name));
+    if !scope.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
+        return false;
+    }
     let Some(("dot" | "conv" | "gather", numbers)) = name.split_once('_') else { return false };
     numbers.split(TRIP_SEPARATOR).all(|number| number.bytes().all(|c| c.is_ascii_digit()) && !number.is_empty())
 }

@@ -138,7 +138,8 @@ fn the_entry_is_chosen_among_several_functions() {
         )
     };
     folder.write("model.mlir", function("encode") + &function("decode"));
-    folder.quantize("--preset w8 model.mlir").fails_with(&["--entry", "encode", "decode"]);
+    folder.quantize("--preset w8 model.mlir").succeeds().says(&["2 quantized"]);
+    folder.quantize("run model.mlir --bench 1").fails_with(&["--entry", "encode", "decode"]);
     let text = folder.quantize("--preset w8 --entry decode model.mlir -o -").succeeds().stdout;
     let is_quantized = |name: &str| text.split("func.func").any(|part| part.contains(name) && part.contains("!quant"));
     assert!(is_quantized("@decode") && text.contains("@encode") && !is_quantized("@encode"));

@@ -144,7 +144,7 @@ fn sizes_count_every_function_and_agree_with_compare() {
         graph.finish(&scaled).replace("@main", name)
     };
     let folder = scenario(&(function("@main", 1) + &function("@other", 3)), &[32], &noise(5, 96 * 32), 64);
-    folder.quantize_scenario("").succeeds().says(&["@other"]);
+    folder.quantize_scenario("").succeeds().says(&["other/dot_0"]);
     folder.quantize("compare model.mlir out.mlir --eval eval.npy --report compared.json").succeeds();
     let [made, compared] = ["report.json", "compared.json"].map(|name| folder.json(name));
     assert_eq!(made["float_weight_bytes"], 2 * 4 * (32 * 32 + 32));

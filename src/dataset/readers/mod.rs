@@ -14,6 +14,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use tokens::{RunningText, running_text};
+
 use super::files::{self, FileKind};
 use super::labels::Labels;
 use super::table::Table;
@@ -99,7 +101,6 @@ impl Source {
     }
 }
 
-#[cfg(test)]
 impl Source {
     pub fn from_samples(samples: Vec<Sample>) -> Self {
         let files = samples.iter().map(|sample| (PathBuf::from(&sample.name), 1)).collect();
@@ -107,7 +108,6 @@ impl Source {
     }
 }
 
-#[cfg(test)]
 impl Reader for Vec<Sample> {
     fn kind(&self) -> SampleKind {
         SampleKind::Arrays

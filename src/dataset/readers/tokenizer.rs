@@ -75,6 +75,11 @@ impl Tokenizer {
         Ok(encoding)
     }
 
+    /// The special tokens that a text starts with.
+    pub fn opening(&self) -> &[u32] {
+        &self.frame[0]
+    }
+
     /// The ids of a text of any length.
     pub fn encode_running_text(&self, mut text: &str) -> Result<Vec<u32>> {
         /// The tokenizer takes a hundred bytes for each token, so long text goes in pieces of whole lines.

@@ -9,7 +9,7 @@ use super::corpus::{Corpus, SENTENCE_KEYS};
 use super::token_roles::{Role, roles_of};
 use super::tokenizer::{Tokenizer, encoding_of};
 use super::{Reader, Source};
-use crate::dataset::files::extension_of;
+use crate::dataset::files::{self, extension_of};
 use crate::dataset::labels::Labels;
 use crate::dataset::table::Table;
 use crate::dataset::{Input, Sample, SampleKind, SampleOptions, TextLayout, convert, read_text};
@@ -85,6 +85,36 @@ pub fn open(
             .help("give more text, or pad each line with --text-layout lines"));
     }
     Ok(Source::batched(reader, counted, batch))
+}
+
+pub struct RunningText {
+    /// The special tokens that the tokenizer puts in front, which `ids` lacks.
+    pub opening: Vec<u32>,
+    pub ids: Vec<u32>,
+}
+
+/// The tokens of each text file at `path`.
+pub fn running_text(
+    path: &Path,
+    options: &SampleOptions,
+    notes: &mut Vec<String>,
+) -> Result<Vec<(PathBuf, RunningText)>> {
+    let tokenizer = options.tokenizer.as_ref().ok_or_else(|| error!("text needs --tokenizer tokenizer.json"))?;
+    let tokenizer = Tokenizer::open(tokenizer, None)?;
+    let is_column = |(name, _): &&(String, String)| name == SENTENCE_KEYS[0];
+    let columns: Vec<_> = options.bindings.iter().filter(is_column).map(|(_, column)| column.as_str()).collect();
+    let mut texts = Vec::new();
+    for file in files::find(path, true, notes)?.1 {
+        let text = if columns.is_empty() && extension_of(&file) == "txt" {
+            read_text(&file)?
+        } else {
+            Corpus::read(&file, &columns, notes).map_err(|error| error.in_file(file.display()))?.running_text()
+        };
+        let mut opening = tokenizer.encode_running_text(&text)?;
+        let ids = opening.split_off(tokenizer.opening().len());
+        texts.push((file, RunningText { opening, ids }));
+    }
+    Ok(texts)
 }
 
 /// The rows of a batch, and the tokens of a row if their number is fixed.

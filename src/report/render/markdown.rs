@@ -15,7 +15,11 @@ pub fn render(report: &Report) -> String {
         tables::unit_line(report),
         tables::sample_line(report),
     ];
-    let lines = facts.into_iter().chain(tables::warnings(report)).chain(report.notes.iter().cloned());
+    let lines = facts
+        .into_iter()
+        .chain(tables::sequence_lines(report))
+        .chain(tables::warnings(report))
+        .chain(report.notes.iter().cloned());
     parts.push(lines.map(|line| format!("- {}", escape(&line))).collect::<Vec<_>>().join("\n"));
 
     let rules = tables::rules(report);

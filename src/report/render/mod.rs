@@ -44,6 +44,8 @@ pub fn text(report: &Report) -> String {
     let tables = [tables::outputs(report), tables::accuracy(report), tables::costliest(report, SHOWN_UNITS)];
     let shown = tables.iter().filter(|table| !table.rows.is_empty());
     let mut parts: Vec<_> = shown.map(|table| wording::table(&table.with_header(), &table.numeric)).collect();
+    let lines: String = tables::sequence_lines(report).iter().map(|line| format!("{line}\n")).collect();
+    parts.extend(Some(lines).filter(|lines| !lines.is_empty()));
     parts.extend(tables::warnings(report).iter().map(|warning| format!("{warning}\n")));
     parts.join("\n")
 }

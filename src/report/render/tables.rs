@@ -40,7 +40,12 @@ pub fn or_dash(value: Option<f64>, spell: fn(f64) -> String) -> String {
 }
 
 pub fn outputs(report: &Report) -> Table {
-    let row = |output: &OutputReport| {
+    let row = |alike: &[OutputReport]| {
+        let output = alike.iter().min_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db)).unwrap_or(&alike[0]);
+        let name = match alike {
+            [first, .., last] => format!("worst of {} to {}", first.name, last.name),
+            _ => output.name.clone(),
+        };
         let worst = output
             .worst_channel
             .map(|worst| format!("{} at {} of axis {}", decibels(worst.sqnr_db), worst.index, worst.axis));
@@ -51,13 +56,49 @@ pub fn outputs(report: &Report) -> Table {
             figure(output.kl),
             percent(output.agreement),
         ];
-        [std::slice::from_ref(&output.name), &figures[..], &[worst.unwrap_or("-".into())]].concat()
+        [&[name], &figures[..], &[worst.unwrap_or("-".into())]].concat()
     };
     Table::new(
         &["Output", "SQNR", "Cosine", "Max error", "KL", "Agreement", "Worst channel"],
         1..6,
-        report.outputs.iter().map(row),
+        lines_of(&report.outputs).into_iter().map(row),
     )
+}
+
+/// Many outputs of one type in a row, as those of a cache are, share a line.
+fn lines_of(outputs: &[OutputReport]) -> Vec<&[OutputReport]> {
+    const FEWEST_SHARING: usize = 5;
+    let runs = outputs.chunk_by(|a, b| a.ty == b.ty);
+    runs.flat_map(|run| run.chunks(if run.len() < FEWEST_SHARING { 1 } else { run.len() })).collect()
+}
+
+/// The figures of a language model and of a carried state, a sentence each.
+pub fn sequence_lines(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(language) = &report.language {
+        let spell = |value: f64, interval: Option<[f64; 2]>| match interval {
+            Some([low, high]) => format!("{value:.2} ({low:.2} to {high:.2})"),
+            None => format!("{value:.2}"),
+        };
+        let float = spell(language.perplexity_float, language.perplexity_float_interval);
+        let quantized = spell(language.perplexity_quantized, language.perplexity_quantized_interval);
+        lines.push(format!("Perplexity: {float} in float, {quantized} quantized"));
+        let (mean, tail, agreement) =
+            (figure(language.kl_mean), figure(language.kl_p99), percent(language.top_token_agreement));
+        let tokens = count(language.tokens, "token");
+        lines.push(format!(
+            "KL: {mean} on average, {tail} at the 99th percentile; the top token agrees on {agreement} of {tokens}"
+        ));
+    }
+    if let Some(state) = &report.state {
+        let size = state.bytes_per_token.map_or(String::new(), |bytes| format!(", {bytes} bytes per token"));
+        lines.push(format!(
+            "State: {}{size}; {} at the end of a run",
+            wording::list(&state.types),
+            decibels(state.sqnr_db)
+        ));
+    }
+    lines
 }
 
 impl Accuracy {

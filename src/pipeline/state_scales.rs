@@ -1,0 +1,63 @@
+//! Measures the carried state, for `--quantize-state`.
+
+use crate::dataset::{Dataset, Run};
+use crate::error::{Result, error};
+use crate::import::Model;
+use crate::ir::Tensor;
+use crate::progress::Progress;
+use crate::runner::{self, Program, Watcher};
+use crate::state::{self, NarrowState, SlotScales};
+
+/// More tokens hardly move the largest magnitudes.
+const MOST_RUNS: usize = 32;
+
+pub fn measure(float: &Model, samples: Option<&Dataset>, progress: &dyn Progress) -> Result<NarrowState> {
+    let Some((samples, calling)) =
+        samples.filter(|all| all.wiring().is_some()).and_then(|all| Some((all, all.calling()?)))
+    else {
+        return Err(error!("--quantize-state needs calibration samples that carry a state")
+            .help("pass text with --calib and --tokenizer, or arrays of steps; name the state with --state"));
+    };
+    let (program, wiring) = (Program::new(float, samples, &[])?, &calling.wiring);
+    let mut scales = Vec::new();
+    for (slot, ty) in wiring.slots.iter().enumerate() {
+        scales.push(SlotScales::new(ty, calling.batch, state::position_axis(wiring, &program.entries, slot)));
+    }
+    let empty = scales.clone();
+    let watch = |run: &Run| Peaks { scales: empty.clone(), slots: written_slots(&program, run) };
+    for batch in runner::batches(&program, &samples.spread(MOST_RUNS), |_| 0, "Measuring state", progress)? {
+        for peaks in batch.run(&program, watch, progress)? {
+            for (total, own) in scales.iter_mut().flatten().zip(peaks.scales.iter().flatten()) {
+                total.merge(own);
+            }
+        }
+    }
+    Ok(NarrowState { wiring: wiring.clone(), scales })
+}
+
+/// By call and result, the slot to measure. A cache keeps what it is given, so a few calls show it all.
+fn written_slots(program: &Program, run: &Run) -> Vec<Vec<Option<usize>>> {
+    const CALLS_PER_RUN: usize = 4;
+    let is_cache = |slot: usize| program.wiring.slots[slot].rank() >= Some(4);
+    let stride = run.calls.len().div_ceil(CALLS_PER_RUN);
+    let mut slots = Vec::new();
+    for (number, call) in run.calls.iter().enumerate() {
+        let is_last = run.calls.get(number + 1).is_none_or(|next| next.starts_afresh || next.entry != call.entry);
+        let is_measured = |slot: &usize| is_last || number % stride == 0 || !is_cache(*slot);
+        slots.push(program.wiring.ports[call.entry].results.iter().map(|slot| slot.filter(is_measured)).collect());
+    }
+    slots
+}
+
+struct Peaks {
+    scales: Vec<Option<SlotScales>>,
+    slots: Vec<Vec<Option<usize>>>,
+}
+
+impl Watcher for Peaks {
+    fn result(&mut self, call: usize, position: usize, tensor: &Tensor) {
+        if let Some(scales) = self.slots[call][position].and_then(|slot| self.scales[slot].as_mut()) {
+            scales.observe(tensor);
+        }
+    }
+}
