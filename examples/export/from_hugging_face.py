@@ -110,6 +110,20 @@ def longest_context(config: transformers.PretrainedConfig) -> int:
     return min(config.max_position_embeddings, window or config.max_position_embeddings)
 
 
+def link_checkpoint(folder: Path, out: Path) -> Path:
+    """A short name for the folder, which may lie deep in the hub's cache. Its own, if no link can be made."""
+    link = out / "checkpoint"
+    if link.resolve() == folder.resolve():
+        return link
+    try:
+        if link.is_symlink():
+            link.unlink()
+        link.symlink_to(folder.resolve(), target_is_directory=True)
+    except OSError:
+        return folder
+    return link
+
+
 def print_next_commands(module: Path, checkpoint: Path) -> None:
     tokenizer, quantized = ["--tokenizer", checkpoint / "tokenizer.json"], module.with_name("w4.mlirbc")
     quantize = ["quantize", module, "--weights", checkpoint, "--preset", "w4", "--calib", "text.txt", *tokenizer]
@@ -143,7 +157,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     module.write_text(text)
 
-    print_next_commands(module, files[0].parent)
+    print_next_commands(module, link_checkpoint(files[0].parent, options.out))
 
 
 if __name__ == "__main__":

@@ -11,13 +11,14 @@ use super::{Status, entries, modules, summary};
 use crate::driver::{self, Delivery, ModelOptions, Request, StatisticsFile};
 use crate::error::{Result, bail, error};
 use crate::lower::Form;
+use crate::refine::Journal;
 use crate::search::Goal;
 
 pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
     let (model, name) = (&args.model[..], entries::name_of(&args.model));
     let path = args.output.clone().unwrap_or_else(|| default_output(&model[0]));
     let mut files = Files::claim(args, &path)?;
-    let request = request_of(args)?;
+    let request = request_of(args, &path)?;
 
     let mut summary = String::new();
     let mut work = |part, module| {
@@ -40,6 +41,9 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
     if status != Status::Failed {
         let is_stdout_taken = files.use_stdout();
         files.finish()?;
+        if let Some(folder) = &request.journal {
+            Journal::remove(folder);
+        }
         console.summary(&summary, is_stdout_taken)?;
     }
     Ok(status)
@@ -49,7 +53,13 @@ fn default_output(model: &Path) -> PathBuf {
     if is_standard_stream(model) { model.to_owned() } else { model.with_extension("quant.mlir") }
 }
 
-fn request_of(args: &Quantize) -> Result<Request> {
+/// Beside the output, unless that is a stream.
+fn journal_for(output: &Path) -> Option<PathBuf> {
+    let is_stream = is_standard_stream(output) || output.metadata().is_ok_and(|metadata| !metadata.is_file());
+    (!is_stream).then(|| output.with_added_extension("partial"))
+}
+
+fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
     Ok(Request {
         model: ModelOptions { state: args.carried.state.clone(), ..args.source.options() },
         flags: args.settings.flags(args.effort),
@@ -64,6 +74,7 @@ fn request_of(args: &Quantize) -> Result<Request> {
         without: args.without.clone(),
         tf_compatible: args.tf_compatible,
         goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(args.max_bits.map(Goal::Bits)),
+        journal: journal_for(output),
     })
 }
 

@@ -33,7 +33,7 @@ pub use options::{ColumnNames, ImagePreprocess, ImageSize, SampleKind, SampleOpt
 pub use runs::{Call, CallLabels, Purpose, Run, open_steps, open_text};
 pub use screening::screen;
 pub use text::read_text;
-pub use weights::{Checkpoint, read_weights};
+pub use weights::Checkpoint;
 
 use crate::error::{Error, Result};
 use crate::ir::Tensor;

@@ -14,11 +14,6 @@ use crate::error::{Result, error};
 use crate::ir::{Mapped, Pager, Scalar, Tensor};
 use crate::wording::list;
 
-/// The position and the value of each input that the checkpoint at `path` names.
-pub fn read_weights(path: &Path, inputs: &[Input]) -> Result<Vec<(usize, Tensor)>> {
-    Checkpoint::open(path, Budget::default())?.weights_for(inputs)
-}
-
 /// Gives all functions that read a weight the same memory. It holds what it has read until it is dropped.
 pub struct Checkpoint {
     path: PathBuf,

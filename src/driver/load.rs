@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::Messages;
 use super::entry_samples::Callee;
+use crate::budget::Budget;
 use crate::calibrate::{self, Statistics};
-use crate::dataset;
+use crate::dataset::{self, Checkpoint};
 use crate::error::{Error, Result, error};
 use crate::import::{self, Model};
 use crate::ir::{Function, Index, Module, Operation};
@@ -29,24 +30,15 @@ pub struct ModelOptions {
 impl ModelOptions {
     /// `module` with the entry's arguments that are weights turned into constants.
     pub fn with_weights(&self, mut module: Module) -> Result<Module> {
-        if let Some(path) = &self.weights {
+        if let Some(mut checkpoint) = self.checkpoint()? {
             let entry = module.entry(self.entry.as_deref())?;
-            bind_weights(&mut module.functions[entry], path)?;
+            bind_weights(&mut module.functions[entry], &mut checkpoint)?;
         }
         Ok(module)
     }
 
-    /// The same for each of `entries`. One whose arguments the checkpoint does not name stays as it is.
-    fn bind_all_weights(&self, module: &mut Module, entries: &[usize], mut is_needed: bool) -> Result<()> {
-        let Some(path) = &self.weights else { return Ok(()) };
-        let mut refusal = None;
-        for &entry in entries {
-            match bind_weights(&mut module.functions[entry], path) {
-                Ok(()) => is_needed = false,
-                Err(error) => _ = refusal.get_or_insert(error),
-            }
-        }
-        refusal.filter(|_| is_needed).map_or(Ok(()), Err)
+    fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+        self.weights.as_deref().map(|path| Checkpoint::open(path, Budget::default())).transpose()
     }
 
     /// Every public function, unless `entry` names one.
@@ -64,15 +56,23 @@ impl ModelOptions {
     /// `look` sees the module as a command for its first entry point alone would have it.
     fn with_all_weights<T>(&self, mut module: Module, look: impl FnOnce(&Module, usize) -> T) -> Result<(Module, T)> {
         let entries = module.public_entries(self.entry.as_deref())?;
-        if module.entry(self.entry.as_deref()).is_err() {
-            self.bind_all_weights(&mut module, &entries, true)?;
+        let Some(mut checkpoint) = self.checkpoint()? else {
             let seen = look(&module, entries[0]);
             return Ok((module, seen));
+        };
+        // An entry point that takes no weight from the checkpoint stays as it is, provided that another takes some.
+        let mut named = Vec::new();
+        for &entry in &entries {
+            if checkpoint.names_any(&dataset::inputs_of(&module.functions[entry]))? {
+                named.push(entry);
+            }
         }
-        let mut module = self.with_weights(module)?;
+        if named.is_empty() || named[0] == entries[0] {
+            bind_weights(&mut module.functions[entries[0]], &mut checkpoint)?;
+        }
         let seen = look(&module, entries[0]);
-        if self.entry.is_none() {
-            self.bind_all_weights(&mut module, &entries[1..], false)?;
+        for entry in named.into_iter().filter(|&entry| entry != entries[0]) {
+            bind_weights(&mut module.functions[entry], &mut checkpoint)?;
         }
         Ok((module, seen))
     }
@@ -107,8 +107,8 @@ impl ModelOptions {
     }
 }
 
-fn bind_weights(function: &mut Function, checkpoint: &Path) -> Result<()> {
-    let weights = dataset::read_weights(checkpoint, &dataset::inputs_of(function))?;
+fn bind_weights(function: &mut Function, checkpoint: &mut Checkpoint) -> Result<()> {
+    let weights = checkpoint.weights_for(&dataset::inputs_of(function))?;
     function.bind_arguments(weights.into_iter().map(|(position, tensor)| (position, tensor.into())).collect());
     Ok(())
 }

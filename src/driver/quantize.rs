@@ -13,7 +13,7 @@ use crate::lower::Form;
 use crate::pipeline::{Evidence, Job, Loops, Measured, Network, Outcome};
 use crate::progress::Progress;
 use crate::recipe::Decision;
-use crate::refine::Refinements;
+use crate::refine::{Journal, Refinements};
 use crate::report::{self, Report};
 use crate::search;
 use crate::spec::{self, Settings};
@@ -79,11 +79,13 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let context = idle_flags::Context { request, spec: &restated.spec, units: &network.units, settings: &settings };
     messages.warnings.extend(context.when_quantizing(&network.model.function, samples.calibration.is_some())?);
 
+    let journal = request.journal.clone().map(Journal::new);
     let job = Job {
         evidence: Evidence { samples: samples.calibration.as_ref(), statistics },
         full_integer: request.full_integer || restated.spec.is_full_integer(),
         quantize_state: request.quantize_state,
         refinements: Refinements::default().without(&request.without),
+        journal: journal.as_ref(),
         output,
         progress,
     };
@@ -99,6 +101,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     };
     let Measured { outcome, model: delivered, mut report, notes, warnings, failure } = measured;
     messages.notes.extend(notes);
+    messages.notes.extend(journal.iter().flat_map(Journal::notes));
     messages.warnings.extend(warnings);
     messages.shortfalls.extend(failure);
     warn_of_surprises(&outcome, &mut messages.warnings);

@@ -29,6 +29,8 @@ pub struct Request {
     pub without: Vec<Refinement>,
     pub tf_compatible: bool,
     pub goal: Option<Goal>,
+    /// A folder for finished work, from which an interrupted job resumes. The caller removes it.
+    pub journal: Option<PathBuf>,
 }
 
 /// What `compare` is asked to do.

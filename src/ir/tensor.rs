@@ -186,8 +186,11 @@ impl Tensor {
 
     /// The data for writing, copied first if it is shared.
     pub fn data_mut<T: Pod>(&mut self) -> &mut [T] {
-        if self.pager().is_some() {
-            *self = self.strided(&[self.len()], &[1], 0).reshaped(&self.shape);
+        // Only the elements are copied, since they may be a small part of the shared words.
+        if self.is_shared() {
+            let mut copy = Self::zeros(self.scalar, &self.shape);
+            copy.data_mut::<u8>().copy_from_slice(self.data());
+            *self = copy;
         }
         with_words!(
             Arc::make_mut(&mut self.words),
@@ -368,5 +371,19 @@ impl PartialEq for Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?}", self.ty(), self.numbers().take(16).collect::<Vec<_>>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writing_to_a_part_copies_only_that_part() {
+        let whole = Tensor::new(&[3, 2], vec![1, 2, 3, 4, 5, 6]);
+        let mut row = whole.part(1..2);
+        row.data_mut::<i32>()[0] = 9;
+        assert_eq!(whole.data::<i32>()[2], 3);
+        assert_eq!(row.into_vec::<u32>(), Some(vec![9, 4]));
     }
 }

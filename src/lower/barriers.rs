@@ -5,15 +5,16 @@ use std::collections::HashSet;
 use crate::error::Result;
 use crate::ir::{Function, Index, Operation, Value};
 use crate::passes;
+use crate::units::Constants;
 use crate::units::marks::Step;
 
 /// Puts a barrier after each reduction, and after each value that is both on its way to a dot and used otherwise.
 pub fn limit_fusion(function: &mut Function) -> Result<()> {
     let index = Index::new(function);
-    let operations = function.operations();
+    let (constants, operations) = (Constants::new(&index), function.operations());
     let reduced = operations.iter().filter(|op| op.stablehlo() == "reduce").flat_map(|op| op.results.iter().copied());
     let readers = operations.iter().filter(|op| op.is_quantize() || matches!(op.stablehlo(), "dot" | "dot_general"));
-    let forks = readers.flat_map(|op| &op.operands).filter_map(|&operand| fork_above(&index, operand));
+    let forks = readers.flat_map(|op| &op.operands).filter_map(|&operand| fork_above(&constants, operand));
     let barred: HashSet<_> = reduced.chain(forks).filter(|&value| index.ty(value).quantized().is_none()).collect();
     function.rewrite(|builder, mut op| {
         let mut barriers = Vec::new();
@@ -32,12 +33,14 @@ pub fn limit_fusion(function: &mut Function) -> Result<()> {
 }
 
 /// The last value on the way to `operand` that something else reads too.
-fn fork_above(index: &Index, operand: Value) -> Option<Value> {
+fn fork_above(constants: &Constants, operand: Value) -> Option<Value> {
+    let index = constants.index;
     let is_on_the_way = |op: &Operation| {
         let prepares = op.is_rearrangement() || op.stablehlo() == "convert" || Step::of(op) == Some(Step::Smoothing);
         prepares && index.only_reader(op.results[0]).is_some()
     };
     let source = index.source(operand, is_on_the_way);
-    let is_stored = |op: &Operation| op.is_dequantize() || op.stablehlo() == "constant" || Step::of(op).is_some();
-    (!index.definition(source).is_some_and(is_stored) && index.only_reader(source).is_none()).then_some(source)
+    let is_cast = |op: &Operation| op.is_dequantize() || Step::of(op).is_some();
+    let is_stored = constants.is_constant(source) || index.definition(source).is_some_and(is_cast);
+    (!is_stored && index.only_reader(source).is_none()).then_some(source)
 }

@@ -8,6 +8,7 @@ use crate::ir::Tensor;
 use crate::lower::Output;
 use crate::pipeline::{Evidence, Job, Network, Outcome};
 use crate::progress::Silent;
+use crate::refine::Journal;
 use crate::spec::{Flags, Spec};
 use crate::syntax;
 
@@ -43,12 +44,22 @@ pub fn samples(rows: &Array2<f32>) -> Dataset {
 
 /// The main job, as `spec` has it.
 pub fn quantized(network: Network, spec: &str, samples: Option<&Dataset>) -> Outcome {
+    quantized_with_journal(network, spec, samples, None)
+}
+
+pub fn quantized_with_journal(
+    network: Network,
+    spec: &str,
+    samples: Option<&Dataset>,
+    journal: Option<&Journal>,
+) -> Outcome {
     let settings = Spec::parse(spec, "spec.toml").unwrap().resolve(&Flags::default(), &network.units).unwrap();
     let job = Job {
         quantize_state: false,
         evidence: Evidence { samples, statistics: None },
         full_integer: false,
         refinements: Default::default(),
+        journal,
         output: Output::default(),
         progress: &Silent,
     };

@@ -8,6 +8,8 @@ pub mod fixtures;
 mod invariants;
 #[cfg(test)]
 mod mapped;
+#[cfg(test)]
+mod resuming;
 
 use crate::error::Result;
 use crate::ir::{self, Function};

@@ -17,7 +17,7 @@ use crate::ir::CastDialect;
 use crate::lower::{self, Form, Output};
 use crate::progress::Progress;
 use crate::recipe::Recipe;
-use crate::refine::{self, Refinements};
+use crate::refine::{self, Journal, Refinements};
 use crate::report::{self, Report};
 use crate::rewrite::{self, Marker};
 use crate::spec::{Effort, Settings};
@@ -32,6 +32,7 @@ pub struct Job<'a> {
     pub full_integer: bool,
     pub quantize_state: bool,
     pub refinements: Refinements,
+    pub journal: Option<&'a Journal>,
     pub output: Output,
     pub progress: &'a dyn Progress,
 }
@@ -82,7 +83,7 @@ impl Job<'_> {
         recipe.notes.extend(note);
         recipe.notes.extend(float.note_on_other_entries());
         if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
-            let options = refine::Options { effort, steps: self.refinements, budget: *budget };
+            let options = refine::Options { effort, steps: self.refinements, budget: *budget, journal: self.journal };
             refine::refine(model, units, &peers, &mut recipe, samples, options, self.progress)?;
         }
 

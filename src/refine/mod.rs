@@ -12,6 +12,7 @@ mod gptq;
 mod grouped;
 mod hessian;
 mod input;
+mod journal;
 mod linear;
 mod observations;
 mod outliers;
@@ -30,6 +31,7 @@ mod tasks;
 mod tests;
 mod validation;
 
+pub use journal::Journal;
 pub use steps::{Refinement, Refinements};
 
 use crate::budget::Budget;
@@ -56,10 +58,11 @@ use streams::Streams;
 use tasks::{Task, WeightTask, Work};
 
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct Options<'a> {
     pub effort: Effort,
     pub steps: Refinements,
     pub budget: Budget,
+    pub journal: Option<&'a Journal>,
 }
 
 pub fn refine(
@@ -93,7 +96,7 @@ struct Refiner<'a> {
     constants: &'a Constants<'a>,
     units: &'a [Unit],
     peers: &'a Peers,
-    options: Options,
+    options: Options<'a>,
     has_met_steady_feature: bool,
 }
 
@@ -213,8 +216,11 @@ impl Refiner<'_> {
                 steady = steady::steady_features(&observations.channels, &weights);
             }
             let budget = self.options.budget;
-            Fitter { observations: &observations, weights: &weights, steady: &steady, steps, budget }
-                .fit(pool.quick_cast.as_ref())
+            let fitter = Fitter { observations: &observations, weights: &weights, steady: &steady, steps, budget };
+            match self.options.journal {
+                Some(journal) => journal.fit(&fitter, pool.quick_cast.as_ref()),
+                None => fitter.fit(pool.quick_cast.as_ref()),
+            }
         });
         self.has_met_steady_feature |= !steady.is_empty();
 

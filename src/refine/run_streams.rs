@@ -79,7 +79,9 @@ impl<'a> RunStreams<'a> {
         /// So many are taken even if they need a few times their share of memory.
         const LEAST_RUNS: usize = 16;
         const MOST_RUNS: usize = 128;
-        let (budget, bytes) = (options.budget.stream_bytes(), program.bytes_of(&samples.load_run(0)?).max(1));
+        // The last stage is a language model's head, whose results are large, but wait for no task.
+        let depth = tasks.last().map_or(0, |task| task.position - 1);
+        let (budget, bytes) = (options.budget.stream_bytes(), program.bytes_of(&samples.load_run(0)?, depth).max(1));
         let least = (2 * budget / bytes).clamp(2, LEAST_RUNS);
         let chosen = samples.spread((budget / bytes).clamp(least, MOST_RUNS));
 

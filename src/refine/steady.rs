@@ -13,7 +13,7 @@ pub const STEADY_SHARE: f32 = 0.1;
 const LEAST_OFFSET: f32 = 0.25;
 
 /// Where an input comes from, which tells how far its channels may stray from what the samples show.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
     /// It has been through no unit. What the user feeds in can change.
     Features,

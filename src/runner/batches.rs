@@ -19,7 +19,7 @@ pub fn batches(
     progress: &dyn Progress,
 ) -> Result<Vec<Batch>> {
     let first = samples.load_run(0)?;
-    let bytes = program.bytes_of(&first) + kept_bytes(&first);
+    let bytes = program.bytes_of(&first, program.depth()) + kept_bytes(&first);
     let size = (Budget::default().stream_bytes() / bytes.max(1)).max(2);
     let starts = (0..samples.len()).step_by(size);
     progress.begin(stage, starts.len() * program.depth());

@@ -83,10 +83,13 @@ impl<'a> Program<'a> {
         Plan::new(&self.model.rest, &stage.function, if stage.is_stacked { &[] } else { &stage.observed })
     }
 
-    /// About the most that `run` holds between two stages.
-    pub fn bytes_of(&self, run: &Run) -> usize {
-        let peak_of = |stages: &Vec<Stage>| stages.iter().map(|stage| stage.live_bytes).max().unwrap_or(0);
-        let peaks: Vec<_> = self.stages.iter().map(peak_of).collect();
+    /// About the most that `run` holds between two stages, on its way down to `depth`.
+    pub fn bytes_of(&self, run: &Run, depth: usize) -> usize {
+        let mut peaks = Vec::new();
+        for (stages, &first) in self.stages.iter().zip(&self.first_depths) {
+            let passed = stages.iter().take(depth.saturating_sub(first));
+            peaks.push(passed.map(|stage| stage.live_bytes).max().unwrap_or(0));
+        }
         let fixed: HashSet<_> = self.wiring.ports.iter().flat_map(|ports| ports.fixed_slots()).collect();
         let fixed_bytes = fixed.iter().map(|&slot| 4 * self.wiring.slots[slot].element_count().unwrap_or(0));
         run.calls.iter().map(|call| peaks[call.entry]).chain(fixed_bytes).sum()

@@ -2,7 +2,7 @@
 
 use super::{Program, Runner, Watcher};
 use crate::dataset::{Dataset, Run, Sample};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::import::Model;
 use crate::ir::Tensor;
 use crate::state;
@@ -10,17 +10,20 @@ use crate::state;
 /// Each holds a whole state.
 const MOST_SNAPSHOTS: usize = 8;
 
-/// The entry points that `samples` reach as one function, which returns no state if it has other
-/// results, and samples that fit it. Each holds one call of each entry point, on the float model's state.
+/// The entry points that `samples` reach as one function, which leaves out the state of those that have
+/// other results, and samples that fit it. Each holds one call of each entry point, on the float model's state.
 pub fn single_calls(float: &Model, samples: &Dataset) -> Result<(impl Fn(&Model) -> Model + use<>, Dataset)> {
     let (entries, wiring) = (samples.entries().to_vec(), samples.wiring().cloned());
     let part_of = move |model: &Model| {
         let mut part = model.part(&entries);
-        let ports = wiring.iter().flat_map(|wiring| entries.iter().flat_map(|&entry| &wiring.ports[entry].results));
-        let is_state: Vec<_> = ports.map(Option::is_some).collect();
-        if is_state.contains(&false) {
-            part.function.retain_results(|position| !is_state[position]);
+        let Some(wiring) = &wiring else { return part };
+        let mut is_kept = Vec::new();
+        for &entry in &entries {
+            // An encoder has nothing else to show for its units.
+            let results = &wiring.ports[entry].results;
+            is_kept.extend(results.iter().map(|slot| slot.is_none() || !results.contains(&None)));
         }
+        part.function.retain_results(|position| is_kept[position]);
         part
     };
     if samples.calling().is_none() {
@@ -29,8 +32,13 @@ pub fn single_calls(float: &Model, samples: &Dataset) -> Result<(impl Fn(&Model)
 
     let program = Program::new(float, samples, &[])?;
     let few = samples.spread(if samples.wiring().is_some() { MOST_SNAPSHOTS } else { 4 * MOST_SNAPSHOTS });
-    let mut runs = vec![samples.load_run(0)?];
-    runs.extend((1..few.len()).map(|number| few.load_run(number)).collect::<Result<Vec<_>>>()?);
+    let mut runs = (0..few.len()).map(|number| few.load_run(number)).collect::<Result<Vec<_>>>()?;
+    for &entry in samples.entries() {
+        if !runs.iter().any(|run| run.calls_entry(entry)) {
+            let never_called = || error!("no sample calls @{}", program.entries[entry].name).help("give more samples");
+            runs.push(samples.any_run_calling(entry)?.ok_or_else(never_called)?);
+        }
+    }
     // Each takes a later call than the one before, so that they cover the positions.
     let share = |number: usize| (number as f64 + 0.5) / runs.len() as f64;
     let pickers = runs.iter().enumerate().map(|(number, run)| (run, Picker::new(&program, run, share(number))));

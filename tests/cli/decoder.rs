@@ -24,11 +24,17 @@ pub fn function(name: &str, tokens: usize, cache: Cache) -> String {
     let mut positions = noise(2, CACHE * 16);
     positions[3] = 12.0;
     let [query, key, value, output] = [3, 4, 5, 6].map(|seed| constant("16x16", &weight(seed, 16, 16)));
-    let (table, positions) = (constant(&format!("{VOCABULARY}x16"), &table), constant(&format!("{CACHE}x16"), &positions));
+    let (table, positions) =
+        (constant(&format!("{VOCABULARY}x16"), &table), constant(&format!("{CACHE}x16"), &positions));
 
-    let (ids, rows, heads) = (format!("tensor<1x{tokens}xi32>"), format!("tensor<1x{tokens}x16xf32>"), format!("tensor<1x2x{tokens}x8xf32>"));
+    let (ids, rows, heads) = (
+        format!("tensor<1x{tokens}xi32>"),
+        format!("tensor<1x{tokens}x16xf32>"),
+        format!("tensor<1x2x{tokens}x8xf32>"),
+    );
     let (scores, places) = (format!("tensor<1x2x{tokens}x12xf32>"), format!("tensor<1x2x{tokens}x12xi32>"));
-    let (split, sums, scalar) = (format!("tensor<1x{tokens}x2x8xf32>"), format!("tensor<1x2x{tokens}xf32>"), "tensor<i32>");
+    let (split, sums, scalar) =
+        (format!("tensor<1x{tokens}x2x8xf32>"), format!("tensor<1x2x{tokens}xf32>"), "tensor<i32>");
     let project = |name: &str, weight: &str| {
         format!(
             "%{name}w = {weight}
@@ -42,16 +48,22 @@ pub fn function(name: &str, tokens: usize, cache: Cache) -> String {
         Cache::Continued => (format!(", %start: {scalar}, %keys: {CACHE_TYPE}, %values: {CACHE_TYPE}"), String::new()),
         _ => {
             let empty = format!("stablehlo.constant dense<0.0> : {CACHE_TYPE}");
-            (String::new(), format!("%start = stablehlo.constant dense<0> : {scalar}\n%keys = {empty}\n%values = {empty}"))
+            (
+                String::new(),
+                format!("%start = stablehlo.constant dense<0> : {scalar}\n%keys = {empty}\n%values = {empty}"),
+            )
         }
     };
     let scored = if cache == Cache::Hidden { tokens } else { 1 };
-    let (first, last, logits) = (tokens - scored, format!("tensor<1x{scored}x16xf32>"), format!("tensor<1x{scored}x{VOCABULARY}xf32>"));
+    let (first, last, logits) =
+        (tokens - scored, format!("tensor<1x{scored}x16xf32>"), format!("tensor<1x{scored}x{VOCABULARY}xf32>"));
     let (results, returned) = match cache {
         Cache::Hidden => (logits.clone(), "%logits"),
         _ => (format!("{logits}, {CACHE_TYPE}, {CACHE_TYPE}"), "%logits, %new_keys, %new_values"),
     };
-    let update = format!("%zero, %zero, %start, %zero : ({CACHE_TYPE}, {heads}, {scalar}, {scalar}, {scalar}, {scalar}) -> {CACHE_TYPE}");
+    let update = format!(
+        "%zero, %zero, %start, %zero : ({CACHE_TYPE}, {heads}, {scalar}, {scalar}, {scalar}, {scalar}) -> {CACHE_TYPE}"
+    );
     format!(
         r#"func.func public @{name}(%ids: {ids}{arguments}) -> ({results}) {{
         {start}
@@ -107,7 +119,10 @@ impl Folder {
 
         let words: Vec<_> = (0..VOCABULARY).map(|id| format!("\"w{id}\": {id}")).collect();
         let model = format!(r#"{{"type": "WordLevel", "unk_token": "w0", "vocab": {{{}}}}}"#, words.join(", "));
-        folder.write("tokenizer.json", format!(r#"{{"version": "1.0", "pre_tokenizer": {{"type": "Whitespace"}}, "model": {model}}}"#));
+        folder.write(
+            "tokenizer.json",
+            format!(r#"{{"version": "1.0", "pre_tokenizer": {{"type": "Whitespace"}}, "model": {model}}}"#),
+        );
         for (name, seed, windows) in [("calib.txt", 7, 28), ("eval.txt", 8, 4)] {
             let word = |number: &f32| format!("w{} ", number.to_bits() as usize / 7 % VOCABULARY);
             folder.write(name, noise(seed, windows * CACHE + 1).iter().map(word).collect::<String>());

@@ -37,7 +37,8 @@ fn a_function_without_samples_borrows_what_it_can_and_the_rest_is_named() {
     assert_eq!(report["outputs"][0]["name"], "out0");
     assert_eq!(folder.read("out.mlir").matches("call @weight_0()").count(), 2);
 
-    let [exact, approximate] = ["model", "out"].map(|name| folder.result_of(&format!("{name}.mlir --entry other"), "small.npy"));
+    let [exact, approximate] =
+        ["model", "out"].map(|name| folder.result_of(&format!("{name}.mlir --entry other"), "small.npy"));
     assert!((35.0..70.0).contains(&sqnr_db(&exact, &approximate)));
     folder.quantize("compare model.mlir out.mlir --entry other --eval small.npy --report r.json").succeeds();
     assert_eq!(unit(&folder.json("r.json"), "dot_0")["preset"], "w8a8");
@@ -56,7 +57,10 @@ fn a_function_with_its_own_samples_gets_its_own_ranges() {
     assert!(unit(&report, "other/dot_1")["effect_db"].as_f64().unwrap() > 33.0);
 
     std::fs::copy(folder.path("small.npy"), folder.path("other=large.npy")).unwrap();
-    folder.quantize("model.mlir --calib other=large.npy").succeeds().says(&["other/dot_1: its function has no samples"]);
+    folder
+        .quantize("model.mlir --calib other=large.npy")
+        .succeeds()
+        .says(&["other/dot_1: its function has no samples"]);
     folder.quantize("model.mlir --calib third=small.npy").fails_with(&["@third", "main, other"]);
     folder.quantize("model.mlir --calib small.npy --calib large.npy").fails_with(&["twice"]);
     folder.quantize("model.mlir model.mlir --preset w8").fails_with(&["@main", "different names"]);
@@ -110,7 +114,10 @@ fn a_stream_carries_its_state_from_step_to_step_and_not_from_sample_to_sample() 
     folder.quantize("model.mlir --calib steps.npy --state arg1=out1 -o out.mlir --report r.json").succeeds();
     let own_state = sqnr_db(&outputs, &folder.result_of("out.mlir --state arg1=out1", "steps.npy"));
     let report = folder.json("r.json");
-    assert!(own_state > 25.0 && (report["outputs"][0]["sqnr_db"].as_f64().unwrap() - own_state).abs() < 0.01, "{report}");
+    assert!(
+        own_state > 25.0 && (report["outputs"][0]["sqnr_db"].as_f64().unwrap() - own_state).abs() < 0.01,
+        "{report}"
+    );
     assert!(report["state"]["bytes_per_token"].is_null() && report["outputs"].as_array().unwrap().len() == 1);
 }
 
@@ -142,11 +149,16 @@ fn a_decoder_reads_what_its_encoder_gives() {
     folder.write_npy("fewer.npy", &[19, 6, 1, 8], &noise(4, 19 * 6 * 8));
 
     let model = "decode.mlir encode.mlir -o out.mlir --report r.json";
-    folder.quantize(&format!("{model} --calib encode=audio.npy --calib decode=steps.npy")).succeeds().says(&["2 quantized"]);
+    folder
+        .quantize(&format!("{model} --calib encode=audio.npy --calib decode=steps.npy"))
+        .succeeds()
+        .says(&["2 quantized"]);
     let report = folder.json("r.json");
     assert!((30.0..60.0).contains(&report["outputs"][0]["sqnr_db"].as_f64().unwrap()), "{report}");
     assert!(report["state"]["tensors"] == 2 && unit(&report, "encode/dot_0")["effect_db"].as_f64().unwrap() < 60.0);
     let named = format!("{model} --state decode:arg1=out1 --state decode:arg2=encode:out0");
-    folder.quantize(&format!("{named} --calib encode=audio.npy --calib decode=fewer.npy")).fails_with(&["20 for @encode"]);
+    folder
+        .quantize(&format!("{named} --calib encode=audio.npy --calib decode=fewer.npy"))
+        .fails_with(&["20 for @encode"]);
     folder.quantize(&format!("{named} --calib decode=steps.npy")).fails_with(&["has no samples"]);
 }

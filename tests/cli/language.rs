@@ -35,7 +35,8 @@ fn decoding_on_a_cache_gives_the_single_pass_its_perplexity_and_loses_no_more() 
     assert!(figure(&decoded, "kl_mean") < figure(&decoded, "kl_p99") && figure(&decoded, "top_token_agreement") > 0.7);
 
     assert_eq!(decoded["state"]["bytes_per_token"], 2 * 16 * 4);
-    let outcome = outcome.says(&["Perplexity: ", "99th percentile", &format!("State: 2 x {CACHE_TYPE}"), "decode.out0"]);
+    let outcome =
+        outcome.says(&["Perplexity: ", "99th percentile", &format!("State: 2 x {CACHE_TYPE}"), "decode.out0"]);
     assert!(!outcome.stdout.contains("out1"), "{}", outcome.stdout);
 }
 
@@ -61,6 +62,7 @@ fn each_weight_is_stored_once_in_every_form_from_one_file_or_two() {
         assert!((figure(&compared, "kl_mean") / figure(&report, "kl_mean") - 1.0).abs() < 0.1, "{compared}");
         assert!(compared["units"].as_array().unwrap().iter().all(|unit| unit["preset"] != "unmatched"));
         folder.quantize_decoder("model.mlir --target iree --threads 1");
+        assert!(!folder.read("out.mlir").contains("4096x16xf32"), "the table is never expanded");
         assert_eq!(folder.read("out.mlir"), folder.read("converted.mlir"));
     }
 }
@@ -96,7 +98,9 @@ fn an_int8_cache_is_a_quarter_of_the_size_and_costs_little() {
         let decode = module.split("@decode").nth(1).unwrap();
         assert!(!decode.lines().next().unwrap().contains(CACHE_TYPE));
         assert!(decode.lines().any(|line| line.contains("dynamic_update_slice") && line.contains("x12x8xi8>")));
-        folder.quantize("compare model.mlir out.mlir --eval eval.txt --tokenizer tokenizer.json --report c.json").succeeds();
+        folder
+            .quantize("compare model.mlir out.mlir --eval eval.txt --tokenizer tokenizer.json --report c.json")
+            .succeeds();
         assert_eq!(folder.json("c.json")["language"], narrow["language"]);
     }
 }
@@ -107,7 +111,10 @@ fn a_named_state_is_the_found_one_and_a_wrong_one_is_refused() {
     let (outcome, found) = folder.quantize_decoder("model.mlir --effort quick");
     outcome.says(&["@decode gets 2 arguments (from arg2 to arg3) from earlier calls"]);
     for state in ["--state arg2..3=out1..2", "--state arg2=out1 --state decode:arg3=out2"] {
-        assert_eq!(folder.quantize_decoder(&format!("model.mlir --effort quick {state}")).1["language"], found["language"]);
+        assert_eq!(
+            folder.quantize_decoder(&format!("model.mlir --effort quick {state}")).1["language"],
+            found["language"]
+        );
     }
     let fails = |flags: &str, parts: &[&str]| folder.quantize(&format!("{flags} -o none.mlir")).fails_with(parts);
     fails(&format!("decode.mlir {TEXT} --state arg2=out0"), &["out0 is", "cannot feed arg2"]);

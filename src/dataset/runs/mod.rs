@@ -22,6 +22,12 @@ pub struct Run {
     pub calls: Vec<Call>,
 }
 
+impl Run {
+    pub fn calls_entry(&self, entry: usize) -> bool {
+        self.calls.iter().any(|call| call.entry == entry)
+    }
+}
+
 pub struct Call {
     pub entry: usize,
     /// The arguments that are no state.
@@ -54,6 +60,7 @@ type MakeRun = dyn Fn(usize) -> Result<Run> + Send + Sync;
 pub struct Runs {
     pub calling: Calling,
     kind: SampleKind,
+    count: usize,
     make: Box<MakeRun>,
 }
 
@@ -74,8 +81,8 @@ impl Reader for Runs {
 }
 
 impl Dataset {
-    fn of_runs(runs: Runs, count: usize) -> Self {
-        let runs = Arc::new(runs);
+    fn of_runs(runs: Runs) -> Self {
+        let (count, runs) = (runs.count, Arc::new(runs));
         let source = Source {
             reader: runs.clone(),
             samples: (0..count).map(|number| number..number + 1).collect(),
@@ -109,7 +116,7 @@ impl Dataset {
             }
             Ok(run)
         };
-        Self::of_runs(Runs { calling, kind, make: Box::new(make) }, count)
+        Self::of_runs(Runs { calling, kind, count, make: Box::new(make) })
     }
 
     /// `None` if each sample is one call of the first entry point.
@@ -125,6 +132,18 @@ impl Dataset {
     /// `None` unless the calls hand some state on.
     pub fn wiring(&self) -> Option<&Wiring> {
         self.calling().map(|calling| &calling.wiring).filter(|wiring| !wiring.is_empty())
+    }
+
+    /// From the whole set that this may be a part of.
+    pub fn any_run_calling(&self, entry: usize) -> Result<Option<Run>> {
+        let Some(runs) = &self.runs else { return Ok(None) };
+        for number in 0..runs.count {
+            let run = (runs.make)(number)?;
+            if run.calls_entry(entry) {
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
     }
 
     pub fn load_run(&self, index: usize) -> Result<Run> {

@@ -50,10 +50,13 @@ impl TokenEntry {
             let ids = open.rev().max_by_key(|&own| (inputs[own].table_rows, inputs[own].dims().len()));
             roles[ids.ok_or_else(|| unknown_roles(&inputs))?] = Some(Role::Ids);
         }
+        let ids = roles.iter().position(|&role| role == Some(Role::Ids));
+        let tokens = ids.and_then(|ids| *inputs[ids].dims().last()?);
         for own in 0..inputs.len() {
             if roles[own].is_none() {
-                roles[own] =
-                    Some(role_by_type(&inputs[own], &roles, reads_state).ok_or_else(|| unknown_roles(&inputs))?);
+                let role = role_by_type(&inputs[own], &roles, reads_state);
+                let role = role.filter(|&role| role != Role::Mask || has_shape_of_mask(&inputs[own], tokens));
+                roles[own] = Some(role.ok_or_else(|| unknown_roles(&inputs))?);
             }
         }
         let entry =
@@ -130,6 +133,12 @@ fn role_by_type(input: &Input, known: &[Option<Role>], reads_state: bool) -> Opt
         2 if reads_state && !known.contains(&Some(Role::Positions)) => Role::Positions,
         _ => Role::Mask,
     })
+}
+
+/// A cache that nobody has named as state must not pass for a mask. It has a row for each position, not for each token.
+fn has_shape_of_mask(input: &Input, tokens: Option<usize>) -> bool {
+    let [_, ref heads @ .., queries, _] = *input.dims() else { return true };
+    heads.iter().all(|&size| size == Some(1)) && [tokens, Some(1)].contains(&queries)
 }
 
 fn unknown_roles(inputs: &[Input]) -> Error {

@@ -85,7 +85,7 @@ pub fn open_steps(
         }
         Ok(Run { name, calls })
     };
-    let all = Dataset::of_runs(Runs { calling, kind: SampleKind::Arrays, make: Box::new(make) }, count);
+    let all = Dataset::of_runs(Runs { calling, kind: SampleKind::Arrays, count, make: Box::new(make) });
     all.load_run(0)?;
     Ok(all.spread(options.limit.unwrap_or(usize::MAX)))
 }

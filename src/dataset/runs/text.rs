@@ -106,7 +106,7 @@ pub fn open_text(
     let calling = Calling { wiring: wiring.clone(), entries: called, batch, has_labels: !options.no_labels };
     let (has_labels, driver) = (calling.has_labels, Driver { takers, batch, length, purpose, windows });
     let make = move |number: usize| driver.run(number, number * available / count, has_labels);
-    Ok(Dataset::of_runs(Runs { calling, kind: SampleKind::Text, make: Box::new(make) }, count))
+    Ok(Dataset::of_runs(Runs { calling, kind: SampleKind::Text, count, make: Box::new(make) }))
 }
 
 /// The entry points that have state, and the rows of their batch.
