@@ -21,6 +21,7 @@
 #![warn(missing_docs)]
 
 mod api;
+mod bench;
 mod budget;
 mod calibrate;
 mod choice;

@@ -18,7 +18,7 @@ use crate::lower::{Form, Output, Target};
 use crate::refine::Refinement;
 use crate::report::render::Format;
 use crate::solve::Method;
-use crate::spec::{Effort, Flags, Granularity, Preset};
+use crate::spec::{Effort, Flags, Granularity, Preset, Scales};
 use crate::state::Link;
 
 const EXAMPLES: &str = "\
@@ -56,6 +56,8 @@ pub enum Command {
     Run(Run),
     /// Lower a quantized module to another form, or just read and print it
     Convert(Convert),
+    /// Time a float model and its quantized twin with your own compiler
+    Bench(Bench),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -96,6 +98,9 @@ pub struct Quantize {
     pub write_spec: Option<PathBuf>,
     #[command(flatten)]
     pub form: FormArgs,
+    /// Time each spelling of each unit shape with the target's compiler, and keep the fastest
+    #[arg(long, requires = "target", conflicts_with = "tf_compatible", help_heading = "Output form")]
+    pub tune: bool,
     #[command(flatten)]
     pub evaluation: EvaluationArgs,
     /// Raise units from the preset until the output keeps this SQNR
@@ -234,6 +239,25 @@ pub struct Convert {
 }
 
 #[derive(Args)]
+pub struct Bench {
+    /// The float model, or a file for each of its entry points
+    #[arg(required = true)]
+    pub float: Vec<PathBuf>,
+    /// In the default form, or as written for the same target
+    pub quantized: PathBuf,
+    /// The compiler: xla needs Python with jax, and iree its command-line tools
+    #[arg(long, value_name = "NAME", value_parser = choice::<Target>())]
+    pub target: Target,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub source: ModelArgs,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Precision")]
 pub struct SettingArgs {
     /// Bits of weights and activations; w8 and w4 are weight-only [default: w8a8]
@@ -251,12 +275,23 @@ pub struct SettingArgs {
     /// How ranges are chosen [default: auto]
     #[arg(long, value_name = "NAME", value_parser = choice::<Method>())]
     pub method: Option<Method>,
+    /// The scales of activations [default: static, or dynamic for a model with a KV cache]
+    #[arg(long, value_name = "KIND", value_parser = choice::<Scales>())]
+    pub activations: Option<Scales>,
 }
 
 impl SettingArgs {
     pub fn flags(&self, effort: Option<Effort>) -> Flags {
         let group_size = self.group_size.map(NonZeroUsize::get);
-        Flags { preset: self.preset, granularity: self.weight_granularity, group_size, method: self.method, effort }
+        Flags {
+            preset: self.preset,
+            granularity: self.weight_granularity,
+            group_size,
+            method: self.method,
+            effort,
+            scales: self.activations,
+            ..Flags::default()
+        }
     }
 
     pub fn read_spec(&self) -> Result<Option<SpecFile>> {
@@ -279,11 +314,19 @@ pub struct FormArgs {
     /// Keep the weights in this .safetensors file: parameters for IREE, else leading arguments
     #[arg(long, value_name = "FILE")]
     pub external_weights: Option<PathBuf>,
+    /// Never expand 4-bit weights to bytes at load: less memory, and less speed
+    #[arg(long)]
+    pub keep_weights_packed: bool,
 }
 
 impl FormArgs {
     pub fn output(&self) -> Output {
-        Output { form: self.emit, target: self.target, dialect: self.cast_dialect }
+        Output {
+            form: self.emit,
+            target: self.target,
+            dialect: self.cast_dialect,
+            keeps_weights_packed: self.keep_weights_packed,
+        }
     }
 }
 

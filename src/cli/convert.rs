@@ -3,8 +3,8 @@
 use super::args::Convert;
 use super::console::Console;
 use super::module_files::ModuleFiles;
-use super::output::Outputs;
-use super::{Status, modules};
+use super::output::{Outputs, is_standard_stream};
+use super::{Status, modules, summary};
 use crate::driver::{Messages, ModelOptions};
 use crate::error::{Result, error};
 use crate::import;
@@ -22,6 +22,9 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     if output.dialect.is_some() && output.form() != Form::Qcast {
         console.warn("--cast-dialect has no effect, since only the qcast form has such casts");
     }
+    if output.keeps_weights_packed && !output.can_expand_at_load() {
+        console.warn("--keep-weights-packed has no effect, since only --target iree expands weights at load");
+    }
 
     let status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {
         let mut messages = Messages::default();
@@ -38,6 +41,9 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     })?;
     if status == Status::Done {
         file.finish()?;
+        if let Some(target) = output.target.filter(|_| !is_standard_stream(&args.output)) {
+            console.summary(&format!("{}\n", summary::compile_line(target, &args.output)), true)?;
+        }
     }
     Ok(status)
 }

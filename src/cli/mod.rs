@@ -1,6 +1,7 @@
 //! The command line: flags, progress, files and exit codes. Only this module prints.
 
 mod args;
+mod bench;
 mod compare;
 mod console;
 mod convert;
@@ -57,6 +58,7 @@ pub fn main() -> ExitCode {
         Some(Command::Compare(args)) => execute(&args.machine, |console| compare::run(&args, console)),
         Some(Command::Run(args)) => execute(&args.machine, |console| run::run(&args, console)),
         Some(Command::Convert(args)) => execute(&args.machine, |console| convert::run(&args, console)),
+        Some(Command::Bench(args)) => execute(&args.machine, |console| bench::run(&args, console)),
         Some(Command::Completions { shell }) => execute(&quantize.machine, |console| {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut CommandLine::command(), "quantize", &mut script);
@@ -71,7 +73,7 @@ fn reworded(error: clap::Error) -> clap::Error {
         return error;
     }
     let advice = "expected one MODEL. Samples go after --calib. A command comes first, and is one of \
-                  inspect, calibrate, merge, compare, run and convert.";
+                  inspect, calibrate, merge, compare, run, convert and bench.";
     CommandLine::command().error(ErrorKind::TooManyValues, advice)
 }
 

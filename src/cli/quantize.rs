@@ -71,6 +71,7 @@ fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
         output: args.form.output(),
         full_integer: args.full_integer,
         quantize_state: args.quantize_state,
+        tune: args.tune,
         without: args.without.clone(),
         tf_compatible: args.tf_compatible,
         goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(args.max_bits.map(Goal::Bits)),

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::args::Quantize;
 use super::output::is_standard_stream;
+use crate::choice::Choice;
 use crate::driver::Delivery;
-use crate::lower::Form;
+use crate::lower::{Form, IREE_FLAGS, Target};
 use crate::report::{Report, render};
 use crate::wording::count;
 
@@ -29,9 +30,22 @@ pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &[PathBuf], pa
         written.extend(args.evaluation.report.iter().map(|(path, _)| path.display().to_string()));
         written.extend(args.write_spec.iter().map(|path| path.display().to_string()));
         lines.push(format!("Wrote {}", written.join(", ")));
+        lines.extend(args.form.target.map(|target| compile_line(target, path)));
         lines.extend(next_step(args, model, path).map(|step| format!("Next: {step}")));
     }
     lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+/// How the module in `path` is compiled for the figures of docs/targets.md.
+pub fn compile_line(target: Target, path: &Path) -> String {
+    let (module, compiled) = (quoted(path), |extension| quoted(&path.with_extension(extension)));
+    match target {
+        Target::Iree => format!("Compile: iree-compile {module} -o {} {}", compiled("vmfb"), IREE_FLAGS.join(" ")),
+        Target::Xla => format!(
+            "Compile, in Python and with no flags: jax.extend.backend.get_backend().compile_and_load(open({path:?}, \"rb\").read(), jax.devices()[:1])"
+        ),
+        Target::Litert => format!("Compile: python examples/targets/to_tflite.py {module} {}", compiled("tflite")),
+    }
 }
 
 fn figures(report: &Report) -> Option<String> {
@@ -44,6 +58,11 @@ fn still_float_line(kinds: &[(String, usize)]) -> String {
 }
 
 fn next_step(args: &Quantize, model: &[PathBuf], path: &Path) -> Option<String> {
+    let converted = match (&args.form.external_weights, path.extension()) {
+        (Some(_), _) => "model.xla.mlirbc --external-weights model.xla.safetensors",
+        (None, Some(extension)) if extension == "mlirbc" => "model.xla.mlirbc",
+        (None, _) => "model.xla.mlir",
+    };
     let (model, path) = (model.iter().map(|file| quoted(file)).collect::<Vec<_>>().join(" "), quoted(path));
     let entry = args.source.entry.as_ref().map_or(String::new(), |name| format!(" --entry {}", quoted(name.as_ref())));
     let weights = args.source.weights.as_ref().map_or(String::new(), |file| format!(" --weights {}", quoted(file)));
@@ -62,8 +81,11 @@ fn next_step(args: &Quantize, model: &[PathBuf], path: &Path) -> Option<String> 
                 "quantize compare {model} {path}{entry}{weights}{state}{tokenizer} --eval SAMPLES --report report.html"
             ))
         }
-        Form::Qcast | Form::Qdq => Some(format!("quantize convert {path}{entry} --target xla -o model.xla.mlir")),
-        Form::Fused | Form::Integer => None,
+        Form::Qcast | Form::Qdq => Some(format!("quantize convert {path}{entry} --target xla -o {converted}")),
+        Form::Fused | Form::Integer => {
+            let target = args.form.target.filter(|&target| target != Target::Litert)?;
+            Some(format!("quantize bench {model} {path}{entry}{weights} --target {}", target.name()))
+        }
     }
 }
 

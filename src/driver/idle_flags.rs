@@ -3,7 +3,7 @@
 use strum::VariantArray;
 
 use super::{Detail, LabelSource, Request};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::ir::{Function, Index};
 use crate::lower::Form;
 use crate::refine::Refinement;
@@ -56,6 +56,8 @@ enum Flag {
     Names,
     State,
     QuantizeState,
+    Activations,
+    KeepPacked,
 }
 
 impl Flag {
@@ -76,6 +78,8 @@ impl Flag {
             Self::Names => ("--names", request.model.names.is_some()),
             Self::State => ("--state", !request.model.state.is_empty()),
             Self::QuantizeState => ("--quantize-state", request.quantize_state),
+            Self::Activations => ("--activations", request.flags.scales.is_some()),
+            Self::KeepPacked => ("--keep-weights-packed", request.output.keeps_weights_packed),
             Self::Labels => match request.evaluation.labels {
                 LabelSource::Guessed => return None,
                 LabelSource::Named(_) => ("--labels", true),
@@ -135,6 +139,10 @@ impl Context<'_> {
             warnings.add(&[Flag::CastDialect], "only the qcast form has such casts");
         }
 
+        if !request.output.can_expand_at_load() {
+            warnings.add(&[Flag::KeepPacked], "only --target iree expands weights at load");
+        }
+
         let effort = settings.effort.unwrap_or(if has_calibration { Effort::Standard } else { Effort::Quick });
         if effort == Effort::Quick {
             warnings.add(&[Flag::Without], "the effort is quick, which has none of those steps");
@@ -159,6 +167,9 @@ impl Context<'_> {
     pub fn when_tf_compatible(&self, has_calibration: bool) -> Result<Vec<String>> {
         let Self { request, settings, .. } = *self;
         let mut warnings = Warnings::new(request);
+        if settings.has_dynamic() {
+            return Err(error!("TensorFlow's quantizer has no dynamic scales").help("leave out --tf-compatible"));
+        }
         let reason = "--tf-compatible takes ranges and rounds to the nearest code, as TensorFlow does";
         warnings.add(&[Flag::Without], reason);
         if settings.effort > Some(Effort::Quick) {
@@ -201,9 +212,14 @@ impl Context<'_> {
         let Self { request, .. } = *self;
         let flags = &request.flags;
         if !self.quantizes_activations() {
-            warnings.add(&[Flag::Stats], "no activations are quantized");
+            warnings.add(&[Flag::Stats, Flag::Activations], "no activations are quantized");
             if self.method_is_about_activations() {
                 warnings.add(&[Flag::Method], "no activations are quantized");
+            }
+        } else if self.all_settings().all(|setting| setting.activations.is_none() || setting.is_dynamic()) {
+            warnings.add(&[Flag::Stats], "dynamic scales need no ranges");
+            if self.method_is_about_activations() {
+                warnings.add(&[Flag::Method], "dynamic scales need no ranges");
             }
         } else if !has_calibration && request.statistics.is_none() && self.method_is_about_activations() {
             warnings.add(&[Flag::Method], "the ranges come from the module's stats ops");

@@ -2,6 +2,7 @@
 //!
 //! A job takes plain data and returns plain data. It prints nothing and keeps no state between calls.
 
+mod bench;
 mod compare;
 mod entry_samples;
 mod idle_flags;
@@ -13,6 +14,7 @@ mod statistics;
 mod steps;
 mod tf_compatible;
 
+pub use bench::{Speeds, bench};
 pub use compare::compare;
 pub use idle_flags::idle_settings;
 pub use load::{ModelOptions, SpecFile, StatisticsFile, read_statistics};

@@ -26,6 +26,7 @@ pub struct Request {
     pub output: Output,
     pub full_integer: bool,
     pub quantize_state: bool,
+    pub tune: bool,
     pub without: Vec<Refinement>,
     pub tf_compatible: bool,
     pub goal: Option<Goal>,

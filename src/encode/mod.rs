@@ -64,6 +64,7 @@ pub fn choose(subject: Subject, measurements: &Measurements, progress: &dyn Prog
     let decisions = subject.units.iter().map(|unit| chooser.decide(unit)).collect::<Result<_>>()?;
 
     let stray_stats = subject.settings.default.activations.map(|setting| setting.format(0));
+    let stray_stats = stray_stats.filter(|format| !format.is_run_time());
     let mut recipe = Recipe { decisions, stray_stats, between, ..Recipe::default() };
     weights::encode_all(&constants, &domains, subject, &mut recipe, progress)?;
     recipe.notes.extend(note_on_whole_stacks(subject, &recipe));
@@ -74,7 +75,8 @@ fn note_on_whole_stacks(subject: Subject, recipe: &Recipe) -> Option<String> {
     let slices_stack = |unit: &&Unit| {
         let is_sliced =
             unit.weight().is_some_and(|(_, view)| view.path.iter().any(|op| op.stablehlo() == "dynamic_slice"));
-        is_sliced && recipe.encoding(unit.id).is_some_and(|encoding| encoding.casts.iter().any(Option::is_some))
+        is_sliced
+            && recipe.encoding(unit.id).is_some_and(|encoding| encoding.casts.iter().flatten().any(Cast::is_static))
     };
     let names: Vec<_> = subject.units.iter().filter(slices_stack).map(|unit| &unit.name).collect();
     if names.is_empty() {
@@ -94,7 +96,7 @@ fn reason_for_float_setting(unit: &Unit) -> Reason {
 }
 
 fn is_measured(setting: &Setting) -> bool {
-    setting.activations.is_some_and(|inputs| inputs.range.is_none())
+    !setting.is_dynamic() && setting.activations.is_some_and(|inputs| inputs.range.is_none())
 }
 
 /// Decides on each unit's activations. Weights come afterwards, since units may share them.
@@ -122,6 +124,8 @@ impl Chooser<'_> {
             Some(Reason::NotFloat)
         } else if !has_work {
             Some(Reason::NoWeight)
+        } else if setting.is_dynamic() && !has_weight {
+            Some(Reason::DynamicWithoutWeight)
         } else if is_measured(&setting) && self.never_ran(unit) {
             Some(Reason::Unreached)
         } else {
@@ -135,6 +139,7 @@ impl Chooser<'_> {
         let gathered = unit.experts.map(|experts| self.subject.units[experts.gather].result);
         let uncast =
             experts_side.filter(|&side| Some(unit.operands[side].value) == gathered && !self.subject.full_integer);
+        let uncast = if setting.is_dynamic() { experts_side } else { uncast };
         let mut casts = [None, None];
         for (side, value) in unit.activations().filter(|&(side, _)| Some(side) != uncast) {
             let Some(inputs) = &setting.activations else { break };
@@ -161,6 +166,9 @@ impl Chooser<'_> {
     /// A spec's range wins over a stats op, and that over what was measured.
     fn cast(&self, value: Value, side: usize, setting: &ActivationSetting) -> Result<Result<Cast, Reason>> {
         let (index, format) = (self.constants.index, setting.format(side));
+        if format.is_run_time() {
+            return Ok(Ok(Cast::run_time(format)));
+        }
         if let Some(range) = setting.range {
             return Ok(Ok(Cast::per_tensor(format, range)));
         }

@@ -73,7 +73,7 @@ fn encode(
     for unit in uses.iter().map(|&unit| &subject.units[unit]) {
         let Some(encoding) = recipe.decisions[unit.id].encoding_mut() else { continue };
         encoding.weight = Some(id);
-        if let Some(cast) = encoding.casts.iter().flatten().next() {
+        if let Some(cast) = encoding.casts.iter().flatten().find(|cast| cast.is_static()) {
             biases.push(Bias { values: Tail::of(constants, unit).bias, input_scale: cast.ty().scales[0] });
         }
         must_keep_sign |= !unit.is_gather() && domains.restricts(unit.result, || has_one_sign(&matrix));

@@ -36,7 +36,10 @@ fn plan(function: &Function, units: &[Unit], may_rescale: impl Fn(&Unit) -> bool
     let (mut edits, mut absorbed) = (Edits::default(), HashMap::new());
     for unit in units.iter().filter(|unit| unit.operands.iter().any(|operand| constants.is_table(operand.value))) {
         for operand in &unit.operands {
-            let is_cast = |op: &Operation| op.is_quantize() || op.is_dequantize() || op.stablehlo() == "convert";
+            let is_cast = |op: &Operation| {
+                let scales_rows = matches!(Step::of(op), Some(Step::Cast | Step::Rescale));
+                op.is_quantize() || op.is_dequantize() || op.stablehlo() == "convert" || scales_rows
+            };
             let smoothed = index.source(operand.value, is_cast);
             if let Some(map) = absorbed.entry(smoothed).or_insert_with(|| absorber.absorb(smoothed, &mut edits)) {
                 edits.marks.entry(unit.result).or_default().push((marks::INPUT_MAP, map.clone()));

@@ -33,7 +33,7 @@ impl<Eligible: Fn(&Operation, &Values) -> bool> Merger<'_, Eligible> {
             for inner in op.blocks_mut() {
                 self.merge_in(inner);
             }
-            let is_simple = op.results.len() == 1 && op.regions.is_empty() && op.is_pure();
+            let is_simple = op.results.len() == 1 && (op.regions.is_empty() || combiner(op).is_some()) && op.is_pure();
             !(is_simple && (self.eligible)(op, self.values) && self.repeats(op))
         });
         self.scopes.pop();
@@ -46,6 +46,7 @@ impl<Eligible: Fn(&Operation, &Values) -> bool> Merger<'_, Eligible> {
             (&other.name, &other.operands) == (&op.name, &op.operands)
                 && self.values[other.results[0]] == self.values[op.results[0]]
                 && attributes(other) == attributes(op)
+                && combiner(other) == combiner(op)
         };
         if let Some(twin) = earlier.find(is_twin) {
             self.merged.insert(op.results[0], twin.results[0]);
@@ -66,6 +67,13 @@ impl<Eligible: Fn(&Operation, &Values) -> bool> Merger<'_, Eligible> {
         }
         hasher.finish()
     }
+}
+
+/// The name of the one operation that a plain reduction applies.
+fn combiner(op: &Operation) -> Option<&str> {
+    let body = op.blocks().next().filter(|_| op.stablehlo() == "reduce")?;
+    let [only, _] = &body.operations[..] else { return None };
+    (only.operands == body.arguments && only.results == body.returned()).then_some(&only.name)
 }
 
 fn attributes(op: &Operation) -> [&Attributes; 2] {

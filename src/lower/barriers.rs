@@ -41,6 +41,9 @@ fn fork_above(constants: &Constants, operand: Value) -> Option<Value> {
     };
     let source = index.source(operand, is_on_the_way);
     let is_cast = |op: &Operation| op.is_dequantize() || Step::of(op).is_some();
-    let is_stored = constants.is_constant(source) || index.definition(source).is_some_and(is_cast);
+    // Behind a barrier, IREE would copy a cache that is updated in place onto itself, which it then refuses to do.
+    let is_update = |op: &Operation| matches!(op.stablehlo(), "dynamic_update_slice" | "scatter");
+    let is_stored =
+        constants.is_constant(source) || index.definition(source).is_some_and(|op| is_cast(op) || is_update(op));
     (!is_stored && index.only_reader(source).is_none()).then_some(source)
 }

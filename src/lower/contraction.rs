@@ -3,8 +3,8 @@
 use super::stored::emit_retyped;
 use super::target::Workarounds;
 use crate::ir::{
-    Builder, Convolution, ConvolutionDimensions, Dim, DotDimensions, Element, Granularity, Operation, QuantizedType,
-    Scalar, Signedness, Tensor, Type, Value,
+    Attributes, Builder, Convolution, ConvolutionDimensions, Dim, DotDimensions, Element, Granularity, Operation,
+    QuantizedType, Scalar, Signedness, Tensor, Type, Value,
 };
 use crate::recipe::{SavedUnit, StoredActivation, StoredWeight};
 use crate::units::{Constants, Domains, Geometry, Tail, Unit, marks};
@@ -17,6 +17,8 @@ pub enum Obstacle {
     UnusualConvolution,
     ZeroPoint,
     Overflow,
+    UnevenGroups,
+    Slower,
 }
 
 impl Obstacle {
@@ -29,6 +31,8 @@ impl Obstacle {
             }
             Self::ZeroPoint => "the right operand has a zero point",
             Self::Overflow => "the sums could overflow 32 bits",
+            Self::UnevenGroups => "the groups of a channel differ too much in size to share 8-bit codes",
+            Self::Slower => "the target's integer kernels are slower for such shapes; the weights stay small",
         }
     }
 }
@@ -99,6 +103,9 @@ impl Contraction {
         let (right, geometry, dims, channel_axis) = match weight {
             Some((_, weight)) => canonical(unit, side, weight).ok_or(Obstacle::Unusual)?,
             None => {
+                if operands.iter().flat_map(|operand| &operand.activation).any(|own| own.row_scales.is_some()) {
+                    return Err(Obstacle::Unusual);
+                }
                 let right = Right::Codes(operands[1].activation.clone().ok_or(Obstacle::Unusual)?);
                 (right, unit.geometry.clone(), unit.result_type.dims().unwrap_or_default().to_vec(), 0)
             }
@@ -131,7 +138,7 @@ impl Contraction {
             return Err(Obstacle::Overflow);
         }
         // Rounded to a step of the sums, the epsilon in front of a logarithm would be zero.
-        if !domains.restricts(unit.result, || self.weight_has_one_sign()) {
+        if left.row_scales.is_none() && !domains.restricts(unit.result, || self.weight_has_one_sign()) {
             self.take_bias(constants, unit, room);
         }
         Ok(self)
@@ -216,12 +223,7 @@ impl Contraction {
             Geometry::Dot(dot) => {
                 if op.stablehlo() == "convolution" {
                     op.properties = Default::default();
-                    op.attributes = op
-                        .attributes
-                        .iter()
-                        .filter(|(name, _)| name.starts_with(marks::PREFIX))
-                        .map(|(name, value)| (name, value.clone()))
-                        .collect();
+                    op.attributes = marks_of(&op);
                 }
                 op.name = "stablehlo.dot_general".into();
                 op.set("dot_dimension_numbers", dot.to_attribute());
@@ -234,6 +236,14 @@ impl Contraction {
 
     /// Brings the real values of the sums to the unit's own shape and type, and marks them as its result.
     pub fn finish(&self, builder: &mut Builder, name: &str, mut value: Value) {
+        if let Left::Codes(StoredActivation { row_scales: Some(scales), .. }) = &self.left {
+            let axes = match &self.geometry {
+                Geometry::Convolution(convolution) => vec![convolution.dimensions.output_batch],
+                Geometry::Dot(_) | Geometry::Gather(_) => (0..scales.axes.len()).collect(),
+            };
+            let scales = builder.broadcast_like(scales.value, &axes, value);
+            value = builder.binary("stablehlo.multiply", value, scales);
+        }
         let ty = builder.ty(self.output);
         let rank = ty.rank().unwrap_or(0);
         let permutation: Vec<_> = (rank - self.swapped_axes..rank).chain(0..rank - self.swapped_axes).collect();
@@ -248,6 +258,11 @@ impl Contraction {
     }
 }
 
+pub fn marks_of(op: &Operation) -> Attributes {
+    let marks = op.attributes.iter().filter(|(name, _)| name.starts_with(marks::PREFIX));
+    marks.map(|(name, value)| (name, value.clone())).collect()
+}
+
 pub fn drop_float_attributes(op: &mut Operation) {
     op.remove("precision_config");
     op.remove("algorithm");
@@ -255,9 +270,6 @@ pub fn drop_float_attributes(op: &mut Operation) {
 
 fn check_convolution(unit: &Unit, convolution: &Convolution, workarounds: &Workarounds) -> Result<(), Obstacle> {
     let (groups, axes) = (convolution.feature_groups, &convolution.dimensions);
-    if groups > 1 && workarounds.float_grouped_convolutions {
-        return Err(Obstacle::GroupedConvolution);
-    }
     let features = [(&unit.operands[0].ty, axes.input_feature), (&unit.result_type, axes.output_feature)];
     let is_depthwise = features.iter().all(|(ty, axis)| ty.dims().is_some_and(|dims| dims[*axis] == Some(groups)));
     let is_usual = axes.input_spatial.len() == 2 && (groups == 1 || is_depthwise);

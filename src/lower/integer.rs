@@ -2,20 +2,33 @@
 //! `sum((x - z) * w) = sum(x * w) - z * sum(w)`.
 
 use super::contraction::{Contraction, Left, Right, column_sums};
+use super::expansion::Expansion;
 use super::stored::{emit_plain_activation, widened_codes};
+use super::taps;
 use super::target::Workarounds;
 use super::windows::{can_be_dot, pad, patches};
 use crate::ir::{Builder, DotDimensions, Operation, Scalar, Tensor, Value};
 use crate::recipe::StoredActivation;
+use crate::spec::Spelling;
 use crate::units::Geometry;
 use crate::units::marks::{self, Step};
 
-pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, workarounds: &Workarounds) {
+/// IREE lets a constant grow by so many bytes at load.
+const ALWAYS_EXPANDED_AT_LOAD: usize = 1 << 20;
+
+pub fn emit(
+    builder: &mut Builder,
+    op: Operation,
+    contraction: &Contraction,
+    spelling: Spelling,
+    workarounds: &Workarounds,
+) {
     let Left::Codes(input) = &contraction.left else { return builder.push(op) };
     let name = marks::text(&op, marks::NAME).unwrap_or_default().to_owned();
     let scalar = contraction.operand_scalar(8);
     let sums = Sums {
         contraction,
+        spelling,
         workarounds,
         left: emit_plain_activation(builder, input, scalar),
         scalar,
@@ -33,6 +46,7 @@ pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, wor
 
 struct Sums<'a> {
     contraction: &'a Contraction,
+    spelling: Spelling,
     workarounds: &'a Workarounds,
     left: Value,
     /// Of both operands' codes.
@@ -47,12 +61,12 @@ impl Sums<'_> {
     }
 
     fn emit_with_weight(&self, builder: &mut Builder, op: Operation, codes: &Tensor) -> Value {
-        let Self { contraction, workarounds, mut left, scalar, zero_point } = *self;
+        let Self { contraction, spelling, workarounds, mut left, scalar, zero_point } = *self;
         let mut geometry = contraction.geometry.clone();
         let mut weight = if workarounds.whole_bytes { widened_codes(codes, scalar) } else { codes.clone() };
         if let Geometry::Convolution(convolution) = &mut geometry {
-            let as_dot = workarounds.convolutions_as_dots && can_be_dot(builder, left, convolution);
-            if self.has_zero_point() || as_dot {
+            let as_dot = spelling == Spelling::Patches && can_be_dot(builder, left, convolution);
+            if self.has_zero_point() || as_dot || spelling == Spelling::Taps {
                 left = pad(builder, left, convolution, zero_point);
             }
             if as_dot {
@@ -63,9 +77,20 @@ impl Sums<'_> {
                 geometry = Geometry::Dot(DotDimensions { contracting, ..DotDimensions::default() });
             }
         }
-        let right = builder.constant(weight);
+        let mut right = builder.constant(weight);
+        // Files hold such codes two to a byte, and IREE would unpack many of them in every call.
+        let is_packed = codes.scalar().bits() < 8 && codes.len() > ALWAYS_EXPANDED_AT_LOAD && !contraction.is_layer;
+        if is_packed && workarounds.expansion == Expansion::AtLoad {
+            right = Expansion::AtLoad.apply(builder, right, codes.len(), left);
+        }
         let right = builder.convert(right, scalar);
-        let sums = contraction.emit_sums(builder, op, &geometry, [left, right], Scalar::I32.into());
+        let sums = match &geometry {
+            Geometry::Convolution(convolution) if spelling == Spelling::Taps => {
+                let shape: Vec<_> = contraction.dims.iter().flatten().copied().collect();
+                taps::emit_sums(builder, &op, convolution, [left, right], &shape)
+            }
+            _ => contraction.emit_sums(builder, op, &geometry, [left, right], Scalar::I32.into()),
+        };
 
         let mut offsets = Vec::new();
         for (channel, sum) in column_sums(codes, |code| code).into_iter().enumerate() {

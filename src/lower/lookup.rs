@@ -12,6 +12,8 @@ pub struct Lookup {
     /// With its marks.
     op: Operation,
     pub table: StoredWeight,
+    /// A product reads the table too, as it is laid out for the gather.
+    pub is_shared_by_rows: bool,
     dimensions: GatherDimensions,
     slice_sizes: Vec<usize>,
     /// A later operation gives the unit's result.
@@ -34,6 +36,7 @@ impl Lookup {
             slice_sizes: op.attribute("slice_sizes")?.as_axes()?,
             op,
             table,
+            is_shared_by_rows: false,
             dimensions: dimensions.clone(),
             has_later_result: saved.result != saved.unit.result,
         })
@@ -57,7 +60,9 @@ impl Lookup {
     /// The codes of the rows that are looked up.
     pub fn emit_codes(&self, builder: &mut Builder, workarounds: &Workarounds) -> Value {
         let table = &self.table;
-        let codes = if table.is_shared {
+        let codes = if self.is_shared_by_rows {
+            builder.constant(table.codes_in(0..table.permutation.len()))
+        } else if table.is_shared {
             let stored = emit_codes(builder, table.codes(), &Workarounds { barrier_on_weights: false, ..*workarounds });
             builder.transpose(stored, &table.permutation)
         } else {

@@ -4,19 +4,25 @@ mod arithmetic;
 mod barriers;
 mod between;
 mod contraction;
+mod expansion;
 mod experts;
 mod fused;
 mod integer;
 mod layout;
 mod lookup;
+mod matrix;
+mod plan;
 mod stored;
+mod table;
+mod taps;
 mod target;
 #[cfg(test)]
 pub mod tests;
 mod units;
 mod windows;
 
-pub use target::Target;
+pub use plan::spellings_of_units;
+pub use target::{IREE_FLAGS, Target};
 
 use crate::error::{Result, error};
 use crate::import::{self, Model};
@@ -25,6 +31,8 @@ use crate::recipe::{SavedRecipe, SavedUnit};
 use crate::spec::Preset;
 use crate::units::Constants;
 use crate::{fold, layers, passes};
+use expansion::Expansion;
+use target::Workarounds;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
@@ -50,6 +58,7 @@ pub struct Output {
     pub form: Option<Form>,
     pub target: Option<Target>,
     pub dialect: Option<CastDialect>,
+    pub keeps_weights_packed: bool,
 }
 
 impl Output {
@@ -64,6 +73,18 @@ impl Output {
 
     pub fn needs_full_integer(self) -> bool {
         self.target.is_some_and(Target::needs_full_integer)
+    }
+
+    pub fn can_expand_at_load(self) -> bool {
+        self.target.is_some_and(|target| target.workarounds().expansion == Expansion::AtLoad)
+    }
+
+    fn workarounds(self) -> Workarounds {
+        let mut workarounds = self.target.map(Target::workarounds).unwrap_or_default();
+        if self.keeps_weights_packed && self.can_expand_at_load() {
+            workarounds.expansion = Expansion::InEachCall;
+        }
+        workarounds
     }
 
     pub fn check_operations(self, function: &Function) -> Result<()> {
@@ -106,7 +127,7 @@ fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>
     layers::unroll_rolled(function)?;
     let is_full_integer = check(function, output)?;
     fold::fold_constant_casts(function)?;
-    let (form, workarounds) = (output.form(), output.target.map(Target::workarounds).unwrap_or_default());
+    let (form, workarounds) = (output.form(), output.workarounds());
     let mut notes = Vec::new();
     if form == Form::Fused {
         notes.extend(layers::dissolve(function, "the fused form has each layer's scales in its types")?);
@@ -121,7 +142,7 @@ fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>
         barriers::limit_fusion(function)?;
     }
     if matches!(form, Form::Fused | Form::Integer) {
-        notes.extend(units::lower_units(function, form, &workarounds)?);
+        notes.extend(units::lower_units(function, output)?);
     }
     if form == Form::Integer {
         arithmetic::expand_casts(function, &workarounds)?;

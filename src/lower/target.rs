@@ -1,9 +1,19 @@
 //! What each compiler needs. `tests/outside/test_targets.py` shows why for every work-around.
 
 use super::Form;
+use super::expansion::Expansion;
 use crate::error::{Result, error};
 use crate::ir::{Convolution, Operation};
 use crate::spec::Preset;
+
+/// What `iree-compile` needs for the spellings to be fast.
+pub const IREE_FLAGS: [&str; 5] = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-opt-level=O3",
+    "--iree-opt-data-tiling",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
@@ -20,12 +30,12 @@ pub enum Target {
 pub(super) struct Workarounds {
     /// Turns convolutions, and what lies between them, to NHWC.
     pub channels_last: bool,
-    /// Leaves grouped and depthwise convolutions on dequantized operands.
-    pub float_grouped_convolutions: bool,
     /// Leaves convolutions on dequantized operands, but for plain and depthwise ones in two dimensions.
     pub float_unusual_convolutions: bool,
-    /// Spells a convolution as slices, a concatenation and a dot.
-    pub convolutions_as_dots: bool,
+    /// When the packed codes of a large weight become bytes.
+    pub expansion: Expansion,
+    /// Gives an integer dot with one row a second one.
+    pub two_integer_rows: bool,
     /// Keeps the compiler from dequantizing weights while it compiles.
     pub barrier_on_weights: bool,
     /// Keeps reductions, and the operands of dots that have other uses, in kernels of their own.
@@ -53,15 +63,18 @@ impl Target {
     pub(super) fn workarounds(self) -> Workarounds {
         let shared = Workarounds { channels_last: true, ..Workarounds::default() };
         match self {
-            // jaxlib 0.10.2 runs integer convolutions 20 times slower in NCHW, and depthwise ones
-            // slower than in float.
-            Self::Xla => Workarounds { float_grouped_convolutions: true, barrier_on_weights: true, ..shared },
-            // IREE 3.14 computes wrong numbers for an integer depthwise convolution, has its fast
-            // kernels only for dots, and fails on many i4 constants. With data tiling it overruns its
-            // stack, or never finishes, if it fuses much into a reduction or gives a dot several results.
+            // jaxlib 0.10.2 runs integer convolutions 20 times slower in NCHW, and keeps its integer
+            // kernels from dots with one row. It has no step at load.
+            Self::Xla => Workarounds {
+                barrier_on_weights: true,
+                expansion: Expansion::WithInput,
+                two_integer_rows: true,
+                ..shared
+            },
+            // IREE 3.14 fails on many i4 constants. With data tiling it overruns its stack, or never
+            // finishes, if it fuses much into a reduction or gives a dot several results.
             Self::Iree => Workarounds {
-                float_grouped_convolutions: true,
-                convolutions_as_dots: true,
+                expansion: Expansion::AtLoad,
                 barrier_on_weights: true,
                 limited_fusion: true,
                 whole_bytes: true,

@@ -9,6 +9,7 @@ mod state_scales;
 pub use network::{Evidence, Loops, Network};
 pub use safety::unfitness;
 
+use crate::bench::{self, Compiler};
 use crate::dataset::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
@@ -34,6 +35,8 @@ pub struct Job<'a> {
     pub refinements: Refinements,
     pub journal: Option<&'a Journal>,
     pub output: Output,
+    /// Under `--tune`.
+    pub tuner: Option<&'a Compiler>,
     pub progress: &'a dyn Progress,
 }
 
@@ -68,6 +71,7 @@ impl Job<'_> {
         settings.effort = Some(effort);
         let full_integer = self.full_integer || self.output.needs_full_integer();
         self.output.check_presets(settings.units.iter().map(|setting| setting.preset()))?;
+        self.check_scales(&settings, full_integer)?;
 
         let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
         let Network { model, units, weights, budget, .. } = &float;
@@ -96,13 +100,32 @@ impl Job<'_> {
     }
 
     /// Lowers `outcome`, and compares it with the float model on `samples`.
-    pub fn measure(&self, outcome: Outcome, samples: Option<&Dataset>) -> Result<Measured> {
+    pub fn measure(&self, mut outcome: Outcome, samples: Option<&Dataset>) -> Result<Measured> {
+        if let Some(compiler) = self.tuner {
+            let tuning = bench::tune(&mut outcome.neutral, self.output, compiler, self.progress)?;
+            for unit in &outcome.float.units {
+                let own = &mut outcome.settings.units[unit.id].spelling;
+                *own = tuning.spellings.get(&unit.name).copied().or(*own);
+            }
+            outcome.recipe.notes.extend(tuning.notes);
+        }
         let (model, lowering_notes) = outcome.lowered(self.output)?;
         let mut report = report::compare(&outcome.float.model, &model, samples, self.progress)?;
         report.float_weight_bytes = outcome.float.weight_bytes;
         report.weight_bytes = report::weight_bytes(&model.clone().into_module());
         let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();
         Ok(Measured { outcome, model, report, notes, warnings: Vec::new(), failure: None })
+    }
+
+    fn check_scales(&self, settings: &Settings, full_integer: bool) -> Result<()> {
+        let needs_ranges = full_integer || self.output.form() == Form::Stats;
+        if needs_ranges && settings.has_dynamic() {
+            return Err(error!(
+                "--full-integer, --target litert and --emit stats need ranges, and dynamic scales have none"
+            )
+            .help("use --activations static, and take `dynamic` out of the spec"));
+        }
+        Ok(())
     }
 
     /// The effort to use, and why, where that needs saying.

@@ -148,7 +148,7 @@ impl Network {
             }
             (None, None) => {
                 return Err(error!("quantizing activations needs samples, and the model holds no stats ops")
-                    .help("pass --calib PATH or --stats FILE, or choose a weight-only preset: --preset w8 or w4"));
+                    .help("pass --calib PATH or --stats FILE; or use --activations dynamic, or a weight-only preset: --preset w8 or w4"));
             }
         };
         Ok(Measurements { probes, tensors })

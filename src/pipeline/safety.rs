@@ -122,7 +122,8 @@ impl Job<'_> {
         }
         let current = settings.units[unit];
         for (level, &(preset, method)) in SAFER.iter().enumerate().skip(from) {
-            let flags = Flags { preset: Some(preset), method, ..Flags::default() };
+            let usual_scales = current.activations.map(|inputs| inputs.scales).unwrap_or_default();
+            let flags = Flags { preset: Some(preset), method, usual_scales, ..Flags::default() };
             let safer = Spec::default().resolve(&flags, units)?.units[unit];
             let keeps_bits = match (safer.activations, current.activations) {
                 (Some(safer), Some(current)) => safer.bits >= current.bits,

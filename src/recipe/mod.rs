@@ -7,10 +7,10 @@ mod matrix;
 mod saved;
 
 pub use matrix::EncodedMatrix;
-pub use saved::{Label, SavedRecipe, SavedUnit, StoredActivation, StoredWeight};
+pub use saved::{Label, SavedRecipe, SavedUnit, StoredActivation, StoredGroups, StoredWeight};
 
 use crate::ir::{QuantizedType, Value};
-use crate::solve::{Format, Range};
+use crate::solve::{Format, Parameters, Range};
 use crate::spec::{Setting, WeightSetting};
 use crate::units::{Between, ChannelMap, UnitId, id};
 
@@ -63,6 +63,7 @@ pub enum Reason {
     Unmeasured,
     NoSamples,
     ReadsState,
+    DynamicWithoutWeight,
 }
 
 impl Reason {
@@ -80,6 +81,7 @@ impl Reason {
                 "its function has no samples, and no function with samples uses its weight; see --calib NAME=PATH"
             }
             Self::ReadsState => "it multiplies by the carried state, all of which every call would have to round",
+            Self::DynamicWithoutWeight => "it has no weight, so dynamic scales would cost more time than they save",
         }
     }
 
@@ -106,7 +108,7 @@ pub struct Encoding {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cast {
     pub format: Format,
-    /// One, or one per index of `axis`.
+    /// One, or one per index of `axis`. A scale that is computed at run time has none.
     pub ranges: Vec<Range>,
     pub axis: Option<usize>,
 }
@@ -116,12 +118,23 @@ impl Cast {
         Self { format, ranges: vec![range], axis: None }
     }
 
+    pub fn run_time(format: Format) -> Self {
+        Self { format, ranges: Vec::new(), axis: None }
+    }
+
+    pub fn is_static(&self) -> bool {
+        !self.format.is_run_time()
+    }
+
     /// What covers all its ranges.
     pub fn range(&self) -> Range {
         Range::union(&self.ranges)
     }
 
     pub fn ty(&self) -> QuantizedType {
+        if !self.is_static() {
+            return self.format.quantized_type([Parameters::UNIT].into_iter(), None);
+        }
         self.format.quantized_type(self.ranges.iter().map(|&range| self.format.parameters(range)), self.axis)
     }
 }

@@ -208,7 +208,7 @@ impl Fitter<'_> {
         let hessians = &problem.hessians[..];
         let importance = if let [only] = hessians { Some(&only.variances[..]) } else { None };
         let mut grid = encode::weight_grid(weights, &weight.setting, importance);
-        if let Some(cast) = &problem.input.cast {
+        if let Some(cast) = problem.input.cast.as_ref().filter(|cast| cast.is_static()) {
             let own = weight.bias.get(columns).unwrap_or(&weight.bias);
             let bias: Vec<_> =
                 own.iter().zip(&validation.offset).map(|(bias, &shift)| bias - f64::from(shift)).collect();

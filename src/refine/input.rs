@@ -29,13 +29,14 @@ pub fn choose(
     }
     let Observations { layout, channels, inputs, .. } = observations;
     let matrices: Vec<_> = weights.iter().map(|weight| (&weight.matrix, weight.setting.format)).collect();
-    let smoother =
-        Smoother::new(layout, channels, quick.cast.as_ref().map(|cast| cast.format), observations.origin, &matrices);
+    let format = quick.cast.as_ref().map(|cast| cast.format);
+    let mut smoother = Smoother::new(layout, channels, format, observations.origin, &matrices);
+    smoother.rows = Some(observations);
     let identity = smoother.identity();
     let is_tied = weights.iter().any(|weight| weight.is_tied);
     let smoothing = if steps.has(Refinement::Smoothing) { smoother.best(&identity, is_tied) } else { None };
-    let Some(quick_cast) = &quick.cast else {
-        return InputEncoding { map: smoothing.map(|smoothing| smoothing.map), cast: None };
+    let Some(quick_cast) = quick.cast.as_ref().filter(|cast| cast.is_static()) else {
+        return InputEncoding { map: smoothing.map(|smoothing| smoothing.map), cast: quick.cast.clone() };
     };
 
     let widening = unseen_reach(observations, &identity, quick_cast.range());

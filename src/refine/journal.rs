@@ -131,7 +131,7 @@ fn encode(Fit { input, weights, is_too_wide }: &Fit) -> Vec<(String, Tensor)> {
         arrays.push(("scale".into(), floats(scale)));
         arrays.push(("shift".into(), floats(shift)));
     }
-    if let Some(Range { min, max }) = input.cast.as_ref().map(Cast::range) {
+    if let Some(Range { min, max }) = input.cast.as_ref().filter(|cast| cast.is_static()).map(Cast::range) {
         arrays.push(("range".into(), Tensor::new(&[2], vec![min, max])));
     }
     for (member, weight) in weights.iter().enumerate() {
@@ -147,12 +147,12 @@ fn encode(Fit { input, weights, is_too_wide }: &Fit) -> Vec<(String, Tensor)> {
 /// `None` for a file that is damaged.
 fn decode(bytes: &[u8], weights: &[FloatWeight], quick_cast: Option<&Cast>) -> Option<Fit> {
     let file = SafeTensors::deserialize(bytes).ok()?;
-    let mut input = InputEncoding { map: None, cast: None };
+    let mut input = InputEncoding { map: None, cast: quick_cast.cloned() };
     if let Some(axes) = values::<i64>(&file, "axes") {
         let axes = axes.into_iter().map(|axis| axis as usize).collect();
         input.map = Some(ChannelMap { axes, scale: values(&file, "scale")?, shift: values(&file, "shift")? });
     }
-    if let Some(quick) = quick_cast {
+    if let Some(quick) = quick_cast.filter(|cast| cast.is_static()) {
         let [min, max] = values(&file, "range")?.try_into().ok()?;
         input.cast = Some(Cast::per_tensor(quick.format, Range { min, max }));
     }

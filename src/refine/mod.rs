@@ -18,6 +18,7 @@ mod observations;
 mod outliers;
 mod padding;
 mod pool;
+mod row_scales;
 mod rows;
 mod run_streams;
 mod schedule;
@@ -51,6 +52,7 @@ use fit::{Fitter, FloatWeight};
 use observations::Observations;
 use padding::Padding;
 use pool::Pool;
+use row_scales::RowScaleGain;
 use run_streams::RunStreams;
 use shortfall::{Shortfall, Shortfalls};
 use steady::Origin;
@@ -76,7 +78,14 @@ pub fn refine(
 ) -> Result<()> {
     let index = Index::new(&model.function);
     let constants = Constants::new(&index);
-    let mut refiner = Refiner { constants: &constants, units, peers, options, has_met_steady_feature: false };
+    let mut refiner = Refiner {
+        constants: &constants,
+        units,
+        peers,
+        options,
+        has_met_steady_feature: false,
+        row_scale_gain: RowScaleGain::default(),
+    };
     let mut shortfalls = Shortfalls::default();
     let used = if samples.calling().is_some() {
         refiner.refine_on_runs(model, recipe, samples, &mut shortfalls, progress)?
@@ -89,6 +98,9 @@ pub fn refine(
             .push(format!("rounding and smoothing use {used} of the {} samples, to bound memory", samples.len()));
     }
     recipe.notes.extend(shortfalls.notes(units));
+    if recipe.between.is_none() {
+        recipe.notes.extend(refiner.row_scale_gain.advice());
+    }
     Ok(())
 }
 
@@ -98,6 +110,7 @@ struct Refiner<'a> {
     peers: &'a Peers,
     options: Options<'a>,
     has_met_steady_feature: bool,
+    row_scale_gain: RowScaleGain,
 }
 
 impl Refiner<'_> {
@@ -217,10 +230,12 @@ impl Refiner<'_> {
             }
             let budget = self.options.budget;
             let fitter = Fitter { observations: &observations, weights: &weights, steady: &steady, steps, budget };
-            match self.options.journal {
-                Some(journal) => journal.fit(&fitter, pool.quick_cast.as_ref()),
-                None => fitter.fit(pool.quick_cast.as_ref()),
-            }
+            let fit = match self.options.journal {
+                Some(journal) => journal.fit(&fitter, pool.quick_cast.as_ref())?,
+                None => fitter.fit(pool.quick_cast.as_ref())?,
+            };
+            self.row_scale_gain.add(&observations, &fit.input);
+            Ok(fit)
         });
         self.has_met_steady_feature |= !steady.is_empty();
 

@@ -1,6 +1,6 @@
 //! The rows that a task learns from, and those that it holds out to validate each step on.
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, ArrayView1};
 
 use super::channels::Channels;
 use super::fit::FloatWeight;
@@ -9,6 +9,7 @@ use super::rows::{Place, RowLayout};
 use super::shortfall::Shortfall;
 use super::steady::Origin;
 use super::streams::Inputs;
+use crate::solve::Format;
 use crate::units::ChannelMap;
 
 /// With fewer, no step can be told from chance.
@@ -79,12 +80,25 @@ impl<'a> Observations<'a> {
     /// `rows` as the contraction sees them.
     pub fn encoded(&self, input: &InputEncoding, rows: Array2<f32>) -> Array2<f32> {
         let mut rows = self.mapped(input.map.as_ref(), rows);
-        if let Some(cast) = &input.cast {
-            let levels = cast.format.levels(cast.range());
-            rows.mapv_inplace(|value| levels.round_trip(value));
+        let Some(cast) = &input.cast else { return rows };
+        let fixed = cast.is_static().then(|| cast.format.levels(cast.range()));
+        for mut row in rows.outer_iter_mut() {
+            let levels = fixed.unwrap_or_else(|| cast.format.levels_of_row(peak(row.view())));
+            row.mapv_inplace(|value| levels.round_trip(value));
         }
         rows
     }
+
+    /// Of the scales that the held-out rows get at run time, after `map`.
+    pub fn mean_square_step(&self, map: &ChannelMap, format: Format) -> f64 {
+        let rows = self.mapped(Some(map), self.held_out.clone());
+        let steps = rows.outer_iter().map(|row| f64::from(format.levels_of_row(peak(row)).scale));
+        steps.map(|step| step * step).sum::<f64>() / rows.nrows() as f64
+    }
+}
+
+fn peak(row: ArrayView1<f32>) -> f32 {
+    row.fold(0.0, |peak, value| value.abs().max(peak))
 }
 
 /// How many rows to learn from and to hold out, for weights of so many `elements` in all.

@@ -29,7 +29,8 @@ impl Pool {
     pub fn gather(task: &WeightTask, feed: &Feed, recipe: &Recipe) -> Result<Self> {
         let mut inputs = task.sites.iter().map(|site| feed.inputs(task, site)).collect::<Result<Vec<_>>>()?;
         let quick_cast = |site: &Site| recipe.encoding(site.units[0])?.casts[site.side].as_ref();
-        let casts: Vec<_> = task.sites.iter().filter_map(quick_cast).collect();
+        let (casts, dynamic): (Vec<_>, Vec<_>) =
+            task.sites.iter().filter_map(quick_cast).partition(|cast| cast.is_static());
         let magnitudes = match &casts[..] {
             _ if task.sites.len() == 1 => vec![1.0],
             [] => relative(inputs.iter().map(root_mean_square)).into_iter().map(nearest_power_of_four).collect(),
@@ -37,8 +38,9 @@ impl Pool {
         };
         let ranges: Vec<_> =
             casts.iter().zip(&magnitudes).map(|(cast, magnitude)| cast.range().scaled(magnitude.recip())).collect();
+        let pooled = casts.first().map(|cast| Cast::per_tensor(cast.format, Range::union(&ranges)));
         Ok(Self {
-            quick_cast: casts.first().map(|cast| Cast::per_tensor(cast.format, Range::union(&ranges))),
+            quick_cast: pooled.or(dynamic.first().copied().cloned()),
             inputs: if inputs.len() == 1 { inputs.remove(0) } else { interleaved(inputs, &magnitudes) },
             magnitudes,
             ranges,
@@ -87,7 +89,8 @@ impl Pool {
                 let (axes, scale) = (site.axes.clone(), map.scale.clone());
                 encoding.smoothing[site.side] = vec![ChannelMap { axes, scale, shift: in_proportion(&map.shift) }];
             }
-            if let Some(cast) = input.cast.as_ref().filter(|_| input.map.is_some() || input.cast != self.quick_cast) {
+            let has_moved = input.map.is_some() || input.cast != self.quick_cast;
+            if let Some(cast) = input.cast.as_ref().filter(|cast| cast.is_static() && has_moved) {
                 let range = cast.range().scaled(magnitude).rounded();
                 encoding.casts[site.side] =
                     encoding.casts[site.side].take().map(|own| Cast::per_tensor(own.format, range));

@@ -9,6 +9,7 @@ use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
 use super::channels::{Channels, normalized, typical};
+use super::observations::Observations;
 use super::outliers::Outliers;
 use super::rows::RowLayout;
 use super::steady::{Origin, STEADY_SHARE};
@@ -47,6 +48,8 @@ struct WeightSample {
 }
 
 pub struct Smoother<'a> {
+    /// Only dynamic scales need them.
+    pub rows: Option<&'a Observations<'a>>,
     layout: &'a RowLayout,
     channels: &'a Channels,
     /// Of the activation; `None` if it stays float.
@@ -88,7 +91,7 @@ impl<'a> Smoother<'a> {
             }
             samples.push(WeightSample { share: matrix.channels() as f64 / columns.ncols() as f64, columns, format });
         }
-        Self { layout, channels, format, origin, weights: samples, importance, weight_peaks }
+        Self { rows: None, layout, channels, format, origin, weights: samples, importance, weight_peaks }
     }
 
     pub fn identity(&self) -> Smoothing {
@@ -196,6 +199,9 @@ impl<'a> Smoother<'a> {
         for channel in 0..self.channels.len() {
             let rounded_share = if is_shifted { 1.0 } else { self.channels.nonzero_share(channel) };
             gain += f64::from(rounded_share * self.importance[channel] / map.scale[channel].powi(2));
+        }
+        if let Some(rows) = self.rows.filter(|_| format.is_run_time()) {
+            return rows.mean_square_step(map, format) / 12.0 * gain;
         }
         let noise = |range: Range| {
             let rounding = format.parameters(range).scale.powi(2) / 12.0 * gain;

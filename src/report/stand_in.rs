@@ -77,6 +77,8 @@ impl<'a> Twin<'a> {
         let exit = Tail::following(constants, saved.result, has_tail.then_some(axes)).output;
 
         let varying = saved.op.operands.iter().enumerate().filter(|(_, operand)| !is_fixed(constants, **operand));
+        // A weight whose expansion waits for the input only seems to vary.
+        let varying = varying.take(original.inputs.len());
         let inputs = varying.map(|(side, &operand)| Preparation::of(constants, side, operand)).collect();
         Self { saved, inputs, exit, layout }
     }

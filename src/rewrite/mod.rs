@@ -7,8 +7,9 @@ mod weights;
 
 use std::collections::HashMap;
 
-pub use casts::{Marker, emit_stats};
+pub use casts::{Marker, emit_row_scales, emit_stats};
 
+use crate::choice::Choice;
 use crate::encode::recorded_cast;
 use crate::error::Result;
 use crate::ir::{Attribute, Builder, CastDialect, Function, Operation, Value};
@@ -105,7 +106,12 @@ impl Rewriter<'_> {
     fn label(&self, op: &mut Operation, unit: &Unit) {
         match &self.recipe.decisions[unit.id] {
             _ if self.caster.marker == Marker::Stats => {}
-            Decision::Quantized(encoding) => Label::of(&encoding.setting).record_on(op),
+            Decision::Quantized(encoding) => {
+                Label::of(&encoding.setting).record_on(op);
+                if let Some(spelling) = encoding.setting.spelling {
+                    op.set(marks::SPELLING, Attribute::string(spelling.name()));
+                }
+            }
             Decision::Float(reason) => Label::Float { reason: reason.text().to_owned() }.record_on(op),
             Decision::Kept => {}
         }
@@ -119,7 +125,11 @@ impl Rewriter<'_> {
                 value = map.emit(builder, value, Some(Step::Smoothing));
             }
             if let Some(cast) = &encoding.casts[side] {
-                value = self.caster.cast(builder, value, cast);
+                value = if cast.is_static() {
+                    self.caster.cast(builder, value, cast)
+                } else {
+                    self.caster.cast_rows(builder, value, cast, &unit.axes_of_a_row(side))
+                };
             }
             if let (Some((weight_side, view)), Some(id), Marker::Casts(dialect)) =
                 (unit.weight(), encoding.weight, self.caster.marker)

@@ -5,6 +5,9 @@
 use super::Range;
 use crate::ir::{FloatKind, Granularity, QuantizedType, Storage};
 
+/// A row of zeros gets the scale of this peak, so that nothing divides by zero.
+pub const LEAST_ROW_PEAK: f32 = 1e-30;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Format {
     pub element: Element,
@@ -36,6 +39,8 @@ pub enum ScaleKind {
     Solved,
     /// Fixed ahead of the values from what samples gave, as an activation's is.
     Calibrated,
+    /// Computed by the model for each row, which is divided by it. The cast itself has a scale of 1.
+    RunTime,
 }
 
 impl Format {
@@ -45,6 +50,20 @@ impl Format {
 
     pub const fn activation(bits: u8, symmetric: bool) -> Self {
         Self { element: Element { bits, symmetric }, sharing: Sharing::Tensor, scale: ScaleKind::Calibrated }
+    }
+
+    pub const fn run_time(bits: u8) -> Self {
+        Self { element: Element { bits, symmetric: true }, sharing: Sharing::Tensor, scale: ScaleKind::RunTime }
+    }
+
+    pub fn is_run_time(self) -> bool {
+        self.scale == ScaleKind::RunTime
+    }
+
+    /// The grid that the model gives a row at run time, if `peak` is its largest magnitude.
+    pub fn levels_of_row(self, peak: f32) -> Levels {
+        let scale = f64::from(peak.max(LEAST_ROW_PEAK)) / self.storage().max as f64;
+        Levels::new(Parameters { scale, zero_point: 0 }, self.storage())
     }
 
     pub fn bits(self) -> u8 {
@@ -69,6 +88,7 @@ impl Format {
         match (self.scale, self.element.symmetric) {
             (ScaleKind::Calibrated, true) => Parameters::centred(range.symmetric().for_activation(), storage),
             (ScaleKind::Calibrated, false) => Parameters::spanning(range.for_activation(), storage),
+            (ScaleKind::RunTime, _) => Parameters::UNIT,
             (ScaleKind::Solved, true) if self.bits() == 8 => {
                 Parameters::centred(range.symmetric().for_constant(), storage)
             }

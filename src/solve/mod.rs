@@ -8,7 +8,7 @@ mod range;
 mod squared_error;
 mod weights;
 
-pub use format::{Format, Parameters, RowLevels, Sharing};
+pub use format::{Format, LEAST_ROW_PEAK, Parameters, RowLevels, Sharing};
 pub use method::{Bins, Distribution, Grid, Method, Percentiles};
 pub use range::Range;
 pub use weights::{QuantizedMatrix, WeightGrid};

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use serde::de::Error as _;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::choice::Choice;
@@ -113,6 +114,62 @@ pub enum Effort {
     High,
 }
 
+/// Where the scales of activations come from.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Serialize,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "lowercase")]
+pub enum Scales {
+    /// One for each tensor, fixed from samples
+    #[default]
+    Static,
+    /// One for each row, computed in the model; needs no samples
+    Dynamic,
+}
+
+/// The operations that a target is given for a unit.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "lowercase")]
+pub enum Spelling {
+    /// The unit's own operation on codes
+    Integer,
+    /// A convolution as slices, a concatenation and an integer dot
+    Patches,
+    /// A depthwise convolution as a sum of shifted integer products
+    Taps,
+    /// Each float row as two rows of bytes, and an integer dot
+    Split,
+    /// One float row times 4-bit codes, as a sum over the places in a group
+    Planes,
+    /// The unit's own operation on dequantized operands
+    Float,
+}
+
 /// How weight scales are chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -141,6 +198,9 @@ pub struct Flags {
     pub group_size: Option<usize>,
     pub method: Option<Method>,
     pub effort: Option<Effort>,
+    pub scales: Option<Scales>,
+    /// No flag: what holds where neither `scales` nor the spec says.
+    pub usual_scales: Scales,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -155,6 +215,7 @@ pub struct Document {
     #[serde(default)]
     pub full_integer: bool,
     pub weights: Option<WeightChoices>,
+    #[serde(default, deserialize_with = "activations")]
     pub activations: Option<ActivationChoices>,
     #[serde(default)]
     pub unit: Vec<Rule>,
@@ -175,7 +236,9 @@ pub struct Rule {
     pub index: Option<i64>,
     pub preset: Option<Preset>,
     pub weights: Option<WeightChoices>,
+    #[serde(default, deserialize_with = "activations")]
     pub activations: Option<ActivationChoices>,
+    pub spelling: Option<Spelling>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -195,12 +258,56 @@ pub struct WeightChoices {
 pub struct ActivationChoices {
     #[serde(default, deserialize_with = "activation_bits")]
     pub bits: Option<u8>,
+    pub scales: Option<Scales>,
     pub symmetric: Option<bool>,
     pub method: Option<Method>,
     #[serde(default, deserialize_with = "percentiles")]
     pub percentiles: Option<Percentiles>,
     #[serde(default, deserialize_with = "range")]
     pub range: Option<[f64; 2]>,
+}
+
+impl ActivationChoices {
+    /// True if it says something that only a static scale has.
+    pub(super) fn needs_range(&self) -> bool {
+        let is_about_ranges = |method| !matches!(method, Method::Auto | Method::MinMax);
+        self.range.is_some()
+            || self.percentiles.is_some()
+            || self.symmetric == Some(false)
+            || self.method.is_some_and(is_about_ranges)
+    }
+}
+
+/// A table, or one word for its `scales`, as on the command line.
+fn activations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ActivationChoices>, D::Error> {
+    struct WordOrTable;
+
+    impl<'de> Visitor<'de> for WordOrTable {
+        type Value = Option<ActivationChoices>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("\"static\", \"dynamic\" or a table")
+        }
+
+        fn visit_unit<E: serde::de::Error>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_str<E: serde::de::Error>(self, word: &str) -> Result<Self::Value, E> {
+            let scales = Scales::deserialize(StrDeserializer::new(word))?;
+            Ok(Some(ActivationChoices { scales: Some(scales), ..ActivationChoices::default() }))
+        }
+
+        fn visit_map<Table: MapAccess<'de>>(self, table: Table) -> Result<Self::Value, Table::Error> {
+            let choices = ActivationChoices::deserialize(MapAccessDeserializer::new(table))?;
+            if choices.scales == Some(Scales::Dynamic) && choices.needs_range() {
+                return Err(Table::Error::custom("dynamic scales are symmetric, and have no range and no method"));
+            }
+            Ok(Some(choices))
+        }
+    }
+
+    deserializer.deserialize_any(WordOrTable)
 }
 
 /// Reads a value that must satisfy `is_valid`, so that the error points at its line.

@@ -10,7 +10,9 @@ mod tests;
 mod write;
 
 pub use file::Spec;
-pub use format::{ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Preset, Rule, WeightChoices};
+pub use format::{
+    ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Preset, Rule, Scales, Spelling, WeightChoices,
+};
 pub use resolve::Settings;
 pub use setting::{ActivationSetting, Setting, WeightSetting};
 pub use write::{record, rule_for, template};

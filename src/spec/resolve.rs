@@ -1,7 +1,7 @@
 //! Applies defaults, then the spec's top level, then flags, then rules in order.
 
-use super::format::{ActivationChoices, WeightChoices, WeightMethod};
-use super::{ActivationSetting, Effort, Flags, Granularity, Preset, Setting, Spec, WeightSetting};
+use super::format::{ActivationChoices, Rule, WeightChoices, WeightMethod};
+use super::{ActivationSetting, Effort, Flags, Granularity, Preset, Scales, Setting, Spec, Spelling, WeightSetting};
 use crate::error::{Result, error};
 use crate::solve::{Format, Method, Range, Sharing};
 use crate::units::Unit;
@@ -19,11 +19,18 @@ pub struct Settings {
     pub effort: Option<Effort>,
 }
 
+impl Settings {
+    pub fn has_dynamic(&self) -> bool {
+        self.units.iter().chain([&self.default]).any(Setting::is_dynamic)
+    }
+}
+
 /// What has been said about a unit so far. Bits are always known; `None` there means float.
 #[derive(Clone, Copy, Default)]
 struct Choices {
     weights: WeightChoices,
     activations: ActivationChoices,
+    spelling: Option<Spelling>,
 }
 
 impl Spec {
@@ -32,14 +39,20 @@ impl Spec {
         let mut shared = Choices::default();
         shared.apply(Some(document.preset.unwrap_or_default()), document.weights, document.activations);
         let weights = WeightChoices { granularity: flags.granularity, ..WeightChoices::default() };
-        let activations = ActivationChoices { method: flags.method, ..ActivationChoices::default() };
+        let activations =
+            ActivationChoices { method: flags.method, scales: flags.scales, ..ActivationChoices::default() };
         shared.apply(flags.preset, Some(weights), Some(activations));
         shared.weights.group_size = flags.group_size.or(shared.weights.group_size);
+        if shared.activations.scales == Some(Scales::Dynamic) {
+            shared.quantize_activations();
+        }
+        shared.activations.scales.get_or_insert(flags.usual_scales);
 
         let mut choices: Vec<_> = units.iter().map(|unit| shared.for_unit(unit)).collect();
         let mut ruled = vec![false; units.len()];
         for (number, rule) in document.unit.iter().enumerate() {
-            if rule.preset.is_none() && rule.weights.is_none() && rule.activations.is_none() {
+            if rule.preset.is_none() && rule.weights.is_none() && rule.activations.is_none() && rule.spelling.is_none()
+            {
                 let error = error!("this rule sets nothing").help("add `preset`, `weights` or `activations`");
                 return Err(self.at_rule(error, number, "unit"));
             }
@@ -48,8 +61,8 @@ impl Spec {
             let is_one_operation =
                 selected.iter().all(|&own| units[own].operation_name() == units[selected[0]].operation_name());
             for position in selected.into_iter().filter(|&own| is_one_operation || !units[own].is_coordinates) {
-                choices[position].apply(rule.preset, rule.weights, rule.activations);
-                ruled[position] = true;
+                choices[position].apply_rule(rule);
+                ruled[position] |= rule.preset.is_some() || rule.weights.is_some() || rule.activations.is_some();
             }
         }
         // Experts are the weight of the dot that multiplies by them, so they follow its rules.
@@ -66,7 +79,8 @@ impl Spec {
                     && other.scope() != unit.scope()
             };
             if let Some(twin) = ruled_units.iter().find(is_twin).filter(|_| !ruled[unit.id]) {
-                (choices[unit.id], ruled[unit.id]) = (choices[twin.id], true);
+                choices[unit.id] = Choices { spelling: choices[unit.id].spelling, ..choices[twin.id] };
+                ruled[unit.id] = true;
             }
         }
         let units = choices.iter().map(Choices::finish).collect();
@@ -75,6 +89,23 @@ impl Spec {
 }
 
 impl Choices {
+    fn apply_rule(&mut self, rule: &Rule) {
+        self.apply(rule.preset, rule.weights, rule.activations);
+        if rule.activations.is_some_and(|new| new.scales == Some(Scales::Dynamic)) {
+            self.quantize_activations();
+        }
+        self.spelling = rule.spelling.or(self.spelling);
+    }
+
+    /// Asking for dynamic scales gives a weight-only preset 8-bit activations. Its weights stay as they were.
+    fn quantize_activations(&mut self) {
+        if self.activations.bits.is_some() || self.weights.bits.is_none() {
+            return;
+        }
+        self.activations.bits = Some(8);
+        self.weights.group_size.get_or_insert(GROUP_SIZE);
+    }
+
     fn apply(
         &mut self,
         preset: Option<Preset>,
@@ -107,10 +138,12 @@ impl Choices {
     fn apply_to_activations(&mut self, new: ActivationChoices) {
         let old = self.activations;
         let implied_method = new.percentiles.map(|_| Method::Percentile);
+        let implied_scales = new.needs_range().then_some(Scales::Static);
         // A method asks for a measured range, so it replaces a fixed one.
         let kept_range = if new.method.is_some() { None } else { old.range };
         self.activations = ActivationChoices {
             bits: new.bits.or(old.bits),
+            scales: new.scales.or(implied_scales).or(old.scales),
             symmetric: new.symmetric.or(old.symmetric),
             method: new.method.or(implied_method).or(old.method),
             percentiles: new.percentiles.or(old.percentiles),
@@ -139,11 +172,12 @@ impl Choices {
         Setting {
             weights: self.weights.bits.map(|bits| self.weight_setting(bits)),
             activations: self.activations.bits.map(|bits| self.activation_setting(bits)),
+            spelling: self.spelling,
         }
     }
 
     fn weight_setting(&self, bits: u8) -> WeightSetting {
-        let Self { weights, activations } = self;
+        let Self { weights, activations, .. } = self;
         let prefers_groups = bits == 4 && (activations.bits.is_none() || weights.group_size.is_some());
         let sharing = match weights.granularity {
             Some(Granularity::Tensor) => Sharing::Tensor,
@@ -158,9 +192,12 @@ impl Choices {
     }
 
     fn activation_setting(&self, bits: u8) -> ActivationSetting {
-        let ActivationChoices { symmetric, method, percentiles, range, .. } = self.activations;
+        let scales = self.activations.scales.unwrap_or_default();
+        let about_ranges = if scales == Scales::Static { self.activations } else { ActivationChoices::default() };
+        let ActivationChoices { symmetric, method, percentiles, range, .. } = about_ranges;
         ActivationSetting {
             bits,
+            scales,
             symmetric,
             method: method.unwrap_or_default(),
             percentiles: percentiles.unwrap_or(Method::PERCENTILES),

@@ -1,7 +1,7 @@
 //! What is to be done to one unit.
 
-use super::Preset;
 use super::format::WeightMethod;
+use super::{Preset, Scales, Spelling};
 use crate::choice::Choice;
 use crate::solve::{Format, Method, Percentiles, Range, Sharing};
 
@@ -10,6 +10,8 @@ use crate::solve::{Format, Method, Percentiles, Range, Sharing};
 pub struct Setting {
     pub weights: Option<WeightSetting>,
     pub activations: Option<ActivationSetting>,
+    /// `None` leaves it to the target's table.
+    pub spelling: Option<Spelling>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +23,7 @@ pub struct WeightSetting {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ActivationSetting {
     pub bits: u8,
+    pub scales: Scales,
     /// `None` leaves it to the operand: see [`Self::format`].
     pub symmetric: Option<bool>,
     pub method: Method,
@@ -31,6 +34,10 @@ pub struct ActivationSetting {
 impl Setting {
     pub fn is_float(&self) -> bool {
         self.weights.is_none()
+    }
+
+    pub fn is_dynamic(&self) -> bool {
+        self.activations.is_some_and(|inputs| inputs.scales == Scales::Dynamic)
     }
 
     pub fn preset(&self) -> Preset {
@@ -46,6 +53,7 @@ impl Setting {
             Some(Sharing::Channel) | None => {}
         }
         match self.activations {
+            Some(_) if self.is_dynamic() => parts.push("dynamic".into()),
             Some(ActivationSetting { range: Some(range), .. }) => {
                 parts.push(format!("range [{}, {}]", range.min as f32, range.max as f32));
             }
@@ -77,6 +85,9 @@ impl WeightSetting {
 impl ActivationSetting {
     /// Fused operations allow no zero point on a right operand, or at 16 bits.
     pub fn format(&self, side: usize) -> Format {
+        if self.scales == Scales::Dynamic {
+            return Format::run_time(self.bits);
+        }
         Format::activation(self.bits, self.symmetric.unwrap_or(side == 1 || self.bits == 16))
     }
 }

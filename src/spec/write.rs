@@ -50,12 +50,16 @@ fn details(setting: &Setting) -> String {
     if let Some(activations) = setting.activations {
         let choices = ActivationChoices {
             bits: None,
+            scales: Some(activations.scales),
             symmetric: activations.symmetric,
             method: Some(activations.method),
             percentiles: (activations.method == Method::Percentile).then_some(activations.percentiles),
             range: activations.range.map(|range| [range.min, range.max]),
         };
         text += &format!("activations = {}\n", inline(choices));
+    }
+    if let Some(spelling) = setting.spelling {
+        text += &format!("spelling = {}\n", inline(spelling));
     }
     text
 }
@@ -78,6 +82,7 @@ const GUIDE: &str = r#"
 #   preset = "w8a8"             w8a8, w4a8, w4a4, w8a4, w8a16, w4a16, w8, w4 or float
 #   weights = { bits = 4, granularity = "group", group_size = 64, symmetric = false }
 #   activations = { bits = 16, method = "percentile" }      or range = [-6.0, 6.0]
+#   activations = "dynamic"     one scale for each row, computed in the model
 #
 # Below is a rule for each unit with its present setting. Uncomment the ones that you change.
 "#;

@@ -2,7 +2,8 @@
 
 use crate::ir::{Attribute, Builder, Operation};
 
-/// On a unit's operation: its name.
+/// On a unit's operation: its name. A unit that is spelled without a dot or a convolution has all its
+/// marks on a barrier that its input passes.
 pub const NAME: &str = "quantize.unit";
 
 /// On a unit's operation: its setting in words, for people. Nothing parses it.
@@ -10,6 +11,9 @@ pub const SETTING: &str = "quantize.setting";
 
 /// On a quantized unit's operation: the bits of its preset's weights and, if any, activations.
 pub const BITS: &str = "quantize.bits";
+
+/// On a quantized unit's operation: the spelling that the spec or `--tune` has chosen for it.
+pub const SPELLING: &str = "quantize.spelling";
 
 /// On a float unit's operation: why it is float, in words.
 pub const FLOAT: &str = "quantize.float";
@@ -55,11 +59,14 @@ const STEP: &str = "quantize.step";
 pub enum Step {
     Smoothing,
     Cast,
+    /// Multiplies each row by the scale that it was divided by ahead of its cast.
+    Rescale,
     Layout,
 }
 
 impl Step {
-    const NAMES: [(Self, &str); 3] = [(Self::Smoothing, "smoothing"), (Self::Cast, "cast"), (Self::Layout, "layout")];
+    const NAMES: [(Self, &str); 4] =
+        [(Self::Smoothing, "smoothing"), (Self::Cast, "cast"), (Self::Rescale, "rescale"), (Self::Layout, "layout")];
 
     pub fn of(op: &Operation) -> Option<Self> {
         let name = op.attribute(STEP)?.as_str()?;

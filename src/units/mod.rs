@@ -123,6 +123,27 @@ impl Geometry {
 }
 
 impl Unit {
+    /// Of a lowered module that has no dot or convolution for it. `marked` is the operation with its marks.
+    pub fn spelled_out(id: UnitId, name: &str, index: &Index, marked: &Operation) -> Self {
+        let (value, result) = (marked.operands[0], marked.results[0]);
+        Self {
+            id,
+            name: name.to_owned(),
+            layer: None,
+            geometry: Geometry::Dot(DotDimensions::default()),
+            operands: vec![Operand { value, ty: index.ty(value).clone(), role: Role::Quantized }],
+            weight_shape: None,
+            result,
+            result_type: index.ty(result).clone(),
+            is_nested: false,
+            is_coordinates: false,
+            experts: None,
+            weight_id: None,
+            is_tied: false,
+            reads_state: false,
+        }
+    }
+
     pub fn is_gather(&self) -> bool {
         matches!(self.geometry, Geometry::Gather(_))
     }
@@ -164,6 +185,17 @@ impl Unit {
         let activations =
             self.operands.iter().enumerate().filter(|(_, operand)| matches!(operand.role, Role::Activation));
         activations.map(|(side, operand)| (side, operand.value))
+    }
+
+    /// The axes of activation `side` that one dynamic scale spans: the summed ones, or a convolution's whole sample.
+    pub fn axes_of_a_row(&self, side: usize) -> Vec<usize> {
+        let rank = self.operands[side].ty.rank().unwrap_or(0);
+        let mut axes = self.geometry.reduced_axes(side, rank);
+        if let (Geometry::Convolution(convolution), 0) = (&self.geometry, side) {
+            axes.retain(|&axis| axis != convolution.dimensions.input_batch);
+        }
+        axes.sort_unstable();
+        axes
     }
 
     /// The axes of the result along which operand `side` has its output channels.
@@ -250,10 +282,10 @@ fn geometry_of(op: &Operation, constants: &Constants) -> Result<Option<Geometry>
     let values = &constants.index.function.values;
     let is_ranked = || op.operands.iter().chain(&op.results).all(|&value| values[value].rank().is_some());
     Ok(match op.stablehlo() {
+        "dot_general" | "gather" if marks::Step::of(op).is_some() => None,
         "dot" | "dot_general" | "convolution" if !is_ranked() || constants.is_plain(op.results[0]) => None,
         "dot" | "dot_general" => Some(Geometry::Dot(DotDimensions::of(op, values)?)),
         "convolution" => Some(Geometry::Convolution(Convolution::of(op)?)),
-        "gather" if marks::Step::of(op).is_some() => None,
         "gather" if is_ranked() && (op.attribute(marks::NAME).is_some() || constants.is_table(op.operands[0])) => {
             Some(Geometry::Gather(GatherDimensions::of(op)?))
         }

@@ -32,6 +32,10 @@ impl OperandGrid {
         }
     }
 
+    pub(super) fn dynamic(ty: &QuantizedType) -> Self {
+        Self { description: format!("{}, dynamic scales", ty.storage), range: None, step: None }
+    }
+
     /// The values that round to their nearest code: the range, and half a step beyond either end.
     pub fn reach(&self) -> Option<[f32; 2]> {
         let ([min, max], step) = (self.range?, self.step?);

@@ -9,13 +9,14 @@ mod version_1;
 
 use std::collections::HashMap;
 
-pub use codes::{StoredActivation, StoredWeight};
+pub use codes::{StoredActivation, StoredGroups, StoredWeight};
 use grid::OperandGrid;
 
+use crate::choice::Choice;
 use crate::error::Result;
 use crate::ir::{Attribute, Index, Operation, QuantizedType, Value};
-use crate::spec::{Preset, Setting};
-use crate::units::{self, ChannelMap, Constants, Unit, marks};
+use crate::spec::{Preset, Setting, Spelling};
+use crate::units::{self, ChannelMap, Constants, Unit, UnitId, marks};
 
 pub struct SavedRecipe<'a> {
     /// In program order.
@@ -23,6 +24,8 @@ pub struct SavedRecipe<'a> {
     /// It was made with `--full-integer`.
     pub is_full_integer: bool,
     by_name: HashMap<String, usize>,
+    /// By name, the units that a lowering has left no dot or convolution of.
+    spelled_out: HashMap<&'a str, SavedUnit<'a>>,
 }
 
 pub struct SavedUnit<'a> {
@@ -76,11 +79,26 @@ impl<'a> SavedRecipe<'a> {
             let result = results.get(unit.name.as_str()).copied().unwrap_or(unit.result);
             units.push(SavedUnit::read(index, unit, op, result));
         }
-        Ok(Self { units, by_name, is_full_integer: index.function.attributes.get(marks::FULL_INTEGER).is_some() })
+        let mut spelled_out = HashMap::new();
+        for op in index.function.operations().into_iter().filter(|op| op.stablehlo() == "optimization_barrier") {
+            let Some((&name, &result)) = marks::text(op, marks::NAME).and_then(|name| results.get_key_value(name))
+            else {
+                continue;
+            };
+            if op.operands.len() == 1 {
+                let unit = Unit::spelled_out(UnitId::next_in(&units), name, index, op);
+                spelled_out.insert(name, SavedUnit::read(index, unit, op, result));
+            }
+        }
+        let is_full_integer = index.function.attributes.get(marks::FULL_INTEGER).is_some();
+        Ok(Self { units, by_name, spelled_out, is_full_integer })
     }
 
     /// The twin of a unit of the float model. A loop that was quantized whole serves all its layers.
     pub fn twin_of(&self, float: &Unit) -> Option<&SavedUnit<'a>> {
+        if let Some(twin) = self.spelled_out.get(float.name.as_str()) {
+            return Some(twin);
+        }
         let position = self.by_name.get(&float.name).or_else(|| self.by_name.get(float.operation_name()))?;
         Some(&self.units[*position])
     }
@@ -91,11 +109,16 @@ impl<'a> SavedUnit<'a> {
         let mut operands = Vec::new();
         for (side, operand) in unit.operands.iter().enumerate() {
             let quantized = codes::quantized_origin(index, operand.value);
+            let activation = StoredActivation::behind(index, operand.value);
+            let own_grid = || match &activation {
+                Some(own) if own.row_scales.is_some() => OperandGrid::dynamic(&own.ty),
+                _ => OperandGrid::of(quantized, &operand.ty),
+            };
             operands.push(SavedOperand {
-                grid: OperandGrid::recorded(op, side).unwrap_or_else(|| OperandGrid::of(quantized, &operand.ty)),
+                grid: OperandGrid::recorded(op, side).unwrap_or_else(own_grid),
                 quantized,
                 weight: StoredWeight::behind(index, operand.value),
-                activation: StoredActivation::behind(index, operand.value),
+                activation,
             });
         }
         let map = |key| ChannelMap::from_attribute(op.attribute(key)?);
@@ -113,6 +136,11 @@ impl<'a> SavedUnit<'a> {
 
     pub fn preset(&self) -> Option<Preset> {
         if let Some(Label::Quantized { preset, .. }) = self.label { Some(preset) } else { None }
+    }
+
+    /// What the spec or `--tune` has chosen.
+    pub fn spelling(&self) -> Option<Spelling> {
+        Spelling::from_name(marks::text(self.op, marks::SPELLING)?)
     }
 
     /// Records the name and the grids on `op`, which is about to lose the types that tell them.
@@ -138,6 +166,7 @@ impl Label {
     pub fn record_on(&self, op: &mut Operation) {
         op.remove(marks::BITS);
         op.remove(marks::FLOAT);
+        op.remove(marks::SPELLING);
         match self {
             Self::Quantized { preset, description } => {
                 let (weights, activations) = preset.bits();

@@ -1,0 +1,120 @@
+//! A large weight matrix in the one layout that all its spellings read, so that it is stored once.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use super::nibbles::Nibbles;
+use crate::ir::{Index, QuantizedType, Scalar, Tensor};
+use crate::recipe::{SavedRecipe, SavedUnit, StoredGroups, StoredWeight};
+
+/// A smaller weight stays in the cache and takes little time however it is spelled.
+const FEWEST_ELEMENTS: usize = 1 << 16;
+
+/// So many products of bytes cannot overflow 32 bits, even less a zero point.
+const MOST_TERMS: usize = 1 << 16;
+
+pub struct Matrix {
+    /// How many products a sum has.
+    pub terms: usize,
+    /// For each channel, what a step of its bytes stands for.
+    pub scales: Vec<f64>,
+    pub codes: Codes,
+}
+
+pub enum Codes {
+    /// `[channels, terms]`. That is how a table lies, and how XLA reads one row's weights fastest.
+    Bytes(Tensor),
+    Nibbles(Nibbles),
+}
+
+impl Matrix {
+    /// The sum of each channel's bytes.
+    pub fn channel_sums(&self) -> Vec<i64> {
+        match &self.codes {
+            Codes::Bytes(codes) => {
+                let channels = codes.data::<i8>().chunks(self.terms);
+                channels.map(|channel| channel.iter().map(|&code| i64::from(code)).sum()).collect()
+            }
+            Codes::Nibbles(nibbles) => nibbles.channel_sums(),
+        }
+    }
+}
+
+/// Lays out each stored constant once, however many units read it.
+pub struct Matrices<'a> {
+    index: &'a Index<'a>,
+    /// The addresses of the constants that a gather reads too.
+    tables: HashSet<usize>,
+    /// By the constant's address and the terms of a sum.
+    known: HashMap<(usize, usize), Option<Rc<Matrix>>>,
+}
+
+impl<'a> Matrices<'a> {
+    pub fn new(index: &'a Index<'a>, recipe: &SavedRecipe) -> Self {
+        let mut tables = HashSet::new();
+        for saved in recipe.units.iter().filter(|saved| saved.unit.is_gather()) {
+            let groups = StoredGroups::behind(index, saved.unit.operands[0].value).map(|groups| groups.weight);
+            tables.extend(groups.iter().chain(&saved.operands[0].weight).map(StoredWeight::address));
+        }
+        Self { index, tables, known: HashMap::new() }
+    }
+
+    /// Whether some product reads this table, and so has its rows one after the other.
+    pub fn holds(&self, table: &StoredWeight) -> bool {
+        self.known.iter().any(|((address, _), matrix)| *address == table.address() && matrix.is_some())
+    }
+
+    /// Operand `side` of a dot without batch axes, if it is a large weight that the fast spellings can read.
+    pub fn of(&mut self, saved: &SavedUnit, side: usize) -> Option<Rc<Matrix>> {
+        let operand = &saved.unit.operands[side];
+        let shape = operand.ty.shape()?;
+        let summed = saved.unit.geometry.reduced_axes(side, shape.len());
+        let free: Vec<_> = (0..shape.len()).filter(|axis| !summed.contains(axis)).collect();
+        let [terms, channels] = [&summed, &free].map(|axes| axes.iter().map(|&axis| shape[axis]).product::<usize>());
+        if terms * channels < FEWEST_ELEMENTS || terms > MOST_TERMS {
+            return None;
+        }
+
+        if let Some(StoredGroups { weight, matrix_order }) = StoredGroups::behind(self.index, operand.value) {
+            let is_in_order = matrix_order == [summed, free].concat() && weight.value_shape()[2] == channels;
+            if !is_in_order || weight.ty.storage.scalar != Scalar::int(4) || self.tables.contains(&weight.address()) {
+                return None;
+            }
+            return self.remembered(&weight, terms, || {
+                let (nibbles, scales) = Nibbles::in_groups(&weight.codes_in(0..3), &weight.ty)?;
+                Some(Matrix { terms, scales, codes: Codes::Nibbles(nibbles) })
+            });
+        }
+
+        let weight = saved.operands[side].weight.as_ref()?;
+        let is_per_channel = weight.scale_axes.is_empty() || weight.value_axes() == free;
+        if !is_per_channel || weight.ty.zero_points.iter().any(|&zero_point| zero_point != 0) {
+            return None;
+        }
+        let is_table = self.tables.contains(&weight.address());
+        self.remembered(weight, terms, || {
+            let codes = match weight.ty.storage.scalar {
+                Scalar::I8 => Codes::Bytes(weight.codes_in([free, summed].concat()).reshaped(&[channels, terms])),
+                scalar if scalar == Scalar::int(4) && !is_table => {
+                    let codes = weight.codes_in([summed, free].concat()).reshaped(&[terms, channels]);
+                    Codes::Nibbles(Nibbles::per_channel(codes)?)
+                }
+                _ => return None,
+            };
+            Some(Matrix { terms, scales: channel_scales(&weight.ty, channels), codes })
+        })
+    }
+
+    fn remembered(
+        &mut self,
+        weight: &StoredWeight,
+        terms: usize,
+        lay_out: impl FnOnce() -> Option<Matrix>,
+    ) -> Option<Rc<Matrix>> {
+        self.known.entry((weight.address(), terms)).or_insert_with(|| lay_out().map(Rc::new)).clone()
+    }
+}
+
+fn channel_scales(ty: &QuantizedType, channels: usize) -> Vec<f64> {
+    ty.scales.iter().copied().cycle().take(channels).collect()
+}
