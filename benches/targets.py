@@ -1,62 +1,73 @@
-"""Print the table of docs/targets.md. Needs the packages of judge/requirements.txt."""
+"""Print the zoo's table of docs/speed.md. Needs the packages of judge/requirements.txt, and onnxruntime."""
 
+import json
+import time
 from pathlib import Path
 
-from harness import Workshop, print_header, print_row
-from judging import Compiled, Judge, runtimes
+import numpy as np
+import onnxruntime
+from harness import Workshop, measure, print_header, print_row
+from judging import Compiled, Judge
+from onnxruntime import quantization
 
-# Each model's evaluation samples and presets.
-CASES = {
-    "resnet18": (64, ["", "--preset w4a8"]),
-    "efficientnet-lite0": (32, [""]),
-    "distilbert-sst2": (436, [""]),
-    "minilm": (64, [""]),
-    "smollm2-135m": (4, ["--preset w4"]),
-}
-ROUNDS = 7
+MODELS = ["resnet18", "resnet50", "efficientnet-lite0", "distilbert-sst2", "minilm", "vit-base"]
+CONVNETS = MODELS[:3]
+SAMPLES = 16
 
 
-def compiled_if_possible(module: Path, runtime: str) -> Compiled | None:
-    try:
-        return Compiled.of(module, runtime)
-    except runtimes.Rejected:
-        return None
+def onnx_runtime_milliseconds(folder: Path, work: Path) -> str:
+    """Of the float model and of its int8 twin, on one thread. Ranges do not matter for speed, so one sample gives them."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    sample = np.load(min(folder.glob("eval/*.npz")))["arg0"]
+    feed = {onnxruntime.InferenceSession(folder / "model.onnx").get_inputs()[0].name: sample}
+
+    class OneSample(quantization.CalibrationDataReader):
+        feeds = iter([feed])
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.feeds, None)
+
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        folder / "model.onnx", work / "int8.onnx", OneSample(), per_channel=True, activation_type=unsigned
+    )
+    best = []
+    for model in (folder / "model.onnx", work / "int8.onnx"):
+        session, spent = onnxruntime.InferenceSession(model, options), []
+        for _ in range(20):
+            start = time.perf_counter()
+            session.run(None, feed)
+            spent.append(time.perf_counter() - start)
+        best.append(f"{1e3 * min(spent):.1f}")
+    return ", ".join(best)
 
 
-def measure(workshop: Workshop, name: str, targets: list[str]) -> None:
-    judge, (samples, presets) = Judge(workshop.zoo / name), CASES[name]
-    modules = [workshop.quantized(name, f"{preset} --effort standard".strip())[0] for preset in presets]
-    references = [Compiled.of(workshop.converted(module, "--emit qdq"), "xla") for module in modules]
-    expected = [judge.score(reference, slice(samples))["sqnr_db"] for reference in references]
-    del references
+def print_rows(workshop: Workshop, name: str, targets: list[str]) -> None:
+    judge = Judge(workshop.zoo / name)
+    module, _ = workshop.quantized(name, f"--effort quick --limit {SAMPLES}")
+
+    def sqnr(flags: str, runtime: str) -> object:
+        return judge.score(Compiled.of(workshop.converted(module, flags), runtime), slice(SAMPLES))["sqnr_db"]
+
+    expected = sqnr("--emit qdq", "xla")
     for target in targets:
-        exported = judge.float if target == "xla" else compiled_if_possible(workshop.model(name), target)
-        # The float module with the target's own work-arounds. For XLA those only concern convolutions.
-        is_same = target == "xla" and b"stablehlo.convolution" not in workshop.model(name).read_bytes()
-        turned = workshop.model(name) if is_same else workshop.converted(workshop.model(name), f"--target {target}")
-        floats = [exported, exported if is_same else compiled_if_possible(turned, target)]
-        for preset, module, on_qdq in zip(presets, modules, expected):
-            ours = Compiled.of(workshop.converted(module, f"--target {target}"), target)
-            speeds = [judge.milliseconds([other, ours], ROUNDS) if other else None for other in floats]
-            print_row(
-                f"{name} {preset}".strip(),
-                target,
-                judge.score(ours, slice(samples))["sqnr_db"],
-                on_qdq,
-                f"{ours.seconds:.0f}",
-                ", ".join(f"{other.seconds:.0f}" if other else "fails" for other in floats),
-                ", ".join(f"{times[0] / times[1]:.2f}" if times else "-" for times in speeds),
-            )
+        command = ["bench", workshop.model(name), module, "--target", target, "--threads", 1, "--json"]
+        speeds = json.loads(measure(workshop.binary.resolve(), *command).stdout)
+        times = f"{speeds['float_ms']:.1f}, {speeds['quantized_ms']:.1f}"
+        print_row(name, target, times, f"{speeds['speed_up']:.2f}", sqnr(f"--target {target}", target), expected)
+    if name in CONVNETS:
+        print_row(name, "ONNX Runtime", onnx_runtime_milliseconds(workshop.zoo / name, workshop.work), "", "", "")
 
 
 def main() -> None:
     parser = Workshop.parser(__doc__)
-    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--targets", nargs="+", choices=["xla", "iree"], default=["xla", "iree"])
     args = parser.parse_args()
-    print_header("Model", "Target", "SQNR, dB", "`qdq` on XLA", "Compiling, s", "Compiling float", "Speed over float")
+    print_header("Model", "Target", "Float and w8a8, ms", "Speed-up", "SQNR, dB", "`qdq` on XLA")
     for name in args.models:
-        measure(Workshop(args.zoo, args.work, args.binary), name, args.targets)
+        print_rows(Workshop(args.zoo, args.work, args.binary), name, args.targets)
 
 
 if __name__ == "__main__":

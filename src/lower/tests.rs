@@ -14,8 +14,12 @@ pub fn run_pass(name: &str, function: &mut Function) -> Result<()> {
         }
         "channels-last" => layout::move_channels_last(function),
         "limit-fusion" => barriers::limit_fusion(function),
-        "lower-fused" => units::lower_units(function, Form::Fused, &plain).map(drop),
-        "lower-integer" => units::lower_units(function, Form::Integer, &plain).map(drop),
+        "lower-fused" => {
+            units::lower_units(function, Output { form: Some(Form::Fused), ..Output::default() }).map(drop)
+        }
+        "lower-integer" => {
+            units::lower_units(function, Output { form: Some(Form::Integer), ..Output::default() }).map(drop)
+        }
         "expand-casts" => arithmetic::expand_casts(function, &plain),
         "fuse-between" => between::fuse(function),
         _ => Err(error!("there is no pass `{name}`")),

@@ -55,6 +55,7 @@ pub fn quantized_with_journal(
 ) -> Outcome {
     let settings = Spec::parse(spec, "spec.toml").unwrap().resolve(&Flags::default(), &network.units).unwrap();
     let job = Job {
+        tuner: None,
         quantize_state: false,
         evidence: Evidence { samples, statistics: None },
         full_integer: false,

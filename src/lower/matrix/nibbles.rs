@@ -12,8 +12,8 @@ const USUAL_GROUP: usize = 32;
 
 const LARGEST_BYTE: f64 = 127.0;
 
-/// The share, 0.5 dB, that rounding to bytes may add to the noise of the average group.
-const MOST_ADDED_NOISE: f64 = 0.12;
+/// The share, 1 dB, that rounding to bytes may add to the noise of the average group.
+const MOST_ADDED_NOISE: f64 = 0.25;
 
 pub struct Nibbles {
     /// `[groups, half a group, channels]`. The low halves hold a group's first rows, and the high ones its last.
@@ -51,8 +51,8 @@ impl Nibbles {
         for (place, &level) in levels.iter().enumerate() {
             // A group of zeros may have any scale.
             let ratio = if level == 0 { LARGEST_BYTE } else { ty.scales[place] / scales[place % channels] };
-            // Rounding cannot lose more than the group holds.
-            added_noise += ratio.powi(-2).min(f64::from(level).powi(2));
+            // A few groups of almost nothing must not decide for all.
+            added_noise += ratio.powi(-2).min(1.0);
             ratios.push(f16::from_f64(ratio));
         }
         let vanishing = ratios.iter().filter(|ratio| !ratio.is_normal()).count();

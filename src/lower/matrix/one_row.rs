@@ -12,9 +12,7 @@ const MOST_TERMS: usize = 4095;
 /// The `[1, channels]` sums of `row` with `[channels, terms]` codes.
 pub fn emit_sums(builder: &mut Builder, mut op: Operation, row: Value, codes: &Tensor) -> Value {
     let (channels, terms) = (codes.shape()[0], codes.shape()[1]);
-    // Otherwise what computes the row is fused too, and runs again for each channel.
-    let row = barrier(builder, row);
-    Step::Layout.mark(builder);
+    let row = emit_unfusable(builder, row);
     let stored = builder.constant(codes.clone());
     let stored = barrier(builder, stored);
     let dot = DotDimensions { contracting: [vec![1], vec![0]], ..DotDimensions::default() }.to_attribute();
@@ -34,6 +32,19 @@ pub fn emit_sums(builder: &mut Builder, mut op: Operation, row: Value, codes: &T
         sums = builder.binary("stablehlo.add", sums, more);
     }
     sums
+}
+
+/// XLA would fuse what computes the row into the dot too, and compute it again for each channel. No barrier
+/// stops that, but a division does. This one is by 1.
+fn emit_unfusable(builder: &mut Builder, row: Value) -> Value {
+    let magnitudes = builder.unary("stablehlo.abs", row);
+    let magnitudes = barrier(builder, magnitudes);
+    let [zeros, ones, twos] = [0.0, 1.0, 2.0].map(|number| builder.splat_like(number, row));
+    let never = builder.compare("LT", magnitudes, zeros);
+    let divisors = builder.select(never, twos, ones);
+    let same = builder.binary("stablehlo.divide", row, divisors);
+    Step::Layout.mark(builder);
+    same
 }
 
 fn emit_part(builder: &mut Builder, row: Value, stored: Value, terms: std::ops::Range<usize>) -> [Value; 2] {
