@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,15 +54,3 @@ class Judge:
                 modules, "ready", self.paths[samples], np.load(labels)[samples] if labels.exists() else None
             )
         return report | score.Coverage(compiled.module).report() | {"bytes": score.weight_bytes(compiled.module)}
-
-    def milliseconds(self, contenders: Sequence[Compiled], rounds: int) -> list[float]:
-        """The median processor time of each, taking turns on one sample."""
-        inputs = runtimes.load_inputs(self.paths[0], self.float.module)
-
-        def once(compiled: Compiled) -> float:
-            start = time.process_time()
-            compiled.run(inputs)
-            return 1e3 * (time.process_time() - start)
-
-        times = [[once(compiled) for compiled in contenders] for _ in range(rounds + 1)]
-        return [float(median) for median in np.median(times[1:], axis=0)]

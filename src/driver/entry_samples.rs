@@ -63,7 +63,12 @@ impl<'a> EntryLoader<'a> {
         let mut calls = || self.single_calls(&assignments, labels, &mut of_calls);
         let mut runs = || self.runs(&assignments, labels, purpose, &mut of_runs);
         let samples = if self.texts(&assignments).is_empty() {
-            calls().or_else(|error| runs().map_err(|other| more_telling(error, other)))?
+            match calls() {
+                Ok(calls) if calls.entries().len() == self.entries.len() => calls,
+                // Samples for an encoder and its decoder also fit the encoder alone.
+                Ok(calls) => runs().ok().filter(|runs| runs.entries().len() > calls.entries().len()).unwrap_or(calls),
+                Err(error) => runs().map_err(|other| more_telling(error, other))?,
+            }
         } else {
             runs().or_else(|error| calls().map_err(|_| error))?
         };

@@ -17,7 +17,7 @@ use crate::recipe::Decision;
 use crate::refine::{Journal, Refinements};
 use crate::report::{self, Report};
 use crate::search;
-use crate::spec::{self, Scales, Settings};
+use crate::spec::{self, Scales, Settings, UsualScales};
 use crate::state::Wiring;
 use crate::wording::count;
 
@@ -78,7 +78,9 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         let needs_ranges = full_integer || output.needs_full_integer() || output.form() == Form::Stats;
         let has_cache = network.units.iter().any(|unit| unit.reads_state);
         if has_cache && !needs_ranges && !has_ranges(&network, request) {
-            flags.usual_scales = Scales::Dynamic;
+            // A convolution's dynamic scale spans a whole sample, so a calibrated range serves it better.
+            let convolutions = if samples.calibration.is_some() { Scales::Static } else { Scales::Dynamic };
+            flags.usual_scales = UsualScales { convolutions, others: Scales::Dynamic };
         }
         settings = restated.spec.resolve(&flags, &network.units)?;
         if settings.default.is_dynamic() {

@@ -13,7 +13,7 @@ use crate::bench::{self, Compiler};
 use crate::dataset::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
-use crate::import::Model;
+use crate::import::{self, Model};
 use crate::ir::CastDialect;
 use crate::lower::{self, Form, Output};
 use crate::progress::Progress;
@@ -175,9 +175,12 @@ impl Outcome {
         if let Some(state) = &self.state {
             state.apply(&mut model)?;
         }
-        // `convert` starts from the rolled loops, and this must give the same bytes.
+        // `convert` starts from the rolled loops and separate entry points, and this must give the same bytes.
         if !matches!(output.form(), Form::Stats | Form::Qcast) {
             notes.extend(layers::roll(&mut model.function)?);
+            if model.is_joined() {
+                model = import::import_all(model.into_module(), &mut Vec::new())?;
+            }
         }
         if output.form() != Form::Stats {
             notes.extend(lower::lower(&mut model, output)?);

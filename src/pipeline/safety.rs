@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::report::{Report, ResultErrors};
 use crate::runner::Program;
 use crate::solve::Method;
-use crate::spec::{Flags, Preset, Setting, Settings, Spec};
+use crate::spec::{Flags, Preset, Setting, Settings, Spec, UsualScales};
 use crate::units::{Unit, UnitId};
 use crate::wording::{self, decibels};
 
@@ -122,7 +122,8 @@ impl Job<'_> {
         }
         let current = settings.units[unit];
         for (level, &(preset, method)) in SAFER.iter().enumerate().skip(from) {
-            let usual_scales = current.activations.map(|inputs| inputs.scales).unwrap_or_default();
+            let scales = current.activations.map(|inputs| inputs.scales).unwrap_or_default();
+            let usual_scales = UsualScales { convolutions: scales, others: scales };
             let flags = Flags { preset: Some(preset), method, usual_scales, ..Flags::default() };
             let safer = Spec::default().resolve(&flags, units)?.units[unit];
             let keeps_bits = match (safer.activations, current.activations) {

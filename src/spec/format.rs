@@ -199,8 +199,14 @@ pub struct Flags {
     pub method: Option<Method>,
     pub effort: Option<Effort>,
     pub scales: Option<Scales>,
-    /// No flag: what holds where neither `scales` nor the spec says.
-    pub usual_scales: Scales,
+    pub usual_scales: UsualScales,
+}
+
+/// No flag: what holds where neither `--activations` nor the spec says.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UsualScales {
+    pub convolutions: Scales,
+    pub others: Scales,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -11,7 +11,8 @@ mod write;
 
 pub use file::Spec;
 pub use format::{
-    ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Preset, Rule, Scales, Spelling, WeightChoices,
+    ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Preset, Rule, Scales, Spelling, UsualScales,
+    WeightChoices,
 };
 pub use resolve::Settings;
 pub use setting::{ActivationSetting, Setting, WeightSetting};

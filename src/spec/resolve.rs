@@ -1,10 +1,12 @@
 //! Applies defaults, then the spec's top level, then flags, then rules in order.
 
 use super::format::{ActivationChoices, Rule, WeightChoices, WeightMethod};
-use super::{ActivationSetting, Effort, Flags, Granularity, Preset, Scales, Setting, Spec, Spelling, WeightSetting};
+use super::{
+    ActivationSetting, Effort, Flags, Granularity, Preset, Scales, Setting, Spec, Spelling, UsualScales, WeightSetting,
+};
 use crate::error::{Result, error};
 use crate::solve::{Format, Method, Range, Sharing};
-use crate::units::Unit;
+use crate::units::{Geometry, Unit};
 
 const GROUP_SIZE: usize = 32;
 
@@ -46,9 +48,9 @@ impl Spec {
         if shared.activations.scales == Some(Scales::Dynamic) {
             shared.quantize_activations();
         }
-        shared.activations.scales.get_or_insert(flags.usual_scales);
 
-        let mut choices: Vec<_> = units.iter().map(|unit| shared.for_unit(unit)).collect();
+        let mut choices: Vec<_> = units.iter().map(|unit| shared.for_unit(unit, flags.usual_scales)).collect();
+        shared.activations.scales.get_or_insert(flags.usual_scales.others);
         let mut ruled = vec![false; units.len()];
         for (number, rule) in document.unit.iter().enumerate() {
             if rule.preset.is_none() && rule.weights.is_none() && rule.activations.is_none() && rule.spelling.is_none()
@@ -157,7 +159,9 @@ impl Choices {
 
     /// Embedding tables, and a head tied to one, lose too much at 4 bits unless a rule asks for it.
     /// Positions and angles lose too much at any width, and rounding a whole cache in each call gains nothing.
-    fn for_unit(mut self, unit: &Unit) -> Self {
+    fn for_unit(mut self, unit: &Unit, usual: UsualScales) -> Self {
+        let is_convolution = matches!(unit.geometry, Geometry::Convolution(_));
+        self.activations.scales.get_or_insert(if is_convolution { usual.convolutions } else { usual.others });
         if unit.is_coordinates || unit.reads_state {
             (self.weights.bits, self.activations.bits) = Preset::Float.bits();
         }

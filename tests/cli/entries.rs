@@ -126,14 +126,14 @@ fn a_decoder_reads_what_its_encoder_gives() {
     let (folder, [encoder, decoder]) = (Folder::new(), [1, 2].map(|seed| constant("8x8", &weight(seed, 8, 8))));
     let types = "!memory = tensor<3x8xf32>\n!row = tensor<1x8xf32>\n!sums = tensor<1x3xf32>\n";
     let encode = format!(
-        "{types}func.func @main(%audio: !memory) -> !memory {{
+        "{types}func.func @main(%audio: !memory loc(\"audio\")) -> !memory {{
           %w = {encoder}
           %memory = stablehlo.dot %audio, %w : (!memory, tensor<8x8xf32>) -> !memory
           return %memory : !memory
         }}"
     );
     let decode = format!(
-        "{types}func.func @main(%x: !row, %sums: !sums, %memory: !memory) -> (tensor<3xf32>, !sums) {{
+        "{types}func.func @main(%x: !row loc(\"x\"), %sums: !sums, %memory: !memory) -> (tensor<3xf32>, !sums) {{
           %w = {decoder}
           %query = stablehlo.dot %x, %w : (!row, tensor<8x8xf32>) -> !row
           %scores = stablehlo.dot_general %query, %memory, contracting_dims = [1] x [1] : (!row, !memory) -> !sums
@@ -156,6 +156,15 @@ fn a_decoder_reads_what_its_encoder_gives() {
     let report = folder.json("r.json");
     assert!((30.0..60.0).contains(&report["outputs"][0]["sqnr_db"].as_f64().unwrap()), "{report}");
     assert!(report["state"]["tensors"] == 2 && unit(&report, "encode/dot_0")["effect_db"].as_f64().unwrap() < 60.0);
+
+    // These samples also fit the encoder alone.
+    for number in 0..3 {
+        folder.write_npy("one/audio.npy", &[3, 8], &noise(number, 3 * 8));
+        folder.write_npy("one/x.npy", &[6, 1, 8], &noise(number + 9, 6 * 8));
+        folder.write_npz(&format!("runs/{number}.npz"), "one", &["audio", "x"]);
+    }
+    folder.quantize(&format!("{model} --calib runs")).succeeds().says(&["2 quantized"]);
+
     let named = format!("{model} --state decode:arg1=out1 --state decode:arg2=encode:out0");
     folder
         .quantize(&format!("{named} --calib encode=audio.npy --calib decode=fewer.npy"))

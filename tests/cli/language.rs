@@ -71,7 +71,7 @@ fn each_weight_is_stored_once_in_every_form_from_one_file_or_two() {
 fn both_functions_get_the_ranges_of_every_position() {
     let folder = Folder::with_decoder(4, Cache::Started);
     for effort in ["quick", "standard"] {
-        let (_, report) = folder.quantize_decoder(&format!("model.mlir --effort {effort}"));
+        let (_, report) = folder.quantize_decoder(&format!("model.mlir --activations static --effort {effort}"));
         let range_of = |name: &str| {
             let unit = report["units"].as_array().unwrap().iter().find(|unit| unit["name"] == name).unwrap();
             unit["operands"][0]["range"].clone()
@@ -79,7 +79,7 @@ fn both_functions_get_the_ranges_of_every_position() {
         assert_eq!(range_of("dot_0"), range_of("decode/dot_0"));
         assert!(effort != "quick" || range_of("dot_0")[1].as_f64().unwrap() > 11.0);
     }
-    let (_, report) = folder.quantize_decoder("decode.mlir --effort quick");
+    let (_, report) = folder.quantize_decoder("decode.mlir --activations static --effort quick");
     assert!(report["units"][1]["operands"][0]["range"][1].as_f64().unwrap() > 11.0, "{report}");
 }
 

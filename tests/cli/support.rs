@@ -69,6 +69,16 @@ impl Folder {
         self.write(name, bytes);
     }
 
+    /// Of the files `KEY.npy` in the folder `arrays`.
+    pub fn write_npz(&self, name: &str, arrays: &str, keys: &[&str]) {
+        let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        for file in keys.iter().map(|key| format!("{key}.npy")) {
+            archive.start_file(&file, zip::write::SimpleFileOptions::default()).unwrap();
+            std::io::copy(&mut File::open(self.path(arrays).join(file)).unwrap(), &mut archive).unwrap();
+        }
+        self.write(name, archive.finish().unwrap().into_inner());
+    }
+
     /// One array of an .npz file that `run` wrote.
     pub fn read_result(&self, name: &str, key: &str) -> Vec<f32> {
         let mut archive = zip::ZipArchive::new(File::open(self.path(name)).unwrap()).unwrap();

@@ -41,16 +41,17 @@ impl Nibbles {
     pub fn in_groups(codes: &Tensor, ty: &QuantizedType) -> Option<(Self, Vec<f64>)> {
         let &[groups, _, channels] = codes.shape() else { return None };
         let levels = largest_levels(codes, &ty.zero_points);
+        let group_scales: Vec<_> = ty.scales.iter().map(|&scale| as_stored(scale)).collect();
         let mut scales = vec![f64::from(f32::MIN_POSITIVE); channels];
         for (place, &level) in levels.iter().enumerate() {
             let scale = &mut scales[place % channels];
-            *scale = scale.max(f64::from(level) * ty.scales[place] / LARGEST_BYTE);
+            *scale = scale.max(f64::from(level) * group_scales[place] / LARGEST_BYTE);
         }
 
         let (mut ratios, mut added_noise) = (Vec::new(), 0.0);
         for (place, &level) in levels.iter().enumerate() {
             // A group of zeros may have any scale.
-            let ratio = if level == 0 { LARGEST_BYTE } else { ty.scales[place] / scales[place % channels] };
+            let ratio = if level == 0 { LARGEST_BYTE } else { group_scales[place] / scales[place % channels] };
             // A few groups of almost nothing must not decide for all.
             added_noise += ratio.powi(-2).min(1.0);
             ratios.push(f16::from_f64(ratio));
@@ -152,6 +153,12 @@ impl Nibbles {
         let [groups, half, channels] = self.sizes();
         builder.reshape(value, &[groups * 2 * half, channels])
     }
+}
+
+/// With the 11 bits that a weights file keeps, so that a module gives the same bytes before and after it has been in one.
+fn as_stored(scale: f64) -> f64 {
+    let (fraction, exponent) = libm::frexpf(scale as f32);
+    libm::ldexp(f16::from_f32(fraction).to_f64(), exponent)
 }
 
 /// The low one first.

@@ -30,7 +30,7 @@ pub struct StoredWeight {
     pub scale_axes: Vec<usize>,
     /// Axis `i` of the value is axis `permutation[i]` of `shape`.
     pub permutation: Vec<usize>,
-    /// Something else reads the constant too.
+    /// Something other than a gather reads the constant.
     pub is_shared: bool,
 }
 
@@ -64,7 +64,7 @@ impl StoredWeight {
             Some(op) => op.attribute("permutation").and_then(Attribute::as_axes)?,
             None => (0..shape.len()).collect(),
         };
-        let is_shared = [transposed, reshaped, dequantized].iter().any(|&value| index.users(value).len() > 1);
+        let is_shared = !is_only_gathered(index, constant);
         Some(Self { ty, elements, shape, scale_axes, permutation, is_shared })
     }
 
@@ -94,6 +94,13 @@ impl StoredWeight {
         let inverse = inverse_permutation(&self.permutation);
         self.scale_axes.iter().map(|&axis| inverse[axis]).collect()
     }
+}
+
+fn is_only_gathered(index: &Index, value: Value) -> bool {
+    index.users(value).iter().all(|op| {
+        let passes_on = op.is_dequantize() || op.is_rearrangement() || op.stablehlo() == "convert";
+        op.stablehlo() == "gather" || (passes_on && is_only_gathered(index, op.results[0]))
+    })
 }
 
 /// A weight in whole groups, as `rewrite` stores one.
