@@ -100,7 +100,9 @@ def main() -> None:
         parser.add_argument(folder, type=Path)
     parser.add_argument("--binary", type=Path, default=Path("target/release/quantize"))
     parser.add_argument("--jobs", nargs="*", default=JOBS, help="each a model's folder and flags")
-    parser.add_argument("--generate", nargs="*", default=[JOBS[1], JOBS[2], JOBS[4]], help="jobs to run on XLA and IREE")
+    parser.add_argument(
+        "--generate", nargs="*", default=[JOBS[1], JOBS[2], JOBS[4]], help="jobs to run on XLA and IREE"
+    )
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     bench = Bench(args.binary.resolve(), args.models, args.texts, args.work)

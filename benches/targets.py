@@ -16,7 +16,7 @@ SAMPLES = 16
 
 
 def onnx_runtime_milliseconds(folder: Path, work: Path) -> str:
-    """Of the float model and of its int8 twin, on one thread. Ranges do not matter for speed, so one sample gives them."""
+    """Of the float model and of its int8 twin, on one thread. For speed, one sample may give the ranges."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     sample = np.load(min(folder.glob("eval/*.npz")))["arg0"]

@@ -245,8 +245,8 @@ pub struct Bench {
     pub float: Vec<PathBuf>,
     /// In the default form, or as written for the same target
     pub quantized: PathBuf,
-    /// The compiler: xla needs Python with jax, and iree its command-line tools
-    #[arg(long, value_name = "NAME", value_parser = choice::<Target>())]
+    /// The compiler: xla, which needs Python with jax, or iree, which needs its command-line tools
+    #[arg(long, value_name = "NAME", value_parser = choice::<Target>(), hide_possible_values = true)]
     pub target: Target,
     /// Print JSON
     #[arg(long)]

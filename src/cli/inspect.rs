@@ -10,7 +10,7 @@ use crate::error::{Result, error};
 use crate::ir::Type;
 use crate::pipeline::Loops;
 use crate::spec::{self, Setting};
-use crate::units::Unit;
+use crate::units::{Unit, marks};
 use crate::wording::{self, percent};
 
 #[derive(Serialize)]
@@ -41,6 +41,11 @@ pub fn run(args: &Inspect, console: &Console) -> Result<Status> {
         let spec = SpecFile::restate(file.as_ref(), &network, &mut messages)?.spec;
         let (units, settings) = (&network.units, spec.resolve(&flags, &network.units)?);
         messages.warnings.extend(driver::idle_settings(&flags, &spec, units, &settings)?);
+        if network.model.function.operations().iter().any(|op| op.attribute(marks::BITS).is_some()) {
+            let warning = "the module is quantized already, and the settings shown are those that the flags ask for; \
+                           `quantize compare --report` lists its own";
+            messages.warnings.push(warning.into());
+        }
         if args.spec_template {
             return spec::template(units, &settings, spec.is_full_integer());
         }

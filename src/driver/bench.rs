@@ -7,12 +7,12 @@ use crate::bench::{Compiler, Program};
 use crate::choice::Choice;
 use crate::error::{Result, error};
 use crate::import::{self, Model};
-use crate::ir::Module;
+use crate::ir::{Attribute, Dim, Function, Module};
 use crate::lower::{self, Output, Target};
 use crate::progress::Progress;
 use crate::report;
 use crate::units::marks;
-use crate::wording::list;
+use crate::wording::{list, printable};
 
 /// With more in its constants, a module takes minutes to compile, or cannot be compiled at all.
 const MOST_EMBEDDED_BYTES: u64 = 1 << 30;
@@ -40,6 +40,9 @@ pub fn bench(
     let has_weights_file = quantized.stored_bytes.is_some();
     let float = options.model(float, &mut messages)?;
     let quantized = ModelOptions { weights: None, ..options.clone() }.model(quantized, &mut messages)?;
+    if float.function.operations().iter().any(|op| op.attribute(marks::BITS).is_some()) {
+        messages.warnings.push("the first module is quantized too; the float one comes first".into());
+    }
     let pairs = entry_pairs(&float, &quantized)?;
     let float = lowered(float, target, &mut Vec::new())?;
     let quantized = lowered(quantized, target, &mut messages.notes)?;
@@ -80,24 +83,29 @@ fn entry_pairs(float: &Model, quantized: &Model) -> Result<Vec<[String; 2]>> {
             let names = list(twins.iter().map(|twin| format!("@{}", twin.name)));
             return Err(error!("the quantized module has no @{name}, only {names}").help("choose one with --entry"));
         };
-        let (own, other) = (function.arguments().len(), twin.arguments().len());
-        if own != other {
-            return Err(error!("@{name} takes {own} arguments in the float module, and {other} in the quantized one")
-                .help("name the float model first, and give it the --weights that it was quantized with"));
+        if input_sizes(function) != input_sizes(twin) {
+            return Err(error!("@{name} takes other inputs in the float module than in the quantized one")
+                .help("name the model that was quantized, and give it the same --weights"));
         }
         pairs.push([name.clone(), twin.name.clone()]);
     }
     Ok(pairs)
 }
 
-/// A module that has been lowered to plain integers already is timed as it is.
+/// An int8 cache has other elements than the float one, but the same sizes.
+fn input_sizes(function: &Function) -> Vec<Option<&[Dim]>> {
+    function.arguments().iter().map(|&argument| function.values[argument].dims()).collect()
+}
+
+/// A module that was written for `target` is timed as it is.
 fn lowered(mut model: Model, target: Target, notes: &mut Vec<String>) -> Result<Module> {
-    let operations = model.function.operations();
-    let has_casts = operations.iter().any(|op| op.is_quantize() || op.is_dequantize());
-    let was_lowered = !has_casts && operations.iter().any(|op| op.attribute(marks::OPERANDS).is_some());
-    let output = Output { target: Some(target), ..Output::default() };
-    if !was_lowered {
-        notes.extend(lower::lower(&mut model, output)?);
+    match model.function.attributes.get(marks::TARGET).and_then(Attribute::as_str) {
+        Some(own) if own == target.name() => {}
+        Some(other) => {
+            return Err(error!("the module was written for {}, not for {}", printable(other), target.name())
+                .help("time it with that --target, or pass the module in its default form"));
+        }
+        None => notes.extend(lower::lower(&mut model, Output { target: Some(target), ..Output::default() })?),
     }
     let mut module = model.into_module();
     import::settle_shardings(&mut module, false)?;

@@ -143,6 +143,11 @@ impl Context<'_> {
             warnings.add(&[Flag::KeepPacked], "only --target iree expands weights at load");
         }
 
+        let has_nibbles = |setting: &Setting| setting.weights.is_some_and(|weights| weights.format.bits() == 4);
+        if request.goal.is_none() && !self.all_settings().any(has_nibbles) {
+            warnings.add(&[Flag::KeepPacked], "no weights have 4 bits");
+        }
+
         let effort = settings.effort.unwrap_or(if has_calibration { Effort::Standard } else { Effort::Quick });
         if effort == Effort::Quick {
             warnings.add(&[Flag::Without], "the effort is quick, which has none of those steps");

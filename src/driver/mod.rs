@@ -10,6 +10,7 @@ mod load;
 mod quantize;
 mod request;
 mod samples;
+mod scales;
 mod statistics;
 mod steps;
 mod tf_compatible;

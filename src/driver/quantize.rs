@@ -3,7 +3,7 @@
 use super::load::{AnyStatistics, require_weights};
 use super::samples::Samples;
 use super::{Delivery, Detail, LabelSource, Messages, Request, SampleSource, SpecFile, StatisticsFile};
-use super::{idle_flags, tf_compatible};
+use super::{idle_flags, scales, tf_compatible};
 use crate::bench::Compiler;
 use crate::calibrate::Statistics;
 use crate::dataset::Dataset;
@@ -17,8 +17,7 @@ use crate::recipe::Decision;
 use crate::refine::{Journal, Refinements};
 use crate::report::{self, Report};
 use crate::search;
-use crate::spec::{self, Scales, Settings, UsualScales};
-use crate::state::Wiring;
+use crate::spec::{self, Settings};
 use crate::wording::count;
 
 /// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
@@ -64,28 +63,18 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         Some(file) => statistics_for(&mut network, file, &settings, &mut messages)?,
         None => None,
     };
-    if settings.default.activations.is_none() || settings.default.is_dynamic() {
+    if settings.default.activations.is_none() {
         require_weights(&network)?;
     }
     let from_spec = restated.samples.filter(|_| request.statistics.is_none()).map(SampleSource::Files);
     let calibration = request.calibration.as_ref().or(from_spec.as_ref());
     let callee = request.model.callee(&network.model, has_default);
     let samples = Samples::load(callee, calibration, &request.evaluation, &request.sample_options, &mut messages)?;
-    let full_integer = request.full_integer || restated.spec.is_full_integer();
-    let mut flags = request.flags.clone();
-    if let Some(wiring) = wiring_of(&network, &samples, request)? {
-        wiring.mark_readers(&network.model.entry_functions(), &mut network.units);
-        let needs_ranges = full_integer || output.needs_full_integer() || output.form() == Form::Stats;
-        let has_cache = network.units.iter().any(|unit| unit.reads_state);
-        if has_cache && !needs_ranges && !has_ranges(&network, request) {
-            // A convolution's dynamic scale spans a whole sample, so a calibrated range serves it better.
-            let convolutions = if samples.calibration.is_some() { Scales::Static } else { Scales::Dynamic };
-            flags.usual_scales = UsualScales { convolutions, others: Scales::Dynamic };
-        }
-        settings = restated.spec.resolve(&flags, &network.units)?;
-        if settings.default.is_dynamic() {
-            require_weights(&network)?;
-        }
+    let flags = scales::flags_for(&mut network, &samples, request, &restated.spec)?;
+    settings = restated.spec.resolve(&flags, &network.units)?;
+    scales::explain(&network, &flags, &restated.spec, &settings, &mut messages)?;
+    if settings.default.is_dynamic() {
+        require_weights(&network)?;
     }
     if let Some(goal) = request.goal {
         let judged = goal.check_samples(samples.judged())?;
@@ -97,7 +86,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let journal = request.journal.clone().map(Journal::new);
     let job = Job {
         evidence: Evidence { samples: samples.calibration.as_ref(), statistics },
-        full_integer,
+        full_integer: request.full_integer || restated.spec.is_full_integer(),
         quantize_state: request.quantize_state,
         refinements: Refinements::default().without(&request.without),
         journal: journal.as_ref(),
@@ -143,19 +132,6 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         prepared: None,
         messages,
     })
-}
-
-/// How the samples are carried from call to call. Without any, what the functions themselves show.
-fn wiring_of(network: &Network, samples: &Samples, request: &Request) -> Result<Option<Wiring>> {
-    if samples.judged().is_some() || has_ranges(network, request) {
-        return Ok(samples.calibration.iter().chain(&samples.evaluation).find_map(Dataset::wiring).cloned());
-    }
-    Wiring::find(&network.model.entry_functions(), &request.model.state).map(Some)
-}
-
-/// Whether ranges come with the job, as statistics or as stats ops.
-fn has_ranges(network: &Network, request: &Request) -> bool {
-    request.statistics.is_some() || network.model.function.operations().iter().any(|op| op.quant() == "stats")
 }
 
 /// Our own statistics go to the pipeline. TensorFlow's become stats ops in `network`.

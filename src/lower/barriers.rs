@@ -15,7 +15,9 @@ pub fn limit_fusion(function: &mut Function) -> Result<()> {
     let reduced = operations.iter().filter(|op| op.stablehlo() == "reduce").flat_map(|op| op.results.iter().copied());
     let readers = operations.iter().filter(|op| op.is_quantize() || matches!(op.stablehlo(), "dot" | "dot_general"));
     let forks = readers.flat_map(|op| &op.operands).filter_map(|&operand| fork_above(&constants, operand));
-    let barred: HashSet<_> = reduced.chain(forks).filter(|&value| index.ty(value).quantized().is_none()).collect();
+    // IREE loses a dynamic size behind a barrier.
+    let can_be_barred = |&value: &Value| index.ty(value).quantized().is_none() && index.ty(value).shape().is_some();
+    let barred: HashSet<_> = reduced.chain(forks).filter(can_be_barred).collect();
     function.rewrite(|builder, mut op| {
         let mut barriers = Vec::new();
         for result in op.results.iter_mut().filter(|result| barred.contains(result)) {

@@ -19,6 +19,7 @@ pub enum Obstacle {
     Overflow,
     UnevenGroups,
     Slower,
+    Chosen,
 }
 
 impl Obstacle {
@@ -32,6 +33,7 @@ impl Obstacle {
             Self::ZeroPoint => "the right operand has a zero point",
             Self::Overflow => "the sums could overflow 32 bits",
             Self::UnevenGroups => "the groups of a channel differ too much in size to share 8-bit codes",
+            Self::Chosen => "the spec or --tune has chosen that spelling",
             Self::Slower => "the target's integer kernels are slower for such shapes; the weights stay small",
         }
     }

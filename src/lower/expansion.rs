@@ -1,4 +1,5 @@
-//! Makes a compiler expand a stored weight at the right time. Each way adds a zero that it cannot foresee.
+//! Makes a compiler expand a stored weight at the right time. To move that time, we add a zero that it
+//! cannot foresee.
 
 use crate::ir::{Builder, DotDimensions, Elements, Scalar, Tensor, Type, Value};
 

@@ -24,12 +24,13 @@ mod windows;
 pub use plan::spellings_of_units;
 pub use target::{IREE_FLAGS, Target};
 
+use crate::choice::Choice;
 use crate::error::{Result, error};
 use crate::import::{self, Model};
-use crate::ir::{CastDialect, Function, Index, Operation};
+use crate::ir::{Attribute, CastDialect, Function, Index, Operation};
 use crate::recipe::{SavedRecipe, SavedUnit};
 use crate::spec::Preset;
-use crate::units::Constants;
+use crate::units::{Constants, marks};
 use crate::{fold, layers, passes};
 use expansion::Expansion;
 use target::Workarounds;
@@ -126,6 +127,9 @@ fn has_casts(function: &Function) -> bool {
 fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>> {
     layers::unroll_rolled(function)?;
     let is_full_integer = check(function, output)?;
+    if let Some(target) = output.target.filter(|target| target.form() == Form::Integer && has_casts(function)) {
+        function.attributes.set(marks::TARGET, Attribute::string(target.name()));
+    }
     fold::fold_constant_casts(function)?;
     let (form, workarounds) = (output.form(), output.workarounds());
     let mut notes = Vec::new();
@@ -166,7 +170,7 @@ fn check(function: &Function, output: Output) -> Result<bool> {
     output.check_presets(recipe.units.iter().filter_map(SavedUnit::preset))?;
     if output.needs_full_integer() && !recipe.is_full_integer {
         return Err(error!("this target needs a module that was made with --full-integer, and this one was not")
-            .help("quantize the float model again with --full-integer, or with this --target"));
+            .help("quantize the float model again with --full-integer or with this --target, and with static scales"));
     }
     Ok(recipe.is_full_integer)
 }

@@ -103,12 +103,13 @@ impl<'a> Planner<'a> {
         let spelling = self.choose(saved, &self.spellings(product.kind()));
         let is_on_bytes = matches!(spelling, Spelling::Integer | Spelling::Split);
         if is_on_bytes && self.output.workarounds().expansion == Expansion::AtLoad {
-            self.findings.expanded_at_load.extend(product.packed_weight());
+            let nibbles = product.nibbles();
+            self.findings.expanded_at_load.extend(nibbles.map(|own| (own.packed.address(), own.count())));
         }
         match product.kind() {
             Kind::UnevenMatrix { .. } => self.findings.computes_in_float(saved, Obstacle::UnevenGroups),
             Kind::Matrix { has_codes: true, .. } if !is_on_bytes => {
-                self.findings.computes_in_float(saved, Obstacle::Slower)
+                self.findings.computes_in_float(saved, why_in_float(saved))
             }
             _ => {}
         }
@@ -119,7 +120,7 @@ impl<'a> Planner<'a> {
         let kind = Kind::of(saved, None);
         let spelling = self.choose(saved, &self.spellings(kind));
         if spelling == Spelling::Float {
-            let obstacle = if kind == Kind::Grouped { Obstacle::GroupedConvolution } else { Obstacle::Slower };
+            let obstacle = if kind == Kind::Grouped { Obstacle::GroupedConvolution } else { why_in_float(saved) };
             self.findings.computes_in_float(saved, obstacle);
             return Replacement::None;
         }
@@ -159,12 +160,16 @@ impl<'a> Planner<'a> {
     }
 }
 
+fn why_in_float(saved: &SavedUnit) -> Obstacle {
+    if saved.spelling().is_some() { Obstacle::Chosen } else { Obstacle::Slower }
+}
+
 #[derive(Default)]
 struct Findings {
     in_float: BTreeMap<Obstacle, Vec<String>>,
     /// By the spelling that was asked for, and the one that was given.
     refused: BTreeMap<(Spelling, Spelling), Vec<String>>,
-    /// The bytes that each weight grows to.
+    /// By its address, the bytes that each weight grows to.
     expanded_at_load: HashMap<usize, usize>,
     widens_weights: bool,
 }

@@ -33,7 +33,10 @@ pub fn widened_codes(codes: &Tensor, scalar: Scalar) -> Tensor {
 
 /// A plain integer constant that is dequantized when the model runs.
 pub fn emit_codes(builder: &mut Builder, codes: Tensor, workarounds: &Workarounds) -> Value {
-    let is_awkward = codes.scalar().bits() < 8 && (codes.len() % 2 == 1 || !workarounds.barrier_on_weights);
+    /// IREE cannot load a part of a vector of 4-bit codes.
+    const LANES: usize = 16;
+    let fills_vectors = codes.shape().last().is_some_and(|last| last.is_multiple_of(LANES));
+    let is_awkward = codes.scalar().bits() < 8 && !(fills_vectors && workarounds.barrier_on_weights);
     let constant =
         builder.constant(if is_awkward && workarounds.whole_bytes { widened_codes(&codes, Scalar::I8) } else { codes });
     if workarounds.barrier_on_weights { builder.unary("stablehlo.optimization_barrier", constant) } else { constant }

@@ -25,7 +25,7 @@ pub enum Kind {
     },
     /// The same, with groups that differ too much in size to be turned into bytes.
     UnevenMatrix {
-        /// It has one row, and planes.
+        rows: usize,
         has_planes: bool,
     },
     Convolution,
@@ -42,15 +42,15 @@ impl Kind {
         }
         match &saved.unit.geometry {
             Geometry::Convolution(convolution) if convolution.feature_groups == 1 => Self::Convolution,
-            Geometry::Convolution(_) if has_taps(saved) == Some(true) => Self::Depthwise,
+            Geometry::Convolution(_) if depthwise_taps(saved).is_some_and(|taps| taps <= MOST_TAPS) => Self::Depthwise,
             Geometry::Convolution(_) => Self::Grouped,
             Geometry::Dot(_) | Geometry::Gather(_) => Self::Other,
         }
     }
 }
 
-/// Whether the unit is a depthwise convolution of known sizes, on bytes, with a small window.
-fn has_taps(saved: &SavedUnit) -> Option<bool> {
+/// The size of the window, if the unit is a depthwise convolution of known sizes, on bytes.
+fn depthwise_taps(saved: &SavedUnit) -> Option<usize> {
     let Geometry::Convolution(convolution) = &saved.unit.geometry else { return None };
     let (axes, groups) = (&convolution.dimensions, convolution.feature_groups);
     let (input, kernel) = (saved.unit.operands[0].ty.shape()?, saved.unit.operands[1].ty.shape()?);
@@ -59,7 +59,7 @@ fn has_taps(saved: &SavedUnit) -> Option<bool> {
     let is_depthwise = input[axes.input_feature] == groups && result[axes.output_feature] == groups;
     let is_on_bytes = saved.operands[0].activation.as_ref()?.ty.storage.scalar.bits() <= 8
         && saved.operands[1].quantized?.storage.scalar.bits() <= 8;
-    Some(is_depthwise && is_on_bytes && taps <= MOST_TAPS && !convolution.reversed.contains(&true))
+    if is_depthwise && is_on_bytes && !convolution.reversed.contains(&true) { Some(taps) } else { None }
 }
 
 /// The spellings that work, the usually fastest first.
@@ -84,7 +84,7 @@ fn on_xla(kind: Kind) -> Vec<Spelling> {
         Kind::Matrix { has_codes: true, .. } | Kind::Other => vec![Integer, Float],
         Kind::Matrix { rows: ..=FEW_ROWS, .. } => vec![Split, Float],
         Kind::Matrix { .. } => vec![Float, Split],
-        Kind::UnevenMatrix { has_planes: true } => vec![Planes, Float],
+        Kind::UnevenMatrix { rows: 1, has_planes: true } => vec![Planes, Float],
         Kind::Convolution => vec![Integer, Patches, Float],
         Kind::Depthwise => vec![Taps, Float],
         Kind::UnevenMatrix { .. } | Kind::Grouped => vec![Float],
@@ -98,7 +98,7 @@ fn on_iree(kind: Kind, keeps_weights_packed: bool) -> Vec<Spelling> {
             vec![Planes, on_bytes(has_codes)]
         }
         Kind::Matrix { has_codes, .. } => vec![on_bytes(has_codes), Float],
-        Kind::UnevenMatrix { has_planes: true } => vec![Planes, Float],
+        Kind::UnevenMatrix { rows: 1, has_planes: true } => vec![Planes, Float],
         Kind::Convolution => vec![Patches, Integer, Float],
         Kind::Depthwise => vec![Taps, Float],
         Kind::UnevenMatrix { .. } | Kind::Grouped => vec![Float],

@@ -40,7 +40,7 @@ pub(super) struct Workarounds {
     pub barrier_on_weights: bool,
     /// Keeps reductions, and the operands of dots that have other uses, in kernels of their own.
     pub limited_fusion: bool,
-    /// Stores 4-bit codes in whole bytes, except for even numbers of them behind a barrier.
+    /// Stores 4-bit codes in whole bytes, except for whole vectors of them behind a barrier.
     pub whole_bytes: bool,
     /// Gives an integer bias the shape of the result.
     pub full_size_bias: bool,

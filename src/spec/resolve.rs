@@ -55,7 +55,8 @@ impl Spec {
         for (number, rule) in document.unit.iter().enumerate() {
             if rule.preset.is_none() && rule.weights.is_none() && rule.activations.is_none() && rule.spelling.is_none()
             {
-                let error = error!("this rule sets nothing").help("add `preset`, `weights` or `activations`");
+                let error =
+                    error!("this rule sets nothing").help("add `preset`, `weights`, `activations` or `spelling`");
                 return Err(self.at_rule(error, number, "unit"));
             }
             let selected = rule.select(units).map_err(|miss| self.at_rule(miss.error, number, miss.key))?;
@@ -99,13 +100,11 @@ impl Choices {
         self.spelling = rule.spelling.or(self.spelling);
     }
 
-    /// Asking for dynamic scales gives a weight-only preset 8-bit activations. Its weights stay as they were.
+    /// Asking for dynamic scales gives a weight-only preset 8-bit activations.
     fn quantize_activations(&mut self) {
-        if self.activations.bits.is_some() || self.weights.bits.is_none() {
-            return;
+        if self.weights.bits.is_some() {
+            self.activations.bits.get_or_insert(8);
         }
-        self.activations.bits = Some(8);
-        self.weights.group_size.get_or_insert(GROUP_SIZE);
     }
 
     fn apply(
@@ -182,7 +181,8 @@ impl Choices {
 
     fn weight_setting(&self, bits: u8) -> WeightSetting {
         let Self { weights, activations, .. } = self;
-        let prefers_groups = bits == 4 && (activations.bits.is_none() || weights.group_size.is_some());
+        let is_static = activations.bits.is_some() && activations.scales != Some(Scales::Dynamic);
+        let prefers_groups = bits == 4 && (!is_static || weights.group_size.is_some());
         let sharing = match weights.granularity {
             Some(Granularity::Tensor) => Sharing::Tensor,
             Some(Granularity::Channel) => Sharing::Channel,

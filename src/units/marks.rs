@@ -37,6 +37,9 @@ pub const RESULT: &str = "quantize.result";
 /// On the entry function of a module made with `--full-integer`.
 pub const FULL_INTEGER: &str = "quantize.full_integer";
 
+/// On a function that was lowered to plain integers for a target: its name.
+pub const TARGET: &str = "quantize.target";
+
 /// On the barrier that stands between two layers of an unrolled loop: the loop's name.
 pub const BOUNDARY: &str = "quantize.loop";
 

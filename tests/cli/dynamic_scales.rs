@@ -75,6 +75,13 @@ fn a_spec_takes_the_word_or_the_key_and_a_range_makes_a_unit_static() {
 }
 
 #[test]
+fn a_search_keeps_the_groups_of_four_bit_weights() {
+    let folder = uneven_rows();
+    folder.scored("--preset w4 --activations dynamic --target-sqnr 10");
+    assert_eq!(folder.read("out.mlir").matches("w4a8, groups of 32, dynamic").count(), 2);
+}
+
+#[test]
 fn what_needs_ranges_refuses_dynamic_scales() {
     let folder = uneven_rows();
     for flag in ["--full-integer", "--target litert", "--emit stats", "--tf-compatible"] {
@@ -107,5 +114,7 @@ fn a_model_with_a_cache_gets_dynamic_scales_unasked_and_then_needs_no_samples() 
         folder.quantize(&format!("model.mlir -o out.mlir {flags}")).succeeds();
         assert_eq!(folder.read("out.mlir").contains("w8a8, dynamic"), is_dynamic, "{flags}");
     }
+    folder.quantize("model.mlir -o out.mlir").succeeds().says(&["has a KV cache, so activations get dynamic"]);
+    folder.quantize(&format!("model.mlir -o out.mlir {text} --method mse")).succeeds().says(&["static scales instead"]);
     folder.quantize("single.mlir -o out.mlir").fails_with(&["needs samples", "--activations dynamic"]);
 }

@@ -24,7 +24,9 @@ def export(network, *shape):
 
 def export_layers():
     """Many rows through one matrix, and one row through another."""
-    return export(lambda x: jnp.tanh(x @ models.weights(0, 224, 320)).mean(0)[None] @ models.weights(1, 320, 208), 40, 224)
+    return export(
+        lambda x: jnp.tanh(x @ models.weights(0, 224, 320)).mean(0)[None] @ models.weights(1, 320, 208), 40, 224
+    )
 
 
 def optimized(module):
@@ -36,15 +38,34 @@ def optimized(module):
 @pytest.mark.parametrize("flags", ["", "--preset w8", "--preset w4 --activations dynamic"])
 def test_the_compilers_agree_on_large_matrices(target, flags):
     samples = export_layers()
-    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--effort", "quick", "--target", target, *flags.split())
+    quantize(
+        "--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--effort", "quick", "--target", target, *flags.split()
+    )
     assert sqnr(own_results("out.mlir"), results_on(target, "out.mlir", samples)) > 45
+
+
+def test_iree_takes_4_bit_rows_that_end_within_a_vector():
+    samples = export(lambda x: x @ models.weights(0, 64, 50), 1, 64)
+    quantize("model.mlir", "--preset", "w4", "--target", "iree", "-o", "out.mlir")
+    assert sqnr(own_results("out.mlir"), results_on("iree", "out.mlir", samples)) > 80
+
+
+def test_iree_takes_dynamic_scales_with_a_dynamic_batch():
+    rows = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), 64), np.float32)
+    exported = jax.export.export(jax.jit(lambda x: jnp.tanh(x @ models.weights(0, 64, 64))))(rows)
+    Path("model.mlir").write_text(exported.mlir_module())
+    quantize("model.mlir", "--activations", "dynamic", "--target", "iree", "-o", "out.mlir")
+    sample = np.random.default_rng(0).normal(0, 1, (3, 64)).astype(np.float32)
+    assert sqnr(np.asarray(exported.call(sample)), results_on("iree", "out.mlir", [sample])[0]) > 30
 
 
 def test_iree_expands_packed_codes_at_load_unless_they_are_to_stay_packed():
     def calls_unpack(*flags):
         quantize("model.mlir", "--preset", "w4", "--target", "iree", "-o", "out.mlirbc", *flags)
         command = ["iree-compile", "out.mlirbc", "--iree-hal-target-backends=llvm-cpu", *runtimes.IREE_FLAGS]
-        text = subprocess.check_output([*command, "--compile-to=global-optimization", "--mlir-elide-elementsattrs-if-larger=8"], text=True)
+        text = subprocess.check_output(
+            [*command, "--compile-to=global-optimization", "--mlir-elide-elementsattrs-if-larger=8"], text=True
+        )
         return "arith.shrsi" in text.split("@main")[-1]
 
     export(lambda x: x @ models.weights(0, 2048, 2048), 2, 2048)
@@ -76,6 +97,10 @@ def test_bench_times_both_models(target):
     found = json.loads(quantize("bench", "model.mlir", "out.mlirbc", "--target", target, "--json"))
     assert 0 < found["quantized_ms"] < 1e3 and found["speed_up"] == found["float_ms"] / found["quantized_ms"]
     assert 3 < found["float_bytes"] / found["quantized_bytes"] < 4
+
+    quantize("convert", "out.mlirbc", "--target", {"xla": "iree", "iree": "xla"}[target], "-o", "other.mlir")
+    refused = subprocess.run(["quantize", "bench", "model.mlir", "other.mlir", "--target", target], capture_output=True)
+    assert refused.returncode == 1 and b"was written for" in refused.stderr
 
 
 def test_tuning_records_spellings_that_give_the_same_module_again():

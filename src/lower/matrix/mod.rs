@@ -23,7 +23,10 @@ use crate::rewrite::emit_row_scales;
 use crate::spec::Spelling;
 use crate::units::Geometry;
 use crate::units::marks::{self, Step};
+use nibbles::Nibbles;
 use weight::{Codes, Matrix};
+
+const LARGEST_BYTE: i64 = 127;
 
 pub struct MatrixProduct {
     matrix: Rc<Matrix>,
@@ -69,15 +72,13 @@ impl MatrixProduct {
         };
         let has_planes = 2 * nibbles.sizes()[1] <= planes::LONGEST_GROUP;
         if !nibbles.fits_bytes {
-            return Kind::UnevenMatrix { has_planes: has_planes && rows == 1 };
+            return Kind::UnevenMatrix { rows, has_planes };
         }
         Kind::Matrix { rows, has_codes, has_planes }
     }
 
-    /// If the codes are packed: what tells them from other weights', and the bytes that they take expanded.
-    pub fn packed_weight(&self) -> Option<(usize, usize)> {
-        let Codes::Nibbles(nibbles) = &self.matrix.codes else { return None };
-        Some((nibbles.packed.address(), 2 * nibbles.packed.len()))
+    pub fn nibbles(&self) -> Option<&Nibbles> {
+        if let Codes::Nibbles(nibbles) = &self.matrix.codes { Some(nibbles) } else { None }
     }
 
     pub fn emit(&self, builder: &mut Builder, op: Operation, spelling: Spelling, workarounds: &Workarounds) {
@@ -93,7 +94,8 @@ impl MatrixProduct {
                 let row = self.emit_float_rows(builder);
                 planes::emit_sums(builder, row, nibbles, marks_of(&op))
             }
-            _ => self.emit_in_float(builder, op, workarounds),
+            (Spelling::Float, ..) => self.emit_in_float(builder, op, workarounds),
+            _ => unreachable!("the table offers a matrix only the spellings that it can have"),
         };
         let scales = self.matrix.scales.iter().map(|scale| scale * input_scale);
         let mut real = builder.per_channel("stablehlo.multiply", sums, &[1], scales);
@@ -135,7 +137,6 @@ impl MatrixProduct {
 
     /// A row is its nearest bytes plus what they leave over, in bytes again. That keeps 16 bits of it.
     fn emit_split(&self, builder: &mut Builder, op: Operation, workarounds: &Workarounds) -> Value {
-        const LARGEST_BYTE: i64 = 127;
         const FINE_STEPS: f64 = 2.0 * LARGEST_BYTE as f64;
         let rows = self.emit_float_rows(builder);
         let mut row_scales = emit_row_scales(builder, rows, &[1], LARGEST_BYTE);
@@ -179,7 +180,7 @@ impl MatrixProduct {
             }
             Codes::Nibbles(nibbles) => {
                 let packed = builder.constant(nibbles.packed.clone());
-                let packed = expansion.apply(builder, packed, 2 * nibbles.packed.len(), rows);
+                let packed = expansion.apply(builder, packed, nibbles.count(), rows);
                 let steps = nibbles.emit_steps(builder, packed);
                 if workarounds.limited_fusion { barrier(builder, steps) } else { steps }
             }
@@ -192,7 +193,7 @@ impl MatrixProduct {
             Codes::Bytes(codes) => builder.constant(codes.clone()),
             Codes::Nibbles(nibbles) => {
                 let packed = builder.constant(nibbles.packed.clone());
-                let packed = workarounds.expansion.apply(builder, packed, 2 * nibbles.packed.len(), rows);
+                let packed = workarounds.expansion.apply(builder, packed, nibbles.count(), rows);
                 nibbles.emit_bytes(builder, packed)
             }
         };

@@ -10,7 +10,7 @@ use crate::ir::{Builder, FloatKind, QuantizedType, Scalar, Tensor, Value};
 /// The rows that go together where the codes have no groups of their own.
 const USUAL_GROUP: usize = 32;
 
-const LARGEST_BYTE: f64 = 127.0;
+const LARGEST_BYTE: f64 = super::LARGEST_BYTE as f64;
 
 /// The share, 1 dB, that rounding to bytes may add to the noise of the average group.
 const MOST_ADDED_NOISE: f64 = 0.25;
@@ -72,6 +72,11 @@ impl Nibbles {
             zero_points: zero_points.filter(|_| has_zero_points),
         };
         Some((nibbles, scales))
+    }
+
+    /// Of the codes.
+    pub fn count(&self) -> usize {
+        2 * self.packed.len()
     }
 
     /// The groups, the rows of half a group, and the channels.

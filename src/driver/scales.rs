@@ -1,0 +1,61 @@
+//! Gives a model with a KV cache dynamic scales, unless something else is asked for.
+
+use super::samples::Samples;
+use super::{Messages, Request};
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::lower::Form;
+use crate::pipeline::Network;
+use crate::spec::{Flags, Scales, Settings, Spec, UsualScales};
+use crate::state::Wiring;
+
+/// Marks the units that read the carried state, and returns the request's flags with the defaults that follow.
+pub(super) fn flags_for(network: &mut Network, samples: &Samples, request: &Request, spec: &Spec) -> Result<Flags> {
+    let mut flags = request.flags.clone();
+    let Some(wiring) = wiring_of(network, samples, request)? else { return Ok(flags) };
+    wiring.mark_readers(&network.model.entry_functions(), &mut network.units);
+
+    let is_full_integer = request.full_integer || spec.is_full_integer() || request.output.needs_full_integer();
+    let needs_ranges = is_full_integer || request.output.form() == Form::Stats;
+    let has_cache = network.units.iter().any(|unit| unit.reads_state);
+    if has_cache && !needs_ranges && !has_ranges(network, request) {
+        // A convolution's dynamic scale spans a whole sample, so a calibrated range serves it better.
+        let convolutions = if samples.calibration.is_some() { Scales::Static } else { Scales::Dynamic };
+        flags.usual_scales = UsualScales { convolutions, others: Scales::Dynamic };
+    }
+    Ok(flags)
+}
+
+/// Says which scales the job has, where no flag does.
+pub(super) fn explain(
+    network: &Network,
+    flags: &Flags,
+    spec: &Spec,
+    settings: &Settings,
+    messages: &mut Messages,
+) -> Result<()> {
+    let is_dynamic_with = |flags: Flags| spec.resolve(&flags, &network.units).map(|own| own.default.is_dynamic());
+    if settings.default.is_dynamic() {
+        if !is_dynamic_with(Flags { usual_scales: UsualScales::default(), ..flags.clone() })? {
+            let note =
+                "the model has a KV cache, so activations get dynamic scales; --activations static calibrates them";
+            messages.notes.push(note.into());
+        }
+    } else if is_dynamic_with(Flags { method: None, ..flags.clone() })? {
+        messages.notes.push("--method chooses ranges, so activations get static scales instead of dynamic ones".into());
+    }
+    Ok(())
+}
+
+/// How the samples are carried from call to call. Without any, what the functions themselves show.
+fn wiring_of(network: &Network, samples: &Samples, request: &Request) -> Result<Option<Wiring>> {
+    if samples.judged().is_some() || has_ranges(network, request) {
+        return Ok(samples.calibration.iter().chain(&samples.evaluation).find_map(Dataset::wiring).cloned());
+    }
+    Wiring::find(&network.model.entry_functions(), &request.model.state).map(Some)
+}
+
+/// Whether ranges come with the job, as statistics or as stats ops.
+fn has_ranges(network: &Network, request: &Request) -> bool {
+    request.statistics.is_some() || network.model.function.operations().iter().any(|op| op.quant() == "stats")
+}
