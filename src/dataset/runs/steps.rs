@@ -159,9 +159,9 @@ impl Stream {
             parts.push(key.map(|key| Part::of(&arrays, key, &own.0, has_steps)).transpose()?);
         }
         let longest = parts.iter().flatten().map(|part| &part.leading).max_by_key(|leading| leading.len());
-        let (samples, steps) = match longest.map_or(&[][..], Vec::as_slice) {
-            &[samples, steps] => (samples, steps),
-            &[steps] => (1, steps),
+        let (samples, steps) = match *longest.map_or(&[][..], Vec::as_slice) {
+            [samples, steps] => (samples, steps),
+            [steps] => (1, steps),
             _ => (1, 1),
         };
         if samples * steps == 0 || parts.iter().flatten().any(|part| ![samples, steps].ends_with(&part.leading)) {
