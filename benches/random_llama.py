@@ -63,7 +63,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     shards = shards_of(shapes)
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, keys in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors"
         save_file({key: random_weight(shapes[key]) for key in keys}, options.out / file, {"format": "pt"})
