@@ -30,6 +30,7 @@ mod dataset;
 mod driver;
 mod encode;
 mod engine;
+mod equalize;
 mod error;
 mod fold;
 #[cfg(fuzzing)]
@@ -38,8 +39,10 @@ mod import;
 mod ir;
 mod layers;
 mod limits;
+mod litert;
 mod lower;
 mod passes;
+mod patterns;
 mod pipeline;
 mod progress;
 mod recipe;

@@ -3,6 +3,7 @@
 mod exact_sum;
 mod file;
 mod fingerprint;
+mod first_probes;
 mod histogram;
 mod instrumented;
 mod observer;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::first_probes;
 use super::summary::CEILING;
 use crate::error::Result;
 use crate::ir::{FloatKind, Function, Index, Operation, Scalar, Value};
@@ -59,11 +60,14 @@ impl Probes {
         for unit in &contractions {
             add(format!("{}:out", unit.name), Tail::of(&constants, unit).output);
         }
-        let mut sources = Between::find(&constants, &contractions).classes.concat();
         let order: HashMap<_, _> = function.operations().iter().flat_map(|op| &op.results).zip(0..).collect();
-        sources.sort_by_key(|value| (order.get(value), *value));
-        for (number, value) in sources.into_iter().enumerate() {
-            add(format!("between:{number}"), value);
+        let layers: Vec<_> = units.iter().filter(|unit| unit.has_integer_result()).collect();
+        let first = first_probes::find(&constants, &contractions);
+        for (prefix, mut sources) in [("", first), ("more", Between::find(&constants, &layers).classes.concat())] {
+            sources.sort_by_key(|value| (order.get(value), *value));
+            for (number, value) in sources.into_iter().enumerate() {
+                add(format!("between:{prefix}{number}"), value);
+            }
         }
         Ok(probes)
     }

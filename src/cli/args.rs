@@ -1,19 +1,21 @@
 //! The command line, as plain data. Scripts rely on it: add to it, and rename nothing.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use super::console::Console;
 use super::entries::sample_source;
+use super::module_files::has_extension;
 use super::values::{binding, choice, finite, not_negative, preset, report, shard};
 use crate::calibrate::Shard;
 use crate::dataset::{ImagePreprocess, ImageSize, SampleOptions, TextLayout};
 use crate::driver::{Detail, Evaluation, LabelSource, ModelOptions, SpecFile};
 use crate::error::Result;
 use crate::ir::CastDialect;
+use crate::litert::{self, IoType};
 use crate::lower::{Form, Output, Target};
 use crate::refine::Refinement;
 use crate::report::render::Format;
@@ -26,6 +28,7 @@ Examples:
   quantize --calib data/ model.mlir
   quantize --calib data/ --eval test/ --labels labels.npy --report report.html model.mlir
   quantize --calib data/ --target iree model.mlir
+  quantize --calib data/ --io-type int8 model.mlir -o model.tflite
   quantize --calib data/ --preset w4a8 --target-sqnr 26 model.mlir
   quantize --preset w4 --weights model.safetensors model.mlir
   quantize --calib text.txt --tokenizer tokenizer.json prefill.mlir decode.mlir
@@ -73,7 +76,7 @@ pub struct Quantize {
     /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
-    /// Where the result goes; .mlirbc is bytecode, - is stdout [default: MODEL's stem plus .quant.mlir]
+    /// Where the result goes; .mlirbc is bytecode, .tflite is for LiteRT, - is stdout [default: MODEL's stem plus .quant.mlir]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -84,7 +87,7 @@ pub struct Quantize {
     /// Leave out steps of the higher efforts
     #[arg(long, value_name = "STEP", value_delimiter = ',', conflicts_with = "write_spec", help_heading = "Precision", value_parser = choice::<Refinement>())]
     pub without: Vec<Refinement>,
-    /// Also quantize results, adds, pools and concatenations between units
+    /// Also quantize what lies between units and has an integer kernel
     #[arg(long, help_heading = "Precision")]
     pub full_integer: bool,
     /// Carry the state, such as a KV cache, as int8
@@ -225,7 +228,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Convert {
     pub model: PathBuf,
-    /// Where the result goes; .mlirbc is bytecode, - is stdout
+    /// Where the result goes; .mlirbc is bytecode, .tflite is for LiteRT, - is stdout
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     pub output: PathBuf,
     #[command(flatten)]
@@ -275,7 +278,7 @@ pub struct SettingArgs {
     /// How ranges are chosen [default: auto]
     #[arg(long, value_name = "NAME", value_parser = choice::<Method>())]
     pub method: Option<Method>,
-    /// The scales of activations [default: static, or dynamic for a model with a KV cache]
+    /// The scales of activations [default: static; dynamic with a KV cache, or with attention in a .tflite file]
     #[arg(long, value_name = "KIND", value_parser = choice::<Scales>())]
     pub activations: Option<Scales>,
 }
@@ -317,15 +320,33 @@ pub struct FormArgs {
     /// Never expand 4-bit weights to bytes at load: less memory, and less speed
     #[arg(long)]
     pub keep_weights_packed: bool,
+    /// The type of a .tflite file's inputs and outputs [default: float]
+    #[arg(long, value_name = "TYPE", value_parser = choice::<IoType>())]
+    pub io_type: Option<IoType>,
+    /// Let a .tflite file take as NHWC the images that the model takes as NCHW
+    #[arg(long)]
+    pub nhwc_input: bool,
+    /// Fail if any operator of a .tflite file would compute in float
+    #[arg(long)]
+    pub require_integer: bool,
 }
 
 impl FormArgs {
-    pub fn output(&self) -> Output {
+    /// What is written to `path`, whose extension picks the writer.
+    pub fn output(&self, path: &Path) -> Output {
+        let options = litert::Options {
+            io_type: self.io_type.unwrap_or_default(),
+            nhwc_input: self.nhwc_input,
+            requires_integer: self.require_integer,
+        };
+        let tflite = has_extension(path, "tflite").then_some(options);
         Output {
             form: self.emit,
-            target: self.target,
+            // That target stands for the work-arounds of LiteRT's converter, which our own writer does not need.
+            target: self.target.filter(|_| tflite.is_none()),
             dialect: self.cast_dialect,
             keeps_weights_packed: self.keep_weights_packed,
+            tflite,
         }
     }
 }

@@ -5,7 +5,7 @@ use super::console::Console;
 use super::module_files::ModuleFiles;
 use super::output::{Outputs, is_standard_stream};
 use super::{Status, modules, summary};
-use crate::driver::{Messages, ModelOptions};
+use crate::driver::{Messages, ModelOptions, tflite};
 use crate::error::{Result, error};
 use crate::import;
 use crate::ir::Module;
@@ -14,20 +14,28 @@ use crate::lower::{self, Form, Output};
 pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     let mut outputs = Outputs::new(args.source.files().chain([&args.model]));
     let mut file = ModuleFiles::claim(&mut outputs, &args.output, &args.form, args.parts.split_input_file)?;
-    let (model, output) = (args.source.options_without_names(console), args.form.output());
+    let (model, output) = (args.source.options_without_names(console), args.form.output(&args.output));
     let only_prints = output == Output::default() && model.weights.is_none();
     if only_prints && model.entry.is_some() {
         console.warn("--entry has no effect, since without --emit or --target the module is only printed");
     }
-    if output.dialect.is_some() && output.form() != Form::Qcast {
+    if output.dialect.is_some() && (output.form() != Form::Qcast || output.tflite.is_some()) {
         console.warn("--cast-dialect has no effect, since only the qcast form has such casts");
     }
     if output.keeps_weights_packed && !output.can_expand_at_load() {
         console.warn("--keep-weights-packed has no effect, since only --target iree expands weights at load");
     }
 
+    let mut lines = Vec::from_iter(output.target.map(|target| summary::compile_line(target, &args.output)));
     let status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {
         let mut messages = Messages::default();
+        if let Some(options) = output.tflite {
+            module = convert(module, &model, output, &mut messages)?;
+            let tflite = tflite::export(module, model.entry.as_deref(), options, &mut messages)?;
+            console.tell(&messages);
+            lines = summary::tflite_lines(&tflite);
+            return file.write_tflite(&tflite).map(|()| Status::Done);
+        }
         if only_prints {
             import::downgrade(&mut module, import::Arithmetic::Portable)?;
         } else {
@@ -41,8 +49,8 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     })?;
     if status == Status::Done {
         file.finish()?;
-        if let Some(target) = output.target.filter(|_| !is_standard_stream(&args.output)) {
-            console.summary(&format!("{}\n", summary::compile_line(target, &args.output)), true)?;
+        if !lines.is_empty() && !is_standard_stream(&args.output) {
+            console.summary(&format!("{}\n", lines.join("\n")), true)?;
         }
     }
     Ok(status)

@@ -1,4 +1,4 @@
-//! A module on its way to disk: as text or bytecode, and perhaps with its weights beside it.
+//! A module on its way to disk: as text, bytecode or .tflite, and perhaps with its weights beside it.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -6,6 +6,7 @@ use super::args::FormArgs;
 use super::output::{OutputFile, Outputs, folder_of, is_standard_stream};
 use crate::error::{Error, Result, error};
 use crate::ir::Module;
+use crate::litert;
 use crate::lower::{Form, Target};
 use crate::storage::{self, Access};
 use crate::syntax::{self, Source};
@@ -26,6 +27,7 @@ struct ExternalWeights {
 impl ModuleFiles {
     /// Refuses all that can be refused ahead of the work. `is_split` stands for --split-input-file.
     pub fn claim(outputs: &mut Outputs, path: &Path, form: &FormArgs, is_split: bool) -> Result<Self> {
+        check_tflite_flags(path, form, is_split)?;
         let is_bytecode = has_extension(path, "mlirbc");
         if is_split && (is_bytecode || form.external_weights.is_some()) {
             return Err(error!("bytecode and a weights file each hold one module")
@@ -61,6 +63,10 @@ impl ModuleFiles {
         Ok(stored_bytes)
     }
 
+    pub fn write_tflite(&mut self, file: &litert::File) -> Result<()> {
+        self.module.write_bytes(&file.bytes)
+    }
+
     /// The weights go first, so that a new module never lacks them.
     pub fn finish(self) -> Result<()> {
         if let Some(weights) = self.weights {
@@ -75,7 +81,7 @@ impl ExternalWeights {
         if !has_extension(path, "safetensors") {
             return Err(error!("cannot write weights to {}", path.display()).help("name a .safetensors file"));
         }
-        if form.output().form() == Form::Fused {
+        if form.output(module).form() == Form::Fused {
             return Err(error!("the fused form needs its weights as constants, with their scales in their types")
                 .help("leave out --external-weights, or use --target xla, --target iree or the default form"));
         }
@@ -90,7 +96,25 @@ impl ExternalWeights {
     }
 }
 
-fn has_extension(path: &Path, extension: &str) -> bool {
+fn check_tflite_flags(path: &Path, form: &FormArgs, is_split: bool) -> Result<()> {
+    let first_given = |flags: &[(&'static str, bool)]| flags.iter().find(|(_, is_given)| *is_given).map(|(flag, _)| *flag);
+    if !has_extension(path, "tflite") {
+        let own = [("--io-type", form.io_type.is_some()), ("--nhwc-input", form.nhwc_input), ("--require-integer", form.require_integer)];
+        return first_given(&own).map_or(Ok(()), |flag| Err(error!("{flag} is about a .tflite file").help("add -o model.tflite")));
+    }
+    let foreign = [
+        ("--emit", form.emit.is_some()),
+        ("--target", form.target.is_some_and(|target| target != Target::Litert)),
+        ("--external-weights", form.external_weights.is_some()),
+        ("--split-input-file", is_split),
+    ];
+    first_given(&foreign).map_or(Ok(()), |flag| {
+        Err(error!("{flag} does not go with a .tflite file, which holds one whole model for LiteRT")
+            .help(format!("leave out {flag}, or name a .mlir file")))
+    })
+}
+
+pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 

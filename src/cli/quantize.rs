@@ -68,7 +68,7 @@ fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
         calibration: entries::sample_source("--calib", &args.calib)?,
         evaluation: args.evaluation.options()?,
         sample_options: args.samples.options(),
-        output: args.form.output(),
+        output: args.form.output(output),
         full_integer: args.full_integer,
         quantize_state: args.quantize_state,
         tune: args.tune,
@@ -89,7 +89,7 @@ struct Files {
 impl Files {
     fn claim(args: &Quantize, module: &Path) -> Result<Self> {
         let evaluation = &args.evaluation;
-        let is_one_model = !args.parts.split_input_file && args.form.output().form() != Form::Instrumented;
+        let is_one_model = !args.parts.split_input_file && args.form.emit != Some(Form::Instrumented);
         if !is_one_model && (args.write_spec.is_some() || !evaluation.report.is_empty()) {
             return Err(error!("--report and --write-spec describe one quantized model")
                 .help("leave out --split-input-file and --emit instrumented"));
@@ -106,7 +106,11 @@ impl Files {
     }
 
     fn write(&mut self, part: usize, delivery: &mut Delivery) -> Result<()> {
-        let stored_bytes = self.module.write(part, std::mem::take(&mut delivery.module))?;
+        let mut stored_bytes = None;
+        match &delivery.tflite {
+            Some(file) => self.module.write_tflite(file)?,
+            None => stored_bytes = self.module.write(part, std::mem::take(&mut delivery.module))?,
+        }
         if let Some(report) = &mut delivery.report {
             report.weight_bytes = stored_bytes.unwrap_or(report.weight_bytes);
             self.reports.write(report)?;

@@ -6,13 +6,15 @@ use super::args::Quantize;
 use super::output::is_standard_stream;
 use crate::choice::Choice;
 use crate::driver::Delivery;
+use crate::litert;
 use crate::lower::{Form, IREE_FLAGS, Target};
 use crate::report::{Report, render};
 use crate::wording::count;
 
 /// `model` was read, and `path` written.
 pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &[PathBuf], path: &Path) -> String {
-    let form = args.form.output().form();
+    let output = args.form.output(path);
+    let form = output.form();
     let mut lines = delivery.messages.verdicts.clone();
     if let Some(prepared) = delivery.prepared {
         lines.push(format!("Prepared {} of {} as TensorFlow does", prepared.quantized, count(prepared.all, "unit")));
@@ -20,17 +22,18 @@ pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &[PathBuf], pa
     } else if let Some(report) = delivery.report.as_ref().filter(|_| form != Form::Stats) {
         lines.push(render::unit_line(report));
         lines.extend(render::float_lines(report));
-        lines.extend(delivery.still_float.as_deref().map(still_float_line));
+        lines.extend(delivery.still_float.as_deref().filter(|_| output.tflite.is_none()).map(still_float_line));
         lines.push(render::size_line(report));
         lines.extend(figures(report));
     }
+    lines.extend(delivery.tflite.iter().flat_map(tflite_lines));
     if !is_standard_stream(path) {
         let mut written = vec![path.display().to_string()];
         written.extend(args.form.external_weights.iter().map(|path| path.display().to_string()));
         written.extend(args.evaluation.report.iter().map(|(path, _)| path.display().to_string()));
         written.extend(args.write_spec.iter().map(|path| path.display().to_string()));
         lines.push(format!("Wrote {}", written.join(", ")));
-        lines.extend(args.form.target.map(|target| compile_line(target, path)));
+        lines.extend(output.target.map(|target| compile_line(target, path)));
         lines.extend(next_step(args, model, path).map(|step| format!("Next: {step}")));
     }
     lines.iter().map(|line| format!("{line}\n")).collect()
@@ -53,8 +56,22 @@ fn figures(report: &Report) -> Option<String> {
 }
 
 fn still_float_line(kinds: &[(String, usize)]) -> String {
+    format!("Still float between units: {}", counted(kinds, "nothing"))
+}
+
+/// What computes in float, and what the file takes and gives.
+pub fn tflite_lines(file: &litert::File) -> Vec<String> {
+    let mut lines = vec![format!("Float operators: {}", counted(&file.float_operators, "none"))];
+    if !file.run_time_scaled.is_empty() {
+        lines.push(format!("Integer weights and run-time scales: {}", counted(&file.run_time_scaled, "none")));
+    }
+    lines.extend(render::port_lines(&file.ports));
+    lines
+}
+
+fn counted(kinds: &[(String, usize)], if_empty: &str) -> String {
     let kinds: Vec<_> = kinds.iter().map(|(name, count)| format!("{count} {name}")).collect();
-    format!("Still float between units: {}", if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") })
+    if kinds.is_empty() { if_empty.into() } else { kinds.join(", ") }
 }
 
 fn next_step(args: &Quantize, model: &[PathBuf], path: &Path) -> Option<String> {
@@ -63,11 +80,12 @@ fn next_step(args: &Quantize, model: &[PathBuf], path: &Path) -> Option<String> 
         (None, Some(extension)) if extension == "mlirbc" => "model.xla.mlirbc",
         (None, _) => "model.xla.mlir",
     };
+    let output = args.form.output(path);
     let (model, path) = (model.iter().map(|file| quoted(file)).collect::<Vec<_>>().join(" "), quoted(path));
     let entry = args.source.entry.as_ref().map_or(String::new(), |name| format!(" --entry {}", quoted(name.as_ref())));
     let weights = args.source.weights.as_ref().map_or(String::new(), |file| format!(" --weights {}", quoted(file)));
-    match args.form.output().form() {
-        _ if args.tf_compatible => None,
+    match output.form() {
+        _ if args.tf_compatible || output.tflite.is_some() => None,
         Form::Instrumented => {
             Some("run it on your samples, save all results as .npz, and pass them to `quantize merge`".to_owned())
         }

@@ -135,7 +135,7 @@ impl Context<'_> {
                 }
             }
         }
-        if form != Form::Qcast {
+        if form != Form::Qcast || request.output.tflite.is_some() {
             warnings.add(&[Flag::CastDialect], "only the qcast form has such casts");
         }
 
@@ -155,10 +155,8 @@ impl Context<'_> {
             warnings.add(&[Flag::Without], "only --effort high polishes");
         } else if !self.quantizes_activations() && request.without == [Refinement::Ranges] {
             warnings.add(&[Flag::Without], "no activations are quantized");
-        } else if (request.full_integer || request.output.needs_full_integer())
-            && request.without.iter().all(|step| matches!(step, Refinement::Smoothing | Refinement::Ranges))
-        {
-            warnings.add(&[Flag::Without], "--full-integer has no smoothing, and moves no range");
+        } else if self.is_full_integer() && request.without == [Refinement::Ranges] {
+            warnings.add(&[Flag::Without], "--full-integer moves no range");
         }
         if !self.quantizes_activations() {
             warnings.add(&[Flag::FullInteger], "no activations are quantized");
@@ -275,7 +273,9 @@ impl Context<'_> {
     }
 
     fn is_full_integer(&self) -> bool {
-        self.request.full_integer || self.spec.is_full_integer() || self.request.output.needs_full_integer()
+        let output = self.request.output;
+        let is_implied = output.needs_full_integer() || (output.tflite.is_some() && !self.settings.has_dynamic());
+        self.request.full_integer || self.spec.is_full_integer() || is_implied
     }
 
     /// `auto` and `min-max` also choose the scales of weights.

@@ -14,6 +14,7 @@ mod scales;
 mod statistics;
 mod steps;
 mod tf_compatible;
+pub mod tflite;
 
 pub use bench::{Speeds, bench};
 pub use compare::compare;

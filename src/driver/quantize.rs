@@ -3,7 +3,7 @@
 use super::load::{AnyStatistics, require_weights};
 use super::samples::Samples;
 use super::{Delivery, Detail, LabelSource, Messages, Request, SampleSource, SpecFile, StatisticsFile};
-use super::{idle_flags, scales, tf_compatible};
+use super::{idle_flags, scales, tf_compatible, tflite};
 use crate::bench::Compiler;
 use crate::calibrate::Statistics;
 use crate::dataset::Dataset;
@@ -31,8 +31,17 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
     } else {
         quantize_units(module, request, progress)?
     };
-    delivery.messages.notes.extend(settle_shardings(&mut delivery.module, request.output.has_shardings())?);
-    delivery.messages.notes.extend(notes_on_new_operations(&delivery.module));
+    if let Some(options) = request.output.tflite {
+        let module = std::mem::take(&mut delivery.module);
+        let file = tflite::export(module, request.model.entry.as_deref(), options, &mut delivery.messages)?;
+        if let Some(report) = &mut delivery.report {
+            (report.weight_bytes, report.ports) = (file.bytes.len() as u64, file.ports.clone());
+        }
+        delivery.tflite = Some(file);
+    } else {
+        delivery.messages.notes.extend(settle_shardings(&mut delivery.module, request.output.has_shardings())?);
+        delivery.messages.notes.extend(notes_on_new_operations(&delivery.module));
+    }
     delivery.messages.remove_repeats();
     if let Some(report) = &mut delivery.report {
         delivery.messages.notes.append(&mut report.notes);
@@ -76,6 +85,9 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     if settings.default.is_dynamic() {
         require_weights(&network)?;
     }
+    if let Some(options) = output.tflite {
+        tflite::check(&network, &settings, options)?;
+    }
     if let Some(goal) = request.goal {
         let judged = goal.check_samples(samples.judged())?;
         goal.check_baseline(&report::baseline(&network.model, judged, progress)?)?;
@@ -86,7 +98,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let journal = request.journal.clone().map(Journal::new);
     let job = Job {
         evidence: Evidence { samples: samples.calibration.as_ref(), statistics },
-        full_integer: request.full_integer || restated.spec.is_full_integer(),
+        full_integer: request.full_integer || restated.spec.is_full_integer() || (output.tflite.is_some() && !settings.has_dynamic()),
         quantize_state: request.quantize_state,
         refinements: Refinements::default().without(&request.without),
         journal: journal.as_ref(),
@@ -130,6 +142,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         spec: Some(spec::record(&outcome.float.units, &outcome.settings, job.full_integer)),
         still_float: still_float(&outcome),
         prepared: None,
+        tflite: None,
         messages,
     })
 }

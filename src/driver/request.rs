@@ -106,5 +106,7 @@ pub struct Delivery {
     pub still_float: Option<Vec<(String, usize)>>,
     /// Under `tf_compatible`.
     pub prepared: Option<crate::tf_quantizer::UnitCounts>,
+    /// For a .tflite output. It takes the place of `module`.
+    pub tflite: Option<crate::litert::File>,
     pub messages: Messages,
 }

@@ -1,4 +1,4 @@
-//! Gives a model with a KV cache dynamic scales, unless something else is asked for.
+//! Gives dynamic scales to a model with a KV cache, and to a transformer for LiteRT, unless something else is asked for.
 
 use super::samples::Samples;
 use super::{Messages, Request};
@@ -8,22 +8,38 @@ use crate::lower::Form;
 use crate::pipeline::Network;
 use crate::spec::{Flags, Scales, Settings, Spec, UsualScales};
 use crate::state::Wiring;
+use crate::units::{Geometry, Unit};
 
 /// Marks the units that read the carried state, and returns the request's flags with the defaults that follow.
 pub(super) fn flags_for(network: &mut Network, samples: &Samples, request: &Request, spec: &Spec) -> Result<Flags> {
     let mut flags = request.flags.clone();
-    let Some(wiring) = wiring_of(network, samples, request)? else { return Ok(flags) };
-    wiring.mark_readers(&network.model.entry_functions(), &mut network.units);
-
+    if let Some(wiring) = wiring_of(network, samples, request)? {
+        wiring.mark_readers(&network.model.entry_functions(), &mut network.units);
+    }
     let is_full_integer = request.full_integer || spec.is_full_integer() || request.output.needs_full_integer();
-    let needs_ranges = is_full_integer || request.output.form() == Form::Stats;
-    let has_cache = network.units.iter().any(|unit| unit.reads_state);
-    if has_cache && !needs_ranges && !has_ranges(network, request) {
+    if is_full_integer || request.output.form() == Form::Stats || has_ranges(network, request) {
+        return Ok(flags);
+    }
+
+    if let Some(options) = request.output.tflite {
+        let has_wide_activations = spec.resolve(&flags, &network.units)?.default.activations.is_some_and(|own| own.bits > 8);
+        if network.units.iter().any(is_attention) && !options.needs_static_scales() && !has_wide_activations {
+            flags.usual_scales = UsualScales { convolutions: Scales::Dynamic, others: Scales::Dynamic };
+        }
+    } else if has_cache(network) {
         // A convolution's dynamic scale spans a whole sample, so a calibrated range serves it better.
         let convolutions = if samples.calibration.is_some() { Scales::Static } else { Scales::Dynamic };
         flags.usual_scales = UsualScales { convolutions, others: Scales::Dynamic };
     }
     Ok(flags)
+}
+
+fn has_cache(network: &Network) -> bool {
+    network.units.iter().any(|unit| unit.reads_state)
+}
+
+fn is_attention(unit: &Unit) -> bool {
+    matches!(unit.geometry, Geometry::Dot(_)) && unit.activations().count() == 2 && !unit.is_coordinates
 }
 
 /// Says which scales the job has, where no flag does.
@@ -37,9 +53,9 @@ pub(super) fn explain(
     let is_dynamic_with = |flags: Flags| spec.resolve(&flags, &network.units).map(|own| own.default.is_dynamic());
     if settings.default.is_dynamic() {
         if !is_dynamic_with(Flags { usual_scales: UsualScales::default(), ..flags.clone() })? {
-            let note =
-                "the model has a KV cache, so activations get dynamic scales; --activations static calibrates them";
-            messages.notes.push(note.into());
+            let feature = if has_cache(network) { "a KV cache" } else { "attention" };
+            let note = format!("the model has {feature}, so activations get dynamic scales; --activations static calibrates them");
+            messages.notes.push(note);
         }
     } else if is_dynamic_with(Flags { method: None, ..flags.clone() })? {
         messages.notes.push("--method chooses ranges, so activations get static scales instead of dynamic ones".into());

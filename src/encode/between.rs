@@ -4,14 +4,15 @@ use super::{Subject, measured_range};
 use crate::calibrate::Measurements;
 use crate::ir::Value;
 use crate::recipe::{BetweenCasts, Cast};
-use crate::solve::Range;
+use crate::solve::{Method, Range};
 use crate::spec::ActivationSetting;
 use crate::units::{Between, Constants, Domains, Tail, Unit};
 
+/// What the 16-bit codes of a sigmoid, a softmax and a tanh span.
+const WIDE_FIXED_RANGE: Range = Range { min: -32767.0 / 32768.0, max: 32767.0 / 32768.0 };
+
 pub(super) fn integer_tensors(constants: &Constants, subject: Subject) -> Between {
-    let is_integer = |unit: &&Unit| {
-        !unit.is_gather() && unit.result_type.is_float() && subject.settings.units[unit.id].activations.is_some()
-    };
+    let is_integer = |unit: &&Unit| unit.has_integer_result() && subject.settings.units[unit.id].activations.is_some();
     Between::find(constants, &subject.units.iter().filter(is_integer).collect::<Vec<_>>())
 }
 
@@ -26,11 +27,11 @@ pub(super) fn choose(
     let mut casts = Vec::new();
     for (sources, setting) in tensors.classes.iter().zip(settings) {
         let setting = setting.or(subject.settings.default.activations);
-        casts.push(setting.and_then(|setting| covering_cast(measurements, sources, &setting)));
+        casts.push(setting.and_then(|setting| covering_cast(measurements, &tensors, sources, setting)));
     }
     // A grid would round away the epsilon that keeps a logarithm or a quotient finite.
     for (&value, &class) in &tensors.class_of {
-        if domains.is_next_to_restriction(value) {
+        if domains.is_next_to_restriction(value) && !tensors.variances.contains(&value) {
             casts[class] = None;
         }
     }
@@ -53,8 +54,20 @@ fn class_settings(constants: &Constants, subject: Subject, tensors: &Between) ->
 }
 
 /// `None` if one of `sources` has no statistics.
-fn covering_cast(measurements: &Measurements, sources: &[Value], setting: &ActivationSetting) -> Option<Cast> {
+fn covering_cast(measurements: &Measurements, tensors: &Between, sources: &[Value], mut setting: ActivationSetting) -> Option<Cast> {
+    if !sources.is_empty() && sources.iter().all(|source| tensors.wide.contains(source)) {
+        setting = ActivationSetting { bits: 16, symmetric: None, method: Method::MinMax, ..setting };
+    }
     let format = setting.format(0);
-    let ranges = sources.iter().map(|&source| measured_range(measurements, source, setting, format).ok());
-    Some(Cast::per_tensor(format, Range::union(&ranges.collect::<Option<Vec<_>>>()?)))
+    let mut ranges = Vec::new();
+    for source in sources {
+        let measured = measured_range(measurements, *source, &setting, format).ok()?;
+        ranges.push(match (tensors.fixed_ranges.get(source), tensors.useful_ranges.get(source)) {
+            (Some(_), _) if setting.bits == 16 => WIDE_FIXED_RANGE,
+            (Some(&fixed), _) if setting.bits == 8 => fixed,
+            (_, Some(useful)) => Range { min: measured.min.max(useful.min), max: measured.max.min(useful.max) },
+            _ => measured,
+        });
+    }
+    Some(Cast::per_tensor(format, Range::union(&ranges)))
 }

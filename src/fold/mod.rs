@@ -3,6 +3,7 @@
 mod absorb;
 mod constants;
 mod identities;
+mod roots;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -10,4 +11,5 @@ mod weights;
 pub use absorb::absorb_smoothing;
 pub use constants::{fold_constant_casts, fold_constant_products};
 pub use identities::remove_identities;
+pub use roots::multiply_by_reciprocal_roots;
 pub use weights::fold_weights;

@@ -17,7 +17,7 @@ mod unroll;
 use std::collections::HashMap;
 
 pub use roll::{dissolve, roll};
-pub use unroll::{unroll_rolled, unroll_stacked};
+pub use unroll::{unroll_counted, unroll_rolled, unroll_stacked};
 
 use crate::ir::{Operation, Value, Values};
 

@@ -13,24 +13,35 @@ use crate::units::{Constants, TRIP_SEPARATOR, marks, without_trip};
 /// Unrolls the loops that slice a unit's weight from a stack, and those that we rolled. Returns whether
 /// there were any. The units must be tagged with their names.
 pub fn unroll_stacked(function: &mut Function) -> Result<bool> {
-    unroll_while(function, |_| true)
+    unroll_while(function, stacked_loops, |_| true)
+}
+
+/// Unrolls every loop whose number of trips is known, for a format that is given none.
+pub fn unroll_counted(function: &mut Function) -> Result<()> {
+    unroll_rolled(function)?;
+    unroll_while(function, outermost_counted_loops, |_| true).map(drop)
+}
+
+fn outermost_counted_loops(constants: &Constants) -> HashMap<Value, CountedLoop> {
+    let operations = constants.index.function.body().operations.iter();
+    operations.filter_map(|op| CountedLoop::of(constants.index, op).map(|counted| (op.results[0], counted))).collect()
 }
 
 /// Gives back the layers of the loops that [`roll`](super::roll) has made.
 pub fn unroll_rolled(function: &mut Function) -> Result<()> {
     let is_ours = |op: &Operation| op.attribute(marks::TRIPS).is_some();
     if function.operations().into_iter().any(is_ours) {
-        unroll_while(function, is_ours)?;
+        unroll_while(function, stacked_loops, is_ours)?;
     }
     Ok(())
 }
 
 /// From the outside in, until no loop is left that is `wanted`, or the function has grown too long.
-fn unroll_while(function: &mut Function, wanted: fn(&Operation) -> bool) -> Result<bool> {
+fn unroll_while(function: &mut Function, find: fn(&Constants) -> HashMap<Value, CountedLoop>, wanted: fn(&Operation) -> bool) -> Result<bool> {
     let mut has_unrolled = false;
     loop {
         let index = Index::new(function);
-        let mut loops = stacked_loops(&Constants::new(&index));
+        let mut loops = find(&Constants::new(&index));
         loops.retain(|&result, _| index.definition(result).is_some_and(wanted));
         let operations = function.operations().len() + loops.values().map(|own| own.operations).sum::<usize>();
         if loops.is_empty() || operations > MOST_OPERATIONS {

@@ -30,8 +30,9 @@ use crate::import::{self, Model};
 use crate::ir::{Attribute, CastDialect, Function, Index, Operation};
 use crate::recipe::{SavedRecipe, SavedUnit};
 use crate::spec::Preset;
-use crate::units::{Constants, marks};
-use crate::{fold, layers, passes};
+use crate::units::Constants;
+use crate::units::marks::{self, Step};
+use crate::{fold, layers, litert, passes};
 use expansion::Expansion;
 use target::Workarounds;
 
@@ -60,6 +61,8 @@ pub struct Output {
     pub target: Option<Target>,
     pub dialect: Option<CastDialect>,
     pub keeps_weights_packed: bool,
+    /// The module goes on to the .tflite writer, which reads the qcast form.
+    pub tflite: Option<litert::Options>,
 }
 
 impl Output {
@@ -94,6 +97,9 @@ impl Output {
     }
 
     pub fn check_presets(self, mut presets: impl Iterator<Item = Preset>) -> Result<()> {
+        if self.tflite.is_some() {
+            return presets.try_for_each(litert::check_preset);
+        }
         self.target.map_or(Ok(()), |target| presets.try_for_each(|preset| target.check(preset)))
     }
 }
@@ -168,7 +174,9 @@ fn check(function: &Function, output: Output) -> Result<bool> {
     let index = Index::new(function);
     let recipe = SavedRecipe::read(&Constants::new(&index))?;
     output.check_presets(recipe.units.iter().filter_map(SavedUnit::preset))?;
-    if output.needs_full_integer() && !recipe.is_full_integer {
+    let has_dynamic_scales = function.operations().iter().any(|op| Step::of(op) == Some(Step::Rescale));
+    let needs_ranges = output.tflite.is_some() && has_casts(function) && !has_dynamic_scales;
+    if (output.needs_full_integer() || needs_ranges) && !recipe.is_full_integer {
         return Err(error!("this target needs a module that was made with --full-integer, and this one was not")
             .help("quantize the float model again with --full-integer or with this --target, and with static scales"));
     }

@@ -1,5 +1,6 @@
 //! The stages in their order, for the command line and the library alike.
 
+mod equalized;
 mod network;
 mod peers;
 mod ranking;
@@ -24,7 +25,7 @@ use crate::rewrite::{self, Marker};
 use crate::spec::{Effort, Settings};
 use crate::state::NarrowState;
 use crate::units::Unit;
-use crate::{fold, layers};
+use crate::{fold, layers, litert};
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]
@@ -73,18 +74,25 @@ impl Job<'_> {
         self.output.check_presets(settings.units.iter().map(|setting| setting.preset()))?;
         self.check_scales(&settings, full_integer)?;
 
+        let mut notes = Vec::from_iter(note);
+        if self.output.tflite.is_some() {
+            notes.extend(litert::fit_weights_to_kernels(&mut settings, &network.units));
+        }
+
         let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
-        let Network { model, units, weights, budget, .. } = &float;
+        let equalized = if full_integer { self.equalized(&float, &settings, &mut notes)? } else { None };
+        let prepared = equalized.as_ref().unwrap_or(&float);
+        let Network { model, units, weights, budget, .. } = prepared;
         let subject = Subject { function: &model.function, units, weights, settings: &settings, full_integer };
         let samples = self.evidence.samples;
         let state = self.quantize_state.then(|| state_scales::measure(model, samples, self.progress)).transpose()?;
-        let peers = peers::find(&float, samples.map_or(&[0], Dataset::entries), samples.and_then(Dataset::wiring));
+        let peers = peers::find(prepared, samples.map_or(&[0], Dataset::entries), samples.and_then(Dataset::wiring));
         let wanted = peers::with_leaders(encode::wanted_values(subject), units, &peers);
-        let mut measurements = float.measure(&wanted, self.evidence, self.progress)?;
+        let mut measurements = prepared.measure(&wanted, self.evidence, self.progress)?;
         peers::pool_statistics(&mut measurements, units, &peers);
         let mut recipe = encode::choose(subject, &measurements, self.progress)?;
         peers::explain_unsampled(&mut recipe, &peers);
-        recipe.notes.extend(note);
+        recipe.notes.extend(notes);
         recipe.notes.extend(float.note_on_other_entries());
         if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
             let options = refine::Options { effort, steps: self.refinements, budget: *budget, journal: self.journal };
@@ -93,7 +101,7 @@ impl Job<'_> {
 
         let dialect = self.output.dialect.or(CastDialect::used_by(&model.function)).unwrap_or_default();
         let marker = if self.output.form() == Form::Stats { Marker::Stats } else { Marker::Casts(dialect) };
-        let neutral = write(&float, &recipe, marker)?;
+        let neutral = write(prepared, &recipe, marker)?;
         // The module holds the codes now.
         recipe.weights.clear();
         Ok(Outcome { float, settings, recipe, neutral, state })
@@ -110,7 +118,8 @@ impl Job<'_> {
             outcome.recipe.notes.extend(tuning.notes);
         }
         let (model, lowering_notes) = outcome.lowered(self.output)?;
-        let mut report = report::compare(&outcome.float.model, &model, samples, self.progress)?;
+        let simulated = self.output.tflite.map(|_| litert::as_it_runs(&model)).transpose()?;
+        let mut report = report::compare(&outcome.float.model, simulated.as_ref().unwrap_or(&model), samples, self.progress)?;
         report.float_weight_bytes = outcome.float.weight_bytes;
         report.weight_bytes = report::weight_bytes(&model.clone().into_module());
         let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();

@@ -33,6 +33,8 @@ const SAFER: [(Preset, Option<Method>); 3] =
 /// Enough for one unit to climb all the way, and for others that its fault had hidden.
 const MOST_REPAIRS: usize = 5;
 
+const NAMED_UNITS: usize = 3;
+
 const WORST_SAMPLES: usize = 4;
 
 impl Job<'_> {
@@ -50,7 +52,7 @@ impl Job<'_> {
                 break;
             }
             let mut has_changed = false;
-            for unit in self.culprits(&measured, samples)? {
+            for unit in culprits_among(&self.effects(&measured, samples)?, settings.units.len()) {
                 let from = levels.get(&unit).map_or(0, |level| level + 1);
                 if let Some((level, safer)) =
                     self.safer_setting(&measured.outcome.float.units, &settings, unit, from)?
@@ -82,18 +84,21 @@ impl Job<'_> {
             return Ok(measured);
         };
         let units = &measured.outcome.float.units;
-        let culprits = self.culprits(&measured, samples)?;
+        let effects = self.effects(&measured, samples)?;
+        let culprits = culprits_among(&effects, units.len());
+        let names = |ids: &[UnitId]| wording::list(ids.iter().map(|&unit| &units[unit].name));
         let cause = if culprits.is_empty() {
-            "no few units are to blame: choose a preset with more bits, or state a target with --target-sqnr".to_owned()
+            let worst: Vec<_> = effects.iter().take(NAMED_UNITS).map(|&(unit, _)| unit).collect();
+            let lead = if worst.is_empty() { String::new() } else { format!(", though {} cost most", names(&worst)) };
+            format!("no few units are to blame{lead}: choose a preset with more bits, or state a target with --target-sqnr")
         } else {
-            let names = wording::list(culprits.iter().map(|&unit| &units[unit].name));
-            format!("the cause is in {names}: give that more bits or a wider range in the spec, or leave it float")
+            format!("the cause is in {}: give that more bits or a wider range in the spec, or leave it float", names(&culprits))
         };
         Ok(Measured { failure: Some(format!("{failure}; {cause}")), ..measured })
     }
 
-    /// None if there are so many that the preset is at fault.
-    fn culprits(&self, measured: &Measured, samples: &Dataset) -> Result<Vec<UnitId>> {
+    /// What the results keep with each unit alone quantized, in decibels, the costliest first.
+    fn effects(&self, measured: &Measured, samples: &Dataset) -> Result<Vec<(UnitId, f64)>> {
         let outcome = &measured.outcome;
         // Trying each unit takes the whole model in memory, several times over.
         if Program::is_large(&outcome.float.model) {
@@ -101,11 +106,13 @@ impl Job<'_> {
         }
         let mut report = Report::default();
         outcome.add_units(&mut report, Some(&worst_samples(measured, samples)?), self.progress)?;
-        let units = &outcome.float.units;
-        let is_harmful =
-            |unit: &&Unit| report.units[unit.id].effect_db.is_some_and(|db| db.is_nan() || db < CULPRIT_BELOW_DB);
-        let culprits: Vec<_> = units.iter().filter(is_harmful).map(|unit| unit.id).collect();
-        Ok(if culprits.len() <= (units.len() / 4).max(3) { culprits } else { Vec::new() })
+        let effect_of = |unit: &Unit| {
+            let effect = report.units[unit.id].effect_db?;
+            Some((unit.id, if effect.is_nan() { f64::NEG_INFINITY } else { effect }))
+        };
+        let mut effects: Vec<_> = outcome.float.units.iter().filter_map(effect_of).collect();
+        effects.sort_by(|a, b| a.1.total_cmp(&b.1));
+        Ok(effects)
     }
 
     /// The first of [`SAFER`] from position `from` on that is a step up, and that the target can run.
@@ -136,6 +143,13 @@ impl Job<'_> {
         }
         Ok(None)
     }
+}
+
+/// In program order. None if there are so many among all `units` that the preset is at fault.
+fn culprits_among(effects: &[(UnitId, f64)], units: usize) -> Vec<UnitId> {
+    let mut culprits: Vec<_> = effects.iter().filter(|(_, db)| *db < CULPRIT_BELOW_DB).map(|&(unit, _)| unit).collect();
+    culprits.sort_unstable();
+    if culprits.len() <= (units / 4).max(3) { culprits } else { Vec::new() }
 }
 
 /// Says so, if `report` is of a model that is not fit for use.

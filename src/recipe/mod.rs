@@ -72,7 +72,7 @@ impl Reason {
             Self::Setting => "its setting is float",
             Self::NoWeight => "it has no weight, and its preset is weight-only",
             Self::NotFloat => "its operands are not real floats",
-            Self::Coordinates => "it is an outer product, or arithmetic on positions or angles, and no layer",
+            Self::Coordinates => "it is an outer product, a resize, or arithmetic on positions or angles, and no layer",
             Self::Empty => "its weight is empty",
             Self::NonFiniteWeight => "its weight holds an infinity or a NaN",
             Self::Unreached => "no calibration sample reaches it",

@@ -71,12 +71,17 @@ impl Channels {
         let parts: Vec<_> = samples.par_iter().map(|sample| Self::of_one(&ByChannel::new(sample, axes))).collect();
         let mut all = Self::empty(parts.first()?.len());
         for part in &parts {
-            all.count += part.count;
-            for channel in 0..all.len() {
-                all.merge_channel(channel, part, channel);
-            }
+            all = all.merged(part);
         }
         (all.count > 0.0 && all.squares.iter().all(|squares| squares.is_finite())).then_some(all)
+    }
+
+    pub fn merged(mut self, other: &Self) -> Self {
+        self.count += other.count;
+        for channel in 0..self.len() {
+            self.merge_channel(channel, other, channel);
+        }
+        self
     }
 
     fn of_one(tensor: &ByChannel) -> Self {

@@ -32,6 +32,7 @@ mod tasks;
 mod tests;
 mod validation;
 
+pub use channels::{Channels, normalized};
 pub use journal::Journal;
 pub use steps::{Refinement, Refinements};
 

@@ -32,6 +32,9 @@ const LEAST_ROOM: f32 = 0.5;
 const STRENGTHS: [(f32, f32); 9] =
     [(0.0, 0.0), (0.0, 0.5), (0.2, 0.0), (0.25, 0.25), (0.25, 0.6), (0.4, 0.0), (0.4, 0.4), (0.6, 0.0), (0.6, 0.4)];
 
+/// A depthwise convolution has a scale for each of its input's channels, so no factor costs its weights anything.
+const DEPTHWISE_STRENGTHS: [(f32, f32); 2] = [(0.8, 0.0), (1.0, 0.0)];
+
 pub struct Smoothing {
     pub map: ChannelMap,
     pub outliers: Outliers,
@@ -154,7 +157,11 @@ impl<'a> Smoother<'a> {
             let factor = |(&size, &peak): (&f32, &f32)| libm::powf(size, -a) * libm::powf(peak, b);
             self.smoothing(normalized(sizes.iter().zip(&weight_peaks).map(factor)), centres, a)
         };
-        STRENGTHS.into_par_iter().map(candidate).collect()
+        let mut strengths = STRENGTHS.to_vec();
+        if self.layout.groups() == channels.len() && std::env::var("NODW").is_err() {
+            strengths.extend(DEPTHWISE_STRENGTHS);
+        }
+        strengths.into_par_iter().map(candidate).collect()
     }
 
     /// The size that each channel's weights lead one to expect, given the `seen` ones: that at which it

@@ -21,6 +21,9 @@ pub struct Report {
     pub language: Option<LanguageReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<StateReport>,
+    /// Of a .tflite file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortReport>,
     /// How many of the samples the figures per unit rest on.
     pub unit_samples: usize,
     pub units: Vec<UnitReport>,
@@ -94,6 +97,26 @@ pub struct LanguageReport {
     pub kl_mean: f64,
     pub kl_p99: f64,
     pub top_token_agreement: f64,
+}
+
+/// An input or an output of a signature. Its code `q` stands for `(q - zero_point) * scale`.
+#[derive(Clone, Debug, Serialize)]
+pub struct PortReport {
+    pub signature: String,
+    pub direction: Direction,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: String,
+    pub shape: Vec<usize>,
+    pub scale: Option<f32>,
+    pub zero_point: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Input,
+    Output,
 }
 
 /// The quantized model's carried state.

@@ -18,7 +18,7 @@ mod twins;
 mod units;
 
 pub use fidelity::{Fidelity, sqnr_of};
-pub use format::{Accuracy, CurvePoint, Metric, Report, SearchReport};
+pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, SearchReport};
 pub use hybrid::{Hybrid, ResultErrors};
 pub use size::{distinct_weight_bytes, weight_bytes};
 pub use twins::Twins;

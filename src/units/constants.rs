@@ -39,6 +39,16 @@ impl<'a> Constants<'a> {
         self.evaluator.is_constant(value)
     }
 
+    /// True for a constant, even if it is spread over a dynamic shape.
+    pub fn is_fixed(&self, value: Value) -> bool {
+        self.is_constant(self.index.source(value, |op| op.is_broadcast() || op.is_rearrangement())) || self.index.splat(value).is_some()
+    }
+
+    /// The number that fills all of `value`, however that is computed.
+    pub fn uniform(&self, value: Value) -> Option<f64> {
+        self.index.splat(value).or_else(|| Some(self.per_channel(value, &[])?[0].into()))
+    }
+
     /// True for a float constant, quantized or not, that a gather could look rows up in.
     pub fn is_table(&self, value: Value) -> bool {
         let ty = self.index.ty(value);

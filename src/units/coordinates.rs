@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use super::{Constants, Geometry, Unit};
 use crate::ir::{Index, Operation, Scalar, Value};
+use crate::patterns::Interpolation;
 
 /// No position has more coordinates than this: three in space, and time.
 const FEW_TERMS: usize = 4;
@@ -22,6 +23,9 @@ pub(super) fn is_coordinates(constants: &Constants, unit: &Unit) -> bool {
     let is_marked = |op: &Operation| op.quant() == "stats" || op.is_dequantize();
     if unit.operands.iter().any(|operand| source(operand.value).is_some_and(is_marked)) {
         return false;
+    }
+    if constants.index.definition(unit.result).is_some_and(|op| Interpolation::of(constants, op).is_some()) {
+        return true;
     }
     let terms: Option<usize> = dot.contracting[1].iter().map(|&axis| dims[axis]).product();
     if terms == Some(1) {

@@ -34,6 +34,9 @@ pub const OPERANDS: &str = "quantize.operands";
 /// On the operation that gives a unit's result, if that is not the unit's own: the unit's name.
 pub const RESULT: &str = "quantize.result";
 
+/// On the product of an equalized `x * gate(x)`: the `x` below which it is zero, so that no range need reach further.
+pub const FLOOR: &str = "quantize.floor";
+
 /// On the entry function of a module made with `--full-integer`.
 pub const FULL_INTEGER: &str = "quantize.full_integer";
 

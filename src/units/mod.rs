@@ -1,5 +1,6 @@
 //! Finds and names what can be quantized, and traces each weight to its constant.
 
+mod affine;
 mod between;
 mod channel_map;
 mod checkpoint;
@@ -22,6 +23,7 @@ mod weights;
 
 use std::collections::{HashMap, HashSet};
 
+pub use affine::{Affine, Bounds};
 pub use between::Between;
 pub use channel_map::ChannelMap;
 pub use checkpoint::name_from_checkpoint;
@@ -151,6 +153,11 @@ impl Unit {
     /// True for a lookup of embeddings, as opposed to one of experts' matrices.
     pub fn is_embedding(&self) -> bool {
         self.is_gather() && self.experts.is_none()
+    }
+
+    /// True if `--full-integer` quantizes its result, provided that its setting has activations.
+    pub fn has_integer_result(&self) -> bool {
+        self.result_type.is_float() && !self.is_coordinates && (self.is_embedding() || !self.is_gather())
     }
 
     /// The name without the layer's number, if the unit is one layer of a loop.

@@ -50,7 +50,7 @@ pub fn render(report: &Report) -> askama::Result<String> {
         report,
         verdict: tables::verdict(report),
         tiles: tiles(report),
-        notes: tables::warnings(report).into_iter().chain(report.notes.iter().cloned()).collect(),
+        notes: [tables::warnings(report), tables::port_lines(&report.ports), report.notes.clone()].concat(),
         depth: plot::error_by_depth(report),
         curve: report.search.as_ref().and_then(plot::search_curve),
         rules: tables::rules(report),

@@ -18,6 +18,7 @@ pub fn render(report: &Report) -> String {
     let lines = facts
         .into_iter()
         .chain(tables::sequence_lines(report))
+        .chain(tables::port_lines(&report.ports))
         .chain(tables::warnings(report))
         .chain(report.notes.iter().cloned());
     parts.push(lines.map(|line| format!("- {}", escape(&line))).collect::<Vec<_>>().join("\n"));

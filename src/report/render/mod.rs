@@ -50,4 +50,4 @@ pub fn text(report: &Report) -> String {
     parts.join("\n")
 }
 
-pub use tables::{float_lines, sample_line, size_line, unit_line};
+pub use tables::{float_lines, port_lines, sample_line, size_line, unit_line};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::format::{Accuracy, Metric, OutputReport, Report, UnitReport};
+use crate::report::format::{Accuracy, Metric, OutputReport, PortReport, Report, UnitReport};
 use crate::wording::{self, count, decibels, percent};
 
 pub struct Table {
@@ -261,13 +261,23 @@ fn output_warning(output: &OutputReport) -> Option<String> {
         return Some(format!("{name}: {values} are infinite or NaN in one model only."));
     }
     if output.is_float && output.sqnr_db < LOST_DB {
-        return Some(format!(
-            "{name} is mostly noise. Check that the calibration samples are prepared as real inputs are."
-        ));
+        return Some(format!("{name} is mostly noise."));
     }
     let worst = output.worst_channel.filter(|worst| worst.sqnr_db < LOST_DB.min(output.sqnr_db - HIDDEN_BY_DB))?;
     let (index, axis, ratio) = (worst.index, worst.axis, decibels(worst.sqnr_db));
     Some(format!("{name}: channel {index} of axis {axis} is lost ({ratio}), which the whole output's figures hide."))
+}
+
+/// One line for each input and output of a .tflite file.
+pub fn port_lines(ports: &[PortReport]) -> Vec<String> {
+    let has_one_signature = ports.iter().all(|port| port.signature == ports[0].signature);
+    let line = |port: &PortReport| {
+        let owner = if has_one_signature { String::new() } else { format!(" of {}", port.signature) };
+        let grid = port.scale.zip(port.zero_point).map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
+        let PortReport { direction, name, ty, shape, .. } = port;
+        wording::printable(&format!("{direction} `{name}`{owner}: {ty}{shape:?}{}", grid.unwrap_or_default()))
+    };
+    ports.iter().map(line).collect()
 }
 
 pub fn size_line(report: &Report) -> String {

@@ -1,0 +1,28 @@
+//! Gives the channels of a tensor one size, so that one scale serves them all.
+//!
+//! `--full-integer` cannot afford the multiplications that smoothing leaves. Here, as in cross-layer equalization
+//! (Nagel et al., 2019), the units that make a channel multiply it by a factor, and those that read it divide their
+//! weights by that. The float outputs stay the same.
+
+mod factors;
+mod groups;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::import::Model;
+use crate::ir::Index;
+use crate::progress::Progress;
+use crate::units::{Constants, Unit};
+
+/// `model` must be folded. `units` are those whose weights are free to change, with one scale for each channel.
+pub fn equalize(model: &mut Model, units: &[&Unit], samples: &Dataset, progress: &dyn Progress) -> Result<()> {
+    let index = Index::new(&model.function);
+    let constants = Constants::new(&index);
+    let groups = groups::find(&constants, units);
+    let factors = factors::choose(model, &constants, &groups, samples, progress)?;
+    let edits = rewrite::Edits::of(&constants, &groups, &factors)?;
+    edits.apply(&mut model.function)
+}

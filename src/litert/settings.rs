@@ -1,0 +1,62 @@
+//! Keeps the solver to the weights that LiteRT has kernels for.
+
+use super::BLOCK_MULTIPLE;
+use crate::solve::Sharing;
+use crate::error::{Result, error};
+use crate::spec::{Preset, Setting, Settings};
+use crate::units::{Geometry, Unit};
+use crate::wording;
+
+pub fn check_preset(preset: Preset) -> Result<()> {
+    let (Some(weights), activations) = preset.bits() else { return Ok(()) };
+    if matches!(activations, Some(8 | 16)) {
+        return Ok(());
+    }
+    let nearest = Preset::from_bits(Some(weights), Some(8));
+    let samples = if activations.is_none() { "; with --activations dynamic it needs no samples" } else { "" };
+    Err(error!("LiteRT's integer kernels cannot run {preset}").help(format!("the nearest that they can run is --preset {nearest}{samples}")))
+}
+
+/// Takes the zero points out of `settings`, and the groups that no kernel takes. Returns what the user should know.
+pub fn fit_weights_to_kernels(settings: &mut Settings, units: &[Unit]) -> Vec<String> {
+    let (mut ungrouped, mut centred) = (Vec::new(), Vec::new());
+    for unit in units.iter().filter(|unit| unit.weight().is_some()) {
+        let setting = settings.units[unit.id];
+        let Some(weights) = &mut settings.units[unit.id].weights else { continue };
+        match weights.format.sharing {
+            Sharing::Group(size) if !takes_groups(unit, &setting, size) => {
+                weights.format.sharing = Sharing::Channel;
+                ungrouped.push(&unit.name);
+            }
+            // Groups have a zero point by default, and not by the user's choice.
+            Sharing::Group(_) => {}
+            _ if !weights.format.element.symmetric => centred.push(&unit.name),
+            _ => {}
+        }
+        weights.format.element.symmetric = true;
+    }
+
+    let mut notes = Vec::new();
+    if !ungrouped.is_empty() {
+        notes.push(format!(
+            "{}: one scale for each channel, since LiteRT takes groups only for 4-bit dots and tables with dynamic scales, \
+             in whole multiples of {BLOCK_MULTIPLE}",
+            wording::list(ungrouped)
+        ));
+    }
+    if !centred.is_empty() {
+        notes.push(format!("{}: symmetric weights, since LiteRT's kernels take no zero point", wording::list(centred)));
+    }
+    notes
+}
+
+fn takes_groups(unit: &Unit, setting: &Setting, size: usize) -> bool {
+    let is_matrix = match &unit.geometry {
+        Geometry::Dot(dot) => dot.batching[0].is_empty(),
+        Geometry::Gather(_) => unit.is_embedding(),
+        Geometry::Convolution(_) => false,
+    };
+    let rows = unit.weight().map_or(0, |(_, view)| view.reduced.iter().map(|&axis| view.shape[axis]).product());
+    let has_nibbles = setting.weights.is_some_and(|weights| weights.format.bits() == 4);
+    is_matrix && has_nibbles && setting.is_dynamic() && size.is_multiple_of(BLOCK_MULTIPLE) && rows.is_multiple_of(size)
+}

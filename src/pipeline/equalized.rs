@@ -1,0 +1,55 @@
+//! The float model that `--full-integer` starts from: the same function, in a form that suits integer kernels.
+
+use super::{Job, Network};
+use crate::error::Result;
+use crate::ir::{Index, Operation, Scalar};
+use crate::refine::Refinement;
+use crate::runner::Program;
+use crate::solve::{Method, Sharing};
+use crate::spec::{Effort, Setting, Settings};
+use crate::units::{self, Unit};
+use crate::{equalize, fold};
+
+impl Job<'_> {
+    /// `None` where ranges that were measured on `float` itself have to hold.
+    pub(super) fn equalized(&self, float: &Network, settings: &Settings, notes: &mut Vec<String>) -> Result<Option<Network>> {
+        let smooths = settings.effort > Some(Effort::Quick) && self.refinements.has(Refinement::Smoothing);
+        let Some(samples) = self.evidence.samples.filter(|_| smooths) else { return Ok(None) };
+        let has_ranges = self.evidence.statistics.is_some() || float.model.function.operations().iter().any(|op| !op.quant().is_empty());
+        if has_ranges {
+            notes.push("channels are not equalized, since the given ranges would no longer hold".into());
+            return Ok(None);
+        }
+        if Program::is_needed(&float.model, samples) || float.model.is_joined() {
+            notes.push("channels are equalized only in a model with one entry point, no state, and weights that fit in memory".into());
+            return Ok(None);
+        }
+
+        let index = Index::new(&float.model.function);
+        let is_free = |unit: &&Unit| {
+            let is_own = unit.weight_id.is_some_and(|id| float.weights[id].uses.len() == 1);
+            is_own && is_folded(&index, unit) && takes_factors(&settings.units[unit.id])
+        };
+        let free: Vec<_> = float.units.iter().filter(is_free).collect();
+        let mut network = float.clone();
+        equalize::equalize(&mut network.model, &free, samples, self.progress)?;
+        fold::multiply_by_reciprocal_roots(&mut network.model.function)?;
+        network.units = units::find_again(&network.model.function, &network.units)?;
+        Ok(Some(network))
+    }
+}
+
+/// True if the unit's right operand is an `f32` constant with the summed axes first.
+fn is_folded(index: &Index, unit: &Unit) -> bool {
+    let Some((1, view)) = unit.weight().filter(|_| !unit.is_nested) else { return false };
+    let weight = &unit.operands[1];
+    let is_batched = matches!(&unit.geometry, units::Geometry::Dot(dot) if !dot.batching[0].is_empty());
+    let is_stored = index.definition(weight.value).is_some_and(Operation::is_constant);
+    is_stored && !is_batched && view.matrix_order().is_sorted() && weight.ty.scalar() == Some(Scalar::F32)
+}
+
+/// Only a scale for each channel can hold a factor at no cost, and only a range that is ours to choose can follow it.
+fn takes_factors(setting: &Setting) -> bool {
+    setting.weights.is_some_and(|weights| weights.format.sharing != Sharing::Tensor)
+        && setting.activations.is_some_and(|inputs| inputs.method == Method::Auto && inputs.range.is_none())
+}

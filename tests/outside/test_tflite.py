@@ -1,0 +1,243 @@
+"""What `-o model.tflite` writes, in LiteRT's own interpreter."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import operators
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from conftest import DATA, DIGITS, ROOT, quantize
+from operators import IMAGE, INTEGER, PARTLY_FLOAT, ROWS, attention, conv, dense, weights
+from tflite_micro.python.tflite_micro import runtime as micro
+
+RESOLVERS = [OpResolverType.AUTO, OpResolverType.BUILTIN_REF]
+
+# LiteRT 2.4 runs these outside XNNPACK, or in 16 bits.
+OUTSIDE_XNNPACK = {"layer norm", "layer norm by a root", "nearest", "u-net", "slices", "reverse"}
+OUTSIDE_XNNPACK |= {"attention", "gelu", "tanh gelu", "softmax", "softmax over channels"}
+
+
+def export(function, samples, shapes=None):
+    """`samples` holds a stack for each argument. Returns the float results."""
+    arguments = shapes or [stack[0] for stack in samples]
+    Path("model.mlir").write_text(jax.export.export(jax.jit(function))(*arguments).mlir_module())
+    np.savez("x.npz", **{f"arg{position}": stack for position, stack in enumerate(samples)})
+    return np.stack([jax.jit(function)(*sample) for sample in zip(*samples, strict=True)])
+
+
+def normal(shape, count=32):
+    return np.random.default_rng(1).normal(0, 1, (count, *shape)).astype(np.float32)
+
+
+def write(*flags):
+    """Returns the summary, and the SQNR that the report promises."""
+    summary = quantize("--calib", "x.npz", "model.mlir", "-o", "out.tflite", "--report", "report.json", *flags)
+    return summary, json.loads(Path("report.json").read_text())["outputs"][0]["sqnr_db"]
+
+
+def run(samples, resolver=OpResolverType.AUTO):
+    interpreter = Interpreter("out.tflite", experimental_op_resolver_type=resolver)
+    interpreter.allocate_tensors()
+    results = []
+    for sample in zip(*samples, strict=True):
+        for array, port in zip(sample, interpreter.get_input_details(), strict=True):
+            interpreter.set_tensor(port["index"], array)
+        interpreter.invoke()
+        results.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]))
+    return np.stack(results)
+
+
+def sqnr(exact, actual):
+    assert exact.shape == actual.shape
+    return 10 * np.log10(np.square(exact).sum() / np.square(exact - actual).sum())
+
+
+def nodes():
+    """The name of each operator, and the types of its inputs and its output."""
+    model = schema.ModelT.InitFromPackedBuf(Path("out.tflite").read_bytes())
+    names, types = ({code: name for name, code in vars(enum).items()} for enum in (schema.BuiltinOperator, schema.TensorType))
+    graph = model.subgraphs[0]
+    return [
+        (names[model.operatorCodes[op.opcodeIndex].builtinCode], [types[graph.tensors[own].type] for own in (*op.inputs, *op.outputs)])
+        for op in graph.operators
+    ]
+
+
+def float_operators():
+    return {name for name, types in nodes() if "FLOAT32" in types and name not in ("QUANTIZE", "DEQUANTIZE")}
+
+
+def outside_xnnpack():
+    interpreter = Interpreter("out.tflite")
+    interpreter.allocate_tensors()
+    # A delegate's node comes last, and so takes the place of those that it runs.
+    producers = {int(tensor): node for node in interpreter._get_ops_details() for tensor in node["outputs"]}
+    names, pending = set(), [interpreter.get_output_details()[0]["index"]]
+    while pending:
+        if node := producers.pop(int(pending.pop()), None):
+            names.add(node["op_name"])
+            pending.extend(node["inputs"])
+    return names - {"DELEGATE"}
+
+
+def check_as_reported(samples, exact, reported, least):
+    for resolver in RESOLVERS:
+        measured = sqnr(exact, run(samples, resolver))
+        assert measured > least and abs(measured - reported) < 1, (resolver, measured, reported)
+
+
+@pytest.mark.parametrize("name", INTEGER)
+def test_an_operator_runs_in_integers_as_the_report_says(name):
+    function, shape, operator = INTEGER[name]
+    samples = [normal(shape)]
+    exact = export(function, samples)
+    summary, reported = write("--require-integer")
+    assert "Float operators: none" in summary and not float_operators()
+    assert operator in dict(nodes())
+    check_as_reported(samples, exact, reported, least=24)
+    assert name in OUTSIDE_XNNPACK or not outside_xnnpack()
+
+
+@pytest.mark.parametrize("name", INTEGER)
+def test_an_operator_runs_on_16_bits(name):
+    function, shape, _ = INTEGER[name]
+    samples = [normal(shape, 8)]
+    exact = export(function, samples)
+    _, reported = write("--preset", "w8a16", "--require-integer")
+    check_as_reported(samples, exact, reported, least=33)
+
+
+@pytest.mark.parametrize("name", [*INTEGER, *PARTLY_FLOAT])
+def test_an_operator_is_exact_in_float(name):
+    function, shape, _ = (INTEGER | PARTLY_FLOAT)[name]
+    samples = [normal(shape, 2)]
+    exact = export(function, samples)
+    quantize("convert", "model.mlir", "-o", "out.tflite")
+    for resolver in RESOLVERS:
+        np.testing.assert_allclose(run(samples, resolver), exact, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", PARTLY_FLOAT)
+def test_what_has_no_integer_kernel_runs_in_float_and_is_named(name):
+    function, shape, operator = PARTLY_FLOAT[name]
+    samples = [normal(shape)]
+    exact = export(function, samples)
+    summary, reported = write()
+    assert operator in dict(nodes())
+    assert all(own in summary for own in float_operators())
+    check_as_reported(samples, exact, reported, least=22)
+
+
+@pytest.mark.parametrize("name", ["convolution", "depthwise", "grouped", "transposed", "fully connected", "attention"])
+@pytest.mark.parametrize("flags", ["--preset w4a8", "--preset w4a16", "--activations dynamic"])
+def test_other_widths_and_run_time_scales(name, flags):
+    function, shape, _ = INTEGER[name]
+    samples = [normal(shape)]
+    exact = export(function, samples)
+    _, reported = write(*flags.split())
+    check_as_reported(samples, exact, reported, least=10 if "w4" in flags else 28)
+    if "w4" in flags and name in ("convolution", "fully connected"):
+        assert any("INT4" in types for _, types in nodes())
+
+
+def encoder(ids):
+    x = jnp.take(weights(9, 50, 32, fan_in=1), ids, axis=0)
+    x = operators.layer_norm(x + attention(x))
+    return dense(jax.nn.gelu(dense(x, 4, 64)), 5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "kernel", "least"),
+    [("", ["FLOAT32", "INT8"], 30), ("--preset w4a8", ["FLOAT32", "INT4"], 14), ("--require-integer", ["INT8", "INT8"], 22)],
+)
+def test_a_transformer_gets_run_time_scales_unless_integers_are_required(flags, kernel, least):
+    samples = [np.random.default_rng(0).integers(0, 50, (32, 1, 12), np.int32)]
+    exact = export(encoder, samples)
+    _, reported = write(*flags.split())
+    assert all(types[:2] == kernel for name, types in nodes() if name == "FULLY_CONNECTED")
+    check_as_reported(samples, exact, reported, least)
+
+
+def test_gathers_slices_and_positions_that_the_model_computes():
+    def function(x, ids):
+        hidden = dense(x)
+        picked = jnp.take_along_axis(hidden, ids[..., None], axis=1, mode="clip")
+        window = lax_slice(hidden, ids[0, 0])
+        return jnp.concatenate([picked, window, hidden[:, ids[0], ids[0]][..., None] + picked], 1).argmax(-1)
+
+    def lax_slice(hidden, start):
+        updated = jax.lax.dynamic_update_slice(hidden, -hidden[:, :2], (0, start, 0))
+        return jax.lax.dynamic_slice(updated, (0, start, 0), (1, 3, 32))
+
+    samples = [normal(ROWS, 8), np.random.default_rng(0).integers(0, 14, (8, 1, 5), np.int32)]
+    exact = export(function, samples)
+    quantize("convert", "model.mlir", "-o", "out.tflite")
+    np.testing.assert_array_equal(run(samples), exact)
+
+
+@pytest.mark.parametrize("io_type", ["int8", "uint8"])
+def test_integer_images_come_as_nhwc_under_the_scales_of_the_report(io_type):
+    def network(image):
+        return {"mask": operators.u_net(image)}
+
+    images = normal((1, 3, 8, 8))
+    Path("model.mlir").write_text(jax.export.export(jax.jit(network))(images[0]).mlir_module())
+    np.savez("x.npz", image=images)
+    summary, reported = write("--io-type", io_type, "--nhwc-input")
+    given, taken = json.loads(Path("report.json").read_text())["ports"]
+    assert f"Input `image`: {io_type}[1, 8, 8, 3], scale {given['scale']}" in summary
+
+    runner, limits = Interpreter("out.tflite").get_signature_runner("main"), np.iinfo(io_type)
+    codes = np.clip(np.rint(images / given["scale"]) + given["zero_point"], limits.min, limits.max).astype(io_type)
+    results = np.stack([runner(image=own.transpose(0, 2, 3, 1))["mask"] for own in codes])
+    assert results.dtype == io_type and not any("FLOAT32" in types for _, types in nodes())
+    exact = np.stack([operators.u_net(image) for image in images])
+    assert abs(sqnr(exact, (results.astype(np.float32) - taken["zero_point"]) * taken["scale"]) - reported) < 1
+
+
+def test_each_entry_point_is_a_signature_and_they_share_their_weights():
+    for name, function in [("wide", lambda x: dense(x, channels=512)), ("gated", lambda x: jnp.tanh(dense(x, channels=512)))]:
+        Path(f"{name}.mlir").write_text(jax.export.export(jax.jit(function))(normal(ROWS)[0]).mlir_module())
+    quantize("wide.mlir", "gated.mlir", "--activations", "dynamic", "-o", "out.tflite")
+    x, interpreter = normal(ROWS)[0], Interpreter("out.tflite")
+    assert sqnr(dense(x, channels=512), interpreter.get_signature_runner("wide")(x=x)["result"]) > 35
+    assert sqnr(np.tanh(dense(x, channels=512)), interpreter.get_signature_runner("gated")(x=x)["result"]) > 35
+    assert Path("out.tflite").stat().st_size < 2 * 32 * 512
+
+
+def test_an_open_batch_becomes_one_sample():
+    samples = [normal(IMAGE)]
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 10, 12, 8"), np.float32)
+    exact = export(lambda x: dense(jax.nn.silu(conv(x)).reshape(x.shape[0], -1)), samples, [shape])
+    np.savez("x.npz", arg0=samples[0][:, 0])
+    _, reported = write("--require-integer")
+    check_as_reported(samples, exact, reported, least=25)
+
+
+def test_the_example_gives_the_same_classes_on_a_microcontroller():
+    quantize("--calib", DATA / "calib.npy", DIGITS, "-o", "out.tflite", "--require-integer")
+    images, interpreter = np.load(DATA / "calib.npy")[:, None].astype(np.float32), micro.Interpreter.from_file("out.tflite")
+    classes = []
+    for image in images:
+        interpreter.set_input(image, 0)
+        interpreter.invoke()
+        classes.append(interpreter.get_output(0).argmax())
+    assert classes == run([images], OpResolverType.BUILTIN_REF).argmax(-1).ravel().tolist()
+    assert len(set(classes)) == 10
+
+
+def test_our_schema_reads_what_litert_reads():
+    export(encoder, [np.zeros((2, 1, 12), np.int32)])
+    quantize("model.mlir", "--preset", "w4a8", "-o", "out.tflite")
+    command = ["flatc", "--json", "--strict-json", "--defaults-json", "--raw-binary", ROOT / "schemas/tflite.fbs", "--", "out.tflite"]
+    subprocess.run(command, check=True)
+    model = json.loads(Path("out.json").read_text())
+    graph, codes = model["subgraphs"][0], [code["builtin_code"] for code in model["operator_codes"]]
+    ours = [(codes[op["opcode_index"]], [graph["tensors"][own]["type"] for own in op["inputs"] + op["outputs"]]) for op in graph["operators"]]
+    assert ours == nodes()
+    assert any(tensor.get("quantization", {}).get("details", {}).get("block_size") == 32 for tensor in graph["tensors"])
