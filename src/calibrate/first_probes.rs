@@ -31,7 +31,9 @@ pub fn find(constants: &Constants, units: &[&Unit]) -> Vec<Value> {
         let activations = op.operands.iter().copied().filter(|&operand| finder.is_activation(operand));
         let (inputs, output): (Vec<_>, _) = match (finder.by_result.get(&result), finder.kind_of(op, &produced)) {
             (Some(unit), _) => (unit.activations().map(|(_, value)| value).collect(), Tail::of(constants, unit).output),
-            (None, Some(Kind::Arithmetic)) => (activations.collect(), Tail::following(constants, result, Some(Vec::new())).output),
+            (None, Some(Kind::Arithmetic)) => {
+                (activations.collect(), Tail::following(constants, result, Some(Vec::new())).output)
+            }
             (None, Some(Kind::SameScale)) => {
                 known.insert(result);
                 (activations.collect(), result)

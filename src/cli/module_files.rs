@@ -97,10 +97,16 @@ impl ExternalWeights {
 }
 
 fn check_tflite_flags(path: &Path, form: &FormArgs, is_split: bool) -> Result<()> {
-    let first_given = |flags: &[(&'static str, bool)]| flags.iter().find(|(_, is_given)| *is_given).map(|(flag, _)| *flag);
+    let first_given =
+        |flags: &[(&'static str, bool)]| flags.iter().find(|(_, is_given)| *is_given).map(|(flag, _)| *flag);
     if !has_extension(path, "tflite") {
-        let own = [("--io-type", form.io_type.is_some()), ("--nhwc-input", form.nhwc_input), ("--require-integer", form.require_integer)];
-        return first_given(&own).map_or(Ok(()), |flag| Err(error!("{flag} is about a .tflite file").help("add -o model.tflite")));
+        let own = [
+            ("--io-type", form.io_type.is_some()),
+            ("--nhwc-input", form.nhwc_input),
+            ("--require-integer", form.require_integer),
+        ];
+        return first_given(&own)
+            .map_or(Ok(()), |flag| Err(error!("{flag} is about a .tflite file").help("add -o model.tflite")));
     }
     let foreign = [
         ("--emit", form.emit.is_some()),

@@ -98,7 +98,9 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let journal = request.journal.clone().map(Journal::new);
     let job = Job {
         evidence: Evidence { samples: samples.calibration.as_ref(), statistics },
-        full_integer: request.full_integer || restated.spec.is_full_integer() || (output.tflite.is_some() && !settings.has_dynamic()),
+        full_integer: request.full_integer
+            || restated.spec.is_full_integer()
+            || (output.tflite.is_some() && !settings.has_dynamic()),
         quantize_state: request.quantize_state,
         refinements: Refinements::default().without(&request.without),
         journal: journal.as_ref(),

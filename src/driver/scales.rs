@@ -22,7 +22,8 @@ pub(super) fn flags_for(network: &mut Network, samples: &Samples, request: &Requ
     }
 
     if let Some(options) = request.output.tflite {
-        let has_wide_activations = spec.resolve(&flags, &network.units)?.default.activations.is_some_and(|own| own.bits > 8);
+        let has_wide_activations =
+            spec.resolve(&flags, &network.units)?.default.activations.is_some_and(|own| own.bits > 8);
         if network.units.iter().any(is_attention) && !options.needs_static_scales() && !has_wide_activations {
             flags.usual_scales = UsualScales { convolutions: Scales::Dynamic, others: Scales::Dynamic };
         }
@@ -54,7 +55,9 @@ pub(super) fn explain(
     if settings.default.is_dynamic() {
         if !is_dynamic_with(Flags { usual_scales: UsualScales::default(), ..flags.clone() })? {
             let feature = if has_cache(network) { "a KV cache" } else { "attention" };
-            let note = format!("the model has {feature}, so activations get dynamic scales; --activations static calibrates them");
+            let note = format!(
+                "the model has {feature}, so activations get dynamic scales; --activations static calibrates them"
+            );
             messages.notes.push(note);
         }
     } else if is_dynamic_with(Flags { method: None, ..flags.clone() })? {

@@ -15,7 +15,8 @@ pub(super) fn check(network: &Network, settings: &Settings, options: Options) ->
     }
     let is_wide = |setting: &Setting| setting.is_dynamic() && setting.activations.is_some_and(|own| own.bits != 8);
     if settings.units.iter().any(is_wide) {
-        return Err(error!("LiteRT's run-time scales are for 8-bit activations").help("use --activations static, or --preset w8a8"));
+        return Err(error!("LiteRT's run-time scales are for 8-bit activations")
+            .help("use --activations static, or --preset w8a8"));
     }
     litert::check(&network.model)
 }

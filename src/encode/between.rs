@@ -26,7 +26,11 @@ pub(super) fn choose(
     let settings = class_settings(constants, subject, &tensors);
     let mut casts = Vec::new();
     for (sources, setting) in tensors.classes.iter().zip(settings) {
-        let setting = setting.or(subject.settings.default.activations);
+        let mut setting = setting.or(subject.settings.default.activations);
+        // Each channel has been given the room that it needs, which clipping would take away again.
+        if subject.equalized.is_some_and(|values| sources.iter().any(|source| values.contains(source))) {
+            setting = setting.map(|own| ActivationSetting { method: Method::MinMax, ..own });
+        }
         casts.push(setting.and_then(|setting| covering_cast(measurements, &tensors, sources, setting)));
     }
     // A grid would round away the epsilon that keeps a logarithm or a quotient finite.
@@ -54,7 +58,12 @@ fn class_settings(constants: &Constants, subject: Subject, tensors: &Between) ->
 }
 
 /// `None` if one of `sources` has no statistics.
-fn covering_cast(measurements: &Measurements, tensors: &Between, sources: &[Value], mut setting: ActivationSetting) -> Option<Cast> {
+fn covering_cast(
+    measurements: &Measurements,
+    tensors: &Between,
+    sources: &[Value],
+    mut setting: ActivationSetting,
+) -> Option<Cast> {
     if !sources.is_empty() && sources.iter().all(|source| tensors.wide.contains(source)) {
         setting = ActivationSetting { bits: 16, symmetric: None, method: Method::MinMax, ..setting };
     }

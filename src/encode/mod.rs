@@ -10,6 +10,8 @@ mod weights;
 pub use stats_op::{recorded_cast, stats_behind};
 pub use weights::weight_grid;
 
+use std::collections::HashSet;
+
 use crate::calibrate::Measurements;
 use crate::error::Result;
 use crate::ir::{Function, Index, Value};
@@ -28,6 +30,8 @@ pub struct Subject<'a> {
     pub weights: &'a [Weight],
     pub settings: &'a Settings,
     pub full_integer: bool,
+    /// The values whose channels have been given one size.
+    pub equalized: Option<&'a HashSet<Value>>,
 }
 
 /// The values whose statistics [`choose`] will ask for.

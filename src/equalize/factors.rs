@@ -9,16 +9,24 @@ use crate::error::Result;
 use crate::import::Model;
 use crate::ir::{Tensor, Value};
 use crate::progress::Progress;
-use crate::refine::{Channels, normalized};
-use crate::units::{Constants, Unit};
+use crate::refine::{Channels, Needs, normalized};
+use crate::units::{Constants, Geometry, Unit};
 
-const MOST_SAMPLES: usize = 128;
+const MOST_SAMPLES: usize = 512;
 
 /// A channel is multiplied by its size to the power of minus one of these.
-const STRENGTHS: [f32; 4] = [0.25, 0.5, 0.75, 1.0];
+const STRENGTHS: [f32; 3] = [0.5, 0.75, 1.0];
 
-fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+/// Fewer values of a channel do not show how large it can get.
+const LEAST_VALUES: f32 = 256.0;
+
+/// The share of the noise that factors may leave. Less gain is not worth the risk of clipping, or a gate's time.
+const MOST_NOISE_LEFT: f64 = 0.25;
+
+pub struct Factors {
+    pub scale: Vec<f32>,
+    /// Below this, the input of no gated activation matters, once it has the factors.
+    pub floor: f32,
 }
 
 /// For each group. `None` leaves it as it is.
@@ -28,26 +36,37 @@ pub fn choose(
     groups: &[Group],
     samples: &Dataset,
     progress: &dyn Progress,
-) -> Result<Vec<Option<Vec<f32>>>> {
+) -> Result<Vec<Option<Factors>>> {
     let rounded: Vec<_> = groups.iter().map(|group| group.rounded(constants)).collect();
     let members: Vec<_> = rounded.iter().flatten().map(|&(member, _)| member).collect();
     let seen = observe(model, &members, &samples.spread(MOST_SAMPLES), progress)?;
     let mut factors = Vec::new();
     for (group, rounded) in groups.iter().zip(rounded) {
-        let tensors = rounded.iter().map(|&(member, floor)| Some(Rounded { channels: seen.get(&member.value)?.as_ref()?, floor }));
+        let tensors = rounded
+            .iter()
+            .map(|&(member, floor)| Some(Rounded { channels: seen.get(&member.value)?.as_ref()?, floor }));
         let mut readers = Vec::new();
         for (unit, input) in &group.consumers {
             let weights = constants.get(unit.operands[1].value)?.widened();
-            readers.extend(seen.get(&input.value).and_then(Option::as_ref).map(|input| Reader { unit, weights, input }));
+            readers.extend(seen.get(&input.value).and_then(Option::as_ref).map(|input| Reader {
+                unit,
+                weights,
+                input,
+            }));
         }
         let tensors: Option<Vec<_>> = tensors.collect();
-        factors.push(tensors.and_then(|tensors| best_factors(&tensors, &readers, !group.gated.is_empty())));
+        factors.push(tensors.and_then(|tensors| best_factors(&tensors, &readers)));
     }
     Ok(factors)
 }
 
 /// `None` for a value that is not finite on every sample.
-fn observe(model: &Model, members: &[Member], samples: &Dataset, progress: &dyn Progress) -> Result<HashMap<Value, Option<Channels>>> {
+fn observe(
+    model: &Model,
+    members: &[Member],
+    samples: &Dataset,
+    progress: &dyn Progress,
+) -> Result<HashMap<Value, Option<Channels>>> {
     let axes: HashMap<_, _> = members.iter().map(|member| (member.value, member.axis)).collect();
     let mut totals: HashMap<Value, Option<Channels>> = HashMap::new();
     if axes.is_empty() {
@@ -89,22 +108,22 @@ impl Rounded<'_> {
         [self.channels.min[channel].max(self.floor).min(0.0), self.channels.max[channel].max(0.0)]
     }
 
-    fn sizes(&self) -> Vec<f32> {
-        let size = |channel: usize| {
-            let [low, high] = self.ends(channel);
-            high.max(-low * if self.floor.is_finite() { knob("EQ_K", 1.0) } else { 1.0 })
-        };
-        self.channels.cautious((0..self.channels.len()).map(size))
+    fn rooms(&self, importance: &[f32], is_read_apart: bool) -> Vec<f32> {
+        let ends = (0..self.channels.len()).map(|channel| self.ends(channel)).collect();
+        let needs = Needs { channels: self.channels, ends, importance };
+        if is_read_apart { needs.rooms_apart() } else { needs.rooms_in_a_sum() }
+    }
+
+    /// The least value that matters, once the channels have their `factors`.
+    fn lowest(&self, factors: &[f32]) -> f32 {
+        factors.iter().enumerate().map(|(channel, factor)| self.ends(channel)[0] * factor).fold(0.0, f32::min)
     }
 
     /// Between two codes, once the channels have their `factors`.
     fn step(&self, factors: &[f32]) -> f64 {
-        let (mut lowest, mut highest) = (0.0f32, 0.0f32);
-        for (channel, factor) in factors.iter().enumerate() {
-            let [low, high] = self.ends(channel);
-            (lowest, highest) = (lowest.min(low * factor), highest.max(high * factor));
-        }
-        f64::from(highest - lowest) / 255.0
+        let highest =
+            factors.iter().enumerate().map(|(channel, factor)| self.ends(channel)[1] * factor).fold(0.0, f32::max);
+        f64::from(highest - self.lowest(factors)) / 255.0
     }
 }
 
@@ -116,24 +135,30 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// The noise over the signal of its outputs, from inputs that are off by `step` and from its rounded weights.
-    fn noise(&self, factors: &[f32], squared_steps: f64) -> f64 {
+    fn is_depthwise(&self) -> bool {
+        matches!(&self.unit.geometry, Geometry::Convolution(own) if own.feature_groups == self.input.len())
+    }
+
+    /// The noise over the signal of its outputs, from its rounded input and its rounded weights.
+    fn noise(&self, factors: &[f32]) -> f64 {
         /// Error-compensated rounding will remove about half of the weights' noise.
         const WEIGHT_NOISE_LEFT: f64 = 0.5;
+        let step = Rounded { channels: self.input, floor: f32::NEG_INFINITY }.step(factors);
         let shape = self.weights.shape();
         let outputs = shape[shape.len() - 1];
         let mut columns = vec![Column::default(); outputs];
         let weights = self.weights.data::<f32>().iter().zip(channels_read(self.unit, shape));
         for (position, (&weight, channel)) in weights.enumerate() {
             let (column, factor) = (&mut columns[position % outputs], f64::from(factors[channel]));
-            let (weight, variance) = (f64::from(weight) / factor, f64::from(self.input.variance(channel)) * factor * factor);
+            let (weight, variance) =
+                (f64::from(weight) / factor, f64::from(self.input.variance(channel)) * factor * factor);
             column.peak = column.peak.max(weight.abs());
             column.gain += weight * weight;
             column.input_variance += variance;
             column.signal += weight * weight * variance;
         }
         let noise = |column: &Column| {
-            squared_steps * column.gain + WEIGHT_NOISE_LEFT * (column.peak / 127.0).powi(2) * column.input_variance
+            step * step * column.gain + WEIGHT_NOISE_LEFT * (column.peak / 127.0).powi(2) * column.input_variance
         };
         let signal: f64 = columns.iter().map(|column| column.signal).sum();
         columns.iter().map(noise).sum::<f64>() / 12.0 / signal.max(f64::MIN_POSITIVE)
@@ -149,36 +174,39 @@ struct Column {
     signal: f64,
 }
 
-fn best_factors(tensors: &[Rounded], readers: &[Reader], is_gated: bool) -> Option<Vec<f32>> {
-    /// Fewer values of a channel do not show how large it can get.
-    const LEAST_VALUES: f32 = 256.0;
-    let spatial: Vec<_> = tensors.iter().filter(|tensor| tensor.channels.count >= LEAST_VALUES).collect();
-    let channels = spatial.first()?.channels.len();
-    // A channel is as large as it gets in any tensor, beside the others of that tensor.
-    let mut sizes = vec![0.0f32; channels];
-    for tensor in &spatial {
-        let own = tensor.sizes();
-        let largest = own.iter().copied().fold(0.0, f32::max);
-        for (size, own) in sizes.iter_mut().zip(own) {
-            *size = size.max(own / largest);
-        }
-    }
-
-    let noise = |factors: &[f32]| -> f64 {
-        let squared_steps = tensors.iter().map(|tensor| tensor.step(factors).powi(2)).sum();
-        readers.iter().map(|reader| reader.noise(factors, squared_steps)).sum()
-    };
-    let _ = is_gated;
-    let (mut best, mut least_noise) = (None, f64::from(knob("EQ_GAIN", 0.8)) * noise(&vec![1.0; channels]));
-    for strength in STRENGTHS.into_iter().filter(|&own| own <= knob("EQ_MAX", 1.0)) {
+fn best_factors(tensors: &[Rounded], readers: &[Reader]) -> Option<Factors> {
+    let sizes = sizes_of_channels(tensors, readers)?;
+    let noise = |factors: &[f32]| readers.iter().map(|reader| reader.noise(factors)).sum::<f64>();
+    let (mut best, mut least_noise) = (None, MOST_NOISE_LEFT * noise(&vec![1.0; sizes.len()]));
+    for strength in STRENGTHS {
         let factors = normalized(sizes.iter().map(|&size| libm::powf(size, -strength)));
         let own = noise(&factors);
-        if std::env::var("EQ_LOG").is_ok() {
-            eprintln!("{} {strength} {:.1} from {:.1}", readers[0].unit.name, -10.0 * own.log10(), -10.0 * noise(&vec![1.0; channels]).log10());
-        }
         if own < least_noise {
             (best, least_noise) = (Some(factors), own);
         }
     }
-    best
+    let scale = best?;
+    let gated = tensors.iter().filter(|tensor| tensor.floor.is_finite());
+    Some(Factors { floor: gated.map(|tensor| tensor.lowest(&scale)).fold(0.0, f32::min), scale })
+}
+
+/// A channel is as large as it gets in any tensor, beside the others of that tensor. `None` if too little was seen.
+fn sizes_of_channels(tensors: &[Rounded], readers: &[Reader]) -> Option<Vec<f32>> {
+    let readers: Vec<_> = readers.iter().filter(|reader| reader.input.count >= LEAST_VALUES).collect();
+    let mut importance = vec![0.0; readers.first()?.input.len()];
+    for Reader { unit, weights, .. } in &readers {
+        for (weight, channel) in weights.data::<f32>().iter().zip(channels_read(unit, weights.shape())) {
+            importance[channel] += weight * weight;
+        }
+    }
+    let is_read_apart = readers.iter().all(|reader| reader.is_depthwise());
+    let mut sizes = vec![0.0f32; importance.len()];
+    for tensor in tensors.iter().filter(|tensor| tensor.channels.count >= LEAST_VALUES) {
+        let rooms = tensor.rooms(&importance, is_read_apart);
+        let largest = rooms.iter().copied().fold(0.0, f32::max);
+        for (size, room) in sizes.iter_mut().zip(rooms) {
+            *size = size.max(room / largest);
+        }
+    }
+    Some(sizes)
 }

@@ -16,6 +16,7 @@ pub struct Member {
 /// Tensors that are linked by operations through which a factor on a channel passes unchanged.
 #[derive(Default)]
 pub struct Group<'a> {
+    pub values: Vec<Value>,
     pub producers: Vec<&'a Unit>,
     /// Each with its input.
     pub consumers: Vec<(&'a Unit, Member)>,
@@ -33,7 +34,8 @@ pub fn find<'a>(constants: &Constants, units: &[&'a Unit]) -> Vec<Group<'a>> {
     let units: HashMap<_, _> = units.collect();
     for op in &constants.index.function.body().operations {
         let result = op.results.first();
-        let activation = result.and_then(|&result| patterns.ending_in(result)).filter(|own| matches!(own.kind, Kind::Activation(_)));
+        let activation =
+            result.and_then(|&result| patterns.ending_in(result)).filter(|own| matches!(own.kind, Kind::Activation(_)));
         if let Some(unit) = result.and_then(|result| units.get(result)) {
             finder.visit_unit(unit);
         } else if let Some(pattern) = activation {
@@ -41,6 +43,9 @@ pub fn find<'a>(constants: &Constants, units: &[&'a Unit]) -> Vec<Group<'a>> {
         } else if !result.is_some_and(|&result| patterns.is_inside_activation(result)) {
             finder.visit(op);
         }
+    }
+    for (&value, &(group, _)) in &finder.members {
+        finder.groups[group].values.push(value);
     }
     finder.groups.retain(|group| !group.is_frozen && !group.consumers.is_empty());
     finder.groups
@@ -68,7 +73,9 @@ impl<'a> Finder<'a, '_> {
             Geometry::Gather(_) => Vec::new(),
         };
         match self.members.get(&input) {
-            Some(&(group, axis)) if summed == [axis] => self.groups[group].consumers.push((unit, Member { value: input, axis })),
+            Some(&(group, axis)) if summed == [axis] => {
+                self.groups[group].consumers.push((unit, Member { value: input, axis }))
+            }
             _ => self.freeze(input),
         }
         if let [axis] = unit.result_channels(1)[..] {
@@ -81,7 +88,9 @@ impl<'a> Finder<'a, '_> {
         let Some(&(group, axis)) = self.members.get(&pattern.input) else { return };
         match pattern.kind {
             Kind::Activation(Activation::LeakyRelu { .. }) => {}
-            Kind::Activation(Activation::HardSwish | Activation::Silu) => self.groups[group].gated.push((pattern.clone(), axis)),
+            Kind::Activation(Activation::HardSwish | Activation::Silu) => {
+                self.groups[group].gated.push((pattern.clone(), axis))
+            }
             _ => return self.freeze(pattern.input),
         }
         self.members.insert(pattern.output, (group, axis));
@@ -112,16 +121,25 @@ impl<'a> Finder<'a, '_> {
         let axis_of = |value: Value| self.members.get(&value).map(|&(_, axis)| axis);
         let is_zero = |value: Value| constants.uniform(value) == Some(0.0);
         let is_spread = |value: Value| index.definition(value).is_some_and(Operation::is_broadcast);
-        let is_bias = |sum: Value, bias: Value| axis_of(sum).is_some_and(|axis| constants.per_channel(bias, &[axis]).is_some());
+        let is_bias =
+            |sum: Value, bias: Value| axis_of(sum).is_some_and(|axis| constants.per_channel(bias, &[axis]).is_some());
         let carriers = match (op.stablehlo(), &op.operands[..]) {
             ("add" | "subtract" | "maximum", &[a, b]) if axis_of(a).is_some() && axis_of(a) == axis_of(b) => vec![a, b],
             ("add", &[a, b]) if is_bias(a, b) => vec![a],
             ("maximum", &[a, b] | &[b, a]) if is_zero(b) => vec![a],
             // The other is a number, or the gate of a squeeze-and-excite block.
-            ("multiply", &[a, b] | &[b, a]) if a != b && (is_spread(b) || constants.is_fixed(b)) && axis_of(a).is_some() => vec![a],
+            ("multiply", &[a, b] | &[b, a])
+                if a != b && (is_spread(b) || constants.is_fixed(b)) && axis_of(a).is_some() =>
+            {
+                vec![a]
+            }
             ("divide", &[a, b]) if constants.is_fixed(b) => vec![a],
             ("pad", &[a, filler]) if is_zero(filler) => vec![a],
-            ("reduce" | "reduce_window", &[a, _]) if matches!(combiner_of(constants, op), Some(Combiner::Sum | Combiner::Maximum)) => vec![a],
+            ("reduce" | "reduce_window", &[a, _])
+                if matches!(combiner_of(constants, op), Some(Combiner::Sum | Combiner::Maximum)) =>
+            {
+                vec![a]
+            }
             ("reshape" | "transpose" | "broadcast_in_dim" | "slice", &[a]) => vec![a],
             _ => Vec::new(),
         };
@@ -139,11 +157,20 @@ impl<'a> Finder<'a, '_> {
                 let reduced = axes("dimensions").filter(|reduced| !reduced.contains(&axis))?;
                 axis - reduced.iter().filter(|&&own| own < axis).count()
             }
-            "reduce_window" => Some(axis).filter(|_| WindowAxis::of(op).is_ok_and(|axes| axes[axis].size == 1 && axes[axis].padding == [0, 0]))?,
-            "pad" => Some(axis).filter(|_| op.attribute("edge_padding_low").and_then(Attribute::as_integers).is_some_and(|low| low[axis] == 0))?,
+            "reduce_window" => Some(axis).filter(|_| {
+                WindowAxis::of(op).is_ok_and(|axes| axes[axis].size == 1 && axes[axis].padding == [0, 0])
+            })?,
+            "pad" => Some(axis).filter(|_| {
+                op.attribute("edge_padding_low").and_then(Attribute::as_integers).is_some_and(|low| low[axis] == 0)
+            })?,
             "reshape" => {
-                let inner = |dims: &[Option<usize>], axis: usize| dims[axis + 1..].iter().copied().product::<Option<usize>>();
-                (0..after.len()).find(|&own| after[own] == before[axis] && inner(after, own) == inner(before, axis) && inner(after, own).is_some())?
+                let inner =
+                    |dims: &[Option<usize>], axis: usize| dims[axis + 1..].iter().copied().product::<Option<usize>>();
+                (0..after.len()).find(|&own| {
+                    after[own] == before[axis]
+                        && inner(after, own) == inner(before, axis)
+                        && inner(after, own).is_some()
+                })?
             }
             _ => axis,
         };
@@ -197,7 +224,9 @@ pub fn floor_of(constants: &Constants, pattern: &Pattern) -> Option<f32> {
 /// The input channel that each weight of a folded `unit` reads, in the order of the weights.
 pub fn channels_read(unit: &Unit, shape: &[usize]) -> impl Iterator<Item = usize> + use<> {
     let (depth, outputs, groups) = match &unit.geometry {
-        Geometry::Convolution(convolution) => (shape[shape.len() - 2], shape[shape.len() - 1], convolution.feature_groups),
+        Geometry::Convolution(convolution) => {
+            (shape[shape.len() - 2], shape[shape.len() - 1], convolution.feature_groups)
+        }
         _ => (shape[0], shape[1..].iter().product(), 1),
     };
     (0..shape.iter().product()).map(move |at: usize| at % outputs / (outputs / groups) * depth + at / outputs % depth)

@@ -10,19 +10,30 @@ mod rewrite;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::import::Model;
-use crate::ir::Index;
+use crate::ir::{Index, Value};
 use crate::progress::Progress;
 use crate::units::{Constants, Unit};
 
 /// `model` must be folded. `units` are those whose weights are free to change, with one scale for each channel.
-pub fn equalize(model: &mut Model, units: &[&Unit], samples: &Dataset, progress: &dyn Progress) -> Result<()> {
+/// Returns the values that have got factors.
+pub fn equalize(
+    model: &mut Model,
+    units: &[&Unit],
+    samples: &Dataset,
+    progress: &dyn Progress,
+) -> Result<HashSet<Value>> {
     let index = Index::new(&model.function);
     let constants = Constants::new(&index);
     let groups = groups::find(&constants, units);
     let factors = factors::choose(model, &constants, &groups, samples, progress)?;
     let edits = rewrite::Edits::of(&constants, &groups, &factors)?;
-    edits.apply(&mut model.function)
+    let changed = groups.iter().zip(&factors).filter(|(_, factors)| factors.is_some());
+    let values = changed.flat_map(|(group, _)| group.values.iter().copied()).collect();
+    edits.apply(&mut model.function)?;
+    Ok(values)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::factors::Factors;
 use super::groups::{Group, channels_read, floor_of};
 use crate::error::Result;
 use crate::ir::{Builder, Function, Operation, Scalar, Tensor, Value};
@@ -27,13 +28,15 @@ struct Gate {
 }
 
 impl Edits {
-    pub fn of(constants: &Constants, groups: &[Group], factors: &[Option<Vec<f32>>]) -> Result<Self> {
+    pub fn of(constants: &Constants, groups: &[Group], factors: &[Option<Factors>]) -> Result<Self> {
         let mut edits = Self::default();
         for (group, factors) in groups.iter().zip(factors) {
-            let Some(factors) = factors else { continue };
+            let Some(Factors { scale: factors, floor }) = factors else { continue };
             let along = |axis: usize| ChannelMap::scaling(vec![axis], factors.clone());
             for unit in &group.producers {
-                for (weight, factor) in edits.weights_of(constants, unit)?.data_mut::<f32>().iter_mut().zip(factors.iter().cycle()) {
+                for (weight, factor) in
+                    edits.weights_of(constants, unit)?.data_mut::<f32>().iter_mut().zip(factors.iter().cycle())
+                {
                     *weight *= factor;
                 }
                 let map = along(Tail::of(constants, unit).output_axes[0]);
@@ -48,17 +51,19 @@ impl Edits {
                 edits.marks.entry(unit.result).or_default().push((marks::INPUT_MAP, along(input.axis)));
             }
             for sum in &group.biases {
-                let bias = constants.index.definition(sum.value).and_then(|add| constants.per_channel(add.operands[1], &[sum.axis]));
+                let bias = constants
+                    .index
+                    .definition(sum.value)
+                    .and_then(|add| constants.per_channel(add.operands[1], &[sum.axis]));
                 let scaled = bias.iter().flatten().zip(factors).map(|(bias, factor)| bias * factor);
                 edits.biases.insert(sum.value, (sum.axis, scaled.collect()));
             }
             for (pattern, axis) in &group.gated {
-                let largest = factors.iter().copied().fold(0.0, f32::max);
                 let gate = Gate {
                     input: pattern.input,
                     is_hard: pattern.kind == Kind::Activation(Activation::HardSwish),
                     factors: along(*axis),
-                    floor: floor_of(constants, pattern).map(|floor| floor * largest),
+                    floor: floor_of(constants, pattern).map(|_| *floor),
                 };
                 edits.gates.insert(pattern.output, gate);
             }

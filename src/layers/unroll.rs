@@ -37,7 +37,11 @@ pub fn unroll_rolled(function: &mut Function) -> Result<()> {
 }
 
 /// From the outside in, until no loop is left that is `wanted`, or the function has grown too long.
-fn unroll_while(function: &mut Function, find: fn(&Constants) -> HashMap<Value, CountedLoop>, wanted: fn(&Operation) -> bool) -> Result<bool> {
+fn unroll_while(
+    function: &mut Function,
+    find: fn(&Constants) -> HashMap<Value, CountedLoop>,
+    wanted: fn(&Operation) -> bool,
+) -> Result<bool> {
     let mut has_unrolled = false;
     loop {
         let index = Index::new(function);

@@ -77,7 +77,8 @@ pub struct Graph {
     /// Positions in `nodes`, by their output, and by their first input.
     producers: HashMap<TensorId, usize>,
     readers: HashMap<TensorId, Vec<usize>>,
-    integer_lists: HashMap<Vec<i32>, TensorId>,
+    /// The small plain constants. Equal ones are one tensor, so that equal operators on them are one too.
+    small_constants: HashMap<(Scalar, Vec<usize>, Vec<u8>), TensorId>,
 }
 
 impl Graph {
@@ -104,7 +105,17 @@ impl Graph {
     }
 
     pub fn constant(&mut self, data: Tensor) -> TensorId {
-        self.quantized_constant(data, Quantization::None)
+        const SMALL_BYTES: usize = 64;
+        if data.bytes() > SMALL_BYTES {
+            return self.quantized_constant(data, Quantization::None);
+        }
+        let key = (data.scalar(), data.shape().to_vec(), data.data::<u8>().to_vec());
+        if let Some(&known) = self.small_constants.get(&key) {
+            return known;
+        }
+        let constant = self.quantized_constant(data, Quantization::None);
+        self.small_constants.insert(key, constant);
+        constant
     }
 
     pub fn quantized_constant(&mut self, data: Tensor, quantization: Quantization) -> TensorId {
@@ -118,13 +129,7 @@ impl Graph {
 
     /// The constant in which an operator takes sizes or axes.
     pub fn integer_list(&mut self, numbers: &[usize]) -> TensorId {
-        let numbers: Vec<_> = numbers.iter().map(|&number| number as i32).collect();
-        if let Some(&known) = self.integer_lists.get(&numbers) {
-            return known;
-        }
-        let list = self.constant(Tensor::new(&[numbers.len()], numbers.clone()));
-        self.integer_lists.insert(numbers, list);
-        list
+        self.constant(Tensor::new(&[numbers.len()], numbers.iter().map(|&number| number as i32).collect()))
     }
 
     /// Appends an operator, unless the graph holds the same already.

@@ -14,7 +14,12 @@ use crate::units::Constants;
 use crate::wording::printable;
 
 /// Returns whether an input has become NHWC.
-pub fn add_inputs(raiser: &mut Raiser, constants: &Constants, options: Options, notes: &mut Vec<String>) -> Result<bool> {
+pub fn add_inputs(
+    raiser: &mut Raiser,
+    constants: &Constants,
+    options: Options,
+    notes: &mut Vec<String>,
+) -> Result<bool> {
     let (index, mut has_turned_an_image) = (constants.index, false);
     for (input, &argument) in inputs_of(index.function).iter().zip(index.function.arguments()) {
         let name = input.names.get(1).unwrap_or(&input.names[0]).clone();

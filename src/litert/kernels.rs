@@ -168,7 +168,11 @@ pub(super) fn fixed_grid(builtin: Builtin, scalar: Scalar) -> Option<Grid> {
         Builtin::Tanh => TANH_RANGE,
         _ => return None,
     };
-    Some(if scalar == I16 { Grid { scalar, scale: 1.0 / 32768.0, zero_point: 0 } } else { Grid::covering(range, scalar) })
+    Some(if scalar == I16 {
+        Grid { scalar, scale: 1.0 / 32768.0, zero_point: 0 }
+    } else {
+        Grid::covering(range, scalar)
+    })
 }
 
 /// A single number lies at an end of its grid, and so is exact.

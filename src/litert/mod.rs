@@ -7,6 +7,7 @@ mod graph;
 mod grid;
 mod interface;
 mod kernels;
+mod masked_rows;
 mod operator;
 mod products;
 mod raise;
@@ -20,8 +21,8 @@ mod write;
 
 use std::collections::BTreeMap;
 
-pub use settings::{check_preset, fit_weights_to_kernels};
 pub use row_scales::as_it_runs;
+pub use settings::{check_preset, fit_weights_to_kernels};
 
 use crate::error::{Result, error};
 use crate::import::Model;
@@ -104,6 +105,7 @@ fn graphs_of(model: &Model, options: Options, notes: &mut Vec<String>) -> Result
         layers::unroll_counted(&mut function)?;
         row_scales::leave_to_kernels(&mut function)?;
         fold::remove_identities(&mut function)?;
+        masked_rows::guard_on_masks(&mut function)?;
         fold::fold_constant_casts(&mut function)?;
 
         let index = Index::new(&function);

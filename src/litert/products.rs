@@ -45,7 +45,10 @@ impl Filter {
             codes: Tensor::new(&[1, window[0], window[1], factors.len()], signs.collect::<Vec<i8>>().repeat(taps)),
             bits: 8,
             channel_axis: 3,
-            scales: factors.iter().map(|&factor| if factor == 0.0 { 1.0 } else { factor.abs() as f32 } / 127.0).collect(),
+            scales: factors
+                .iter()
+                .map(|&factor| if factor == 0.0 { 1.0 } else { factor.abs() as f32 } / 127.0)
+                .collect(),
             block_size: None,
         }
     }
@@ -87,7 +90,9 @@ impl Graph {
         let Product { operator, weights, bias, shape, finish } = product;
         let builtin = operator.builtin;
         let weights = match (weights, self.grid(input).and(finish.grid)) {
-            (Weights::Quantized(mut filter), Some(grid)) if filter.block_size.is_none() && builtin != Builtin::Conv3d => {
+            (Weights::Quantized(mut filter), Some(grid))
+                if filter.block_size.is_none() && builtin != Builtin::Conv3d =>
+            {
                 let scalar = self.kernel_scalar(&[input], grid);
                 let input = self.codes_in(input, scalar);
                 let input_scale = self.grid(input).map_or(1.0, |own| own.scale);

@@ -1,8 +1,8 @@
 //! Keeps the solver to the weights that LiteRT has kernels for.
 
 use super::BLOCK_MULTIPLE;
-use crate::solve::Sharing;
 use crate::error::{Result, error};
+use crate::solve::Sharing;
 use crate::spec::{Preset, Setting, Settings};
 use crate::units::{Geometry, Unit};
 use crate::wording;
@@ -14,7 +14,8 @@ pub fn check_preset(preset: Preset) -> Result<()> {
     }
     let nearest = Preset::from_bits(Some(weights), Some(8));
     let samples = if activations.is_none() { "; with --activations dynamic it needs no samples" } else { "" };
-    Err(error!("LiteRT's integer kernels cannot run {preset}").help(format!("the nearest that they can run is --preset {nearest}{samples}")))
+    Err(error!("LiteRT's integer kernels cannot run {preset}")
+        .help(format!("the nearest that they can run is --preset {nearest}{samples}")))
 }
 
 /// Takes the zero points out of `settings`, and the groups that no kernel takes. Returns what the user should know.
@@ -51,12 +52,15 @@ pub fn fit_weights_to_kernels(settings: &mut Settings, units: &[Unit]) -> Vec<St
 }
 
 fn takes_groups(unit: &Unit, setting: &Setting, size: usize) -> bool {
+    const LEAST_CHANNELS: usize = 4;
     let is_matrix = match &unit.geometry {
         Geometry::Dot(dot) => dot.batching[0].is_empty(),
         Geometry::Gather(_) => unit.is_embedding(),
         Geometry::Convolution(_) => false,
     };
-    let rows = unit.weight().map_or(0, |(_, view)| view.reduced.iter().map(|&axis| view.shape[axis]).product());
+    let Some((_, view)) = unit.weight() else { return false };
+    let rows: usize = view.reduced.iter().map(|&axis| view.shape[axis]).product();
+    let is_matrix = is_matrix && view.len() >= LEAST_CHANNELS * rows;
     let has_nibbles = setting.weights.is_some_and(|weights| weights.format.bits() == 4);
     is_matrix && has_nibbles && setting.is_dynamic() && size.is_multiple_of(BLOCK_MULTIPLE) && rows.is_multiple_of(size)
 }

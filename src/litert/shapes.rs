@@ -9,7 +9,8 @@ use crate::passes;
 
 /// Runs `function` on one sample of zeros, and keeps the shapes that it sees. Returns a note if any were dynamic.
 pub fn fix_batch_size(function: &mut Function) -> Result<Option<String>> {
-    let is_dynamic = |value: &Value| function.values[*value].element().is_some() && function.values[*value].shape().is_none();
+    let is_dynamic =
+        |value: &Value| function.values[*value].element().is_some() && function.values[*value].shape().is_none();
     if !function.arguments().iter().any(is_dynamic) {
         return Ok(None);
     }

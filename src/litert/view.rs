@@ -108,7 +108,8 @@ impl Graph {
         }
         // Unit axes fill the places that are left, which often saves the reshape.
         let mut unit_axes = other_axes(own_shape.len(), &long_sources).into_iter();
-        let source_of = |source: &Option<usize>| source.filter(|&axis| own_shape[axis] != 1).or_else(|| unit_axes.next());
+        let source_of =
+            |source: &Option<usize>| source.filter(|&axis| own_shape[axis] != 1).or_else(|| unit_axes.next());
         let mut permutation: Vec<_> = sources.iter().filter_map(source_of).collect();
         permutation.extend(unit_axes);
         let transposed = self.transpose(view.tensor, &permutation);

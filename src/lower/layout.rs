@@ -81,7 +81,16 @@ impl Mover {
         let Some(mut op) = self.repeatable.get(&value).cloned() else { return builder.transpose(value, permutation) };
         let mut operands = op.operands.clone();
         match op.attribute("broadcast_dimensions").and_then(Attribute::as_axes) {
-            Some(axes) => op.set("broadcast_dimensions", Attribute::axes(&moved(&axes, permutation))),
+            // LiteRT's converter takes no broadcast that also permutes.
+            Some(axes) => {
+                let places = moved(&axes, permutation);
+                let mut order: Vec<_> = (0..places.len()).collect();
+                order.sort_by_key(|&axis| places[axis]);
+                if !order.is_sorted() {
+                    operands[0] = self.twin(builder, operands[0], &order);
+                }
+                op.set("broadcast_dimensions", Attribute::axes(&pick(&places, &order)));
+            }
             None => {
                 for operand in &mut operands {
                     *operand = self.twin(builder, *operand, permutation);

@@ -158,7 +158,7 @@ fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>
         arithmetic::expand_casts(function, &workarounds)?;
     }
     if form == Form::Fused && is_full_integer {
-        between::fuse(function)?;
+        between::fuse(function, &workarounds)?;
     }
     notes.extend(layers::roll(function)?);
     Ok(notes)

@@ -46,6 +46,10 @@ pub(super) struct Workarounds {
     pub full_size_bias: bool,
     /// Pads the input of a strided fused convolution with an operation of its own.
     pub explicit_strided_padding: bool,
+    /// The same for a fused max pool.
+    pub explicit_pool_padding: bool,
+    /// Goes from one scale of an activation to another by way of floats.
+    pub no_requantize: bool,
 }
 
 impl Target {
@@ -82,11 +86,14 @@ impl Target {
             },
             // litert-converter 0.5 aborts on NCHW, crashes on i4 and on a broadcast bias, and takes
             // any padding of a strided convolution for SAME, which shifts the image.
+            // It leaves a padded pool, and a quantize op on 8-bit codes, as StableHLO.
             // It takes every grouped integer convolution for a depthwise one, and has none but in 2D.
             Self::Litert => Workarounds {
                 whole_bytes: true,
                 full_size_bias: true,
                 explicit_strided_padding: true,
+                explicit_pool_padding: true,
+                no_requantize: true,
                 float_unusual_convolutions: true,
                 ..shared
             },
@@ -103,7 +110,7 @@ impl Target {
             || convolution.padding.concat().iter().any(|&end| end < 0)
         {
             let error = op.error("is transposed or has negative padding, which LiteRT's converter gets wrong");
-            return Err(error.help("the nearest that runs is --target xla or iree; --emit fused gives the same form"));
+            return Err(error.help("write the file directly, with -o model.tflite; --emit fused gives the same form"));
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ pub fn run_pass(name: &str, function: &mut Function) -> Result<()> {
             units::lower_units(function, Output { form: Some(Form::Integer), ..Output::default() }).map(drop)
         }
         "expand-casts" => arithmetic::expand_casts(function, &plain),
-        "fuse-between" => between::fuse(function),
+        "fuse-between" => between::fuse(function, &plain),
         _ => Err(error!("there is no pass `{name}`")),
     }
 }

@@ -64,7 +64,8 @@ impl Activation {
             points.iter().zip(values).all(|(&point, &value)| {
                 let exact = activation.at(point.into());
                 // Some spellings overflow far out.
-                (value.is_nan() && point.abs() > 50.0) || (exact - f64::from(value)).abs() <= TOLERANCE * exact.abs().max(1.0)
+                (value.is_nan() && point.abs() > 50.0)
+                    || (exact - f64::from(value)).abs() <= TOLERANCE * exact.abs().max(1.0)
             })
         })
     }
@@ -102,7 +103,11 @@ pub fn of(constants: &Constants, input: Value) -> Vec<Pattern> {
 
 fn is_affine_or_bound(constants: &Constants, op: &Operation) -> bool {
     let varying = op.operands.iter().filter(|&&operand| !constants.is_fixed(operand)).count();
-    varying == 1 && matches!(op.stablehlo(), "add" | "subtract" | "multiply" | "divide" | "maximum" | "minimum" | "clamp" | "convert")
+    varying == 1
+        && matches!(
+            op.stablehlo(),
+            "add" | "subtract" | "multiply" | "divide" | "maximum" | "minimum" | "clamp" | "convert"
+        )
 }
 
 /// A plain ReLU is no pattern.
@@ -122,7 +127,9 @@ fn pointwise_from<'a>(constants: &Constants<'a>, input: Value) -> Vec<&'a Operat
     let mut next = 0;
     while next < reached.len() && operations.len() < MOST_OPERATIONS {
         for op in index.readers(reached[next]) {
-            let is_known = |operand: &Value| reached.contains(operand) || index.splat(*operand).is_some() || is_computed_number(constants, *operand);
+            let is_known = |operand: &Value| {
+                reached.contains(operand) || index.splat(*operand).is_some() || is_computed_number(constants, *operand)
+            };
             if POINTWISE.split_whitespace().any(|name| name == op.stablehlo())
                 && !reached.contains(&op.results[0])
                 && op.operands.iter().all(is_known)

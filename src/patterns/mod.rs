@@ -11,7 +11,7 @@ mod tests;
 use std::collections::HashMap;
 
 pub use activations::Activation;
-pub use reductions::{Combiner, combiner_of};
+pub use reductions::{Combiner, SoftmaxGuard, combiner_of};
 pub use resize::Interpolation;
 
 use crate::ir::{Index, Operation, Value};
@@ -152,10 +152,15 @@ impl Pattern {
 }
 
 /// JAX guards a variance against an empty axis, and fills the rows of an index that is out of range with NaN.
+/// PyTorch guards a softmax against a mask even where it has none.
 fn identity(constants: &Constants, op: &Operation) -> Option<Pattern> {
     let ("select", &[condition, input, filler]) = (op.stablehlo(), &op.operands[..]) else { return None };
+    if SoftmaxGuard::of(constants, op).is_some_and(|guard| guard.is_idle(constants)) {
+        return Some(Pattern { kind: Kind::Identity, input: filler, output: op.results[0], inside: Vec::new() });
+    }
     let is_lookup = || {
-        let source = constants.index.source(input, |op| op.is_quantize() || op.is_dequantize() || op.stablehlo() == "multiply");
+        let source =
+            constants.index.source(input, |op| op.is_quantize() || op.is_dequantize() || op.stablehlo() == "multiply");
         constants.index.definition(source).is_some_and(|op| op.stablehlo() == "gather")
     };
     let is_guard = constants.uniform(condition) == Some(1.0) || (constants.uniform(filler)?.is_nan() && is_lookup());

@@ -41,8 +41,11 @@ fn reduced(constants: &Constants, value: Value, combiner: Combiner) -> Option<(V
 
 /// True if `op` gives its operand's elements in their order, perhaps as other floats.
 fn keeps_elements(index: &Index, op: &Operation) -> bool {
-    let long_axes = |value: Value| index.ty(value).dims().map(|dims| dims.iter().filter(|&&dim| dim != Some(1)).collect::<Vec<_>>());
-    let is_in_order = || op.attribute("broadcast_dimensions").and_then(Attribute::as_axes).is_some_and(|axes| axes.is_sorted());
+    let long_axes = |value: Value| {
+        index.ty(value).dims().map(|dims| dims.iter().filter(|&&dim| dim != Some(1)).collect::<Vec<_>>())
+    };
+    let is_in_order =
+        || op.attribute("broadcast_dimensions").and_then(Attribute::as_axes).is_some_and(|axes| axes.is_sorted());
     let only_relabels = op.is_reshape() || (op.is_broadcast() && is_in_order()) || op.stablehlo() == "convert";
     only_relabels && index.ty(op.operands[0]).is_float() && long_axes(op.operands[0]) == long_axes(op.results[0])
 }
@@ -76,11 +79,56 @@ pub fn softmax(constants: &Constants, op: &Operation) -> Option<Pattern> {
     // Taking off the maximum changes nothing but the rounding.
     let mut input = exponential.operands[0];
     if let Some(difference) = index.definition(input).filter(|op| op.stablehlo() == "subtract")
-        && spread_reduction(constants, difference.operands[1], Combiner::Maximum) == Some((difference.operands[0], axis))
+        && spread_reduction(constants, difference.operands[1], Combiner::Maximum)
+            == Some((difference.operands[0], axis))
     {
         input = difference.operands[0];
     }
     Pattern::between(constants, Kind::Softmax { axis }, input, op.results[0])
+}
+
+/// PyTorch gives zeros for a row of a softmax that is masked all through, in place of NaN.
+pub struct SoftmaxGuard<'a> {
+    pub scores: Value,
+    /// Of the scores with minus infinity.
+    pub comparison: &'a Operation,
+}
+
+impl<'a> SoftmaxGuard<'a> {
+    pub fn of(constants: &Constants<'a>, select: &Operation) -> Option<Self> {
+        let index = constants.index;
+        let ("select", &[condition, zeros, probabilities]) = (select.stablehlo(), &select.operands[..]) else {
+            return None;
+        };
+        let negated = |value: Value| {
+            let negation = index.definition(index.source(value, |op| op.is_broadcast() || op.is_reshape()));
+            negation
+                .filter(|op| op.stablehlo() == "not")
+                .map(|op| index.source(op.operands[0], |op| op.is_broadcast() || op.is_reshape()))
+        };
+        let (is_open, _) = reduced(constants, negated(condition)?, Combiner::Any)?;
+        let comparison = index.definition(negated(is_open)?).filter(|op| op.stablehlo() == "compare")?;
+        let finds_masked = comparison.attribute("comparison_direction")?.as_str() == Some("EQ")
+            && index.splat(comparison.operands[1]) == Some(f64::NEG_INFINITY);
+        let is_cast = |op: &Operation| op.is_quantize() || op.is_dequantize();
+        let guarded = softmax(constants, index.definition(index.source(probabilities, is_cast))?)?;
+        let scores = comparison.operands[0];
+        (finds_masked && index.splat(zeros) == Some(0.0) && guarded.input == scores)
+            .then_some(Self { scores, comparison })
+    }
+
+    /// True if the scores are a product that no mask has been added to.
+    pub fn is_idle(&self, constants: &Constants) -> bool {
+        let keeps_finite = |op: &Operation| {
+            let has_number = op.operands.get(1).and_then(|&other| constants.uniform(other)).is_some_and(f64::is_finite);
+            op.is_rearrangement()
+                || op.is_quantize()
+                || op.is_dequantize()
+                || (has_number && matches!(op.stablehlo(), "add" | "multiply"))
+        };
+        let source = constants.index.definition(constants.index.source(self.scores, keeps_finite));
+        source.is_some_and(|op| op.stablehlo() == "dot_general")
+    }
 }
 
 /// The operand and the axis of a reduction that `value` spreads back over that axis.
@@ -95,7 +143,9 @@ fn spread_reduction(constants: &Constants, value: Value, combiner: Combiner) -> 
         source = op.operands[1 - side];
     }
     let (operand, axes) = reduced(constants, source, combiner)?;
-    let (&[axis], dims, narrow_dims) = (&axes[..], index.ty(value).dims()?, index.ty(narrow).dims()?) else { return None };
+    let (&[axis], dims, narrow_dims) = (&axes[..], index.ty(value).dims()?, index.ty(narrow).dims()?) else {
+        return None;
+    };
     let spread_along = places.iter().zip(narrow_dims).filter(|(_, dim)| **dim != Some(1)).map(|(&place, _)| place);
     let kept = other_axes(dims.len(), &axes).into_iter().filter(|&own| dims[own] != Some(1));
     spread_along.eq(kept).then_some((operand, axis))

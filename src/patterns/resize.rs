@@ -29,7 +29,10 @@ impl Interpolation {
         let dot = DotDimensions::of(op, &index.function.values).ok()?;
         let side = (0..2).find(|&side| constants.is_plain(op.operands[side]))?;
         let (input, shape) = (op.operands[1 - side], index.ty(op.operands[side]).shape()?);
-        let (&[summed], &[axis], [_, _]) = (&dot.contracting[side][..], &dot.contracting[1 - side][..], &shape[..]) else { return None };
+        let (&[summed], &[axis], [_, _]) = (&dot.contracting[side][..], &dot.contracting[1 - side][..], &shape[..])
+        else {
+            return None;
+        };
         let (rank, from, size) = (index.ty(input).rank()?, shape[summed], shape[1 - summed]);
         // Exporters compute the weights from positions, so a large stored matrix needs no closer look.
         let is_stored = constants.origin(op.operands[side]).is_some_and(|data| data.len() > LARGEST_SIZE);
@@ -84,7 +87,13 @@ fn only_moves(constants: &Constants, op: &Operation) -> bool {
 }
 
 /// Sends the position of each element through the operations, and looks where it ends up.
-fn repeats_pixels(constants: &Constants, input: Value, output: Value, from: [usize; 4], to: [usize; 4]) -> Option<bool> {
+fn repeats_pixels(
+    constants: &Constants,
+    input: Value,
+    output: Value,
+    from: [usize; 4],
+    to: [usize; 4],
+) -> Option<bool> {
     /// Beyond this, an `f32` cannot tell positions apart.
     const MOST_ELEMENTS: usize = 1 << 24;
     if to.iter().product::<usize>() > MOST_ELEMENTS || constants.index.ty(input).scalar()? != crate::ir::Scalar::F32 {

@@ -1,8 +1,10 @@
 //! The float model that `--full-integer` starts from: the same function, in a form that suits integer kernels.
 
+use std::collections::HashSet;
+
 use super::{Job, Network};
 use crate::error::Result;
-use crate::ir::{Index, Operation, Scalar};
+use crate::ir::{Index, Operation, Scalar, Value};
 use crate::refine::Refinement;
 use crate::runner::Program;
 use crate::solve::{Method, Sharing};
@@ -10,18 +12,33 @@ use crate::spec::{Effort, Setting, Settings};
 use crate::units::{self, Unit};
 use crate::{equalize, fold};
 
+pub(super) struct Equalized {
+    pub network: Network,
+    /// Those whose channels have got factors.
+    pub values: HashSet<Value>,
+}
+
 impl Job<'_> {
     /// `None` where ranges that were measured on `float` itself have to hold.
-    pub(super) fn equalized(&self, float: &Network, settings: &Settings, notes: &mut Vec<String>) -> Result<Option<Network>> {
+    pub(super) fn equalized(
+        &self,
+        float: &Network,
+        settings: &Settings,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Equalized>> {
         let smooths = settings.effort > Some(Effort::Quick) && self.refinements.has(Refinement::Smoothing);
         let Some(samples) = self.evidence.samples.filter(|_| smooths) else { return Ok(None) };
-        let has_ranges = self.evidence.statistics.is_some() || float.model.function.operations().iter().any(|op| !op.quant().is_empty());
+        let has_ranges = self.evidence.statistics.is_some()
+            || float.model.function.operations().iter().any(|op| !op.quant().is_empty());
         if has_ranges {
             notes.push("channels are not equalized, since the given ranges would no longer hold".into());
             return Ok(None);
         }
         if Program::is_needed(&float.model, samples) || float.model.is_joined() {
-            notes.push("channels are equalized only in a model with one entry point, no state, and weights that fit in memory".into());
+            notes.push(
+                "channels are equalized only in a model with one entry point, no state, and weights that fit in memory"
+                    .into(),
+            );
             return Ok(None);
         }
 
@@ -32,10 +49,10 @@ impl Job<'_> {
         };
         let free: Vec<_> = float.units.iter().filter(is_free).collect();
         let mut network = float.clone();
-        equalize::equalize(&mut network.model, &free, samples, self.progress)?;
+        let values = equalize::equalize(&mut network.model, &free, samples, self.progress)?;
         fold::multiply_by_reciprocal_roots(&mut network.model.function)?;
         network.units = units::find_again(&network.model.function, &network.units)?;
-        Ok(Some(network))
+        Ok(Some(Equalized { network, values }))
     }
 }
 

@@ -81,9 +81,16 @@ impl Job<'_> {
 
         let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
         let equalized = if full_integer { self.equalized(&float, &settings, &mut notes)? } else { None };
-        let prepared = equalized.as_ref().unwrap_or(&float);
+        let prepared = equalized.as_ref().map_or(&float, |equalized| &equalized.network);
         let Network { model, units, weights, budget, .. } = prepared;
-        let subject = Subject { function: &model.function, units, weights, settings: &settings, full_integer };
+        let subject = Subject {
+            function: &model.function,
+            units,
+            weights,
+            settings: &settings,
+            full_integer,
+            equalized: equalized.as_ref().map(|own| &own.values),
+        };
         let samples = self.evidence.samples;
         let state = self.quantize_state.then(|| state_scales::measure(model, samples, self.progress)).transpose()?;
         let peers = peers::find(prepared, samples.map_or(&[0], Dataset::entries), samples.and_then(Dataset::wiring));
@@ -119,7 +126,8 @@ impl Job<'_> {
         }
         let (model, lowering_notes) = outcome.lowered(self.output)?;
         let simulated = self.output.tflite.map(|_| litert::as_it_runs(&model)).transpose()?;
-        let mut report = report::compare(&outcome.float.model, simulated.as_ref().unwrap_or(&model), samples, self.progress)?;
+        let mut report =
+            report::compare(&outcome.float.model, simulated.as_ref().unwrap_or(&model), samples, self.progress)?;
         report.float_weight_bytes = outcome.float.weight_bytes;
         report.weight_bytes = report::weight_bytes(&model.clone().into_module());
         let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();

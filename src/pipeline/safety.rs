@@ -90,9 +90,14 @@ impl Job<'_> {
         let cause = if culprits.is_empty() {
             let worst: Vec<_> = effects.iter().take(NAMED_UNITS).map(|&(unit, _)| unit).collect();
             let lead = if worst.is_empty() { String::new() } else { format!(", though {} cost most", names(&worst)) };
-            format!("no few units are to blame{lead}: choose a preset with more bits, or state a target with --target-sqnr")
+            format!(
+                "no few units are to blame{lead}: choose a preset with more bits, or state a target with --target-sqnr"
+            )
         } else {
-            format!("the cause is in {}: give that more bits or a wider range in the spec, or leave it float", names(&culprits))
+            format!(
+                "the cause is in {}: give that more bits or a wider range in the spec, or leave it float",
+                names(&culprits)
+            )
         };
         Ok(Measured { failure: Some(format!("{failure}; {cause}")), ..measured })
     }

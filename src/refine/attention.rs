@@ -118,7 +118,7 @@ impl<'a> Product<'a> {
             let clipped = self.encoding(base, &maps, |side| {
                 let (own, other) = (&channels[side], &channels[1 - side]);
                 let importance: Vec<_> = (0..other.len()).map(|channel| other.power(channel)).collect();
-                let outliers = Outliers::expected(own, &maps[side], 0.0, &importance);
+                let outliers = Outliers::expected(own, &maps[side], 0.0, &importance, &vec![1.0; own.len()]);
                 best_range(own, &self.training[side], &maps[side], &outliers, &importance, self.formats[side])
             });
             best.consider(self.error(&clipped), clipped);

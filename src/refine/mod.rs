@@ -2,7 +2,8 @@
 //!
 //! The samples go through the network once, and wait in front of each unit while it is fitted.
 //! Under `high` a second stream goes through the units fitted so far, and each unit learns to
-//! give the float output from that stream's input.
+//! give the float output from that stream's input. So it does under `--full-integer`, whose casts between
+//! the units would otherwise go unseen.
 
 mod attention;
 mod channels;
@@ -18,6 +19,7 @@ mod observations;
 mod outliers;
 mod padding;
 mod pool;
+mod rooms;
 mod row_scales;
 mod rows;
 mod run_streams;
@@ -34,6 +36,7 @@ mod validation;
 
 pub use channels::{Channels, normalized};
 pub use journal::Journal;
+pub use rooms::Needs;
 pub use steps::{Refinement, Refinements};
 
 use crate::budget::Budget;
@@ -42,12 +45,13 @@ use crate::error::{Result, error};
 use crate::import::Model;
 use crate::ir::{Index, Tensor, Value};
 use crate::limits::check_cancelled;
+use crate::patterns::{Activation, Kind, Patterns};
 use crate::progress::Progress;
-use crate::recipe::Recipe;
+use crate::recipe::{Cast, Recipe};
 use crate::runner::Program;
 use crate::spec::Effort;
 use crate::stages::Liveness;
-use crate::units::{Constants, Peers, Tail, Unit, UnitId};
+use crate::units::{Constants, Geometry, Peers, Tail, Unit, UnitId};
 use feed::Feed;
 use fit::{Fitter, FloatWeight};
 use observations::Observations;
@@ -138,8 +142,31 @@ impl Refiner<'_> {
             }
         }
         let padding = Padding::find(model, &liveness, &tasks, samples)?;
-        let streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
+        let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
+        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_piled_up_inputs(recipe) {
+            streams.follow_quantized();
+        }
         self.work_through(&tasks, Feed::Calls(streams), recipe, shortfalls, progress)
+    }
+
+    /// Hard-swish and SiLU pile their values up at their minimum, which all round the same way. A depthwise
+    /// convolution passes that error on unmixed, and only the units after it can make up for it.
+    fn has_piled_up_inputs(&self, recipe: &Recipe) -> bool {
+        let is_grouped = |unit: &&Unit| matches!(&unit.geometry, Geometry::Convolution(own) if own.feature_groups > 1);
+        let is_cast = |unit: &&Unit| {
+            recipe.encoding(unit.id).is_some_and(|own| own.casts[0].as_ref().is_some_and(Cast::is_static))
+        };
+        let grouped: Vec<_> = self.units.iter().filter(is_grouped).filter(is_cast).collect();
+        if grouped.is_empty() {
+            return false;
+        }
+        let patterns = Patterns::find(self.constants);
+        grouped.iter().any(|unit| {
+            let input = self.constants.index.source(unit.operands[0].value, |op| op.stablehlo() == "pad");
+            patterns
+                .ending_in(input)
+                .is_some_and(|own| matches!(own.kind, Kind::Activation(Activation::HardSwish | Activation::Silu)))
+        })
     }
 
     fn refine_on_runs(
@@ -209,6 +236,9 @@ impl Refiner<'_> {
     ) -> Result<()> {
         let pool = Pool::gather(task, feed, recipe)?;
         let mut steps = self.options.steps;
+        if self.options.effort < Effort::High {
+            steps = steps.without(&[Refinement::Polish]);
+        }
         if !task.may_smooth || !pool.has_one_range() {
             steps = steps.without(&[Refinement::Smoothing]);
         }

@@ -26,8 +26,8 @@ pub struct Outliers(Vec<(f32, f64)>);
 
 impl Outliers {
     /// After a `map` that follows the channels' sizes with `strength`. An error in channel `c` of the
-    /// original counts `importance[c]` times.
-    pub fn expected(channels: &Channels, map: &ChannelMap, strength: f32, importance: &[f32]) -> Self {
+    /// original counts `importance[c]` times. Times its one of `gains`, any channel may get as large as the others.
+    pub fn expected(channels: &Channels, map: &ChannelMap, strength: f32, importance: &[f32], gains: &[f32]) -> Self {
         let centred = |channel: usize, value: f32| value + map.shift[channel] / map.scale[channel];
         let peaks = |min: &[f32], max: &[f32]| -> Vec<f32> {
             (0..channels.len()).map(|at| farthest(centred(at, min[at]), centred(at, max[at]))).collect()
@@ -46,7 +46,7 @@ impl Outliers {
             let surprise = (record_sizes[channel] / next_sizes[channel]).clamp(1.0, 16.0);
             expect(channel, record, map.scale[channel] * libm::powf(surprise, strength.max(0.5)), RECORD_WEIGHT);
         }
-        for (channel, burst) in bursts(channels).into_iter().enumerate() {
+        for (channel, burst) in bursts(channels, gains).into_iter().enumerate() {
             expect(channel, centred(channel, burst), map.scale[channel], BURST_CHANCE * channels.count);
         }
         Self(outliers)
@@ -65,16 +65,16 @@ fn farthest(low: f32, high: f32) -> f32 {
 
 /// What each channel may reach in an unusual sample. The heavier its tail, the closer that comes to
 /// the peaks of the largest channels.
-fn bursts(channels: &Channels) -> Vec<f32> {
+fn bursts(channels: &Channels, gains: &[f32]) -> Vec<f32> {
     let swing = |at: usize| farthest(channels.min[at] - channels.mean(at), channels.max[at] - channels.mean(at));
-    let mut swings: Vec<_> = (0..channels.len()).map(swing).collect();
+    let mut swings: Vec<_> = (0..channels.len()).map(|at| swing(at) * gains[at]).collect();
     swings.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
     let large = swings[swings.len() * 9 / 10];
     let burst = |channel: usize| {
         let (own, variance) = (swing(channel).abs(), channels.variance(channel));
         let by_tail =
             if variance > 0.0 { own * own * own / (GAUSSIAN_PEAK * GAUSSIAN_PEAK * variance) } else { f32::MAX };
-        channels.mean(channel) + large.abs().min(by_tail).copysign(large)
+        channels.mean(channel) + (large.abs() / gains[channel]).min(by_tail).copysign(large)
     };
     (0..channels.len()).map(burst).collect()
 }

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::channels::{Channels, normalized, typical};
 use super::observations::Observations;
 use super::outliers::Outliers;
+use super::rooms::Needs;
 use super::rows::RowLayout;
 use super::steady::{Origin, STEADY_SHARE};
 use crate::solve::{Format, Range, WeightGrid};
@@ -31,9 +32,6 @@ const LEAST_ROOM: f32 = 0.5;
 /// The pairs of `a` and `b`. Stronger ones gain little more, and leave no room for a channel to surprise.
 const STRENGTHS: [(f32, f32); 9] =
     [(0.0, 0.0), (0.0, 0.5), (0.2, 0.0), (0.25, 0.25), (0.25, 0.6), (0.4, 0.0), (0.4, 0.4), (0.6, 0.0), (0.6, 0.4)];
-
-/// A depthwise convolution has a scale for each of its input's channels, so no factor costs its weights anything.
-const DEPTHWISE_STRENGTHS: [(f32, f32); 2] = [(0.8, 0.0), (1.0, 0.0)];
 
 pub struct Smoothing {
     pub map: ChannelMap,
@@ -104,7 +102,7 @@ impl<'a> Smoother<'a> {
     fn smoothing(&self, scale: Vec<f32>, centres: &[f32], strength: f32) -> Smoothing {
         let shift = centres.iter().zip(&scale).map(|(centre, scale)| 0.0 - centre * scale).collect();
         let map = ChannelMap { axes: vec![self.layout.channel_axis()], scale, shift };
-        let outliers = Outliers::expected(self.channels, &map, strength, &self.importance);
+        let outliers = Outliers::expected(self.channels, &map, strength, &self.importance, &self.gains());
         let weight_noise = WEIGHT_NOISE_LEFT * self.rounding_noise(&map, |channel| self.channels.variance(channel));
         Smoothing { map, outliers, weight_noise }
     }
@@ -157,11 +155,26 @@ impl<'a> Smoother<'a> {
             let factor = |(&size, &peak): (&f32, &f32)| libm::powf(size, -a) * libm::powf(peak, b);
             self.smoothing(normalized(sizes.iter().zip(&weight_peaks).map(factor)), centres, a)
         };
-        let mut strengths = STRENGTHS.to_vec();
-        if self.layout.groups() == channels.len() && std::env::var("NODW").is_err() {
-            strengths.extend(DEPTHWISE_STRENGTHS);
+        let mut candidates: Vec<_> = STRENGTHS.into_par_iter().map(candidate).collect();
+        if self.is_depthwise() && self.format.is_some() {
+            let ends =
+                (0..channels.len()).map(|own| [channels.min[own] - centres[own], channels.max[own] - centres[own]]);
+            let rooms = Needs { channels, ends: ends.collect(), importance: &self.importance }.rooms_apart();
+            candidates.push(self.smoothing(normalized(rooms.iter().map(|room| room.recip())), centres, 1.0));
         }
-        strengths.into_par_iter().map(candidate).collect()
+        candidates
+    }
+
+    /// Each input channel then has a weight scale of its own, so no factor costs the weights anything.
+    fn is_depthwise(&self) -> bool {
+        self.layout.groups() > 1 && self.layout.groups() == self.channels.len()
+    }
+
+    /// What makes the sizes of channels comparable. Ahead of a depthwise convolution they differ
+    /// hundredfold by design, and its weights make up for that.
+    fn gains(&self) -> Vec<f32> {
+        let gain = |importance: &f32| if self.is_depthwise() { importance.sqrt().max(1e-12) } else { 1.0 };
+        self.importance.iter().map(gain).collect()
     }
 
     /// The size that each channel's weights lead one to expect, given the `seen` ones: that at which it

@@ -15,7 +15,6 @@ use crate::import::Model;
 use crate::ir::{CastDialect, Tensor, Value};
 use crate::recipe::Recipe;
 use crate::rewrite::{self, Marker};
-use crate::spec::Effort;
 use crate::stages::{self, Liveness, Segment, State};
 use crate::units::Unit;
 
@@ -128,11 +127,16 @@ impl<'a> Streams<'a> {
             nested,
             trip_bytes: bytes_per_value / total,
             padding,
-            follows_quantized: options.effort == Effort::High,
+            follows_quantized: false,
             position: 0,
             samples: Vec::new(),
             waiting,
         })
+    }
+
+    /// Sends the samples through the units fitted so far, too. It must come before the first advance.
+    pub fn follow_quantized(&mut self) {
+        self.follows_quantized = true;
     }
 
     pub fn len(&self) -> usize {

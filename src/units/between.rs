@@ -179,7 +179,9 @@ impl Finder<'_> {
     fn kernel_of_pattern(&self, pattern: &Pattern) -> Option<Kernel> {
         let kind = match &pattern.kind {
             patterns::Kind::Activation(Activation::Elu) => return None,
-            patterns::Kind::Activation(Activation::Sigmoid) | patterns::Kind::Softmax { .. } => Kind::Fixed(SIGMOID_RANGE),
+            patterns::Kind::Activation(Activation::Sigmoid) | patterns::Kind::Softmax { .. } => {
+                Kind::Fixed(SIGMOID_RANGE)
+            }
             patterns::Kind::Activation(Activation::Tanh) => Kind::Fixed(TANH_RANGE),
             patterns::Kind::Activation(_) => Kind::Arithmetic,
             patterns::Kind::Mean { axes } => kind_of_sum(axes),
@@ -191,7 +193,8 @@ impl Finder<'_> {
     fn kernel_of_operation(&self, op: &Operation, between: &Between) -> Option<Kernel> {
         let (constants, result) = (self.constants, op.results[0]);
         if let Some(affine) = Affine::starting_at(constants, op) {
-            let is_relu = !affine.has_scale() && !affine.has_shift() && affine.bounds == Bounds { lower: Some(0.0), upper: None };
+            let is_relu =
+                !affine.has_scale() && !affine.has_shift() && affine.bounds == Bounds { lower: Some(0.0), upper: None };
             let kind = if is_relu { Kind::SameScale } else { Kind::Arithmetic };
             return Some(Kernel { inputs: vec![affine.input], output: affine.output, kind });
         }
@@ -200,13 +203,19 @@ impl Finder<'_> {
         let bounded = Bounds::following(constants, result).1;
         let (kind, output) = match (op.stablehlo(), combiner) {
             ("reduce_window", Some(Combiner::Maximum)) => (Kind::SameScale, result),
-            ("reduce_window", Some(Combiner::Sum)) => (Kind::Arithmetic, Tail::following(constants, result, Some(Vec::new())).output),
+            ("reduce_window", Some(Combiner::Sum)) => {
+                (Kind::Arithmetic, Tail::following(constants, result, Some(Vec::new())).output)
+            }
             ("reduce", Some(Combiner::Maximum | Combiner::Minimum)) => (Kind::SameScale, result),
-            ("reduce", Some(Combiner::Sum)) => (kind_of_sum(&op.attribute("dimensions").and_then(Attribute::as_axes)?), bounded),
+            ("reduce", Some(Combiner::Sum)) => {
+                (kind_of_sum(&op.attribute("dimensions").and_then(Attribute::as_axes)?), bounded)
+            }
             ("pad", _) if constants.uniform(op.operands[1]) == Some(0.0) => (Kind::SameScale, result),
             ("maximum" | "minimum", _) if inputs.len() == 2 => (Kind::SameScale, result),
             // One scale for boxes and scores would lose the scores, and an output can stay float.
-            ("concatenate", _) if constants.index.readers(result).any(|reader| !reader.results.is_empty()) => (Kind::SameScale, result),
+            ("concatenate", _) if constants.index.readers(result).any(|reader| !reader.results.is_empty()) => {
+                (Kind::SameScale, result)
+            }
             ("add" | "subtract", _) if !self.may_add_mask(op, between) => (Kind::Arithmetic, bounded),
             ("multiply", _) if op.operands[0] == op.operands[1] => (Kind::Statistic, bounded),
             ("multiply" | "abs", _) => (Kind::Arithmetic, bounded),
@@ -252,7 +261,9 @@ impl Finder<'_> {
                 }
                 affine.output
             }
-            None if op.is_data_movement() || matches!(op.stablehlo(), "pad" | "concatenate" | "reduce_window") => result,
+            None if op.is_data_movement() || matches!(op.stablehlo(), "pad" | "concatenate" | "reduce_window") => {
+                result
+            }
             None => return false,
         };
         self.constants.index.readers(output).all(|reader| self.leads_gently_to_units(reader))

@@ -41,7 +41,8 @@ impl<'a> Constants<'a> {
 
     /// True for a constant, even if it is spread over a dynamic shape.
     pub fn is_fixed(&self, value: Value) -> bool {
-        self.is_constant(self.index.source(value, |op| op.is_broadcast() || op.is_rearrangement())) || self.index.splat(value).is_some()
+        self.is_constant(self.index.source(value, |op| op.is_broadcast() || op.is_rearrangement()))
+            || self.index.splat(value).is_some()
     }
 
     /// The number that fills all of `value`, however that is computed.

@@ -88,7 +88,12 @@ pub fn trailing_axes(before: &Type, after: &Type, axes: &[usize]) -> Option<Vec<
 }
 
 /// The scale and shift of each channel, if `op` applies finite constant ones to `value`.
-pub(super) fn affine_step(constants: &Constants, op: &Operation, value: Value, axes: &[usize]) -> Option<(Vec<f64>, Vec<f64>)> {
+pub(super) fn affine_step(
+    constants: &Constants,
+    op: &Operation,
+    value: Value,
+    axes: &[usize],
+) -> Option<(Vec<f64>, Vec<f64>)> {
     let is_left = op.operands[0] == value;
     let step: Vec<(f64, f64)> = if op.stablehlo() == "batch_norm_inference" {
         let feature = op.attribute("feature_index").and_then(Attribute::as_integer)?;

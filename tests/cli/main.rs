@@ -32,4 +32,5 @@ mod spellings;
 mod storage;
 mod support;
 mod tensorflow;
+mod tflite;
 mod weights;

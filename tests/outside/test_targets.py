@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import models
 import numpy as np
+import operators
 import pytest
 import runtimes
 from conftest import DATA, DIGITS, ROOT, quantize
@@ -30,6 +31,12 @@ for sample in np.load("x.npy"):
     model.invoke()
     results.append(model.get_tensor(model.get_output_details()[0]["index"]))
 np.save("tflite.npy", results)
+"""
+
+LIST_OPERATORS = """
+from ai_edge_litert.interpreter import Interpreter
+
+print([op["op_name"] for op in Interpreter("model.tflite")._get_ops_details()])
 """
 
 
@@ -129,6 +136,21 @@ def test_litert_runs_its_target_with_integer_kernels(model, preset):
         models.export(model)
     quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert", "--preset", preset)
     assert kernels_of_right_tflite() == "{'int8'}"
+
+
+def test_the_converter_takes_gates_pools_and_changes_of_scale_and_keeps_no_large_bias():
+    def network(x):
+        x = jax.lax.reduce_window(operators.conv_nchw(x), -np.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)])
+        return operators.squeeze_and_excite(x)
+
+    samples = np.random.default_rng(0).normal(0, 1, (16, 1, 3, 64, 64)).astype(np.float32)
+    Path("model.mlir").write_text(jax.export.export(jax.jit(network))(samples[0]).mlir_module())
+    np.save("x.npy", samples)
+    Path("spec.toml").write_text('[[unit]]\nname = "conv_5"\nactivations = { symmetric = true }\n')
+    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert", "--spec", "spec.toml")
+    assert kernels_of_right_tflite() == "{'int8'}"
+    written = Path("model.tflite").read_bytes()
+    assert len(written) < 4 * 8 * 64 * 64 // 2 and "STABLEHLO" not in subprocess.check_output([sys.executable, "-c", LIST_OPERATORS], text=True)
 
 
 def export_convolution(shape, kernel, padding="SAME", **options):

@@ -85,8 +85,8 @@ def outside_xnnpack():
     return names - {"DELEGATE"}
 
 
-def check_as_reported(samples, exact, reported, least):
-    for resolver in RESOLVERS:
+def check_as_reported(samples, exact, reported, least, resolvers=RESOLVERS):
+    for resolver in resolvers:
         measured = sqnr(exact, run(samples, resolver))
         assert measured > least and abs(measured - reported) < 1, (resolver, measured, reported)
 
@@ -160,7 +160,21 @@ def test_a_transformer_gets_run_time_scales_unless_integers_are_required(flags, 
     exact = export(encoder, samples)
     _, reported = write(*flags.split())
     assert all(types[:2] == kernel for name, types in nodes() if name == "FULLY_CONNECTED")
-    check_as_reported(samples, exact, reported, least)
+    # The reference kernels take no blocks.
+    check_as_reported(samples, exact, reported, least, RESOLVERS[:1] if "w4" in flags else RESOLVERS)
+
+
+def test_a_row_that_is_masked_all_through_gives_zeros_as_in_pytorch():
+    def function(x, flags):
+        scores = jnp.einsum("bse,bte->bst", dense(x), x) + jnp.where(flags[:, None] * flags[..., None] > 0, 0, -jnp.inf)
+        is_open = jnp.logical_not(scores == -jnp.inf).any(-1, keepdims=True)
+        return jnp.where(jnp.logical_not(is_open), 0, jax.nn.softmax(scores))
+
+    samples = [normal(ROWS, 4), np.random.default_rng(0).integers(0, 2, (4, 1, 12), np.int32)]
+    exact = export(function, samples)
+    quantize("convert", "model.mlir", "-o", "out.tflite")
+    assert (exact.sum(-1) == 0).any() and [name for name, _ in nodes()].count("SELECT_V2") == 1
+    np.testing.assert_allclose(run(samples), exact, atol=1e-5)
 
 
 def test_gathers_slices_and_positions_that_the_model_computes():

@@ -21,7 +21,9 @@ impl Raiser<'_> {
             (Activation::Sigmoid, _) => (Builtin::Logistic.into(), vec![tensor]),
             (Activation::Tanh, _) => (Builtin::Tanh.into(), vec![tensor]),
             (Activation::Elu, _) => (Builtin::Elu.into(), vec![tensor]),
-            (Activation::Gelu { is_approximate }, _) => (Builtin::Gelu.with(Options::Gelu { is_approximate }), vec![tensor]),
+            (Activation::Gelu { is_approximate }, _) => {
+                (Builtin::Gelu.with(Options::Gelu { is_approximate }), vec![tensor])
+            }
             (Activation::LeakyRelu { slope }, _) => (Builtin::LeakyRelu.with(Options::Slope(slope)), vec![tensor]),
             (Activation::HardSwish, None) => (Builtin::HardSwish.into(), vec![tensor]),
             // XNNPACK has no integer HARD_SWISH.

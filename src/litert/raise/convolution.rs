@@ -11,13 +11,15 @@ use crate::litert::view::{Order, View, order_of, shape_in};
 impl Raiser<'_> {
     pub(super) fn convolution(&mut self, op: &Operation) -> Result<()> {
         let (convolution, result) = (Convolution::of(op)?, op.results[0]);
-        let (input, kernel_shape, shape) = (self.view(op.operands[0])?, self.shape(op.operands[1])?, self.shape(result)?);
+        let (input, kernel_shape, shape) =
+            (self.view(op.operands[0])?, self.shape(op.operands[1])?, self.shape(result)?);
         let dimensions = &convolution.dimensions;
         let sizes = dimensions.kernel_spatial.iter().map(|&axis| kernel_shape[axis]);
         let mut axes: Vec<_> = sizes.enumerate().map(|(axis, size)| convolution.window(axis, size)).collect();
         let added_axes = 2usize.saturating_sub(axes.len());
         axes.splice(0..0, vec![STILL; added_axes]);
-        let [input_order, _, output_order] = dimensions.to_channels_last().map(|order| with_unit_axes(&order, added_axes));
+        let [input_order, _, output_order] =
+            dimensions.to_channels_last().map(|order| with_unit_axes(&order, added_axes));
 
         let channels = input.shape[dimensions.input_feature];
         let builtin = self.builtin_for(op, &convolution, &axes, channels)?;
@@ -33,7 +35,9 @@ impl Raiser<'_> {
             (image, window, vec![0; sums_shape.len()])
         };
         let options = match builtin {
-            Builtin::DepthwiseConv2d => Options::Depthwise { window, multiplier: shape[dimensions.output_feature] / channels },
+            Builtin::DepthwiseConv2d => {
+                Options::Depthwise { window, multiplier: shape[dimensions.output_feature] / channels }
+            }
             _ => Options::Window(window),
         };
 
@@ -45,7 +49,13 @@ impl Raiser<'_> {
         self.define_fused(result, epilogue.output, &View::new(sums, &shape, &output_order))
     }
 
-    fn builtin_for(&self, op: &Operation, convolution: &Convolution, axes: &[WindowAxis], channels: usize) -> Result<Builtin> {
+    fn builtin_for(
+        &self,
+        op: &Operation,
+        convolution: &Convolution,
+        axes: &[WindowAxis],
+        channels: usize,
+    ) -> Result<Builtin> {
         let (groups, has_constant_kernel) = (convolution.feature_groups, self.constants.is_constant(op.operands[1]));
         if !self.index.ty(op.results[0]).is_float() {
             return Err(no_builtin(op, "on plain integers"));
@@ -71,9 +81,16 @@ impl Raiser<'_> {
     }
 
     /// The kernel in the layout that `builtin` takes.
-    fn kernel(&mut self, op: &Operation, convolution: &Convolution, builtin: Builtin, added_axes: usize) -> Result<Weights> {
+    fn kernel(
+        &mut self,
+        op: &Operation,
+        convolution: &Convolution,
+        builtin: Builtin,
+        added_axes: usize,
+    ) -> Result<Weights> {
         let (value, dimensions) = (op.operands[1], &convolution.dimensions);
-        let (inputs, outputs, spatial) = (dimensions.kernel_input, dimensions.kernel_output, &dimensions.kernel_spatial[..]);
+        let (inputs, outputs, spatial) =
+            (dimensions.kernel_input, dimensions.kernel_output, &dimensions.kernel_spatial[..]);
         let (order, first_spatial, channel_axis) = match builtin {
             Builtin::Conv3d => ([spatial, &[inputs, outputs]].concat(), 0, 4),
             Builtin::DepthwiseConv2d => ([&[inputs], spatial, &[outputs]].concat(), 1, 3),
@@ -87,7 +104,8 @@ impl Raiser<'_> {
 
         // A transposed convolution scatters through the kernel that StableHLO's gathers through, mirrored.
         let is_mirrored = |axis: &usize| convolution.reversed[*axis] != (builtin == Builtin::TransposeConv);
-        let mirrored: Vec<_> = (0..spatial.len()).filter(is_mirrored).map(|axis| first_spatial + added_axes + axis).collect();
+        let mirrored: Vec<_> =
+            (0..spatial.len()).filter(is_mirrored).map(|axis| first_spatial + added_axes + axis).collect();
         let shape = shape_in(&padded_order, &self.shape(value)?);
         if let Some(mut filter) = self.filter(value, &order, &shape, channel_axis)? {
             filter.codes = reversed(filter.codes, &mirrored);
@@ -110,7 +128,8 @@ fn with_unit_axes(order: &[usize], count: usize) -> Order {
 fn transposed_padding(axes: &[WindowAxis], input: &[usize], shape: &mut [usize]) -> (Padding, Vec<usize>) {
     let skipped = |axis: &WindowAxis| (axis.size as i64 - 1 - axis.padding[0]) as usize;
     let is_same = axes.iter().enumerate().all(|(number, axis)| {
-        shape[number + 1] == input[number + 1] * axis.input_dilation && skipped(axis) == (axis.size - axis.input_dilation) / 2
+        shape[number + 1] == input[number + 1] * axis.input_dilation
+            && skipped(axis) == (axis.size - axis.input_dilation) / 2
     });
     let mut starts = vec![0; shape.len()];
     if is_same {

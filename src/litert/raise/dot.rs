@@ -37,7 +37,8 @@ impl Raiser<'_> {
             row_order.push(None);
         }
         let row_sizes = shape_in(&row_order, &input.shape);
-        let rows = self.graph.spread(&input, &[row_order.clone(), order_of(dot.contracting[1 - side].clone())].concat());
+        let rows =
+            self.graph.spread(&input, &[row_order.clone(), order_of(dot.contracting[1 - side].clone())].concat());
         let rows = self.graph.reshape(rows, &[&row_sizes[..], &[depth]].concat());
 
         let weight_order = [&channel_axes[..], &dot.contracting[side]].concat();
@@ -70,7 +71,8 @@ impl Raiser<'_> {
         let [left, right] = [self.view(op.operands[0])?, self.view(op.operands[1])?];
         let [left_free, right_free] = [dot.free(0, left.shape.len()), dot.free(1, right.shape.len())];
         let right_order = self.graph.whole_order(&right);
-        let is_right_transposed = dot.contracting[1].iter().any(|&axis| place_of(&right_order, axis) + 1 == right_order.len());
+        let is_right_transposed =
+            dot.contracting[1].iter().any(|&axis| place_of(&right_order, axis) + 1 == right_order.len());
         let mut right_groups = [&dot.contracting[1][..], &right_free];
         if is_right_transposed {
             right_groups.reverse();

@@ -28,7 +28,8 @@ impl Raiser<'_> {
         let (shape, scalar) = (self.shape(result)?, self.scalar(result)?);
         let aligned = self.align(&views, &shape);
         let takes_bounds = matches!(op.stablehlo(), "add" | "subtract" | "multiply" | "abs");
-        let (finish, output) = if takes_bounds { self.finish_after(result) } else { (Finish::on(self.grid_after(result)), result) };
+        let (finish, output) =
+            if takes_bounds { self.finish_after(result) } else { (Finish::on(self.grid_after(result)), result) };
         let tensor = if is_composed(op) {
             self.composed(op, &aligned, scalar, finish)
         } else {
@@ -42,8 +43,10 @@ impl Raiser<'_> {
     /// The largest operand that is no constant keeps its order.
     fn align(&mut self, views: &[View], shape: &[usize]) -> Aligned {
         // A scalar may stand beside tensors, as a bound or a condition.
-        let views: Vec<_> =
-            views.iter().map(|view| if view.shape.is_empty() { view.broadcast(&[], shape) } else { view.clone() }).collect();
+        let views: Vec<_> = views
+            .iter()
+            .map(|view| if view.shape.is_empty() { view.broadcast(&[], shape) } else { view.clone() })
+            .collect();
         let weight = |view: &&View| {
             let tensor = &self.graph.tensors[view.tensor];
             (tensor.data.is_none(), tensor.shape.iter().product::<usize>())
@@ -80,7 +83,11 @@ impl Raiser<'_> {
         let (graph, first, shape) = (&mut self.graph, aligned.tensors[0], &aligned.shape[..]);
         let float = Finish::default();
         match op.stablehlo() {
-            "convert" if graph.tensors[first].scalar == scalar || (graph.grid(first).is_some() && scalar.is_float()) => first,
+            "convert"
+                if graph.tensors[first].scalar == scalar || (graph.grid(first).is_some() && scalar.is_float()) =>
+            {
+                first
+            }
             "convert" => {
                 let real = graph.real(first);
                 graph.emit(Builtin::Cast, &[real], TensorInfo::plain(shape, scalar))
@@ -97,7 +104,8 @@ impl Raiser<'_> {
                 graph.moved(Builtin::Minimum, &[raised, upper], shape)
             }
             "exponential_minus_one" => {
-                let (power, one) = (graph.compute(Builtin::Exp, &[first], &[], shape, float), graph.number(scalar, 1.0));
+                let (power, one) =
+                    (graph.compute(Builtin::Exp, &[first], &[], shape, float), graph.number(scalar, 1.0));
                 graph.compute(Builtin::Sub, &[power, one], &[], shape, float)
             }
             "log_plus_one" => {
@@ -151,7 +159,8 @@ impl Raiser<'_> {
         }
         let tensor = self.graph.spread(view, &order);
         let repeats = self.graph.shape(tensor).last().map_or(1, |channels| channels / affine.scale.len());
-        let scaled = self.graph.scale_channels(tensor, &affine.scale.repeat(repeats), &affine.shift.repeat(repeats), finish);
+        let scaled =
+            self.graph.scale_channels(tensor, &affine.scale.repeat(repeats), &affine.shift.repeat(repeats), finish);
         View::new(scaled, &view.shape, &order)
     }
 }

@@ -27,7 +27,14 @@ impl Raiser<'_> {
         Ok(())
     }
 
-    fn look_up(&mut self, op: &Operation, rows: TensorId, row_axes: &[usize], inner_axes: &[usize], sizes: &[usize]) -> Result<TensorId> {
+    fn look_up(
+        &mut self,
+        op: &Operation,
+        rows: TensorId,
+        row_axes: &[usize],
+        inner_axes: &[usize],
+        sizes: &[usize],
+    ) -> Result<TensorId> {
         let table_shape = self.shape(op.operands[0])?;
         let height = pick(&table_shape, row_axes).iter().product();
         let width = pick(sizes, inner_axes).iter().product();
@@ -40,13 +47,19 @@ impl Raiser<'_> {
             (Some(filter), Some(grid)) if grid.scalar == Scalar::I8 => self.graph.table_on_grid(&filter, grid),
             (Some(filter), _) => {
                 let table = self.graph.filter(filter, true);
-                return Ok(self.graph.emit(Builtin::EmbeddingLookup, &[rows, table], TensorInfo::plain(&shape, Scalar::F32)));
+                return Ok(self.graph.emit(
+                    Builtin::EmbeddingLookup,
+                    &[rows, table],
+                    TensorInfo::plain(&shape, Scalar::F32),
+                ));
             }
             (None, _) => {
                 let view = self.view(op.operands[0])?;
                 let whole = self.graph.spread(&view, &order_of(order.iter().copied()));
-                let unread = |axis: usize| if row_axes.contains(&axis) { 0 } else { (table_shape[axis] - sizes[axis]) as i64 };
-                let cuts: Vec<_> = order.iter().map(|&axis| AxisPadding { ends: [0, -unread(axis)], interior: 0 }).collect();
+                let unread =
+                    |axis: usize| if row_axes.contains(&axis) { 0 } else { (table_shape[axis] - sizes[axis]) as i64 };
+                let cuts: Vec<_> =
+                    order.iter().map(|&axis| AxisPadding { ends: [0, -unread(axis)], interior: 0 }).collect();
                 let read = self.graph.pad(whole, &cuts, 0.0);
                 self.graph.reshape(read, &[height, width])
             }

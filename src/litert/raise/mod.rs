@@ -93,7 +93,9 @@ impl<'a> Raiser<'a> {
             "gather" => self.gather(op),
             "reduce" => self.reduce(op),
             "reduce_window" => self.reduce_window(op),
-            "optimization_barrier" => op.results.iter().zip(&op.operands).try_for_each(|(&to, &from)| self.alias(to, from)),
+            "optimization_barrier" => {
+                op.results.iter().zip(&op.operands).try_for_each(|(&to, &from)| self.alias(to, from))
+            }
             _ if movement::is_movement(op) => self.movement(op),
             _ => self.elementwise(op),
         }
@@ -152,7 +154,8 @@ impl<'a> Raiser<'a> {
         }
         let (source, places) = self.constants.before_broadcasts(value).unwrap_or((value, Vec::new()));
         let data = without_repeats(self.constants.get(source)?);
-        let data = if data.scalar() == scalar { data } else { Tensor::from_numbers(scalar, data.shape(), data.numbers()) };
+        let data =
+            if data.scalar() == scalar { data } else { Tensor::from_numbers(scalar, data.shape(), data.numbers()) };
         let own_shape = data.shape().to_vec();
         Ok(View::plain(self.graph.constant(data), &own_shape).broadcast(&places, &shape))
     }
@@ -175,7 +178,9 @@ impl<'a> Raiser<'a> {
             Some(Scalar::Int(Signedness::Signed, bits)) => Some(Scalar::int(bits)),
             other => other,
         };
-        scalar.filter(|&own| tensor_type(own).is_some() && own.bits() != 4).ok_or_else(|| error!("LiteRT has no tensors of type {ty}"))
+        scalar
+            .filter(|&own| tensor_type(own).is_some() && own.bits() != 4)
+            .ok_or_else(|| error!("LiteRT has no tensors of type {ty}"))
     }
 
     /// The grid that `value` is cast to, if nothing reads it before that.

@@ -45,7 +45,9 @@ impl Raiser<'_> {
         let changed = (0..shape.len()).filter(|&axis| shape[axis] != 1 || input.shape[axis] != 1);
         let order = self.graph.order_with(&input, changed);
         let mut tensor = self.graph.spread(&input, &order);
-        let in_order = |list: Vec<usize>, neutral| -> Vec<_> { order.iter().map(|axis| axis.map_or(neutral, |axis| list[axis])).collect() };
+        let in_order = |list: Vec<usize>, neutral| -> Vec<_> {
+            order.iter().map(|axis| axis.map_or(neutral, |axis| list[axis])).collect()
+        };
         match op.stablehlo() {
             "slice" => {
                 let (starts, strides) = (in_order(axes("start_indices")?, 0), in_order(axes("strides")?, 1));
@@ -58,8 +60,10 @@ impl Raiser<'_> {
                 }
             }
             _ => {
-                let filler = self.constants.uniform(op.operands[1]).ok_or_else(|| no_builtin(op, "with a computed filler"))?;
-                let [low, high] = ["edge_padding_low", "edge_padding_high"].map(|name| op.required(name, Attribute::as_integers));
+                let filler =
+                    self.constants.uniform(op.operands[1]).ok_or_else(|| no_builtin(op, "with a computed filler"))?;
+                let [low, high] =
+                    ["edge_padding_low", "edge_padding_high"].map(|name| op.required(name, Attribute::as_integers));
                 let (low, high, interior) = (low?, high?, axes("interior_padding")?);
                 let of_axis = |axis: usize| AxisPadding { ends: [low[axis], high[axis]], interior: interior[axis] };
                 let padding: Vec<_> = order.iter().map(|axis| axis.map(of_axis).unwrap_or_default()).collect();
@@ -99,11 +103,15 @@ impl Raiser<'_> {
             let update = self.view(op.operands[1])?;
             let update = self.graph.plain(&update);
             let parts = self.graph.alike(&[whole, update], None);
-            return Ok(View::plain(self.graph.moved(Builtin::DynamicUpdateSlice, &[parts[0], parts[1], starts], shape), shape));
+            return Ok(View::plain(
+                self.graph.moved(Builtin::DynamicUpdateSlice, &[parts[0], parts[1], starts], shape),
+                shape,
+            ));
         }
         let last_starts: Vec<_> = input.shape.iter().zip(shape).map(|(whole, part)| whole - part).collect();
         if let Some(known) = self.graph.data(starts) {
-            let starts: Vec<_> = known.integers().zip(last_starts).map(|(start, last)| (start.max(0) as usize).min(last)).collect();
+            let starts: Vec<_> =
+                known.integers().zip(last_starts).map(|(start, last)| (start.max(0) as usize).min(last)).collect();
             return Ok(View::plain(self.graph.slice(whole, &starts, shape, &vec![1; shape.len()]), shape));
         }
         let (starts, sizes) = (self.graph.clamp_indices(starts, &last_starts), self.graph.integer_list(shape));

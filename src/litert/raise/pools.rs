@@ -3,8 +3,8 @@
 use super::windows::STILL;
 use super::{Raiser, no_builtin};
 use crate::error::Result;
-use crate::litert::graph::TensorId;
 use crate::ir::{Operation, Value, WindowAxis, other_axes};
+use crate::litert::graph::TensorId;
 use crate::litert::kernels::Finish;
 use crate::litert::operator::{Builtin, Options};
 use crate::litert::products::{Filter, Product, Weights};
@@ -86,7 +86,8 @@ impl Raiser<'_> {
             None => Weights::Tensor(self.graph.constant(filter.dequantized())),
         };
         let operator = Builtin::DepthwiseConv2d.with(Options::Depthwise { window, multiplier: 1 });
-        let product = Product { operator, weights, bias: tail.bias.repeat(channels), shape: image.output_shape.to_vec(), finish };
+        let product =
+            Product { operator, weights, bias: tail.bias.repeat(channels), shape: image.output_shape.to_vec(), finish };
         let pooled = self.graph.product(padded, product);
         self.define_image(op, output, pooled, image)
     }

@@ -32,7 +32,8 @@ impl Raiser<'_> {
         if op.results.len() > 1 {
             return self.arg_extreme(op, &axes);
         }
-        let combiner = combiner_of(self.constants, op).ok_or_else(|| no_builtin(op, "with such a body or initial value"))?;
+        let combiner =
+            combiner_of(self.constants, op).ok_or_else(|| no_builtin(op, "with such a body or initial value"))?;
         let (result, reduction) = (op.results[0], self.reduction(op.operands[0], &axes)?);
         let builtin = match combiner {
             Combiner::Sum => Builtin::Sum,
@@ -62,7 +63,7 @@ impl Raiser<'_> {
 
     fn reduction(&mut self, value: Value, axes: &[usize]) -> Result<Reduction> {
         let view = self.view(value)?;
-        let order = self.graph.order_with(&view, (0..view.shape.len()).filter(|axis| view.shape[*axis] > 1 || axes.contains(axis)));
+        let order = self.graph.order_with(&view, axes.iter().copied());
         let input = self.graph.spread(&view, &order);
         let (mut shape, kept) = (self.graph.shape(input), other_axes(view.shape.len(), axes));
         let mut places: Vec<_> = axes.iter().map(|&axis| place_of(&order, axis)).collect();
@@ -71,7 +72,13 @@ impl Raiser<'_> {
             shape[place] = 1;
         }
         let kept_order = order.iter().map(|&held| kept.iter().position(|&axis| Some(axis) == held)).collect();
-        Ok(Reduction { input, axes: self.graph.integer_list(&places), shape, kept_shape: pick(&view.shape, &kept), kept_order })
+        Ok(Reduction {
+            input,
+            axes: self.graph.integer_list(&places),
+            shape,
+            kept_shape: pick(&view.shape, &kept),
+            kept_order,
+        })
     }
 
     /// The reduction of values together with their positions, which exporters write for `argmax` and `argmin`.
@@ -107,7 +114,8 @@ impl Raiser<'_> {
         }
         let body = op.blocks().next()?;
         let values = [body.arguments[0], body.arguments[2]];
-        let comparison = body.operations.iter().find(|inner| inner.stablehlo() == "compare" && inner.operands == values)?;
+        let comparison =
+            body.operations.iter().find(|inner| inner.stablehlo() == "compare" && inner.operands == values)?;
         comparison.attribute("comparison_direction")?.as_str()
     }
 }

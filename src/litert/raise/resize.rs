@@ -28,7 +28,8 @@ impl Raiser<'_> {
         let stored_shape = self.graph.shape(tensor);
         let is_image = stored_shape.len() == 4 && matches!(place, 1 | 2);
         let (outer, inner) = (stored_shape[..place].iter().product(), stored_shape[place + 1..].iter().product());
-        let mut image = if is_image { tensor } else { self.graph.reshape(tensor, &[outer, stored_shape[place], 1, inner]) };
+        let mut image =
+            if is_image { tensor } else { self.graph.reshape(tensor, &[outer, stored_shape[place], 1, inner]) };
         let (mut image_shape, image_axis) = (self.graph.shape(image), if is_image { place } else { 1 });
         image_shape[image_axis] = *size;
 

@@ -19,9 +19,16 @@ pub(super) struct Epilogue {
 
 impl Raiser<'_> {
     /// The weight `value`, with its axes put in `order` and then reshaped to `shape`. `None` unless it is quantized.
-    pub(super) fn filter(&self, value: Value, order: &[usize], shape: &[usize], channel_axis: usize) -> Result<Option<Filter>> {
+    pub(super) fn filter(
+        &self,
+        value: Value,
+        order: &[usize],
+        shape: &[usize],
+        channel_axis: usize,
+    ) -> Result<Option<Filter>> {
         let dequantized = self.index.source(value, |op| op.is_data_movement() || op.stablehlo() == "convert");
-        let cast = self.index.definition(dequantized).filter(|op| op.is_dequantize() && self.constants.is_constant(value));
+        let cast =
+            self.index.definition(dequantized).filter(|op| op.is_dequantize() && self.constants.is_constant(value));
         let Some((cast, ty)) = cast.and_then(|op| Some((op, self.index.ty(op.operands[0]).quantized()?))) else {
             return Ok(None);
         };

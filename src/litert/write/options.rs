@@ -11,13 +11,17 @@ pub fn of(graph: &Graph, node: &Node) -> Option<(i8, Vec<Field>)> {
     let activation = Byte(node.operator.activation as i8);
     let has_float_input = graph.tensors[node.inputs[0]].scalar.is_float();
     Some(match (node.operator.builtin, &node.operator.options) {
-        (Conv2d, Options::Window(window)) => (1, [moves(window), vec![activation], width_first(&window.dilations)].concat()),
+        (Conv2d, Options::Window(window)) => {
+            (1, [moves(window), vec![activation], width_first(&window.dilations)].concat())
+        }
         (DepthwiseConv2d, Options::Depthwise { window, multiplier }) => {
             (2, [moves(window), vec![Field::size(*multiplier), activation], width_first(&window.dilations)].concat())
         }
         (MaxPool2d, Options::Window(window)) => (5, [moves(window), width_first(&window.sizes)].concat()),
         (TransposeConv, Options::Window(window)) => (49, [moves(window), vec![activation]].concat()),
-        (Conv3d, Options::Window(window)) => (106, [moves(window), vec![activation], width_first(&window.dilations)].concat()),
+        (Conv3d, Options::Window(window)) => {
+            (106, [moves(window), vec![activation], width_first(&window.dilations)].concat())
+        }
         // It keeps the input's leading axes, and gives run-time scales a zero point, as XNNPACK does unasked.
         (FullyConnected, _) => (8, vec![activation, Absent, Flag(true), Flag(has_float_input)]),
         (Softmax, _) => (9, vec![Float(1.0)]),
@@ -38,7 +42,9 @@ pub fn of(graph: &Graph, node: &Node) -> Option<(i8, Vec<Field>)> {
         (ArgMax, _) => (40, vec![Byte(tensor_type(graph.tensors[node.output].scalar)?)]),
         (ArgMin, _) => (57, vec![Byte(tensor_type(graph.tensors[node.output].scalar)?)]),
         (LeakyRelu, Options::Slope(slope)) => (75, vec![Float(*slope)]),
-        (BatchMatmul, Options::BatchMatmul { is_right_transposed }) => (101, vec![Flag(false), Flag(*is_right_transposed)]),
+        (BatchMatmul, Options::BatchMatmul { is_right_transposed }) => {
+            (101, vec![Flag(false), Flag(*is_right_transposed)])
+        }
         (Cumsum, _) => (102, Vec::new()),
         (Gelu, Options::Gelu { is_approximate }) => (116, vec![Flag(*is_approximate)]),
         _ => return None,
