@@ -1,7 +1,6 @@
 """The judge's scores for many modules of one model, whose float module is compiled and run only once."""
 
 import hashlib
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,15 +19,11 @@ import score
 class Compiled:
     module: Any
     run: runtimes.Runner
-    # Processor time, a compiler's own process included.
-    seconds: float
 
     @staticmethod
     def of(path: Path, runtime: str) -> "Compiled":
         module = runtimes.load(path)
-        start = sum(os.times()[:4])
-        run = runtimes.RUNTIMES[runtime](module)
-        return Compiled(module, run, sum(os.times()[:4]) - start)
+        return Compiled(module, runtimes.RUNTIMES[runtime](module))
 
 
 class Judge:

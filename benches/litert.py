@@ -40,7 +40,10 @@ class Model:
             self.interpreter.set_tensor(port["index"], codes.astype(port["dtype"]))
         self.interpreter.invoke()
         port = self.interpreter.get_output_details()[0]
-        result, (scale, zero_point) = self.interpreter.get_tensor(port["index"]).astype(np.float64), port["quantization"]
+        result, (scale, zero_point) = (
+            self.interpreter.get_tensor(port["index"]).astype(np.float64),
+            port["quantization"],
+        )
         return np.asarray((result - zero_point) * scale if scale else result)
 
     def results(self, samples: list[Sample]) -> np.ndarray:

@@ -81,6 +81,8 @@ def spoken_words(text: Path, count: int) -> list[tuple[np.ndarray, ...]]:
     samples: list[tuple[np.ndarray, ...]] = []
     for number, word in enumerate(words[:count]):
         second = np.pad(speak(word, number), (0, RATE))[:RATE]
-        frames = audio_utils.spectrogram(second, window, 640, 320, center=False, mel_filters=bands, mel_floor=1e-3, log_mel="log")
+        frames = audio_utils.spectrogram(
+            second, window, 640, 320, center=False, mel_filters=bands, mel_floor=1e-3, log_mel="log"
+        )
         samples.append((np.ascontiguousarray(frames.T[None, None], np.float32),))
     return samples

@@ -33,8 +33,14 @@ fn run_pass(name: &str, function: &mut Function) -> Result<()> {
         // With the default settings, and the ranges of the stats ops.
         "rewrite" => {
             let settings = Spec::default().resolve(&Flags::default(), &units)?;
-            let subject =
-                Subject { function, units: &units, weights: &weights, settings: &settings, full_integer: false };
+            let subject = Subject {
+                function,
+                units: &units,
+                weights: &weights,
+                settings: &settings,
+                full_integer: false,
+                equalized: None,
+            };
             let recipe = encode::choose(subject, &Measurements::default(), &Silent)?;
             rewrite::apply(function, &units, &recipe, Marker::Casts(CastDialect::Quant))
         }

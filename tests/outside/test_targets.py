@@ -140,7 +140,9 @@ def test_litert_runs_its_target_with_integer_kernels(model, preset):
 
 def test_the_converter_takes_gates_pools_and_changes_of_scale_and_keeps_no_large_bias():
     def network(x):
-        x = jax.lax.reduce_window(operators.conv_nchw(x), -np.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)])
+        x = jax.lax.reduce_window(
+            operators.conv_nchw(x), -np.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)]
+        )
         return operators.squeeze_and_excite(x)
 
     samples = np.random.default_rng(0).normal(0, 1, (16, 1, 3, 64, 64)).astype(np.float32)
@@ -150,7 +152,9 @@ def test_the_converter_takes_gates_pools_and_changes_of_scale_and_keeps_no_large
     quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert", "--spec", "spec.toml")
     assert kernels_of_right_tflite() == "{'int8'}"
     written = Path("model.tflite").read_bytes()
-    assert len(written) < 4 * 8 * 64 * 64 // 2 and "STABLEHLO" not in subprocess.check_output([sys.executable, "-c", LIST_OPERATORS], text=True)
+    assert len(written) < 4 * 8 * 64 * 64 // 2 and "STABLEHLO" not in subprocess.check_output(
+        [sys.executable, "-c", LIST_OPERATORS], text=True
+    )
 
 
 def export_convolution(shape, kernel, padding="SAME", **options):

@@ -60,10 +60,15 @@ def sqnr(exact, actual):
 def nodes():
     """The name of each operator, and the types of its inputs and its output."""
     model = schema.ModelT.InitFromPackedBuf(Path("out.tflite").read_bytes())
-    names, types = ({code: name for name, code in vars(enum).items()} for enum in (schema.BuiltinOperator, schema.TensorType))
+    names, types = (
+        {code: name for name, code in vars(enum).items()} for enum in (schema.BuiltinOperator, schema.TensorType)
+    )
     graph = model.subgraphs[0]
     return [
-        (names[model.operatorCodes[op.opcodeIndex].builtinCode], [types[graph.tensors[own].type] for own in (*op.inputs, *op.outputs)])
+        (
+            names[model.operatorCodes[op.opcodeIndex].builtinCode],
+            [types[graph.tensors[own].type] for own in (*op.inputs, *op.outputs)],
+        )
         for op in graph.operators
     ]
 
@@ -153,7 +158,11 @@ def encoder(ids):
 
 @pytest.mark.parametrize(
     ("flags", "kernel", "least"),
-    [("", ["FLOAT32", "INT8"], 30), ("--preset w4a8", ["FLOAT32", "INT4"], 14), ("--require-integer", ["INT8", "INT8"], 22)],
+    [
+        ("", ["FLOAT32", "INT8"], 30),
+        ("--preset w4a8", ["FLOAT32", "INT4"], 14),
+        ("--require-integer", ["INT8", "INT8"], 22),
+    ],
 )
 def test_a_transformer_gets_run_time_scales_unless_integers_are_required(flags, kernel, least):
     samples = [np.random.default_rng(0).integers(0, 50, (32, 1, 12), np.int32)]
@@ -215,7 +224,10 @@ def test_integer_images_come_as_nhwc_under_the_scales_of_the_report(io_type):
 
 
 def test_each_entry_point_is_a_signature_and_they_share_their_weights():
-    for name, function in [("wide", lambda x: dense(x, channels=512)), ("gated", lambda x: jnp.tanh(dense(x, channels=512)))]:
+    for name, function in [
+        ("wide", lambda x: dense(x, channels=512)),
+        ("gated", lambda x: jnp.tanh(dense(x, channels=512))),
+    ]:
         Path(f"{name}.mlir").write_text(jax.export.export(jax.jit(function))(normal(ROWS)[0]).mlir_module())
     quantize("wide.mlir", "gated.mlir", "--activations", "dynamic", "-o", "out.tflite")
     x, interpreter = normal(ROWS)[0], Interpreter("out.tflite")
@@ -235,7 +247,10 @@ def test_an_open_batch_becomes_one_sample():
 
 def test_the_example_gives_the_same_classes_on_a_microcontroller():
     quantize("--calib", DATA / "calib.npy", DIGITS, "-o", "out.tflite", "--require-integer")
-    images, interpreter = np.load(DATA / "calib.npy")[:, None].astype(np.float32), micro.Interpreter.from_file("out.tflite")
+    images, interpreter = (
+        np.load(DATA / "calib.npy")[:, None].astype(np.float32),
+        micro.Interpreter.from_file("out.tflite"),
+    )
     classes = []
     for image in images:
         interpreter.set_input(image, 0)
@@ -248,10 +263,22 @@ def test_the_example_gives_the_same_classes_on_a_microcontroller():
 def test_our_schema_reads_what_litert_reads():
     export(encoder, [np.zeros((2, 1, 12), np.int32)])
     quantize("model.mlir", "--preset", "w4a8", "-o", "out.tflite")
-    command = ["flatc", "--json", "--strict-json", "--defaults-json", "--raw-binary", ROOT / "schemas/tflite.fbs", "--", "out.tflite"]
+    command = [
+        "flatc",
+        "--json",
+        "--strict-json",
+        "--defaults-json",
+        "--raw-binary",
+        ROOT / "schemas/tflite.fbs",
+        "--",
+        "out.tflite",
+    ]
     subprocess.run(command, check=True)
     model = json.loads(Path("out.json").read_text())
     graph, codes = model["subgraphs"][0], [code["builtin_code"] for code in model["operator_codes"]]
-    ours = [(codes[op["opcode_index"]], [graph["tensors"][own]["type"] for own in op["inputs"] + op["outputs"]]) for op in graph["operators"]]
+    ours = [
+        (codes[op["opcode_index"]], [graph["tensors"][own]["type"] for own in op["inputs"] + op["outputs"]])
+        for op in graph["operators"]
+    ]
     assert ours == nodes()
     assert any(tensor.get("quantization", {}).get("details", {}).get("block_size") == 32 for tensor in graph["tensors"])
