@@ -1,6 +1,5 @@
 """Print the table of docs/litert.md. Needs the packages of peers/litert-requirements.txt."""
 
-import json
 import shutil
 import statistics
 import sys
@@ -84,9 +83,9 @@ def write_ours(workshop: Workshop, name: str, folder: Path) -> float:
         for path in sorted((workshop.zoo / name / split).glob("*.npz"))[:SAMPLES]:
             shutil.copy(path, folder / split)
     flags = ["--nhwc-input", "--io-type", "int8", "--require-integer"] if name in STATIC else []
-    samples, report = ["--calib", folder / "calib", "--eval", folder / "eval"], folder / "report.json"
-    workshop.quantize(workshop.model(name), *samples, *flags, "-o", folder / "ours.tflite", "--report", report)
-    return float(json.loads(report.read_text())["outputs"][0]["sqnr_db"])
+    samples = ["--calib", folder / "calib", "--eval", folder / "eval"]
+    summary = workshop.quantize(workshop.model(name), *samples, *flags, "-o", folder / "ours.tflite").stdout
+    return next(float(line.split()[1]) for line in summary.splitlines() if line.startswith("out0"))
 
 
 def print_model(workshop: Workshop, name: str, data: Path, reference_samples: int) -> None:

@@ -10,6 +10,7 @@ use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::import::{notes_on_new_operations, settle_shardings};
 use crate::ir::Module;
+use crate::litert;
 use crate::lower::Form;
 use crate::pipeline::{Evidence, Job, Loops, Measured, Network, Outcome};
 use crate::progress::Progress;
@@ -66,6 +67,9 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let has_default = module.entry(request.model.entry.as_deref()).is_ok();
     let mut network = request.model.whole_network(module, loops, &mut messages)?;
     output.check_operations(&network.model.function)?;
+    if output.tflite.is_some() {
+        litert::check(&network.model)?;
+    }
     let restated = SpecFile::restate(request.spec.as_ref(), &network, &mut messages)?;
     let mut settings = restated.spec.resolve(&request.flags, &network.units)?;
     let statistics = match &request.statistics {
@@ -86,7 +90,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         require_weights(&network)?;
     }
     if let Some(options) = output.tflite {
-        tflite::check(&network, &settings, options)?;
+        tflite::check_scales(&settings, options)?;
     }
     if let Some(goal) = request.goal {
         let judged = goal.check_samples(samples.judged())?;

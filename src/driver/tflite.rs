@@ -4,11 +4,9 @@ use super::{Messages, ModelOptions};
 use crate::error::{Result, error};
 use crate::ir::Module;
 use crate::litert::{self, File, Options};
-use crate::pipeline::Network;
 use crate::spec::{Setting, Settings};
 
-/// Refuses all that can be refused before calibration.
-pub(super) fn check(network: &Network, settings: &Settings, options: Options) -> Result<()> {
+pub(super) fn check_scales(settings: &Settings, options: Options) -> Result<()> {
     if options.needs_static_scales() && settings.has_dynamic() {
         return Err(error!("--require-integer and integer inputs need static scales, since dynamic ones take floats")
             .help("use --activations static, and take `dynamic` out of the spec"));
@@ -18,7 +16,7 @@ pub(super) fn check(network: &Network, settings: &Settings, options: Options) ->
         return Err(error!("LiteRT's run-time scales are for 8-bit activations")
             .help("use --activations static, or --preset w8a8"));
     }
-    litert::check(&network.model)
+    Ok(())
 }
 
 /// `module` is in the qcast form.

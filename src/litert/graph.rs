@@ -74,6 +74,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// Grids that the model asks for, each with the one that a kernel has given in its place.
+    pub stand_ins: Vec<(Grid, Grid)>,
     /// Positions in `nodes`, by their output, and by their first input.
     producers: HashMap<TensorId, usize>,
     readers: HashMap<TensorId, Vec<usize>>,

@@ -32,6 +32,13 @@ impl Graph {
     }
 
     pub fn on_grid(&mut self, tensor: TensorId, grid: Grid) -> TensorId {
+        if self.grid(tensor).is_some_and(|own| own == grid || self.stand_ins.contains(&(grid, own))) {
+            return tensor;
+        }
+        self.requantize(tensor, grid)
+    }
+
+    fn requantize(&mut self, tensor: TensorId, grid: Grid) -> TensorId {
         if self.grid(tensor) == Some(grid) {
             return tensor;
         }
@@ -47,7 +54,7 @@ impl Graph {
     pub fn alike(&mut self, tensors: &[TensorId], wanted: Option<Grid>) -> Vec<TensorId> {
         let own = self.grid(tensors[0]).filter(|&grid| tensors.iter().all(|&other| self.grid(other) == Some(grid)));
         match own.or(wanted.filter(|_| self.have_codes(tensors))) {
-            Some(grid) => tensors.iter().map(|&tensor| self.on_grid(tensor, grid)).collect(),
+            Some(grid) => tensors.iter().map(|&tensor| self.requantize(tensor, grid)).collect(),
             None => tensors.iter().map(|&tensor| self.real(tensor)).collect(),
         }
     }
@@ -93,9 +100,27 @@ impl Graph {
         };
         let scalar = self.kernel_scalar(inputs, grid);
         let mut operands: Vec<_> = inputs.iter().map(|&input| self.codes_in(input, scalar)).collect();
+        let scales = operands.iter().filter_map(|&operand| Some(self.grid(operand)?.scale));
+        let grid = match operator.builtin {
+            Builtin::Mul | Builtin::BatchMatmul => self.not_too_fine(grid, scales.product()),
+            Builtin::Add | Builtin::Sub | Builtin::Mean => self.not_too_fine(grid, scales.fold(0.0, f32::max)),
+            _ => grid,
+        };
         operands.extend(extra);
         let own = fixed_grid(operator.builtin, scalar).unwrap_or(grid.widened_to(scalar));
         self.emit_integer(operator, &operands, TensorInfo::on_grid(shape, own), finish.bounds, grid)
+    }
+
+    /// XNNPACK refuses a whole file if a result's steps are far finer than the `step` of the kernel's own integers,
+    /// as those of a ReLU that never fires are. A coarser grid loses nothing then, and stands in for `grid`.
+    pub(super) fn not_too_fine(&mut self, grid: Grid, step: f32) -> Grid {
+        const FINEST_SHARE: f32 = 1.0 / 128.0;
+        if grid.scalar != Scalar::I8 || grid.scale >= FINEST_SHARE * step {
+            return grid;
+        }
+        let coarser = Grid { scale: FINEST_SHARE * step, ..grid };
+        self.stand_ins.push((grid, coarser));
+        coarser
     }
 
     /// Runs an integer kernel that gives `result`, and takes that to `grid`.

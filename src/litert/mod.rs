@@ -3,6 +3,7 @@
 //! `raise` turns operations into operators, `kernels` and `products` choose their integer or float kernels,
 //! and `write` stores the graph.
 
+mod detours;
 mod graph;
 mod grid;
 mod interface;
@@ -14,6 +15,7 @@ mod raise;
 mod row_scales;
 mod settings;
 mod shapes;
+mod spread_weights;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -22,7 +24,7 @@ mod write;
 use std::collections::BTreeMap;
 
 pub use row_scales::as_it_runs;
-pub use settings::{check_preset, fit_weights_to_kernels};
+pub use settings::{allow_zero_points, check_preset, fit_weights_to_kernels};
 
 use crate::error::{Result, error};
 use crate::import::Model;
@@ -106,6 +108,7 @@ fn graphs_of(model: &Model, options: Options, notes: &mut Vec<String>) -> Result
         row_scales::leave_to_kernels(&mut function)?;
         fold::remove_identities(&mut function)?;
         masked_rows::guard_on_masks(&mut function)?;
+        spread_weights::unbatch(&mut function)?;
         fold::fold_constant_casts(&mut function)?;
 
         let index = Index::new(&function);

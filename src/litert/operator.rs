@@ -85,7 +85,7 @@ impl Builtin {
     /// Whether it computes on codes, from any scales to any other.
     pub fn has_integer_kernel(self) -> bool {
         use Builtin::*;
-        matches!(self, Add | Sub | Mul | Mean | Sum | BatchMatmul | Abs | Rsqrt)
+        matches!(self, Add | Sub | Mul | Mean | BatchMatmul | Abs | Rsqrt)
             || matches!(self, Logistic | Tanh | Softmax | Gelu | LeakyRelu)
     }
 

@@ -99,6 +99,7 @@ impl Graph {
                 if scalar != I16 {
                     filter.make_room_for_bias(&bias, input_scale);
                 }
+                let grid = self.not_too_fine(grid, input_scale * filter.scales.iter().copied().fold(0.0, f32::max));
                 let bias = self.integer_bias(&bias, &filter, input_scale, scalar);
                 let filter = self.filter(filter, matches!(builtin, Builtin::Conv2d | Builtin::FullyConnected));
                 let operands = self.operands(builtin, [input, filter, bias], &shape);

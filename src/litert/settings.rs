@@ -1,9 +1,9 @@
-//! Keeps the solver to the weights that LiteRT has kernels for.
+//! Keeps the solver to the formats that LiteRT has kernels for.
 
 use super::BLOCK_MULTIPLE;
 use crate::error::{Result, error};
 use crate::solve::Sharing;
-use crate::spec::{Preset, Setting, Settings};
+use crate::spec::{Preset, Scales, Setting, Settings};
 use crate::units::{Geometry, Unit};
 use crate::wording;
 
@@ -16,6 +16,17 @@ pub fn check_preset(preset: Preset) -> Result<()> {
     let samples = if activations.is_none() { "; with --activations dynamic it needs no samples" } else { "" };
     Err(error!("LiteRT's integer kernels cannot run {preset}")
         .help(format!("the nearest that they can run is --preset {nearest}{samples}")))
+}
+
+/// BATCH_MATMUL takes a zero point on either side, which saves the right operand a second rounding.
+pub fn allow_zero_points(settings: &mut Settings, units: &[Unit]) {
+    for unit in units.iter().filter(|unit| unit.activations().count() == 2) {
+        if let Some(inputs) =
+            settings.units[unit.id].activations.as_mut().filter(|own| own.bits == 8 && own.scales == Scales::Static)
+        {
+            inputs.symmetric.get_or_insert(false);
+        }
+    }
 }
 
 /// Takes the zero points out of `settings`, and the groups that no kernel takes. Returns what the user should know.

@@ -71,10 +71,16 @@ impl Activation {
     }
 }
 
-/// Dense where the functions bend, and far enough out to show a clamp.
-fn probe_points() -> Vec<f32> {
-    let sizes = (1..=64).map(|step| step as f32 / 8.0).chain([12.0, 20.0, 40.0, 1e3, 1e6]);
-    [-1.0, 0.0].into_iter().chain(sizes.flat_map(|size| [size, -size])).collect()
+/// Dense where the functions bend, far enough out to show a clamp, and on both sides of each threshold in `operations`.
+fn probe_points(constants: &Constants, operations: &[&Operation]) -> Vec<f32> {
+    let mut sizes: Vec<_> = (1..=64).map(|step| step as f32 / 8.0).chain([12.0, 20.0, 40.0, 1e3, 1e6]).collect();
+    sizes.extend((4..14).map(|halvings| 0.5f32.powi(halvings)));
+    for op in operations.iter().filter(|op| op.stablehlo() == "compare") {
+        let thresholds =
+            op.operands.iter().filter_map(|&operand| constants.index.splat(operand)).filter(|own| own.is_normal());
+        sizes.extend(thresholds.flat_map(|threshold| [0.999, 1.001].map(|side| side * threshold as f32)));
+    }
+    [-1.0, 0.0].into_iter().chain(sizes.into_iter().flat_map(|size| [size, -size])).collect()
 }
 
 /// The activation functions of `input`, the longest first.
@@ -87,7 +93,7 @@ pub fn of(constants: &Constants, input: Value) -> Vec<Pattern> {
     if constants.index.only_reader(input).is_some_and(|op| is_affine_or_bound(constants, op)) {
         return Vec::new();
     }
-    let points = probe_points();
+    let points = probe_points(constants, &operations);
     let results = evaluate(constants, input, &operations, &points).unwrap_or_default();
     let mut patterns = Vec::new();
     for (op, values) in operations.iter().zip(results).rev() {
@@ -118,6 +124,11 @@ fn is_bound_on(constants: &Constants, op: &Operation, input: Value) -> bool {
 const POINTWISE: &str = "abs add and clamp compare convert divide exponential exponential_minus_one log log_plus_one logistic \
     maximum minimum multiply negate not or power rsqrt select sign sqrt subtract tanh";
 
+fn is_pointwise(op: &Operation) -> bool {
+    POINTWISE.split_whitespace().any(|name| name == op.stablehlo())
+        || matches!(&*op.name, "chlo.erf" | "chlo.erfc" | "chlo.square")
+}
+
 /// The operations that compute each element from that of `input` and from single numbers, each after its operands.
 fn pointwise_from<'a>(constants: &Constants<'a>, input: Value) -> Vec<&'a Operation> {
     /// The longest spelling, `erfc` as polynomials, has about a hundred.
@@ -130,10 +141,7 @@ fn pointwise_from<'a>(constants: &Constants<'a>, input: Value) -> Vec<&'a Operat
             let is_known = |operand: &Value| {
                 reached.contains(operand) || index.splat(*operand).is_some() || is_computed_number(constants, *operand)
             };
-            if POINTWISE.split_whitespace().any(|name| name == op.stablehlo())
-                && !reached.contains(&op.results[0])
-                && op.operands.iter().all(is_known)
-            {
+            if is_pointwise(op) && !reached.contains(&op.results[0]) && op.operands.iter().all(is_known) {
                 reached.push(op.results[0]);
                 operations.push(op);
             }

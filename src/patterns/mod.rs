@@ -71,7 +71,8 @@ impl Patterns {
                 .or_else(|| reductions::mean(constants, op))
                 .or_else(|| resize::nearest(constants, op))
                 .or_else(|| resize::bilinear(constants, op))
-                .or_else(|| identity(constants, op));
+                .or_else(|| identity(constants, op))
+                .or_else(|| whole_update(index, op));
             patterns.add(found);
         }
         let arguments = index.function.arguments().iter().copied().filter(is_activation);
@@ -149,6 +150,13 @@ impl Pattern {
         let is_private = pattern.inside.iter().all(|&value| index.readers(value).all(|op| pattern.holds(op)));
         is_private.then_some(pattern)
     }
+}
+
+/// PyTorch's operations in place overwrite a tensor with another of its size.
+fn whole_update(index: &Index, op: &Operation) -> Option<Pattern> {
+    let is_whole = op.stablehlo() == "dynamic_update_slice"
+        && index.ty(op.operands[1]).shape()? == index.ty(op.operands[0]).shape()?;
+    is_whole.then(|| Pattern { kind: Kind::Identity, input: op.operands[1], output: op.results[0], inside: Vec::new() })
 }
 
 /// JAX guards a variance against an empty axis, and fills the rows of an index that is out of range with NaN.

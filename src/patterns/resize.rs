@@ -2,7 +2,7 @@
 
 use super::{Kind, Pattern};
 use crate::engine::Plan;
-use crate::ir::{DotDimensions, Extractor, Module, Operation, Tensor, Value, other_axes, row_major_strides};
+use crate::ir::{DotDimensions, Extractor, Module, Operation, Scalar, Tensor, Value, other_axes, row_major_strides};
 use crate::units::Constants;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,10 +41,23 @@ impl Interpolation {
         }
         let weights = constants.get(op.operands[side]).ok()?.transposed(&[1 - summed, summed]);
         let aligns_corners = [false, true].into_iter().find(|&aligns| interpolates(&weights.to_f32(), from, aligns))?;
+        if drift(from, size, aligns_corners) > MOST_DRIFT {
+            return None;
+        }
         let mut permutation = other_axes(rank, &[axis]);
         permutation.insert(if side == 0 { 0 } else { rank - 1 }, axis);
         Some((input, Self { axis, size, aligns_corners, permutation }))
     }
+}
+
+/// In pixels of the input. A resize that an integer kernel would misplace by more is better off as a layer.
+const MOST_DRIFT: f64 = 0.05;
+
+/// How far off the last pixel is where the step between pixels has 10 bits after the point, as in LiteRT's kernels.
+fn drift(from: usize, size: usize, aligns_corners: bool) -> f64 {
+    let less = usize::from(aligns_corners);
+    let step = (from - less) as f64 / (size - less) as f64;
+    ((step * 1024.0).round() / 1024.0 - step).abs() * size as f64
 }
 
 /// `weights` has a row of `from` numbers for each new pixel.
@@ -96,7 +109,7 @@ fn repeats_pixels(
 ) -> Option<bool> {
     /// Beyond this, an `f32` cannot tell positions apart.
     const MOST_ELEMENTS: usize = 1 << 24;
-    if to.iter().product::<usize>() > MOST_ELEMENTS || constants.index.ty(input).scalar()? != crate::ir::Scalar::F32 {
+    if to.iter().product::<usize>() > MOST_ELEMENTS || constants.index.ty(input).scalar()? != Scalar::F32 {
         return None;
     }
     let function = Extractor::new(constants.index.function).extract(&[input], &[output]).ok()?;

@@ -76,6 +76,7 @@ impl Job<'_> {
 
         let mut notes = Vec::from_iter(note);
         if self.output.tflite.is_some() {
+            litert::allow_zero_points(&mut settings, &network.units);
             notes.extend(litert::fit_weights_to_kernels(&mut settings, &network.units));
         }
 

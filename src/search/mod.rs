@@ -48,8 +48,10 @@ pub fn search(
 ) -> Result<(Outcome, Finding)> {
     let split = Split::new(goal, job.evidence.samples, evaluation)?;
     let ladder = Ladder::new(spec, flags, &network.units, goal, job.output)?;
-    // Every rung and every mix takes its ranges from one calibration.
-    let needs_statistics = job.evidence.statistics.is_none() && ladder.quantizes_activations();
+    // Every rung and every mix takes its ranges from one calibration, unless it equalizes channels and so changes them.
+    let may_equalize =
+        (job.full_integer || job.output.needs_full_integer()) && ladder.rungs[0].effort != Some(Effort::Quick);
+    let needs_statistics = job.evidence.statistics.is_none() && ladder.quantizes_activations() && !may_equalize;
     let calibration = job.evidence.samples.filter(|_| needs_statistics);
     let measured = calibration.map(|samples| network.clone().calibrate(samples, job.progress)).transpose()?;
     let statistics = measured.as_ref().or(job.evidence.statistics);

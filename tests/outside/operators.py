@@ -150,6 +150,10 @@ INTEGER = {
         "STRIDED_SLICE",
     ),
     "reverse": (between_convolutions(lambda x: jnp.flip(x, (1, 2))), IMAGE, "REVERSE_V2"),
+    "sum": (lambda x: dense(jax.nn.relu(conv(x)).sum((1, 2))), IMAGE, "MEAN"),
+    "pool that counts no padding": (between_convolutions(lambda x: pool(0.0, lax.add, 3, 1, "SAME")(x) / pool(0.0, lax.add, 3, 1, "SAME")(jnp.ones_like(x))), IMAGE, "MUL"),
+    "dead branch": (lambda x: conv(x) + conv(jax.nn.relu(conv(x, 1) - 50), 2) + jax.nn.relu(conv(x, 3) - 50), IMAGE, "ADD"),
+    "spread weight": (lambda x: jnp.einsum("sbd,bde->bse", x, jnp.broadcast_to(weights(0, 32, 16), (12, 32, 16))), (2, 12, 32), "FULLY_CONNECTED"),
     "layer norm": (lambda x: dense(layer_norm(dense(x)), 1), ROWS, "RSQRT"),
     "layer norm by a root": (lambda x: dense(layer_norm(dense(x), lambda a, b: a / jnp.sqrt(b)), 1), ROWS, "RSQRT"),
 }
@@ -157,6 +161,7 @@ INTEGER = {
 # Each of these has one that computes in float.
 PARTLY_FLOAT = {
     "elu": (between_convolutions(jax.nn.elu), IMAGE, "ELU"),
+    "threshold": (between_convolutions(lambda x: jnp.where(x > 0.1, x, 0)), IMAGE, "SELECT_V2"),
     "softplus": (between_convolutions(jax.nn.softplus), IMAGE, "LOG"),
     "sine": (between_convolutions(lambda x: jnp.sin(x) + jnp.cos(x)), IMAGE, "SIN"),
     "quotient": (lambda x: dense(x) / (2 + jnp.sqrt(jnp.abs(dense(x, 1)))), ROWS, "DIV"),

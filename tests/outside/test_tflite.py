@@ -19,7 +19,7 @@ RESOLVERS = [OpResolverType.AUTO, OpResolverType.BUILTIN_REF]
 
 # LiteRT 2.4 runs these outside XNNPACK, or in 16 bits.
 OUTSIDE_XNNPACK = {"layer norm", "layer norm by a root", "nearest", "u-net", "slices", "reverse"}
-OUTSIDE_XNNPACK |= {"attention", "gelu", "tanh gelu", "softmax", "softmax over channels"}
+OUTSIDE_XNNPACK |= {"dead branch", "attention", "gelu", "tanh gelu", "softmax", "softmax over channels"}
 
 
 def export(function, samples, shapes=None):
@@ -171,6 +171,13 @@ def test_a_transformer_gets_run_time_scales_unless_integers_are_required(flags, 
     assert all(types[:2] == kernel for name, types in nodes() if name == "FULLY_CONNECTED")
     # The reference kernels take no blocks.
     check_as_reported(samples, exact, reported, least, RESOLVERS[:1] if "w4" in flags else RESOLVERS)
+
+
+def test_a_norm_of_rows_that_differ_in_size_is_as_good_as_reported():
+    samples = [normal(ROWS) * np.geomspace(1, 10, 12, dtype=np.float32)[:, None]]
+    exact = export(INTEGER["layer norm"][0], samples)
+    _, reported = write("--preset", "w8a16", "--require-integer")
+    assert all(sqnr(exact, run(samples, resolver)) > max(38, reported - 3) for resolver in RESOLVERS)
 
 
 def test_a_row_that_is_masked_all_through_gives_zeros_as_in_pytorch():

@@ -66,6 +66,20 @@ impl Raiser<'_> {
                 let operands = self.graph.alike(tensors, finish.grid);
                 self.graph.moved(builtin, &operands, shape)
             }
+            Builtin::Rsqrt => self.graph.reciprocal_root(tensors[0], finish),
+            Builtin::SelectV2
+                if scalar == Scalar::I32 && tensors.iter().all(|&own| self.graph.shape(own) == *shape) =>
+            {
+                self.graph.select_integers([tensors[0], tensors[1], tensors[2]], shape)
+            }
+            Builtin::Div
+                if scalar.is_float()
+                    && let Some(divisors) = self.graph.data(tensors[1]) =>
+            {
+                let factors = Tensor::from_numbers(scalar, divisors.shape(), divisors.numbers().map(f64::recip));
+                let factors = self.graph.constant(factors);
+                self.graph.compute(Builtin::Mul, &[tensors[0], factors], &[], shape, finish)
+            }
             Builtin::SelectV2 => {
                 let [on_true, on_false] = [1, 2].map(|side| self.graph.real(tensors[side]));
                 self.graph.emit(builtin, &[tensors[0], on_true, on_false], TensorInfo::plain(shape, scalar))
@@ -92,6 +106,7 @@ impl Raiser<'_> {
                 let real = graph.real(first);
                 graph.emit(Builtin::Cast, &[real], TensorInfo::plain(shape, scalar))
             }
+            _ if op.name == "chlo.square" => graph.compute(Builtin::Mul, &[first, first], &[], shape, finish),
             "negate" => {
                 let minus_one = graph.number(scalar, -1.0);
                 graph.compute(Builtin::Mul, &[first, minus_one], &[], shape, finish)
@@ -166,7 +181,11 @@ impl Raiser<'_> {
 }
 
 fn is_composed(op: &Operation) -> bool {
-    matches!(op.stablehlo(), "convert" | "negate" | "clamp" | "exponential_minus_one" | "log_plus_one" | "is_finite")
+    op.name == "chlo.square"
+        || matches!(
+            op.stablehlo(),
+            "convert" | "negate" | "clamp" | "exponential_minus_one" | "log_plus_one" | "is_finite"
+        )
 }
 
 /// The operator that does `op` on elements of `scalar`.

@@ -4,6 +4,7 @@ use super::{Raiser, no_builtin};
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, Value, other_axes, pick};
 use crate::litert::graph::{TensorId, TensorInfo};
+use crate::litert::grid::I16;
 use crate::litert::kernels::Finish;
 use crate::litert::operator::Builtin;
 use crate::litert::view::{Order, View, place_of};
@@ -50,7 +51,10 @@ impl Raiser<'_> {
             return Ok(());
         }
         let (finish, output) = self.finish_after(result);
-        let reduced = self.graph.compute(builtin, &[*input], &[*axes], shape, finish);
+        let reduced = match combiner {
+            Combiner::Sum => self.graph.sum(*input, *axes, shape, finish),
+            _ => self.graph.compute(builtin, &[*input], &[*axes], shape, finish),
+        };
         self.define_fused(result, output, &reduction.view(reduced))
     }
 
@@ -99,7 +103,9 @@ impl Raiser<'_> {
         if !matches!(scalar, Scalar::I32 | Scalar::I64) {
             return Err(no_builtin(op, &format!("with positions of {scalar}")));
         }
-        let positions = self.graph.emit(find, &[*input, *axes], TensorInfo::plain(&without_axis, scalar));
+        // It has no kernel for 16 bits.
+        let values = if self.graph.tensors[*input].scalar == I16 { self.graph.real(*input) } else { *input };
+        let positions = self.graph.emit(find, &[values, *axes], TensorInfo::plain(&without_axis, scalar));
         let positions = self.graph.reshape(positions, shape);
         self.define(op.results[1], reduction.view(positions));
         Ok(())
