@@ -151,9 +151,23 @@ INTEGER = {
     ),
     "reverse": (between_convolutions(lambda x: jnp.flip(x, (1, 2))), IMAGE, "REVERSE_V2"),
     "sum": (lambda x: dense(jax.nn.relu(conv(x)).sum((1, 2))), IMAGE, "MEAN"),
-    "pool that counts no padding": (between_convolutions(lambda x: pool(0.0, lax.add, 3, 1, "SAME")(x) / pool(0.0, lax.add, 3, 1, "SAME")(jnp.ones_like(x))), IMAGE, "MUL"),
-    "dead branch": (lambda x: conv(x) + conv(jax.nn.relu(conv(x, 1) - 50), 2) + jax.nn.relu(conv(x, 3) - 50), IMAGE, "ADD"),
-    "spread weight": (lambda x: jnp.einsum("sbd,bde->bse", x, jnp.broadcast_to(weights(0, 32, 16), (12, 32, 16))), (2, 12, 32), "FULLY_CONNECTED"),
+    "pool that counts no padding": (
+        between_convolutions(
+            lambda x: pool(0.0, lax.add, 3, 1, "SAME")(x) / pool(0.0, lax.add, 3, 1, "SAME")(jnp.ones_like(x))
+        ),
+        IMAGE,
+        "MUL",
+    ),
+    "dead branch": (
+        lambda x: conv(x) + conv(jax.nn.relu(conv(x, 1) - 50), 2) + jax.nn.relu(conv(x, 3) - 50),
+        IMAGE,
+        "ADD",
+    ),
+    "spread weight": (
+        lambda x: jnp.einsum("sbd,bde->bse", x, jnp.broadcast_to(weights(0, 32, 16), (12, 32, 16))),
+        (2, 12, 32),
+        "FULLY_CONNECTED",
+    ),
     "layer norm": (lambda x: dense(layer_norm(dense(x)), 1), ROWS, "RSQRT"),
     "layer norm by a root": (lambda x: dense(layer_norm(dense(x), lambda a, b: a / jnp.sqrt(b)), 1), ROWS, "RSQRT"),
 }
