@@ -21,7 +21,12 @@ enum Fusion {
 pub fn fuse(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
     let index = Index::new(function);
     let casts = function.operations().into_iter().filter(|op| op.is_quantize());
-    let mut fusions: HashMap<_, _> = casts.filter_map(|cast| Some((cast.results[0], find(&index, cast)?))).collect();
+    let mut fusions = HashMap::new();
+    for cast in casts {
+        if let Some(fusion) = find(&index, cast).filter(|fusion| !adds_only_floats(&index, fusion, &fusions)) {
+            fusions.insert(cast.results[0], fusion);
+        }
+    }
     let mut replacements = HashMap::new();
     function.rewrite(|builder, mut op| {
         match op.results.first().and_then(|result| fusions.remove(result)) {
@@ -45,6 +50,14 @@ pub fn fuse(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
     })?;
     function.replace_uses(&replacements);
     passes::finish("fuse-between", function)
+}
+
+/// Such an addition saves no float, and compilers round each of its operands once more.
+fn adds_only_floats(index: &Index, fusion: &Fusion, earlier: &HashMap<Value, Fusion>) -> bool {
+    let Fusion::Operation(op, operands) = fusion else { return false };
+    let was_float =
+        |codes: &Value| index.definition(*codes).is_some_and(Operation::is_quantize) && !earlier.contains_key(codes);
+    op.stablehlo() == "add" && operands.iter().flatten().all(was_float)
 }
 
 fn is_sum(ty: &Type) -> bool {

@@ -201,8 +201,9 @@ def test_gathers_slices_and_positions_that_the_model_computes():
         return jnp.concatenate([picked, window, hidden[:, ids[0], ids[0]][..., None] + picked], 1).argmax(-1)
 
     def lax_slice(hidden, start):
-        updated = jax.lax.dynamic_update_slice(hidden, -hidden[:, :2], (0, start, 0))
-        return jax.lax.dynamic_slice(updated, (0, start, 0), (1, 3, 32))
+        zero = jnp.zeros_like(start)
+        updated = jax.lax.dynamic_update_slice(hidden, -hidden[:, :2], (zero, start, zero))
+        return jax.lax.dynamic_slice(updated, (zero, start, zero), (1, 3, 32))
 
     samples = [normal(ROWS, 8), np.random.default_rng(0).integers(0, 14, (8, 1, 5), np.int32)]
     exact = export(function, samples)
