@@ -26,8 +26,9 @@ from scipy.signal import resample_poly
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples/export"))
 
-from from_hugging_face import cache_keyword, checkpoint_keys, fetch_checkpoint  # noqa: E402
-from torch_tracing import StaticCache, cache_types, causal_mask, trace  # noqa: E402
+from from_hugging_face import checkpoint_keys, fetch_checkpoint  # noqa: E402
+from quantize._frontends.causal_export import cache_keyword  # noqa: E402
+from quantize._frontends.torch_tracing import StaticCache, cache_types, causal_mask, trace  # noqa: E402
 
 CACHE = 128
 RATE = 16_000

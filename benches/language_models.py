@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 from tokenizers import Tokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples/export"))
-from generate import LanguageModel  # noqa: E402
+from generate import LanguageModel, load  # noqa: E402
 
 JOBS = [
     "gpt2 --preset w8a8",
@@ -74,7 +74,7 @@ class Bench:
         name = job.split()[0]
         float_module, lowered, short = (self.work / file for file in ("float.mlirbc", "lowered.mlirbc", "short.txt"))
         self.write(float_module, "convert", *self.float_model(name), "--target", "xla")
-        exact, tokenizer = LanguageModel(float_module, "xla"), Tokenizer.from_file(str(self.tokenizer(name)))
+        exact, tokenizer = load(float_module, "xla"), Tokenizer.from_file(str(self.tokenizer(name)))
         ids = tokenizer.encode((self.texts / "eval.txt").read_text()[:20_000]).ids[: WINDOWS * exact.capacity + 1]
         short.write_text(tokenizer.decode(ids))
         windows = np.reshape(ids[:-1], (WINDOWS, -1)).tolist()
@@ -89,7 +89,7 @@ class Bench:
             samples = ["--eval", short, "--tokenizer", self.tokenizer(name), "--report", report]
             modules, weights = self.float_model(name)[:1], self.float_model(name)[1:]
             measure(self.binary, "compare", *modules, lowered, *weights, *samples)
-            theirs = (np.exp(reference) * (reference - predictions(LanguageModel(lowered, runtime)))).sum(-1).mean()
+            theirs = (np.exp(reference) * (reference - predictions(load(lowered, runtime)))).sum(-1).mean()
             cells += [f"{json.loads(report.read_text())['language']['kl_mean']:.4f}", f"{theirs:.4f}"]
         print_row(job, *cells)
 

@@ -64,7 +64,7 @@ mod wording;
 
 pub use api::{Element, Module, Quantizer, Report, Sample};
 #[doc(hidden)]
-pub use cli::{Allocator, main};
+pub use cli::{Allocator, hosted, main};
 pub use error::{Error, Result};
 pub use limits::Cancel;
 pub use ndarray;

@@ -28,17 +28,27 @@ impl Default for Limits {
 
 /// Stops a job from another thread. Clones share one flag.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<AtomicBool>);
+pub struct Cancel(Arc<Stop>);
+
+#[derive(Debug, Default)]
+struct Stop {
+    is_cancelled: AtomicBool,
+    is_out_of_memory: AtomicBool,
+}
 
 impl Cancel {
     /// Makes the job return an error once the operations that are running have ended.
     pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.0.is_cancelled.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`Self::cancel`] has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.0.is_cancelled.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.0.is_out_of_memory.load(Ordering::Relaxed)
     }
 }
 
@@ -91,6 +101,14 @@ pub fn check_cancelled() -> Result<()> {
         return Err(cancelled());
     }
     Ok(())
+}
+
+/// Cancels the job that this thread works for, and records why. False if there is none. It allocates nothing.
+pub fn give_up_for_lack_of_memory() -> bool {
+    let Ok(Some(cancel)) = JOB.try_with(|job| job.get().map(|job| job.cancel.clone())) else { return false };
+    cancel.0.is_out_of_memory.store(true, Ordering::Relaxed);
+    cancel.cancel();
+    true
 }
 
 /// Refuses a tensor that is past the limit, or that does not fit in memory at `bytes` an element.

@@ -8,18 +8,20 @@ Needs torch, torchax, jax, safetensors and transformers.
 """
 
 import argparse
-import inspect
 import json
 import shlex
 import sys
 from pathlib import Path
 
-import jax
 import torch
 import transformers
 from safetensors import safe_open
-from torch_tracing import StaticCache, cache_types, causal_mask, join, positions_from, trace
 from transformers.utils import cached_file
+
+# The checkout's Python package serves if none is installed. These parts of it need no extension module.
+sys.path.append(str(Path(__file__).resolve().parents[2] / "python"))
+
+from quantize._frontends.causal_export import export, longest_context  # noqa: E402
 
 
 def fetch_checkpoint(name: str) -> list[Path]:
@@ -64,50 +66,6 @@ def checkpoint_keys(model: torch.nn.Module, files: list[Path]) -> dict[str, str]
             sys.exit(f"error: the checkpoint in {files[0].parent} has no `{name}`")
         keys[name] = found[0]
     return keys
-
-
-def cache_keyword(model: torch.nn.Module) -> str:
-    """Newer releases of transformers have renamed it."""
-    return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
-
-
-def step(
-    model: torch.nn.Module, input_ids: torch.Tensor, position: torch.Tensor, **tensors: torch.Tensor
-) -> dict[str, torch.Tensor]:
-    positions = positions_from(position, input_ids.shape[1])
-    cache = StaticCache(tensors, position)
-    output = model(
-        input_ids,
-        position_ids=positions[None],
-        attention_mask=causal_mask(positions, tensors["key_0"].shape[2]),
-        use_cache=True,
-        logits_to_keep=1,
-        **{cache_keyword(model): cache},
-    )
-    return {"logits": output.logits[:, 0], **cache.tensors}
-
-
-def export(model: torch.nn.Module, keys: dict[str, str], cache_length: int, prompt_length: int) -> str:
-    config = model.config
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    cache = cache_types(config.num_hidden_layers, heads, cache_length, head_size)
-
-    functions = {}
-    for name, length in (("prefill", prompt_length), ("decode", 1)):
-        tokens = {
-            "input_ids": jax.ShapeDtypeStruct((1, length), "int32"),
-            "position": jax.ShapeDtypeStruct((1,), "int32"),
-        }
-        functions[name] = trace(model, step, {**tokens, **cache}, keys)
-    return join(functions)
-
-
-def longest_context(config: transformers.PretrainedConfig) -> int:
-    """Beyond this, the model has no positions, or its attention slides over a window, which our mask does not."""
-    kinds = getattr(config, "layer_types", None) or ["sliding_attention"]
-    window = getattr(config, "sliding_window", None) if "sliding_attention" in kinds else None
-    return min(config.max_position_embeddings, window or config.max_position_embeddings)
 
 
 def link_checkpoint(folder: Path, out: Path) -> Path:

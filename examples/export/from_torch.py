@@ -4,10 +4,7 @@ Needs torch, torchax, jax and safetensors.
 """
 
 import sys
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
@@ -15,27 +12,10 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_model
 
+# The checkout's Python package serves if none is installed. These parts of it need no extension module.
+sys.path.append(str(Path(__file__).resolve().parents[2] / "python"))
 
-def forgiving_torchax(kind: Any) -> AbstractContextManager[object]:
-    """Gives torchax a placeholder for each operator that it asks a `kind` of object for in vain."""
-    look_up = kind.__getattr__
-
-    def look_up_or_invent(owner: object, name: str) -> object:
-        try:
-            return look_up(owner, name)
-        except AttributeError:
-            if not sys._getframe(1).f_globals["__name__"].startswith("torchax"):
-                raise
-            return mock.Mock()
-
-    return mock.patch.object(kind, "__getattr__", look_up_or_invent)
-
-
-# The tables of torchax 0.0.13 name operators that newer PyTorch has removed, and that no model can call.
-with forgiving_torchax(torch._ops._OpNamespace), forgiving_torchax(torch._ops.OpOverloadPacket):
-    import torchax.export
-
-    torchax.default_env()
+from quantize._frontends.torchax_import import torchax  # noqa: E402
 
 model = torch.nn.Sequential(
     torch.nn.Conv2d(3, 8, 3),

@@ -45,6 +45,21 @@ pub struct CommandLine {
     pub quantize: Quantize,
 }
 
+impl CommandLine {
+    pub fn machine(&self) -> &MachineArgs {
+        match &self.command {
+            None | Some(Command::Completions { .. }) => &self.quantize.machine,
+            Some(Command::Inspect(args)) => &args.machine,
+            Some(Command::Calibrate(args)) => &args.machine,
+            Some(Command::Merge(args)) => &args.machine,
+            Some(Command::Compare(args)) => &args.machine,
+            Some(Command::Run(args)) => &args.machine,
+            Some(Command::Convert(args)) => &args.machine,
+            Some(Command::Bench(args)) => &args.machine,
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// List a model's units, with their shapes and settings

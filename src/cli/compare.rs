@@ -31,6 +31,7 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
 
     reports.write(&report)?;
     reports.finish()?;
+    console.keep(&report)?;
     console.tell(&messages);
     let lines = [render::unit_line(&report), render::size_line(&report), render::sample_line(&report)];
     console.print(&format!("{}:\n\n{}", lines.join("\n"), render::text(&report)))?;

@@ -1,11 +1,21 @@
-//! Running out of memory ends the program with a message and status 1, where Rust would abort.
+//! Where Rust would abort for lack of memory, the program ends with a message and status 1, and a hosted job fails.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Write;
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-/// The system's allocator, for the binary only: a library must not end its host's process.
+use crate::limits;
+
+/// The system's allocator, for the binary and the Python extension.
 pub struct Allocator;
+
+static OWNS_PROCESS: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn exit_when_refused() {
+    OWNS_PROCESS.store(true, Ordering::Relaxed);
+}
 
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Allocator {
@@ -29,12 +39,24 @@ unsafe impl GlobalAlloc for Allocator {
 #[inline]
 fn granted(block: *mut u8) -> *mut u8 {
     if block.is_null() {
-        give_up();
+        refused();
     }
     block
 }
 
 #[cold]
+fn refused() {
+    if OWNS_PROCESS.load(Ordering::Relaxed) {
+        give_up();
+    }
+    // An allocator may not unwind, so the only way to spare the host is for this thread never to go on.
+    if limits::give_up_for_lack_of_memory() {
+        loop {
+            std::thread::sleep(Duration::MAX);
+        }
+    }
+}
+
 fn give_up() -> ! {
     const MESSAGE: &str = "error: the job needs more memory than there is\n  \
                            help: use fewer --threads, fewer or smaller samples, or a machine with more memory\n";

@@ -6,6 +6,7 @@ mod compare;
 mod console;
 mod convert;
 mod entries;
+pub mod hosted;
 mod inspect;
 mod memory;
 mod module_files;
@@ -16,8 +17,10 @@ mod reports;
 mod run;
 mod statistics;
 mod summary;
+mod transcript;
 mod values;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -25,7 +28,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
 use crate::limits::{Cancel, Limits};
-use args::{Command, CommandLine, MachineArgs};
+use args::{Command, CommandLine};
 use console::Console;
 pub use memory::Allocator;
 
@@ -48,23 +51,21 @@ impl From<crate::driver::Status> for Status {
 
 /// Runs the `quantize` program on the arguments of this process.
 pub fn main() -> ExitCode {
-    let CommandLine { command, quantize } = CommandLine::try_parse().unwrap_or_else(|error| reworded(error).exit());
+    ExitCode::from(run_program(std::env::args_os().collect()))
+}
+
+/// Gives the exit status for `words`, of which the first is the program's name. The process is taken to be ours:
+/// bad usage, a signal and a lack of memory all end it.
+pub fn run_program(words: Vec<OsString>) -> u8 {
+    memory::exit_when_refused();
+    let line = CommandLine::try_parse_from(words).unwrap_or_else(|error| reworded(error).exit());
     output::clean_up_on_sudden_exits();
-    ExitCode::from(match command {
-        None => execute(&quantize.machine, |console| quantize::run(&quantize, console)),
-        Some(Command::Inspect(args)) => execute(&args.machine, |console| inspect::run(&args, console)),
-        Some(Command::Calibrate(args)) => execute(&args.machine, |console| statistics::calibrate(&args, console)),
-        Some(Command::Merge(args)) => execute(&args.machine, |console| statistics::merge(&args, console)),
-        Some(Command::Compare(args)) => execute(&args.machine, |console| compare::run(&args, console)),
-        Some(Command::Run(args)) => execute(&args.machine, |console| run::run(&args, console)),
-        Some(Command::Convert(args)) => execute(&args.machine, |console| convert::run(&args, console)),
-        Some(Command::Bench(args)) => execute(&args.machine, |console| bench::run(&args, console)),
-        Some(Command::Completions { shell }) => execute(&quantize.machine, |console| {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut CommandLine::command(), "quantize", &mut script);
-            console.print(&String::from_utf8_lossy(&script)).map(|()| Status::Done)
-        }),
-    } as u8)
+    let console = Console::new(line.machine().quiet);
+    let status = execute(&line, &console, &Cancel::default()).unwrap_or_else(|error| {
+        console.error(&error);
+        Status::Failed
+    });
+    status as u8
 }
 
 /// Clap takes any second word for a command, and says so in terms that puzzle.
@@ -77,16 +78,26 @@ fn reworded(error: clap::Error) -> clap::Error {
     CommandLine::command().error(ErrorKind::TooManyValues, advice)
 }
 
-fn execute(machine: &MachineArgs, command: impl FnOnce(&Console) -> Result<Status> + Send) -> Status {
-    let console = Console::new(machine.quiet);
-    let usual = Limits::default();
+fn execute(line: &CommandLine, console: &Console, cancel: &Cancel) -> Result<Status> {
+    let (machine, usual) = (line.machine(), Limits::default());
     let limits = Limits {
         most_elements: machine.max_elements.unwrap_or(usual.most_elements),
         most_loop_trips: machine.max_loop_trips.unwrap_or(usual.most_loop_trips),
     };
     let threads = machine.threads.map_or(0, usize::from);
-    limits.run(threads, &Cancel::default(), || command(&console)).unwrap_or_else(|error| {
-        console.error(&error);
-        Status::Failed
+    limits.run(threads, cancel, || match &line.command {
+        None => quantize::run(&line.quantize, console),
+        Some(Command::Inspect(args)) => inspect::run(args, console),
+        Some(Command::Calibrate(args)) => statistics::calibrate(args, console),
+        Some(Command::Merge(args)) => statistics::merge(args, console),
+        Some(Command::Compare(args)) => compare::run(args, console),
+        Some(Command::Run(args)) => run::run(args, console),
+        Some(Command::Convert(args)) => convert::run(args, console),
+        Some(Command::Bench(args)) => bench::run(args, console),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut CommandLine::command(), "quantize", &mut script);
+            console.print(&String::from_utf8_lossy(&script)).map(|()| Status::Done)
+        }
     })
 }

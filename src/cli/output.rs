@@ -9,6 +9,7 @@ use tempfile::TempPath;
 
 use crate::dataset;
 use crate::error::{Error, Result, error};
+use crate::limits::check_cancelled;
 
 /// The unfinished files, which a signal must not leave behind.
 static DRAFTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -143,7 +144,8 @@ impl OutputFile {
         let writer = &mut self.sink.insert(sink).writer;
         match write(writer).and_then(|()| writer.flush()) {
             Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(self.failure(&cause)),
-            _ => Ok(()),
+            // A host that has cancelled the job expects no file of it.
+            _ => check_cancelled(),
         }
     }
 

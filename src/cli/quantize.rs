@@ -30,6 +30,9 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         console.clear();
         console.tell(&delivery.messages);
         files.write(part, &mut delivery)?;
+        if let Some(report) = &delivery.report {
+            console.keep(report)?;
+        }
         summary += &summary::closing_lines(args, &delivery, model, &path);
         Ok(delivery.messages.status().into())
     };

@@ -51,7 +51,7 @@ pub fn compile_line(target: Target, path: &Path) -> String {
     }
 }
 
-fn figures(report: &Report) -> Option<String> {
+pub fn figures(report: &Report) -> Option<String> {
     (report.samples > 0).then(|| format!("{}:\n\n{}", render::sample_line(report), render::text(report)))
 }
 

@@ -24,7 +24,13 @@ impl Layer {
         collect_scopes(location, &mut scopes, &mut visits_left);
         let written = scopes.join("/");
         let is_decoration = |part: &&str| part.starts_with("jit(") || part.is_empty() || JAX_WORDS.contains(part);
-        let name = written.split('/').filter(|part| !is_decoration(part)).collect::<Vec<_>>().join("/");
+        let mut parts: Vec<&str> = Vec::new();
+        for part in written.split('/').filter(|part| !is_decoration(part)) {
+            // A scope such as `blocks.3.mlp` is a whole path, and says all that `blocks.3` around it does.
+            parts.pop_if(|outer| part.strip_prefix(*outer).is_some_and(|rest| rest.starts_with('.')));
+            parts.push(part);
+        }
+        let name = parts.join("/");
         (!name.is_empty()).then_some(Self { name, written })
     }
 }

@@ -207,11 +207,13 @@ impl Group {
         Ok(array.read_part(own.start * size..own.end * size)?.reshaped(&shape))
     }
 
-    /// The array called `name`; or else one with a usual name for labels, which feeds no input.
+    /// The array called `name`; or else one that feeds no input, and has a usual name for labels or is the `y` of
+    /// `numpy.savez(file, x, y)`.
     fn label_array(&self, name: Option<&str>) -> Option<&Array> {
+        let after_inputs = format!("arr_{}", self.bound.len());
         let is_wanted = |(key, array): &(usize, &Array)| match name {
             Some(name) => array.name == name,
-            None => is_label_name(&array.name) && !self.bound.contains(key),
+            None => (is_label_name(&array.name) || array.name == after_inputs) && !self.bound.contains(key),
         };
         self.arrays.iter().enumerate().find(is_wanted).map(|(_, array)| array)
     }

@@ -1,8 +1,7 @@
-"""Traces PyTorch modules to StableHLO through torchax and JAX, and joins functions into one module."""
+"""Traces PyTorch modules that carry a cache to StableHLO, with their weights as arguments, and joins the functions."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -11,28 +10,11 @@ import torch
 from jax.extend.mlir import ir
 from jax.interpreters.mlir import make_ir_context
 
+from .._arrays import to_numpy
+from .jax_export import without_tracebacks
+from .torchax_import import torchax
 
-def forgiving_torchax(kind: Any) -> AbstractContextManager[object]:
-    """Gives torchax a placeholder for each operator that it asks a `kind` of object for in vain."""
-    look_up = kind.__getattr__
-
-    def look_up_or_invent(owner: object, name: str) -> object:
-        try:
-            return look_up(owner, name)
-        except AttributeError:
-            if not sys._getframe(1).f_globals["__name__"].startswith("torchax"):
-                raise
-            return mock.Mock()
-
-    return mock.patch.object(kind, "__getattr__", look_up_or_invent)
-
-
-# The tables of torchax 0.0.13 name operators that newer PyTorch has removed, and that no model can call.
-with forgiving_torchax(torch._ops._OpNamespace), forgiving_torchax(torch._ops.OpOverloadPacket):
-    import torchax
-    from torchax.interop import call_jax, jax_view, torch_view
-
-    torchax.default_env()
+call_jax, jax_view, torch_view = torchax.interop.call_jax, torchax.interop.jax_view, torchax.interop.torch_view
 
 Types = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -82,8 +64,8 @@ def positions_from(start: torch.Tensor, count: int) -> torch.Tensor:
 
 
 @contextmanager
-def layer_names(model: torch.nn.Module) -> Iterator[None]:
-    """Puts the path of each submodule, such as `layers.3/mlp/up_proj`, in the locations of its operations."""
+def layer_names(model: torch.nn.Module, whole_paths: bool) -> Iterator[None]:
+    """Puts the path of each submodule in the locations of its operations."""
 
     def name_children(module: torch.nn.Module, prefix: str) -> None:
         for name, child in module.named_children():
@@ -92,7 +74,7 @@ def layer_names(model: torch.nn.Module) -> Iterator[None]:
                 name_children(child, f"{prefix}{name}.")
                 continue
             patches.enter_context(mock.patch.object(child, "forward", jax.named_scope(prefix + name)(child.forward)))
-            name_children(child, "")
+            name_children(child, f"{prefix}{name}." if whole_paths else "")
 
     with ExitStack() as patches:
         name_children(model, "")
@@ -116,16 +98,18 @@ def trace(
     function: Callable[..., Mapping[str, torch.Tensor]],
     inputs: Types,
     keys: Mapping[str, str],
+    whole_paths: bool = False,
 ) -> str:
     """The StableHLO of `function(model, **inputs)`, which returns its results by name.
 
     `keys` maps parameters to their keys in a checkpoint. Those that the function reads become arguments of that name,
     after the inputs, and their values are never looked at. Other parameters and buffers become constants. A result
-    with the name of an input is that input's next value, and may reuse its buffer.
+    with the name of an input is that input's next value, and may reuse its buffer. Layers are named like
+    `layers.3/mlp/up_proj`, or with `whole_paths` like `layers.3.mlp.up_proj`.
     """
     tensors = dict(model.named_parameters()) | dict(model.named_buffers())
     weights = {name: jax.ShapeDtypeStruct(tuple(tensors[name].shape), "float32") for name in keys}
-    constants = {name: tensor.detach().numpy() for name, tensor in tensors.items() if name not in keys}
+    constants = {name: to_numpy(tensor) for name, tensor in tensors.items() if name not in keys}
     result_names: list[str] = []
 
     def flat(*arguments: jax.Array) -> tuple[jax.Array, ...]:
@@ -133,14 +117,13 @@ def trace(
         state = {name: given.pop(name) for name in weights}
         state |= {name: torch_view(jax.numpy.asarray(value)) for name, value in constants.items()}
         state = {f"model.{name}": value for name, value in state.items()}
-        with torchax.default_env(), torch.no_grad(), layer_names(model):
+        with torchax.default_env(), torch.no_grad(), layer_names(model, whole_paths):
             results = torch.func.functional_call(Bound(model, function), state, kwargs=given)
         result_names[:] = results
         return jax_view(tuple(results.values()))
 
-    # Without Python's tracebacks, the locations hold the names of layers and nothing else.
-    jax.config.update("jax_traceback_in_locations_limit", 0)
-    exported = jax.export.export(jax.jit(flat))(*inputs.values(), *weights.values())
+    with without_tracebacks():
+        exported = jax.export.export(jax.jit(flat))(*inputs.values(), *weights.values())
     names = [*inputs, *keys.values()]
     with make_ir_context():
         module = ir.Module.parse(exported.mlir_module())

@@ -1,0 +1,81 @@
+"""The tensors of every framework as NumPy's, and their types."""
+
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._trees import TreePath, leaves_of, map_leaves
+from ._workspace import writing
+
+#: A name stands for a size that may vary. Axes with the same name vary together.
+Size = int | str
+
+
+class TensorType:
+    """What stands for an array in a tree of arguments or results."""
+
+    def __init__(self, shape: Iterable[Size], dtype: Any) -> None:
+        self.shape = tuple(shape)
+        self.dtype = np.dtype(dtype)
+
+    @staticmethod
+    def of(array: Any) -> "TensorType":
+        return TensorType(TensorType.sizes(array.shape), array.dtype)
+
+    @staticmethod
+    def sizes(shape: Iterable[Any]) -> list[Size]:
+        """A symbolic size, of JAX or of PyTorch, goes by its name."""
+        return [size if isinstance(size, int) else str(size) for size in shape]
+
+    def accepts(self, shape: tuple[int, ...]) -> bool:
+        if len(shape) != len(self.shape):
+            return False
+        return all(isinstance(own, str) or own == size for own, size in zip(self.shape, shape, strict=True))
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "dtype")
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """`bfloat16` and the like too."""
+    return "float" in dtype.name
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    if not hasattr(array, "detach"):
+        return np.asarray(array)
+    tensor = array.detach().cpu()
+    if str(tensor.dtype) == "torch.bfloat16":
+        return np.asarray(tensor.float().numpy())
+    return np.asarray(tensor.numpy())
+
+
+def arrays_in(tree: Any) -> dict[TreePath, Any]:
+    """Its arrays, or the types that stand for them."""
+    return {path: leaf for path, leaf in leaves_of(tree).items() if is_array(leaf)}
+
+
+def with_arrays(tree: Any, arrays: Iterable[Any]) -> Any:
+    """`tree` with these in the places of its own arrays."""
+    remaining = iter(arrays)
+    return map_leaves(lambda _, leaf: next(remaining) if is_array(leaf) else leaf, tree)
+
+
+def map_arrays(function: Any, tree: Any) -> Any:
+    return map_leaves(lambda _, leaf: function(leaf) if is_array(leaf) else leaf, tree)
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """As `numpy.savez`, which would take some keys for its own options."""
+    with writing(path), zipfile.ZipFile(path, "w") as archive:
+        for key, array in arrays.items():
+            is_foreign = is_float(array.dtype) and not np.issubdtype(array.dtype, np.floating)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array.astype(np.float32) if is_foreign else array, allow_pickle=False)

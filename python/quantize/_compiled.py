@@ -1,0 +1,99 @@
+"""A compiled function that is called as the float model is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._arrays import TensorType, arrays_in, is_float, with_arrays
+from ._errors import Error, with_help
+from ._interface import Interface, arrays_for
+from ._runtimes import Function
+from ._trees import name_of
+
+
+class Compiled:
+    """Takes and gives what the model does. A batch of any size runs in batches of the module's own."""
+
+    def __init__(self, function: Function, interface: Interface | None, names: Callable[[], list[list[str]]]) -> None:
+        """Without an `interface`, arguments are arrays, by position or by their `names` in the module."""
+        self._function = function
+        self._interface = interface
+        self._names = names
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._interface is None:
+            results = self._run(self._by_position(args, kwargs), [f"arg{n}" for n in range(len(self._function.inputs))])
+            return results[0] if len(results) == 1 else tuple(results)
+
+        interface = self._interface
+        arguments = dict(interface.signature.bind(*args, **kwargs).arguments)
+        names = [name_of(path) for path in arrays_in(interface.arguments)]
+        results = self._run(arrays_for(interface.arguments, arguments), names)
+        if not any(map(self._function.is_traced, results)):
+            dtypes = [own.dtype for own in arrays_in(interface.results).values()]
+            results = list(map(interface.to_framework, results, dtypes))
+        return with_arrays(interface.results, results)
+
+    def __repr__(self) -> str:
+        return f"<quantize.Compiled, of {', '.join(map(str, self._function.inputs))}>"
+
+    def _by_position(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if len(args) == 1 and isinstance(args[0], Mapping) and not kwargs:
+            args, kwargs = (), args[0]
+        count = len(self._function.inputs)
+        if len(args) + len(kwargs) != count:
+            raise TypeError(f"the module takes {count} arrays, not {len(args) + len(kwargs)}")
+        arrays = list(args)
+        for names in self._names()[len(args) :] if kwargs else []:
+            found = [name for name in names if name in kwargs]
+            if not found:
+                raise TypeError(f"the argument {' or '.join(f'`{name}`' for name in names)} is missing")
+            arrays.append(kwargs[found[0]])
+        return arrays
+
+    def _run(self, given: list[Any], names: list[str]) -> list[Any]:
+        function = self._function
+        arrays = list(map(self._converted, given, function.inputs, names))
+        misfits = [place for place, array in enumerate(arrays) if not function.inputs[place].accepts(array.shape)]
+        if not misfits:
+            return function(*arrays)
+
+        rows, batch = self._rows_and_batch(arrays, misfits, names)
+        count = -(-rows // batch)
+        # The last row fills a short batch, since zeros may lie outside what the model accepts.
+        filled = np.minimum(np.arange(count * batch), rows - 1)
+        for place in misfits:
+            array = arrays[place][filled] if rows % batch else arrays[place]
+            arrays[place] = array.reshape(count, batch, *array.shape[1:])
+        return [self._joined(stack, batch)[:rows] for stack in function.map(arrays, misfits)]
+
+    def _converted(self, given: Any, wanted: TensorType, name: str) -> Any:
+        array = self._function.as_array(given)
+        if is_float(array.dtype) != is_float(wanted.dtype) and array.ndim > 0:
+            raise Error(f"`{name}` is {TensorType.of(array)}, but the model takes {wanted}")
+        return array
+
+    def _rows_and_batch(self, arrays: list[Any], misfits: list[int], names: list[str]) -> tuple[int, int]:
+        """The first axis of the arrays that do not fit as they are, and that of the module."""
+        inputs, first = self._function.inputs, misfits[0]
+        can_split = self._interface is None or self._interface.has_independent_rows is not False
+        for place in misfits:
+            shape, wanted = arrays[place].shape, inputs[place]
+            batch = wanted.shape[0] if wanted.shape else None
+            fits_in_rows = isinstance(batch, int) and shape[:1] > (0,) and wanted.accepts((batch, *shape[1:]))
+            if not can_split or not fits_in_rows:
+                message = f"`{names[place]}` is {TensorType.of(arrays[place])}, but the model takes {wanted}"
+                raise Error(with_help(message, "sizes can vary if they do in the samples that the model is exported with"))
+            if (shape[0], batch) != (arrays[first].shape[0], inputs[first].shape[0]):
+                raise Error(f"`{names[first]}` has {arrays[first].shape[0]} rows, but `{names[place]}` has {shape[0]}")
+        return arrays[first].shape[0], int(inputs[first].shape[0])
+
+    def _joined(self, stack: Any, batch: int) -> Any:
+        """The results of all batches as rows."""
+        if stack.shape[1:2] == (batch,):
+            return stack.reshape(stack.shape[0] * batch, *stack.shape[2:])
+        # A model that squeezes its result loses the axis of a batch of one.
+        if batch == 1 and self._interface and self._interface.has_independent_rows:
+            return stack
+        raise Error(f"the model takes exactly {batch} rows, since a result of shape {stack.shape[1:]} has none for each")

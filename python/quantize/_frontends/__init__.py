@@ -1,0 +1,109 @@
+"""From a model and its samples to the files that the library reads. A framework is imported only for its own models."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._errors import UsageError, require, with_help
+from .._interface import Interface
+from .._language_model import LanguageModel
+from .._progress import Progress
+from .._runtimes import Program
+from .._workspace import Workspace
+
+SAMPLE_OPTIONS = ("calib", "eval")
+
+
+@dataclass
+class ExportOptions:
+    """The options that no flag stands for. docs/python.md describes them."""
+
+    example: Any = None
+    batch_size: int | None = None
+    dynamic: bool | None = None
+    cache_length: int | None = None
+    prompt_length: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "cache_length", "prompt_length"):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int) or value < 1):
+                raise UsageError(f"`{name}` must be a positive integer, not {value!r}")
+        if self.dynamic and self.batch_size:
+            raise UsageError("`dynamic` leaves the batch's size open, so it does not go with `batch_size`")
+
+    @staticmethod
+    def take_from(options: dict[str, Any]) -> "ExportOptions":
+        return ExportOptions(**{own.name: options.pop(own.name, None) for own in dataclasses.fields(ExportOptions)})
+
+    def allow_only(self, allowed: tuple[str, ...], what: str) -> None:
+        for name, value in vars(self).items():
+            if name not in allowed and value is not None and value is not False:
+                raise UsageError(f"`{name}` does not apply to {what}")
+
+
+@dataclass
+class Request:
+    #: The command's options. A frontend replaces the samples in them by paths, and may add others.
+    options: dict[str, Any]
+    export: ExportOptions
+    workspace: Workspace
+    progress: Progress
+    #: That of an earlier export of the model, which this one must equal.
+    earlier: Interface | None = None
+
+
+@dataclass
+class Source:
+    """A model as files."""
+
+    files: list[Any] = field(default_factory=list)
+    #: None for a model that came as files, and for a causal language model.
+    interface: Interface | None = None
+    as_language_model: Callable[[Program], LanguageModel] | None = None
+
+
+def prepare(model: Any, request: Request) -> Source:
+    from . import files, traced
+
+    if paths := files.paths_of(model):
+        return files.prepare(paths, request)
+    if is_instance(model, "transformers", "PreTrainedModel") and is_causal(model):
+        source: Source = require("_frontends.causal", "transformers", "a Hugging Face model").prepare(model, request)
+        return source
+    module, extra, what = frontend_of(model)
+    return traced.prepare(require(f"_frontends.{module}", extra, what).adapt(model), request)
+
+
+def frontend_of(model: Any) -> tuple[str, str, str]:
+    """Its module here, the extra that it needs, and what messages call such a model."""
+    keras_backend = sys.modules["keras"].backend.backend() if is_instance(model, "keras", "Layer") else None
+    if keras_backend in ("jax", "tensorflow"):
+        return "keras_models", keras_backend, "a Keras model"
+    if is_instance(model, "torch", "nn.Module") or is_instance(model, "torch.export", "ExportedProgram"):
+        return "torch_models", "torch", "a PyTorch model"
+    if is_instance(model, "tensorflow", "__internal__.tracking.Trackable") and callable(model):
+        return "tensorflow_models", "tensorflow", "a TensorFlow model"
+    if callable(model) or is_instance(model, "jax", "export.Exported"):
+        return "jax_models", "jax", "a function"
+    advice = "pass a path, or a model or function of JAX, Flax, PyTorch, Keras, TensorFlow or Hugging Face"
+    raise UsageError(with_help(f"cannot quantize a {type(model).__name__}", advice))
+
+
+def is_instance(value: object, package: str, path: str) -> bool:
+    """Imports nothing: a model's package is loaded already."""
+    kind: Any = sys.modules.get(package)
+    for name in path.split("."):
+        kind = getattr(kind, name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def is_causal(model: Any) -> bool:
+    return bool(model.can_generate() and not model.config.is_encoder_decoder and model.main_input_name == "input_ids")
+
+
+def model_file(request: Request, suffix: str) -> Path:
+    return request.workspace.folder / f"model{suffix}"

@@ -1,0 +1,64 @@
+"""Exports a Hugging Face causal language model (GPT-2, Llama, Qwen2) as one module with `prefill` and `decode`.
+
+Both take `input_ids`, the `position` of the first of them, and the cache (`key_0`, `value_0`, ...). Both return the
+logits of the last position, and the cache. The weights are arguments named after a checkpoint's keys.
+"""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import torch
+
+from .torch_tracing import StaticCache, cache_types, causal_mask, join, positions_from, trace
+
+CACHE_LENGTH = 256
+PROMPT_LENGTH = 32
+
+
+def cache_keyword(model: torch.nn.Module) -> str:
+    """Newer releases of transformers have renamed it."""
+    return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
+
+
+def step(
+    model: torch.nn.Module, input_ids: torch.Tensor, position: torch.Tensor, **tensors: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    positions = positions_from(position, input_ids.shape[1])
+    cache = StaticCache(tensors, position)
+    output = model(
+        input_ids,
+        position_ids=positions[None],
+        attention_mask=causal_mask(positions, tensors["key_0"].shape[2]),
+        use_cache=True,
+        logits_to_keep=1,
+        **{cache_keyword(model): cache},
+    )
+    return {"logits": output.logits[:, 0], **cache.tensors}
+
+
+def export(
+    model: torch.nn.Module, keys: Mapping[str, str], cache_length: int, prompt_length: int, whole_paths: bool = False
+) -> str:
+    """`keys` and `whole_paths` are those of `trace`."""
+    config = model.config
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    cache = cache_types(config.num_hidden_layers, heads, cache_length, head_size)
+
+    functions = {}
+    for name, length in (("prefill", prompt_length), ("decode", 1)):
+        tokens = {
+            "input_ids": jax.ShapeDtypeStruct((1, length), "int32"),
+            "position": jax.ShapeDtypeStruct((1,), "int32"),
+        }
+        functions[name] = trace(model, step, {**tokens, **cache}, keys, whole_paths)
+    return join(functions)
+
+
+def longest_context(config: Any) -> int:
+    """Beyond this, the model has no positions, or its attention slides over a window, which our mask does not."""
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"]
+    window = getattr(config, "sliding_window", None) if "sliding_attention" in kinds else None
+    return min(config.max_position_embeddings, window or config.max_position_embeddings)

@@ -1,0 +1,47 @@
+"""Exports a flat JAX function. The models of every framework but TensorFlow come this way."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from .._arrays import TensorType
+from .._workspace import writing
+
+
+@contextmanager
+def without_tracebacks() -> Iterator[None]:
+    """Then the locations hold the names of layers and nothing else, and a module is the same wherever it is made."""
+    limit = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", limit)
+
+
+def export(
+    function: Callable[..., Any], names: list[str], types: list[TensorType], constraints: Sequence[str] = ()
+) -> jax.export.Exported:
+    """`constraints` bound the sizes that have names, as `size_0 <= 512` does."""
+
+    def model(*arrays: Any) -> Any:
+        return function(*arrays)
+
+    # JAX names the arguments of the module after these.
+    model.__signature__ = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])  # type: ignore[attr-defined]
+    scope = jax.export.SymbolicScope(constraints)
+    shapes = [jax.export.symbolic_shape(", ".join(map(str, own.shape)), scope=scope) for own in types]
+    specs = [jax.ShapeDtypeStruct(shape, own.dtype) for shape, own in zip(shapes, types, strict=True)]
+    with without_tracebacks():
+        return jax.export.export(jax.jit(model, keep_unused=True), platforms=["cpu"])(*specs)
+
+
+def write(exported: jax.export.Exported, stem: Path) -> Path:
+    path = stem.with_suffix(".mlirbc")
+    with writing(path):
+        path.write_bytes(exported.mlir_module_serialized)
+    return path

@@ -1,0 +1,52 @@
+"""Finds out, by running the float model, whether the first axis of a sample is a batch of independent rows."""
+
+import numpy as np
+
+from .._arrays import arrays_in, is_float, to_numpy, with_arrays
+from .._readings import Arguments
+from .framework import Framework
+
+TRIED_ROWS = 3
+
+
+def places_with_rows(arrays: list[np.ndarray]) -> list[int]:
+    """Those whose first axis is that of the array of highest rank."""
+    rows = max((array.shape for array in arrays), key=len, default=())[:1]
+    return [place for place, array in enumerate(arrays) if rows > (0,) and array.shape[:1] == rows]
+
+
+def are_independent(model: Framework, arguments: Arguments) -> bool:
+    """Whether a few rows give the same results together and one by one."""
+    arrays = list(arrays_in(arguments).values())
+    places = places_with_rows(arrays)
+    if not places:
+        return False
+    for place in places:
+        head = arrays[place][:TRIED_ROWS]
+        # A lone row gets another, made of values that the model is known to take.
+        arrays[place] = head if len(head) > 1 else np.concatenate([head, np.flip(head)])
+    count = len(arrays[places[0]])
+
+    def results_of(rows: slice) -> list[np.ndarray]:
+        chosen = [array[rows] if place in places else array for place, array in enumerate(arrays)]
+        return [to_numpy(own) for own in arrays_in(model.run(with_arrays(arguments, chosen))).values()]
+
+    # A model that cannot run on so few rows needs its batches as they are.
+    try:
+        together = results_of(slice(count))
+        apart = [results_of(slice(row, row + 1)) for row in range(count)]
+        return all(is_made_of(whole, parts) for whole, *parts in zip(together, *apart, strict=True))
+    except Exception:
+        return False
+
+
+def is_made_of(whole: np.ndarray, rows: list[np.ndarray]) -> bool:
+    if whole.shape[:1] != (len(rows),) or any(row.size * len(rows) != whole.size for row in rows):
+        return False
+    joined = np.stack(rows).reshape(whole.shape)
+    if not is_float(whole.dtype):
+        return bool(np.array_equal(whole, joined))
+    # Sums are taken in another order, and an accelerator or a 16-bit model keeps few bits of them.
+    tolerance = 0.02
+    exact, found = (np.nan_to_num(own.astype(np.float64), posinf=0, neginf=0) for own in (whole, joined))
+    return bool(np.linalg.norm(exact - found) <= tolerance * np.linalg.norm(exact))

@@ -1,0 +1,201 @@
+"""A model object: learns from the samples how it is called and with what shapes, and has its framework export it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Size, TensorType, arrays_in, is_float, map_arrays, with_arrays
+from .._errors import Error, UsageError, log, summary_of, with_help
+from .._interface import Interface, arrays_for
+from .._readings import Arguments, Reading, as_labels, readings_of
+from .._samples import SampleSet, as_numpy, is_path, is_text
+from .._trees import name_of
+from . import SAMPLE_OPTIONS, Request, Source, model_file, rows
+from .framework import Framework, Tracing
+
+BATCH = "batch"
+Shapes = tuple[tuple[Size, ...], ...]
+
+
+@dataclass
+class Usage:
+    """What is known of how the model is called."""
+
+    #: With a `TensorType` for each array.
+    arguments: Arguments
+    #: None if the types are settled, so that the samples must fit them.
+    has_independent_rows: bool | None
+    #: The places of the arrays whose first axis counts independent rows.
+    batched: list[int] = field(default_factory=list)
+    batch_size: Size = 1
+    #: The shapes of the arrays in the samples, each combination once and in order.
+    shapes: dict[Shapes, None] = field(default_factory=dict)
+
+    def observe(self, arrays: list[Any]) -> None:
+        shapes = [tuple(array.shape) for array in arrays]
+        for place in self.batched:
+            shapes[place] = (self.batch_size, *shapes[place][1:])
+        self.shapes[tuple(shapes)] = None
+
+    def samples_in(self, arrays: list[Any]) -> float:
+        if not self.batched:
+            return 1
+        return len(arrays[self.batched[0]]) / (self.batch_size if isinstance(self.batch_size, int) else 1)
+
+
+def prepare(model: Framework, request: Request) -> Source:
+    given = {name: request.options.get(name) for name in SAMPLE_OPTIONS}
+    sets = [SampleSet(name, own) for name, own in given.items() if own is not None and not is_path(own)]
+    if any(is_text(samples.first) for samples in sets):
+        advice = 'tokenize them first: `[tokenizer(text, return_tensors="np") for text in texts]`'
+        raise UsageError(with_help("the samples are strings, and the model takes arrays", advice))
+
+    request.progress.show("Trying the model")
+    usage, readings = first_usage(model, sets, request)
+    for samples in sets:
+        reading = readings.get(samples.name) or reading_that_fits(model, samples, usage.arguments)
+        if unused := reading.unused_keys(samples.first):
+            log.info(f"the model is not given {', '.join(unused)} of `{samples.name}`")
+        folder, limit = request.workspace.folder / samples.name, request.options.get("limit")
+        request.options[samples.name] = samples.write(folder, splitter(model, reading, usage), limit, request.progress)
+
+    request.progress.show("Exporting")
+    tracing = Tracing(*types_for(usage, request), model_file(request, ""))
+    path, results = export(model, tracing, usage)
+    independence = request.earlier.has_independent_rows if request.earlier else usage.has_independent_rows
+    interface = Interface(model.signature, tracing.arguments, tracing.largest, results, independence, model.to_framework)
+    return Source([path], interface)
+
+
+def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tuple[Usage, dict[str, Reading]]:
+    """From the model's own types, `example` or the first sample. In the last case, also how that is read."""
+    export = request.export
+    if request.earlier or model.declared is not None:
+        export.allow_only((), "a model whose shapes are settled")
+        return Usage(request.earlier.arguments if request.earlier else model.declared or {}, None), {}
+    export.allow_only(("example", "batch_size", "dynamic"), "a model that is no causal language model")
+
+    readings = {}
+    if export.example is not None:
+        _, arguments, is_independent = reading_that_runs(model, export.example, "`example`", False)
+    elif sets:
+        name = sets[0].name
+        readings[name], arguments, is_independent = reading_that_runs(model, sets[0].first, f"{name}[0]", True)
+    elif model.example is not None:
+        arguments, is_independent = model.example, rows.are_independent(model, model.example)
+    else:
+        advice = "pass `example`: an array, or a tuple or dict of the arrays of one call"
+        raise UsageError(with_help("the model cannot be exported without the shapes of its arguments", advice))
+
+    arrays = list(arrays_in(arguments).values())
+    usage = Usage(map_arrays(TensorType.of, arguments), is_independent)
+    if is_independent:
+        usage.batched = rows.places_with_rows(arrays)
+        usual_size = 1 if export.example is None else len(arrays[usage.batched[0]])
+        usage.batch_size = BATCH if export.dynamic else export.batch_size or usual_size
+    elif export.batch_size or export.dynamic:
+        message = "the model does not treat the rows of a batch one by one, so it takes the samples as they are"
+        raise UsageError(with_help(message, "leave out `batch_size` and `dynamic`"))
+    else:
+        log.info("the model does not treat the rows of a batch one by one, so each batch counts as one sample")
+    usage.observe(arrays)
+    return usage, readings
+
+
+def reading_that_runs(model: Framework, sample: Any, name: str, expects_labels: bool) -> tuple[Reading, Arguments, bool]:
+    """The first reading that the float model accepts, its arguments, and whether their rows are independent."""
+    sample = as_numpy(sample)
+    misfit: Error | None = None
+    failure: Exception | None = None
+    for reading in readings_of(sample, model.signature, expects_labels):
+        try:
+            arguments, _ = reading.read(sample, model.signature)
+        except Error as error:
+            misfit = misfit or error
+            continue
+        arguments = map_arrays(lambda array: array.astype(model.dtype_for(array.dtype), copy=False), arguments)
+        if not arrays_in(arguments):
+            misfit = misfit or Error("it holds no arrays or tensors")
+            continue
+        if rows.are_independent(model, arguments):
+            return reading, arguments, True
+        try:
+            model.run(arguments)
+            return reading, arguments, False
+        except Exception as cause:
+            failure = failure or cause
+
+    if failure is None:
+        raise Error(f"{name}: {misfit}")
+    found = map_arrays(TensorType.of, sample)
+    advice = "a sample holds what the model is called with: an array, a tuple or a dict, and perhaps labels"
+    raise Error(with_help(f"the model fails on {name}, which is {found!r:.300}\n  {summary_of(failure)}", advice)) from failure
+
+
+def reading_that_fits(model: Framework, samples: SampleSet, template: Arguments) -> Reading:
+    sample, refusals = as_numpy(samples.first), []
+    for reading in readings_of(sample, model.signature):
+        try:
+            checked_arrays(template, reading.read(sample, model.signature)[0])
+            return reading
+        except Error as error:
+            refusals.append(error)
+    raise Error(f"{samples.name}[0]: {refusals[0]}")
+
+
+def checked_arrays(template: Arguments, arguments: Arguments) -> list[np.ndarray]:
+    arrays = arrays_for(template, arguments)
+    for array, (path, wanted) in zip(arrays, arrays_in(template).items(), strict=True):
+        if array.ndim != len(wanted.shape) or is_float(array.dtype) != is_float(wanted.dtype):
+            raise Error(f"`{name_of(path)}` is {TensorType.of(array)}, but the model is called with {wanted}")
+    return arrays
+
+
+def splitter(model: Framework, reading: Reading, usage: Usage) -> Callable[[Any], tuple[dict[str, np.ndarray], float]]:
+    def split(sample: Any) -> tuple[dict[str, np.ndarray], float]:
+        arguments, labels = reading.read(sample, model.signature)
+        arrays = checked_arrays(usage.arguments, arguments)
+        usage.observe(arrays)
+        keyed = {f"arg{place}": array for place, array in enumerate(arrays)}
+        if (labels := as_labels(labels)) is not None:
+            keyed["labels"] = labels
+        return keyed, usage.samples_in(arrays)
+
+    return split
+
+
+def types_for(usage: Usage, request: Request) -> tuple[Arguments, dict[str, int]]:
+    """A size that differs between the samples gets a name, and axes that always agree share it."""
+    if usage.has_independent_rows is None:
+        return usage.arguments, request.earlier.largest if request.earlier else {}
+    names: dict[tuple[Size, ...], str] = {}
+    types = []
+    for first, *shapes in zip(arrays_in(usage.arguments).values(), *usage.shapes, strict=True):
+        shape = []
+        for sizes in zip(*shapes, strict=True):
+            shape.append(sizes[0] if len(set(sizes)) == 1 else names.setdefault(sizes, f"size_{len(names)}"))
+        types.append(TensorType(shape, first.dtype))
+
+    largest = {name: max(map(int, sizes)) for sizes, name in names.items()}
+    if largest:
+        log.info(f"the samples differ in shape, so the model is exported for {', '.join(map(str, types))}")
+    return with_arrays(usage.arguments, types), largest
+
+
+def export(model: Framework, tracing: Tracing, usage: Usage) -> tuple[Any, Any]:
+    try:
+        path, results = model.export(tracing)
+    except (Error, MemoryError):
+        raise
+    except Exception as cause:
+        message = f"cannot export the model for {', '.join(map(str, tracing.types))}\n  {summary_of(cause)}"
+        if tracing.largest:
+            message = with_help(message, "give all samples one shape: pad them, or drop a short last batch")
+        elif usage.batch_size == BATCH:
+            message = with_help(message, "leave out `dynamic`")
+        raise Error(message) from cause
+    if not arrays_in(results):
+        raise Error(f"the model returns no arrays, but {results!r:.100}")
+    return path, results

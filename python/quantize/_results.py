@@ -1,0 +1,164 @@
+"""What the commands return: modules that can be saved and compiled, and statistics."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from . import _jobs, _runtimes
+from ._compiled import Compiled
+from ._errors import Error, UsageError, log, with_help
+from ._flags import Options, flags_of
+from ._frontends import Source
+from ._progress import Callback, Progress
+from ._report import Report
+from ._workspace import Workspace, whole_or_not_at_all
+
+StrPath = str | os.PathLike[str]
+
+#: Options that tell how a job runs, and hold for whatever is done with its result.
+INHERITED = ("entry", "threads", "max_elements", "max_loop_trips")
+
+
+def form_in(options: Options) -> Options:
+    """The options that say how a module is written, if they are given."""
+    flags = flags_of("quantize")
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    return {name: value for name, value in given.items() if name in flags and flags[name].heading == "Output form"}
+
+
+def is_tflite(path: StrPath) -> bool:
+    return Path(path).suffix.lower() == ".tflite"
+
+
+class Stored:
+    """A file that a job has made or read. It serves wherever a path does."""
+
+    def __init__(self, path: Path, source: Source, workspace: Workspace) -> None:
+        self._path = path
+        self._source = source
+        self._workspace = workspace
+
+    def __fspath__(self) -> str:
+        return str(self._path)
+
+    def _copy_to(self, path: StrPath) -> None:
+        with whole_or_not_at_all(Path(path)) as draft:
+            shutil.copyfile(self._path, draft)
+
+
+class Statistics(Stored):
+    """What `calibrate` has seen, for the option `stats` and for `merge`."""
+
+    def save(self, path: StrPath) -> None:
+        self._copy_to(path)
+
+
+class Module(Stored):
+    """An MLIR module, float or quantized."""
+
+    def __init__(
+        self, path: Path, source: Source, workspace: Workspace, options: Options, progress: bool | Callback | None
+    ) -> None:
+        """`options` are those of the job that has written it."""
+        super().__init__(path, source, workspace)
+        self._options, self._progress = options, progress
+        self._form = form_in(options)
+
+    def save(self, path: StrPath, **options: Any) -> Report | None:
+        """Writes .mlir, .mlirbc or .tflite. The options are those of `convert`, such as `target="iree"`."""
+        if is_tflite(self._path) and is_tflite(path) and not options:
+            self._copy_to(path)
+        else:
+            self._convert(path, options)
+        return None
+
+    def compile(self, target: str = "xla", *, entry: str | None = None, **options: Any) -> Any:
+        """A function that runs on `"xla"` or `"iree"`, and is called as the model is.
+
+        That is a `Compiled`, or a `LanguageModel` for a causal language model. `entry` chooses among several entry
+        points, and the other options are those of `save`.
+        """
+        _runtimes.check_target(target)
+        is_language_model = self._source.as_language_model is not None and entry is None
+        module, weights = self._workspace.new_file(".mlirbc"), None
+        # Its functions would each hold a copy of the weights otherwise.
+        if is_language_model:
+            weights = self._workspace.new_file(".safetensors")
+            options = {**options, "external_weights": weights}
+        self.save(module, target=target, **options)
+
+        progress = Progress(self._progress)
+        try:
+            progress.show("Compiling")
+            program = _runtimes.load(target, module, weights)
+        finally:
+            progress.clear()
+            module.unlink()
+        if self._source.as_language_model and is_language_model:
+            return self._source.as_language_model(program)
+
+        name = _runtimes.entry_point(program, entry or self._options.get("entry"))
+        names = functools.cache(lambda: _jobs.argument_names(self._path, self._workspace)[name])
+        return Compiled(program.function(name), self._source.interface, names)
+
+    def _convert(self, path: StrPath, options: Options) -> None:
+        if is_tflite(self._path):
+            raise Error(with_help(f"cannot convert {self._path}", "start from the module that it was made of"))
+        inherited = {name: self._options.get(name) for name in INHERITED}
+        # A module that is only printed keeps all its functions.
+        if not form_in(options) and not is_tflite(path):
+            del inherited["entry"]
+        options = {**inherited, **options, "output": path}
+        _jobs.run("convert", [self._path], options, self._workspace, Progress(self._progress))
+
+    def __repr__(self) -> str:
+        return f"<quantize.Module {self._workspace.rename_in(str(self._path))}>"
+
+
+class Result(Module):
+    """A quantized module, and the report on it."""
+
+    _report: Report | None = None
+
+    @property
+    def report(self) -> Report:
+        """What the model has lost."""
+        if self._report is None:
+            raise UsageError("this job has measured nothing, so it has no report")
+        return self._report
+
+    def save(self, path: StrPath, **options: Any) -> Report | None:
+        """Writes .mlir, .mlirbc or .tflite, with the bytes that the command line gives for these options.
+
+        LiteRT needs other ranges than compilers do, so for it the model is quantized again, from the same samples.
+        Returns the report on what is written.
+        """
+        form = form_in(options)
+        if form in ({}, self._form) and is_tflite(path) == is_tflite(self._path):
+            super().save(path, **{name: value for name, value in options.items() if name not in form})
+            return self._report
+        if self._can_become(path, form):
+            super().save(path, **options)
+            return self._report
+
+        log.info(f"quantizing again, since {os.fspath(path)} needs another form than the result has")
+        dropped = [*self._form, "report", "write_spec"]
+        kept = {name: value for name, value in self._options.items() if name not in dropped}
+        job = {**kept, **options, "output": path}
+        return _jobs.run("quantize", self._source.files, job, self._workspace, Progress(self._progress)).report
+
+    def _can_become(self, path: StrPath, form: Options) -> bool:
+        """Whether `convert` can make that file of this module."""
+        is_neutral = self._form.get("emit", "qcast") == "qcast" and "target" not in self._form
+        needs_full_integer = is_tflite(path) or form.get("target") == "litert"
+        needs_samples = form.get("emit") in ("stats", "instrumented") or not form.keys() <= flags_of("convert").keys()
+        lacks_ranges = needs_full_integer and not self._options.get("full_integer")
+        return is_neutral and not is_tflite(self._path) and not needs_samples and not lacks_ranges
+
+    def __repr__(self) -> str:
+        return repr(self._report) if self._report else super().__repr__()
+
+    def _repr_html_(self) -> str | None:
+        return self._report._repr_html_() if self._report else None

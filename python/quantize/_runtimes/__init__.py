@@ -1,0 +1,80 @@
+"""Compilers that run a module. Each is imported when it is used."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._arrays import TensorType, is_array, to_numpy
+from .._errors import Error, UsageError, require, with_help
+
+#: For each target, the extra that installs it.
+EXTRAS = {"xla": "jax", "iree": "iree"}
+
+
+class Function(ABC):
+    """An entry point, which takes and gives flat lists of arrays."""
+
+    inputs: list[TensorType]
+
+    @abstractmethod
+    def __call__(self, *arrays: Any) -> list[Any]: ...
+
+    def step(self, *arrays: Any) -> list[Any]:
+        """A call that may use up the arguments which it updates, and whose results stay on the device."""
+        return self(*arrays)
+
+    def map(self, arrays: Sequence[Any], stacked: Sequence[int]) -> list[Any]:
+        """One call for each index of the first axis of the arrays at the places `stacked`. Stacks the results."""
+        calls = []
+        for index in range(len(arrays[stacked[0]])):
+            calls.append(self(*(array[index] if place in stacked else array for place, array in enumerate(arrays))))
+        return [np.stack(results) for results in zip(*calls, strict=True)]
+
+    def as_array(self, value: Any) -> Any:
+        return to_numpy(value) if is_array(value) else np.asarray(value)
+
+    def is_traced(self, array: Any) -> bool:
+        return False
+
+
+class Program(Protocol):
+    names: list[str]
+
+    def function(self, name: str) -> Function: ...
+
+
+def check_target(target: str) -> None:
+    """Fails ahead of the work if the compiler is unknown or not installed."""
+    if target not in EXTRAS:
+        advice = "save a .tflite file for LiteRT" if target == "litert" else f"choose one of {', '.join(EXTRAS)}"
+        raise UsageError(with_help(f"cannot compile for {target!r}", advice))
+    require(f"_runtimes.{target}", EXTRAS[target], f"compiling for {target}")
+
+
+def load(target: str, module: Path, weights: Path | None) -> Program:
+    """`module` was written for `target`, and `weights` is its weights file."""
+    program: Program = require(f"_runtimes.{target}", EXTRAS[target], f"compiling for {target}").load(module, weights)
+    return program
+
+
+def entry_point(program: Program, name: str | None) -> str:
+    if name is None:
+        name = program.names[0] if len(program.names) == 1 else "main"
+    if name not in program.names:
+        raise Error(f"the module has no function `{name}`; its entry points are {', '.join(program.names)}")
+    return name
+
+
+def parse_type(text: str) -> TensorType:
+    """Of MLIR's `tensor<1x?x8xf32>`."""
+    *sizes, element = text.removeprefix("tensor<").removesuffix(">").replace("complex", "c").split("x")
+    kind = element.rstrip("0123456789")
+    names = {"f": "float", "bf": "bfloat", "i": "int", "si": "int", "ui": "uint"}
+    special = {"i1": "bool", "c<f32>": "complex64", "c<f64>": "complex128"}
+    if "*" in sizes or (kind not in names and element not in special):
+        raise Error(f"a compiled function cannot take or give {text}")
+    dtype = special.get(element) or names[kind] + element.removeprefix(kind)
+    return TensorType((size if size == "?" else int(size) for size in sizes), dtype)

@@ -1,0 +1,68 @@
+//! `quantize._native`: the library's hosted jobs, for Python. `quantize/_native.pyi` documents each item.
+
+use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: quantize::Allocator = quantize::Allocator;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+    use std::time::Duration;
+
+    use pyo3::exceptions::PyValueError;
+    use pyo3::prelude::*;
+    use quantize::hosted;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyclass(frozen)]
+    struct Job(hosted::Job);
+
+    #[pymethods]
+    impl Job {
+        #[staticmethod]
+        fn start(arguments: Vec<OsString>) -> PyResult<Self> {
+            hosted::Job::start(arguments).map(Self).map_err(PyValueError::new_err)
+        }
+
+        #[staticmethod]
+        fn list_arguments(module: PathBuf) -> Self {
+            Self(hosted::Job::list_arguments(module))
+        }
+
+        fn wait(&self, py: Python<'_>, milliseconds: u64) -> Option<String> {
+            py.detach(|| self.0.wait(Duration::from_millis(milliseconds)))
+        }
+
+        fn progress(&self) -> (String, usize, usize) {
+            self.0.progress()
+        }
+
+        fn cancel(&self) {
+            self.0.cancel();
+        }
+    }
+
+    #[pyfunction]
+    fn check(arguments: Vec<OsString>) -> PyResult<()> {
+        hosted::check(arguments).map_err(PyValueError::new_err)
+    }
+
+    #[pyfunction]
+    fn flags() -> String {
+        hosted::flags()
+    }
+
+    #[pyfunction]
+    fn remove_drafts() {
+        hosted::remove_drafts();
+    }
+
+    #[pyfunction]
+    fn run_program(py: Python<'_>, words: Vec<OsString>) -> u8 {
+        py.detach(|| hosted::run_program(words))
+    }
+}

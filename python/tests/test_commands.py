@@ -1,0 +1,181 @@
+"""The commands on a model that is a file, beside the command line."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import DATA, DIGITS, assert_as_reported, batches, command
+
+import quantize
+
+CALIB, EVAL, LABELS = (np.load(DATA / f"{name}.npy") for name in ("calib", "eval", "labels"))
+FEW = CALIB[:24]
+
+
+@pytest.fixture(scope="module")
+def result():
+    labelled = zip(batches(EVAL[:100], 32), batches(LABELS[:100], 32))
+    return quantize.quantize(DIGITS, calib=batches(FEW, 10), eval=labelled)
+
+
+@pytest.fixture
+def few():
+    np.save("few.npy", FEW)
+    return "few.npy"
+
+
+@pytest.mark.parametrize(
+    "name, options, flags",
+    [
+        ("m.mlir", {}, ""),
+        ("m.mlirbc", {}, ""),
+        ("m.mlirbc", {"target": "iree"}, "--target iree"),
+        ("m.mlir", {"target": "xla", "external_weights": "w.safetensors"}, "--target xla --external-weights w.safetensors"),
+        ("m.mlir", {"emit": "stats"}, "--emit stats"),
+        ("m.tflite", {"io_type": "int8"}, "--io-type int8"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*has no effect")
+def test_what_is_saved_has_the_bytes_of_the_command_line(result, few, name, options, flags):
+    command(DIGITS, "--calib", few, "-o", name, *flags.split())
+    theirs = {path: path.read_bytes() for path in [Path(name), *Path().glob("*.safetensors")]}
+    for path in theirs:
+        path.unlink()
+    result.save(name, **options)
+    assert {path: path.read_bytes() for path in theirs} == theirs
+
+
+def test_every_flag_is_a_keyword(few):
+    flags = "--preset w4a8 --weight-granularity tensor --without rounding,smoothing --full-integer --limit 9 --target xla"
+    command(DIGITS, "--calib", few, "-o", "theirs.mlir", "--write-spec", "theirs.toml", *flags.split())
+    options = {"weight_granularity": "tensor", "without": ["rounding", "smoothing"], "full_integer": True, "limit": 9}
+    result = quantize.quantize(DIGITS, FEW, preset="w4a8", target="xla", write_spec="ours.toml", tune=False, **options)
+    result.save("ours.mlir")
+    assert Path("ours.mlir").read_text() == Path("theirs.mlir").read_text()
+    assert Path("ours.toml").read_text() == Path("theirs.toml").read_text()
+
+
+def test_the_report_has_the_figures_of_the_command_line(result, few):
+    np.savez("eval.npz", x=EVAL[:100], labels=LABELS[:100])
+    command(DIGITS, "--calib", few, "--eval", "eval.npz", "-o", "m.mlir", "--report", "r.json")
+    theirs, report = json.loads(Path("r.json").read_text()), result.report
+    for key in ("samples", "outputs", "accuracy", "weight_bytes"):
+        assert report.to_dict()[key] == theirs[key]
+    assert report.sqnr_db == report.outputs[0].sqnr_db == theirs["outputs"][0]["sqnr_db"]
+    assert report.accuracy[0].quantized > 0.9
+    assert report.changed_samples[0].name.startswith("eval[")
+    with pytest.raises(AttributeError, match="only name, type, sqnr_db"):
+        report.outputs[0].snr
+
+    assert "Units: 5 quantized (w8a8)" in repr(result)
+    assert "srcdoc=\"&lt;!doctype html&gt;" in result._repr_html_()
+    report.save("r.html")
+    assert Path("r.html").read_text() == report.to_html()
+    assert "quantize-" not in report.to_html() + report.to_json()
+
+
+@pytest.mark.parametrize("target", ["xla", "iree"])
+def test_a_saved_module_runs_as_reported(result, target):
+    result.save("m.mlirbc", target=target, external_weights="m.safetensors")
+    np.save("eval.npy", EVAL[:100])
+    command("run", DIGITS, "--inputs", "eval.npy", "-o", "exact.npz")
+    exact, fast = np.load("exact.npz")["out0"].reshape(100, 10), quantize.load("m.mlirbc").compile(target)
+    assert_as_reported(result.report, exact, fast(EVAL[:100]))
+    np.testing.assert_array_equal(fast(arg0=EVAL[:100]), fast(EVAL[:100]))
+    with pytest.raises(quantize.Error, match=r"`arg0` is float32\[2, 3\], but the model takes float32\["):
+        fast(np.zeros((2, 3), np.float32))
+
+
+def test_specs_are_files_dicts_or_objects():
+    Path("spec.toml").write_text('preset = "w4"\n[[unit]]\nop = "conv"\nindex = -1\nweights = { bits = 8 }\n')
+    as_dict = {"preset": "w4", "unit": [{"op": "conv", "index": -1, "weights": {"bits": 8}}]}
+    as_object = quantize.Spec(preset="w4", unit=[quantize.Rule(op="conv", index=-1, weights=quantize.Weights(bits=8))])
+    listings = [quantize.inspect(DIGITS, spec=spec) for spec in ("spec.toml", as_dict, as_object)]
+    theirs = json.loads(command("inspect", DIGITS, "--spec", "spec.toml", "--json"))["units"]
+    assert {unit["preset"] for unit in theirs} == {"w4", "w8"}
+    assert all([unit.to_dict() for unit in units] == theirs for units in listings)
+    assert quantize.inspect(DIGITS, spec_template=True) == command("inspect", DIGITS, "--spec-template")
+    with pytest.raises(quantize.Error, match=r'no unit matches name `conv_9`(.|\n)*"name": "conv_9"'):
+        quantize.inspect(DIGITS, spec=[quantize.Rule(name="conv_9", preset="float")])
+
+
+def test_the_spec_classes_have_the_keys_of_the_schema():
+    schema = json.loads((DIGITS.parents[2] / "schemas/spec.schema.json").read_text())
+    tables = {quantize.Spec: schema, quantize.Rule: schema["$defs"]["rule"]}
+    tables |= {quantize.Weights: schema["$defs"]["weights"], quantize.Activations: schema["$defs"]["activation_table"]}
+    for kind, table in tables.items():
+        assert set(vars(kind())) == set(table["properties"]) - {"$schema", "version"}
+
+
+def test_statistics_of_shards_merge_and_stand_for_samples(few):
+    merged = quantize.merge(quantize.calibrate(DIGITS, FEW, shard=f"{index}/2") for index in range(2))
+    merged.save("ours.stats")
+    command("calibrate", DIGITS, "--calib", few, "-o", "theirs.stats")
+    assert Path("ours.stats").read_bytes() == Path("theirs.stats").read_bytes()
+    quantize.quantize(DIGITS, stats=merged, output="ours.mlir")
+    assert Path("ours.mlir").read_text() == command(DIGITS, "--stats", "theirs.stats", "-o", "-")
+
+
+def test_compare_is_a_gate_and_convert_lowers(result):
+    with pytest.warns(quantize.AccuracyWarning, match="90"):
+        report = quantize.compare(DIGITS, result, EVAL[:100], labels=LABELS[:100], target_sqnr=90, measure_units=True)
+    assert report.shortfalls
+    assert report.outputs[0].sqnr_db == pytest.approx(result.report.sqnr_db, abs=0.1)
+    assert report.accuracy[0].quantized == result.report.accuracy[0].quantized
+    assert all(unit.effect_db > 20 for unit in report.units)
+
+    quantize.convert(result, "ours.mlir", emit="qdq")
+    assert Path("ours.mlir").read_text() == command("convert", Path(result), "--emit", "qdq")
+
+
+def test_mixed_precision_meets_its_target():
+    report = quantize.quantize(DIGITS, FEW, preset="w4a8", effort="quick", target_sqnr=30).report
+    assert report.sqnr_db >= 30 and not report.shortfalls
+    assert len({unit.preset for unit in report.units}) > 1
+
+
+def test_entry_points_take_their_own_samples():
+    Path("left.mlir").write_bytes(DIGITS.read_bytes())
+    Path("right.mlir").write_bytes(DIGITS.read_bytes())
+    samples = {"left": batches(FEW, 8), "right": DATA / "calib.npy"}
+    result = quantize.quantize(["left.mlir", "right.mlir"], samples, effort="quick", limit=3)
+    assert len(result.report.outputs) == 2
+    assert (np.argmax(result.compile(entry="right")(EVAL[:20]), axis=1) == LABELS[:20]).mean() > 0.8
+    with pytest.raises(quantize.Error, match="its entry points are left, right"):
+        result.compile()
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"groupsize": 8}, "no option `groupsize`\n  help: did you mean `group_size`"),
+        ({"preset": "w9"}, "invalid value 'w9' for `preset`(.|\n)*w8a8"),
+        ({"full_integer": "yes"}, "`full_integer` is True or False"),
+        ({"emit": "qdq", "target": "xla"}, "`emit` cannot be used with `target`"),
+        ({"external_weights": "w.safetensors"}, "pass `output` too"),
+        ({"batch_size": 8}, "`batch_size` does not apply to a model that is exported already"),
+    ],
+)
+def test_bad_options_are_refused_before_a_sample_is_read(options, message):
+    samples = iter([FEW])
+    with pytest.raises(quantize.UsageError, match=message):
+        quantize.quantize(DIGITS, samples, **options)
+    assert next(samples) is FEW
+
+
+@pytest.mark.parametrize(
+    "samples, message",
+    [
+        ([], "`calib` holds no samples"),
+        (3, "`calib` cannot be iterated over"),
+        (["a.npy"], "`calib` holds strings"),
+        ([FEW, {"x": object()}], r"calib\[1\]: it holds a object"),
+        ([FEW, FEW[:, :3]], r"does not fit input(.|\n)*--> calib\[1\]"),
+        ([FEW, FEW * np.nan], r"a NaN reaches(.|\n)*--> calib\[1\]\[0\]"),
+    ],
+)
+def test_a_bad_sample_is_named(samples, message):
+    with pytest.raises(quantize.Error, match=message):
+        quantize.quantize(DIGITS, samples, output="m.mlir")
+    assert not list(Path().iterdir())

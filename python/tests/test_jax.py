@@ -1,0 +1,186 @@
+"""JAX functions, Flax NNX modules and exported functions."""
+
+import collections
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import assert_as_reported, batches, command, layers, normal, sqnr_db
+from flax import nnx
+
+import quantize
+
+W = normal(16, 8, seed=1)
+X = normal(50, 16)
+Pair = collections.namedtuple("Pair", "scores classes")
+
+
+def linear(x):
+    return x @ W
+
+
+class Block(nnx.Module):
+    def __init__(self, rngs):
+        self.mlp = nnx.Sequential(nnx.Linear(16, 32, rngs=rngs), nnx.relu, nnx.Linear(32, 16, rngs=rngs))
+        self.norm = nnx.BatchNorm(16, rngs=rngs)
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, x):
+        return x + self.dropout(self.mlp(self.norm(x)))
+
+
+class Network(nnx.Module):
+    def __init__(self, rngs):
+        self.blocks = nnx.List([Block(rngs), Block(rngs)])
+        self.head = nnx.Linear(16, 10, rngs=rngs)
+
+    def __call__(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return self.head(x)
+
+
+def test_an_nnx_module_has_its_layer_names_and_runs_inside_jit():
+    model, labels = Network(nnx.Rngs(0)), np.arange(50) % 10
+    rule = quantize.Rule(layer=r"blocks\.1\.mlp.*", preset="float")
+    result = quantize.quantize(model, batches(X, 16), eval=zip(batches(X, 16), batches(labels, 16)), spec=[rule])
+    assert layers(result.report) == [f"blocks.{block}.mlp.layers.{own}" for block in (0, 1) for own in (0, 2)] + ["head"]
+    assert [unit.preset for unit in result.report.units] == ["w8a8", "w8a8", "float", "float", "w8a8"]
+    assert result.report.accuracy[0].observations == 50
+    assert not model.blocks[0].dropout.deterministic and not hasattr(model.head, "_quantize_path")
+
+    model.eval()
+    fast = result.compile("xla")
+    assert isinstance(fast(X), jax.Array)
+    assert_as_reported(result.report, model(X), fast(X))
+    assert_as_reported(result.report, 2 * model(X), jax.jit(lambda x: 2 * fast(x=x))(X))
+    assert_as_reported(result.report, model(X), jax.vmap(fast)(X.reshape(25, 2, 16)).reshape(50, 10))
+
+
+@pytest.mark.parametrize("target", ["xla", "iree"])
+def test_arguments_and_results_keep_their_structure(target):
+    def model(batch, gain, *, mode="plain", unused=None):
+        scores = (batch["a"] + batch["more"][0] * batch["more"][1]) @ W * gain
+        return {"pair": Pair(scores, scores.argmax(-1)), "mode": mode}
+
+    def sample(x):
+        return {"gain": np.float32(2), "batch": {"more": (x, x), "a": x}, "unused": x, "name": ["a"] * len(x)}
+
+    result = quantize.quantize(model, map(sample, batches(X, 16)), eval=[sample(X)], batch_size=5)
+    fast, batch = result.compile(target), {"a": X, "more": [X, X]}
+    found = fast(batch, 2.0, unused=X)
+    assert list(found) == ["pair", "mode"] and isinstance(found["pair"], Pair) and found["mode"] == "plain"
+    assert_as_reported(result.report, model(batch, 2.0)["pair"].scores, found["pair"].scores)
+
+    short = fast(jax.tree.map(lambda x: x[:7], batch), 2.0, unused=X[:7])
+    np.testing.assert_array_equal(short["pair"].classes, found["pair"].classes[:7])
+    with pytest.raises(quantize.Error, match="exported without `mode`"):
+        fast(batch, 2.0, unused=X, mode="other")
+    with pytest.raises(quantize.Error, match="has 50 rows, but `unused` has 7"):
+        fast(batch, 2.0, unused=X[:7])
+
+
+@pytest.mark.parametrize(
+    "samples, labelled",
+    [
+        (X, False),
+        ((X, np.arange(50) % 8), True),
+        ({"image": X, "label": np.arange(50) % 8}, True),
+        ([(jnp.asarray(X), np.eye(8)[np.arange(50) % 8], np.ones(50))], True),
+        ([({"x": X.astype(np.float64)}, list(np.arange(50) % 8))], True),
+        ([(row, 3) for row in X], True),
+    ],
+)
+def test_samples_of_any_form_give_the_same_model(samples, labelled):
+    def model(x):
+        return jnp.einsum("bi,io->bo", x, W)
+
+    reference = quantize.quantize(model, batches(X, 7), effort="quick")
+    result = quantize.quantize(model, samples, effort="quick")
+    assert Path(result).read_bytes() == Path(reference).read_bytes()
+    assert bool(result.report.accuracy) == labelled
+
+
+def test_a_model_that_mixes_its_rows_gets_whole_batches():
+    def model(x):
+        return (x - x.mean(0)) @ W
+
+    result = quantize.quantize(model, batches(X, 10), eval=[X[:10]])
+    fast = result.compile()
+    assert_as_reported(result.report, model(X[:10]), fast(X[:10]))
+    with pytest.raises(quantize.Error, match=r"`x` is float32\[20, 16\], but the model takes float32\[10, 16\]"):
+        fast(X[:20])
+    with pytest.raises(quantize.UsageError, match="does not treat the rows of a batch one by one"):
+        quantize.quantize(model, X, batch_size=2)
+
+
+@pytest.mark.parametrize("target", ["xla", "iree"])
+def test_a_size_that_varies_in_the_samples_stays_open(target):
+    positions = jnp.asarray(normal(40, 16, seed=2))
+
+    def model(tokens):
+        return (tokens + positions[: tokens.shape[1]]) @ W
+
+    samples, other = [normal(3, length, 16, seed=length) for length in (5, 12, 9, 7)], normal(4, 10, 16)
+    result = quantize.quantize(model, samples, eval=[other])
+    assert_as_reported(result.report, model(other), result.compile(target)(other))
+
+
+def test_a_dynamic_batch_is_saved_as_such():
+    result = quantize.quantize(linear, X, eval=X, dynamic=True)
+    result.save("m.mlir")
+    assert "tensor<?x16xf32>" in Path("m.mlir").read_text()
+    assert_as_reported(result.report, linear(X), jax.jit(result.compile())(X))
+
+
+@pytest.mark.parametrize("shape", ["2, 16", "rows, 16"])
+def test_an_exported_function_gives_the_bytes_of_its_module(shape):
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), "float32")
+    exported = jax.export.export(jax.jit(lambda batch: {"y": (batch["b"] - batch["a"] / 2) @ W}))({"b": spec, "a": spec})
+    batch = {"b": X, "a": X[::-1]}
+    result = quantize.quantize(exported, [batch], eval=[batch])
+    assert_as_reported(result.report, (X - X[::-1] / 2) @ W, result.compile()(batch)["y"])
+
+    Path("float.mlirbc").write_bytes(exported.mlir_module_serialized)
+    np.savez("calib.npz", batch["a"], batch["b"])
+    result.save("ours.mlir")
+    assert Path("ours.mlir").read_text() == command("float.mlirbc", "--calib", "calib.npz", "-o", "-")
+
+
+def test_the_other_commands_take_a_function():
+    assert [unit.result_shape for unit in quantize.inspect(linear, X[:4])] == [[4, 8]]
+    result = quantize.quantize(linear, stats=quantize.calibrate(linear, X, batch_size=5))
+    assert_as_reported(quantize.compare(linear, result, X), linear(X), result.compile()(X))
+    assert sqnr_db(linear(X), quantize.quantize(linear, preset="w8", example=X[:1]).compile()(X)) > 35
+    np.testing.assert_allclose(quantize.convert(linear, example=X[:2]).compile()(X), linear(X), atol=1e-5)
+
+
+def test_a_module_with_64_bit_types_runs_although_jax_narrows_them():
+    Path("m.mlir").write_text(
+        """func.func @main(%x: tensor<2xi64>) -> tensor<2xi64> {
+          %y = stablehlo.add %x, %x : tensor<2xi64>
+          return %y : tensor<2xi64>
+        }"""
+    )
+    assert quantize.load("m.mlir").compile()(np.array([1, 2**40])).tolist() == [2, 2**41]
+
+
+@pytest.mark.parametrize(
+    "model, options, message",
+    [
+        (3, {}, "cannot quantize a int"),
+        (linear, {"preset": "w8"}, "pass `example`"),
+        (linear, {"calib": X[:, :5]}, r"the model fails on calib\[0\], which is float32\[50, 5\]\n  TypeError"),
+        (linear, {"calib": [X, X[0]]}, r"calib\[1\]: `x` is float32\[16\], but the model is called with"),
+        (linear, {"calib": [{"x": X}, {"z": X}]}, r"calib\[1\]: it has no key 'x'"),
+        (lambda x, y: x @ W + y, {"calib": X}, r"calib\[0\]: it does not fit the model's parameters \(x, y\)"),
+        (lambda x, k: x @ W * k, {"calib": [(X, 1.0), (X, 2.0)]}, r"calib\[1\]: `k` is 2.0, but .* the constant 1.0"),
+        (linear, {"calib": ["some text"]}, "tokenize them first"),
+        (linear, {"calib": X, "cache_length": 8}, "`cache_length` does not apply"),
+    ],
+)
+def test_what_does_not_fit_is_explained(model, options, message):
+    with pytest.raises(quantize.Error, match=message):
+        quantize.quantize(model, **options)

@@ -1,0 +1,71 @@
+"""Keras models and `tf.function`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from conftest import assert_as_reported, layers, normal
+
+import quantize
+import tensorflow as tf
+
+IMAGES = normal(40, 8, 8, 3)
+
+
+def network():
+    keras.utils.set_random_seed(0)
+    block = keras.Sequential([keras.layers.Dense(8, "relu", name="fc"), keras.layers.Dropout(0.5)], name="block")
+    stem = [keras.Input((8, 8, 3)), keras.layers.Conv2D(8, 3, name="stem"), keras.layers.BatchNormalization()]
+    return keras.Sequential([*stem, block, keras.layers.Flatten(), keras.layers.Dense(10, name="head")])
+
+
+def test_a_keras_model_takes_a_dataset():
+    model, data = network(), tf.data.Dataset.from_tensor_slices((IMAGES, np.arange(40) % 10)).batch(16)
+    result = quantize.quantize(model, data, eval=data)
+    assert layers(result.report) == ["stem", "block/fc", "head"]
+    assert result.report.accuracy[0].observations == 40
+    found = result.compile("xla")(tf.constant(IMAGES))
+    assert isinstance(found, tf.Tensor)
+    assert_as_reported(result.report, model(IMAGES), found)
+
+    assert Path(quantize.quantize(model, IMAGES)).read_bytes() == Path(result).read_bytes()
+    assert [unit.layer for unit in quantize.inspect(model)] == layers(result.report)
+
+
+def test_a_keras_model_with_named_inputs_and_outputs():
+    inputs = {"wide": keras.Input((16,)), "ids": keras.Input((3,), dtype="int32")}
+    rows = keras.layers.Flatten()(keras.layers.Embedding(20, 8)(inputs["ids"]))
+    model = keras.Model(inputs, {"y": keras.layers.Dense(8)(keras.layers.Concatenate()([inputs["wide"], rows]))})
+    batch = {"wide": normal(40, 16), "ids": np.arange(120).reshape(40, 3) % 20}
+    result = quantize.quantize(model, [(batch, normal(40, 8))], eval=batch)
+    assert_as_reported(result.report, model(batch)["y"], result.compile()(batch)["y"])
+
+
+@pytest.mark.parametrize("kind", ["plain", "signature", "concrete"])
+def test_a_function_of_variables(kind):
+    weights, x, spec = tf.Variable(normal(16, 8, seed=1)), normal(40, 16), tf.TensorSpec([4, 16])
+
+    def model(x):
+        return tf.nn.relu(x @ weights), x[:, 0]
+
+    function = tf.function(model, input_signature=[spec] if kind == "signature" else None, autograph=False)
+    result = quantize.quantize(function.get_concrete_function(spec) if kind == "concrete" else function, x, eval=x)
+    found, first = result.compile()(x=x)
+    assert_as_reported(result.report, model(x)[0], found)
+    np.testing.assert_array_equal(first, x[:, 0])
+
+
+def test_keras_on_jax():
+    code = """
+import keras, numpy, quantize
+model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(8, name="head")])
+x = numpy.random.default_rng(0).normal(size=(40, 16))
+result = quantize.quantize(model, x)
+print(result.report.units[0].layer, abs(result.compile()(x) - model(x)).max() < 0.1)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"KERAS_BACKEND": "jax"}, text=True)
+    assert printed == "head True\n"

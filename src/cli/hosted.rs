@@ -1,0 +1,159 @@
+//! The commands as jobs inside another program, such as Python's interpreter.
+//!
+//! The host passes the words of a command line, so it has every flag with no code of its own. The job runs on its own
+//! threads, never calls the host, prints nothing, and leaves a transcript of what it would have said.
+
+use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{ArgAction, CommandFactory, Parser};
+use serde_json::{Map, json};
+
+use super::args::CommandLine;
+use super::console::Console;
+use super::modules;
+pub use super::output::remove_drafts;
+pub use super::run_program;
+use super::transcript::{Ending, Transcript};
+use crate::dataset::inputs_of;
+use crate::error::Result;
+use crate::limits::{Cancel, Limits};
+
+/// A command that is running or has ended. Dropping it cancels it.
+pub struct Job {
+    transcript: Arc<Transcript>,
+    cancel: Cancel,
+}
+
+impl Job {
+    /// Starts the command with these arguments. The error says why they are no command line.
+    pub fn start(arguments: Vec<OsString>) -> Result<Self, String> {
+        let line = parse(arguments)?;
+        Ok(Self::spawn(move |console, cancel| super::execute(&line, console, cancel).map(drop)))
+    }
+
+    /// Starts a job that prints, as JSON, the names of each argument of each public function of `module`.
+    pub fn list_arguments(module: PathBuf) -> Self {
+        Self::spawn(move |console, cancel| {
+            let list = || {
+                modules::with_module(&module, |module| {
+                    let mut functions = Map::new();
+                    for function in module.functions.iter().filter(|function| function.is_public()) {
+                        let names = inputs_of(function).into_iter().map(|input| input.names);
+                        functions.insert(function.name.clone(), names.collect());
+                    }
+                    console.print(&json!(functions).to_string())
+                })
+            };
+            Limits::default().run(0, cancel, list)
+        })
+    }
+
+    fn spawn(work: impl FnOnce(&Console, &Cancel) -> Result<()> + Send + 'static) -> Self {
+        let job = Self { transcript: Arc::default(), cancel: Cancel::default() };
+        let (transcript, cancel) = (job.transcript.clone(), job.cancel.clone());
+        let run = move || {
+            let console = Console::recording(transcript.clone());
+            transcript.end(match catch_unwind(AssertUnwindSafe(|| work(&console, &cancel))) {
+                Ok(Ok(())) => Ending::Done,
+                Ok(Err(error)) => Ending::Failed(error.to_string()),
+                Err(panic) => Ending::of_panic(&*panic),
+            });
+        };
+        if let Err(cause) = std::thread::Builder::new().spawn(run) {
+            job.transcript.end(Ending::Failed(format!("cannot start a thread: {cause}")));
+        }
+        job
+    }
+
+    /// The transcript as JSON, if the job ends within `patience`.
+    pub fn wait(&self, patience: Duration) -> Option<String> {
+        if self.cancel.is_out_of_memory() {
+            self.transcript.end(Ending::OutOfMemory);
+        }
+        self.transcript.wait(patience)
+    }
+
+    /// The stage at hand, its finished steps, and all its steps.
+    pub fn progress(&self) -> (String, usize, usize) {
+        self.transcript.progress()
+    }
+
+    /// Makes the job end soon, without putting any more files in place.
+    pub fn cancel(&self) {
+        self.cancel.cancel();
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+/// Says why these arguments are no command line, if they are none. It reads no file.
+pub fn check(arguments: Vec<OsString>) -> Result<(), String> {
+    parse(arguments).map(drop)
+}
+
+fn parse(arguments: Vec<OsString>) -> Result<CommandLine, String> {
+    CommandLine::try_parse_from(std::iter::once("quantize".into()).chain(arguments)).map_err(|error| {
+        let text = error.to_string();
+        let cause = text.split("\nUsage:").next().and_then(|text| text.split("\nFor more information").next());
+        cause.unwrap_or_default().trim().trim_start_matches("error: ").to_owned()
+    })
+}
+
+/// As JSON: for each command, its flags by their long names. The main command is called `quantize`.
+pub fn flags() -> String {
+    let main = CommandLine::command();
+    let mut commands = Map::new();
+    for command in std::iter::once(&main).chain(main.get_subcommands()) {
+        let mut flags = Map::new();
+        for flag in command.get_arguments() {
+            let Some(name) = flag.get_long() else { continue };
+            let choices: Vec<_> = flag.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+            let description = json!({
+                "heading": flag.get_help_heading(),
+                "is_switch": !flag.get_action().takes_values(),
+                "is_repeated": matches!(flag.get_action(), ArgAction::Append),
+                "choices": choices,
+            });
+            flags.insert(name.into(), description);
+        }
+        commands.insert(command.get_name().into(), flags.into());
+    }
+    json!(commands).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn transcript_of(job: &Job) -> Value {
+        serde_json::from_str(&job.wait(Duration::from_secs(600)).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_panic_ends_only_the_job() {
+        let job = Job::spawn(|_, cancel| Limits::default().run(2, cancel, || panic!("index {} is past the end", 7)));
+        assert_eq!(transcript_of(&job)["ending"], json!({"kind": "panicked", "cause": "index 7 is past the end"}));
+    }
+
+    #[test]
+    fn a_job_records_its_report_and_its_warnings() {
+        let folder = tempfile::tempdir().unwrap();
+        let output = folder.path().join("out.mlir");
+        let words = ["examples/digits/model.mlir", "--preset=w8", "--limit=3", "-o", output.to_str().unwrap()];
+        let transcript = transcript_of(&Job::start(words.map(OsString::from).to_vec()).unwrap());
+        assert_eq!(transcript["ending"]["kind"], "done");
+        assert_eq!(transcript["warnings"], json!(["--limit has no effect, since no samples are read"]));
+        assert!(transcript["report"]["text"].as_str().unwrap().starts_with("Units: 5 quantized"));
+        assert!(output.exists());
+    }
+}
