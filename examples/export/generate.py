@@ -21,16 +21,16 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "python"))
 from quantize import _runtimes  # noqa: E402
 from quantize._errors import Error  # noqa: E402
 from quantize._language_model import LanguageModel  # noqa: E402
-from quantize._runtimes import xla  # noqa: E402
+from quantize._runtimes import modules  # noqa: E402
 
 
 def load(path: Path, runtime: str, end_tokens: Collection[int] = ()) -> LanguageModel:
-    module = xla.parse(path.read_bytes())
-    functions = xla.functions_of(module)
+    module = modules.parse(path.read_bytes())
+    functions = modules.functions_of(module)
     if "prefill" not in functions or "decode" not in functions:
         raise Error("the module lacks `prefill` or `decode`; export the model with from_hugging_face.py")
     decode = functions["decode"]
-    weights = sum("quantize.weight" in marks for marks in xla.argument_marks(decode))
+    weights = sum("quantize.weight" in marks for marks in modules.argument_marks(decode))
     if len(decode.type.inputs) != weights + 1 + len(decode.type.results):
         raise Error("the module takes more than ids, a position and the cache; give quantize its --weights first")
     if weights and runtime == "iree":

@@ -106,7 +106,8 @@ def quantize(
     """
     named = {"calib": calib, "eval": eval, "preset": preset, "spec": spec, "effort": effort, "example": example}
     with Job("quantize", {**named, "measure_units": measure_units, **options}, progress).running() as job:
-        path = job.output(".mlirbc")
+        # Only text keeps all that a later `save` needs to give the bytes of a direct run.
+        path = job.output(".mlir")
         job.measure_units()
         job.prepare(model, earlier=options.get("stats"))
         result = Result(path, job.source, job.workspace, job.options, job.progress_choice)
@@ -166,7 +167,7 @@ def compare(
 def convert(model: Any, output: StrPath | None = None, *, progress: ProgressChoice = None, **options: Any) -> Module:
     """Lowers a quantized module to another form, as `target="iree"` asks. A model object is exported as it is."""
     with Job("convert", {"output": output, **options}, progress).running() as job:
-        path = job.output(".mlirbc")
+        path = job.output(".mlir")
         job.prepare(model)
         job.run()
         return Module(path, job.source, job.workspace, job.options, job.progress_choice)

@@ -84,7 +84,9 @@ class Compiled:
             fits_in_rows = isinstance(batch, int) and shape[:1] > (0,) and wanted.accepts((batch, *shape[1:]))
             if not can_split or not fits_in_rows:
                 message = f"`{names[place]}` is {TensorType.of(arrays[place])}, but the model takes {wanted}"
-                raise Error(with_help(message, "sizes can vary if they do in the samples that the model is exported with"))
+                raise Error(
+                    with_help(message, "sizes can vary if they do in the samples that the model is exported with")
+                )
             if (shape[0], batch) != (arrays[first].shape[0], inputs[first].shape[0]):
                 raise Error(f"`{names[first]}` has {arrays[first].shape[0]} rows, but `{names[place]}` has {shape[0]}")
         return arrays[first].shape[0], int(inputs[first].shape[0])
@@ -96,4 +98,6 @@ class Compiled:
         # A model that squeezes its result loses the axis of a batch of one.
         if batch == 1 and self._interface and self._interface.has_independent_rows:
             return stack
-        raise Error(f"the model takes exactly {batch} rows, since a result of shape {stack.shape[1:]} has none for each")
+        raise Error(
+            f"the model takes exactly {batch} rows, since a result of shape {stack.shape[1:]} has none for each"
+        )

@@ -92,7 +92,9 @@ def readings_of(sample: Any, signature: Signature, expects_labels: bool = True) 
 
 def input_counts(sample: Any, expects_labels: bool) -> list[int]:
     """As many as possible, except that what looks like classes is first taken for labels."""
-    classes = [position for position in range(1, len(sample)) if expects_labels and looks_like_classes(sample[position])]
+    classes = [
+        position for position in range(1, len(sample)) if expects_labels and looks_like_classes(sample[position])
+    ]
     return list(dict.fromkeys([*classes, *range(len(sample), 0, -1)]))
 
 

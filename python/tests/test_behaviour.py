@@ -17,9 +17,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import DATA, DIGITS, command
-
 import quantize
+from conftest import DATA, DIGITS, command
 
 CALIB = np.load(DATA / "calib.npy")
 
@@ -111,7 +110,7 @@ print(len(quantize.inspect({str(DIGITS)!r})), "units")
 def test_samples_are_not_held_and_their_files_go_with_the_result(temporary):
     rows = np.tile(CALIB[:64], (8, 1, 1, 1))
     tracemalloc.start()
-    result = quantize.quantize(DIGITS, (rows.copy() for _ in range(100)), effort="quick", limit=100)
+    result = quantize.quantize(DIGITS, (rows + step / 100 for step in range(100)), effort="quick", limit=100)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(list(temporary.rglob("*.npz"))) == 100
@@ -174,7 +173,10 @@ sys.modules["jax"] = None
 result.compile("xla")
 """
     last_lines = python(code, stderr=subprocess.PIPE).stderr.splitlines()[-2:]
-    assert last_lines == ["ModuleNotFoundError: compiling for xla needs `jax`", "  help: install quantize with its extra [jax]"]
+    assert last_lines == [
+        "ModuleNotFoundError: compiling for xla needs `jax`",
+        "  help: install quantize with its extra [jax]",
+    ]
 
 
 def test_the_package_is_the_command_too():

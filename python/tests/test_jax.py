@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import quantize
 from conftest import assert_as_reported, batches, command, layers, normal, sqnr_db
 from flax import nnx
-
-import quantize
 
 W = normal(16, 8, seed=1)
 X = normal(50, 16)
@@ -46,7 +45,9 @@ def test_an_nnx_module_has_its_layer_names_and_runs_inside_jit():
     model, labels = Network(nnx.Rngs(0)), np.arange(50) % 10
     rule = quantize.Rule(layer=r"blocks\.1\.mlp.*", preset="float")
     result = quantize.quantize(model, batches(X, 16), eval=zip(batches(X, 16), batches(labels, 16)), spec=[rule])
-    assert layers(result.report) == [f"blocks.{block}.mlp.layers.{own}" for block in (0, 1) for own in (0, 2)] + ["head"]
+    assert layers(result.report) == [f"blocks.{block}.mlp.layers.{own}" for block in (0, 1) for own in (0, 2)] + [
+        "head"
+    ]
     assert [unit.preset for unit in result.report.units] == ["w8a8", "w8a8", "float", "float", "w8a8"]
     assert result.report.accuracy[0].observations == 50
     assert not model.blocks[0].dropout.deterministic and not hasattr(model.head, "_quantize_path")
@@ -138,7 +139,9 @@ def test_a_dynamic_batch_is_saved_as_such():
 @pytest.mark.parametrize("shape", ["2, 16", "rows, 16"])
 def test_an_exported_function_gives_the_bytes_of_its_module(shape):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), "float32")
-    exported = jax.export.export(jax.jit(lambda batch: {"y": (batch["b"] - batch["a"] / 2) @ W}))({"b": spec, "a": spec})
+    exported = jax.export.export(jax.jit(lambda batch: {"y": (batch["b"] - batch["a"] / 2) @ W}))(
+        {"b": spec, "a": spec}
+    )
     batch = {"b": X, "a": X[::-1]}
     result = quantize.quantize(exported, [batch], eval=[batch])
     assert_as_reported(result.report, (X - X[::-1] / 2) @ W, result.compile()(batch)["y"])

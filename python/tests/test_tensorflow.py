@@ -8,9 +8,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import quantize
 from conftest import assert_as_reported, layers, normal
 
-import quantize
 import tensorflow as tf
 
 IMAGES = normal(40, 8, 8, 3)
@@ -37,7 +37,7 @@ def test_a_keras_model_takes_a_dataset():
 
 
 def test_a_keras_model_with_named_inputs_and_outputs():
-    inputs = {"wide": keras.Input((16,)), "ids": keras.Input((3,), dtype="int32")}
+    inputs = {"wide": keras.Input((16,), name="wide"), "ids": keras.Input((3,), dtype="int32", name="ids")}
     rows = keras.layers.Flatten()(keras.layers.Embedding(20, 8)(inputs["ids"]))
     model = keras.Model(inputs, {"y": keras.layers.Dense(8)(keras.layers.Concatenate()([inputs["wide"], rows]))})
     batch = {"wide": normal(40, 16), "ids": np.arange(120).reshape(40, 3) % 20}
@@ -67,5 +67,7 @@ x = numpy.random.default_rng(0).normal(size=(40, 16))
 result = quantize.quantize(model, x)
 print(result.report.units[0].layer, abs(result.compile()(x) - model(x)).max() < 0.1)
 """
-    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"KERAS_BACKEND": "jax"}, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | {"KERAS_BACKEND": "jax"}, text=True
+    )
     assert printed == "head True\n"

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+import quantize
 import torch
 import transformers
 from conftest import assert_as_reported, layers, normal, sqnr_db
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-
-import quantize
 
 
 @pytest.fixture(autouse=True)

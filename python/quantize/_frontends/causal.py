@@ -1,6 +1,7 @@
 """A Hugging Face causal language model: its two functions, its weights as a checkpoint, and its samples as text."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,19 +43,30 @@ def prepare(model: Any, request: Request) -> Source:
     weights = {name: own.detach().cpu().contiguous() for name, own in model.named_parameters()}
     try:
         with inference_mode_of(model), eager_attention(model):
-            keys = {name: name for name in weights}
-            text = causal_export.export(model, keys, cache_length, prompt_length, whole_paths=True)
+            text = causal_export.export(model, {name: name for name in weights}, cache_length, prompt_length)
     except Exception as cause:
         advice = "models like GPT-2, Llama and Qwen2 are supported; wrap another in a module that returns its logits"
         raise Error(with_help(f"cannot export the model with a cache\n  {summary_of(cause)}", advice)) from cause
 
     path, options["weights"] = model_file(request, ".mlir"), model_file(request, ".safetensors")
     with writing(path):
-        path.write_text(text, "utf-8")
+        path.write_text(with_module_paths(text, model), "utf-8")
         save_file(weights, options["weights"])
     ends = model.generation_config.eos_token_id
     end_tokens = [] if ends is None else np.ravel(ends).tolist()
     return Source([path], as_language_model=lambda program: LanguageModel(program, end_tokens, as_output))
+
+
+def with_module_paths(text: str, model: Any) -> str:
+    """Each location names its layer as PyTorch does: `layers.3.mlp` for `jit(flat)/layers.3/mlp/aten::mul`."""
+    known = {name for name, _ in model.named_modules()}
+
+    def rename(location: re.Match[str]) -> str:
+        scopes = location[1].split("/")
+        paths = (".".join(scopes[:count]) for count in range(len(scopes), 0, -1))
+        return next((f'loc("{path}"' for path in paths if path in known), location[0])
+
+    return re.sub(r'loc\("jit\(\w+\)/([^"\n]*)"', rename, text)
 
 
 def as_output(logits: np.ndarray) -> Any:

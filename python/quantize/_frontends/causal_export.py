@@ -38,10 +38,8 @@ def step(
     return {"logits": output.logits[:, 0], **cache.tensors}
 
 
-def export(
-    model: torch.nn.Module, keys: Mapping[str, str], cache_length: int, prompt_length: int, whole_paths: bool = False
-) -> str:
-    """`keys` and `whole_paths` are those of `trace`."""
+def export(model: torch.nn.Module, keys: Mapping[str, str], cache_length: int, prompt_length: int) -> str:
+    """`keys` has the checkpoint's key for each parameter."""
     config = model.config
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
@@ -53,7 +51,7 @@ def export(
             "input_ids": jax.ShapeDtypeStruct((1, length), "int32"),
             "position": jax.ShapeDtypeStruct((1,), "int32"),
         }
-        functions[name] = trace(model, step, {**tokens, **cache}, keys, whole_paths)
+        functions[name] = trace(model, step, {**tokens, **cache}, keys)
     return join(functions)
 
 

@@ -81,7 +81,9 @@ class TorchModule(TorchFramework):
 
         args, kwargs = args_and_kwargs(self.signature, with_arrays(tracing.arguments, tensors))
         with inference_mode_of(self.model), without_deprecations():
-            program = torch.export.export(self.model, args, kwargs, dynamic_shapes=open_axes if len(open_axes) else None)
+            program = torch.export.export(
+                self.model, args, kwargs, dynamic_shapes=open_axes if len(open_axes) else None
+            )
         return self.export_program(program, tracing)
 
 

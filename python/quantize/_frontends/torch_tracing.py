@@ -64,8 +64,8 @@ def positions_from(start: torch.Tensor, count: int) -> torch.Tensor:
 
 
 @contextmanager
-def layer_names(model: torch.nn.Module, whole_paths: bool) -> Iterator[None]:
-    """Puts the path of each submodule in the locations of its operations."""
+def layer_names(model: torch.nn.Module) -> Iterator[None]:
+    """Puts the path of each submodule, such as `layers.3/mlp/up_proj`, in the locations of its operations."""
 
     def name_children(module: torch.nn.Module, prefix: str) -> None:
         for name, child in module.named_children():
@@ -74,7 +74,7 @@ def layer_names(model: torch.nn.Module, whole_paths: bool) -> Iterator[None]:
                 name_children(child, f"{prefix}{name}.")
                 continue
             patches.enter_context(mock.patch.object(child, "forward", jax.named_scope(prefix + name)(child.forward)))
-            name_children(child, f"{prefix}{name}." if whole_paths else "")
+            name_children(child, "")
 
     with ExitStack() as patches:
         name_children(model, "")
@@ -98,14 +98,12 @@ def trace(
     function: Callable[..., Mapping[str, torch.Tensor]],
     inputs: Types,
     keys: Mapping[str, str],
-    whole_paths: bool = False,
 ) -> str:
     """The StableHLO of `function(model, **inputs)`, which returns its results by name.
 
     `keys` maps parameters to their keys in a checkpoint. Those that the function reads become arguments of that name,
     after the inputs, and their values are never looked at. Other parameters and buffers become constants. A result
-    with the name of an input is that input's next value, and may reuse its buffer. Layers are named like
-    `layers.3/mlp/up_proj`, or with `whole_paths` like `layers.3.mlp.up_proj`.
+    with the name of an input is that input's next value, and may reuse its buffer.
     """
     tensors = dict(model.named_parameters()) | dict(model.named_buffers())
     weights = {name: jax.ShapeDtypeStruct(tuple(tensors[name].shape), "float32") for name in keys}
@@ -117,7 +115,7 @@ def trace(
         state = {name: given.pop(name) for name in weights}
         state |= {name: torch_view(jax.numpy.asarray(value)) for name, value in constants.items()}
         state = {f"model.{name}": value for name, value in state.items()}
-        with torchax.default_env(), torch.no_grad(), layer_names(model, whole_paths):
+        with torchax.default_env(), torch.no_grad(), layer_names(model):
             results = torch.func.functional_call(Bound(model, function), state, kwargs=given)
         result_names[:] = results
         return jax_view(tuple(results.values()))

@@ -65,7 +65,9 @@ def prepare(model: Framework, request: Request) -> Source:
     tracing = Tracing(*types_for(usage, request), model_file(request, ""))
     path, results = export(model, tracing, usage)
     independence = request.earlier.has_independent_rows if request.earlier else usage.has_independent_rows
-    interface = Interface(model.signature, tracing.arguments, tracing.largest, results, independence, model.to_framework)
+    interface = Interface(
+        model.signature, tracing.arguments, tracing.largest, results, independence, model.to_framework
+    )
     return Source([path], interface)
 
 
@@ -104,7 +106,9 @@ def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tu
     return usage, readings
 
 
-def reading_that_runs(model: Framework, sample: Any, name: str, expects_labels: bool) -> tuple[Reading, Arguments, bool]:
+def reading_that_runs(
+    model: Framework, sample: Any, name: str, expects_labels: bool
+) -> tuple[Reading, Arguments, bool]:
     """The first reading that the float model accepts, its arguments, and whether their rows are independent."""
     sample = as_numpy(sample)
     misfit: Error | None = None
@@ -131,7 +135,9 @@ def reading_that_runs(model: Framework, sample: Any, name: str, expects_labels: 
         raise Error(f"{name}: {misfit}")
     found = map_arrays(TensorType.of, sample)
     advice = "a sample holds what the model is called with: an array, a tuple or a dict, and perhaps labels"
-    raise Error(with_help(f"the model fails on {name}, which is {found!r:.300}\n  {summary_of(failure)}", advice)) from failure
+    raise Error(
+        with_help(f"the model fails on {name}, which is {found!r:.300}\n  {summary_of(failure)}", advice)
+    ) from failure
 
 
 def reading_that_fits(model: Framework, samples: SampleSet, template: Arguments) -> Reading:

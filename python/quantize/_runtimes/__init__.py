@@ -34,6 +34,8 @@ class Function(ABC):
         return [np.stack(results) for results in zip(*calls, strict=True)]
 
     def as_array(self, value: Any) -> Any:
+        if any(kind.__name__ == "Tracer" for kind in type(value).__mro__):
+            raise Error(with_help("JAX cannot trace a function that another runtime runs", 'use `compile("xla")`'))
         return to_numpy(value) if is_array(value) else np.asarray(value)
 
     def is_traced(self, array: Any) -> bool:

@@ -9,41 +9,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.interpreters.mlir import make_ir_context
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
-from jaxlib.mlir.passmanager import PassManager
 
-from .._errors import Error, summary_of, with_help
-from . import Function, parse_type
-
-Shapes = tuple[tuple[int, ...], ...]
-
-
-def parse(data: bytes) -> ir.Module:
-    context = make_ir_context()
-    context.allow_unregistered_dialects = True
-    try:
-        if b"StableHLO_v" in data[:32]:
-            return stablehlo.deserialize_portable_artifact(context, data)
-        return ir.Module.parse(data, context)
-    except (ir.MLIRError, ValueError) as cause:
-        message = f"JAX cannot read the module: {summary_of(cause)}"
-        raise Error(with_help(message, "it must be written for the target xla")) from None
-
-
-def functions_of(module: ir.Module) -> dict[str, Any]:
-    return {op.name.value: op for op in module.body.operations if op.operation.name == "func.func"}
-
-
-def is_public(function: Any) -> bool:
-    return "sym_visibility" not in function.attributes or function.visibility.value == "public"
-
-
-def argument_marks(function: Any) -> list[Any]:
-    if "arg_attrs" not in function.attributes:
-        return [{} for _ in function.arguments]
-    return list(map(ir.DictAttr, function.arg_attrs))
+from .._errors import Error, summary_of
+from . import Function, modules
 
 
 class XlaProgram:
@@ -54,8 +22,8 @@ class XlaProgram:
             from safetensors.numpy import load_file
 
             self.weights = jax.device_put(load_file(weights))
-        self.module = parse(self.data)
-        self.names = [name for name, function in functions_of(self.module).items() if is_public(function)]
+        self.module = modules.parse(self.data)
+        self.names = list(modules.entry_points(self.module))
 
     def function(self, name: str) -> Function:
         return XlaFunction(self, name)
@@ -67,12 +35,12 @@ load = XlaProgram
 class XlaFunction(Function):
     def __init__(self, program: XlaProgram, name: str) -> None:
         self.data, self.name = program.data, name
-        function = functions_of(program.module)[name]
-        marks = argument_marks(function)
+        function = modules.functions_of(program.module)[name]
+        marks = modules.argument_marks(function)
         # The tensors of a weights file are the leading arguments.
         self.weights = [program.weights[own["quantize.weight"].value] for own in marks if "quantize.weight" in own]
-        self.inputs = [parse_type(str(own)) for own in function.type.inputs][len(self.weights) :]
-        types = [*self.inputs, *(parse_type(str(own)) for own in function.type.results)]
+        self.inputs = modules.types_of(function.type.inputs)[len(self.weights) :]
+        types = [*self.inputs, *modules.types_of(function.type.results)]
         self.is_wide = any(jax.dtypes.canonicalize_dtype(own.dtype) != own.dtype for own in types)
 
         self.exported_for = functools.cache(self.export)
@@ -117,66 +85,13 @@ class XlaFunction(Function):
 
         return jax.lax.map(call, {place: arrays[place] for place in stacked})
 
-    def export(self, shapes: Shapes) -> jax.export.Exported:
+    def export(self, shapes: modules.Shapes) -> jax.export.Exported:
         """The function for these shapes, as if JAX had exported it. Only JAX can fill in the rest of such an object."""
-        module = parse(self.data)
-        main = make_main(module, self.name)
-        if any("?" in own.shape for own in self.inputs):
-            main = fix_shapes(module, main, shapes)
-        inputs, results = ([parse_type(str(own)) for own in types] for types in (main.type.inputs, main.type.results))
-        if any("?" in own.shape for own in results):
-            raise Error(f"XLA needs static shapes, and the results are {results} even for arguments of {inputs}")
+        serialized, inputs, results = modules.specialized(self.data, self.name, shapes)
 
         def stand_in(*_: Any) -> list[Any]:
             return [jax.numpy.zeros(own.shape, own.dtype) for own in results]
 
         types = [jax.ShapeDtypeStruct(own.shape, np.dtype(own.dtype)) for own in inputs]
         exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*types)
-        serialized = stablehlo.serialize_portable_artifact(module, stablehlo.get_current_version(), True)
         return dataclasses.replace(exported, mlir_module_serialized=serialized, _get_vjp=None)
-
-
-def make_main(module: ir.Module, name: str) -> Any:
-    """XLA compiles one public function, and wants it to be called `main`."""
-    functions = functions_of(module)
-    with module.context:
-        for other, function in functions.items():
-            ir.SymbolTable.set_visibility(function, "public" if other == name else "private")
-        if name != "main":
-            for old, new in (("main", f"{name}.not_main"), (name, "main")):
-                rename(functions, old, new)
-        PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
-    return functions_of(module)["main"]
-
-
-def rename(functions: dict[str, Any], old: str, new: str) -> None:
-    if old not in functions:
-        return
-    for user in functions.values():
-        ir.SymbolTable.replace_all_symbol_uses(old, new, user)
-    ir.SymbolTable.set_symbol_name(functions[old], new)
-
-
-@functools.cache
-def register_passes() -> None:
-    stablehlo.register_stablehlo_passes()
-
-
-def fix_shapes(module: ir.Module, main: Any, shapes: Shapes) -> Any:
-    """Gives the arguments of `main` these shapes, and all else the shapes that follow."""
-    register_passes()
-    with module.context, ir.Location.unknown():
-        pairs = zip(shapes, main.type.inputs, strict=True)
-        types = ",".join(str(ir.RankedTensorType.get(shape, own.element_type)) for shape, own in pairs)
-        passes = [
-            f"stablehlo-refine-arguments{{types='{types}'}}",
-            "inline",
-            "func.func(chlo-legalize-to-stablehlo,shape-legalize-to-stablehlo)",
-            "stablehlo-refine-shapes",
-            "func.func(stablehlo-canonicalize-dynamism,stablehlo-check-shape-assertions)",
-        ]
-        try:
-            PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
-        except ir.MLIRError as cause:
-            raise Error(f"the model does not take the shapes {shapes}: {summary_of(cause)}") from None
-    return functions_of(module)["main"]
