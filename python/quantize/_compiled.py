@@ -29,7 +29,7 @@ class Compiled:
         interface = self._interface
         arguments = dict(interface.signature.bind(*args, **kwargs).arguments)
         names = [name_of(path) for path in arrays_in(interface.arguments)]
-        results = self._run(arrays_for(interface.arguments, arguments), names)
+        results = self._run(arrays_for(interface.arguments, arguments, interface.unused_keys), names)
         if not any(map(self._function.is_traced, results)):
             dtypes = [own.dtype for own in arrays_in(interface.results).values()]
             results = list(map(interface.to_framework, results, dtypes))
@@ -40,7 +40,7 @@ class Compiled:
 
     def _by_position(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         if len(args) == 1 and isinstance(args[0], Mapping) and not kwargs:
-            args, kwargs = (), args[0]
+            return self._by_position([], args[0])
         count = len(self._function.inputs)
         if len(args) + len(kwargs) != count:
             raise TypeError(f"the module takes {count} arrays, not {len(args) + len(kwargs)}")

@@ -1,7 +1,7 @@
 """How a model is called, and how that maps to the flat lists of arrays that a module takes and gives."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from inspect import BoundArguments, Parameter, Signature
 from keyword import iskeyword
@@ -27,9 +27,11 @@ class Interface:
     has_independent_rows: bool | None
     #: Turns a result into the tensor that the model itself would give, whose type is the second argument.
     to_framework: Callable[[Any, np.dtype[Any]], Any]
+    #: Keys of the samples that the model was not given, such as `labels`. A call may hold them too.
+    unused_keys: Set[Any] = frozenset()
 
 
-def arrays_for(template: Arguments, arguments: Arguments) -> list[Any]:
+def arrays_for(template: Arguments, arguments: Arguments, unused_keys: Set[Any] = frozenset()) -> list[Any]:
     """The arrays of a call, in the order of those in `template`. All else must be as it is there."""
     wanted, given = leaves_of(template), leaves_of(arguments)
     arrays = []
@@ -43,7 +45,7 @@ def arrays_for(template: Arguments, arguments: Arguments) -> list[Any]:
             message = f"`{name_of(path)}` is {value!r:.60}, but the model was exported with the constant {leaf!r}"
             raise Error(with_help(message, "what varies must be an array in the samples"))
 
-    if extra := [f"`{name_of(path)}`" for path, value in given.items() if value is not None]:
+    if extra := [f"`{name_of(path)}`" for path in given if given[path] is not None and unused_keys.isdisjoint(path)]:
         known = ", ".join(map(name_of, wanted))
         raise Error(f"the model was exported without {', '.join(extra)}; it takes {known}")
     return arrays

@@ -65,11 +65,11 @@ class Reading:
             case "dict":
                 return ({key: inputs[0][key] for key in self.keys},), {}, labels
 
-    def unused_keys(self, sample: Any) -> list[str]:
+    def unused_keys(self, sample: Any) -> list[Any]:
         first = sample if self.inputs is None else sample[0]
         if not isinstance(first, Mapping) or not self.keys:
             return []
-        return [repr(key) for key in first if key not in (*self.keys, self.label_key)]
+        return [key for key in first if key not in self.keys]
 
 
 def brief(signature: Signature) -> str:

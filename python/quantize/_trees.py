@@ -37,10 +37,9 @@ def map_leaves(function: Callable[[TreePath, Any], Any], tree: Any, path: TreePa
 
 def rebuilt_mapping(original: Any, items: dict[Any, Any]) -> Any:
     # The outputs of transformers are both mappings and dataclasses.
-    if dataclasses.is_dataclass(original):
-        return type(original)(**items)
+    kind = type(original)
     try:
-        return type(original)(items)
+        return kind(**items) if hasattr(kind, "__dataclass_fields__") else kind(items)
     except TypeError:
         return items
 

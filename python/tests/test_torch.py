@@ -71,6 +71,7 @@ def test_an_encoder_takes_a_tokenizers_batches_of_any_length():
     assert type(fast(**test)) is type(model(**test))
     assert_as_reported(result.report, model(**test).logits, fast(test["input_ids"], test["attention_mask"]).logits)
     assert fast(**batch(1, 20)).logits.shape == (1, 8)
+    assert fast(**calib[0]).logits.shape == (8, 8)
 
 
 def test_a_causal_model_gets_prefill_and_decode():

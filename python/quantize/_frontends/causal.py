@@ -85,7 +85,7 @@ def eager_attention(model: Any) -> Iterator[None]:
 
 
 def write_samples(model: Any, request: Request) -> None:
-    """The library drives a model with a cache from text. Token ids become a text of numbers, with a tokenizer for it."""
+    """The library drives a cache from text, so token ids become a text of numbers with a tokenizer for it."""
     options, folder = request.options, request.workspace.folder
     given = {name: options[name] for name in SAMPLE_OPTIONS if options.get(name) is not None}
     sets = [SampleSet(name, own) for name, own in given.items() if not is_path(own)]

@@ -25,7 +25,7 @@ def paths_of(model: Any) -> list[Any]:
 def prepare(paths: list[Any], request: Request) -> Source:
     request.export.allow_only((), "a model that is exported already")
     for name in SAMPLE_OPTIONS:
-        samples = request.options.get(name)
+        samples: Any = request.options.get(name)
         if is_by_entry(samples):
             request.options[name] = {entry: path_of(f"{name}.{entry}", own, request) for entry, own in samples.items()}
         elif samples is not None:

@@ -54,9 +54,11 @@ def prepare(model: Framework, request: Request) -> Source:
 
     request.progress.show("Trying the model")
     usage, readings = first_usage(model, sets, request)
+    unused_keys = set()
     for samples in sets:
         reading = readings.get(samples.name) or reading_that_fits(model, samples, usage.arguments)
-        if unused := reading.unused_keys(samples.first):
+        unused_keys.update(reading.unused_keys(samples.first))
+        if unused := [repr(key) for key in reading.unused_keys(samples.first) if key != reading.label_key]:
             log.info(f"the model is not given {', '.join(unused)} of `{samples.name}`")
         folder, limit = request.workspace.folder / samples.name, request.options.get("limit")
         request.options[samples.name] = samples.write(folder, splitter(model, reading, usage), limit, request.progress)
@@ -64,9 +66,14 @@ def prepare(model: Framework, request: Request) -> Source:
     request.progress.show("Exporting")
     tracing = Tracing(*types_for(usage, request), model_file(request, ""))
     path, results = export(model, tracing, usage)
-    independence = request.earlier.has_independent_rows if request.earlier else usage.has_independent_rows
-    interface = Interface(
-        model.signature, tracing.arguments, tracing.largest, results, independence, model.to_framework
+    interface = request.earlier or Interface(
+        model.signature,
+        tracing.arguments,
+        tracing.largest,
+        results,
+        usage.has_independent_rows,
+        model.to_framework,
+        unused_keys,
     )
     return Source([path], interface)
 

@@ -1,0 +1,70 @@
+"""The code of the README, of docs/python.md and of the notebook runs as it is written."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+import transformers
+from conftest import ROOT, sqnr_db
+
+pytestmark = pytest.mark.filterwarnings("error::quantize.QuantizeWarning")
+
+
+def blocks_in(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run(blocks):
+    torch.manual_seed(0)
+    names = {}
+    for block in blocks:
+        exec(block, names)
+    return names
+
+
+def save_tiny_twins():
+    """`from_pretrained` prefers a folder of that name to the hub."""
+    words = "[UNK] [PAD] a warm and funny film too long by an hour the cast does what it can Once upon time".split()
+    inner = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: id for id, word in enumerate(words)}, "[UNK]"))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, pad_token="[PAD]")
+    sizes = {"vocab_size": len(words), "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    encoder = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig(**sizes, hidden_dim=32))
+    decoder = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=None))
+    for name, model in {"distilbert-base-uncased-finetuned-sst-2-english": encoder, "distilgpt2": decoder}.items():
+        model.save_pretrained(f"distilbert/{name}")
+        tokenizer.save_pretrained(f"distilbert/{name}")
+    Path("text.txt").write_text(" ".join(np.random.default_rng(0).choice(words[2:], 200)))
+
+
+def test_the_quick_starts():
+    for_torch, for_jax = (run([block]) for block in blocks_in("README.md"))
+    assert for_torch["scores"].shape == (4, 10) and Path("model.mlirbc").exists()
+    assert (for_jax["classes"] == for_jax["model"](for_jax["x"]).argmax(-1)).mean() > 0.9
+
+
+def test_the_manual():
+    save_tiny_twins()
+    names = run(blocks_in("docs/python.md"))
+    x = names["x"]
+    np.testing.assert_allclose(names["fast"](x), names["again"](x), atol=1e-3)
+    assert names["tflite_report"].ports[0].type == "int8"
+    assert [unit.preset for unit in names["mixed"].report.units] == ["w4a8", "w8a8"]
+    assert names["found"].report.sqnr_db >= 30
+    assert sqnr_db(names["network"](x.numpy()), names["scores"]) > 30
+    assert sqnr_db(names["classifier"](**names["batch"]).logits.detach(), names["logits"]) > 25
+    assert names["tokens"].shape == (1, 24)
+
+
+def test_the_notebook(monkeypatch):
+    Path("calibration").symlink_to(ROOT / "calibration")
+    Path("examples").mkdir()
+    monkeypatch.chdir("examples")
+    cells = json.loads((ROOT / "examples/digits.ipynb").read_text())["cells"]
+    names = run("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    assert names["accuracy"] > 0.8
+    assert names["accuracy"] == pytest.approx(names["small"].report.accuracy[0].quantized, abs=0.01)
