@@ -61,9 +61,16 @@ class Job:
         objects = {name: "-" for name in (*SAMPLE_OPTIONS, *WRITERS) if self.options.get(name) is not None}
         _jobs.check(self.command, ["model", *others], self.options | objects)
 
+        # One set that serves for both is read once.
+        is_one_set = self.options.get("calib") is not None and self.options.get("eval") is self.options["calib"]
+        if is_one_set:
+            del self.options["eval"]
+
         interface = earlier._source.interface if isinstance(earlier, Stored) else None
         request = Request(self.options, export, self.workspace, self.progress, interface)
         self.source = _frontends.prepare(model, request)
+        if is_one_set:
+            self.options["eval"] = self.options["calib"]
         if isinstance(model, Stored):
             self.source = Source([model], model._source.interface, model._source.as_language_model)
         write_objects(self.options, self.workspace)

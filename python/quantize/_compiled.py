@@ -58,6 +58,9 @@ class Compiled:
         misfits = [place for place, array in enumerate(arrays) if not function.inputs[place].accepts(array.shape)]
         if not misfits:
             return function(*arrays)
+        if self._is_one_row(arrays, misfits):
+            batch_of_one = [array[None] if place in misfits else array for place, array in enumerate(arrays)]
+            return [result[0] if result.shape[:1] == (1,) else result for result in self._run(batch_of_one, names)]
 
         rows, batch = self._rows_and_batch(arrays, misfits, names)
         count = -(-rows // batch)
@@ -73,6 +76,13 @@ class Compiled:
         if is_float(array.dtype) != is_float(wanted.dtype) and array.ndim > 0:
             raise Error(f"`{name}` is {TensorType.of(array)}, but the model takes {wanted}")
         return array
+
+    def _is_one_row(self, arrays: list[Any], misfits: list[int]) -> bool:
+        if not self._interface or not self._interface.has_independent_rows:
+            return False
+        inputs = self._function.inputs
+        rows = {place: TensorType(inputs[place].shape[1:], inputs[place].dtype) for place in misfits}
+        return all(row.accepts(arrays[place].shape) for place, row in rows.items())
 
     def _rows_and_batch(self, arrays: list[Any], misfits: list[int], names: list[str]) -> tuple[int, int]:
         """The first axis of the arrays that do not fit as they are, and that of the module."""

@@ -39,7 +39,7 @@ def arrays_for(template: Arguments, arguments: Arguments, unused_keys: Set[Any] 
         value = given.pop(path, None)
         if is_array(leaf):
             if not is_array(value) and not isinstance(value, int | float):
-                raise Error(f"`{name_of(path)}` must be an array such as {leaf}, not {value!r:.60}")
+                raise Error(f"`{name_of(path)}` must be given as an array such as {leaf}")
             arrays.append(value if is_array(value) else np.asarray(value))
         elif is_array(value) or value != leaf:
             message = f"`{name_of(path)}` is {value!r:.60}, but the model was exported with the constant {leaf!r}"

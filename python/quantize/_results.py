@@ -136,8 +136,12 @@ class Result(Module):
         Returns the report on what is written.
         """
         form = form_in(options)
-        if form in ({}, self._form) and is_tflite(path) == is_tflite(self._path):
-            super().save(path, **{name: value for name, value in options.items() if name not in form})
+        if self._has_form(path, form):
+            rest = {name: value for name, value in options.items() if name not in form}
+            # The target says how a module gets at its weights file.
+            if weights := form.get("external_weights"):
+                rest |= {"external_weights": weights, "target": self._form.get("target")}
+            super().save(path, **rest)
             return self._report
         if self._can_become(path, form):
             super().save(path, **options)
@@ -149,9 +153,14 @@ class Result(Module):
         job = {**kept, **options, "output": path}
         return _jobs.run("quantize", self._source.files, job, self._workspace, Progress(self._progress)).report
 
+    def _has_form(self, path: StrPath, form: Options) -> bool:
+        """Whether the job has done all that is asked for, but for where the weights go."""
+        asked = [name for name in form if name != "external_weights"]
+        return is_tflite(path) == is_tflite(self._path) and all(form[name] == self._form.get(name) for name in asked)
+
     def _can_become(self, path: StrPath, form: Options) -> bool:
         """Whether `convert` can make that file of this module."""
-        is_neutral = self._form.get("emit", "qcast") == "qcast" and "target" not in self._form
+        is_neutral = self._form.get("emit", "qcast") in ("qcast", "qdq") and "target" not in self._form
         needs_full_integer = is_tflite(path) or form.get("target") == "litert"
         needs_samples = form.get("emit") in ("stats", "instrumented") or not form.keys() <= flags_of("convert").keys()
         lacks_ranges = needs_full_integer and not self._options.get("full_integer")

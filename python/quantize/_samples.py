@@ -1,5 +1,6 @@
 """Reads a set of samples once, item by item, and keeps them as files that the library streams."""
 
+import functools
 import itertools
 import numbers
 import os
@@ -43,11 +44,13 @@ class SampleSet:
             advice = "call it, and pass what it returns" if callable(samples) else "pass a list or a data loader"
             raise UsageError(with_help(f"`{name}` cannot be iterated over: it is {type(samples).__name__}", advice))
         self.rest: Iterator[Any] = iter(samples)
-        try:
-            self.first = next(self.rest)
-        except StopIteration:
-            advice = "a generator can be read only once, so `calib` and `eval` each need their own"
-            raise Error(with_help(f"`{name}` holds no samples", advice)) from None
+
+    @functools.cached_property
+    def first(self) -> Any:
+        """It is read only when it is needed, since two sets may draw on one iterator."""
+        for item in self.rest:
+            return item
+        raise Error(with_help(f"`{self.name}` holds no samples", "a generator can be read only once"))
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.chain([self.first], self.rest)

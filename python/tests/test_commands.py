@@ -60,6 +60,16 @@ def test_every_flag_is_a_keyword(few):
     assert Path("ours.mlir").read_text() == Path("theirs.mlir").read_text()
 
 
+@pytest.mark.parametrize("target", ["xla", "iree"])
+def test_a_result_for_a_target_is_saved_with_a_weights_file_without_a_second_job(few, target, caplog):
+    caplog.set_level("INFO", "quantize")
+    command(DIGITS, "--calib", few, "--target", target, "-o", "m.mlirbc", "--external-weights", "m.safetensors")
+    theirs = [Path(name).read_bytes() for name in ("m.mlirbc", "m.safetensors")]
+    quantize.quantize(DIGITS, FEW, target=target).save("m.mlirbc", external_weights="m.safetensors")
+    assert [Path(name).read_bytes() for name in ("m.mlirbc", "m.safetensors")] == theirs
+    assert "quantizing again" not in caplog.text
+
+
 def test_the_report_has_the_figures_of_the_command_line(result, few):
     np.savez("eval.npz", x=EVAL[:100], labels=LABELS[:100])
     command(DIGITS, "--calib", few, "--eval", "eval.npz", "-o", "m.mlir", "--report", "r.json")

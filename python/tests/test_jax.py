@@ -1,6 +1,7 @@
 """JAX functions, Flax NNX modules and exported functions."""
 
 import collections
+import itertools
 from pathlib import Path
 
 import jax
@@ -102,6 +103,22 @@ def test_samples_of_any_form_give_the_same_model(samples, labelled):
     result = quantize.quantize(model, samples, effort="quick")
     assert Path(result).read_bytes() == Path(reference).read_bytes()
     assert bool(result.report.accuracy) == labelled
+
+
+def test_rows_without_a_batch_axis_make_a_batch():
+    result = quantize.quantize(linear, list(X), eval=X)
+    fast = result.compile()
+    assert_as_reported(result.report, linear(X), fast(X))
+    np.testing.assert_array_equal(fast(X[3]), fast(X)[3])
+
+
+def test_two_sets_may_draw_on_one_generator():
+    samples = batches(X, 10)
+    assert quantize.quantize(linear, samples, eval=samples).report.samples == 50
+    samples = batches(X, 10)
+    result = quantize.quantize(linear, itertools.islice(samples, 3), eval=samples)
+    assert_as_reported(result.report, linear(X[30:]), result.compile()(X[30:]))
+    assert Path(result).read_bytes() == Path(quantize.quantize(linear, X[:30])).read_bytes()
 
 
 def test_a_model_that_mixes_its_rows_gets_whole_batches():

@@ -1,5 +1,7 @@
 """PyTorch modules, exported programs and Hugging Face models."""
 
+import warnings
+
 import numpy as np
 import pytest
 import quantize
@@ -45,9 +47,18 @@ def test_a_module_and_its_loader_give_a_function_of_tensors():
     assert_as_reported(result.report, exact["scores"], found["scores"])
 
 
+def test_the_export_leaves_pytorch_as_it_was():
+    model, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(20, 5, 16)
+    result = quantize.quantize(model, x, eval=x, effort="quick")
+    assert_as_reported(result.report, model(x), result.compile()(x))
+    assert torch.backends.mha.get_fastpath_enabled()
+    with warnings.catch_warnings(action="ignore"):
+        assert len(list(DataLoader(x, 4, pin_memory=True))) == 5
+
+
 def test_an_exported_program_keeps_its_dynamic_batch():
     model, x = nn.Sequential(nn.Linear(16, 8)), torch.from_numpy(normal(30, 16))
-    program = torch.export.export(model, (x[:2],), dynamic_shapes=({0: torch.export.Dim("rows")},))
+    program = torch.export.export(model, (), {"input": x[:2]}, dynamic_shapes={"input": {0: torch.export.Dim("rows")}})
     result = quantize.quantize(program, x, eval=x)
     assert layers(result.report) == ["0"]
     assert_as_reported(result.report, model(x), result.compile()(x))
@@ -72,6 +83,14 @@ def test_an_encoder_takes_a_tokenizers_batches_of_any_length():
     assert_as_reported(result.report, model(**test).logits, fast(test["input_ids"], test["attention_mask"]).logits)
     assert fast(**batch(1, 20)).logits.shape == (1, 8)
     assert fast(**calib[0]).logits.shape == (8, 8)
+
+
+def test_a_decoder_that_is_no_language_model_is_exported_without_its_cache():
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    model, ids = transformers.GPT2Model(config).eval(), torch.randint(50, (20, 6))
+    result = quantize.quantize(model, ids, eval=ids, effort="quick")
+    assert_as_reported(result.report, model(ids).last_hidden_state, result.compile()(ids).last_hidden_state)
+    assert model.config.use_cache
 
 
 def test_a_causal_model_gets_prefill_and_decode():

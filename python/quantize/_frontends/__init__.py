@@ -12,6 +12,7 @@ from .._interface import Interface
 from .._language_model import LanguageModel
 from .._progress import Progress
 from .._runtimes import Program
+from .._samples import SampleSet, is_path
 from .._workspace import Workspace
 
 SAMPLE_OPTIONS = ("calib", "eval")
@@ -75,7 +76,10 @@ def prepare(model: Any, request: Request) -> Source:
         source: Source = require("_frontends.causal", "transformers", "a Hugging Face model").prepare(model, request)
         return source
     module, extra, what = frontend_of(model)
-    return traced.prepare(require(f"_frontends.{module}", extra, what).adapt(model), request)
+    # A loader forks its workers here, which is safest before JAX starts its threads.
+    given = {name: request.options.get(name) for name in SAMPLE_OPTIONS}
+    sets = [SampleSet(name, own) for name, own in given.items() if own is not None and not is_path(own)]
+    return traced.prepare(require(f"_frontends.{module}", extra, what).adapt(model), sets, request)
 
 
 def frontend_of(model: Any) -> tuple[str, str, str]:

@@ -88,18 +88,20 @@ def write_samples(model: Any, request: Request) -> None:
     """The library drives a cache from text, so token ids become a text of numbers with a tokenizer for it."""
     options, folder = request.options, request.workspace.folder
     given = {name: options[name] for name in SAMPLE_OPTIONS if options.get(name) is not None}
-    sets = [SampleSet(name, own) for name, own in given.items() if not is_path(own)]
-    tokenized = [samples.name for samples in sets if not is_text(text_or_tokens(samples.first))]
-    if tokenized and len(tokenized) < len(given):
-        raise UsageError("`calib` and `eval` must both be text, or both be token ids")
-    if tokenized and options.get("tokenizer") is not None:
-        raise UsageError("`tokenizer` does not apply to samples that are token ids already")
+    vocabulary, are_tokens = model.get_input_embeddings().num_embeddings, set()
+    for name, own in given.items():
+        if is_path(own):
+            are_tokens.add(False)
+            continue
+        samples, options[name] = SampleSet(name, own), folder / f"{name}.txt"
+        are_tokens.add(not is_text(text_or_tokens(samples.first)))
+        write_text(samples, options[name], vocabulary)
 
-    vocabulary = model.get_input_embeddings().num_embeddings
-    for samples in sets:
-        options[samples.name] = folder / f"{samples.name}.txt"
-        write_text(samples, options[samples.name], vocabulary)
-    if tokenized:
+    if len(are_tokens) > 1:
+        raise UsageError("`calib` and `eval` must both be text, or both be token ids")
+    if True in are_tokens:
+        if options.get("tokenizer") is not None:
+            raise UsageError("`tokenizer` does not apply to samples that are token ids already")
         options["tokenizer"] = folder / "tokenizer.json"
         options["tokenizer"].write_text(tokenizer_of_numbers(vocabulary))
     elif given and options.get("tokenizer") is None:

@@ -1,8 +1,11 @@
 """Finds out, by running the float model, whether the first axis of a sample is a batch of independent rows."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 
-from .._arrays import arrays_in, is_float, to_numpy, with_arrays
+from .._arrays import arrays_in, is_float, map_arrays, to_numpy, with_arrays
 from .._readings import Arguments
 from .framework import Framework
 
@@ -29,7 +32,7 @@ def are_independent(model: Framework, arguments: Arguments) -> bool:
 
     def results_of(rows: slice) -> list[np.ndarray]:
         chosen = [array[rows] if place in places else array for place, array in enumerate(arrays)]
-        return [to_numpy(own) for own in arrays_in(model.run(with_arrays(arguments, chosen))).values()]
+        return flat(model.run(with_arrays(arguments, chosen)))
 
     # A model that cannot run on so few rows needs its batches as they are.
     try:
@@ -38,6 +41,24 @@ def are_independent(model: Framework, arguments: Arguments) -> bool:
         return all(is_made_of(whole, parts) for whole, *parts in zip(together, *apart, strict=True))
     except Exception:
         return False
+
+
+def is_one_row(model: Framework, arguments: Arguments, results: Any) -> bool:
+    """Whether these arguments, which give `results`, lack a batch axis that the model takes just as well."""
+    batch = as_batch(arguments)
+    if not are_independent(model, batch):
+        return False
+    pairs = itertools.zip_longest(flat(model.run(batch)), flat(results), fillvalue=np.empty(0))
+    return all(whole.shape[1:] == row.shape and is_made_of(whole, [row]) for whole, row in pairs)
+
+
+def as_batch(arguments: Arguments) -> Arguments:
+    batch: Arguments = map_arrays(lambda array: array[None], arguments)
+    return batch
+
+
+def flat(results: Any) -> list[np.ndarray]:
+    return [to_numpy(own) for own in arrays_in(results).values()]
 
 
 def is_made_of(whole: np.ndarray, rows: list[np.ndarray]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -35,9 +36,7 @@ class TorchFramework(Framework):
 
     def export_program(self, program: Any, tracing: Tracing) -> tuple[Path, Any]:
         program = decomposed(program)
-        args, kwargs = args_and_kwargs(self.signature, tracing.arguments)
-        # In the program's order, which may not be ours.
-        inputs = torch.fx._pytree.tree_flatten_spec((args, kwargs), program.call_spec.in_spec)
+        inputs = self.in_order_of(program, tracing.arguments)
         places = {id(own): place for place, own in enumerate(tracing.types)}
 
         nodes = user_outputs(program)
@@ -52,6 +51,14 @@ class TorchFramework(Framework):
         types = [TensorType(own.shape, jax.dtypes.canonicalize_dtype(own.dtype)) for own in tracing.types]
         exported = jax_export.export(flat, self.names(tracing.arguments), types, bounds(program, inputs))
         return jax_export.write(exported, tracing.stem), results
+
+    def in_order_of(self, program: Any, arguments: Arguments) -> list[Any]:
+        """The leaves of `arguments`. A program remembers which of them it was given by position."""
+        spec = program.call_spec.in_spec
+        positions = len(pytree.tree_unflatten([None] * spec.num_leaves, spec)[0])
+        args, kwargs = args_and_kwargs(self.signature, arguments)
+        kwargs |= dict(zip(list(self.signature.parameters)[positions:], args[positions:], strict=False))
+        return list(torch.fx._pytree.tree_flatten_spec((args[:positions], kwargs), spec))
 
 
 class TorchModule(TorchFramework):
@@ -68,7 +75,7 @@ class TorchModule(TorchFramework):
 
     def run(self, arguments: Arguments) -> Any:
         tensors = [tensor_of(array, array.dtype).to(self.device) for array in arrays_in(arguments).values()]
-        with inference_mode_of(self.model), torch.no_grad():
+        with inference_mode_of(self.model), without_cache(self.model), torch.no_grad():
             return self.call(self.model, arguments, tensors)
 
     def export(self, tracing: Tracing) -> tuple[Path, Any]:
@@ -80,7 +87,7 @@ class TorchModule(TorchFramework):
                 open_axes[tensors[-1]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
 
         args, kwargs = args_and_kwargs(self.signature, with_arrays(tracing.arguments, tensors))
-        with inference_mode_of(self.model), without_deprecations():
+        with inference_mode_of(self.model), without_cache(self.model), without_chatter():
             program = torch.export.export(
                 self.model, args, kwargs, dynamic_shapes=open_axes if len(open_axes) else None
             )
@@ -116,10 +123,21 @@ def inference_mode_of(model: torch.nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def without_deprecations() -> Iterator[None]:
-    """PyTorch warns of its own use of itself, which the user cannot change."""
+def without_cache(model: torch.nn.Module) -> Iterator[None]:
+    """A decoder of Hugging Face would return its cache, which is no tree of tensors."""
+    with ExitStack() as patches:
+        for config in (getattr(module, "config", None) for module in model.modules()):
+            if getattr(config, "use_cache", None) is True:
+                patches.enter_context(mock.patch.object(config, "use_cache", False))
+        yield
+
+
+@contextmanager
+def without_chatter() -> Iterator[None]:
+    """PyTorch warns of its own use of itself, and JAX of each `int64` that it narrows. The user can change neither."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", "Explicitly requested dtype .*int64")
         yield
 
 
@@ -140,7 +158,7 @@ def type_of(value: Any) -> Any:
 
 def decomposed(program: Any) -> Any:
     """With only the operators that torchax has."""
-    with without_deprecations():
+    with without_chatter():
         program = program.run_decompositions().run_decompositions(torchax.decompositions.DECOMPOSITIONS)
     if changed := program.graph_signature.buffers_to_mutate:
         message = f"the model changes its buffer `{next(iter(changed.values()))}` in each call"
@@ -187,7 +205,7 @@ def interpret(program: Any, inputs: list[Any]) -> list[Any]:
         else:
             tensor = stored[spec.target]
             arguments.append(jax.numpy.asarray(to_numpy(tensor).astype(dtype_of(tensor.dtype), copy=False)))
-    with torchax.default_env():
+    with torchax.default_env(), without_chatter():
         values = NamingInterpreter(program.graph_module).run(*arguments, enable_io_processing=False)
     return user_outputs(program, values)
 

@@ -1,5 +1,6 @@
 """A model object: learns from the samples how it is called and with what shapes, and has its framework export it."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +11,9 @@ from .._arrays import Size, TensorType, arrays_in, is_float, map_arrays, with_ar
 from .._errors import Error, UsageError, log, summary_of, with_help
 from .._interface import Interface, arrays_for
 from .._readings import Arguments, Reading, as_labels, readings_of
-from .._samples import SampleSet, as_numpy, is_path, is_text
+from .._samples import SampleSet, as_numpy, is_text
 from .._trees import name_of
-from . import SAMPLE_OPTIONS, Request, Source, model_file, rows
+from . import Request, Source, model_file, rows
 from .framework import Framework, Tracing
 
 BATCH = "batch"
@@ -45,10 +46,8 @@ class Usage:
         return len(arrays[self.batched[0]]) / (self.batch_size if isinstance(self.batch_size, int) else 1)
 
 
-def prepare(model: Framework, request: Request) -> Source:
-    given = {name: request.options.get(name) for name in SAMPLE_OPTIONS}
-    sets = [SampleSet(name, own) for name, own in given.items() if own is not None and not is_path(own)]
-    if any(is_text(samples.first) for samples in sets):
+def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source:
+    if sets and is_text(sets[0].first):
         advice = 'tokenize them first: `[tokenizer(text, return_tensors="np") for text in texts]`'
         raise UsageError(with_help("the samples are strings, and the model takes arrays", advice))
 
@@ -88,10 +87,10 @@ def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tu
 
     readings = {}
     if export.example is not None:
-        _, arguments, is_independent = reading_that_runs(model, export.example, "`example`", False)
+        _, arguments, is_independent = reading_that_runs(model, export.example, "`example`", is_example=True)
     elif sets:
         name = sets[0].name
-        readings[name], arguments, is_independent = reading_that_runs(model, sets[0].first, f"{name}[0]", True)
+        readings[name], arguments, is_independent = reading_that_runs(model, sets[0].first, f"{name}[0]")
     elif model.example is not None:
         arguments, is_independent = model.example, rows.are_independent(model, model.example)
     else:
@@ -114,13 +113,13 @@ def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tu
 
 
 def reading_that_runs(
-    model: Framework, sample: Any, name: str, expects_labels: bool
+    model: Framework, sample: Any, name: str, is_example: bool = False
 ) -> tuple[Reading, Arguments, bool]:
     """The first reading that the float model accepts, its arguments, and whether their rows are independent."""
     sample = as_numpy(sample)
     misfit: Error | None = None
     failure: Exception | None = None
-    for reading in readings_of(sample, model.signature, expects_labels):
+    for reading in readings_of(sample, model.signature, expects_labels=not is_example):
         try:
             arguments, _ = reading.read(sample, model.signature)
         except Error as error:
@@ -133,15 +132,20 @@ def reading_that_runs(
         if rows.are_independent(model, arguments):
             return reading, arguments, True
         try:
-            model.run(arguments)
-            return reading, arguments, False
+            results = model.run(arguments)
         except Exception as cause:
             failure = failure or cause
+            continue
+        if not is_example and not reading.adds_batch_axis and rows.is_one_row(model, arguments, results):
+            return dataclasses.replace(reading, adds_batch_axis=True), rows.as_batch(arguments), True
+        return reading, arguments, False
 
     if failure is None:
         raise Error(f"{name}: {misfit}")
     found = map_arrays(TensorType.of, sample)
     advice = "a sample holds what the model is called with: an array, a tuple or a dict, and perhaps labels"
+    if "Tracer" in str(failure):
+        advice = "a plain function is traced with JAX; wrap other code in a `torch.nn.Module` or a `tf.function`"
     raise Error(
         with_help(f"the model fails on {name}, which is {found!r:.300}\n  {summary_of(failure)}", advice)
     ) from failure
