@@ -79,16 +79,18 @@ def distilbert(data: Path) -> Case:
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     tokenizer = AutoTokenizer.from_pretrained(name)
 
-    def batches(split: str) -> list[Any]:
+    def batches(split: str, most: int | None = None) -> list[Any]:
         with (data / f"sst2/{split}.tsv").open() as file:
-            texts = [row["sentence"] for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)][:SAMPLES]
+            texts = [row["sentence"] for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)][:most]
         options = {"padding": "max_length", "max_length": 64, "truncation": True, "return_tensors": "pt"}
-        return [tokenizer(texts[start : start + 32], **options) for start in range(0, SAMPLES, 32)]
+        return [tokenizer(texts[start : start + 32], **options) for start in range(0, len(texts), 32)]
 
     def scores(run: Any, batch: Any) -> Any:
         return run(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
 
-    return AutoModelForSequenceClassification.from_pretrained(name), batches("calib"), batches("eval"), scores
+    # A few sentences hold most of the error, so it takes all of them to measure it.
+    model = AutoModelForSequenceClassification.from_pretrained(name)
+    return model, batches("calib", SAMPLES), batches("eval"), scores
 
 
 CASES = {"resnet18": resnet, "flax": flax_cnn, "keras": keras_cnn, "distilbert": distilbert}
