@@ -38,7 +38,7 @@ def are_independent(model: Framework, arguments: Arguments) -> bool:
     try:
         together = results_of(slice(count))
         apart = [results_of(slice(row, row + 1)) for row in range(count)]
-        return all(is_made_of(whole, parts) for whole, *parts in zip(together, *apart, strict=True))
+        return all(is_made_of(whole, parts, arguments) for whole, *parts in zip(together, *apart, strict=True))
     except Exception:
         return False
 
@@ -49,7 +49,7 @@ def is_one_row(model: Framework, arguments: Arguments, results: Any) -> bool:
     if not are_independent(model, batch):
         return False
     pairs = itertools.zip_longest(flat(model.run(batch)), flat(results), fillvalue=np.empty(0))
-    return all(whole.shape[1:] == row.shape and is_made_of(whole, [row]) for whole, row in pairs)
+    return all(whole.shape[1:] == row.shape and is_made_of(whole, [row], arguments) for whole, row in pairs)
 
 
 def as_batch(arguments: Arguments) -> Arguments:
@@ -61,13 +61,14 @@ def flat(results: Any) -> list[np.ndarray]:
     return [to_numpy(own) for own in arrays_in(results).values()]
 
 
-def is_made_of(whole: np.ndarray, rows: list[np.ndarray]) -> bool:
+def is_made_of(whole: np.ndarray, rows: list[np.ndarray], arguments: Arguments) -> bool:
     if whole.shape[:1] != (len(rows),) or any(row.size * len(rows) != whole.size for row in rows):
         return False
     joined = np.stack(rows).reshape(whole.shape)
     if not is_float(whole.dtype):
         return bool(np.array_equal(whole, joined))
-    # Sums are taken in another order, and an accelerator or a 16-bit model keeps few bits of them.
-    tolerance = 0.02
+    # Sums are taken in another order, which matters more to a model of 16 bits.
+    is_narrow = any(is_float(own.dtype) and own.itemsize < 4 for own in [whole, *arrays_in(arguments).values()])
+    tolerance = 0.02 if is_narrow else 0.001
     exact, found = (np.nan_to_num(own.astype(np.float64), posinf=0, neginf=0) for own in (whole, joined))
     return bool(np.linalg.norm(exact - found) <= tolerance * np.linalg.norm(exact))
