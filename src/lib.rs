@@ -22,6 +22,7 @@
 
 mod api;
 mod bench;
+mod bit_planes;
 mod budget;
 mod calibrate;
 mod choice;
@@ -49,6 +50,7 @@ mod recipe;
 mod refine;
 mod report;
 mod rewrite;
+mod rotate;
 mod runner;
 mod search;
 mod solve;

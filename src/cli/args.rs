@@ -9,7 +9,7 @@ use clap::{Args, Parser, Subcommand};
 use super::console::Console;
 use super::entries::sample_source;
 use super::module_files::has_extension;
-use super::values::{binding, choice, finite, not_negative, preset, report, shard};
+use super::values::{binding, choice, finite, not_negative, preset, report, shard, size};
 use crate::calibrate::Shard;
 use crate::dataset::{ImagePreprocess, ImageSize, SampleOptions, TextLayout};
 use crate::driver::{Detail, Evaluation, LabelSource, ModelOptions, SpecFile};
@@ -20,7 +20,7 @@ use crate::lower::{Form, Output, Target};
 use crate::refine::Refinement;
 use crate::report::render::Format;
 use crate::solve::Method;
-use crate::spec::{Effort, Flags, Granularity, Preset, Scales};
+use crate::spec::{Effort, Flags, Granularity, Preset, Rotate, Scales};
 use crate::state::Link;
 
 const EXAMPLES: &str = "\
@@ -30,6 +30,7 @@ Examples:
   quantize --calib data/ --target iree model.mlir
   quantize --calib data/ --io-type int8 model.mlir -o model.tflite
   quantize --calib data/ --preset w4a8 --target-sqnr 26 model.mlir
+  quantize --calib data/ --max-size 90MB model.mlir -o model.mlirbc
   quantize --preset w4 --weights model.safetensors model.mlir
   quantize --calib text.txt --tokenizer tokenizer.json prefill.mlir decode.mlir
 
@@ -87,6 +88,9 @@ pub struct Quantize {
     /// Leave out steps of the higher efforts
     #[arg(long, value_name = "STEP", value_delimiter = ',', conflicts_with = "write_spec", help_heading = "Precision", value_parser = choice::<Refinement>())]
     pub without: Vec<Refinement>,
+    /// Spread outliers over all channels with orthogonal transforms [default: off]
+    #[arg(long, value_name = "WHERE", help_heading = "Precision", value_parser = choice::<Rotate>())]
+    pub rotate: Option<Rotate>,
     /// Also quantize what lies between units and has an integer kernel
     #[arg(long, help_heading = "Precision")]
     pub full_integer: bool,
@@ -112,9 +116,12 @@ pub struct Quantize {
     /// Raise units until top-1 drops, or perplexity rises, by at most this much; needs labels
     #[arg(long, value_name = "POINTS", group = "goal", value_parser = not_negative, help_heading = "Mixed precision")]
     pub max_drop: Option<f64>,
-    /// The most accurate mix of 4 and 8-bit weights within this average, scales included
+    /// The most accurate mix of widths within this average per weight, scales included
     #[arg(long, value_name = "BITS", group = "goal", value_parser = not_negative, help_heading = "Mixed precision")]
     pub max_bits: Option<f64>,
+    /// The most accurate mix of widths whose weights take at most this on disk, such as 90MB or 1.2GB
+    #[arg(long, value_name = "BYTES", group = "goal", value_parser = size, help_heading = "Mixed precision")]
+    pub max_size: Option<u64>,
     #[command(flatten)]
     pub source: ModelArgs,
     #[command(flatten)]
@@ -263,10 +270,10 @@ pub struct Bench {
 #[derive(Args)]
 #[command(next_help_heading = "Precision")]
 pub struct SettingArgs {
-    /// Bits of weights and activations; w8 and w4 are weight-only [default: w8a8]
+    /// Bits of weights and activations, or a format of small floats; wN alone, mxfp4 and nvfp4 are weight-only [default: w8a8]
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = preset())]
     pub preset: Option<Preset>,
-    /// Which weights share a scale [default: channel, or group for w4]
+    /// Which weights share a scale [default: channel, or group below 8 bits without static activations]
     #[arg(long, value_name = "KIND", value_parser = choice::<Granularity>())]
     pub weight_granularity: Option<Granularity>,
     /// Weights per scale, in groups [default: 32]
@@ -317,7 +324,7 @@ pub struct FormArgs {
     /// Keep the weights in this .safetensors file: parameters for IREE, else leading arguments
     #[arg(long, value_name = "FILE")]
     pub external_weights: Option<PathBuf>,
-    /// Never expand 4-bit weights to bytes at load: less memory, and less speed
+    /// Never expand narrow weights to bytes at load: less memory, and less speed
     #[arg(long)]
     pub keep_weights_packed: bool,
     /// The type of a .tflite file's inputs and outputs [default: float]

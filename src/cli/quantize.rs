@@ -12,7 +12,8 @@ use crate::driver::{self, Delivery, ModelOptions, Request, StatisticsFile};
 use crate::error::{Result, bail, error};
 use crate::lower::Form;
 use crate::refine::Journal;
-use crate::search::Goal;
+use crate::search::{Goal, Size};
+use crate::spec::Flags;
 
 pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
     let (model, name) = (&args.model[..], entries::name_of(&args.model));
@@ -60,9 +61,10 @@ fn journal_for(output: &Path) -> Option<PathBuf> {
 }
 
 fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
+    let size = args.max_bits.map(Size::Bits).or(args.max_size.map(Size::Bytes));
     Ok(Request {
         model: ModelOptions { state: args.carried.state.clone(), ..args.source.options() },
-        flags: args.settings.flags(args.effort),
+        flags: Flags { rotate: args.rotate, ..args.settings.flags(args.effort) },
         spec: args.settings.read_spec()?,
         statistics: args.stats.as_deref().map(StatisticsFile::read).transpose()?,
         calibration: entries::sample_source("--calib", &args.calib)?,
@@ -74,7 +76,7 @@ fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
         tune: args.tune,
         without: args.without.clone(),
         tf_compatible: args.tf_compatible,
-        goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(args.max_bits.map(Goal::Bits)),
+        goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(size.map(Goal::Size)),
         journal: journal_for(output),
     })
 }

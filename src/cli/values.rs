@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::calibrate::Shard;
@@ -38,6 +39,11 @@ pub fn finite(text: &str) -> Result<f64, &'static str> {
 pub fn not_negative(text: &str) -> Result<f64, &'static str> {
     let number = finite(text)?;
     if number < 0.0 { Err("the number cannot be negative") } else { Ok(number) }
+}
+
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.trim().parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes > 0);
+    bytes.ok_or("write a size such as 90MB, 1.2GB or 512KiB, with a point for decimals")
 }
 
 pub fn shard(text: &str) -> Result<Shard, &'static str> {

@@ -9,8 +9,8 @@ use crate::ir::{Function, Module};
 use crate::pipeline::{Loops, Network};
 use crate::progress::Progress;
 use crate::report::{self, Report};
-use crate::units;
 use crate::wording::list;
+use crate::{rotate, storage, units};
 
 pub fn compare(
     float: Module,
@@ -23,8 +23,11 @@ pub fn compare(
     let has_default = float.entry(model.entry.as_deref()).is_ok();
     let float =
         model.whole_network(float, Loops::AsLayers, &mut messages).map_err(|error| error.in_module(float_name))?;
-    let weight_bytes = report::weight_bytes(&quantized);
-    let float = float.fully_folded().map_err(|error| error.in_module(float_name))?;
+    let weight_bytes = storage::deployed_bytes(&quantized)?;
+    // Units can be compared only in one basis.
+    let rotation = rotate::recorded_in(&quantized);
+    let float = float.rotated(rotation, &mut Vec::new()).and_then(Network::fully_folded);
+    let float = float.map_err(|error| error.in_module(float_name))?;
     let quantized = import_like(&float.model, quantized, model.entry.as_deref())
         .map_err(|error| error.in_module(quantized_name))?;
 

@@ -7,9 +7,9 @@ use crate::error::{Result, error};
 use crate::ir::{Function, Index};
 use crate::lower::Form;
 use crate::refine::Refinement;
-use crate::search::Goal;
+use crate::search::{Goal, Size};
 use crate::solve::{Method, Sharing};
-use crate::spec::{Effort, Flags, Granularity, Preset, Setting, Settings, Spec};
+use crate::spec::{Effort, Flags, Granularity, Numbers, Preset, Rotate, Setting, Settings, Spec};
 use crate::units::Unit;
 
 /// Collects one warning for each flag, with the first reason that applies.
@@ -58,6 +58,7 @@ enum Flag {
     QuantizeState,
     Activations,
     KeepPacked,
+    Rotate,
 }
 
 impl Flag {
@@ -80,6 +81,7 @@ impl Flag {
             Self::QuantizeState => ("--quantize-state", request.quantize_state),
             Self::Activations => ("--activations", request.flags.scales.is_some()),
             Self::KeepPacked => ("--keep-weights-packed", request.output.keeps_weights_packed),
+            Self::Rotate => ("--rotate", request.flags.rotate.is_some()),
             Self::Labels => match request.evaluation.labels {
                 LabelSource::Guessed => return None,
                 LabelSource::Named(_) => ("--labels", true),
@@ -88,7 +90,8 @@ impl Flag {
             Self::Goal => match request.goal? {
                 Goal::Sqnr(_) => ("--target-sqnr", true),
                 Goal::Drop(_) => ("--max-drop", true),
-                Goal::Bits(_) => ("--max-bits", true),
+                Goal::Size(Size::Bits(_)) => ("--max-bits", true),
+                Goal::Size(Size::Bytes(_)) => ("--max-size", true),
             },
         };
         is_given.then_some(name)
@@ -143,9 +146,9 @@ impl Context<'_> {
             warnings.add(&[Flag::KeepPacked], "only --target iree expands weights at load");
         }
 
-        let has_nibbles = |setting: &Setting| setting.weights.is_some_and(|weights| weights.format.bits() == 4);
-        if request.goal.is_none() && !self.all_settings().any(has_nibbles) {
-            warnings.add(&[Flag::KeepPacked], "no weights have 4 bits");
+        let is_narrow = |setting: &Setting| setting.weights.is_some_and(|weights| weights.format.bits() < 8);
+        if request.goal.is_none() && !self.all_settings().any(is_narrow) {
+            warnings.add(&[Flag::KeepPacked], "no weights have fewer than 8 bits");
         }
 
         let effort = settings.effort.unwrap_or(if has_calibration { Effort::Standard } else { Effort::Quick });
@@ -172,6 +175,12 @@ impl Context<'_> {
         let mut warnings = Warnings::new(request);
         if settings.has_dynamic() {
             return Err(error!("TensorFlow's quantizer has no dynamic scales").help("leave out --tf-compatible"));
+        }
+        let is_tensorflows =
+            |own: &Setting| own.numbers() == Numbers::Int && matches!(own.preset().bits().0, None | Some(4 | 8));
+        if settings.rotate != Rotate::Off || !self.all_settings().all(is_tensorflows) {
+            return Err(error!("TensorFlow's quantizer has only integer weights of 4 or 8 bits, and no rotations")
+                .help("leave out --tf-compatible"));
         }
         let reason = "--tf-compatible takes ranges and rounds to the nearest code, as TensorFlow does";
         warnings.add(&[Flag::Without], reason);
@@ -234,8 +243,8 @@ impl Context<'_> {
         let is_grouped = |setting: &Setting| {
             setting.weights.is_some_and(|weights| matches!(weights.format.sharing, Sharing::Group(_)))
         };
-        // A budget of bits chooses its own presets.
-        if !matches!(request.goal, Some(Goal::Bits(_))) && !self.all_settings().any(is_grouped) {
+        // A size chooses its own widths.
+        if !matches!(request.goal, Some(Goal::Size(_))) && !self.all_settings().any(is_grouped) {
             warnings.add(&[Flag::GroupSize], "no weights are in groups; add --weight-granularity group");
         }
 

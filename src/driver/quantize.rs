@@ -7,8 +7,8 @@ use super::{idle_flags, scales, tf_compatible, tflite};
 use crate::bench::Compiler;
 use crate::calibrate::Statistics;
 use crate::dataset::Dataset;
-use crate::error::Result;
-use crate::import::{notes_on_new_operations, settle_shardings};
+use crate::error::{Result, error};
+use crate::import::{Model, notes_on_new_operations, settle_shardings};
 use crate::ir::Module;
 use crate::litert;
 use crate::lower::Form;
@@ -17,8 +17,9 @@ use crate::progress::Progress;
 use crate::recipe::Decision;
 use crate::refine::{Journal, Refinements};
 use crate::report::{self, Report};
-use crate::search;
-use crate::spec::{self, Settings};
+use crate::search::{self, Quest};
+use crate::spec::{self, Rotate, Settings};
+use crate::storage;
 use crate::wording::count;
 
 /// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
@@ -72,6 +73,10 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     }
     let restated = SpecFile::restate(request.spec.as_ref(), &network, &mut messages)?;
     let mut settings = restated.spec.resolve(&request.flags, &network.units)?;
+    if settings.rotate != Rotate::Off {
+        check_rotation(request, &network, &settings, restated.spec.is_full_integer())?;
+        network = network.rotated(settings.rotate, &mut messages.notes)?;
+    }
     let statistics = match &request.statistics {
         Some(file) => statistics_for(&mut network, file, &settings, &mut messages)?,
         None => None,
@@ -116,10 +121,14 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let (measured, search) = match request.goal {
         None => (job.deliver(network, settings, checked_on.as_ref())?, None),
         Some(goal) => {
-            let evaluation = samples.evaluation.as_ref();
-            let (outcome, finding) = search::search(&job, network, &restated.spec, &flags, goal, evaluation)?;
+            let (spec, evaluation) = (&restated.spec, samples.evaluation.as_ref());
+            let size_on_disk = &|model: &Model| size_on_disk(model, request);
+            let (outcome, finding) =
+                search::search(&job, network, Quest { spec, flags: &flags, goal, evaluation, size_on_disk })?;
             messages.add_verdict(finding.is_met, finding.verdict);
-            (job.judged(job.measure(outcome, checked_on.as_ref())?, checked_on.as_ref())?, Some(finding.report))
+            let mut measured = job.measure(outcome, checked_on.as_ref())?;
+            measured.report.weight_bytes = finding.weight_bytes.unwrap_or(measured.report.weight_bytes);
+            (job.judged(measured, checked_on.as_ref())?, Some(finding.report))
         }
     };
     let Measured { outcome, model: delivered, mut report, notes, warnings, failure } = measured;
@@ -151,6 +160,36 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         tflite: None,
         messages,
     })
+}
+
+/// Ranges that were measured on the model as it is do not hold for its rotated channels.
+fn check_rotation(request: &Request, network: &Network, settings: &Settings, is_full_integer: bool) -> Result<()> {
+    let has_fixed_range = settings.units.iter().any(|own| own.activations.is_some_and(|inputs| inputs.range.is_some()));
+    let has_casts = network.model.function.operations().iter().any(|op| !op.quant().is_empty() || op.is_dequantize());
+    if request.statistics.is_some() || has_fixed_range || has_casts {
+        return Err(error!(
+            "a rotation changes the ranges that --stats, a spec's `range` or the module's own casts give"
+        )
+        .help("start from the float model and pass --calib PATH, or leave out --rotate"));
+    }
+    let output = request.output;
+    let needs_integers =
+        request.full_integer || is_full_integer || output.needs_full_integer() || output.tflite.is_some();
+    if settings.rotate == Rotate::RunTime && (needs_integers || output.form() == Form::Stats) {
+        return Err(error!(
+            "--rotate run-time adds float products, which --full-integer, LiteRT and --emit stats have no place for"
+        )
+        .help("use --rotate folded"));
+    }
+    Ok(())
+}
+
+/// Of the weights in a file of their own, or of the whole .tflite file.
+fn size_on_disk(model: &Model, request: &Request) -> Result<u64> {
+    let module = model.clone().into_module();
+    let Some(options) = request.output.tflite else { return storage::size_outside(module) };
+    let file = tflite::export(module, request.model.entry.as_deref(), options, &mut Messages::default())?;
+    Ok(file.bytes.len() as u64)
 }
 
 /// Our own statistics go to the pipeline. TensorFlow's become stats ops in `network`.

@@ -6,7 +6,8 @@ use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::lower::Form;
 use crate::pipeline::Network;
-use crate::spec::{Flags, Scales, Settings, Spec, UsualScales};
+use crate::search::{Goal, Size};
+use crate::spec::{Flags, Preset, Scales, Settings, Spec, UsualScales};
 use crate::state::Wiring;
 use crate::units::{Geometry, Unit};
 
@@ -21,6 +22,12 @@ pub(super) fn flags_for(network: &mut Network, samples: &Samples, request: &Requ
         return Ok(flags);
     }
 
+    let names_no_bits =
+        flags.preset.is_none() && flags.scales.is_none() && flags.method.is_none() && !spec.has_preset();
+    if matches!(request.goal, Some(Goal::Size(Size::Bytes(_)))) && names_no_bits && request.output.tflite.is_none() {
+        // Rounding activations would cost accuracy and save no byte.
+        flags.preset = Some(Preset::W8);
+    }
     if let Some(options) = request.output.tflite {
         let has_wide_activations =
             spec.resolve(&flags, &network.units)?.default.activations.is_some_and(|own| own.bits > 8);

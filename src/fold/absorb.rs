@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use crate::error::Result;
 use crate::ir::{Builder, Function, Granularity, Index, Operation, QuantizedType, Value};
-use crate::passes;
 use crate::units::marks::{self, Step};
 use crate::units::{self, ChannelMap, Constants, Geometry, Tail, Unit};
+use crate::{passes, solve};
 
 /// `may_rescale` tells which of `units` have weight scales that are ours to change.
 pub fn absorb_smoothing(function: &mut Function, units: &[Unit], may_rescale: impl Fn(&Unit) -> bool) -> Result<()> {
@@ -204,7 +204,7 @@ impl<'a> Absorber<'a> {
         if is_batched || ty.granularity == Granularity::Tensor || ty.scales.len() % scale.len() != 0 {
             return None;
         }
-        let scales = ty.scales.iter().zip(scale.iter().cycle()).map(|(own, &factor)| own * f64::from(factor)).collect();
+        let scales = solve::rescaled(&ty.scales, &scale.iter().map(|&factor| factor.into()).collect::<Vec<_>>());
         Some((constant, QuantizedType { scales, ..(**ty).clone() }))
     }
 }

@@ -26,8 +26,18 @@ impl Storage {
         Self { scalar, min, max, short_unsigned: false }
     }
 
+    /// Compilers know integers of 4, 8, 16 and 32 bits, so any other width is a range within the next of those.
     pub fn signed(bits: u8) -> Self {
-        Self::full(Scalar::int(bits))
+        Self { scalar: Scalar::int(bits.next_power_of_two().max(4)), ..Self::full(Scalar::int(bits)) }
+    }
+
+    /// The width that its codes need, which may be less than the scalar has.
+    pub fn bits(self) -> u8 {
+        if !self.scalar.is_integer() || self.scalar.is_unsigned() {
+            return self.scalar.bits() as u8;
+        }
+        let magnitude = self.max.max(!self.min).max(1);
+        magnitude.ilog2() as u8 + 2
     }
 
     /// Gives up the lowest code, which makes a signed range symmetric.

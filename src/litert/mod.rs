@@ -24,7 +24,7 @@ mod write;
 use std::collections::BTreeMap;
 
 pub use row_scales::as_it_runs;
-pub use settings::{allow_zero_points, check_preset, fit_weights_to_kernels};
+pub use settings::{allow_zero_points, check_preset, check_preset_for_converter, fit_weights_to_kernels};
 
 use crate::error::{Result, error};
 use crate::import::Model;

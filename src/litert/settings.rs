@@ -2,18 +2,30 @@
 
 use super::BLOCK_MULTIPLE;
 use crate::error::{Result, error};
-use crate::solve::Sharing;
-use crate::spec::{Preset, Scales, Setting, Settings};
+use crate::solve::{ScaleKind, Sharing};
+use crate::spec::{Numbers, Preset, Scales, Setting, Settings};
 use crate::units::{Geometry, Unit};
 use crate::wording;
 
+/// For a file that we write ourselves.
 pub fn check_preset(preset: Preset) -> Result<()> {
+    check_kernels(preset, &[8, 16])
+}
+
+/// For a module that goes through LiteRT's converter.
+pub fn check_preset_for_converter(preset: Preset) -> Result<()> {
+    check_kernels(preset, &[8])
+}
+
+fn check_kernels(preset: Preset, activation_bits: &[u8]) -> Result<()> {
     let (Some(weights), activations) = preset.bits() else { return Ok(()) };
-    if matches!(activations, Some(8 | 16)) {
+    let has_kernels = matches!(weights, 4 | 8) && preset.numbers() == Numbers::Int;
+    if has_kernels && activations.is_some_and(|bits| activation_bits.contains(&bits)) {
         return Ok(());
     }
-    let nearest = Preset::from_bits(Some(weights), Some(8));
-    let samples = if activations.is_none() { "; with --activations dynamic it needs no samples" } else { "" };
+    let nearest = Preset::from_bits(Some(if weights <= 4 { 4 } else { 8 }), Some(8));
+    let may_be_dynamic = activations.is_none() && activation_bits.len() > 1;
+    let samples = if may_be_dynamic { "; with --activations dynamic it needs no samples" } else { "" };
     Err(error!("LiteRT's integer kernels cannot run {preset}")
         .help(format!("the nearest that they can run is --preset {nearest}{samples}")))
 }
@@ -46,6 +58,8 @@ pub fn fit_weights_to_kernels(settings: &mut Settings, units: &[Unit]) -> Vec<St
             _ => {}
         }
         weights.format.element.symmetric = true;
+        // A file has 16 bits for each group's scale in any case.
+        weights.format.scale = ScaleKind::Solved;
     }
 
     let mut notes = Vec::new();

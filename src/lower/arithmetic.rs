@@ -3,24 +3,31 @@
 use std::collections::HashMap;
 
 use super::finish_pass;
+use super::floats::emit_block_scales;
 use super::stored::emit_codes;
 use super::target::Workarounds;
 use crate::error::Result;
-use crate::ir::{Builder, Function, Granularity, Index, Operation, QuantizedType, Scalar, Tensor, Value, Values};
+use crate::ir::{
+    Builder, FloatKind, Function, Granularity, Index, Operation, QuantizedType, Scalar, Tensor, Value, Values,
+};
 use crate::limits::check_size;
 use crate::recipe::StoredWeight;
 use crate::units::marks::Step;
 
-pub fn expand_casts(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
+/// Tells the quantized types that are to go.
+type Selection = fn(&QuantizedType) -> bool;
+
+pub fn expand_casts(function: &mut Function, workarounds: &Workarounds, is_selected: Selection) -> Result<()> {
     let first_new = function.values.len();
     let mut expander = Expander {
-        grouped: grouped_weights(function),
+        grouped: grouped_weights(function, is_selected),
+        is_selected,
         original: function.values.clone(),
         replacements: HashMap::new(),
         workarounds,
     };
     for argument in function.arguments().to_vec() {
-        if let Some(ty) = expander.original[argument].quantized() {
+        if let Some(ty) = expander.original[argument].quantized().filter(|ty| is_selected(ty)) {
             function.values[argument] = function.values[argument].with_element(ty.storage.scalar);
         }
     }
@@ -31,6 +38,7 @@ pub fn expand_casts(function: &mut Function, workarounds: &Workarounds) -> Resul
 
 struct Expander<'a> {
     grouped: HashMap<Value, StoredWeight>,
+    is_selected: Selection,
     /// The types before any of them became a plain integer.
     original: Values,
     replacements: HashMap<Value, Value>,
@@ -40,7 +48,7 @@ struct Expander<'a> {
 impl Expander<'_> {
     fn expand(&mut self, builder: &mut Builder, mut op: Operation) -> Result<()> {
         let original = &self.original;
-        let quantized = |value: &Value| original[*value].quantized();
+        let quantized = |value: &Value| original[*value].quantized().filter(|ty| (self.is_selected)(ty));
         let (from, to) = (op.operands.first().and_then(quantized), op.results.first().and_then(quantized));
         let is_concerned = op.operands.iter().chain(&op.results).any(|value| quantized(value).is_some());
         for operand in &mut op.operands {
@@ -87,14 +95,15 @@ impl Expander<'_> {
 }
 
 /// Weights in groups, which plain arithmetic can dequantize without the transpose that follows.
-fn grouped_weights(function: &Function) -> HashMap<Value, StoredWeight> {
+fn grouped_weights(function: &Function, is_selected: Selection) -> HashMap<Value, StoredWeight> {
     let index = Index::new(function);
     let transposes =
         function.operations().into_iter().filter(|op| op.stablehlo() == "transpose").map(|op| op.results[0]);
     let weights = transposes.filter_map(|result| Some((result, StoredWeight::behind(&index, result)?)));
     weights
         .filter(|(result, weight)| {
-            weight.scale_axes.len() > 1
+            is_selected(&weight.ty)
+                && weight.scale_axes.len() > 1
                 && weight.value_axes().is_sorted()
                 && index.ty(*result).scalar() == Some(Scalar::F32)
         })
@@ -103,7 +112,6 @@ fn grouped_weights(function: &Function) -> HashMap<Value, StoredWeight> {
 
 fn scale_axes(op: &Operation, ty: &QuantizedType) -> Result<Vec<usize>> {
     match ty.granularity {
-        _ if !ty.storage.scalar.is_integer() => Err(op.error("stores floats, which have no integer form")),
         Granularity::Tensor => Ok(Vec::new()),
         Granularity::Axis(axis) => Ok(vec![axis]),
         Granularity::Blocks { .. } => {
@@ -125,8 +133,10 @@ fn quantize(builder: &mut Builder, real: Value, ty: &QuantizedType, axes: &[usiz
         value = builder.binary_with(name, value, bound as f64);
         Step::Cast.mark(builder);
     }
-    value = builder.unary("stablehlo.round_nearest_even", value);
-    Step::Cast.mark(builder);
+    if ty.storage.scalar.is_integer() {
+        value = builder.unary("stablehlo.round_nearest_even", value);
+        Step::Cast.mark(builder);
+    }
     value = builder.convert(value, whole_bytes(ty));
     Step::Cast.mark(builder);
     value
@@ -135,8 +145,8 @@ fn quantize(builder: &mut Builder, real: Value, ty: &QuantizedType, axes: &[usiz
 fn dequantize(builder: &mut Builder, codes: Value, ty: &QuantizedType, axes: &[usize]) -> Value {
     let mut value = builder.convert(codes, Scalar::F32);
     Step::Cast.mark(builder);
+    let shape: Vec<_> = axes.iter().filter_map(|&axis| builder.dims(value)[axis]).collect();
     if has_zero_point(ty) {
-        let shape: Vec<_> = axes.iter().filter_map(|&axis| builder.dims(value)[axis]).collect();
         let numbers = ty.zero_points.iter().map(|&zero| zero as f64);
         let zero_points = builder.constant(Tensor::from_numbers(whole_bytes(ty), &shape, numbers));
         let zero_points = builder.convert(zero_points, Scalar::F32);
@@ -144,13 +154,19 @@ fn dequantize(builder: &mut Builder, codes: Value, ty: &QuantizedType, axes: &[u
         value = builder.binary("stablehlo.subtract", value, zero_points);
         Step::Cast.mark(builder);
     }
-    value = builder.per_channel("stablehlo.multiply", value, axes, ty.scales.iter().copied());
+    let scales = if ty.storage.scalar == Scalar::Float(FloatKind::F4E2M1FN) {
+        emit_block_scales(builder, &ty.scales, &shape)
+    } else {
+        builder.constant(Tensor::from_numbers(Scalar::F32, &shape, ty.scales.iter().copied()))
+    };
+    let scales = builder.broadcast_like(scales, axes, value);
+    value = builder.binary("stablehlo.multiply", value, scales);
     Step::Cast.mark(builder);
     value
 }
 
 fn whole_bytes(ty: &QuantizedType) -> Scalar {
-    if ty.storage.scalar.bits() < 8 { Scalar::I8 } else { ty.storage.scalar }
+    if ty.storage.scalar.is_integer() && ty.storage.scalar.bits() < 8 { Scalar::I8 } else { ty.storage.scalar }
 }
 
 fn has_zero_point(ty: &QuantizedType) -> bool {

@@ -86,7 +86,8 @@ impl Contraction {
         if is_dequantized(0) && is_dequantized(1) { found.map(Some) } else { Ok(found.ok()) }
     }
 
-    fn of(saved: &SavedUnit, workarounds: &Workarounds) -> Result<Self, Obstacle> {
+    /// Whatever its operands are stored in, and with no bias.
+    pub fn of(saved: &SavedUnit, workarounds: &Workarounds) -> Result<Self, Obstacle> {
         let SavedUnit { unit, operands, .. } = saved;
         let weight = [1, 0].into_iter().find_map(|side| Some((side, operands[side].weight.as_ref()?)));
         let side = weight.map_or(1, |(side, _)| side);

@@ -78,8 +78,9 @@ impl Sums<'_> {
             }
         }
         let mut right = builder.constant(weight);
-        // Files hold such codes two to a byte, and IREE would unpack many of them in every call.
-        let is_packed = codes.scalar().bits() < 8 && codes.len() > ALWAYS_EXPANDED_AT_LOAD && !contraction.is_layer;
+        // Files hold such codes packed, and IREE would unpack many of them in every call.
+        let is_narrow = contraction.right_type().storage.bits() < 8;
+        let is_packed = is_narrow && codes.len() > ALWAYS_EXPANDED_AT_LOAD && !contraction.is_layer;
         if is_packed && workarounds.expansion == Expansion::AtLoad {
             right = Expansion::AtLoad.apply(builder, right, codes.len(), left);
         }

@@ -6,6 +6,7 @@ mod between;
 mod contraction;
 mod expansion;
 mod experts;
+mod floats;
 mod fused;
 mod integer;
 mod layout;
@@ -100,7 +101,10 @@ impl Output {
         if self.tflite.is_some() {
             return presets.try_for_each(litert::check_preset);
         }
-        self.target.map_or(Ok(()), |target| presets.try_for_each(|preset| target.check(preset)))
+        if self.target == Some(Target::Litert) {
+            return presets.try_for_each(litert::check_preset_for_converter);
+        }
+        Ok(())
     }
 }
 
@@ -133,6 +137,7 @@ fn has_casts(function: &Function) -> bool {
 fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>> {
     layers::unroll_rolled(function)?;
     let is_full_integer = check(function, output)?;
+    floats::lower_small_floats(function)?;
     if let Some(target) = output.target.filter(|target| target.form() == Form::Integer && has_casts(function)) {
         function.attributes.set(marks::TARGET, Attribute::string(target.name()));
     }
@@ -155,7 +160,7 @@ fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>
         notes.extend(units::lower_units(function, output)?);
     }
     if form == Form::Integer {
-        arithmetic::expand_casts(function, &workarounds)?;
+        arithmetic::expand_casts(function, &workarounds, |_| true)?;
     }
     if form == Form::Fused && is_full_integer {
         between::fuse(function, &workarounds)?;

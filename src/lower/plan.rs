@@ -6,7 +6,7 @@ use super::contraction::{Contraction, Obstacle};
 use super::expansion::Expansion;
 use super::experts::ExpertProduct;
 use super::lookup::Lookup;
-use super::matrix::{Matrices, MatrixProduct};
+use super::matrix::{Matrices, MatrixProduct, PackedLookup};
 use super::table::{Kind, spellings};
 use super::{Form, Output};
 use crate::choice::Choice;
@@ -21,6 +21,7 @@ pub enum Replacement {
     Contraction(Contraction, Spelling),
     Matrix(MatrixProduct, Spelling),
     Lookup(Lookup),
+    PackedLookup(PackedLookup),
     Experts(ExpertProduct),
     /// The operation stays as it is, on float or dequantized operands.
     None,
@@ -80,6 +81,9 @@ impl<'a> Planner<'a> {
     fn replace(&mut self, saved: &SavedUnit) -> Replacement {
         let form = self.output.form();
         if saved.unit.is_gather() {
+            if let Some(lookup) = self.has_table().then(|| PackedLookup::find(saved, &mut self.matrices)).flatten() {
+                return Replacement::PackedLookup(lookup);
+            }
             let Some(mut lookup) = Lookup::find(saved, form) else { return Replacement::None };
             lookup.is_shared_by_rows = self.matrices.holds(&lookup.table);
             return Replacement::Lookup(lookup);
@@ -103,8 +107,8 @@ impl<'a> Planner<'a> {
         let spelling = self.choose(saved, &self.spellings(product.kind()));
         let is_on_bytes = matches!(spelling, Spelling::Integer | Spelling::Split);
         if is_on_bytes && self.output.workarounds().expansion == Expansion::AtLoad {
-            let nibbles = product.nibbles();
-            self.findings.expanded_at_load.extend(nibbles.map(|own| (own.packed.address(), own.count())));
+            let sizes = product.packed().map(|own| (own.packed.address(), [own.packed.len(), own.count()]));
+            self.findings.expanded_at_load.extend(sizes);
         }
         match product.kind() {
             Kind::UnevenMatrix { .. } => self.findings.computes_in_float(saved, Obstacle::UnevenGroups),
@@ -130,9 +134,13 @@ impl<'a> Planner<'a> {
         Replacement::Contraction(contraction, spelling)
     }
 
+    /// Whether the output has a table of spellings.
+    fn has_table(&self) -> bool {
+        self.output.target.is_some() && self.output.form() == Form::Integer
+    }
+
     fn matrix(&mut self, saved: &SavedUnit) -> Option<MatrixProduct> {
-        let has_table = self.output.target.is_some() && self.output.form() == Form::Integer;
-        if has_table { MatrixProduct::find(saved, &mut self.matrices) } else { None }
+        if self.has_table() { MatrixProduct::find(saved, &mut self.matrices) } else { None }
     }
 
     fn contraction(&self, saved: &SavedUnit) -> Result<Option<Contraction>, Obstacle> {
@@ -169,8 +177,8 @@ struct Findings {
     in_float: BTreeMap<Obstacle, Vec<String>>,
     /// By the spelling that was asked for, and the one that was given.
     refused: BTreeMap<(Spelling, Spelling), Vec<String>>,
-    /// By its address, the bytes that each weight grows to.
-    expanded_at_load: HashMap<usize, usize>,
+    /// By its address, the bytes that each weight has, and those that it grows to.
+    expanded_at_load: HashMap<usize, [usize; 2]>,
     widens_weights: bool,
 }
 
@@ -189,11 +197,12 @@ impl Findings {
             notes.push(format!("{names}: spelled `{given}`, since this output has no `{asked}` for such units"));
         }
         if !self.expanded_at_load.is_empty() {
-            let expanded = self.expanded_at_load.values().sum::<usize>() as u64;
+            let [packed, expanded] =
+                [0, 1].map(|which| self.expanded_at_load.values().map(|sizes| sizes[which] as u64).sum());
             notes.push(format!(
-                "{} of 4-bit codes become {} of bytes when the module loads, in each function that reads them; \
+                "{} of packed codes become {} of bytes when the module loads, in each function that reads them; \
                  --keep-weights-packed saves that memory, and is slower",
-                bytes(expanded / 2),
+                bytes(packed),
                 bytes(expanded)
             ));
         }

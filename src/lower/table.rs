@@ -20,7 +20,7 @@ pub enum Kind {
         rows: usize,
         /// The activation is quantized to a byte or less.
         has_codes: bool,
-        /// The weight has 4 bits, in groups that are short enough to be spelled place by place.
+        /// The weight has fewer than 8 bits, in groups that are short enough to be spelled place by place.
         has_planes: bool,
     },
     /// The same, with groups that differ too much in size to be turned into bytes.

@@ -2,9 +2,8 @@
 
 use super::Form;
 use super::expansion::Expansion;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::ir::{Convolution, Operation};
-use crate::spec::Preset;
 
 /// What `iree-compile` needs for the spellings to be fast.
 pub const IREE_FLAGS: [&str; 5] = [
@@ -113,16 +112,5 @@ impl Target {
             return Err(error.help("write the file directly, with -o model.tflite; --emit fused gives the same form"));
         }
         Ok(())
-    }
-
-    pub(super) fn check(self, preset: Preset) -> Result<()> {
-        let nearest = match (self, preset.bits()) {
-            (Self::Litert, (Some(weights), activations)) if activations != Some(8) => {
-                Preset::from_bits(Some(weights), Some(8))
-            }
-            _ => return Ok(()),
-        };
-        Err(error!("LiteRT's integer kernels cannot run {preset}")
-            .help(format!("the nearest that they can run is --preset {nearest}")))
     }
 }

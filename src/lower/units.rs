@@ -34,6 +34,7 @@ pub fn lower_units(function: &mut Function, output: Output) -> Result<Vec<String
             }
             Some((op, Replacement::Matrix(product, spelling))) => product.emit(builder, op, spelling, workarounds),
             Some((_, Replacement::Lookup(lookup))) => lookup.emit(builder, workarounds),
+            Some((op, Replacement::PackedLookup(lookup))) => lookup.emit(builder, &op),
             Some((op, Replacement::Experts(product))) => product.emit(builder, op, workarounds),
             Some((op, Replacement::None)) => builder.push(op),
             None if is_absorbed(&op) => {}

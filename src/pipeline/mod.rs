@@ -1,5 +1,6 @@
 //! The stages in their order, for the command line and the library alike.
 
+mod checked;
 mod equalized;
 mod network;
 mod peers;
@@ -22,10 +23,12 @@ use crate::recipe::Recipe;
 use crate::refine::{self, Journal, Refinements};
 use crate::report::{self, Report};
 use crate::rewrite::{self, Marker};
-use crate::spec::{Effort, Settings};
+use crate::rotate::{self, Means};
+use crate::runner::Program;
+use crate::spec::{Effort, Rotate, Settings};
 use crate::state::NarrowState;
-use crate::units::Unit;
-use crate::{fold, layers, litert};
+use crate::units::{Peers, Unit};
+use crate::{fold, layers, litert, storage};
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]
@@ -53,6 +56,30 @@ pub struct Outcome {
     state: Option<NarrowState>,
 }
 
+/// All that comes before refinement.
+struct Draft {
+    float: Network,
+    /// The same, equalized or rotated at run time.
+    changed: Option<Network>,
+    settings: Settings,
+    effort: Effort,
+    peers: Peers,
+    quick: Recipe,
+    state: Option<NarrowState>,
+}
+
+/// One way to refine a draft.
+struct Variant {
+    recipe: Recipe,
+    neutral: Model,
+}
+
+impl Draft {
+    fn finish(self, Variant { recipe, neutral }: Variant) -> Outcome {
+        Outcome { float: self.float, settings: self.settings, recipe, neutral, state: self.state }
+    }
+}
+
 /// An outcome in the form that was asked for, and what it has lost.
 pub struct Measured {
     pub outcome: Outcome,
@@ -67,7 +94,33 @@ pub struct Measured {
 }
 
 impl Job<'_> {
-    pub fn quantize(&self, network: Network, mut settings: Settings) -> Result<Outcome> {
+    /// The same job, fitted on other samples.
+    pub fn fitted_on<'s>(&'s self, samples: Option<&'s Dataset>) -> Job<'s> {
+        Job { evidence: Evidence { samples, ..self.evidence }, ..*self }
+    }
+
+    /// Its refinement is checked on the whole network.
+    pub fn quantize(&self, network: Network, settings: Settings) -> Result<Outcome> {
+        let draft = self.draft(network, settings)?;
+        // Trying a large model's variants would take more memory than making one.
+        let can_check = draft.effort > Effort::Quick && !Program::is_large(&draft.float.model);
+        let Some(samples) = self.evidence.samples.filter(|_| can_check) else { return self.unchecked(draft) };
+        let checked = self.checked(&draft, samples)?;
+        Ok(draft.finish(checked))
+    }
+
+    /// The same without that check, for a trial.
+    pub fn quantize_once(&self, network: Network, settings: Settings) -> Result<Outcome> {
+        self.unchecked(self.draft(network, settings)?)
+    }
+
+    fn unchecked(&self, mut draft: Draft) -> Result<Outcome> {
+        let quick = std::mem::take(&mut draft.quick);
+        let refined = self.variant(&draft, quick, draft.effort, self.refinements)?;
+        Ok(draft.finish(refined))
+    }
+
+    fn draft(&self, network: Network, mut settings: Settings) -> Result<Draft> {
         let (effort, note) = self.effort(settings.effort)?;
         settings.effort = Some(effort);
         let full_integer = self.full_integer || self.output.needs_full_integer();
@@ -82,15 +135,17 @@ impl Job<'_> {
 
         let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
         let equalized = if full_integer { self.equalized(&float, &settings, &mut notes)? } else { None };
-        let prepared = equalized.as_ref().map_or(&float, |equalized| &equalized.network);
-        let Network { model, units, weights, budget, .. } = prepared;
+        let (equalized, equalized_values) = equalized.map(|own| (own.network, own.values)).unzip();
+        let changed = equalized.or(self.rotated_at_run_time(&float, &settings, &mut notes)?);
+        let prepared = changed.as_ref().unwrap_or(&float);
+        let Network { model, units, weights, .. } = prepared;
         let subject = Subject {
             function: &model.function,
             units,
             weights,
             settings: &settings,
             full_integer,
-            equalized: equalized.as_ref().map(|own| &own.values),
+            equalized: equalized_values.as_ref(),
         };
         let samples = self.evidence.samples;
         let state = self.quantize_state.then(|| state_scales::measure(model, samples, self.progress)).transpose()?;
@@ -98,13 +153,20 @@ impl Job<'_> {
         let wanted = peers::with_leaders(encode::wanted_values(subject), units, &peers);
         let mut measurements = prepared.measure(&wanted, self.evidence, self.progress)?;
         peers::pool_statistics(&mut measurements, units, &peers);
-        let mut recipe = encode::choose(subject, &measurements, self.progress)?;
-        peers::explain_unsampled(&mut recipe, &peers);
-        recipe.notes.extend(notes);
-        recipe.notes.extend(float.note_on_other_entries());
+        let mut quick = encode::choose(subject, &measurements, self.progress)?;
+        peers::explain_unsampled(&mut quick, &peers);
+        quick.notes.extend(notes);
+        quick.notes.extend(float.note_on_other_entries());
+        Ok(Draft { float, changed, settings, effort, peers, quick, state })
+    }
+
+    /// Refines the quick `recipe` of `draft`, and carries it out.
+    fn variant(&self, draft: &Draft, mut recipe: Recipe, effort: Effort, steps: Refinements) -> Result<Variant> {
+        let prepared = draft.changed.as_ref().unwrap_or(&draft.float);
+        let Network { model, units, budget, .. } = prepared;
         if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
-            let options = refine::Options { effort, steps: self.refinements, budget: *budget, journal: self.journal };
-            refine::refine(model, units, &peers, &mut recipe, samples, options, self.progress)?;
+            let options = refine::Options { effort, steps, budget: *budget, journal: self.journal };
+            refine::refine(model, units, &draft.peers, &mut recipe, samples, options, self.progress)?;
         }
 
         let dialect = self.output.dialect.or(CastDialect::used_by(&model.function)).unwrap_or_default();
@@ -112,7 +174,7 @@ impl Job<'_> {
         let neutral = write(prepared, &recipe, marker)?;
         // The module holds the codes now.
         recipe.weights.clear();
-        Ok(Outcome { float, settings, recipe, neutral, state })
+        Ok(Variant { recipe, neutral })
     }
 
     /// Lowers `outcome`, and compares it with the float model on `samples`.
@@ -130,9 +192,25 @@ impl Job<'_> {
         let mut report =
             report::compare(&outcome.float.model, simulated.as_ref().unwrap_or(&model), samples, self.progress)?;
         report.float_weight_bytes = outcome.float.weight_bytes;
-        report.weight_bytes = report::weight_bytes(&model.clone().into_module());
+        report.weight_bytes = storage::deployed_bytes(&model.clone().into_module())?;
         let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();
         Ok(Measured { outcome, model, report, notes, warnings: Vec::new(), failure: None })
+    }
+
+    fn rotated_at_run_time(
+        &self,
+        float: &Network,
+        settings: &Settings,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Network>> {
+        if settings.rotate != Rotate::RunTime {
+            return Ok(None);
+        }
+        let means = if settings.effort > Some(Effort::Quick) { Means::Removed } else { Means::Kept };
+        let (mut network, samples) = (float.clone(), self.evidence.samples.map(|samples| (samples, means)));
+        let is_quantized = |unit: &Unit| !settings.units[unit.id].is_float();
+        notes.extend(rotate::at_run_time(&mut network.model, &float.units, is_quantized, samples, self.progress)?);
+        network.after_rotation().map(Some)
     }
 
     fn check_scales(&self, settings: &Settings, full_integer: bool) -> Result<()> {
@@ -175,7 +253,10 @@ fn write(float: &Network, recipe: &Recipe, marker: Marker) -> Result<Model> {
     fold::fold_constant_products(function)?;
     // This merges each correction with its unit's bias.
     fold::fold_weights(function, &float.units, |unit| recipe.encoding(unit.id).is_some(), float.budget)?;
-    let has_own_scales = |unit: &Unit| recipe.encoding(unit.id).is_some_and(|encoding| encoding.weight.is_some());
+    let has_own_scales = |unit: &Unit| {
+        let weight = recipe.encoding(unit.id).and_then(|encoding| encoding.weight);
+        weight.is_some_and(|id| recipe.weights[id].setting.format.has_free_scales())
+    };
     fold::absorb_smoothing(function, &float.units, has_own_scales)?;
     // Each use of a shared weight has got its own copy of their common bias.
     let first_new = float.model.function.values.len();

@@ -8,8 +8,9 @@ use crate::fold;
 use crate::import::{self, Model};
 use crate::ir::{Function, Index, Module, Operation, Value};
 use crate::progress::Progress;
+use crate::spec::Rotate;
 use crate::units::{self, Constants, Domains, Unit, Weight, marks};
-use crate::{layers, report, wording};
+use crate::{layers, report, rotate, wording};
 
 #[derive(Clone)]
 pub struct Network {
@@ -96,6 +97,27 @@ impl Network {
     pub fn folded(mut self, selected: impl Fn(&Unit) -> bool) -> Result<Self> {
         fold::fold_weights(&mut self.model.function, &self.units, selected, self.budget)?;
         self.units = units::find_again(&self.model.function, &self.units)?;
+        Ok(self)
+    }
+
+    /// With the rotations of `mode` that fold into the weights.
+    pub fn rotated(self, mode: Rotate, notes: &mut Vec<String>) -> Result<Self> {
+        if mode == Rotate::Off {
+            return Ok(self);
+        }
+        let mut folded = self.fully_folded()?;
+        notes.extend(rotate::fold(&mut folded.model.function, &folded.units, mode)?);
+        folded.after_rotation()
+    }
+
+    /// Weights have new values, and some that were one are now two.
+    pub(super) fn after_rotation(mut self) -> Result<Self> {
+        let were_tied: Vec<_> = self.units.iter().map(|unit| unit.is_tied).collect();
+        self.units = units::find_again(&self.model.function, &self.units)?;
+        self = self.with_weights_identified()?;
+        for (unit, was_tied) in self.units.iter_mut().zip(were_tied) {
+            unit.is_tied = was_tied;
+        }
         Ok(self)
     }
 

@@ -68,11 +68,14 @@ fn round_columns(
         coordinate_descent(&mut levels, errors.view(), damped, &row_levels);
     }
 
-    let mut codes = Array2::zeros(levels.dim());
+    let (mut codes, float) = (Array2::zeros(levels.dim()), grid.format.small_float());
     for (levels, &row) in levels.outer_iter().zip(&hessian.order) {
         let parameters = parameters.row(row / grid.rows_per_group);
         for ((code, &level), parameters) in codes.row_mut(row).iter_mut().zip(levels).zip(parameters) {
-            *code = (level as i64 + parameters.zero_point) as i8;
+            *code = match float {
+                Some(float) => float.encode(level),
+                None => (level as i64 + parameters.zero_point) as i8,
+            };
         }
     }
     codes

@@ -34,7 +34,7 @@ mod tasks;
 mod tests;
 mod validation;
 
-pub use channels::{Channels, normalized};
+pub use channels::{Channels, normalized, typical};
 pub use journal::Journal;
 pub use rooms::Needs;
 pub use steps::{Refinement, Refinements};
@@ -45,7 +45,6 @@ use crate::error::{Result, error};
 use crate::import::Model;
 use crate::ir::{Index, Tensor, Value};
 use crate::limits::check_cancelled;
-use crate::patterns::{Activation, Kind, Patterns};
 use crate::progress::Progress;
 use crate::recipe::{Cast, Recipe};
 use crate::runner::Program;
@@ -143,30 +142,20 @@ impl Refiner<'_> {
         }
         let padding = Padding::find(model, &liveness, &tasks, samples)?;
         let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
-        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_piled_up_inputs(recipe) {
+        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_unmixed_errors(recipe) {
             streams.follow_quantized();
         }
         self.work_through(&tasks, Feed::Calls(streams), recipe, shortfalls, progress)
     }
 
-    /// Hard-swish and SiLU pile their values up at their minimum, which all round the same way. A depthwise
-    /// convolution passes that error on unmixed, and only the units after it can make up for it.
-    fn has_piled_up_inputs(&self, recipe: &Recipe) -> bool {
+    /// An activation piles its values up, at a bound or where the image is flat, and there all round the same way.
+    /// A depthwise convolution passes that error on unmixed, and only the units after it can make up for it.
+    fn has_unmixed_errors(&self, recipe: &Recipe) -> bool {
         let is_grouped = |unit: &&Unit| matches!(&unit.geometry, Geometry::Convolution(own) if own.feature_groups > 1);
-        let is_cast = |unit: &&Unit| {
+        let is_cast = |unit: &Unit| {
             recipe.encoding(unit.id).is_some_and(|own| own.casts[0].as_ref().is_some_and(Cast::is_static))
         };
-        let grouped: Vec<_> = self.units.iter().filter(is_grouped).filter(is_cast).collect();
-        if grouped.is_empty() {
-            return false;
-        }
-        let patterns = Patterns::find(self.constants);
-        grouped.iter().any(|unit| {
-            let input = self.constants.index.source(unit.operands[0].value, |op| op.stablehlo() == "pad");
-            patterns
-                .ending_in(input)
-                .is_some_and(|own| matches!(own.kind, Kind::Activation(Activation::HardSwish | Activation::Silu)))
-        })
+        self.units.iter().filter(is_grouped).any(is_cast)
     }
 
     fn refine_on_runs(

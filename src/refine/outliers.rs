@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::channels::{ByChannel, Channels};
 use crate::ir::Tensor;
-use crate::solve::{Bins, Format, Grid, Method, Range};
+use crate::solve::{Bins, FLOAT_HEADROOM, Format, Grid, Method, Range};
 use crate::units::ChannelMap;
 
 /// How many values a channel's record stands for: its neighbours are clipped with it, and the worst
@@ -90,6 +90,9 @@ pub fn best_range(
 ) -> Range {
     const MOST_HEADROOM: f64 = 3.0;
     let seen = channels.extremes(map);
+    if format.small_float().is_some() {
+        return seen.scaled(FLOAT_HEADROOM).rounded();
+    }
     let expected = outliers.0.iter().fold(seen, |all, &(value, _)| Range::union(&[all, Range::new(value, value)]));
     let extremes = expected.within(seen.scaled(MOST_HEADROOM));
     let histogram = Histogram { lower: extremes.min as f32, width: extremes.width() as f32 / BINS as f32 };

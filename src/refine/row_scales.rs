@@ -22,7 +22,7 @@ pub struct RowScaleGain {
 impl RowScaleGain {
     pub fn add(&mut self, observations: &Observations, fitted: &InputEncoding) {
         let Some(cast) = fitted.cast.as_ref().filter(|cast| cast.is_static()) else { return };
-        if !observations.layout.is_matrix() {
+        if !observations.layout.is_matrix() || cast.format.small_float().is_some() {
             return;
         }
         let exact = observations.mapped(fitted.map.as_ref(), observations.held_out.clone());

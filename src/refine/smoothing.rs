@@ -214,6 +214,9 @@ impl<'a> Smoother<'a> {
     fn activation_noise(&self, Smoothing { map, outliers, .. }: &Smoothing) -> f64 {
         const HEADROOMS: [f64; 4] = [1.0, 1.2, 1.5, 2.0];
         let Some(format) = self.format else { return 0.0 };
+        if let Some(float) = format.small_float() {
+            return float.relative_noise() * self.output_power(map);
+        }
         let is_shifted = map.has_shift();
         let mut gain = 0.0;
         for channel in 0..self.channels.len() {
@@ -231,6 +234,15 @@ impl<'a> Smoother<'a> {
         HEADROOMS.into_iter().map(|headroom| noise(extremes.scaled(headroom))).fold(f64::INFINITY, f64::min)
     }
 
+    /// What the channels add to the power of the output, each counted apart, once they are shifted by `map`.
+    fn output_power(&self, map: &ChannelMap) -> f64 {
+        let of_channel = |channel: usize| {
+            let mean = self.channels.mean(channel) + map.shift[channel] / map.scale[channel];
+            f64::from(self.importance[channel] * (self.channels.variance(channel) + mean * mean))
+        };
+        (0..self.channels.len()).map(of_channel).sum()
+    }
+
     /// Of the weights themselves, over their power.
     fn table_noise(&self, map: &ChannelMap) -> f64 {
         self.rounding_noise(map, |_| 1.0) / self.importance.iter().map(|&power| f64::from(power)).sum::<f64>()
@@ -244,7 +256,11 @@ impl<'a> Smoother<'a> {
     }
 
     fn noise_of_sample(&self, weight: &WeightSample, map: &ChannelMap, variances: &[f64]) -> f64 {
-        let grid = WeightGrid::spanning(divided(weight.columns.view(), self.layout, &map.scale).view(), weight.format);
+        let smoothed = divided(weight.columns.view(), self.layout, &map.scale);
+        let grid = WeightGrid::spanning(smoothed.view(), weight.format);
+        if weight.format.small_float().is_some() {
+            return self.measured_noise(&smoothed, grid, variances);
+        }
         let (rows, per_group) = (weight.columns.nrows(), weight.columns.ncols() / self.layout.groups());
         let mut noise = 0.0;
         for (block, parameters) in grid.parameters.outer_iter().enumerate() {
@@ -253,6 +269,18 @@ impl<'a> Smoother<'a> {
                 let variance: f64 =
                     block_rows.clone().map(|row| variances[self.layout.channel(group, row, rows)]).sum();
                 noise += variance * parameters.fold(0.0, |sum, own| sum + own.scale * own.scale) / 12.0;
+            }
+        }
+        noise
+    }
+
+    /// The levels of a float have no one step that would tell its noise.
+    fn measured_noise(&self, weights: &Array2<f32>, grid: WeightGrid, variances: &[f64]) -> f64 {
+        let errors = grid.round_to_nearest(weights.view()).dequantized() - weights;
+        let mut noise = 0.0;
+        for (number, row) in errors.outer_iter().enumerate() {
+            for (group, part) in row.exact_chunks(errors.ncols() / self.layout.groups()).into_iter().enumerate() {
+                noise += variances[self.layout.channel(group, number, errors.nrows())] * f64::from(part.dot(&part));
             }
         }
         noise

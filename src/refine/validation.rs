@@ -78,9 +78,7 @@ impl Validation<'_> {
         if self.target.len() < LEAST_VALUES || !(0.9..1.1).contains(&gain) {
             return;
         }
-        for parameters in &mut candidate.matrix.grid.parameters {
-            parameters.scale *= gain;
-        }
+        candidate.matrix.grid.stretch(gain);
         if self.corrects_bias {
             candidate.correction.scaled_add((1.0 - gain) as f32, &candidate.mean);
         }

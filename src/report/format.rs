@@ -198,6 +198,9 @@ pub struct CurvePoint {
     pub raised_units: usize,
     pub weight_bytes: u64,
     pub sqnr_db: f64,
+    /// Of a search for a size, if the results are scores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kl: Option<f64>,
     /// False for a point that is predicted from the units' single effects.
     pub is_measured: bool,
 }

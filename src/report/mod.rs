@@ -3,6 +3,7 @@
 mod accuracy;
 mod fidelity;
 mod format;
+mod harm;
 mod hybrid;
 mod language;
 mod nested;
@@ -19,6 +20,7 @@ mod units;
 
 pub use fidelity::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, SearchReport};
+pub use harm::{ExactResults, Harm};
 pub use hybrid::{Hybrid, ResultErrors};
 pub use size::{distinct_weight_bytes, weight_bytes};
 pub use twins::Twins;

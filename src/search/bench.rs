@@ -8,7 +8,7 @@ use crate::import::Model;
 use crate::ir::{Index, Tensor};
 use crate::pipeline::Network;
 use crate::progress::Progress;
-use crate::report::{self, Fidelity, Hybrid, Report, ResultErrors, Twins};
+use crate::report::{self, ExactResults, Fidelity, Harm, Hybrid, Report, ResultErrors, Twins};
 use crate::spec::Setting;
 use crate::units::{Constants, UnitId};
 
@@ -100,6 +100,51 @@ impl Bench {
             Ok(())
         })?;
         Ok(steps)
+    }
+
+    /// What the weight of each unit costs the results in `quantized`, whose casts of activations are left out.
+    /// `None` for a unit that cannot be measured alone.
+    pub fn harm_of_weights(
+        &self,
+        float: &Network,
+        quantized: &Model,
+        samples: &Dataset,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Option<Harm>>> {
+        let (hybrid, quantized) = (&self.hybrid, (self.part_of)(quantized));
+        let mut plans = Vec::new();
+        Twins::with(&quantized.function, |twins| {
+            for step in &hybrid.steps {
+                let unit = Some(&float.units[step.unit]).filter(|unit| unit.weight().is_some());
+                let stand_in = unit.and_then(|unit| twins.stand_in(unit, &step.original));
+                let stand_in = stand_in.map(|own| own.with_float_activations().unwrap_or(own));
+                plans.push(stand_in.map(|own| own.plan(&quantized)).transpose()?);
+            }
+            Ok(())
+        })?;
+
+        let measure = |number: usize| {
+            let inputs = samples.load(number)?.inputs;
+            let exact = ExactResults::new(hybrid.run(&inputs, |_| None)?);
+            let mut harms = Vec::new();
+            hybrid.walk(&inputs, |number, state| {
+                let (step, Some(plan)) = (&hybrid.steps[number], &plans[number]) else { return Ok(()) };
+                let output = plan.run(&step.arguments(state, &inputs)?)?.swap_remove(0);
+                harms.push((step.unit, exact.harm(&hybrid.results_with(number, state, output)?)));
+                progress.advance();
+                Ok(())
+            })?;
+            Ok(harms)
+        };
+        let mut totals: Vec<Option<Harm>> = vec![None; self.units];
+        progress.begin("Weighing units", samples.len() * plans.iter().flatten().count());
+        engine::map_samples(samples.len(), measure, |_, harms| {
+            for (unit, harm) in harms {
+                totals[unit].get_or_insert_default().merge(&harm);
+            }
+            Ok(())
+        })?;
+        Ok(totals)
     }
 
     /// False if some lie inside loops or branches, which a mix leaves float.

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
 use crate::report::{Accuracy, Metric, Report};
-use crate::wording::{count, decibels};
+use crate::wording::{bytes, count, decibels};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Goal {
@@ -13,8 +13,16 @@ pub enum Goal {
     Sqnr(f64),
     /// Points of top-1, or of perplexity.
     Drop(f64),
+    Size(Size),
+}
+
+/// A limit on the weights.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Size {
     /// Per weight, scales included.
     Bits(f64),
+    /// All that a weights file and the module's other constants take.
+    Bytes(u64),
 }
 
 impl fmt::Display for Goal {
@@ -22,7 +30,8 @@ impl fmt::Display for Goal {
         match self {
             Self::Sqnr(target) => write!(f, "an SQNR of at least {target} dB"),
             Self::Drop(points) => write!(f, "a drop of at most {points} points"),
-            Self::Bits(bits) => write!(f, "at most {bits} bits per weight"),
+            Self::Size(Size::Bits(bits)) => write!(f, "at most {bits} bits per weight"),
+            Self::Size(Size::Bytes(most)) => write!(f, "weights of at most {}", bytes(*most)),
         }
     }
 }
@@ -87,7 +96,7 @@ impl Goal {
                 let changed = 100.0 * (1.0 - report.outputs[0].agreement);
                 drop_of(score)[0].max(changed / 2.0) <= limit
             }
-            (Self::Drop(_) | Self::Bits(_), _) => false,
+            (Self::Drop(_) | Self::Size(_), _) => false,
         }
     }
 
@@ -96,23 +105,16 @@ impl Goal {
         if let Self::Sqnr(target) = self { target - report.sqnr_db() + 0.3 } else { 4.0 }
     }
 
-    /// As [`Self::judge`], for a mix of `average_bits` per weight.
-    pub(super) fn judge_mix(self, report: &Report, average_bits: f64) -> (bool, String) {
-        let Self::Bits(most) = self else { return self.judge(report) };
-        let (kept, samples) = (decibels(report.sqnr_db()), count(report.samples, "sample"));
-        self.verdict(average_bits <= most, &format!("the mix has {average_bits:.2}, and {kept} on {samples}"))
-    }
-
-    fn verdict(self, is_met: bool, finding: &str) -> (bool, String) {
+    pub(super) fn verdict(self, is_met: bool, finding: &str) -> (bool, String) {
         (is_met, format!("Target {}: {self}; {finding}", if is_met { "met" } else { "missed" }))
     }
 
-    /// Whether the goal holds, and a sentence that says so. A budget of bits says nothing of a report.
+    /// Whether the goal holds, and a sentence that says so. A size says nothing of a report.
     pub fn judge(self, report: &Report) -> (bool, String) {
         let measured = format!("measured {} on {}", decibels(report.sqnr_db()), count(report.samples, "sample"));
         match (self, report.accuracy.first()) {
             (Self::Sqnr(target), _) => self.verdict(report.sqnr_db() >= target, &measured),
-            (Self::Bits(_), _) => self.verdict(true, &measured),
+            (Self::Size(_), _) => self.verdict(true, &measured),
             (Self::Drop(limit), Some(score)) => self.judge_drop(limit, score, report.samples),
             (Self::Drop(_), None) => self.verdict(false, "no sample has a label"),
         }

@@ -7,7 +7,7 @@ use crate::units::{Unit, UnitId, WeightId};
 /// What units may have in common that holds them together.
 #[derive(PartialEq, Eq, Hash)]
 enum Bond<'a> {
-    /// It would be stored once for each setting. A table and the head tied to it may part.
+    /// It would be stored once for each setting.
     Weight { id: WeightId, is_embedding: bool },
     /// Its layers could not be rolled into a loop again.
     Operation(&'a str),
@@ -15,13 +15,21 @@ enum Bond<'a> {
     Experts(UnitId),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum TiedHead {
+    /// It may get wider activations, or become float, without its table.
+    Apart,
+    WithTable,
+}
+
 /// A `pinned` unit never moves, and is a group of its own.
-pub fn groups(units: &[Unit], pinned: &[bool]) -> Vec<Vec<UnitId>> {
+pub fn groups(units: &[Unit], pinned: &[bool], head: TiedHead) -> Vec<Vec<UnitId>> {
     let mut groups: Vec<Vec<UnitId>> = units.iter().map(|unit| vec![unit.id]).collect();
     let mut group_of: Vec<UnitId> = units.iter().map(|unit| unit.id).collect();
     let mut first_holders = HashMap::new();
     for unit in units.iter().filter(|unit| !pinned[unit.id]) {
-        let weight = unit.weight_id.map(|id| Bond::Weight { id, is_embedding: unit.is_embedding() });
+        let weight =
+            unit.weight_id.map(|id| Bond::Weight { id, is_embedding: unit.is_embedding() && head == TiedHead::Apart });
         let experts = unit.experts.map(|experts| Bond::Experts(experts.dot));
         for bond in [Bond::Operation(unit.operation_name())].into_iter().chain(weight).chain(experts) {
             let (kept, joining) = (group_of[*first_holders.entry(bond).or_insert(unit.id)], group_of[unit.id]);

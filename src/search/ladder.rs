@@ -1,9 +1,8 @@
 //! The presets that a unit can climb through.
 
-use super::Goal;
-use crate::error::{Result, error};
-use crate::lower::{Form, Output};
-use crate::spec::{Flags, Preset, Settings, Spec};
+use crate::error::Result;
+use crate::lower::Output;
+use crate::spec::{Flags, Numbers, Preset, Settings, Spec, WEIGHT_BITS};
 use crate::units::Unit;
 
 pub struct Ladder {
@@ -14,35 +13,23 @@ pub struct Ladder {
 }
 
 impl Ladder {
-    pub fn new(spec: &Spec, flags: &Flags, units: &[Unit], goal: Goal, output: Output) -> Result<Self> {
-        match (output.form(), goal) {
-            (Form::Stats, _) => return Err(error!("a search needs a quantized form").help("leave out --emit stats")),
-            (Form::Fused, Goal::Bits(_)) => {
-                return Err(error!("the fused form stores 4-bit weights in 8 bits, so it cannot keep {goal}")
-                    .help("use --emit qdq, or --emit integer"));
-            }
-            _ => {}
-        }
+    pub fn new(spec: &Spec, flags: &Flags, units: &[Unit], output: Output) -> Result<Self> {
         let start = spec.resolve(flags, units)?;
-        let presets: Vec<_> = match (goal, start.default.preset().bits()) {
-            (_, (None, _)) => {
-                return Err(
-                    error!("there is nothing to raise from a float preset").help("choose a --preset to start from")
-                );
+        let presets = std::iter::successors(Some(start.default.preset()), |&preset| raised(preset)).skip(1);
+        let mut rungs = vec![start];
+        for preset in presets.filter(|&preset| output.check_presets([preset].into_iter()).is_ok()) {
+            let mut rung = spec.resolve(&Flags { preset: Some(preset), ..flags.clone() }, units)?;
+            // A table has more bits than its preset, and must not lose any on the way up.
+            for (own, below) in rung.units.iter_mut().zip(&rungs[rungs.len() - 1].units) {
+                if let (Some(weights), Some(lower)) = (&mut own.weights, below.weights)
+                    && weights.format.bits() < lower.format.bits()
+                {
+                    *weights = lower;
+                }
             }
-            (Goal::Bits(_), (_, activations)) => [4, 8].map(|bits| Preset::from_bits(Some(bits), activations)).into(),
-            _ => std::iter::successors(Some(start.default.preset()), |&preset| raised(preset)).collect(),
-        };
-        output.check_presets(presets.iter().copied().take(1))?;
-        let usable = presets.into_iter().filter(|&preset| output.check_presets([preset].into_iter()).is_ok());
-        let rungs = usable
-            .map(|preset| spec.resolve(&Flags { preset: Some(preset), ..flags.clone() }, units))
-            .collect::<Result<_>>()?;
-        Ok(Self { rungs, pinned: start.ruled })
-    }
-
-    pub fn quantizes_activations(&self) -> bool {
-        self.rungs[0].units.iter().any(|setting| setting.activations.is_some())
+            rungs.push(rung);
+        }
+        Ok(Self { pinned: rungs[0].ruled.clone(), rungs })
     }
 
     /// With each unit on its rung.
@@ -58,8 +45,12 @@ impl Ladder {
 fn raised(preset: Preset) -> Option<Preset> {
     Some(match preset.bits() {
         (None, _) => return None,
+        (Some(4), _) if preset.numbers() != Numbers::Int => Preset::Fp8,
+        _ if preset == Preset::Fp8 => Preset::Float,
         (weights, Some(4)) => Preset::from_bits(weights, Some(8)),
-        (Some(4), activations) => Preset::from_bits(Some(8), activations),
+        (Some(bits @ ..8), activations) => {
+            Preset::from_bits(WEIGHT_BITS.into_iter().find(|&own| own > bits), activations)
+        }
         (weights, Some(8)) => Preset::from_bits(weights, Some(16)),
         _ => Preset::Float,
     })

@@ -1,6 +1,6 @@
-//! Automatic mixed precision: raises the cheapest units from the preset until a goal holds.
+//! Automatic mixed precision: raises the cheapest units from the preset until a goal holds, or fills a size.
 //!
-//! The model is quantized once per rung of a ladder of presets. Any mix of rungs can then be tried
+//! For the first, the model is quantized once per rung of a ladder of presets. Any mix of rungs can then be tried
 //! by putting single units into the float model, and only the chosen mix is quantized for real.
 
 mod bench;
@@ -8,21 +8,25 @@ mod goal;
 mod groups;
 mod ladder;
 mod moves;
+mod size;
 mod split;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-pub use goal::Goal;
+pub use goal::{Goal, Size};
 
+use crate::choice::Choice;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
+use crate::import::Model;
+use crate::lower::Form;
 use crate::pipeline::{Evidence, Job, Measured, Network, Outcome};
 use crate::recipe::Decision;
 use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
 use crate::runner;
-use crate::spec::{Effort, Flags, Settings, Spec};
+use crate::spec::{Effort, Flags, Numbers, Rotate, Settings, Spec};
 use crate::wording::count;
 use bench::Bench;
 use ladder::Ladder;
@@ -36,58 +40,98 @@ pub struct Finding {
     pub is_met: bool,
     pub verdict: String,
     pub report: SearchReport,
+    /// On disk, if that is what the goal is about.
+    pub weight_bytes: Option<u64>,
 }
 
-pub fn search(
-    job: &Job,
-    network: Network,
-    spec: &Spec,
-    flags: &Flags,
-    goal: Goal,
-    evaluation: Option<&Dataset>,
-) -> Result<(Outcome, Finding)> {
-    let split = Split::new(goal, job.evidence.samples, evaluation)?;
-    let ladder = Ladder::new(spec, flags, &network.units, goal, job.output)?;
-    // Every rung and every mix takes its ranges from one calibration, unless it equalizes channels and so changes them.
-    let may_equalize =
-        (job.full_integer || job.output.needs_full_integer()) && ladder.rungs[0].effort != Some(Effort::Quick);
-    let needs_statistics = job.evidence.statistics.is_none() && ladder.quantizes_activations() && !may_equalize;
-    let calibration = job.evidence.samples.filter(|_| needs_statistics);
+/// What a search is asked for.
+#[derive(Clone, Copy)]
+pub struct Quest<'a> {
+    pub spec: &'a Spec,
+    pub flags: &'a Flags,
+    pub goal: Goal,
+    pub evaluation: Option<&'a Dataset>,
+    /// The bytes that a delivered model takes on disk.
+    pub size_on_disk: &'a dyn Fn(&Model) -> Result<u64>,
+}
+
+pub fn search(job: &Job, network: Network, quest: Quest) -> Result<(Outcome, Finding)> {
+    let split = Split::new(quest.goal, job.evidence.samples, quest.evaluation)?;
+    let start = quest.spec.resolve(quest.flags, &network.units)?;
+    check(job, &start, quest.goal)?;
+    // Every trial takes its ranges from one calibration, unless it changes the channels and so their ranges.
+    let may_equalize = (job.full_integer || job.output.needs_full_integer()) && start.effort != Some(Effort::Quick);
+    let has_ranges = start.units.iter().any(|setting| setting.activations.is_some() && !setting.is_dynamic());
+    let shares_ranges = has_ranges && !may_equalize && start.rotate != Rotate::RunTime;
+    let calibration = job.evidence.samples.filter(|_| shares_ranges && job.evidence.statistics.is_none());
     let measured = calibration.map(|samples| network.clone().calibrate(samples, job.progress)).transpose()?;
     let statistics = measured.as_ref().or(job.evidence.statistics);
     let job = Job { evidence: Evidence { statistics, ..job.evidence }, ..*job };
-    let trial = Job { evidence: Evidence { samples: split.fitting.as_ref(), statistics }, ..job };
+    match quest.goal {
+        Goal::Size(limit) => size::search(&job, network, quest, limit, &split),
+        Goal::Sqnr(_) | Goal::Drop(_) => climb(job, network, quest, &split),
+    }
+}
 
+fn check(job: &Job, start: &Settings, goal: Goal) -> Result<()> {
+    if job.output.form() == Form::Stats {
+        return Err(error!("a search needs a quantized form").help("leave out --emit stats"));
+    }
+    if start.default.is_float() {
+        return Err(error!("there is nothing to raise from a float preset").help("choose a --preset to start from"));
+    }
+    if matches!(goal, Goal::Size(_)) && job.output.form() == Form::Fused {
+        return Err(error!("the fused form stores narrow weights in 8 bits, so it cannot keep {goal}")
+            .help("use the default form, --target xla, --target iree or a .tflite file"));
+    }
+    if matches!(goal, Goal::Size(_)) && start.default.numbers() != Numbers::Int {
+        return Err(error!("{} has one size, so it cannot be fitted to {goal}", start.default.numbers().name())
+            .help("leave out --preset, or give one of integers"));
+    }
+    job.output.check_presets([start.default.preset()].into_iter())
+}
+
+/// Raises the cheapest units from the preset until the goal holds.
+fn climb(job: Job, network: Network, quest: Quest, split: &Split) -> Result<(Outcome, Finding)> {
+    let ladder = Ladder::new(quest.spec, quest.flags, &network.units, job.output)?;
+    let trial = job.fitted_on(split.fitting.as_ref());
     let float = network.clone().fully_folded()?;
     let (part_of, single_calls) = runner::single_calls(&float.model, &split.searching)?;
     let mut bench = Bench::new(&float, split.searching.entries(), part_of)?;
     quantize_rungs(&mut bench, &trial, &float, &ladder)?;
-    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &single_calls, job.progress)?, goal);
+    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &single_calls, job.progress)?);
     let predicted = |length| point(&path, length, sqnr_of(path.predicted_noise(length)), false);
     let curve = (0..=path.len()).map(predicted).collect();
 
-    let mut search = Search { job, trial, network, ladder, split: &split, bench, goal, path, curve };
+    let mut search = Search { job, trial, network, ladder, split, bench, goal: quest.goal, path, curve };
     let length = search.shortest_mix()?;
     search.confirm_from(length)
 }
 
 fn quantize_rungs(bench: &mut Bench, trial: &Job, float: &Network, ladder: &Ladder) -> Result<()> {
+    let has_bytes = |settings: &Settings| settings.default.weights.is_none_or(|weights| weights.format.bits() == 8);
     for (rung, settings) in ladder.rungs.iter().enumerate() {
         let mut units = settings.units.iter().zip(&ladder.pinned);
         if rung > 0 && units.all(|(setting, &is_pinned)| is_pinned || setting.is_float()) {
             bench.add_rung(float, None)?;
             continue;
         }
-        // The upper rungs add too little noise for their fitting to matter.
-        let effort = if rung < 2 { settings.effort } else { Some(Effort::Quick) };
-        let outcome = trial.quantize(float.clone(), Settings { effort, ..settings.clone() })?;
-        if outcome.recipe.decisions.iter().any(|decision| matches!(decision, Decision::Kept)) {
-            let error = error!("the search cannot raise units that the input has quantized already");
-            return Err(error.help("start from the float model"));
-        }
+        // Above the first rung of 8-bit weights, the noise is too little for its fitting to matter.
+        let is_fitted = rung < 2 || !has_bytes(&ladder.rungs[rung - 1]);
+        let effort = if is_fitted { settings.effort } else { Some(Effort::Quick) };
+        let outcome = quantize_trial(trial, float, Settings { effort, ..settings.clone() })?;
         bench.add_rung(float, Some(&outcome.neutral))?;
     }
     Ok(())
+}
+
+fn quantize_trial(trial: &Job, float: &Network, settings: Settings) -> Result<Outcome> {
+    let outcome = trial.quantize_once(float.clone(), settings)?;
+    if outcome.recipe.decisions.iter().any(|decision| matches!(decision, Decision::Kept)) {
+        let error = error!("the search cannot raise units that the input has quantized already");
+        return Err(error.help("start from the float model"));
+    }
+    Ok(outcome)
 }
 
 /// A mix is known by its length: the number of the path's moves that lead to it.
@@ -111,10 +155,6 @@ impl Search<'_> {
     }
 
     fn shortest_mix(&mut self) -> Result<usize> {
-        // A budget has already cut the path to its length.
-        if matches!(self.goal, Goal::Bits(_)) {
-            return Ok(self.path.len());
-        }
         let length = self.bisect(0..self.path.len())?;
         if length <= 1 || length == self.path.len() || !self.can_try_mixes() {
             return Ok(length);
@@ -149,13 +189,13 @@ impl Search<'_> {
         let mut tries = 1;
         loop {
             let (outcome, report) = self.confirm(&self.path.rungs(length))?;
-            let (is_met, verdict) = self.goal.judge_mix(&report, self.path.average_bits(length));
+            let (is_met, verdict) = self.goal.judge(&report);
             self.curve.push(point(&self.path, length, report.sqnr_db(), true));
             if is_met || length == self.path.len() {
                 let verdict = format!("{verdict}; {} raised", count(self.path.raised_units(length), "unit"));
                 let report =
                     SearchReport { goal: self.goal.to_string(), chosen: self.curve.len() - 1, curve: self.curve };
-                return Ok((outcome, Finding { is_met, verdict, report }));
+                return Ok((outcome, Finding { is_met, verdict, report, weight_bytes: None }));
             }
             tries += 1;
             length = if tries == MOST_TRIES {
@@ -188,6 +228,7 @@ fn point(path: &Path, length: usize, sqnr_db: f64, is_measured: bool) -> CurvePo
         raised_units: path.raised_units(length),
         weight_bytes: path.bytes(length) as u64,
         sqnr_db,
+        kl: None,
         is_measured,
     }
 }

@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Goal;
-use super::groups::groups;
+use super::groups::{TiedHead, groups};
 use super::ladder::Ladder;
 use crate::spec::Settings;
 use crate::units::{Unit, UnitId};
@@ -33,15 +32,13 @@ pub struct Path {
     /// By group, then by rung.
     choices: Vec<Vec<Choice>>,
     moves: Vec<Move>,
-    /// The number of elements of all weights.
-    weights: f64,
 }
 
 impl Path {
     /// `effects` holds each unit's noise on each rung.
-    pub fn new(units: &[Unit], ladder: &Ladder, effects: &[Vec<f64>], goal: Goal) -> Self {
+    pub fn new(units: &[Unit], ladder: &Ladder, effects: &[Vec<f64>]) -> Self {
         let all_flops = units.iter().map(Unit::flops).sum::<f64>().max(1.0);
-        let groups = groups(units, &ladder.pinned);
+        let groups = groups(units, &ladder.pinned, TiedHead::Apart);
         let mut choices = Vec::new();
         for group in &groups {
             let rungs = if ladder.pinned[group[0]] { 1 } else { ladder.rungs.len() };
@@ -57,36 +54,31 @@ impl Path {
             }
             choices.push(by_rung);
         }
-        let mut seen = HashSet::new();
-        let first_uses = units.iter().filter(|unit| seen.insert(unit.weight_id));
-        let weights = first_uses.filter_map(Unit::weight).map(|(_, view)| view.len() as f64).sum();
-        let mut path = Self { groups, choices, moves: Vec::new(), weights };
-        path.fill(if let Goal::Bits(bits) = goal { Some(bits * weights / 8.0) } else { None });
+        let mut path = Self { groups, choices, moves: Vec::new() };
+        path.fill();
         path
     }
 
-    /// Adds the best move again and again, within a `budget` of bytes if there is one.
-    fn fill(&mut self, budget: Option<f64>) {
-        // Doubling the width of all arithmetic costs as much as a fifth more size, and each move a
-        // little, so that fewer units are raised.
-        let (work_cost, move_cost) = if budget.is_some() { (0.0, 1e-9) } else { (0.2, 0.002) };
-        let (mut rungs, mut bytes) = (self.group_rungs(0), self.bytes(0));
-        let first_bytes = bytes.max(1.0);
+    /// Adds the best move again and again.
+    fn fill(&mut self) {
+        /// Doubling the width of all arithmetic costs as much as a fifth more size.
+        const WORK_COST: f64 = 0.2;
+        /// Each move costs a little, so that fewer units are raised.
+        const MOVE_COST: f64 = 0.002;
+        let (mut rungs, first_bytes) = (self.group_rungs(0), self.bytes(0).max(1.0));
         loop {
             let mut best: Option<(f64, Move)> = None;
             for (group, choices) in self.choices.iter().enumerate() {
                 let from = choices[rungs[group]];
                 for (rung, to) in choices.iter().enumerate().skip(rungs[group] + 1) {
                     let (gain, growth) = (from.noise - to.noise, to.bytes - from.bytes);
-                    let is_allowed = budget.is_none_or(|budget| gain > 0.0 && bytes + growth <= budget);
-                    let cost = (growth / first_bytes).max(0.0) + work_cost * (to.work - from.work) + move_cost;
-                    if is_allowed && best.as_ref().is_none_or(|(worth, _)| gain / cost > *worth) {
+                    let cost = (growth / first_bytes).max(0.0) + WORK_COST * (to.work - from.work) + MOVE_COST;
+                    if best.as_ref().is_none_or(|(worth, _)| gain / cost > *worth) {
                         best = Some((gain / cost, Move { group, rung, gain }));
                     }
                 }
             }
             let Some((_, next)) = best else { return };
-            bytes += self.choices[next.group][next.rung].bytes - self.choices[next.group][rungs[next.group]].bytes;
             rungs[next.group] = next.rung;
             self.moves.push(next);
         }
@@ -130,10 +122,6 @@ impl Path {
 
     pub fn bytes(&self, length: usize) -> f64 {
         self.total(length, |choice| choice.bytes)
-    }
-
-    pub fn average_bits(&self, length: usize) -> f64 {
-        8.0 * self.bytes(length) / self.weights.max(1.0)
     }
 
     /// As if the units' noises were independent.

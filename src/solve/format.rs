@@ -2,8 +2,9 @@
 //!
 //! The arithmetic is TensorFlow's to the last digit. No other stage rounds a value to a grid.
 
-use super::Range;
-use crate::ir::{FloatKind, Granularity, QuantizedType, Storage};
+use super::levels::Levels;
+use super::{Range, SmallFloat};
+use crate::ir::{FloatKind, Granularity, QuantizedType, Scalar, Storage};
 
 /// A row of zeros gets the scale of this peak, so that nothing divides by zero.
 pub const LEAST_ROW_PEAK: f32 = 1e-30;
@@ -15,12 +16,14 @@ pub struct Format {
     pub scale: ScaleKind,
 }
 
-/// A signed integer. A weight's may have any width from 2 to 8 bits.
+/// A signed integer or a small float. A weight's integer may have any width from 2 to 8 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Element {
     pub bits: u8,
     /// The zero point is 0.
     pub symmetric: bool,
+    /// `None` for an integer.
+    pub float: Option<FloatKind>,
 }
 
 /// Which values share a scale.
@@ -37,6 +40,10 @@ pub enum Sharing {
 pub enum ScaleKind {
     /// Solved from the stored values themselves, as a weight's is.
     Solved,
+    /// The same for a group, as a whole multiple of a unit that its channel has: see [`Fractions`](super::Fractions).
+    Fraction { bits: u8 },
+    /// The same, with only as many significant bits as this float has.
+    Float(FloatKind),
     /// Fixed ahead of the values from what samples gave, as an activation's is.
     Calibrated,
     /// Computed by the model for each row, which is divided by it. The cast itself has a scale of 1.
@@ -45,15 +52,29 @@ pub enum ScaleKind {
 
 impl Format {
     pub const fn weight(bits: u8, symmetric: bool, sharing: Sharing) -> Self {
-        Self { element: Element { bits, symmetric }, sharing, scale: ScaleKind::Solved }
+        Self { element: Element { bits, symmetric, float: None }, sharing, scale: ScaleKind::Solved }
     }
 
     pub const fn activation(bits: u8, symmetric: bool) -> Self {
-        Self { element: Element { bits, symmetric }, sharing: Sharing::Tensor, scale: ScaleKind::Calibrated }
+        Self { scale: ScaleKind::Calibrated, ..Self::weight(bits, symmetric, Sharing::Tensor) }
     }
 
     pub const fn run_time(bits: u8) -> Self {
-        Self { element: Element { bits, symmetric: true }, sharing: Sharing::Tensor, scale: ScaleKind::RunTime }
+        Self { scale: ScaleKind::RunTime, ..Self::weight(bits, true, Sharing::Tensor) }
+    }
+
+    /// The same with floats of this `kind` for its elements.
+    pub fn in_floats(self, kind: FloatKind) -> Self {
+        Self { element: Element { bits: kind.bits() as u8, symmetric: true, float: Some(kind) }, ..self }
+    }
+
+    pub fn small_float(self) -> Option<SmallFloat> {
+        SmallFloat::of(self.storage())
+    }
+
+    /// False if a scale cannot be multiplied by any factor that one likes.
+    pub fn has_free_scales(self) -> bool {
+        !matches!(self.scale, ScaleKind::Float(_))
     }
 
     pub fn is_run_time(self) -> bool {
@@ -72,8 +93,12 @@ impl Format {
 
     /// Eight-bit kernels want symmetric weights without -128. Fewer bits cannot spare a code.
     pub fn storage(self) -> Storage {
+        if let Some(kind) = self.element.float {
+            return Storage::full(Scalar::Float(kind));
+        }
         let full = Storage::signed(self.bits());
-        let is_narrowed = self.scale == ScaleKind::Solved && self.element.symmetric && self.bits() == 8;
+        let is_weight = !matches!(self.scale, ScaleKind::Calibrated | ScaleKind::RunTime);
+        let is_narrowed = is_weight && self.element.symmetric && self.bits() == 8;
         if is_narrowed { full.narrowed() } else { full }
     }
 
@@ -89,12 +114,31 @@ impl Format {
             (ScaleKind::Calibrated, true) => Parameters::centred(range.symmetric().for_activation(), storage),
             (ScaleKind::Calibrated, false) => Parameters::spanning(range.for_activation(), storage),
             (ScaleKind::RunTime, _) => Parameters::UNIT,
-            (ScaleKind::Solved, true) if self.bits() == 8 => {
-                Parameters::centred(range.symmetric().for_constant(), storage)
-            }
-            (ScaleKind::Solved, true) => Parameters::centred(range.for_constant(), storage),
-            (ScaleKind::Solved, false) => Parameters::spanning(range.for_constant(), storage),
+            (_, true) if self.bits() == 8 => Parameters::centred(range.symmetric().for_constant(), storage),
+            (_, true) => Parameters::centred(range.for_constant(), storage),
+            (_, false) => Parameters::spanning(range.for_constant(), storage),
         }
+    }
+
+    /// The finest grid for a weight's `range` whose scale can be stored. `unit` is that of its channel's fractions.
+    #[inline(always)]
+    pub(super) fn storable_parameters(self, storage: Storage, range: Range, unit: f64) -> Parameters {
+        let exact = self.parameters_in(storage, range);
+        let scale = match self.scale {
+            ScaleKind::Fraction { bits } => (exact.scale / unit).ceil().clamp(1.0, f64::from(1 << bits)) * unit,
+            ScaleKind::Float(kind) => {
+                let dropped = (1 << (f64::MANTISSA_DIGITS - 1 - kind.field_bits().1)) - 1;
+                f64::from_bits((exact.scale.to_bits() + dropped) & !dropped)
+            }
+            ScaleKind::Solved | ScaleKind::Calibrated | ScaleKind::RunTime => return exact,
+        };
+        if self.element.symmetric {
+            return Parameters { scale, zero_point: 0 };
+        }
+        // The codes that a coarser scale has to spare go to both ends.
+        let (lowest, highest) = (storage.min as f64, storage.max as f64);
+        let zero_point = lowest.midpoint(highest) - (range.min + range.max) / 2.0 / scale;
+        Parameters { scale, zero_point: nearest(zero_point.clamp(lowest, highest)) }
     }
 
     pub fn levels(self, range: Range) -> Levels {
@@ -118,7 +162,12 @@ impl Format {
         };
         let bits = usize::from(self.bits());
         let zero_point_bits = if self.element.symmetric { 0 } else { bits };
-        (rows * channels * bits + scales * (SCALE_BITS + zero_point_bits)) as f64 / 8.0
+        let scale_bits = match self.scale {
+            ScaleKind::Fraction { bits } if scales > channels => scales * usize::from(bits) + channels * SCALE_BITS,
+            ScaleKind::Float(kind) => scales * kind.bits() as usize,
+            _ => scales * SCALE_BITS,
+        };
+        (rows * channels * bits + scale_bits + scales * zero_point_bits) as f64 / 8.0
     }
 }
 
@@ -164,6 +213,12 @@ impl Parameters {
     /// [`Self::encode`] for a row of finite weights with a grid each. It stays in `f64`, which vectorises.
     #[inline(always)]
     pub(super) fn encode_row(grids: &[Self], values: &[f32], storage: Storage, codes: &mut [i8]) {
+        if let Some(float) = SmallFloat::of(storage) {
+            for ((code, &value), &grid) in codes.iter_mut().zip(values).zip(grids) {
+                *code = float.encode(Levels::new(grid, storage).nearest(value));
+            }
+            return;
+        }
         // Adding this leaves a whole number in the low bits of the mantissa.
         const SHIFT: f64 = 1.5 * (1u64 << 52) as f64;
         let (lowest, highest, adds_first) = (storage.min as f64, storage.max as f64, storage.scalar.bits() == 8);
@@ -189,91 +244,6 @@ const ALMOST_HALF: f64 = 0.499_999_999_999_999_94;
 #[inline]
 fn nearest(real: f64) -> i64 {
     (real + ALMOST_HALF.copysign(real)) as i64
-}
-
-/// The fast twin of [`Parameters::encode`] and [`Parameters::decode`], for searches that round every
-/// value many times. It works in `f32`, which every CPU vectorises, and sends ties to even as a
-/// running model does. A level is a code less its zero point.
-#[derive(Clone, Copy, Debug)]
-pub struct Levels {
-    pub scale: f32,
-    pub inverse: f32,
-    pub lowest: f32,
-    pub highest: f32,
-}
-
-impl Levels {
-    #[inline]
-    pub fn new(Parameters { scale, zero_point }: Parameters, storage: Storage) -> Self {
-        Self {
-            scale: scale as f32,
-            inverse: scale.recip() as f32,
-            lowest: (storage.min - zero_point) as f32,
-            highest: (storage.max - zero_point) as f32,
-        }
-    }
-
-    /// The level that lies nearest to a number of `steps`.
-    #[inline]
-    pub fn nearest_to_steps(self, steps: f32) -> f32 {
-        // Adding this pushes the fraction out of the mantissa.
-        const SHIFT: f32 = 1.5 * (1 << 23) as f32;
-        let raised = if steps > self.lowest { steps } else { self.lowest };
-        let clamped = if raised < self.highest { raised } else { self.highest };
-        clamped + SHIFT - SHIFT
-    }
-
-    #[inline]
-    pub fn nearest(self, value: f32) -> f32 {
-        self.nearest_to_steps(value * self.inverse)
-    }
-
-    /// What quantizing and dequantizing make of `value`.
-    #[inline]
-    pub fn round_trip(self, value: f32) -> f32 {
-        self.nearest(value) * self.scale
-    }
-}
-
-/// [`Levels::nearest_to_steps`] in `f64`, in which TensorFlow scores the ranges of a histogram.
-#[inline]
-pub(super) fn nearest_level(steps: f64, lowest: f64, highest: f64) -> f64 {
-    const SHIFT: f64 = 1.5 * (1u64 << 52) as f64;
-    steps.max(lowest).min(highest) + SHIFT - SHIFT
-}
-
-/// The [`Levels`] of each weight in a row, laid out for vector arithmetic.
-pub struct RowLevels {
-    pub scales: Vec<f32>,
-    inverses: Vec<f32>,
-    lowest: Vec<f32>,
-    highest: Vec<f32>,
-}
-
-impl RowLevels {
-    #[inline(always)]
-    pub fn new(parameters: impl Iterator<Item = Parameters>, storage: Storage) -> Self {
-        let all: Vec<_> = parameters.map(|grid| Levels::new(grid, storage)).collect();
-        Self {
-            scales: all.iter().map(|levels| levels.scale).collect(),
-            inverses: all.iter().map(|levels| levels.inverse).collect(),
-            lowest: all.iter().map(|levels| levels.lowest).collect(),
-            highest: all.iter().map(|levels| levels.highest).collect(),
-        }
-    }
-
-    pub fn column(&self, column: usize) -> Levels {
-        let (scale, inverse) = (self.scales[column], self.inverses[column]);
-        Levels { scale, inverse, lowest: self.lowest[column], highest: self.highest[column] }
-    }
-
-    #[inline(always)]
-    pub fn nearest(&self, weights: &[f32], levels: &mut [f32]) {
-        let grids = self.scales.iter().zip(&self.inverses).zip(self.lowest.iter().zip(&self.highest));
-        for ((level, &weight), ((&scale, &inverse), (&lowest, &highest))) in levels.iter_mut().zip(weights).zip(grids) {
-            *level = Levels { scale, inverse, lowest, highest }.nearest(weight);
-        }
-    }
 }
 
 #[cfg(test)]

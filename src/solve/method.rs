@@ -82,6 +82,9 @@ impl Bins {
     }
 }
 
+/// How far past the values that were seen the range of a small float reaches.
+pub const FLOAT_HEADROOM: f64 = 2.0;
+
 /// The grid that a candidate range would get.
 #[derive(Clone, Copy, Debug)]
 pub enum Grid {
@@ -104,11 +107,13 @@ pub struct Distribution {
 impl Method {
     pub const PERCENTILES: Percentiles = [0.001, 99.999];
 
-    /// The range to quantize `distribution` over. It never exceeds what was seen.
+    /// The range to quantize `distribution` over. For integers it never exceeds what was seen.
     pub fn range(self, distribution: &Distribution, format: Format, percentiles: Percentiles) -> Range {
         let Distribution { extremes, bins, .. } = distribution;
         let chosen = match self {
             Self::AverageMinMax => return distribution.mean_extremes.rounded(),
+            // A float is as precise for small values as for large ones, so room for outliers costs nothing.
+            Self::Auto if format.small_float().is_some() => return extremes.scaled(FLOAT_HEADROOM).rounded(),
             // Sixteen bits resolve more than the histogram does, so clipping cannot pay.
             Self::Auto if format.bits() > 8 => return *extremes,
             _ if self == Self::MinMax || bins.counts.is_empty() => return *extremes,

@@ -3,12 +3,18 @@
 mod analytic;
 mod entropy;
 mod format;
+mod fractions;
+mod levels;
 mod method;
 mod range;
+mod small_float;
 mod squared_error;
 mod weights;
 
-pub use format::{Format, LEAST_ROW_PEAK, Parameters, RowLevels, Sharing};
-pub use method::{Bins, Distribution, Grid, Method, Percentiles};
+pub use format::{Format, LEAST_ROW_PEAK, Parameters, ScaleKind, Sharing};
+pub use fractions::{Fractions, rescaled};
+pub use levels::RowLevels;
+pub use method::{Bins, Distribution, FLOAT_HEADROOM, Grid, Method, Percentiles};
 pub use range::Range;
+pub use small_float::SmallFloat;
 pub use weights::{QuantizedMatrix, WeightGrid};

@@ -1,6 +1,6 @@
 //! Ranges with the least squared error on a histogram's bin centres.
 
-use super::format::nearest_level;
+use super::levels::nearest_level;
 use super::{Bins, Grid, Range};
 
 /// Up to this many bins, which is TensorFlow's default, every pair of centres is tried.

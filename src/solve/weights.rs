@@ -2,10 +2,11 @@
 
 use std::slice::ChunksExact;
 
-use ndarray::{Array2, ArrayView2, azip, s};
+use ndarray::{Array2, ArrayView2, Axis, azip, s};
 use rayon::prelude::*;
 
-use super::{Format, Parameters, Range, RowLevels, Sharing};
+use super::fractions::{rescaled, unit_for};
+use super::{Format, Parameters, Range, RowLevels, ScaleKind, Sharing};
 use crate::engine::vectorized;
 use crate::ir::Storage;
 
@@ -33,8 +34,9 @@ impl WeightGrid {
     /// The grid with the least squared error, in which row `k` counts `importance[k]` times.
     pub fn clipped(weights: ArrayView2<f32>, format: Format, importance: Option<&[f32]>) -> Self {
         let worth_trying = match format.sharing {
-            _ if format.bits() > 4 => 5,
-            Sharing::Group(rows) if rows <= 64 => 8,
+            _ if format.bits() > 6 => 5,
+            Sharing::Group(_) if format.bits() > 4 => 5,
+            Sharing::Group(rows) if rows <= 64 && format.bits() == 4 => 8,
             _ => SHRINKAGE.len(),
         };
         Self::best_of(weights, format, &SHRINKAGE[..worth_trying], importance)
@@ -43,6 +45,12 @@ impl WeightGrid {
     fn best_of(weights: ArrayView2<f32>, format: Format, shrinkage: &[f64], importance: Option<&[f32]>) -> Self {
         let (rows, channels) = weights.dim();
         let rows_per_group = if let Sharing::Group(size) = format.sharing { size.min(rows) } else { rows };
+        let (format_here, units) = match format.scale {
+            ScaleKind::Fraction { bits } if rows_per_group < rows => (format, channel_units(weights, format, bits)),
+            // The only group of a channel has the channel's own scale.
+            ScaleKind::Fraction { .. } => (Format { scale: ScaleKind::Solved, ..format }, vec![1.0; channels]),
+            _ => (format, vec![1.0; channels]),
+        };
         let block_width = if format.sharing == Sharing::Tensor { channels } else { COLUMN_BLOCK };
         let corners: Vec<_> = (0..rows)
             .step_by(rows_per_group)
@@ -51,7 +59,7 @@ impl WeightGrid {
         let solve_block = |&(row, column): &(usize, usize)| {
             let group = row..rows.min(row + rows_per_group);
             let block = weights.slice(s![group.clone(), column..channels.min(column + block_width)]);
-            best_for_columns(block, format, shrinkage, importance.map(|all| &all[group]))
+            best_for_columns(block, format_here, &units[column..], shrinkage, importance.map(|all| &all[group]))
         };
         let parameters = corners.par_iter().flat_map_iter(solve_block).collect();
         let parameters = Array2::from_shape_vec((rows.div_ceil(rows_per_group), channels), parameters);
@@ -61,11 +69,23 @@ impl WeightGrid {
     /// Widens scales until each channel's bias fits in half an `i32` at `input_scale * scale`.
     pub fn make_room_for_bias(&mut self, bias: &[f64], input_scale: f64) {
         const LARGEST_CODE: f64 = (i32::MAX / 2) as f64;
+        if self.format.element.float.is_some() {
+            return;
+        }
         let largest = bias.iter().fold(0.0f64, |largest, bias| largest.max(bias.abs()));
         let is_per_channel = self.format.sharing != Sharing::Tensor && bias.len() == self.parameters.ncols();
         for ((_, channel), grid) in self.parameters.indexed_iter_mut() {
             let bias = if is_per_channel { bias[channel].abs() } else { largest };
             grid.scale = grid.scale.max(bias / LARGEST_CODE / input_scale);
+        }
+    }
+
+    /// Multiplies every scale by `gain`.
+    pub fn stretch(&mut self, gain: f64) {
+        let scales: Vec<_> = self.parameters.iter().map(|grid| grid.scale).collect();
+        let stretched = rescaled(&scales, &vec![gain; self.parameters.ncols()]);
+        for (grid, scale) in self.parameters.iter_mut().zip(stretched) {
+            grid.scale = scale;
         }
     }
 
@@ -87,10 +107,18 @@ impl WeightGrid {
     }
 }
 
+/// For each channel, what the scales of its groups are multiples of.
+fn channel_units(weights: ArrayView2<f32>, format: Format, bits: u8) -> Vec<f64> {
+    let exact = WeightGrid::spanning(weights, Format { scale: ScaleKind::Solved, ..format }).parameters;
+    let largest = exact.fold_axis(Axis(0), 0.0f64, |largest, grid| largest.max(grid.scale));
+    largest.iter().map(|&scale| unit_for(scale, bits)).collect()
+}
+
 /// The best parameters for each column of one group.
 fn best_for_columns(
     block: ArrayView2<f32>,
     format: Format,
+    units: &[f64],
     shrinkage: &[f64],
     importance: Option<&[f32]>,
 ) -> Vec<Parameters> {
@@ -112,7 +140,7 @@ fn best_for_columns(
     let candidates = |factor: f64| {
         vectorized(
             #[inline(always)]
-            || shrunk_grids(&least, &greatest, factor, format),
+            || shrunk_grids(&least, &greatest, units, factor, format),
         )
     };
     let mut best = candidates(1.0);
@@ -141,10 +169,10 @@ fn best_for_columns(
 }
 
 #[inline(always)]
-fn shrunk_grids(least: &[f32], greatest: &[f32], factor: f64, format: Format) -> Vec<Parameters> {
+fn shrunk_grids(least: &[f32], greatest: &[f32], units: &[f64], factor: f64, format: Format) -> Vec<Parameters> {
     let (mut grids, storage) = (vec![Parameters::UNIT; least.len()], format.storage());
-    for ((grid, &min), &max) in grids.iter_mut().zip(least).zip(greatest) {
-        *grid = format.parameters_in(storage, Range::new(min, max).scaled(factor));
+    for (((grid, &min), &max), &unit) in grids.iter_mut().zip(least).zip(greatest).zip(units) {
+        *grid = format.storable_parameters(storage, Range::new(min, max).scaled(factor), unit);
     }
     grids
 }
@@ -196,10 +224,17 @@ impl QuantizedMatrix {
     }
 
     pub fn dequantized(&self) -> Array2<f32> {
-        let mut weights = Array2::zeros(self.codes.dim());
+        let (mut weights, float) = (Array2::zeros(self.codes.dim()), self.grid.format.small_float());
         for (row, (weights, codes)) in weights.outer_iter_mut().zip(self.codes.outer_iter()).enumerate() {
             let parameters = self.grid.parameters.row(row / self.grid.rows_per_group);
-            azip!((weight in weights, &code in codes, grid in parameters) *weight = grid.decode(code.into()));
+            match float {
+                Some(float) => azip!((weight in weights, &code in codes, grid in parameters) {
+                    *weight = float.decode(code) * grid.scale as f32;
+                }),
+                None => {
+                    azip!((weight in weights, &code in codes, grid in parameters) *weight = grid.decode(code.into()))
+                }
+            }
         }
         weights
     }

@@ -64,6 +64,16 @@ impl Spec {
         self.document.full_integer
     }
 
+    /// Whether its top level says how many bits anything has.
+    pub fn has_preset(&self) -> bool {
+        self.document.preset.is_some() || self.document.activations.is_some()
+    }
+
+    /// Whether its top level says which weights share a scale.
+    pub fn has_granularity(&self) -> bool {
+        self.document.weights.is_some_and(|weights| weights.granularity.is_some() || weights.group_size.is_some())
+    }
+
     fn is_json(&self) -> bool {
         self.text.trim_start().starts_with('{')
     }

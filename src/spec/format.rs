@@ -6,68 +6,13 @@ use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::choice::Choice;
+use super::preset::{Numbers, Preset, WEIGHT_BITS};
 use crate::solve::{Method, Percentiles};
 
 pub const VERSION: u32 = 1;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Deserialize,
-    Serialize,
-    strum::EnumMessage,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[strum(serialize_all = "kebab-case")]
-#[serde(rename_all = "lowercase")]
-pub enum Preset {
-    #[default]
-    W8a8,
-    W4a8,
-    W4a4,
-    W8a4,
-    W8a16,
-    W4a16,
-    W8,
-    W4,
-    Float,
-}
-
-const PRESETS: [(Preset, Option<u8>, Option<u8>); 9] = [
-    (Preset::W8a8, Some(8), Some(8)),
-    (Preset::W4a8, Some(4), Some(8)),
-    (Preset::W4a4, Some(4), Some(4)),
-    (Preset::W8a4, Some(8), Some(4)),
-    (Preset::W8a16, Some(8), Some(16)),
-    (Preset::W4a16, Some(4), Some(16)),
-    (Preset::W8, Some(8), None),
-    (Preset::W4, Some(4), None),
-    (Preset::Float, None, None),
-];
-
-impl Preset {
-    /// The bits of the weights and of the activations; `None` is float.
-    pub fn bits(self) -> (Option<u8>, Option<u8>) {
-        let (_, weights, activations) = PRESETS[self as usize];
-        (weights, activations)
-    }
-
-    pub fn from_bits(weights: Option<u8>, activations: Option<u8>) -> Self {
-        PRESETS.iter().find(|entry| (entry.1, entry.2) == (weights, activations)).map_or(Self::Float, |entry| entry.0)
-    }
-}
-
-impl fmt::Display for Preset {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
+/// The `scale_bits` that stand for scales which are no fractions. A weights file keeps that many.
+pub const WHOLE_SCALE_BITS: u8 = 16;
 
 #[derive(
     Clone,
@@ -170,6 +115,32 @@ pub enum Spelling {
     Float,
 }
 
+/// Which orthogonal transforms a model gets.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Serialize,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Rotate {
+    /// None
+    #[default]
+    Off,
+    /// Those that fold into the weights, and so cost no time
+    Folded,
+    /// Also a Hadamard transform in front of every other dot with a weight
+    RunTime,
+}
+
 /// How weight scales are chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -199,7 +170,10 @@ pub struct Flags {
     pub method: Option<Method>,
     pub effort: Option<Effort>,
     pub scales: Option<Scales>,
+    pub rotate: Option<Rotate>,
     pub usual_scales: UsualScales,
+    /// No flag: tables get the preset's own width, as the search for a size needs.
+    pub narrows_tables: bool,
 }
 
 /// No flag: what holds where neither `--activations` nor the spec says.
@@ -220,6 +194,7 @@ pub struct Document {
     pub effort: Option<Effort>,
     #[serde(default)]
     pub full_integer: bool,
+    pub rotate: Option<Rotate>,
     pub weights: Option<WeightChoices>,
     #[serde(default, deserialize_with = "activations")]
     pub activations: Option<ActivationChoices>,
@@ -252,9 +227,12 @@ pub struct Rule {
 pub struct WeightChoices {
     #[serde(default, deserialize_with = "weight_bits")]
     pub bits: Option<u8>,
+    pub format: Option<Numbers>,
     pub granularity: Option<Granularity>,
     #[serde(default, deserialize_with = "group_size")]
     pub group_size: Option<usize>,
+    #[serde(default, deserialize_with = "scale_bits")]
+    pub scale_bits: Option<u8>,
     pub symmetric: Option<bool>,
     pub method: Option<WeightMethod>,
 }
@@ -264,6 +242,8 @@ pub struct WeightChoices {
 pub struct ActivationChoices {
     #[serde(default, deserialize_with = "activation_bits")]
     pub bits: Option<u8>,
+    #[serde(default, deserialize_with = "activation_format")]
+    pub format: Option<Numbers>,
     pub scales: Option<Scales>,
     pub symmetric: Option<bool>,
     pub method: Option<Method>,
@@ -334,7 +314,15 @@ fn selector<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> 
 }
 
 fn weight_bits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {
-    checked(deserializer, |bits| [4, 8].contains(bits), "weights have 4 or 8 bits")
+    checked(deserializer, |bits| WEIGHT_BITS.contains(bits), "weights have 2, 3, 4, 5, 6 or 8 bits")
+}
+
+fn scale_bits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {
+    checked(deserializer, |&bits| matches!(bits, 4..=8 | WHOLE_SCALE_BITS), "scales of groups have 4 to 8 bits, or 16")
+}
+
+fn activation_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Numbers>, D::Error> {
+    checked(deserializer, |numbers: &Numbers| numbers.blocks().is_none(), "activations are int, e4m3 or e5m2")
 }
 
 fn activation_bits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {

@@ -2,6 +2,7 @@
 
 mod file;
 mod format;
+mod preset;
 mod resolve;
 mod select;
 mod setting;
@@ -11,9 +12,10 @@ mod write;
 
 pub use file::Spec;
 pub use format::{
-    ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Preset, Rule, Scales, Spelling, UsualScales,
+    ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Rotate, Rule, Scales, Spelling, UsualScales,
     WeightChoices,
 };
+pub use preset::{Numbers, Preset, WEIGHT_BITS};
 pub use resolve::Settings;
 pub use setting::{ActivationSetting, Setting, WeightSetting};
 pub use write::{record, rule_for, template};

@@ -1,14 +1,19 @@
 //! Applies defaults, then the spec's top level, then flags, then rules in order.
 
-use super::format::{ActivationChoices, Rule, WeightChoices, WeightMethod};
+use super::format::{ActivationChoices, Rule, WHOLE_SCALE_BITS, WeightChoices, WeightMethod};
 use super::{
-    ActivationSetting, Effort, Flags, Granularity, Preset, Scales, Setting, Spec, Spelling, UsualScales, WeightSetting,
+    ActivationSetting, Effort, Flags, Granularity, Numbers, Preset, Rotate, Scales, Setting, Spec, Spelling,
+    WeightSetting,
 };
+use crate::choice::Choice;
 use crate::error::{Result, error};
-use crate::solve::{Format, Method, Range, Sharing};
+use crate::solve::{Format, Method, Range, ScaleKind, Sharing};
 use crate::units::{Geometry, Unit};
 
 const GROUP_SIZE: usize = 32;
+
+/// A group's scale has as many bits as its codes, and at least these. `benches/levels.py` compares the widths.
+const LEAST_SCALE_BITS: u8 = 5;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -19,6 +24,7 @@ pub struct Settings {
     /// The units that some rule has matched.
     pub ruled: Vec<bool>,
     pub effort: Option<Effort>,
+    pub rotate: Rotate,
 }
 
 impl Settings {
@@ -49,7 +55,9 @@ impl Spec {
             shared.quantize_activations();
         }
 
-        let mut choices: Vec<_> = units.iter().map(|unit| shared.for_unit(unit, flags.usual_scales)).collect();
+        shared.check(document.weights, document.activations)?;
+
+        let mut choices: Vec<_> = units.iter().map(|unit| shared.for_unit(unit, flags)).collect();
         shared.activations.scales.get_or_insert(flags.usual_scales.others);
         let mut ruled = vec![false; units.len()];
         for (number, rule) in document.unit.iter().enumerate() {
@@ -65,6 +73,8 @@ impl Spec {
                 selected.iter().all(|&own| units[own].operation_name() == units[selected[0]].operation_name());
             for position in selected.into_iter().filter(|&own| is_one_operation || !units[own].is_coordinates) {
                 choices[position].apply_rule(rule);
+                let checked = choices[position].check(rule.weights, rule.activations);
+                checked.map_err(|error| self.at_rule(error, number, "unit"))?;
                 ruled[position] |= rule.preset.is_some() || rule.weights.is_some() || rule.activations.is_some();
             }
         }
@@ -87,7 +97,8 @@ impl Spec {
             }
         }
         let units = choices.iter().map(Choices::finish).collect();
-        Ok(Settings { default: shared.finish(), units, ruled, effort: flags.effort.or(document.effort) })
+        let (effort, rotate) = (flags.effort.or(document.effort), flags.rotate.or(document.rotate).unwrap_or_default());
+        Ok(Settings { default: shared.finish(), units, ruled, effort, rotate })
     }
 }
 
@@ -115,6 +126,7 @@ impl Choices {
     ) {
         if let Some(preset) = preset {
             (self.weights.bits, self.activations.bits) = preset.bits();
+            self.weights.format = Some(preset.numbers());
         }
         if let Some(weights) = weights {
             self.apply_to_weights(weights);
@@ -127,8 +139,12 @@ impl Choices {
     fn apply_to_weights(&mut self, new: WeightChoices) {
         let old = self.weights;
         let implied_granularity = new.group_size.map(|_| Granularity::Group);
+        // Another width than the floats have means integers.
+        let kept_format = old.format.filter(|format| new.bits.is_none() || new.bits == format.bits());
         self.weights = WeightChoices {
-            bits: new.bits.or(old.bits),
+            bits: new.bits.or(new.format.and_then(Numbers::bits)).or(old.bits),
+            format: new.format.or(kept_format),
+            scale_bits: new.scale_bits.or(old.scale_bits),
             granularity: new.granularity.or(implied_granularity).or(old.granularity),
             group_size: new.group_size.or(old.group_size),
             symmetric: new.symmetric.or(old.symmetric),
@@ -143,7 +159,8 @@ impl Choices {
         // A method asks for a measured range, so it replaces a fixed one.
         let kept_range = if new.method.is_some() { None } else { old.range };
         self.activations = ActivationChoices {
-            bits: new.bits.or(old.bits),
+            bits: new.bits.or(new.format.and_then(Numbers::bits)).or(old.bits),
+            format: new.format.or(old.format),
             scales: new.scales.or(implied_scales).or(old.scales),
             symmetric: new.symmetric.or(old.symmetric),
             method: new.method.or(implied_method).or(old.method),
@@ -156,19 +173,63 @@ impl Choices {
         }
     }
 
-    /// Embedding tables, and a head tied to one, lose too much at 4 bits unless a rule asks for it.
+    /// Refuses what no format has. `weights` and `activations` are what has just been applied.
+    fn check(&self, weights: Option<WeightChoices>, activations: Option<ActivationChoices>) -> Result<()> {
+        let numbers = self.weights.format.unwrap_or_default();
+        let (name, asked) = (numbers.name(), activations.and_then(|own| own.format));
+        if asked.is_some_and(|asked| (asked == Numbers::Int) != (numbers == Numbers::Int)) {
+            return Err(error!("no kernel multiplies integers by small floats")
+                .help("give weights and activations both an integer format, or both a float one, as `fp8` does"));
+        }
+        let Some(bits) = numbers.bits() else { return Ok(()) };
+        if self.weights.bits != Some(bits) || self.activations.bits.is_some_and(|own| own != 8) {
+            return Err(error!("{name} weights have {bits} bits, and their activations 8 or are left float")
+                .help("leave out `bits`"));
+        }
+        let said = weights.unwrap_or_default();
+        if said.symmetric == Some(false) || activations.is_some_and(|own| own.symmetric == Some(false)) {
+            return Err(error!("{name} has no zero point").help("leave out `symmetric`"));
+        }
+        if said.scale_bits.is_some() {
+            return Err(error!("the scales of {name} cannot be fractions").help("leave out `scale_bits`"));
+        }
+        match numbers.blocks() {
+            Some((size, _))
+                if self.weights.group_size.is_some_and(|own| own != size)
+                    || self.weights.granularity.is_some_and(|own| own != Granularity::Group) =>
+            {
+                Err(error!("{name} always has groups of {size}").help("leave out the group size and the granularity"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Embedding tables, and a head tied to one, keep more bits than the preset has unless a rule says otherwise.
     /// Positions and angles lose too much at any width, and rounding a whole cache in each call gains nothing.
-    fn for_unit(mut self, unit: &Unit, usual: UsualScales) -> Self {
+    fn for_unit(mut self, unit: &Unit, flags: &Flags) -> Self {
+        let usual = flags.usual_scales;
         let is_convolution = matches!(unit.geometry, Geometry::Convolution(_));
         self.activations.scales.get_or_insert(if is_convolution { usual.convolutions } else { usual.others });
         if unit.is_coordinates || unit.reads_state {
             (self.weights.bits, self.activations.bits) = Preset::Float.bits();
         }
-        if (unit.is_embedding() || unit.is_tied) && self.weights.bits == Some(4) {
-            self.weights.bits = Some(8);
-            self.weights.granularity = self.weights.granularity.filter(|&chosen| chosen != Granularity::Group);
+        if (unit.is_embedding() || unit.is_tied) && !flags.narrows_tables {
+            self.widen_for_table();
         }
         self
+    }
+
+    fn widen_for_table(&mut self) {
+        let weights = &mut self.weights;
+        match weights.bits {
+            Some(4) => {
+                weights.bits = Some(8);
+                weights.format = weights.format.map(|own| if own == Numbers::Int { own } else { Numbers::E4m3 });
+                weights.granularity = weights.granularity.filter(|&chosen| chosen != Granularity::Group);
+            }
+            Some(..6) => weights.bits = Some(6),
+            _ => {}
+        }
     }
 
     fn finish(&self) -> Setting {
@@ -182,7 +243,7 @@ impl Choices {
     fn weight_setting(&self, bits: u8) -> WeightSetting {
         let Self { weights, activations, .. } = self;
         let is_static = activations.bits.is_some() && activations.scales != Some(Scales::Dynamic);
-        let prefers_groups = bits == 4 && (!is_static || weights.group_size.is_some());
+        let prefers_groups = bits < 8 && (!is_static || weights.group_size.is_some());
         let sharing = match weights.granularity {
             Some(Granularity::Tensor) => Sharing::Tensor,
             Some(Granularity::Channel) => Sharing::Channel,
@@ -192,15 +253,33 @@ impl Choices {
         let symmetric = weights.symmetric.unwrap_or(!matches!(sharing, Sharing::Group(_)));
         let implied =
             if activations.method == Some(Method::MinMax) { WeightMethod::MinMax } else { WeightMethod::Auto };
-        WeightSetting { format: Format::weight(bits, symmetric, sharing), method: weights.method.unwrap_or(implied) }
+        let (method, numbers) = (weights.method.unwrap_or(implied), weights.format.unwrap_or_default());
+        let mut format = Format::weight(bits, symmetric, sharing);
+        if let Some(kind) = numbers.float() {
+            format = format.in_floats(kind);
+        }
+        if let Some((size, kind)) = numbers.blocks() {
+            (format.sharing, format.scale) = (Sharing::Group(size), ScaleKind::Float(kind));
+        }
+        let has_fractions = numbers == Numbers::Int && matches!(sharing, Sharing::Group(_));
+        // The scales that the extremes give are no fractions.
+        let usual_scale_bits =
+            if method == WeightMethod::MinMax { WHOLE_SCALE_BITS } else { bits.max(LEAST_SCALE_BITS) };
+        let scale_bits = weights.scale_bits.unwrap_or(usual_scale_bits);
+        if has_fractions && scale_bits != WHOLE_SCALE_BITS {
+            format.scale = ScaleKind::Fraction { bits: scale_bits };
+        }
+        WeightSetting { format, method }
     }
 
     fn activation_setting(&self, bits: u8) -> ActivationSetting {
         let scales = self.activations.scales.unwrap_or_default();
         let about_ranges = if scales == Scales::Static { self.activations } else { ActivationChoices::default() };
         let ActivationChoices { symmetric, method, percentiles, range, .. } = about_ranges;
+        let float = self.activations.format.and_then(Numbers::float).or(Numbers::E4m3.float());
         ActivationSetting {
             bits,
+            float: float.filter(|_| self.weights.format.and_then(Numbers::float).is_some()),
             scales,
             symmetric,
             method: method.unwrap_or_default(),

@@ -1,9 +1,12 @@
 //! What is to be done to one unit.
 
+use strum::VariantArray;
+
 use super::format::WeightMethod;
-use super::{Preset, Scales, Spelling};
+use super::{Numbers, Preset, Scales, Spelling};
 use crate::choice::Choice;
-use crate::solve::{Format, Method, Percentiles, Range, Sharing};
+use crate::ir::FloatKind;
+use crate::solve::{Format, Method, Percentiles, Range, ScaleKind, Sharing};
 
 /// A unit without a weight setting stays float altogether.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,6 +26,8 @@ pub struct WeightSetting {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ActivationSetting {
     pub bits: u8,
+    /// `None` for integers.
+    pub float: Option<FloatKind>,
     pub scales: Scales,
     /// `None` leaves it to the operand: see [`Self::format`].
     pub symmetric: Option<bool>,
@@ -41,12 +46,31 @@ impl Setting {
     }
 
     pub fn preset(&self) -> Preset {
-        Preset::from_bits(self.weights.map(|weights| weights.format.bits()), self.activations.map(|inputs| inputs.bits))
+        let (weights, activations) = (self.weights.map(|own| own.format.bits()), self.activations.map(|own| own.bits));
+        match self.numbers() {
+            Numbers::Mxfp4 => Preset::Mxfp4,
+            Numbers::Nvfp4 => Preset::Nvfp4,
+            Numbers::E4m3 | Numbers::E5m2 if activations.is_some() => Preset::Fp8,
+            _ => Preset::from_bits(weights, activations),
+        }
+    }
+
+    /// Of the weights.
+    pub fn numbers(&self) -> Numbers {
+        self.weights.map(|weights| numbers_of(weights.format)).unwrap_or_default()
     }
 
     /// The preset, and whatever departs from it.
     pub fn describe(&self) -> String {
         let mut parts = vec![self.preset().to_string()];
+        if self.numbers() != self.preset().numbers() {
+            parts.push(format!("{} weights", self.numbers().name()));
+        }
+        if let Some(inputs) = self.activations.map(|inputs| numbers_of(inputs.format(0)))
+            && inputs != self.preset().numbers()
+        {
+            parts.push(format!("{} activations", inputs.name()));
+        }
         match self.weights.map(|weights| weights.format.sharing) {
             Some(Sharing::Tensor) => parts.push("per tensor".into()),
             Some(Sharing::Group(size)) => parts.push(format!("groups of {size}")),
@@ -66,6 +90,15 @@ impl Setting {
     }
 }
 
+pub(super) fn numbers_of(format: Format) -> Numbers {
+    let blocks = match (format.sharing, format.scale) {
+        (Sharing::Group(size), ScaleKind::Float(kind)) => Some((size, kind)),
+        _ => None,
+    };
+    let is_own = |numbers: &Numbers| (numbers.float(), numbers.blocks()) == (format.element.float, blocks);
+    Numbers::VARIANTS.iter().copied().find(is_own).unwrap_or_default()
+}
+
 impl WeightSetting {
     /// True if scales may leave the largest weights outside the grid. At 8 bits that gains nothing.
     pub fn may_clip(&self) -> bool {
@@ -76,18 +109,19 @@ impl WeightSetting {
         }
     }
 
-    /// True if the user has asked for the scales that the extremes give.
+    /// True if the user has asked for the scales that the extremes give, or the format allows few others.
     pub fn has_fixed_scales(&self) -> bool {
-        self.method == WeightMethod::MinMax
+        self.method == WeightMethod::MinMax || !self.format.has_free_scales()
     }
 }
 
 impl ActivationSetting {
     /// Fused operations allow no zero point on a right operand, or at 16 bits.
     pub fn format(&self, side: usize) -> Format {
-        if self.scales == Scales::Dynamic {
-            return Format::run_time(self.bits);
-        }
-        Format::activation(self.bits, self.symmetric.unwrap_or(side == 1 || self.bits == 16))
+        let format = match self.scales {
+            Scales::Dynamic => Format::run_time(self.bits),
+            Scales::Static => Format::activation(self.bits, self.symmetric.unwrap_or(side == 1 || self.bits == 16)),
+        };
+        self.float.map_or(format, |kind| format.in_floats(kind))
     }
 }

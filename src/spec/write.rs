@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::format::{ActivationChoices, VERSION, WeightChoices};
-use super::{Flags, Granularity, Setting, Settings, Spec};
+use super::format::{ActivationChoices, VERSION, WHOLE_SCALE_BITS, WeightChoices};
+use super::setting::numbers_of;
+use super::{Flags, Granularity, Numbers, Rotate, Setting, Settings, Spec};
 use crate::error::Result;
-use crate::solve::{Method, Sharing};
+use crate::solve::{Method, ScaleKind, Sharing};
 use crate::units::Unit;
 
 /// A spec that resolves to exactly `settings`, whatever the defaults are.
@@ -22,6 +23,9 @@ fn top_level(settings: &Settings, full_integer: bool) -> String {
     let mut text = format!("version = {VERSION}\npreset = \"{}\"\n", settings.default.preset());
     if let Some(effort) = settings.effort {
         text += &format!("effort = {}\n", inline(effort));
+    }
+    if settings.rotate != Rotate::Off {
+        text += &format!("rotate = {}\n", inline(settings.rotate));
     }
     if full_integer {
         text += "full_integer = true\n";
@@ -44,12 +48,19 @@ fn details(setting: &Setting) -> String {
             Sharing::Group(size) => (Granularity::Group, Some(size)),
         };
         let (symmetric, method) = (Some(weights.format.element.symmetric), Some(weights.method));
-        let choices = WeightChoices { bits: None, granularity: Some(granularity), group_size, symmetric, method };
+        let format = Some(setting.numbers()).filter(|&numbers| numbers != Numbers::Int);
+        let scale_bits = match weights.format.scale {
+            ScaleKind::Fraction { bits } => Some(bits),
+            _ => (group_size.is_some() && format.is_none()).then_some(WHOLE_SCALE_BITS),
+        };
+        let granularity = Some(granularity);
+        let choices = WeightChoices { bits: None, format, granularity, group_size, scale_bits, symmetric, method };
         text += &format!("weights = {}\n", inline(choices));
     }
     if let Some(activations) = setting.activations {
         let choices = ActivationChoices {
             bits: None,
+            format: activations.float.map(|_| numbers_of(activations.format(0))),
             scales: Some(activations.scales),
             symmetric: activations.symmetric,
             method: Some(activations.method),
@@ -79,7 +90,7 @@ const GUIDE: &str = r#"
 #   index = -1                  among the units that the other selectors match; -1 is the last
 #
 # Settings:
-#   preset = "w8a8"             w8a8, w4a8, w4a4, w8a4, w8a16, w4a16, w8, w4 or float
+#   preset = "w8a8"             wN or wNaM, with N of 2 to 6 or 8 and M of 4, 8 or 16; fp8, mxfp4, nvfp4; float
 #   weights = { bits = 4, granularity = "group", group_size = 64, symmetric = false }
 #   activations = { bits = 16, method = "percentile" }      or range = [-6.0, 6.0]
 #   activations = "dynamic"     one scale for each row, computed in the model

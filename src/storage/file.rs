@@ -29,7 +29,7 @@ struct Entry {
 
 impl Entry {
     fn bytes(&self) -> usize {
-        self.layout.packed_shape().iter().product::<usize>() * self.layout.packed_scalar().bytes()
+        self.layout.bytes()
     }
 
     fn ty(&self) -> Type {

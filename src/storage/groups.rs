@@ -1,16 +1,16 @@
-//! Tells the scales of groups from all other numbers. Only they are many enough to be worth rounding.
+//! Tells the scales of groups from all other numbers. Only they are many enough to be worth shortening.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::ir::{self, Index, Module, Operation, QuantizedType, Tensor, Value};
 use crate::units::marks::Step;
 
-/// By address, which clones share. It is valid while the module holds the constants.
+/// The number of channels of each, by its address, which clones share. It is valid while the module holds the constants.
 #[derive(Default)]
 pub struct GroupScales {
-    types: HashSet<*const QuantizedType>,
-    constants: HashSet<usize>,
+    types: HashMap<*const QuantizedType, usize>,
+    constants: HashMap<usize, usize>,
 }
 
 impl GroupScales {
@@ -22,39 +22,41 @@ impl GroupScales {
             let inlined = ir::inline_calls(module, function, &|_| true);
             let index = Index::new(inlined.as_ref().unwrap_or(function));
             for op in index.function.operations() {
-                if let Some(grouped) = joined_groups(&index, op) {
-                    found.add_behind(&index, grouped);
+                if let Some((grouped, channels)) = joined_groups(&index, op) {
+                    found.add_behind(&index, grouped, channels);
                 }
             }
         }
         found
     }
 
-    fn add_behind(&mut self, index: &Index, grouped: Value) {
+    fn add_behind(&mut self, index: &Index, grouped: Value, channels: usize) {
         let origin = |value| index.definition(index.source(value, Operation::is_data_movement));
         let Some(op) = origin(grouped) else { return };
         match op.operands[..] {
-            [codes] if op.is_dequantize() => self.types.extend(index.ty(codes).quantized().map(Arc::as_ptr)),
+            [codes] if op.is_dequantize() => {
+                self.types.extend(index.ty(codes).quantized().map(|ty| (Arc::as_ptr(ty), channels)));
+            }
             [_, scales] if op.stablehlo() == "multiply" && Step::of(op) == Some(Step::Cast) => {
                 let constant = origin(scales).and_then(Operation::constant);
-                self.constants.extend(constant.map(|scales| scales.data().address()));
+                self.constants.extend(constant.map(|scales| (scales.data().address(), channels)));
             }
             _ => {}
         }
     }
 
-    pub fn has_type(&self, ty: &Arc<QuantizedType>) -> bool {
-        self.types.contains(&Arc::as_ptr(ty))
+    pub fn channels_of_type(&self, ty: &Arc<QuantizedType>) -> Option<usize> {
+        self.types.get(&Arc::as_ptr(ty)).copied()
     }
 
-    pub fn has_constant(&self, data: &Tensor) -> bool {
-        self.constants.contains(&data.address())
+    pub fn channels_of_constant(&self, data: &Tensor) -> Option<usize> {
+        self.constants.get(&data.address()).copied()
     }
 }
 
-/// The operand of a reshape from `[groups, group, channels]` to `[rows, channels]`.
-fn joined_groups(index: &Index, op: &Operation) -> Option<Value> {
+/// The operand of a reshape from `[groups, group, channels]` to `[rows, channels]`, and its channels.
+fn joined_groups(index: &Index, op: &Operation) -> Option<(Value, usize)> {
     let ("reshape", &[operand], &[result]) = (op.stablehlo(), &op.operands[..], &op.results[..]) else { return None };
     let &[groups, group, channels] = &index.ty(operand).shape()?[..] else { return None };
-    (groups > 1 && index.ty(result).shape()? == [groups * group, channels]).then_some(operand)
+    (groups > 1 && index.ty(result).shape()? == [groups * group, channels]).then_some((operand, channels))
 }

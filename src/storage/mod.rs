@@ -1,4 +1,4 @@
-//! Weights as files hold them: 4-bit codes two to a byte, and perhaps outside the module.
+//! Weights as files hold them: codes at their true width, and perhaps outside the module.
 //!
 //! Storing is the last step on a finished module, and restoring the first after parsing, so no other
 //! stage meets a stored weight. A stored constant becomes a call of a *decoder*: a small private
@@ -14,7 +14,7 @@ mod restore;
 mod store;
 
 pub use restore::{restore, weights_path};
-pub use store::{Access, pack_in_place, store_outside};
+pub use store::{Access, deployed_bytes, pack_in_place, size_outside, store_outside};
 
 /// On the module: the name of its weights file, relative to the module's own folder.
 pub const FILE_MARK: &str = "quantize.weights_file";

@@ -3,19 +3,25 @@
 use half::f16;
 use rayon::prelude::*;
 
+use crate::bit_planes::BitPlanes;
 use crate::ir::{Attribute, Attributes, Builder, FloatKind, Scalar, Signedness, Tensor, Type, Value};
 
 const F16: Scalar = Scalar::Float(FloatKind::F16);
 const ELEMENTS_PER_TASK: usize = 1 << 16;
 
+/// The rows and the columns of the blocks that [`Packing::Bits`] cuts a tensor into. Zeros fill up the last.
+const BLOCK: [usize; 2] = [8, 32];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Packing {
     /// As it is.
     Whole,
-    /// Booleans, or wider integers that fit a byte.
+    /// Booleans, wider integers that fit a byte, or the bits of 8-bit floats.
     Bytes,
-    /// Integers from -8 to 7, two to a byte, the first in the low half.
+    /// Integers from -8 to 7 or the bits of 4-bit floats, two to a byte, the first in the low half.
     Nibbles,
+    /// Integers that are `offset` more than a signed one of `bits`, as [`BitPlanes`].
+    Bits { bits: u8, offset: i16 },
     /// `f16` numbers that stand for `2^exponent` times as much.
     Halves { exponent: i32 },
 }
@@ -24,18 +30,38 @@ impl Packing {
     /// The smallest that loses nothing. `None` for a type that stays in the module: safetensors
     /// lacks it, or JAX would narrow such an argument.
     pub fn lossless(tensor: &Tensor) -> Option<Self> {
-        let fits = |least: i64, most: i64| {
-            tensor.pieces().all(|piece| piece.integers().all(|value| (least..=most).contains(&value)))
-        };
         Some(match tensor.scalar() {
-            Scalar::Int(Signedness::Signless, ..=4) => Self::Nibbles,
-            Scalar::Int(Signedness::Signless, ..=8 | 16) if fits(-8, 7) => Self::Nibbles,
+            Scalar::Int(Signedness::Signless, ..=8 | 16) => Self::of_integers(tensor),
+            Scalar::Float(FloatKind::F4E2M1FN) => Self::Nibbles,
             Scalar::Bool | Scalar::Int(_, ..8) => Self::Bytes,
-            Scalar::Int(Signedness::Signless, 16) if fits(-128, 127) => Self::Bytes,
+            Scalar::Float(kind) if kind.bits() == 8 => Self::Bytes,
             Scalar::Int(Signedness::Signless | Signedness::Unsigned, 8 | 16 | 32) => Self::Whole,
             Scalar::Float(FloatKind::F16 | FloatKind::BF16 | FloatKind::F32) => Self::Whole,
             _ => return None,
         })
+    }
+
+    fn of_integers(tensor: &Tensor) -> Self {
+        let (least, most) = extremes(tensor);
+        let plain = match (least, most) {
+            (-8.., ..=7) => Self::Nibbles,
+            (-128.., ..=127) if tensor.scalar() != Scalar::I8 => Self::Bytes,
+            _ => Self::Whole,
+        };
+        let bits = (most.saturating_sub(least).max(2).ilog2() + 1) as u8;
+        if bits > 8 {
+            return plain;
+        }
+        let half = 1 << (bits - 1);
+        let offset = if least >= -half && most < half { 0 } else { least + half };
+        let Ok(offset) = i16::try_from(offset) else { return plain };
+        let narrow = Self::Bits { bits, offset };
+        if Layout::of(tensor, narrow).bytes() < Layout::of(tensor, plain).bytes() { narrow } else { plain }
+    }
+
+    /// True if it takes less than a byte for each element.
+    pub fn is_narrow(self) -> bool {
+        matches!(self, Self::Nibbles | Self::Bits { bits: ..8, .. })
     }
 
     /// Sixteen bits in which every scale is a normal number, and so keeps 11 significant bits. Scales
@@ -76,10 +102,18 @@ impl Layout {
         self.shape.iter().product()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.packed_shape().iter().product::<usize>() * self.packed_scalar().bytes()
+    }
+
+    fn blocks(&self) -> usize {
+        self.len().div_ceil(BLOCK[0] * BLOCK[1])
+    }
+
     pub fn packed_scalar(&self) -> Scalar {
         match self.packing {
             Packing::Whole => self.scalar,
-            Packing::Bytes | Packing::Nibbles => Scalar::I8,
+            Packing::Bytes | Packing::Nibbles | Packing::Bits { .. } => Scalar::I8,
             Packing::Halves { .. } => F16,
         }
     }
@@ -89,6 +123,7 @@ impl Layout {
         match (self.packing, self.shape.split_last()) {
             (Packing::Nibbles, Some((last, outer))) if last % 2 == 0 => [outer, &[last / 2]].concat(),
             (Packing::Nibbles, _) => vec![self.len().div_ceil(2)],
+            (Packing::Bits { bits, .. }, _) => vec![self.blocks(), planes(bits).byte_rows(), BLOCK[1]],
             _ => self.shape.clone(),
         }
     }
@@ -102,6 +137,11 @@ impl Layout {
                 let pairs = bytes.data::<i8>().par_chunks(2).with_min_len(ELEMENTS_PER_TASK);
                 let packed: Vec<i8> = pairs.map(|pair| pair[0] & 0xF | pair.get(1).unwrap_or(&0) << 4).collect();
                 Tensor::new(&[packed.len()], packed)
+            }
+            Packing::Bits { bits, offset } => {
+                let mut codes: Vec<_> = tensor.integers().map(|value| (value - i64::from(offset)) as i8).collect();
+                codes.resize(self.blocks() * BLOCK[0] * BLOCK[1], 0);
+                Tensor::new(&self.packed_shape(), planes(bits).pack(&codes, BLOCK[1]))
             }
             Packing::Halves { exponent } => {
                 let factor = 2f32.powi(-exponent);
@@ -125,7 +165,19 @@ impl Layout {
         let is_integer = self.scalar.is_integer() || self.scalar == Scalar::Bool;
         let tensor = match self.packing {
             Packing::Whole => packed.clone(),
-            Packing::Bytes if is_integer => with_width(packed, self.scalar),
+            Packing::Bytes if is_integer || self.scalar.bits() == 8 => with_width(packed, self.scalar),
+            Packing::Nibbles if self.scalar == Scalar::Float(FloatKind::F4E2M1FN) => {
+                let halves = packed.data::<u8>().iter().flat_map(|byte| [byte & 0xF, byte >> 4]);
+                Tensor::from_vec(self.scalar, &self.shape, halves.take(self.len()).collect())
+            }
+            Packing::Bits { bits, offset } if is_integer => {
+                let codes = planes(bits).unpack(packed.data(), BLOCK[1]).into_iter().take(self.len());
+                Tensor::from_bits(
+                    self.scalar,
+                    &self.shape,
+                    codes.map(|code| (i64::from(code) + i64::from(offset)) as u64),
+                )
+            }
             Packing::Nibbles if is_integer => {
                 let pairs = packed.data::<i8>().par_iter().with_min_len(ELEMENTS_PER_TASK);
                 let mut codes = pairs.map(|&byte| [byte << 4 >> 4, byte >> 4]).collect::<Vec<_>>().into_flattened();
@@ -144,16 +196,33 @@ impl Layout {
     /// The twin of [`Self::unpack`] in StableHLO. The result's elements are converted to `scalar`.
     pub fn emit_unpack(&self, builder: &mut Builder, packed: Value, scalar: Scalar) -> Value {
         let packed = builder.reshape(packed, &self.packed_shape());
-        let value = match self.packing {
+        let mut value = match self.packing {
             Packing::Whole | Packing::Bytes => packed,
             Packing::Nibbles => self.emit_nibbles(builder, packed),
+            Packing::Bits { bits, offset } => self.emit_bits(builder, packed, bits, offset),
             Packing::Halves { exponent: 0 } => packed,
             Packing::Halves { exponent } => {
                 let wide = builder.convert(packed, Scalar::F32);
                 builder.binary_with("stablehlo.multiply", wide, 2f64.powi(exponent))
             }
         };
+        if self.scalar.is_float() && self.packed_scalar() == Scalar::I8 {
+            let bits = builder.convert(value, Scalar::int(self.scalar.bits() as u8));
+            value = builder.op("stablehlo.bitcast_convert", &[bits], builder.ty(bits).with_element(self.scalar));
+        }
         builder.convert(value, scalar)
+    }
+
+    fn emit_bits(&self, builder: &mut Builder, packed: Value, bits: u8, offset: i16) -> Value {
+        let blocks = planes(bits).emit_unpack(builder, packed);
+        let padded = builder.reshape(blocks, &[self.blocks() * BLOCK[0] * BLOCK[1]]);
+        let flat = builder.slice(padded, &[0], &[self.len()], &[1]);
+        let codes = builder.reshape(flat, &self.shape);
+        if offset == 0 {
+            return codes;
+        }
+        let wide = builder.convert(codes, Scalar::I32);
+        builder.binary_with("stablehlo.add", wide, offset.into())
     }
 
     /// Each byte is read twice, and its low half is moved up first. Compilers fuse this into one loop.
@@ -176,6 +245,11 @@ impl Layout {
             Packing::Whole => "whole",
             Packing::Bytes => "bytes",
             Packing::Nibbles => "nibbles",
+            Packing::Bits { bits, offset } => {
+                fields.set("bits", Attribute::i64(bits.into()));
+                fields.set("offset", Attribute::i64(offset.into()));
+                "bits"
+            }
             Packing::Halves { exponent } => {
                 fields.set("exponent", Attribute::i64(exponent.into()));
                 "halves"
@@ -192,12 +266,33 @@ impl Layout {
             "whole" => Packing::Whole,
             "bytes" => Packing::Bytes,
             "nibbles" => Packing::Nibbles,
+            "bits" => Packing::Bits {
+                bits: BitPlanes::new(fields.get("bits")?.as_integer()?.try_into().ok()?, BLOCK[0])?.bits,
+                offset: fields.get("offset")?.as_integer()?.try_into().ok()?,
+            },
             "halves" => Packing::Halves { exponent: fields.get("exponent")?.as_integer()?.try_into().ok()? },
             _ => return None,
         };
         let Attribute::Type(ty) = fields.get("type")? else { return None };
         Some(Self { shape: ty.shape()?, scalar: ty.scalar()?, packing })
     }
+}
+
+/// Of integers of up to 16 bits.
+fn extremes(tensor: &Tensor) -> (i64, i64) {
+    fn of<T: Copy + Ord + Into<i64>>(values: &[T]) -> (i64, i64) {
+        let (least, most) =
+            values.iter().fold((values[0], values[0]), |(least, most), &own| (least.min(own), most.max(own)));
+        (least.into(), most.into())
+    }
+    let pieces = tensor
+        .pieces()
+        .map(|piece| if piece.scalar().bytes() == 1 { of::<i8>(piece.data()) } else { of::<i16>(piece.data()) });
+    pieces.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default()
+}
+
+fn planes(bits: u8) -> BitPlanes {
+    BitPlanes { bits, rows: BLOCK[0] }
 }
 
 /// The same integers in a type that can hold them.
@@ -224,6 +319,17 @@ mod tests {
         let layout = Layout::of(&codes, Packing::lossless(&codes).unwrap());
         assert_eq!(layout.pack(&codes).data::<u8>(), [0xE1, 0x08]);
         assert_eq!(layout.unpack(&layout.pack(&codes)), Some(codes));
+    }
+
+    #[test]
+    fn integers_take_the_bits_that_their_spread_needs() {
+        for (least, most, bits) in [(-2, 1, 2), (-4, 3, 3), (-16, 15, 5), (-32, 31, 6), (1, 32, 5), (1, 256, 8)] {
+            let values: Vec<i16> = (least..=most).cycle().take(2500).collect();
+            let tensor = Tensor::from_vec(Scalar::int(16), &[50, 50], values);
+            let layout = Layout::of(&tensor, Packing::lossless(&tensor).unwrap());
+            assert_eq!(layout.bytes(), 2560 * bits / 8);
+            assert_eq!(layout.unpack(&layout.pack(&tensor)), Some(tensor));
+        }
     }
 
     #[test]

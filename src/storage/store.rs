@@ -9,9 +9,11 @@ use super::packing::{Layout, Packing};
 use super::{DIGEST_MARK, FILE_MARK, arguments, parameters};
 use crate::error::Result;
 use crate::ir::{
-    Attribute, Builder, Function, Granularity, Index, Module, Operation, QuantizedType, Scalar, Tensor, Type, Value,
+    Attribute, Builder, Elements, Function, Granularity, Index, Module, Operation, QuantizedType, Scalar, Tensor, Type,
+    Value,
 };
 use crate::report;
+use crate::solve::Fractions;
 use crate::units::marks;
 
 /// A smaller constant takes less room where it is, and may be a list of sizes that must stay one.
@@ -24,13 +26,44 @@ pub enum Access {
     IreeParameters,
 }
 
-/// Moves the weights to a file that the module calls `name`. Only the scales of groups are rounded,
+/// The bytes that the weights of a quantized module take once deployed. A type cannot state every width, nor that
+/// scales are fractions, so a module that has such types is counted as [`pack_in_place`] leaves it.
+pub fn deployed_bytes(module: &Module) -> Result<u64> {
+    let has_odd_width = |op: &Operation| {
+        let bits = op.attribute(marks::BITS).and_then(Attribute::as_axes);
+        bits.is_some_and(|bits| !matches!(bits.first(), Some(4 | 8)))
+    };
+    let hides_its_size =
+        |function: &Function| function.operations().iter().any(|op| op.quant() == "dcast" || has_odd_width(op));
+    if module.stored_bytes.is_some() || !module.functions.iter().any(hides_its_size) {
+        return Ok(report::weight_bytes(module));
+    }
+    let (mut rest, mut packed_bytes) = (module.clone(), 0);
+    carry_out(&mut rest, plans_in_place(module), |builder, plan| {
+        packed_bytes += plan.decoder.layouts.iter().map(Layout::bytes).sum::<usize>();
+        let placeholder =
+            |layout: &Layout| Elements::splat(&layout.packed_shape(), Tensor::zeros(layout.packed_scalar(), &[]));
+        plan.decoder.layouts.iter().map(|layout| builder.constant(placeholder(layout))).collect()
+    })?;
+    rest.functions.truncate(module.functions.len());
+    Ok(report::weight_bytes(&rest) + packed_bytes as u64)
+}
+
+/// The bytes that [`store_outside`] would give the weights.
+pub fn size_outside(mut module: Module) -> Result<u64> {
+    store_outside(&mut module, "", Access::IreeParameters)?;
+    Ok(report::weight_bytes(&module))
+}
+
+/// Moves the weights to a file that the module calls `name`. Only scales of groups that are no fractions are rounded,
 /// and those of quantized types become the `f32` numbers that they are computed with.
 pub fn store_outside(module: &mut Module, name: &str, access: Access) -> Result<WeightsFile> {
     let (groups, mut file) = (GroupScales::find(module), WeightsFile::default());
     let plans = plan(module, |index, op| {
         let mut plan = Plan::of(index, op)?;
-        plan.shorten_scales(index, op, &groups);
+        if !plan.take_fractions(index, op, &groups) {
+            plan.round_scales(index, op, &groups);
+        }
         Some(plan)
     });
     // Numbers of one length sort as they count.
@@ -40,6 +73,7 @@ pub fn store_outside(module: &mut Module, name: &str, access: Access) -> Result<
         let mut operands = Vec::new();
         let roles: &[_] =
             if plan.decoder.dequantize.is_some() { &[".codes", ".scales", ".zero_points"] } else { &[""] };
+        let roles = roles[..plan.decoder.parts()].iter().chain(&[".units"]);
         for ((tensor, layout), role) in plan.tensors.iter().zip(&plan.decoder.layouts).zip(roles) {
             let (key, ty) = file.add(format!("w{count:0digits$}{role}"), tensor.clone(), layout);
             operands.push(parameters::emit_load(builder, &key, ty));
@@ -59,20 +93,25 @@ pub fn store_outside(module: &mut Module, name: &str, access: Access) -> Result<
     Ok(file)
 }
 
-/// Packs a quantized module's 4-bit constants where they are, since MLIR gives each code a byte. It loses nothing.
+/// Packs a quantized module's narrow constants where they are, since MLIR gives each code a byte. It loses nothing.
 /// Consumers of the qdq form look for `uniform_dequantize`, so its constants stay.
 pub fn pack_in_place(module: &mut Module) -> Result<()> {
-    let has_units = |function: &Function| function.operations().iter().any(|op| op.attribute(marks::BITS).is_some());
-    if !module.functions.iter().any(has_units) {
-        return Ok(());
-    }
-    let plans = plan(module, |index, op| {
-        let plan = Plan::of(index, op).filter(|_| op.stablehlo() != "uniform_dequantize")?;
-        (plan.decoder.layouts[0].packing == Packing::Nibbles).then_some(plan)
-    });
-    carry_out(module, plans, |builder, plan| {
+    carry_out(module, plans_in_place(module), |builder, plan| {
         let parts = plan.tensors.iter().zip(&plan.decoder.layouts);
         parts.map(|(tensor, layout)| builder.constant(layout.pack(tensor))).collect()
+    })
+}
+
+fn plans_in_place(module: &Module) -> Vec<HashMap<Value, Plan>> {
+    let has_units = |function: &Function| function.operations().iter().any(|op| op.attribute(marks::BITS).is_some());
+    if !module.functions.iter().any(has_units) {
+        return Vec::new();
+    }
+    let groups = GroupScales::find(module);
+    plan(module, |index, op| {
+        let mut plan = Plan::of(index, op).filter(|_| op.stablehlo() != "uniform_dequantize")?;
+        let has_fractions = plan.take_fractions(index, op, &groups);
+        (has_fractions || plan.decoder.layouts[0].packing.is_narrow()).then_some(plan)
     })
 }
 
@@ -96,7 +135,8 @@ impl Plan {
         if !is_worth_storing(data) {
             return None;
         }
-        let mut plan = Self { decoder: Decoder { layouts: Vec::new(), dequantize: None }, tensors: Vec::new() };
+        let decoder = Decoder { layouts: Vec::new(), dequantize: None, has_fractions: false };
+        let mut plan = Self { decoder, tensors: Vec::new() };
         plan.add(data.clone(), Packing::lossless(data)?);
         if let Some(ty) = quantized {
             plan.add_parameters(&op.name, ty)?;
@@ -130,12 +170,37 @@ impl Plan {
         Some(())
     }
 
-    fn shorten_scales(&mut self, index: &Index, op: &Operation, groups: &GroupScales) {
-        let (part, is_grouped) = match op.operands.first().and_then(|&codes| index.ty(codes).quantized()) {
-            Some(ty) => (1, groups.has_type(ty)),
-            None if self.tensors[0].scalar() == Scalar::F32 && groups.has_constant(&self.tensors[0]) => (0, true),
-            None => return,
+    /// If it holds the scales of groups: the number of their channels.
+    fn channels(&self, index: &Index, op: &Operation, groups: &GroupScales) -> Option<usize> {
+        match op.operands.first().and_then(|&codes| index.ty(codes).quantized()) {
+            Some(ty) => groups.channels_of_type(ty),
+            None => groups.channels_of_constant(&self.tensors[0]).filter(|_| self.tensors[0].scalar() == Scalar::F32),
+        }
+    }
+
+    /// Stores scales as the fractions that they are. False if they are none.
+    fn take_fractions(&mut self, index: &Index, op: &Operation, groups: &GroupScales) -> bool {
+        let (Some(channels), part) = (self.channels(index, op, groups), self.decoder.part_of_scales()) else {
+            return false;
         };
+        let scales = &self.tensors[part];
+        let found = Fractions::of(&scales.numbers().collect::<Vec<_>>(), channels);
+        let Some(Fractions { units, fractions }) = found.filter(|_| scales.scalar() == Scalar::F32) else {
+            return false;
+        };
+        let fractions = Tensor::from_vec(Scalar::int(16), scales.shape(), fractions);
+        self.decoder.layouts[part] = Layout::of(&fractions, Packing::lossless(&fractions).unwrap_or(Packing::Whole));
+        self.tensors[part] = fractions;
+        self.add(Tensor::new(&[channels], units), Packing::Whole);
+        self.decoder.has_fractions = true;
+        true
+    }
+
+    fn round_scales(&mut self, index: &Index, op: &Operation, groups: &GroupScales) {
+        let (is_grouped, part) = (self.channels(index, op, groups).is_some(), self.decoder.part_of_scales());
+        if !is_grouped && self.decoder.dequantize.is_none() {
+            return;
+        }
         let scales = self.tensors[part].clone().widened();
         let packing = if is_grouped { Packing::of_group_scales(scales.data()) } else { Packing::Whole };
         self.decoder.layouts[part] = Layout::of(&scales, packing);

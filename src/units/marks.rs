@@ -12,6 +12,9 @@ pub const SETTING: &str = "quantize.setting";
 /// On a quantized unit's operation: the bits of its preset's weights and, if any, activations.
 pub const BITS: &str = "quantize.bits";
 
+/// On the operation of a unit in small floats: the name of its preset, which its bits do not tell.
+pub const PRESET: &str = "quantize.preset";
+
 /// On a quantized unit's operation: the spelling that the spec or `--tune` has chosen for it.
 pub const SPELLING: &str = "quantize.spelling";
 
@@ -24,6 +27,9 @@ pub const INPUT_MAP: &str = "quantize.input_map";
 
 /// The same for what the unit applies to its own output.
 pub const OUTPUT_MAP: &str = "quantize.output_map";
+
+/// On the operation of a unit whose input has a rotation that is folded into the weights: the value of `--rotate` that did it.
+pub const ROTATED: &str = "quantize.rotated";
 
 /// On a unit's operation: the permutation from the float model's input and output axes to its own.
 pub const LAYOUT: &str = "quantize.layout";
@@ -68,11 +74,18 @@ pub enum Step {
     /// Multiplies each row by the scale that it was divided by ahead of its cast.
     Rescale,
     Layout,
+    /// Part of a Hadamard transform at run time.
+    Rotation,
 }
 
 impl Step {
-    const NAMES: [(Self, &str); 4] =
-        [(Self::Smoothing, "smoothing"), (Self::Cast, "cast"), (Self::Rescale, "rescale"), (Self::Layout, "layout")];
+    const NAMES: [(Self, &str); 5] = [
+        (Self::Smoothing, "smoothing"),
+        (Self::Cast, "cast"),
+        (Self::Rescale, "rescale"),
+        (Self::Layout, "layout"),
+        (Self::Rotation, "rotation"),
+    ];
 
     pub fn of(op: &Operation) -> Option<Self> {
         let name = op.attribute(STEP)?.as_str()?;

@@ -68,7 +68,7 @@ pub struct Unit {
     pub experts: Option<Experts>,
     /// Known once [`identify_weights`] has run, as the next is.
     pub weight_id: Option<WeightId>,
-    /// Its weight is also an embedding table.
+    /// Its weight is also an embedding table, or was before a rotation parted the two.
     pub is_tied: bool,
     /// It has no weight, and multiplies by the state that one call hands to the next.
     pub reads_state: bool,

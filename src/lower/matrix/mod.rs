@@ -3,13 +3,16 @@
 //! Every spelling brings the activation to `[rows, terms]`, and gives `[rows, channels]` sums in
 //! steps of each channel's scale.
 
-mod nibbles;
 mod one_row;
+mod packed;
 mod planes;
+mod ratios;
+mod rows;
 mod weight;
 
 use std::rc::Rc;
 
+pub use rows::PackedLookup;
 pub use weight::Matrices;
 
 use super::contraction::{drop_float_attributes, marks_of};
@@ -23,7 +26,7 @@ use crate::rewrite::emit_row_scales;
 use crate::spec::Spelling;
 use crate::units::Geometry;
 use crate::units::marks::{self, Step};
-use nibbles::Nibbles;
+use packed::{PackedCodes, all_channels};
 use weight::{Codes, Matrix};
 
 const LARGEST_BYTE: i64 = 127;
@@ -67,18 +70,18 @@ impl MatrixProduct {
 
     pub fn kind(&self) -> Kind {
         let (rows, has_codes) = (self.rows, self.codes.is_some());
-        let Codes::Nibbles(nibbles) = &self.matrix.codes else {
+        let Codes::Packed(narrow) = &self.matrix.codes else {
             return Kind::Matrix { rows, has_codes, has_planes: false };
         };
-        let has_planes = 2 * nibbles.sizes()[1] <= planes::LONGEST_GROUP;
-        if !nibbles.fits_bytes {
+        let has_planes = narrow.planes.rows <= planes::LONGEST_GROUP;
+        if !narrow.fits_bytes() {
             return Kind::UnevenMatrix { rows, has_planes };
         }
         Kind::Matrix { rows, has_codes, has_planes }
     }
 
-    pub fn nibbles(&self) -> Option<&Nibbles> {
-        if let Codes::Nibbles(nibbles) = &self.matrix.codes { Some(nibbles) } else { None }
+    pub fn packed(&self) -> Option<&PackedCodes> {
+        if let Codes::Packed(narrow) = &self.matrix.codes { Some(narrow) } else { None }
     }
 
     pub fn emit(&self, builder: &mut Builder, op: Operation, spelling: Spelling, workarounds: &Workarounds) {
@@ -90,9 +93,9 @@ impl MatrixProduct {
                 self.emit_on_codes(builder, op, codes, workarounds)
             }
             (Spelling::Split, ..) => self.emit_split(builder, op, workarounds),
-            (Spelling::Planes, _, Codes::Nibbles(nibbles)) => {
+            (Spelling::Planes, _, Codes::Packed(narrow)) => {
                 let row = self.emit_float_rows(builder);
-                planes::emit_sums(builder, row, nibbles, marks_of(&op))
+                planes::emit_sums(builder, row, narrow, marks_of(&op))
             }
             (Spelling::Float, ..) => self.emit_in_float(builder, op, workarounds),
             _ => unreachable!("the table offers a matrix only the spellings that it can have"),
@@ -178,10 +181,10 @@ impl MatrixProduct {
                 let stored = expansion.apply(builder, stored, codes.len(), rows);
                 builder.convert(stored, Scalar::F32)
             }
-            Codes::Nibbles(nibbles) => {
-                let packed = builder.constant(nibbles.packed.clone());
-                let packed = expansion.apply(builder, packed, nibbles.count(), rows);
-                let steps = nibbles.emit_steps(builder, packed);
+            Codes::Packed(narrow) => {
+                let packed = builder.constant(narrow.packed.clone());
+                let packed = expansion.apply(builder, packed, narrow.count(), rows);
+                let steps = narrow.emit_steps(builder, packed, &mut all_channels);
                 if workarounds.limited_fusion { barrier(builder, steps) } else { steps }
             }
         };
@@ -191,10 +194,10 @@ impl MatrixProduct {
     fn emit_integer_dot(&self, builder: &mut Builder, op: Operation, rows: Value, workarounds: &Workarounds) -> Value {
         let weights = match &self.matrix.codes {
             Codes::Bytes(codes) => builder.constant(codes.clone()),
-            Codes::Nibbles(nibbles) => {
-                let packed = builder.constant(nibbles.packed.clone());
-                let packed = workarounds.expansion.apply(builder, packed, nibbles.count(), rows);
-                nibbles.emit_bytes(builder, packed)
+            Codes::Packed(narrow) => {
+                let packed = builder.constant(narrow.packed.clone());
+                let packed = workarounds.expansion.apply(builder, packed, narrow.count(), rows);
+                narrow.emit_bytes(builder, packed)
             }
         };
         self.emit_dot(builder, op, [rows, weights], Scalar::I32)
@@ -203,7 +206,7 @@ impl MatrixProduct {
     fn emit_dot(&self, builder: &mut Builder, mut op: Operation, operands: [Value; 2], sums: Scalar) -> Value {
         let summed = match self.matrix.codes {
             Codes::Bytes(_) => 1,
-            Codes::Nibbles(_) => 0,
+            Codes::Packed(_) => 0,
         };
         let dot = DotDimensions { contracting: [vec![1], vec![summed]], ..DotDimensions::default() };
         op.name = "stablehlo.dot_general".into();

@@ -1,9 +1,9 @@
-//! One float row times packed 4-bit codes, which are never expanded in memory.
+//! One float row times packed codes, which are never expanded in memory.
 //!
 //! A plane holds the codes at one place of every group. The sum over the planes is elementwise, so a
 //! compiler makes one loop of it that reads each byte once.
 
-use super::nibbles::Nibbles;
+use super::packed::{PackedCodes, all_channels};
 use crate::ir::{Attributes, Builder, DotDimensions, Scalar, Tensor, Type, Value};
 use crate::lower::expansion::barrier;
 use crate::units::marks::Step;
@@ -12,35 +12,27 @@ use crate::units::marks::Step;
 pub const LONGEST_GROUP: usize = 128;
 
 /// The `[1, channels]` sums of `row`, in steps of each channel's scale. `marks` are the unit's.
-pub fn emit_sums(builder: &mut Builder, row: Value, nibbles: &Nibbles, marks: Attributes) -> Value {
-    let [groups, half, channels] = nibbles.sizes();
+pub fn emit_sums(builder: &mut Builder, row: Value, narrow: &PackedCodes, marks: Attributes) -> Value {
+    let [groups, rows, channels] = narrow.sizes();
     let row = barrier(builder, row);
     if let Some(marked) = builder.last_mut() {
         marked.attributes = marks;
     }
-    let inputs = builder.reshape(row, &[groups, 2 * half]);
-    let packed = builder.constant(nibbles.packed.clone());
+    let inputs = builder.reshape(row, &[groups, rows]);
+    let packed = builder.constant(narrow.packed.clone());
     let packed = barrier(builder, packed);
 
     let mut sums = None;
-    for place in 0..half {
-        let plane = builder.slice(packed, &[0, place, 0], &[groups, place + 1, channels], &[1, 1, 1]);
-        let plane = builder.reshape(plane, &[groups, channels]);
-        let plane = builder.convert(plane, Scalar::I32);
-        let raised = builder.binary_with("stablehlo.shift_left", plane, 28.0);
-        let low = builder.binary_with("stablehlo.shift_right_arithmetic", raised, 28.0);
-        let high = builder.binary_with("stablehlo.shift_right_arithmetic", plane, 4.0);
-        for (codes, column) in [(low, place), (high, half + place)] {
-            let factors = builder.slice(inputs, &[0, column], &[groups, column + 1], &[1, 1]);
-            let factors = builder.broadcast(factors, &[0, 1], &[groups, channels]);
-            let codes = builder.convert(codes, Scalar::F32);
-            let products = builder.binary("stablehlo.multiply", codes, factors);
-            sums = Some(sums.map_or(products, |sums| builder.binary("stablehlo.add", sums, products)));
-        }
-    }
+    narrow.planes.emit_rows(builder, packed, |builder, column, codes| {
+        let factors = builder.slice(inputs, &[0, column], &[groups, column + 1], &[1, 1]);
+        let factors = builder.broadcast(factors, &[0, 1], &[groups, channels]);
+        let codes = builder.convert(codes, Scalar::F32);
+        let products = builder.binary("stablehlo.multiply", codes, factors);
+        sums = Some(sums.map_or(products, |sums| builder.binary("stablehlo.add", sums, products)));
+    });
     let mut sums = sums.expect("a group has rows");
 
-    if let Some(zero_points) = nibbles.emit_zero_points(builder) {
+    if let Some(zero_points) = narrow.emit_zero_points(builder, &mut all_channels) {
         let totals = builder.reduce("stablehlo.add", inputs, 0.0, &[1]);
         let totals = barrier(builder, totals);
         let totals = builder.broadcast(totals, &[0], &[groups, channels]);
@@ -49,7 +41,8 @@ pub fn emit_sums(builder: &mut Builder, row: Value, nibbles: &Nibbles, marks: At
         let excess = builder.binary("stablehlo.multiply", zero_points, totals);
         sums = builder.binary("stablehlo.subtract", sums, excess);
     }
-    if let Some(ratios) = nibbles.emit_ratios(builder) {
+    if let Some(ratios) = &narrow.ratios {
+        let ratios = ratios.emit(builder, &mut all_channels);
         sums = builder.binary("stablehlo.multiply", sums, ratios);
     }
     emit_sum_of_groups(builder, sums, groups, channels)

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::nibbles::Nibbles;
+use super::packed::PackedCodes;
+use super::rows::rows_looked_up;
 use crate::ir::{Index, QuantizedType, Scalar, Tensor};
 use crate::recipe::{SavedRecipe, SavedUnit, StoredGroups, StoredWeight};
 
@@ -24,7 +25,7 @@ pub struct Matrix {
 pub enum Codes {
     /// `[channels, terms]`. That is how a table lies, and how XLA reads one row's weights fastest.
     Bytes(Tensor),
-    Nibbles(Nibbles),
+    Packed(PackedCodes),
 }
 
 impl Matrix {
@@ -35,7 +36,7 @@ impl Matrix {
                 let channels = codes.data::<i8>().chunks(self.terms);
                 channels.map(|channel| channel.iter().map(|&code| i64::from(code)).sum()).collect()
             }
-            Codes::Nibbles(nibbles) => nibbles.channel_sums(),
+            Codes::Packed(narrow) => narrow.channel_sums(),
         }
     }
 }
@@ -43,7 +44,7 @@ impl Matrix {
 /// Lays out each stored constant once, however many units read it.
 pub struct Matrices<'a> {
     index: &'a Index<'a>,
-    /// The addresses of the constants that a gather reads too.
+    /// The addresses of the constants that a gather reads too, in a way that it cannot read packed codes.
     tables: HashSet<usize>,
     /// By the constant's address and the terms of a sum.
     known: HashMap<(usize, usize), Option<Rc<Matrix>>>,
@@ -52,7 +53,7 @@ pub struct Matrices<'a> {
 impl<'a> Matrices<'a> {
     pub fn new(index: &'a Index<'a>, recipe: &SavedRecipe) -> Self {
         let mut tables = HashSet::new();
-        for saved in recipe.units.iter().filter(|saved| saved.unit.is_gather()) {
+        for saved in recipe.units.iter().filter(|saved| saved.unit.is_gather() && rows_looked_up(saved).is_none()) {
             let groups = StoredGroups::behind(index, saved.unit.operands[0].value).map(|groups| groups.weight);
             tables.extend(groups.iter().chain(&saved.operands[0].weight).map(StoredWeight::address));
         }
@@ -64,7 +65,13 @@ impl<'a> Matrices<'a> {
         self.known.iter().any(|((address, _), matrix)| *address == table.address() && matrix.is_some())
     }
 
-    /// Operand `side` of a dot without batch axes, if it is a large weight that the fast spellings can read.
+    /// The constant behind operand `side`, in groups or not.
+    pub fn stored(&self, saved: &SavedUnit, side: usize) -> Option<StoredWeight> {
+        let groups = StoredGroups::behind(self.index, saved.unit.operands[side].value);
+        groups.map(|groups| groups.weight).or_else(|| saved.operands[side].weight.clone())
+    }
+
+    /// Operand `side` of a lookup or of a dot without batch axes, if it is a large weight that the fast spellings can read.
     pub fn of(&mut self, saved: &SavedUnit, side: usize) -> Option<Rc<Matrix>> {
         let operand = &saved.unit.operands[side];
         let shape = operand.ty.shape()?;
@@ -77,12 +84,12 @@ impl<'a> Matrices<'a> {
 
         if let Some(StoredGroups { weight, matrix_order }) = StoredGroups::behind(self.index, operand.value) {
             let is_in_order = matrix_order == [summed, free].concat() && weight.value_shape()[2] == channels;
-            if !is_in_order || weight.ty.storage.scalar != Scalar::int(4) || self.tables.contains(&weight.address()) {
+            if !is_in_order || !is_narrow(&weight.ty) || self.tables.contains(&weight.address()) {
                 return None;
             }
             return self.remembered(&weight, terms, || {
-                let (nibbles, scales) = Nibbles::in_groups(&weight.codes_in(0..3), &weight.ty)?;
-                Some(Matrix { terms, scales, codes: Codes::Nibbles(nibbles) })
+                let (narrow, scales) = PackedCodes::in_groups(&weight.codes_in(0..3), &weight.ty)?;
+                Some(Matrix { terms, scales, codes: Codes::Packed(narrow) })
             });
         }
 
@@ -93,13 +100,16 @@ impl<'a> Matrices<'a> {
         }
         let is_table = self.tables.contains(&weight.address());
         self.remembered(weight, terms, || {
-            let codes = match weight.ty.storage.scalar {
-                Scalar::I8 => Codes::Bytes(weight.codes_in([free, summed].concat()).reshaped(&[channels, terms])),
-                scalar if scalar == Scalar::int(4) && !is_table => {
-                    let codes = weight.codes_in([summed, free].concat()).reshaped(&[terms, channels]);
-                    Codes::Nibbles(Nibbles::per_channel(codes)?)
+            let packed = || {
+                let codes = weight.codes_in([&summed[..], &free].concat()).reshaped(&[terms, channels]);
+                PackedCodes::per_channel(codes, weight.ty.storage.bits())
+            };
+            let codes = match (is_narrow(&weight.ty) && !is_table).then(packed).flatten() {
+                Some(narrow) => Codes::Packed(narrow),
+                None if weight.ty.storage.scalar == Scalar::I8 => {
+                    Codes::Bytes(weight.codes_in([free, summed].concat()).reshaped(&[channels, terms]))
                 }
-                _ => return None,
+                None => return None,
             };
             Some(Matrix { terms, scales: channel_scales(&weight.ty, channels), codes })
         })
@@ -113,6 +123,10 @@ impl<'a> Matrices<'a> {
     ) -> Option<Rc<Matrix>> {
         self.known.entry((weight.address(), terms)).or_insert_with(|| lay_out().map(Rc::new)).clone()
     }
+}
+
+fn is_narrow(ty: &QuantizedType) -> bool {
+    (ty.storage.scalar == Scalar::I8 || ty.storage.scalar == Scalar::int(4)) && ty.storage.bits() < 8
 }
 
 fn channel_scales(ty: &QuantizedType, channels: usize) -> Vec<f64> {

@@ -46,7 +46,7 @@ impl StoredWeight {
         let dequantized = defined_by(reshaped, "reshape").map_or(reshaped, |op| op.operands[0]);
         let constant = index.definition(dequantized).filter(|op| op.is_dequantize())?.operands[0];
 
-        let ty = index.ty(constant).quantized().filter(|ty| ty.storage.scalar.is_integer())?.clone();
+        let ty = index.ty(constant).quantized()?.clone();
         let elements = index.definition(constant)?.constant()?.clone();
         if elements.is_splat() && elements.len() >= Self::LARGEST_SPLAT {
             return None;

@@ -15,7 +15,7 @@ use grid::OperandGrid;
 use crate::choice::Choice;
 use crate::error::Result;
 use crate::ir::{Attribute, Index, Operation, QuantizedType, Value};
-use crate::spec::{Preset, Setting, Spelling};
+use crate::spec::{Numbers, Preset, Setting, Spelling};
 use crate::units::{self, ChannelMap, Constants, Unit, UnitId, marks};
 
 pub struct SavedRecipe<'a> {
@@ -165,6 +165,7 @@ impl Label {
 
     pub fn record_on(&self, op: &mut Operation) {
         op.remove(marks::BITS);
+        op.remove(marks::PRESET);
         op.remove(marks::FLOAT);
         op.remove(marks::SPELLING);
         match self {
@@ -173,6 +174,9 @@ impl Label {
                 let bits: Vec<_> = weights.into_iter().chain(activations).map(usize::from).collect();
                 op.set(marks::SETTING, Attribute::string(description));
                 op.set(marks::BITS, Attribute::axis_list(&bits));
+                if preset.numbers() != Numbers::Int {
+                    op.set(marks::PRESET, Attribute::string(preset.name()));
+                }
             }
             Self::Float { reason } => {
                 op.set(marks::SETTING, Attribute::string(&format!("float: {reason}")));
@@ -190,6 +194,10 @@ impl Label {
             return version_1::label(description);
         };
         let width = |position: usize| u8::try_from(*bits.get(position)?).ok();
-        Some(Self::Quantized { preset: Preset::from_bits(width(0), width(1)), description: description.to_owned() })
+        let named = marks::text(op, marks::PRESET).and_then(Preset::from_name);
+        Some(Self::Quantized {
+            preset: named.unwrap_or(Preset::from_bits(width(0), width(1))),
+            description: description.to_owned(),
+        })
     }
 }

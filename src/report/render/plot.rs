@@ -2,7 +2,7 @@
 //! width while its text keeps its size.
 
 use super::tables::figure;
-use crate::report::format::{HistogramReport, Report, SearchReport, UnitReport};
+use crate::report::format::{CurvePoint, HistogramReport, Report, SearchReport, UnitReport};
 use crate::wording::{self, decibels};
 
 pub struct Plot {
@@ -33,21 +33,39 @@ pub struct Mark {
     pub unit: Option<usize>,
 }
 
+/// What the decibels of a plot stand for.
+#[derive(Clone, Copy)]
+enum Measure {
+    Sqnr,
+    /// Ten times the logarithm, so that equal ratios are equal heights.
+    Kl,
+}
+
+impl Measure {
+    fn spell(self, value: f64) -> String {
+        match self {
+            Self::Sqnr => decibels(value),
+            Self::Kl => format!("KL {}", figure(10f64.powf(value / 10.0))),
+        }
+    }
+}
+
 /// Maps decibels to the height of a plot.
 struct Scale {
+    measure: Measure,
     low: f64,
     high: f64,
     step: f64,
 }
 
 impl Scale {
-    fn covering(values: impl Iterator<Item = f64>) -> Option<Self> {
+    fn covering(measure: Measure, values: impl Iterator<Item = f64>) -> Option<Self> {
         let (low, high) = values
             .filter(|value| value.is_finite())
             .map(|value| (value, value))
             .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
         let step = [2.0, 5.0, 10.0, 20.0].into_iter().find(|step| high - low <= 6.0 * step).unwrap_or(50.0);
-        Some(Self { low: (low / step).floor() * step, high: ((high / step).floor() + 1.0) * step, step })
+        Some(Self { measure, low: (low / step).floor() * step, high: ((high / step).floor() + 1.0) * step, step })
     }
 
     fn place(&self, value: f64) -> f64 {
@@ -56,18 +74,22 @@ impl Scale {
 
     fn ticks(&self) -> Vec<Label> {
         let values = (0..).map(|tick| self.high - f64::from(tick) * self.step).take_while(|&value| value >= self.low);
-        values.map(|value| Label { at: spell(self.place(value)), text: format!("{value} dB") }).collect()
+        let text = |value: f64| match self.measure {
+            Measure::Sqnr => format!("{value} dB"),
+            Measure::Kl => format!("{:.0e}", 10f64.powf(value / 10.0)),
+        };
+        values.map(|value| Label { at: spell(self.place(value)), text: text(value) }).collect()
     }
 
     /// Marks for the points that have a finite value, not joined by a line.
     fn series(&self, class: &'static str, title: &'static str, points: Vec<Point>) -> Series {
-        let mark = |Point { x, sqnr_db, name, unit }| Mark {
+        let mark = |Point { x, decibels, name, unit }| Mark {
             x: spell(x),
-            y: spell(self.place(sqnr_db)),
-            title: format!("{name}: {}", decibels(sqnr_db)),
+            y: spell(self.place(decibels)),
+            title: format!("{name}: {}", self.measure.spell(decibels)),
             unit,
         };
-        let marks = points.into_iter().filter(|point| point.sqnr_db.is_finite()).map(mark).collect();
+        let marks = points.into_iter().filter(|point| point.decibels.is_finite()).map(mark).collect();
         Series { class, title, line: String::new(), marks }
     }
 }
@@ -75,7 +97,7 @@ impl Scale {
 /// What a [`Mark`] is made from.
 struct Point {
     x: f64,
-    sqnr_db: f64,
+    decibels: f64,
     name: String,
     unit: Option<usize>,
 }
@@ -93,11 +115,11 @@ fn spell(position: f64) -> String {
 pub fn error_by_depth(report: &Report) -> Option<Plot> {
     let units = &report.units;
     let all_figures = units.iter().flat_map(|unit| [unit.accumulated_sqnr_db, unit.sqnr_db, unit.effect_db]);
-    let scale = Scale::covering(all_figures.flatten())?;
+    let scale = Scale::covering(Measure::Sqnr, all_figures.flatten())?;
     let x = |position: usize| 100.0 * (position as f64 + 0.5) / units.len() as f64;
     let points = |figure: fn(&UnitReport) -> Option<f64>| {
         let point = |(position, unit): (usize, &UnitReport)| {
-            Some(Point { x: x(position), sqnr_db: figure(unit)?, name: unit.name.clone(), unit: Some(position) })
+            Some(Point { x: x(position), decibels: figure(unit)?, name: unit.name.clone(), unit: Some(position) })
         };
         units.iter().enumerate().filter_map(point).collect()
     };
@@ -114,7 +136,9 @@ pub fn error_by_depth(report: &Report) -> Option<Plot> {
 
 pub fn search_curve(search: &SearchReport) -> Option<Plot> {
     let curve = &search.curve;
-    let scale = Scale::covering(curve.iter().map(|point| point.sqnr_db))?;
+    let measure = if curve.iter().all(|point| point.kl.is_some()) { Measure::Kl } else { Measure::Sqnr };
+    let height = |point: &CurvePoint| point.kl.map_or(point.sqnr_db, |kl| 10.0 * kl.log10());
+    let scale = Scale::covering(measure, curve.iter().map(height))?;
     let sizes = || curve.iter().map(|point| point.weight_bytes);
     let (least, most) = (sizes().min()?, sizes().max()?);
     let x = |bytes: u64| 5.0 + 90.0 * (bytes - least) as f64 / (most - least).max(1) as f64;
@@ -123,7 +147,7 @@ pub fn search_curve(search: &SearchReport) -> Option<Plot> {
     for (position, step) in curve.iter().enumerate() {
         let name =
             format!("{}, {} raised", wording::bytes(step.weight_bytes), wording::count(step.raised_units, "unit"));
-        let point = Point { x: x(step.weight_bytes), sqnr_db: step.sqnr_db, name, unit: None };
+        let point = Point { x: x(step.weight_bytes), decibels: height(step), name, unit: None };
         if position == search.chosen {
             chosen.push(point);
         } else if step.is_measured {

@@ -202,14 +202,22 @@ pub fn changed_samples(report: &Report) -> Table {
 
 pub fn search(report: &Report) -> Table {
     let mut rows = Vec::new();
-    if let Some(search) = &report.search {
-        for (position, point) in search.curve.iter().enumerate().filter(|(_, point)| point.is_measured) {
-            let mark = if position == search.chosen { "chosen" } else { "" };
-            let size = wording::bytes(point.weight_bytes);
-            rows.push(vec![point.raised_units.to_string(), size, decibels(point.sqnr_db), mark.into()]);
-        }
+    let Some(search) = &report.search else { return Table::new(&[], 0..0, rows.into_iter()) };
+    let has_kl = search.curve.iter().any(|point| point.kl.is_some());
+    for (position, point) in search.curve.iter().enumerate().filter(|(_, point)| point.is_measured || has_kl) {
+        let mark = match position == search.chosen {
+            true => "chosen",
+            false if point.is_measured => "",
+            false => "predicted",
+        };
+        let mut row = vec![point.raised_units.to_string(), wording::bytes(point.weight_bytes), decibels(point.sqnr_db)];
+        row.extend(point.kl.map(figure));
+        row.push(mark.into());
+        rows.push(row);
     }
-    Table::new(&["Units raised", "Weights", "SQNR", ""], 0..3, rows.into_iter())
+    let header: &[_] =
+        if has_kl { &["Units raised", "Weights", "SQNR", "KL", ""] } else { &["Units raised", "Weights", "SQNR", ""] };
+    Table::new(header, 0..header.len() - 1, rows.into_iter())
 }
 
 /// The answer to "how much did I lose?", in one sentence.

@@ -1,0 +1,117 @@
+//! What a small error costs a model's results, cheaply enough to ask for every unit of a language model.
+
+use super::hybrid::ResultErrors;
+use super::outputs::log_sum_exp;
+use crate::ir::Tensor;
+
+/// Summed over samples.
+#[derive(Clone, Debug, Default)]
+pub struct Harm {
+    errors: ResultErrors,
+    /// Summed over the rows, as the next is.
+    kl: f64,
+    /// The chance that two draws from the float model's softmax differ.
+    doubt: f64,
+    rows: usize,
+}
+
+impl Harm {
+    pub fn merge(&mut self, other: &Self) {
+        self.errors.merge(&other.errors);
+        self.kl += other.kl;
+        self.doubt += other.doubt;
+        self.rows += other.rows;
+    }
+
+    /// Noise over signal, of the worst result.
+    pub fn noise(&self) -> f64 {
+        self.errors.relative_noise()
+    }
+
+    /// The mean KL divergence of the softmax over the last axis. `None` where that is nearly one-hot, as it is for
+    /// results that are no scores, since a few near-ties would then decide everything.
+    pub fn kl(&self) -> Option<f64> {
+        const LEAST_DOUBT: f64 = 4.0;
+        const LEAST_MEAN_DOUBT: f64 = 0.05;
+        let is_telling = self.doubt >= LEAST_DOUBT.max(LEAST_MEAN_DOUBT * self.rows as f64);
+        is_telling.then(|| self.kl / self.rows as f64)
+    }
+}
+
+/// The float model's results for one sample.
+pub struct ExactResults {
+    results: Vec<Tensor>,
+    /// For each result, the softmax of each row.
+    probabilities: Vec<Vec<f32>>,
+    doubt: f64,
+}
+
+impl ExactResults {
+    pub fn new(results: Vec<Tensor>) -> Self {
+        let (mut probabilities, mut doubt) = (Vec::new(), 0.0);
+        for result in &results {
+            let mut all = Vec::with_capacity(result.len());
+            for row in result.to_f32().chunks(width(result)) {
+                let (total, first) = (log_sum_exp(row) as f32, all.len());
+                all.extend(row.iter().map(|logit| libm::expf(logit - total)));
+                doubt += 1.0 - all[first..].iter().map(|&own| f64::from(own * own)).sum::<f64>();
+            }
+            probabilities.push(all);
+        }
+        Self { results, probabilities, doubt }
+    }
+
+    pub fn harm(&self, approximate: &[Tensor]) -> Harm {
+        let errors = ResultErrors::of(&self.results, approximate);
+        let mut harm = Harm { errors, doubt: self.doubt, ..Harm::default() };
+        for ((exact, approximate), probabilities) in self.results.iter().zip(approximate).zip(&self.probabilities) {
+            let (width, exact, approximate) = (width(exact), exact.to_f32(), approximate.to_f32());
+            let rows = exact.chunks(width).zip(approximate.chunks(width)).zip(probabilities.chunks(width));
+            for ((exact, approximate), probabilities) in rows {
+                harm.kl += divergence_to_second_order(exact, approximate, probabilities);
+                harm.rows += 1;
+            }
+        }
+        harm
+    }
+}
+
+fn width(result: &Tensor) -> usize {
+    result.shape().last().copied().unwrap_or(1).max(1)
+}
+
+/// Half the variance of the error under the float model's `probabilities`. It needs no exponential.
+fn divergence_to_second_order(exact: &[f32], approximate: &[f32], probabilities: &[f32]) -> f64 {
+    /// Also leaves out the classes that a mask has made infinite.
+    const NEGLIGIBLE: f32 = 1e-9;
+    let (mut total, mut mean, mut square) = (0.0, 0.0, 0.0);
+    for ((exact, approximate), &probability) in exact.iter().zip(approximate).zip(probabilities) {
+        if probability > NEGLIGIBLE {
+            let (error, probability) = (f64::from(approximate - exact), f64::from(probability));
+            total += probability;
+            mean += probability * error;
+            square += probability * error * error;
+        }
+    }
+    if total > 0.0 { (square - mean * mean / total).max(0.0) / 2.0 } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::passes::fixtures::noise;
+    use crate::report::outputs::divergence;
+
+    #[test]
+    fn a_small_error_costs_its_kl_and_a_shift_of_all_logits_costs_none() {
+        let (exact, errors) = (noise(1, 16, 50), noise(2, 16, 50));
+        let approximate = &exact + 0.05 * errors + 7.0;
+        let rows = exact.outer_iter().zip(approximate.outer_iter());
+        let true_kl: f64 = rows.map(|(a, b)| divergence(a.as_slice().unwrap(), b.as_slice().unwrap()) / 16.0).sum();
+        let tensor = |values: ndarray::Array2<f32>| vec![Tensor::new(&[16, 50], values.into_iter().collect())];
+        let kl = ExactResults::new(tensor(exact.clone())).harm(&tensor(approximate.clone())).kl().unwrap();
+        assert!((kl / true_kl - 1.0).abs() < 0.03, "{kl} against {true_kl}");
+
+        assert_eq!(ExactResults::new(tensor(exact * 1e3)).harm(&tensor(approximate * 1e3)).kl(), None);
+    }
+}

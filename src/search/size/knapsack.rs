@@ -1,0 +1,95 @@
+//! The multiple-choice knapsack: one item from each class, with the least cost that a weight allows.
+
+/// The capacity is divided into so many cells, and each item's weight is rounded up to whole ones.
+const MOST_CELLS: usize = 1 << 16;
+
+/// Bounds the table of choices, which has a byte for each class and cell.
+const MOST_ENTRIES: usize = 1 << 25;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Item {
+    pub bytes: f64,
+    pub cost: f64,
+}
+
+/// Solved for every capacity at once, by dynamic programming.
+pub struct Knapsack {
+    /// Of the lightest item of each class together. Cells count what comes on top.
+    least_bytes: f64,
+    cell_bytes: f64,
+    /// By class, then by item.
+    cells: Vec<Vec<usize>>,
+    /// By class, then by the cells that it and those before it may take.
+    best: Vec<Vec<u8>>,
+}
+
+impl Knapsack {
+    /// Each class has from 1 to 256 items.
+    pub fn new(classes: &[Vec<Item>]) -> Self {
+        let lightest = |items: &[Item]| items.iter().map(|item| item.bytes).fold(f64::INFINITY, f64::min);
+        let spread = |items: &Vec<Item>| items.iter().map(|item| item.bytes).fold(0.0, f64::max) - lightest(items);
+        let count = (MOST_ENTRIES / classes.len().max(1)).min(MOST_CELLS);
+        let cell_bytes = (classes.iter().map(spread).sum::<f64>() / count as f64).max(f64::MIN_POSITIVE);
+
+        let mut least_costs = vec![0.0; count + classes.len() + 1];
+        let (mut cells, mut best) = (Vec::new(), Vec::new());
+        for items in classes {
+            let own: Vec<_> =
+                items.iter().map(|item| ((item.bytes - lightest(items)) / cell_bytes).ceil() as usize).collect();
+            let (mut costs, mut chosen) = (vec![f64::INFINITY; least_costs.len()], vec![0; least_costs.len()]);
+            for (number, (item, &taken)) in items.iter().zip(&own).enumerate() {
+                for ((cost, chosen), before) in costs[taken..].iter_mut().zip(&mut chosen[taken..]).zip(&least_costs) {
+                    if before + item.cost < *cost {
+                        (*cost, *chosen) = (before + item.cost, number as u8);
+                    }
+                }
+            }
+            least_costs = costs;
+            cells.push(own);
+            best.push(chosen);
+        }
+        Self { least_bytes: classes.iter().map(|items| lightest(items)).sum(), cell_bytes, cells, best }
+    }
+
+    /// The item of each class. They are the lightest if not even those fit in `bytes`.
+    pub fn choose(&self, bytes: f64) -> Vec<usize> {
+        let most = self.best.first().map_or(0, |own| own.len() - 1);
+        let mut room = (((bytes - self.least_bytes) / self.cell_bytes) as usize).min(most);
+        let mut chosen = vec![0; self.best.len()];
+        for class in (0..self.best.len()).rev() {
+            chosen[class] = self.best[class][room].into();
+            room -= self.cells[class][chosen[class]];
+        }
+        chosen
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::passes::fixtures::noise;
+
+    #[test]
+    fn no_other_choice_that_fits_costs_less() {
+        for seed in 0..20 {
+            let numbers = noise(seed, 4, 6).mapv(|number| f64::from(number.abs()));
+            let item = |class: usize, own: usize| Item {
+                bytes: (numbers[[class, own]] * 50.0).ceil(),
+                cost: numbers[[class, own + 3]],
+            };
+            let classes: Vec<Vec<_>> = (0..4).map(|class| (0..3).map(|own| item(class, own)).collect()).collect();
+            let total = |chosen: &[usize], of: fn(Item) -> f64| -> f64 {
+                classes.iter().zip(chosen).map(|(items, &own)| of(items[own])).sum()
+            };
+            let all: Vec<_> = (0..81).map(|number| [1, 3, 9, 27].map(|place| number / place % 3)).collect();
+            let knapsack = Knapsack::new(&classes);
+            for bytes in all.iter().map(|chosen| total(chosen, |item| item.bytes) + 0.5) {
+                let fitting = all.iter().filter(|other| total(*other, |item| item.bytes) <= bytes);
+                let least = fitting.map(|other| total(other, |item| item.cost)).fold(f64::INFINITY, f64::min);
+                let chosen = knapsack.choose(bytes);
+                assert!(total(&chosen, |item| item.bytes) <= bytes);
+                assert_eq!(total(&chosen, |item| item.cost), least);
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The formats that each weight can have, and their sizes.
+
+use crate::error::Result;
+use crate::litert;
+use crate::lower::Output;
+use crate::search::Quest;
+use crate::search::groups::{TiedHead, groups};
+use crate::solve::Sharing;
+use crate::spec::{Flags, Granularity, Preset, Settings, WEIGHT_BITS, WeightSetting};
+use crate::units::{Unit, UnitId};
+
+/// Smaller groups lose to a wider code at equal bytes: see `benches/levels.py`.
+const GROUP_SIZES: [usize; 3] = [32, 64, 128];
+
+pub struct Menu {
+    /// Holds all that is not chosen here: the activations, and the units that are pinned or float.
+    start: Settings,
+    pub weights: Vec<MenuWeight>,
+    /// Of the weights that have no choice.
+    pub fixed_bytes: f64,
+    /// Of all weights.
+    pub elements: f64,
+}
+
+/// Units that must have one format, since they share a weight or an operation.
+pub struct MenuWeight {
+    pub units: Vec<UnitId>,
+    pub formats: Vec<MenuFormat>,
+}
+
+#[derive(Clone, Copy)]
+pub struct MenuFormat {
+    pub setting: WeightSetting,
+    pub bytes: f64,
+}
+
+impl Menu {
+    pub fn new(quest: Quest, units: &[Unit], output: Output) -> Result<Self> {
+        let start = quest.spec.resolve(quest.flags, units)?;
+        let alternatives = alternatives(quest, &start, units, output)?;
+        let is_fixed: Vec<_> =
+            start.units.iter().zip(&start.ruled).map(|(own, &ruled)| ruled || own.is_float()).collect();
+        let mut weights = Vec::new();
+        for group in groups(units, &is_fixed, TiedHead::WithTable).into_iter().filter(|group| !is_fixed[group[0]]) {
+            let matrices = distinct_weights(units, &group);
+            let Some(first) = matrices.first() else { continue };
+            let mut formats: Vec<MenuFormat> = Vec::new();
+            for setting in alternatives.iter().filter_map(|settings| settings.units[first.id].weights) {
+                let is_new = formats.iter().all(|known| known.setting != setting);
+                if is_new && (has_own_granularity(quest) || suits(first, &start, setting)) {
+                    let bytes = matrices.iter().map(|unit| stored_bytes(unit, Some(setting))).sum();
+                    formats.push(MenuFormat { setting, bytes });
+                }
+            }
+            weights.push(MenuWeight { units: group, formats });
+        }
+
+        let fixed: Vec<_> = units.iter().map(|unit| unit.id).filter(|&unit| is_fixed[unit]).collect();
+        let fixed_bytes = distinct_weights(units, &fixed)
+            .into_iter()
+            .map(|unit| stored_bytes(unit, start.units[unit.id].weights))
+            .sum();
+        let all = distinct_weights(units, &units.iter().map(|unit| unit.id).collect::<Vec<_>>());
+        let elements = all.into_iter().filter_map(Unit::weight).map(|(_, view)| view.len() as f64).sum();
+        Ok(Self { start, weights, fixed_bytes, elements })
+    }
+
+    /// `mix` holds the number of a format for each weight, here and below.
+    pub fn settings(&self, mix: &[usize]) -> Settings {
+        let mut settings = self.start.clone();
+        for (weight, &format) in self.weights.iter().zip(mix) {
+            for &unit in &weight.units {
+                settings.units[unit].weights = Some(weight.formats[format].setting);
+            }
+        }
+        settings
+    }
+
+    /// The codes, scales and zero points of all weights.
+    pub fn bytes(&self, mix: &[usize]) -> f64 {
+        self.fixed_bytes
+            + self.weights.iter().zip(mix).map(|(weight, &format)| weight.formats[format].bytes).sum::<f64>()
+    }
+
+    /// Each weight in the narrowest width that has at least `bits`, with its finest groups.
+    pub fn uniform(&self, bits: u8) -> Vec<usize> {
+        let best_of = |weight: &MenuWeight| {
+            let distance = |own: &MenuFormat| own.setting.format.bits().wrapping_sub(bits);
+            let numbered = weight.formats.iter().enumerate();
+            numbered
+                .min_by(|(_, a), (_, b)| distance(a).cmp(&distance(b)).then(b.bytes.total_cmp(&a.bytes)))
+                .map_or(0, |(number, _)| number)
+        };
+        self.weights.iter().map(best_of).collect()
+    }
+
+    /// The units that have more than 4 bits.
+    pub fn raised_units(&self, mix: &[usize]) -> usize {
+        let raised =
+            self.weights.iter().zip(mix).filter(|&(weight, &format)| weight.formats[format].setting.format.bits() > 4);
+        raised.map(|(weight, _)| weight.units.len()).sum()
+    }
+}
+
+fn has_own_granularity(quest: Quest) -> bool {
+    quest.flags.granularity.is_some() || quest.flags.group_size.is_some() || quest.spec.has_granularity()
+}
+
+/// The model's settings for each width and size of groups that the user and the output leave open.
+fn alternatives(quest: Quest, start: &Settings, units: &[Unit], output: Output) -> Result<Vec<Settings>> {
+    let mut sharings = vec![(quest.flags.granularity, quest.flags.group_size)];
+    if !has_own_granularity(quest) {
+        sharings = vec![(Some(Granularity::Channel), None)];
+        sharings.extend(GROUP_SIZES.map(|size| (Some(Granularity::Group), Some(size))));
+    }
+    let mut all = Vec::new();
+    for bits in WEIGHT_BITS {
+        let preset = Preset::from_bits(Some(bits), start.default.preset().bits().1);
+        if output.check_presets([preset].into_iter()).is_err() {
+            continue;
+        }
+        for &(granularity, group_size) in &sharings {
+            let flags =
+                Flags { preset: Some(preset), granularity, group_size, narrows_tables: true, ..quest.flags.clone() };
+            let mut settings = quest.spec.resolve(&flags, units)?;
+            if output.tflite.is_some() {
+                litert::fit_weights_to_kernels(&mut settings, units);
+            }
+            all.push(settings);
+        }
+    }
+    Ok(all)
+}
+
+/// The fast kernels take no groups of bytes, no short last group, and with static scales no groups at all.
+fn suits(unit: &Unit, start: &Settings, setting: WeightSetting) -> bool {
+    let (Sharing::Group(size), Some((_, view))) = (setting.format.sharing, unit.weight()) else { return true };
+    let own = start.units[unit.id];
+    let is_static = own.activations.is_some() && !own.is_dynamic();
+    setting.format.bits() < 8 && view.rows().is_multiple_of(size) && !is_static
+}
+
+/// The first use of each weight that the `group` reads.
+pub fn distinct_weights<'a>(units: &'a [Unit], group: &[UnitId]) -> Vec<&'a Unit> {
+    let mut firsts: Vec<&Unit> = Vec::new();
+    for unit in group.iter().map(|&unit| &units[unit]).filter(|unit| unit.weight().is_some()) {
+        if firsts.iter().all(|known| known.weight_id != unit.weight_id) {
+            firsts.push(unit);
+        }
+    }
+    firsts
+}
+
+fn stored_bytes(unit: &Unit, setting: Option<WeightSetting>) -> f64 {
+    let Some((side, view)) = unit.weight() else { return 0.0 };
+    match setting {
+        Some(setting) => setting.format.stored_bytes(view.rows(), view.channels()),
+        None => (view.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64,
+    }
+}
