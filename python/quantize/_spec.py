@@ -14,6 +14,8 @@ class Weights:
     """How weights are stored. What is None follows from the preset."""
 
     bits: int | None = None
+    format: str | None = None
+    scale_bits: int | None = None
     granularity: str | None = None
     group_size: int | None = None
     symmetric: bool | None = None
@@ -25,6 +27,7 @@ class Activations:
     """How activations are quantized. What is None follows from the preset."""
 
     bits: int | None = None
+    format: str | None = None
     scales: str | None = None
     symmetric: bool | None = None
     method: str | None = None
@@ -54,6 +57,7 @@ class Spec:
 
     preset: str | None = None
     effort: str | None = None
+    rotate: str | None = None
     full_integer: bool | None = None
     weights: Weights | Mapping[str, Any] | None = None
     activations: Activations | Mapping[str, Any] | str | None = None

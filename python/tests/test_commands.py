@@ -149,6 +149,11 @@ def test_mixed_precision_meets_its_target():
     assert len({unit.preset for unit in report.units}) > 1
 
 
+def test_a_size_is_a_number_or_has_a_unit():
+    reports = [quantize.quantize(DIGITS, FEW, effort="quick", max_size=size).report for size in (25_000, "25kB")]
+    assert 15_000 < reports[0].weight_bytes == reports[1].weight_bytes <= 25_000
+
+
 def test_entry_points_take_their_own_samples():
     Path("left.mlir").write_bytes(DIGITS.read_bytes())
     Path("right.mlir").write_bytes(DIGITS.read_bytes())
