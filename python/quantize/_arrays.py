@@ -48,6 +48,12 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
 
+def is_close(exact: np.ndarray, found: np.ndarray, tolerance: float) -> bool:
+    """Whether the error is at most that share of the whole. What is not finite counts as zero."""
+    exact, found = (np.nan_to_num(own.astype(np.float64), posinf=0, neginf=0) for own in (exact, found))
+    return bool(np.linalg.norm(exact - found) <= tolerance * np.linalg.norm(exact))
+
+
 def to_numpy(array: Any) -> np.ndarray:
     if not hasattr(array, "detach"):
         return np.asarray(array)

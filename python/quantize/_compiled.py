@@ -1,11 +1,12 @@
 """A compiled function that is called as the float model is."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ._arrays import TensorType, arrays_in, is_float, with_arrays
+from ._arrays import TensorType, arrays_in, is_close, is_float, with_arrays
 from ._errors import Error, with_help
 from ._interface import Interface, arrays_for
 from ._runtimes import Function
@@ -20,6 +21,7 @@ class Compiled:
         self._function = function
         self._interface = interface
         self._names = names
+        self._mixes_rows = functools.cache(functools.partial(mixes_rows, function))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._interface is None:
@@ -73,8 +75,15 @@ class Compiled:
 
     def _converted(self, given: Any, wanted: TensorType, name: str) -> Any:
         array = self._function.as_array(given)
-        if is_float(array.dtype) != is_float(wanted.dtype) and array.ndim > 0:
+        # A lone integer may stand for a float, as it does in Python.
+        is_number_for_float = array.ndim == 0 and is_float(wanted.dtype)
+        if is_float(array.dtype) != is_float(wanted.dtype) and not is_number_for_float:
             raise Error(f"`{name}` is {TensorType.of(array)}, but the model takes {wanted}")
+        is_narrowed = wanted.dtype.kind in "iub" and not np.can_cast(array.dtype, wanted.dtype)
+        if is_narrowed and not self._function.is_traced(array):
+            values = np.asarray(array)
+            if (lost := values[values.astype(wanted.dtype) != values]).size:
+                raise Error(f"`{name}` holds {lost[0]}, which does not fit the module's {wanted.dtype.name}")
         return array
 
     def _is_one_row(self, arrays: list[Any], misfits: list[int]) -> bool:
@@ -87,19 +96,24 @@ class Compiled:
     def _rows_and_batch(self, arrays: list[Any], misfits: list[int], names: list[str]) -> tuple[int, int]:
         """The first axis of the arrays that do not fit as they are, and that of the module."""
         inputs, first = self._function.inputs, misfits[0]
-        can_split = self._interface is None or self._interface.has_independent_rows is not False
-        for place in misfits:
+        is_known = self._interface is not None and self._interface.has_independent_rows is not None
+        batched = self._interface.batched if self._interface and is_known else misfits
+        for place in [*misfits, *batched]:
             shape, wanted = arrays[place].shape, inputs[place]
             batch = wanted.shape[0] if wanted.shape else None
             fits_in_rows = isinstance(batch, int) and shape[:1] > (0,) and wanted.accepts((batch, *shape[1:]))
-            if not can_split or not fits_in_rows:
+            if place not in batched or not fits_in_rows:
                 message = f"`{names[place]}` is {TensorType.of(arrays[place])}, but the model takes {wanted}"
-                raise Error(
-                    with_help(message, "sizes can vary if they do in the samples that the model is exported with")
-                )
+                advice = "sizes can vary if they do in the samples that the model is exported with"
+                raise Error(with_help(message, advice))
             if (shape[0], batch) != (arrays[first].shape[0], inputs[first].shape[0]):
                 raise Error(f"`{names[first]}` has {arrays[first].shape[0]} rows, but `{names[place]}` has {shape[0]}")
-        return arrays[first].shape[0], int(inputs[first].shape[0])
+
+        rows, batch = arrays[first].shape[0], int(inputs[first].shape[0])
+        shapes = tuple((batch, *own.shape[1:]) if place in misfits else own.shape for place, own in enumerate(arrays))
+        if not is_known and batch > 1 and self._mixes_rows(shapes, tuple(misfits)):
+            raise Error(f"`{names[first]}` has {rows} rows, but the model mixes its rows, so it takes exactly {batch}")
+        return rows, batch
 
     def _joined(self, stack: Any, batch: int) -> Any:
         """The results of all batches as rows."""
@@ -111,3 +125,19 @@ class Compiled:
         raise Error(
             f"the model takes exactly {batch} rows, since a result of shape {stack.shape[1:]} has none for each"
         )
+
+
+def mixes_rows(function: Function, shapes: Sequence[tuple[int, ...]], batched: Sequence[int]) -> bool:
+    """Whether a row's results depend on its place in the batch, or on the other rows. Tried on made-up arguments."""
+    random, varied = np.random.default_rng(0), []
+    for shape, wanted in zip(shapes, function.inputs, strict=True):
+        values = random.random(shape) if is_float(wanted.dtype) else random.integers(2, size=shape)
+        varied.append(np.asarray(values, wanted.dtype))
+    batch = shapes[batched[0]][0]
+    last = np.full(batch, -1)
+    repeated = [array[last] if place in batched else array for place, array in enumerate(varied)]
+
+    with function.untraced():
+        pairs = [(np.asarray(a), np.asarray(b)) for a, b in zip(function(*varied), function(*repeated), strict=True)]
+    # A sum in another order can move a quantized value by a step.
+    return not all(is_close(among[last], alone, 0.05) for among, alone in pairs if among.shape[:1] == (batch,))

@@ -25,6 +25,8 @@ class Interface:
     results: Any
     #: Whether the model treats the rows of a batch one by one. None if that could not be tried.
     has_independent_rows: bool | None
+    #: The places of the arrays whose first axis counts those rows.
+    batched: list[int]
     #: Turns a result into the tensor that the model itself would give, whose type is the second argument.
     to_framework: Callable[[Any, np.dtype[Any]], Any]
     #: Keys of the samples that the model was not given, such as `labels`. A call may hold them too.

@@ -163,3 +163,37 @@ def test_a_module_with_64_bit_types_runs_although_jax_narrows_them():
 def test_what_does_not_fit_is_explained(model, options, message):
     with pytest.raises(quantize.Error, match=message):
         quantize.quantize(model, **options)
+
+
+def test_an_example_of_zeros_does_not_hide_that_rows_are_mixed():
+    def attention(x):
+        return jax.nn.softmax(x @ x.T) @ x @ W
+
+    fast = quantize.quantize(attention, preset="w8", example=np.zeros((5, 16), np.float32)).compile()
+    with pytest.raises(quantize.Error, match=r"`x` is float32\[10, 16\], but the model takes float32\[5, 16\]"):
+        fast(X[:10])
+
+
+@pytest.mark.parametrize("mix", [lambda x: x - x.mean(0), lambda x: x + X[:5]], ids=["mean", "positions"])
+def test_a_fixed_batch_is_not_split_if_its_rows_are_mixed(mix):
+    exported = jax.export.export(jax.jit(lambda x: mix(x) @ W))(X[:5])
+    fast = quantize.quantize(exported, preset="w8").compile()
+    with pytest.raises(quantize.Error, match="has 10 rows, but the model mixes its rows, so it takes exactly 5"):
+        jax.jit(fast)(X[:10])
+
+
+def test_a_call_is_refused_if_it_would_not_mean_what_the_models_does():
+    def model(x, ids, table, shift):
+        return (x + table.sum(0)) @ W + (ids[:, None] + shift) % 3
+
+    x, ids, table = X[:4], np.arange(4), X[:2]
+    fast = quantize.quantize(model, preset="w8", example=(x, ids, table, np.int32(1))).compile()
+    assert sqnr_db(model(X[:6], np.arange(6), table, 2), fast(X[:6], np.arange(6), table, 2)) > 35
+    for arguments, message in [
+        ((X[:8], ids, table, 1), "`x` has 8 rows, but `ids` has 4"),
+        ((x, ids, X[:4], 1), r"`table` is float32\[4, 16\], but the model takes float32\[2, 16\]"),
+        ((x, ids + 2**40, table, 1), "`ids` holds 1099511627776, which does not fit the module's int32"),
+        ((x, ids, table, 1.5), r"`shift` is float64\[\], but the model takes int32\[\]"),
+    ]:
+        with pytest.raises(quantize.Error, match=message):
+            fast(*arguments)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import arrays_in, is_float, map_arrays, to_numpy, with_arrays
+from .._arrays import arrays_in, is_close, is_float, map_arrays, to_numpy, with_arrays
 from .._readings import Arguments
 from .framework import Framework
 
@@ -25,9 +25,7 @@ def are_independent(model: Framework, arguments: Arguments) -> bool:
     if not places:
         return False
     for place in places:
-        head = arrays[place][:TRIED_ROWS]
-        # A lone row gets another, made of values that the model is known to take.
-        arrays[place] = head if len(head) > 1 else np.concatenate([head, np.flip(head)])
+        arrays[place] = rows_to_try(arrays[place])
     count = len(arrays[places[0]])
 
     def results_of(rows: slice) -> list[np.ndarray]:
@@ -41,6 +39,17 @@ def are_independent(model: Framework, arguments: Arguments) -> bool:
         return all(is_made_of(whole, parts, arguments) for whole, *parts in zip(together, *apart, strict=True))
     except Exception:
         return False
+
+
+def rows_to_try(array: np.ndarray) -> np.ndarray:
+    head = array[:TRIED_ROWS]
+    # A lone row gets another, made of values that the model is known to take.
+    if len(head) == 1:
+        head = np.concatenate([head, np.flip(head)])
+    # Rows that are alike, as those of an `example` of zeros, would hide a model that mixes them.
+    if is_float(head.dtype) and (head == head[:1]).all():
+        head = (head + np.random.default_rng(0).random(head.shape)).astype(head.dtype)
+    return head
 
 
 def is_one_row(model: Framework, arguments: Arguments, results: Any) -> bool:
@@ -69,6 +78,4 @@ def is_made_of(whole: np.ndarray, rows: list[np.ndarray], arguments: Arguments) 
         return bool(np.array_equal(whole, joined))
     # Sums are taken in another order, which matters more to a model of 16 bits.
     is_narrow = any(is_float(own.dtype) and own.itemsize < 4 for own in [whole, *arrays_in(arguments).values()])
-    tolerance = 0.02 if is_narrow else 0.001
-    exact, found = (np.nan_to_num(own.astype(np.float64), posinf=0, neginf=0) for own in (whole, joined))
-    return bool(np.linalg.norm(exact - found) <= tolerance * np.linalg.norm(exact))
+    return is_close(whole, joined, 0.02 if is_narrow else 0.001)

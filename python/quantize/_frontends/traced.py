@@ -71,6 +71,7 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
         tracing.largest,
         results,
         usage.has_independent_rows,
+        usage.batched,
         model.to_framework,
         unused_keys,
     )

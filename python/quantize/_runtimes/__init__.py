@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -40,6 +41,10 @@ class Function(ABC):
 
     def is_traced(self, array: Any) -> bool:
         return False
+
+    def untraced(self) -> AbstractContextManager[object]:
+        """In it, a call on NumPy's arrays runs at once, even if the caller is being traced."""
+        return nullcontext()
 
 
 class Program(Protocol):

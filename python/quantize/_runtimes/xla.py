@@ -65,6 +65,10 @@ class XlaFunction(Function):
     def is_traced(self, array: Any) -> bool:
         return isinstance(array, jax.core.Tracer)
 
+    def untraced(self) -> AbstractContextManager[object]:
+        context: AbstractContextManager[object] = jax.ensure_compile_time_eval()
+        return context
+
     def run(self, jitted: Any, arrays: Sequence[Any]) -> list[Any]:
         # JAX would narrow the 64-bit types of a module from elsewhere.
         types: AbstractContextManager[object] = jax.enable_x64(True) if self.is_wide else nullcontext()
