@@ -65,6 +65,11 @@ class Reading:
             case "dict":
                 return ({key: inputs[0][key] for key in self.keys},), {}, labels
 
+    def with_key(self, key: Any) -> "Reading":
+        """The model is also given this entry of a dict."""
+        label_key = None if key == self.label_key else self.label_key
+        return dataclasses.replace(self, keys=(*self.keys, key), label_key=label_key)
+
     def unused_keys(self, sample: Any) -> list[Any]:
         first = sample if self.inputs is None else sample[0]
         if not isinstance(first, Mapping) or not self.keys:

@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import is_array, to_numpy, write_npz
+from ._arrays import is_array, is_float, to_numpy, write_npz
 from ._errors import Error, UsageError, with_help
 from ._progress import Progress
 from ._trees import map_leaves
+
+#: A longer sequence of arrays is never taken for the inputs and labels of one batch.
+MOST_PARTS = 8
 
 #: Gives an item's arrays by their keys in a file, and the number of samples that they make.
 Splitter = Callable[[Any], tuple[dict[str, np.ndarray], float]]
@@ -23,11 +26,24 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def is_one_batch(samples: object) -> bool:
-    """An array holds rows, and so do `{"x": x}` and `(x, y)`. A tuple of arrays that are alike holds samples."""
-    if isinstance(samples, tuple) and all(map(is_array, samples)):
-        return len({(len(array.shape), str(array.dtype)) for array in samples}) > 1
-    return is_array(samples) or isinstance(samples, Mapping)
+def is_one_batch(name: str, samples: object) -> bool:
+    """An array holds rows, and so do `{"x": x}`, `(x, y)`, and the `[x, y]` that a data loader gives."""
+    if not isinstance(samples, tuple | list):
+        return is_array(samples) or isinstance(samples, Mapping)
+    if not 1 < len(samples) <= MOST_PARTS or not all(map(is_array, samples)):
+        return False
+    arrays = list(map(to_numpy, samples))
+    if len({array.shape[:1] for array in arrays}) > 1:
+        return False
+    if len({(array.ndim, is_float(array.dtype)) for array in arrays}) > 1:
+        return True
+    if isinstance(samples, list):
+        return False
+    if len({(array.shape, array.dtype) for array in arrays}) > 1:
+        return True
+    # `(ids, mask)` and what `x.split(32)` gives look the same.
+    message = f"`{name}` is a tuple of {len(arrays)} like arrays, which may be one batch or {len(arrays)}"
+    raise UsageError(with_help(message, f"pass `[{name}]` if they are one call's, or else `list({name})`"))
 
 
 class SampleSet:
@@ -35,7 +51,7 @@ class SampleSet:
 
     def __init__(self, name: str, samples: Any) -> None:
         self.name = name
-        if is_one_batch(samples):
+        if is_one_batch(name, samples):
             samples = [samples]
         #: `limit` can then be spread over all of them, as it is over files.
         self.is_in_memory = isinstance(samples, list | tuple)

@@ -48,6 +48,8 @@ def test_arguments_and_results_keep_their_structure(target):
     [
         (X, False),
         ((X, np.arange(50) % 8), True),
+        ([X, np.arange(50) % 8], True),
+        ((X, np.eye(8, dtype=np.float32)[np.arange(50) % 8]), True),
         ({"image": X, "label": np.arange(50) % 8}, True),
         ([(jnp.asarray(X), np.eye(8)[np.arange(50) % 8], np.ones(50))], True),
         ([({"x": X.astype(np.float64)}, list(np.arange(50) % 8))], True),
@@ -156,6 +158,8 @@ def test_a_module_with_64_bit_types_runs_although_jax_narrows_them():
         (linear, {"calib": [{"x": X}, {"z": X}]}, r"calib\[1\]: it has no key 'x'"),
         (lambda x, y: x @ W + y, {"calib": X}, r"calib\[0\]: it does not fit the model's parameters \(x, y\)"),
         (lambda x, k: x @ W * k, {"calib": [(X, 1.0), (X, 2.0)]}, r"calib\[1\]: `k` is 2.0, but .* the constant 1.0"),
+        (linear, {"calib": [{"x": X}, {"x": X, "z": X}]}, r"calib\[1\]: it has the key 'z'"),
+        (linear, {"calib": (X, X)}, "a tuple of 2 like arrays, which may be one batch or 2"),
         (linear, {"calib": ["some text"]}, "tokenize them first"),
         (linear, {"calib": X, "cache_length": 8}, "`cache_length` does not apply"),
     ],
@@ -197,3 +201,14 @@ def test_a_call_is_refused_if_it_would_not_mean_what_the_models_does():
     ]:
         with pytest.raises(quantize.Error, match=message):
             fast(*arguments)
+
+
+def test_a_key_that_changes_the_results_is_an_input_whatever_its_name():
+    def model(x, y=None, labels=None, **more):
+        scores = (x * more.get("gain", 1) + (0 if y is None else y[:, None])) @ W
+        return scores if labels is None else (scores, scores.sum())
+
+    batch = {"x": X, "y": np.arange(50) % 3, "gain": X / 2, "index": np.arange(50)}
+    result = quantize.quantize(model, batch, eval=[batch], effort="quick")
+    assert_as_reported(result.report, model(**batch), result.compile()(**batch))
+    assert quantize.quantize(model, {"x": X, "labels": batch["y"]}, effort="quick").report.accuracy

@@ -10,6 +10,7 @@ from .._readings import Arguments
 from .framework import Framework
 
 TRIED_ROWS = 3
+MOST_ROWS = 64
 
 
 def places_with_rows(arrays: list[np.ndarray]) -> list[int]:
@@ -39,6 +40,15 @@ def are_independent(model: Framework, arguments: Arguments) -> bool:
         return all(is_made_of(whole, parts, arguments) for whole, *parts in zip(together, *apart, strict=True))
     except Exception:
         return False
+
+
+def first_of(arguments: Arguments) -> Arguments:
+    """A whole data set may come as one batch, and is too much for a trial."""
+    arrays = list(arrays_in(arguments).values())
+    places = places_with_rows(arrays)
+    heads = (array[:MOST_ROWS] if place in places else array for place, array in enumerate(arrays))
+    first: Arguments = with_arrays(arguments, heads)
+    return first
 
 
 def rows_to_try(array: np.ndarray) -> np.ndarray:

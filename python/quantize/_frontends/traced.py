@@ -1,19 +1,17 @@
 """A model object: learns from the samples how it is called and with what shapes, and has its framework export it."""
 
-import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Size, TensorType, arrays_in, is_float, map_arrays, with_arrays
+from .._arrays import Size, TensorType, arrays_in, map_arrays, with_arrays
 from .._errors import Error, UsageError, log, summary_of, with_help
-from .._interface import Interface, arrays_for
-from .._readings import Arguments, Reading, as_labels, readings_of
-from .._samples import SampleSet, as_numpy, is_text
-from .._trees import name_of
+from .._interface import Interface
+from .._readings import Arguments, Reading, as_labels
+from .._samples import SampleSet, Splitter, is_text
 from . import Request, Source, model_file, rows
+from .fitting import checked_arrays, reading_that_fits, reading_that_runs
 from .framework import Framework, Tracing
 
 BATCH = "batch"
@@ -60,7 +58,8 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
         if unused := [repr(key) for key in reading.unused_keys(samples.first) if key != reading.label_key]:
             log.info(f"the model is not given {', '.join(unused)} of `{samples.name}`")
         folder, limit = request.workspace.folder / samples.name, request.options.get("limit")
-        request.options[samples.name] = samples.write(folder, splitter(model, reading, usage), limit, request.progress)
+        split = splitter(model, reading, usage, reading.unused_keys(samples.first))
+        request.options[samples.name] = samples.write(folder, split, limit, request.progress)
 
     request.progress.show("Exporting")
     tracing = Tracing(*types_for(usage, request), model_file(request, ""))
@@ -113,67 +112,11 @@ def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tu
     return usage, readings
 
 
-def reading_that_runs(
-    model: Framework, sample: Any, name: str, is_example: bool = False
-) -> tuple[Reading, Arguments, bool]:
-    """The first reading that the float model accepts, its arguments, and whether their rows are independent."""
-    sample = as_numpy(sample)
-    misfit: Error | None = None
-    failure: Exception | None = None
-    for reading in readings_of(sample, model.signature, expects_labels=not is_example):
-        try:
-            arguments, _ = reading.read(sample, model.signature)
-        except Error as error:
-            misfit = misfit or error
-            continue
-        arguments = map_arrays(lambda array: array.astype(model.dtype_for(array.dtype), copy=False), arguments)
-        if not arrays_in(arguments):
-            misfit = misfit or Error("it holds no arrays or tensors")
-            continue
-        if rows.are_independent(model, arguments):
-            return reading, arguments, True
-        try:
-            results = model.run(arguments)
-        except Exception as cause:
-            failure = failure or cause
-            continue
-        if not is_example and not reading.adds_batch_axis and rows.is_one_row(model, arguments, results):
-            return dataclasses.replace(reading, adds_batch_axis=True), rows.as_batch(arguments), True
-        return reading, arguments, False
-
-    if failure is None:
-        raise Error(f"{name}: {misfit}")
-    found = map_arrays(TensorType.of, sample)
-    advice = "a sample holds what the model is called with: an array, a tuple or a dict, and perhaps labels"
-    if "Tracer" in str(failure):
-        advice = "a plain function is traced with JAX; wrap other code in a `torch.nn.Module` or a `tf.function`"
-    raise Error(
-        with_help(f"the model fails on {name}, which is {found!r:.300}\n  {summary_of(failure)}", advice)
-    ) from failure
-
-
-def reading_that_fits(model: Framework, samples: SampleSet, template: Arguments) -> Reading:
-    sample, refusals = as_numpy(samples.first), []
-    for reading in readings_of(sample, model.signature):
-        try:
-            checked_arrays(template, reading.read(sample, model.signature)[0])
-            return reading
-        except Error as error:
-            refusals.append(error)
-    raise Error(f"{samples.name}[0]: {refusals[0]}")
-
-
-def checked_arrays(template: Arguments, arguments: Arguments) -> list[np.ndarray]:
-    arrays = arrays_for(template, arguments)
-    for array, (path, wanted) in zip(arrays, arrays_in(template).items(), strict=True):
-        if array.ndim != len(wanted.shape) or is_float(array.dtype) != is_float(wanted.dtype):
-            raise Error(f"`{name_of(path)}` is {TensorType.of(array)}, but the model is called with {wanted}")
-    return arrays
-
-
-def splitter(model: Framework, reading: Reading, usage: Usage) -> Callable[[Any], tuple[dict[str, np.ndarray], float]]:
+def splitter(model: Framework, reading: Reading, usage: Usage, unused_keys: list[Any]) -> Splitter:
     def split(sample: Any) -> tuple[dict[str, np.ndarray], float]:
         arguments, labels = reading.read(sample, model.signature)
+        if added := [key for key in reading.unused_keys(sample) if key not in unused_keys]:
+            raise Error(f"it has the key {added[0]!r}, unlike the first sample")
         arrays = checked_arrays(usage.arguments, arguments)
         usage.observe(arrays)
         keyed = {f"arg{place}": array for place, array in enumerate(arrays)}
