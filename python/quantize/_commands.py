@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from . import _frontends, _jobs
-from ._errors import Error, UsageError, with_help
+from ._errors import Error, UsageError, is_on, with_help
 from ._flags import Options
 from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source
 from ._option_files import WRITERS, write_objects
 from ._progress import Callback, Progress
 from ._report import Figures, Report, Units
 from ._results import Module, Result, Statistics, Stored, StrPath
+from ._samples import is_path
 from ._workspace import Workspace
 
 ProgressChoice = bool | Callback | None
@@ -24,7 +25,7 @@ class Job:
 
     def __init__(self, command: str, options: Options, progress: ProgressChoice) -> None:
         self.command, self.options = command, options
-        self.progress_choice = False if options.pop("quiet", False) else progress
+        self.progress_choice = False if is_on("quiet", options.pop("quiet", None)) else progress
         self.progress = Progress(self.progress_choice)
         self.workspace = Workspace()
         self.source = Source()
@@ -51,7 +52,7 @@ class Job:
 
     def measure_units(self) -> None:
         """The library measures each unit for a job that writes a report."""
-        if self.options.pop("measure_units", False) and not self.options.get("report"):
+        if is_on("measure_units", self.options.pop("measure_units")) and not self.options.get("report"):
             self.options["report"] = self.workspace.folder / "report.json"
 
     def prepare(self, model: Any, *others: Any, earlier: Any = None) -> None:
@@ -117,9 +118,8 @@ def quantize(
         path = job.output(".mlir")
         job.measure_units()
         job.prepare(model, earlier=options.get("stats"))
-        result = Result(path, job.source, job.workspace, job.options, job.progress_choice)
-        result._report = job.run().report
-        return result
+        report = job.run().report
+        return Result(path, job.source, job.workspace, job.options, job.progress_choice, report)
 
 
 def inspect(model: Any, example: Any = None, *, progress: ProgressChoice = None, **options: Any) -> Any:
@@ -143,7 +143,7 @@ def calibrate(model: Any, calib: Any, *, progress: ProgressChoice = None, **opti
 
 def merge(stats: Iterable[StrPath], **options: Any) -> Statistics:
     """Joins the statistics of shards, which are `Statistics` or paths."""
-    shards = list(stats)
+    shards: list[Any] = [stats] if is_path(stats) else list(stats)
     with Job("merge", options, False).running() as job:
         path = job.output(".stats")
         job.run(*shards)

@@ -44,6 +44,13 @@ def with_help(message: str, advice: str) -> str:
     return f"{message}\n  help: {advice}"
 
 
+def is_on(name: str, switch: object) -> bool:
+    """Python would take `"no"` for yes."""
+    if switch not in (True, False, None):
+        raise UsageError(f"`{name}` is True or False, not {switch!r}")
+    return bool(switch)
+
+
 def summary_of(cause: BaseException) -> str:
     """Another library's exception, cut short, since compilers quote whole weights."""
     lines = f"{type(cause).__name__}: {cause}".strip().splitlines()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._errors import UsageError, with_help
+from ._errors import UsageError, is_on, with_help
 
 Options = dict[str, Any]
 
@@ -28,9 +28,9 @@ class Flag:
 
     def words(self, value: object) -> list[str]:
         if self.is_switch:
-            if value not in (True, False):
-                raise UsageError(f"`{keyword_of(self.name)}` is True or False, not {value!r}")
-            return [f"--{self.name}"] if value else []
+            return [f"--{self.name}"] if is_on(keyword_of(self.name), value) else []
+        if self.name == "output" and text_of(value) == "-":
+            raise UsageError("`output` must be a file, since a library does not write to stdout")
         if isinstance(value, Mapping):
             values = [f"{key}={text_of(own)}" for key, own in value.items()]
         elif isinstance(value, list | tuple):

@@ -1,13 +1,13 @@
 """Generates text with the `prefill` and `decode` functions of a causal language model."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ._arrays import is_array, to_numpy
-from ._errors import Error, with_help
+from ._errors import Error, UsageError, with_help
 from ._runtimes import Program, entry_point
 
 
@@ -55,6 +55,8 @@ class LanguageModel:
         A `temperature` of 0 takes the likeliest token. A shorter row is filled with its last token.
         """
         ids, is_token = tokens_and_mask(input_ids, attention_mask)
+        if max_new_tokens < 0 or temperature < 0:
+            raise UsageError("`max_new_tokens` and `temperature` cannot be negative")
         random, rows = np.random.default_rng(seed), []
         for row, own in zip(ids, is_token, strict=True):
             self.reset()
@@ -77,6 +79,9 @@ class LanguageModel:
             function, count = (self._prefill, self.prefill_length) if is_chunk else (self._decode, 1)
             inputs = [np.array([own], np.int32) for own in (ids[:count], self.position)]
             logits, *self._cache = function.step(*inputs, *self._cache)
+            # The logits are the first to tell the size of the vocabulary. A compiled lookup takes any index.
+            if strays := [id for id in ids if not 0 <= id < logits.shape[-1]]:
+                raise Error(f"got the token {strays[0]}, and the model has {logits.shape[-1]} tokens")
             ids, self.position = ids[count:], self.position + count
         return np.array(np.asarray(logits)[0])
 
@@ -95,6 +100,17 @@ class LanguageModel:
             if self.position == self.capacity or token in self._end_tokens:
                 return
             logits = self.feed([token])
+
+
+def has_prefill_and_decode(functions: Mapping[str, list[list[str]]]) -> bool:
+    """`functions` has all the names of each argument of each function."""
+    if functions.keys() != {"prefill", "decode"}:
+        return False
+    for arguments in functions.values():
+        names = {name for own in arguments for name in own}
+        if not {"input_ids", "position", "key_0"} <= names:
+            return False
+    return True
 
 
 def tokens_and_mask(input_ids: Any, attention_mask: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ._errors import is_on
+
 #: Takes the stage's name, its finished steps, and all its steps or 0 if their number is unknown.
 Callback = Callable[[str, int, int], object]
 
@@ -19,7 +21,7 @@ class Progress:
     def __init__(self, choice: bool | Callback | None) -> None:
         self.callback = choice if callable(choice) else None
         self.bar: TerminalBar | NotebookBar | None = None
-        if choice is None or choice is True:
+        if not self.callback and (choice is None or is_on("progress", choice)):
             if is_in_notebook():
                 self.bar = NotebookBar()
             elif sys.stderr and (choice or sys.stderr.isatty()):

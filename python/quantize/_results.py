@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ._compiled import Compiled
 from ._errors import Error, UsageError, log, with_help
 from ._flags import Options, flags_of
 from ._frontends import Source
+from ._language_model import LanguageModel, has_prefill_and_decode
 from ._progress import Callback, Progress
 from ._report import Report
 from ._workspace import Workspace, whole_or_not_at_all
@@ -32,6 +34,14 @@ def is_tflite(path: StrPath) -> bool:
     return Path(path).suffix.lower() == ".tflite"
 
 
+def version_of(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
 class Stored:
     """A file that a job has made or read. It serves wherever a path does."""
 
@@ -39,13 +49,17 @@ class Stored:
         self._path = path
         self._source = source
         self._workspace = workspace
+        self._version = version_of(path)
 
     def __fspath__(self) -> str:
+        if version_of(self._path) != self._version:
+            message = f"{self._path} has been changed or removed since this object was made of it"
+            raise Error(with_help(message, "give each job its own `output`, or `load` the file again"))
         return str(self._path)
 
     def _copy_to(self, path: StrPath) -> None:
         with whole_or_not_at_all(Path(path)) as draft:
-            shutil.copyfile(self._path, draft)
+            shutil.copyfile(self, draft)
 
 
 class Statistics(Stored):
@@ -81,10 +95,11 @@ class Module(Stored):
         points, and the other options are those of `save`.
         """
         _runtimes.check_target(target)
-        is_language_model = self._source.as_language_model is not None and entry is None
+        entry = entry or self._options.get("entry")
+        as_language_model = None if entry else self._as_language_model()
         module, weights = self._workspace.new_file(".mlirbc"), None
         # Its functions would each hold a copy of the weights otherwise.
-        if is_language_model:
+        if as_language_model:
             weights = self._workspace.new_file(".safetensors")
             options = {**options, "external_weights": weights}
         self.save(module, target=target, **options)
@@ -96,12 +111,21 @@ class Module(Stored):
         finally:
             progress.clear()
             module.unlink()
-        if self._source.as_language_model and is_language_model:
-            return self._source.as_language_model(program)
+        if as_language_model:
+            return as_language_model(program)
 
-        name = _runtimes.entry_point(program, entry or self._options.get("entry"))
-        names = functools.cache(lambda: _jobs.argument_names(self._path, self._workspace)[name])
-        return Compiled(program.function(name), self._source.interface, names)
+        name = _runtimes.entry_point(program, entry)
+        return Compiled(program.function(name), self._source.interface, lambda: self._argument_names[name])
+
+    @functools.cached_property
+    def _argument_names(self) -> dict[str, list[list[str]]]:
+        return _jobs.argument_names(Path(self), self._workspace)
+
+    def _as_language_model(self) -> Callable[[_runtimes.Program], LanguageModel] | None:
+        """A module from a file is one too, if its functions are as ours."""
+        if self._source.as_language_model or self._source.interface or is_tflite(self._path):
+            return self._source.as_language_model
+        return LanguageModel if has_prefill_and_decode(self._argument_names) else None
 
     def _convert(self, path: StrPath, options: Options) -> None:
         if is_tflite(self._path):
@@ -111,7 +135,7 @@ class Module(Stored):
         if not form_in(options) and not is_tflite(path):
             del inherited["entry"]
         options = {**inherited, **options, "output": path}
-        _jobs.run("convert", [self._path], options, self._workspace, Progress(self._progress))
+        _jobs.run("convert", [self], options, self._workspace, Progress(self._progress))
 
     def __repr__(self) -> str:
         return f"<quantize.Module {self._workspace.rename_in(str(self._path))}>"
@@ -120,7 +144,17 @@ class Module(Stored):
 class Result(Module):
     """A quantized module, and the report on it."""
 
-    _report: Report | None = None
+    def __init__(
+        self,
+        path: Path,
+        source: Source,
+        workspace: Workspace,
+        options: Options,
+        progress: bool | Callback | None,
+        report: Report | None,
+    ) -> None:
+        super().__init__(path, source, workspace, options, progress)
+        self._report = report
 
     @property
     def report(self) -> Report:

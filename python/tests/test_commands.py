@@ -101,6 +101,13 @@ def test_a_saved_module_runs_as_reported(result, target):
         fast(np.zeros((2, 3), np.float32))
 
 
+def test_a_result_does_not_pass_for_what_has_overwritten_its_file():
+    first = quantize.quantize(DIGITS, preset="w8", output="m.mlir")
+    quantize.quantize(DIGITS, preset="w4", output="m.mlir")
+    with pytest.raises(quantize.Error, match="m.mlir has been changed or removed"):
+        first.save("first.mlirbc")
+
+
 def test_specs_are_files_dicts_or_objects():
     Path("spec.toml").write_text('preset = "w4"\n[[unit]]\nop = "conv"\nindex = -1\nweights = { bits = 8 }\n')
     as_dict = {"preset": "w4", "unit": [{"op": "conv", "index": -1, "weights": {"bits": 8}}]}
@@ -171,6 +178,9 @@ def test_entry_points_take_their_own_samples():
         ({"groupsize": 8}, "no option `groupsize`\n  help: did you mean `group_size`"),
         ({"preset": "w9"}, "invalid value 'w9' for `preset`(.|\n)*w8a8"),
         ({"full_integer": "yes"}, "`full_integer` is True or False"),
+        ({"measure_units": "no"}, "`measure_units` is True or False"),
+        ({"progress": "off"}, "`progress` is True or False"),
+        ({"output": "-"}, "`output` must be a file"),
         ({"emit": "qdq", "target": "xla"}, "`emit` cannot be used with `target`"),
         ({"external_weights": "w.safetensors"}, "pass `output` too"),
         ({"batch_size": 8}, "`batch_size` does not apply to a model that is exported already"),

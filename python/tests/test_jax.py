@@ -2,6 +2,8 @@
 
 import collections
 import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -212,3 +214,18 @@ def test_a_key_that_changes_the_results_is_an_input_whatever_its_name():
     result = quantize.quantize(model, batch, eval=[batch], effort="quick")
     assert_as_reported(result.report, model(**batch), result.compile()(**batch))
     assert quantize.quantize(model, {"x": X, "labels": batch["y"]}, effort="quick").report.accuracy
+
+
+def test_exports_on_two_threads_leave_the_settings_of_jax_as_they_were():
+    def inspect(seconds):
+        def slow(x):
+            if jax.config.jax_traceback_in_locations_limit == 0:
+                time.sleep(seconds)
+            return x @ W
+
+        return len(quantize.inspect(slow, X[:1]))
+
+    before = jax.config.jax_traceback_in_locations_limit
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(inspect, [0.2, 0.4])) == [1, 1]
+    assert jax.config.jax_traceback_in_locations_limit == before != 0

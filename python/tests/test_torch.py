@@ -56,6 +56,17 @@ def test_the_export_leaves_pytorch_as_it_was():
         assert len(list(DataLoader(x, 4, pin_memory=True))) == 5
 
 
+def test_a_module_that_acts_on_its_mode_is_told_when_it_gets_it_back():
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            self.is_merged = not mode
+            return super().train(mode)
+
+    model = nn.Sequential(Merging(4, 4), nn.Dropout().eval())
+    quantize.inspect(model, torch.ones(1, 4))
+    assert (model[0].is_merged, model[0].training, model[1].training) == (False, True, False)
+
+
 def test_an_exported_program_keeps_its_dynamic_batch():
     model, x = nn.Sequential(nn.Linear(16, 8)), torch.from_numpy(normal(30, 16))
     program = torch.export.export(model, (), {"input": x[:2]}, dynamic_shapes={"input": {0: torch.export.Dim("rows")}})
@@ -108,6 +119,11 @@ def test_a_causal_model_gets_prefill_and_decode():
     text = fast.generate(ids[:1, :5], max_new_tokens=100)
     assert text.shape == (1, 17)
     np.testing.assert_array_equal(text[0, 5:], fast(text[:, :16]).logits[0, 4:].argmax(1))
+
+    with pytest.raises(quantize.Error, match="got the token 64, and the model has 64 tokens"):
+        fast.generate([3, 64])
+    result.save("m.mlirbc")
+    np.testing.assert_array_equal(quantize.load("m.mlirbc").compile().generate(ids[:1, :5]), text)
 
     with pytest.raises(quantize.Error, match=r"calib\[1\]: it holds the token 64"):
         quantize.quantize(model, [ids, torch.tensor([3, 64])])

@@ -2,12 +2,13 @@
 
 import dataclasses
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._errors import UsageError, require, with_help
+from .._errors import UsageError, is_on, require, with_help
 from .._interface import Interface
 from .._language_model import LanguageModel
 from .._progress import Progress
@@ -16,6 +17,9 @@ from .._samples import SampleSet, is_path
 from .._workspace import Workspace
 
 SAMPLE_OPTIONS = ("calib", "eval")
+
+#: An export patches the model, its classes and its framework's settings for a while, so threads take turns.
+EXPORTING = threading.RLock()
 
 
 @dataclass
@@ -31,8 +35,9 @@ class ExportOptions:
     def __post_init__(self) -> None:
         for name in ("batch_size", "cache_length", "prompt_length"):
             value = getattr(self, name)
-            if value is not None and (not isinstance(value, int) or value < 1):
+            if value is not None and (type(value) is not int or value < 1):
                 raise UsageError(f"`{name}` must be a positive integer, not {value!r}")
+        is_on("dynamic", self.dynamic)
         if self.dynamic and self.batch_size:
             raise UsageError("`dynamic` leaves the batch's size open, so it does not go with `batch_size`")
 
@@ -68,10 +73,17 @@ class Source:
 
 
 def prepare(model: Any, request: Request) -> Source:
-    from . import files, traced
+    from . import files
 
     if paths := files.paths_of(model):
         return files.prepare(paths, request)
+    with EXPORTING:
+        return prepare_object(model, request)
+
+
+def prepare_object(model: Any, request: Request) -> Source:
+    from . import traced
+
     if is_instance(model, "transformers", "PreTrainedModel") and is_causal(model):
         source: Source = require("_frontends.causal", "transformers", "a Hugging Face model").prepare(model, request)
         return source

@@ -119,7 +119,9 @@ def inference_mode_of(model: torch.nn.Module) -> Iterator[None]:
         yield
     finally:
         for module, is_training in modes:
-            module.training = is_training
+            # A module may do more in `train`, as one of LoRA does, which splits the weights that `eval` has merged.
+            if module.training != is_training:
+                module.train(is_training)
 
 
 @contextmanager
