@@ -1,5 +1,6 @@
 """The commands. Each exports the model and writes the samples if they are objects, and runs the library's job."""
 
+import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -67,13 +68,13 @@ class Job:
         if is_one_set:
             del self.options["eval"]
 
-        interface = earlier._source.interface if isinstance(earlier, Stored) else None
-        request = Request(self.options, export, self.workspace, self.progress, interface)
+        made_from = earlier._source if isinstance(earlier, Stored) else Source()
+        request = Request(self.options, export, self.workspace, self.progress, made_from)
         self.source = _frontends.prepare(model, request)
         if is_one_set:
             self.options["eval"] = self.options["calib"]
         if isinstance(model, Stored):
-            self.source = Source([model], model._source.interface, model._source.as_language_model)
+            self.source = dataclasses.replace(model._source, files=[model])
         write_objects(self.options, self.workspace)
 
     def run(self, *others: Any) -> _jobs.Transcript:

@@ -31,6 +31,10 @@ class Flag:
             return [f"--{self.name}"] if is_on(keyword_of(self.name), value) else []
         if self.name == "output" and text_of(value) == "-":
             raise UsageError("`output` must be a file, since a library does not write to stdout")
+        if hasattr(value, "tolist"):
+            value = value.tolist()
+        if isinstance(value, bool) or (isinstance(value, Mapping) and not self.is_repeated):
+            raise UsageError(f"`{keyword_of(self.name)}` takes a path, a name or a number, not {value!r:.60}")
         if isinstance(value, Mapping):
             values = [f"{key}={text_of(own)}" for key, own in value.items()]
         elif isinstance(value, list | tuple):
@@ -82,4 +86,5 @@ def as_keywords(message: str) -> str:
         return f"`{keyword}`{value}"
 
     message = re.sub(r"'(--[a-z-]+)(?: <[^>']*>)?'", r"\1", message)
+    message = re.sub(r"(?<=add )-o (\S+)", r'`output="\1"`', message)
     return re.sub(r"`[^`\n]*`|(?<![\w/-])--(?P<name>[a-z][a-z-]*)(?P<value> [\w-]+)?", reword, message)

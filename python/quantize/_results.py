@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _jobs, _runtimes
 from ._compiled import Compiled
-from ._errors import Error, UsageError, log, with_help
+from ._errors import Error, UsageError, log, warn, with_help
 from ._flags import Options, flags_of
 from ._frontends import Source
 from ._language_model import LanguageModel, has_prefill_and_decode
@@ -32,6 +32,11 @@ def form_in(options: Options) -> Options:
 
 def is_tflite(path: StrPath) -> bool:
     return Path(path).suffix.lower() == ".tflite"
+
+
+def refuse(options: Options, name: str, what: str) -> None:
+    if options.get(name) is not None:
+        raise UsageError(f"`{name}` does not apply to {what}")
 
 
 def version_of(path: Path) -> tuple[int, int] | None:
@@ -82,6 +87,7 @@ class Module(Stored):
 
     def save(self, path: StrPath, **options: Any) -> Report | None:
         """Writes .mlir, .mlirbc or .tflite. The options are those of `convert`, such as `target="iree"`."""
+        refuse(options, "output", "`save`, which writes to its first argument")
         if is_tflite(self._path) and is_tflite(path) and not options:
             self._copy_to(path)
         else:
@@ -95,6 +101,7 @@ class Module(Stored):
         points, and the other options are those of `save`.
         """
         _runtimes.check_target(target)
+        refuse(options, "external_weights", "`compile`, which writes no file")
         entry = entry or self._options.get("entry")
         as_language_model = None if entry else self._as_language_model()
         module, weights = self._workspace.new_file(".mlirbc"), None
@@ -102,7 +109,7 @@ class Module(Stored):
         if as_language_model:
             weights = self._workspace.new_file(".safetensors")
             options = {**options, "external_weights": weights}
-        self.save(module, target=target, **options)
+        self._check_report(self.save(module, target=target, **options))
 
         progress = Progress(self._progress)
         try:
@@ -116,6 +123,9 @@ class Module(Stored):
 
         name = _runtimes.entry_point(program, entry)
         return Compiled(program.function(name), self._source.interface, lambda: self._argument_names[name])
+
+    def _check_report(self, compiled: Report | None) -> None:
+        """Only a `Result` has figures to keep to."""
 
     @functools.cached_property
     def _argument_names(self) -> dict[str, list[list[str]]]:
@@ -169,6 +179,7 @@ class Result(Module):
         LiteRT needs other ranges than compilers do, so for it the model is quantized again, from the same samples.
         Returns the report on what is written.
         """
+        refuse(options, "output", "`save`, which writes to its first argument")
         form = form_in(options)
         if self._has_form(path, form):
             rest = {name: value for name, value in options.items() if name not in form}
@@ -186,6 +197,12 @@ class Result(Module):
         kept = {name: value for name, value in self._options.items() if name not in dropped}
         job = {**kept, **options, "output": path}
         return _jobs.run("quantize", self._source.files, job, self._workspace, Progress(self._progress)).report
+
+    def _check_report(self, compiled: Report | None) -> None:
+        if not self._report or not compiled:
+            return
+        if any(compiled.to_dict()[key] != self._report.to_dict()[key] for key in ("outputs", "weight_bytes")):
+            warn(f"the model was quantized again for this compiler, so `report` is not about it; this is:\n{compiled}")
 
     def _has_form(self, path: StrPath, form: Options) -> bool:
         """Whether the job has done all that is asked for, but for where the weights go."""

@@ -1,5 +1,7 @@
 """The package's tests. They need it on the path with its extension, and the `quantize` binary to compare with."""
 
+import gc
+import os
 import subprocess
 from pathlib import Path
 
@@ -9,6 +11,19 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 DIGITS = ROOT / "examples/digits/model.mlir"
 DATA = ROOT / "calibration/digits"
+
+# The models are tiny, so XLA takes far longer to optimize them than to run them.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# The frameworks make millions of objects as they load and trace, which each collection would go through.
+gc.set_threshold(1_000_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 def command(*arguments):

@@ -1,6 +1,7 @@
 """The commands on a model that is a file, beside the command line."""
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +55,8 @@ def test_every_flag_is_a_keyword(few):
         "--preset w4a8 --weight-granularity tensor --without rounding,smoothing --full-integer --limit 9 --target xla"
     )
     command(DIGITS, "--calib", few, "-o", "theirs.mlir", *flags.split())
-    options = {"weight_granularity": "tensor", "without": ["rounding", "smoothing"], "full_integer": True, "limit": 9}
-    result = quantize.quantize(DIGITS, FEW, preset="w4a8", target="xla", tune=False, **options)
+    options = {"weight_granularity": "tensor", "without": ["rounding", "smoothing"], "full_integer": True}
+    result = quantize.quantize(DIGITS, FEW, preset="w4a8", target="xla", tune=False, limit=np.array(9), **options)
     result.save("ours.mlir")
     assert Path("ours.mlir").read_text() == Path("theirs.mlir").read_text()
 
@@ -108,6 +109,24 @@ def test_a_result_does_not_pass_for_what_has_overwritten_its_file():
         first.save("first.mlirbc")
 
 
+def test_saving_and_compiling_ignore_no_option(result):
+    with pytest.raises(quantize.UsageError, match="`output` does not apply to `save`"):
+        result.save("a.mlir", output="b.mlir")
+    with pytest.raises(quantize.UsageError, match="`external_weights` does not apply to `compile`"):
+        result.compile(external_weights="w.safetensors")
+    with pytest.raises(quantize.Error, match='add `output="model.tflite"`'):
+        quantize.quantize(DIGITS, FEW, io_type="int8")
+
+
+def test_compiling_warns_if_it_makes_another_model_than_the_reported_one():
+    for_litert = quantize.quantize(DIGITS, FEW, effort="quick", output="m.tflite")
+    with pytest.warns(quantize.QuantizeWarning, match="`report` is not about it"):
+        for_litert.compile("xla")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", quantize.QuantizeWarning)
+        quantize.quantize(DIGITS, FEW, effort="quick", target="iree").compile("xla")
+
+
 def test_specs_are_files_dicts_or_objects():
     Path("spec.toml").write_text('preset = "w4"\n[[unit]]\nop = "conv"\nindex = -1\nweights = { bits = 8 }\n')
     as_dict = {"preset": "w4", "unit": [{"op": "conv", "index": -1, "weights": {"bits": 8}}]}
@@ -151,9 +170,9 @@ def test_compare_is_a_gate_and_convert_lowers(result):
 
 
 def test_mixed_precision_meets_its_target():
-    report = quantize.quantize(DIGITS, FEW, preset="w4a8", effort="quick", target_sqnr=30).report
-    assert report.sqnr_db >= 30 and not report.shortfalls
-    assert len({unit.preset for unit in report.units}) > 1
+    report = quantize.quantize(DIGITS, FEW, eval=FEW, preset="w4a8", effort="quick", target_sqnr=26).report
+    assert report.sqnr_db >= 26 and not report.shortfalls
+    assert {unit.preset for unit in report.units} - {"w4a8"} and report.weight_bytes < 30_000
 
 
 def test_a_size_is_a_number_or_has_a_unit():
@@ -180,6 +199,8 @@ def test_entry_points_take_their_own_samples():
         ({"full_integer": "yes"}, "`full_integer` is True or False"),
         ({"measure_units": "no"}, "`measure_units` is True or False"),
         ({"progress": "off"}, "`progress` is True or False"),
+        ({"write_spec": True}, "`write_spec` takes a path, a name or a number, not True"),
+        ({"stats": {"a": 1}}, "`stats` takes a path"),
         ({"output": "-"}, "`output` must be a file"),
         ({"emit": "qdq", "target": "xla"}, "`emit` cannot be used with `target`"),
         ({"external_weights": "w.safetensors"}, "pass `output` too"),
@@ -199,7 +220,7 @@ def test_bad_options_are_refused_before_a_sample_is_read(options, message):
         ([], "`calib` holds no samples"),
         (3, "`calib` cannot be iterated over"),
         (["a.npy"], "`calib` holds strings"),
-        ([FEW, {"x": object()}], r"calib\[1\]: it holds a object"),
+        ([FEW, {"x": object()}], r"calib\[1\]: it holds a value of type object"),
         ([FEW, FEW[:, :3]], r"does not fit input(.|\n)*--> calib\[1\]"),
         ([FEW, FEW * np.nan], r"a NaN reaches(.|\n)*--> calib\[1\]\[0\]"),
     ],

@@ -153,7 +153,8 @@ def test_a_module_with_64_bit_types_runs_although_jax_narrows_them():
 @pytest.mark.parametrize(
     "model, options, message",
     [
-        (3, {}, "cannot quantize a int"),
+        (3, {}, "cannot quantize an object of type int"),
+        ("module {\n}", {}, "write the module to a file"),
         (linear, {"preset": "w8"}, "pass `example`"),
         (linear, {"calib": X[:, :5]}, r"the model fails on calib\[0\], which is float32\[50, 5\]\n  TypeError"),
         (linear, {"calib": [X, X[0]]}, r"calib\[1\]: `x` is float32\[16\], but the model is called with"),

@@ -59,8 +59,11 @@ def test_a_function_of_variables(kind):
     np.testing.assert_array_equal(first, x[:, 0])
 
 
-def test_keras_on_jax():
+def test_keras_on_jax_needs_no_other_framework():
     code = """
+import gc, sys
+gc.disable()
+sys.modules["tensorflow"] = sys.modules["torch"] = None
 import keras, numpy, quantize
 model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(8, name="head")])
 x = numpy.random.default_rng(0).normal(size=(40, 16))

@@ -111,6 +111,7 @@ def test_a_causal_model_gets_prefill_and_decode():
     result = quantize.quantize(model, DataLoader(ids, 3), preset="w8", cache_length=16, prompt_length=4)
     assert "model.layers.0.mlp.up_proj" in layers(result.report)
     assert result.report.language.kl_mean < 1e-3
+    assert quantize.compare(model, result, ids).language.kl_mean < 1e-3
     assert model.config._attn_implementation == "sdpa"
 
     fast = result.compile("xla")

@@ -58,8 +58,8 @@ class Request:
     export: ExportOptions
     workspace: Workspace
     progress: Progress
-    #: That of an earlier export of the model, which this one must equal.
-    earlier: Interface | None = None
+    #: An earlier export of the model, whose shapes this one must have. It is empty if there was none.
+    earlier: "Source"
 
 
 @dataclass
@@ -70,6 +70,9 @@ class Source:
     #: None for a model that came as files, and for a causal language model.
     interface: Interface | None = None
     as_language_model: Callable[[Program], LanguageModel] | None = None
+    #: Of a causal language model.
+    cache_length: int | None = None
+    prompt_length: int | None = None
 
 
 def prepare(model: Any, request: Request) -> Source:
@@ -106,7 +109,7 @@ def frontend_of(model: Any) -> tuple[str, str, str]:
     if callable(model) or is_instance(model, "jax", "export.Exported"):
         return "jax_models", "jax", "a function"
     advice = "pass a path, or a model or function of JAX, Flax, PyTorch, Keras, TensorFlow or Hugging Face"
-    raise UsageError(with_help(f"cannot quantize a {type(model).__name__}", advice))
+    raise UsageError(with_help(f"cannot quantize an object of type {type(model).__name__}", advice))
 
 
 def is_instance(value: object, package: str, path: str) -> bool:

@@ -1,5 +1,6 @@
 """A Hugging Face causal language model: its two functions, its weights as a checkpoint, and its samples as text."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -29,8 +30,9 @@ def prepare(model: Any, request: Request) -> Source:
     export, options = request.export, request.options
     export.allow_only(("cache_length", "prompt_length"), "a causal language model, which takes one row of tokens")
     longest = causal_export.longest_context(model.config)
-    cache_length = export.cache_length or min(causal_export.CACHE_LENGTH, longest)
-    prompt_length = export.prompt_length or min(causal_export.PROMPT_LENGTH, cache_length)
+    cache_length = export.cache_length or request.earlier.cache_length or min(causal_export.CACHE_LENGTH, longest)
+    usual_prompt_length = request.earlier.prompt_length or causal_export.PROMPT_LENGTH
+    prompt_length = export.prompt_length or min(usual_prompt_length, cache_length)
     if cache_length > longest:
         raise UsageError(f"`cache_length` can be at most {longest} for this model")
     if prompt_length > cache_length:
@@ -54,7 +56,8 @@ def prepare(model: Any, request: Request) -> Source:
         save_file(weights, options["weights"])
     ends = model.generation_config.eos_token_id
     end_tokens = [] if ends is None else np.ravel(ends).tolist()
-    return Source([path], as_language_model=lambda program: LanguageModel(program, end_tokens, as_output))
+    as_language_model = functools.partial(LanguageModel, end_tokens=end_tokens, to_output=as_output)
+    return Source([path], None, as_language_model, cache_length, prompt_length)
 
 
 def with_module_paths(text: str, model: Any) -> str:

@@ -24,6 +24,8 @@ def paths_of(model: Any) -> list[Any]:
 
 def prepare(paths: list[Any], request: Request) -> Source:
     request.export.allow_only((), "a model that is exported already")
+    if any(isinstance(path, str) and "\n" in path for path in paths):
+        raise UsageError(with_help("`model` is text of several lines", "write the module to a file, and pass its path"))
     for name in SAMPLE_OPTIONS:
         samples: Any = request.options.get(name)
         if is_by_entry(samples):
@@ -58,7 +60,7 @@ def arrays_by_key(item: Any) -> dict[str, np.ndarray]:
     arrays = {}
     for number, (path, leaf) in enumerate(leaves.items()):
         if not is_array(leaf) and not isinstance(leaf, int | float):
-            raise Error(f"it holds a {type(leaf).__name__}, where arrays or tensors are expected")
+            raise Error(f"it holds a value of type {type(leaf).__name__}, where arrays or tensors are expected")
         arrays["_".join(map(str, path)) if isinstance(item, Mapping) else f"arr_{number}"] = np.asarray(leaf)
     return arrays
 

@@ -64,7 +64,7 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
     request.progress.show("Exporting")
     tracing = Tracing(*types_for(usage, request), model_file(request, ""))
     path, results = export(model, tracing, usage)
-    interface = request.earlier or Interface(
+    interface = request.earlier.interface or Interface(
         model.signature,
         tracing.arguments,
         tracing.largest,
@@ -79,10 +79,10 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
 
 def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tuple[Usage, dict[str, Reading]]:
     """From the model's own types, `example` or the first sample. In the last case, also how that is read."""
-    export = request.export
-    if request.earlier or model.declared is not None:
+    export, earlier = request.export, request.earlier.interface
+    if earlier or model.declared is not None:
         export.allow_only((), "a model whose shapes are settled")
-        return Usage(request.earlier.arguments if request.earlier else model.declared or {}, None), {}
+        return Usage(earlier.arguments if earlier else model.declared or {}, None), {}
     export.allow_only(("example", "batch_size", "dynamic"), "a model that is no causal language model")
 
     readings = {}
@@ -130,7 +130,7 @@ def splitter(model: Framework, reading: Reading, usage: Usage, unused_keys: list
 def types_for(usage: Usage, request: Request) -> tuple[Arguments, dict[str, int]]:
     """A size that differs between the samples gets a name, and axes that always agree share it."""
     if usage.has_independent_rows is None:
-        return usage.arguments, request.earlier.largest if request.earlier else {}
+        return usage.arguments, request.earlier.interface.largest if request.earlier.interface else {}
     names: dict[tuple[Size, ...], str] = {}
     types = []
     for first, *shapes in zip(arrays_in(usage.arguments).values(), *usage.shapes, strict=True):
