@@ -2,10 +2,9 @@
 
 import jax
 import numpy as np
+import quantize
 from conftest import assert_as_reported, batches, layers, normal
 from flax import nnx
-
-import quantize
 
 X = normal(50, 16)
 

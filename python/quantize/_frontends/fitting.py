@@ -1,4 +1,4 @@
-"""Chooses how a sample is read: by trying the float model on it, or by the arguments that the model is known to take."""
+"""Chooses how a sample is read: by trying the float model on it, or by the arguments that it is known to take."""
 
 import dataclasses
 from typing import Any
