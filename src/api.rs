@@ -87,7 +87,7 @@ impl Quantizer {
         Self::default()
     }
 
-    /// `w8a8`, `w4a8`, `w4a4`, `w8a4`, `w8a16`, `w4a16`, `w8` or `w4`.
+    /// `wN` or `wNaM`, with weights of 2 to 6 or 8 bits and activations of 4, 8 or 16; or `fp8`, `mxfp4` or `nvfp4`.
     pub fn preset(mut self, name: &str) -> Result<Self> {
         self.flags.preset = Some(choice("preset", name)?);
         Ok(self)

@@ -88,7 +88,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let calibration = request.calibration.as_ref().or(from_spec.as_ref());
     let callee = request.model.callee(&network.model, has_default);
     let samples = Samples::load(callee, calibration, &request.evaluation, &request.sample_options, &mut messages)?;
-    let flags = scales::flags_for(&mut network, &samples, request, &restated.spec)?;
+    let flags = scales::flags_for(&mut network, &samples, request, &restated.spec, &mut messages)?;
     settings = restated.spec.resolve(&flags, &network.units)?;
     scales::explain(&network, &flags, &restated.spec, &settings, &mut messages)?;
     if settings.default.is_dynamic() {

@@ -12,7 +12,13 @@ use crate::state::Wiring;
 use crate::units::{Geometry, Unit};
 
 /// Marks the units that read the carried state, and returns the request's flags with the defaults that follow.
-pub(super) fn flags_for(network: &mut Network, samples: &Samples, request: &Request, spec: &Spec) -> Result<Flags> {
+pub(super) fn flags_for(
+    network: &mut Network,
+    samples: &Samples,
+    request: &Request,
+    spec: &Spec,
+    messages: &mut Messages,
+) -> Result<Flags> {
     let mut flags = request.flags.clone();
     if let Some(wiring) = wiring_of(network, samples, request)? {
         wiring.mark_readers(&network.model.entry_functions(), &mut network.units);
@@ -25,7 +31,8 @@ pub(super) fn flags_for(network: &mut Network, samples: &Samples, request: &Requ
     let names_no_bits =
         flags.preset.is_none() && flags.scales.is_none() && flags.method.is_none() && !spec.has_preset();
     if matches!(request.goal, Some(Goal::Size(Size::Bytes(_)))) && names_no_bits && request.output.tflite.is_none() {
-        // Rounding activations would cost accuracy and save no byte.
+        let note = "activations stay float, since rounding them saves no byte; --preset w8a8 quantizes them too";
+        messages.notes.push(note.into());
         flags.preset = Some(Preset::W8);
     }
     if let Some(options) = request.output.tflite {

@@ -128,7 +128,7 @@ impl Fitter<'_> {
         };
 
         let mut moments: Vec<_> =
-            (0..groups).map(|group| Moments::new(width, self.gathers_covariance(), &refitted_in(group))).collect();
+            (0..groups).map(|group| Moments::new(width, layout.taps(), self.gathers_covariance(), &refitted_in(group))).collect();
         let rows_at_once = (self.budget.small_bytes() / size_of::<f32>() / observations.columns()).max(256);
         for places in observations.training.chunks(rows_at_once) {
             let exact = layout.gather(&inputs.float, places);
@@ -138,6 +138,11 @@ impl Fitter<'_> {
                 let own = s![.., group * width..(group + 1) * width];
                 moments.add(fed.slice(own), exact.slice(own), &refitted_in(group));
             });
+        }
+        if self.is_tied() {
+            let factor = |channel: usize| input.map.as_ref().map_or(1.0, |map| map.scale[channel]);
+            let variance = observations.lookup_variance();
+            moments[0].add_variances((0..width).map(|channel| variance * factor(channel).powi(2)));
         }
         let steady = (observations.origin == Origin::Features).then_some(self.steady);
         let factor = |(group, moments): (usize, Moments)| moments.factor(&refitted_in(group), steady, self.polishes());

@@ -8,11 +8,17 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::linear::{add_gram, cholesky, mirrored, product};
+use super::separable::Separable;
 use crate::engine::matmul;
+
+/// The fewer rows there are for each weight, the more a [`Separable`] covariance counts, up to this share.
+const MOST_TRUST_IN_SEPARABLE: f32 = 0.8;
 
 /// Sums over the rows as the quantized unit gets them (`fed`) and as the float one does (`exact`).
 pub struct Moments {
     count: usize,
+    /// The places in a convolution's window; 1 for a dot.
+    taps: usize,
     /// Close to the mean, and subtracted beforehand so that the sums keep their precision.
     origin: Option<Array1<f32>>,
     fed_sum: Array1<f32>,
@@ -53,7 +59,7 @@ impl Hessian {
 }
 
 impl Moments {
-    pub fn new(width: usize, has_covariance: bool, refitted: &[ArrayView2<f32>]) -> Self {
+    pub fn new(width: usize, taps: usize, has_covariance: bool, refitted: &[ArrayView2<f32>]) -> Self {
         let squares = if has_covariance {
             Squares::All(Array2::zeros((width, width)))
         } else {
@@ -61,6 +67,7 @@ impl Moments {
         };
         Self {
             count: 0,
+            taps,
             origin: None,
             fed_sum: Array1::zeros(width),
             exact_sum: Array1::zeros(width),
@@ -85,6 +92,17 @@ impl Moments {
         let lost = &exact - &fed;
         for (gradient, weight) in self.gradients.iter_mut().zip(refitted) {
             matmul(centred.t(), product(lost.view(), weight.view()).view(), gradient.view_mut(), true);
+        }
+    }
+
+    /// Gives each channel more variance, which is independent of the others'.
+    pub fn add_variances(&mut self, variances: impl Iterator<Item = f32>) {
+        let diagonal = match &mut self.squares {
+            Squares::All(gram) => gram.diag_mut(),
+            Squares::Diagonal(squares) => squares.view_mut(),
+        };
+        for (square, variance) in diagonal.into_iter().zip(variances) {
+            *square += variance * self.count as f32;
         }
     }
 
@@ -117,7 +135,13 @@ impl Moments {
         }
         let mut upper = None;
         if let Some(gram) = gram {
-            let covariance = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b];
+            let measured = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b];
+            let separable = Separable::fitted_to(measured, &variances, self.taps);
+            let trust = (std::env::var("KRON").map_or(1.0, |t| t.parse::<f32>().unwrap()) * width as f32 / count).min(MOST_TRUST_IN_SEPARABLE);
+            let covariance = |a: usize, b: usize| match &separable {
+                Some(separable) => (1.0 - trust) * measured(a, b) + trust * separable.covariance(a, b),
+                None => measured(a, b),
+            };
             upper = Some(damped_factor(covariance, &variances, &order, count)?);
         }
 
@@ -147,8 +171,8 @@ fn damped_factor(
 ) -> Option<Array2<f32>> {
     let width = order.len();
     // Few rows per weight give correlations that are mostly chance, so they are shrunk more.
-    let least_damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
-    let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
+    let least_damping = (0.005 + std::env::var("DAMP").map_or(0.1, |t| t.parse::<f32>().unwrap()) * width as f32 / count).min(1.0);
+    let floor = (std::env::var("FLOOR").map_or(0.1, |t| t.parse::<f32>().unwrap()) * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
     for damping in [1.0, 10.0, 100.0].map(|raise| raise * least_damping) {
         let mut damped = vec![0.0; width * width];
         damped.par_chunks_mut(width).zip(order).enumerate().with_min_len(64).for_each(

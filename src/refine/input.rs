@@ -32,8 +32,11 @@ pub fn choose(
     let format = quick.cast.as_ref().map(|cast| cast.format);
     let mut smoother = Smoother::new(layout, channels, format, observations.origin, &matrices);
     smoother.rows = Some(observations);
-    let identity = smoother.identity();
     let is_tied = weights.iter().any(|weight| weight.is_tied);
+    if is_tied {
+        smoother.lookup_variance = observations.lookup_variance();
+    }
+    let identity = smoother.identity();
     let smoothing = if steps.has(Refinement::Smoothing) { smoother.best(&identity, is_tied) } else { None };
     let Some(quick_cast) = quick.cast.as_ref().filter(|cast| cast.is_static()) else {
         return InputEncoding { map: smoothing.map(|smoothing| smoothing.map), cast: quick.cast.clone() };

@@ -24,6 +24,7 @@ mod row_scales;
 mod rows;
 mod run_streams;
 mod schedule;
+mod separable;
 mod shortfall;
 mod smoothing;
 mod steady;
@@ -142,7 +143,7 @@ impl Refiner<'_> {
         }
         let padding = Padding::find(model, &liveness, &tasks, samples)?;
         let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
-        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_unmixed_errors(recipe) {
+        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_unmixed_errors(recipe) || std::env::var("FOLLOW").is_ok() {
             streams.follow_quantized();
         }
         self.work_through(&tasks, Feed::Calls(streams), recipe, shortfalls, progress)

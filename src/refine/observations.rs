@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, ArrayView1};
 
-use super::channels::Channels;
+use super::channels::{Channels, typical};
 use super::fit::FloatWeight;
 use super::input::InputEncoding;
 use super::rows::{Place, RowLayout};
@@ -62,6 +62,12 @@ impl<'a> Observations<'a> {
     /// The columns of a row, in all groups together.
     pub fn columns(&self) -> usize {
         self.column_channels.len()
+    }
+
+    /// A lookup in a tied table sees each weight's error by itself, where no other can make up for it. That counts
+    /// as if every channel of the head's input had this much more variance, of its own.
+    pub fn lookup_variance(&self) -> f32 {
+        typical(&(0..self.channels.len()).map(|channel| self.channels.variance(channel)).collect::<Vec<_>>())
     }
 
     pub fn exact_held_out(&self) -> &Array2<f32> {

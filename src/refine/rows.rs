@@ -64,7 +64,7 @@ impl RowLayout {
         }
     }
 
-    fn taps(&self) -> usize {
+    pub fn taps(&self) -> usize {
         match self {
             Self::Matrix => 1,
             Self::Patches(_, kernel) => kernel.iter().product(),

@@ -26,6 +26,9 @@ pub const LEAST_GAIN: f64 = 0.93;
 /// The noise over signal, 25 dB, that smoothing may leave in a table that shares the weight.
 const MOST_TABLE_NOISE: f64 = 3e-3;
 
+/// A narrow table has more than that to begin with, and may have its noise multiplied by this.
+const MOST_TABLE_NOISE_GROWTH: f64 = 8.0;
+
 /// The share of its expected size that a quiet channel keeps room for.
 const LEAST_ROOM: f32 = 0.5;
 
@@ -51,6 +54,8 @@ struct WeightSample {
 pub struct Smoother<'a> {
     /// Only dynamic scales need them.
     pub rows: Option<&'a Observations<'a>>,
+    /// See [`Observations::lookup_variance`]; zero unless a table shares the weight.
+    pub lookup_variance: f32,
     layout: &'a RowLayout,
     channels: &'a Channels,
     /// Of the activation; `None` if it stays float.
@@ -92,7 +97,7 @@ impl<'a> Smoother<'a> {
             }
             samples.push(WeightSample { share: matrix.channels() as f64 / columns.ncols() as f64, columns, format });
         }
-        Self { rows: None, layout, channels, format, origin, weights: samples, importance, weight_peaks }
+        Self { rows: None, lookup_variance: 0.0, layout, channels, format, origin, weights: samples, importance, weight_peaks }
     }
 
     pub fn identity(&self) -> Smoothing {
@@ -103,7 +108,7 @@ impl<'a> Smoother<'a> {
         let shift = centres.iter().zip(&scale).map(|(centre, scale)| 0.0 - centre * scale).collect();
         let map = ChannelMap { axes: vec![self.layout.channel_axis()], scale, shift };
         let outliers = Outliers::expected(self.channels, &map, strength, &self.importance, &self.gains());
-        let weight_noise = WEIGHT_NOISE_LEFT * self.rounding_noise(&map, |channel| self.channels.variance(channel));
+        let weight_noise = WEIGHT_NOISE_LEFT * self.rounding_noise(&map, |channel| self.channels.variance(channel) + self.lookup_variance);
         Smoothing { map, outliers, weight_noise }
     }
 
@@ -113,7 +118,7 @@ impl<'a> Smoother<'a> {
         if self.format.is_some() && !self.channels.are_representative() {
             return None;
         }
-        let table_limit = is_tied.then(|| MOST_TABLE_NOISE.max(2.0 * self.table_noise(&identity.map)));
+        let table_limit = is_tied.then(|| MOST_TABLE_NOISE.max(MOST_TABLE_NOISE_GROWTH * self.table_noise(&identity.map)));
         let spares_table = |own: &Smoothing| table_limit.is_none_or(|limit| self.table_noise(&own.map) <= limit);
         let mut families = vec![vec![0.0; self.channels.len()]];
         if self.format.is_some() && !self.layout.has_padding() && self.origin != Origin::AfterSteadyFeature {

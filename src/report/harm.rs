@@ -23,6 +23,11 @@ impl Harm {
         self.rows += other.rows;
     }
 
+    /// Roughly the number of rows that KL is learnt from.
+    pub fn doubt(&self) -> f64 {
+        self.doubt
+    }
+
     /// Noise over signal, of the worst result.
     pub fn noise(&self) -> f64 {
         self.errors.relative_noise()

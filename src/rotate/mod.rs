@@ -55,6 +55,10 @@ pub fn fold(function: &mut Function, units: &[Unit], mode: Rotate) -> Result<Vec
         let names = wording::list(readers.iter().map(|&unit| &units[unit].name));
         notes
             .push(format!("rotations are folded into the weights, ahead of {}: {names}", count(readers.len(), "unit")));
+    } else if mode == Rotate::Folded {
+        let note = "--rotate folded has no effect: no residual stream under a norm, and no values of attention, pass \
+                    from weights to weights; --rotate run-time needs neither";
+        notes.push(note.into());
     }
     if spaces.iter().any(unties) {
         let note = "the head is no longer tied to its table, since the last norm's gain lies between them, so the two \

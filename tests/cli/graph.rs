@@ -61,6 +61,13 @@ impl Graph {
         self.op("convolution", &[x, kernel], &attributes, &[x.shape[0], outputs, x.shape[2], x.shape[3]])
     }
 
+    /// Of a matrix.
+    pub fn row_sums(&mut self, x: &Node) -> Node {
+        let zero = self.define(&[], |_| "stablehlo.constant dense<0.0> : tensor<f32>".into());
+        let sum = format!("stablehlo.reduce({} init: {}) applies stablehlo.add across dimensions = [1]", x.name, zero.name);
+        self.define(&x.shape[..1], |sums| format!("{sum} : ({}, tensor<f32>) -> {}", x.ty(), sums.ty()))
+    }
+
     pub fn binary(&mut self, name: &str, left: &Node, right: &Node) -> Node {
         self.op(name, &[left, right], "", &left.shape)
     }

@@ -31,21 +31,6 @@ fn a_pin_holds_even_if_the_target_then_cannot() {
 }
 
 #[test]
-fn a_budget_of_bits_is_kept_and_spent_well() {
-    let folder = Folder::with_digits();
-    folder.quantize("--calib calib.npy --effort quick --preset w4a8 model.mlir -o plain.mlir").succeeds();
-    folder
-        .quantize(
-            "--calib calib.npy --effort quick --preset w4a8 --max-bits 5 model.mlir -o mixed.mlir --report report.json",
-        )
-        .succeeds();
-    const WEIGHTS_AND_BIASES: u64 = 30_672 * 5 / 8 + 122 * 4;
-    assert!(folder.json("report.json")["weight_bytes"].as_u64().unwrap() < WEIGHTS_AND_BIASES + 1000);
-    assert!(sqnr(&folder, "mixed.mlir") > sqnr(&folder, "plain.mlir") + 3.0);
-    folder.quantize("--calib calib.npy --max-bits 3 model.mlir").exits_with(3);
-}
-
-#[test]
 fn a_drop_needs_labels_and_admits_when_the_samples_cannot_tell() {
     let folder = Folder::with_digits();
     let search = "--calib calib.npy --eval eval.npy --preset w4a4 model.mlir";

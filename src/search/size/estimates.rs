@@ -16,8 +16,11 @@ use crate::report::Harm;
 use crate::spec::WeightSetting;
 use crate::units::{Constants, Geometry, Unit};
 
-/// KL ignores what the likely classes do not show, and is a noisy measure on few rows. So noise counts a little too.
-const SHARE_OF_NOISE: f64 = 0.1;
+/// KL ignores what the likely classes do not show, so noise always counts a little too.
+const LEAST_SHARE_OF_NOISE: f64 = 0.1;
+
+/// KL is mostly chance on few rows that are in doubt. With so many, it counts as much as noise does.
+const EVEN_DOUBT: f64 = 32.0;
 
 /// Keeps an infinity or a NaN out of the sums.
 const MOST_HARM: f64 = 1e6;
@@ -43,6 +46,8 @@ pub struct Estimates {
     all: Vec<Vec<Estimate>>,
     /// Of the trial.
     total: Estimate,
+    /// How far the costs follow noise instead of KL.
+    share_of_noise: f64,
 }
 
 impl Estimates {
@@ -65,7 +70,9 @@ impl Estimates {
         for (sensitivity, errors) in sensitivities.into_iter().zip(errors) {
             all.push(errors.into_iter().map(|error| sensitivity.unwrap_or(typical).times(error)).collect());
         }
-        let unknown = Self { all, total: Estimate::default() };
+        let doubt = harms.iter().flatten().map(Harm::doubt).fold(0.0, f64::max);
+        let share_of_noise = (EVEN_DOUBT / (EVEN_DOUBT + doubt)).max(LEAST_SHARE_OF_NOISE);
+        let unknown = Self { all, total: Estimate::default(), share_of_noise };
         Ok(Self { total: unknown.of_mix(tried), ..unknown })
     }
 
@@ -83,7 +90,10 @@ impl Estimates {
     pub fn items(&self, menu: &Menu) -> Vec<Vec<Item>> {
         let cost = |own: &Estimate| {
             let noise = own.noise / self.total.noise.max(f64::MIN_POSITIVE);
-            if self.has_kl() { SHARE_OF_NOISE * noise + (1.0 - SHARE_OF_NOISE) * own.kl / self.total.kl } else { noise }
+            if !self.has_kl() {
+                return noise;
+            }
+            self.share_of_noise * noise + (1.0 - self.share_of_noise) * own.kl / self.total.kl
         };
         let mut classes = Vec::new();
         for (weight, estimates) in menu.weights.iter().zip(&self.all) {
