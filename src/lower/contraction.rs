@@ -1,10 +1,13 @@
 //! A dot or a convolution whose sums can be taken over codes: what the fused and integer forms share.
 
+use std::rc::Rc;
+
+use super::matrix::{Matrix, PackedCodes};
 use super::stored::emit_retyped;
 use super::target::Workarounds;
 use crate::ir::{
-    Attributes, Builder, Convolution, ConvolutionDimensions, Dim, DotDimensions, Element, Granularity, Operation,
-    QuantizedType, Scalar, Signedness, Tensor, Type, Value,
+    Attributes, Builder, Convolution, ConvolutionDimensions, Dim, DotDimensions, Element, FloatKind, Granularity,
+    Operation, QuantizedType, Scalar, Signedness, Storage, Tensor, Type, Value, pick,
 };
 use crate::recipe::{SavedUnit, StoredActivation, StoredWeight};
 use crate::units::{Constants, Domains, Geometry, Tail, Unit, marks};
@@ -54,6 +57,8 @@ pub struct Contraction {
     pub output: Value,
     /// It is a layer of a loop, so its operations must not depend on its zero point.
     pub is_layer: bool,
+    /// What is stored in place of the weight's codes, and expands to them.
+    grouped: Option<Rc<Matrix>>,
     /// If the weight was on the left: how many axes of the result are its channels.
     swapped_axes: usize,
 }
@@ -122,8 +127,54 @@ impl Contraction {
             bias: None,
             output: unit.result,
             is_layer: unit.is_layer_of_loop(),
+            grouped: None,
             swapped_axes: if side == 0 { unit.result_channels(0).len() } else { 0 },
         })
+    }
+
+    /// A convolution on the bytes that its `kernel` in groups becomes. `Ok(None)` if its input is float.
+    pub fn with_grouped_kernel(
+        constants: &Constants,
+        domains: &Domains,
+        saved: &SavedUnit,
+        kernel: Rc<Matrix>,
+    ) -> Result<Option<Self>, Obstacle> {
+        let unit = &saved.unit;
+        let Some(input) = &saved.operands[0].activation else { return Ok(None) };
+        let (Geometry::Convolution(convolution), Some(packed), Some(shape), Some(dims)) =
+            (&unit.geometry, kernel.packed(), unit.operands[1].ty.shape(), unit.result_type.dims())
+        else {
+            return Err(Obstacle::Unusual);
+        };
+        if !packed.fits_bytes() {
+            return Err(Obstacle::UnevenGroups);
+        }
+        let shape = pick(&shape, &convolution.dimensions.to_channels_last()[1]);
+        let ty = QuantizedType {
+            storage: Storage::full(Scalar::I8),
+            expressed: FloatKind::F32,
+            granularity: Granularity::Axis(shape.len() - 1),
+            scales: kernel.scales.clone(),
+            zero_points: vec![0; kernel.scales.len()],
+        };
+        let codes = Tensor::new(&shape, packed.bytes_by_group().flatten().collect::<Vec<_>>());
+        let on_bytes = Self {
+            left: Left::Codes(input.clone()),
+            right: Right::Weight { codes, ty },
+            geometry: Geometry::Convolution(with_kernel_channels_last(convolution)),
+            dims: dims.to_vec(),
+            channel_axis: convolution.dimensions.output_feature,
+            bias: None,
+            output: unit.result,
+            is_layer: false,
+            grouped: Some(kernel),
+            swapped_axes: 0,
+        };
+        on_bytes.with_bias(constants, domains, unit).map(Some)
+    }
+
+    pub fn packed(&self) -> Option<&PackedCodes> {
+        self.grouped.as_ref()?.packed()
     }
 
     /// Checks that the sums fit in 32 bits, and lets the bias join them if it can.
@@ -308,15 +359,20 @@ fn canonical(unit: &Unit, side: usize, weight: &StoredWeight) -> Option<(Right, 
             Some((right, Geometry::Dot(DotDimensions { contracting, ..DotDimensions::default() }), dims, others.len()))
         }
         Geometry::Convolution(convolution) => {
-            let (mut convolution, last) = (convolution.clone(), ConvolutionDimensions::channels_last(rank - 2));
-            let own = &mut convolution.dimensions;
-            (own.kernel_spatial, own.kernel_input, own.kernel_output) =
-                (last.kernel_spatial, last.kernel_input, last.kernel_output);
-            let channel_axis = own.output_feature;
-            Some((right, Geometry::Convolution(convolution), result.to_vec(), channel_axis))
+            let geometry = Geometry::Convolution(with_kernel_channels_last(convolution));
+            Some((right, geometry, result.to_vec(), convolution.dimensions.output_feature))
         }
         _ => None,
     }
+}
+
+fn with_kernel_channels_last(convolution: &Convolution) -> Convolution {
+    let mut convolution = convolution.clone();
+    let own = &mut convolution.dimensions;
+    let last = ConvolutionDimensions::channels_last(own.kernel_spatial.len());
+    (own.kernel_spatial, own.kernel_input, own.kernel_output) =
+        (last.kernel_spatial, last.kernel_input, last.kernel_output);
+    convolution
 }
 
 /// The sum of `term` over each channel of a weight whose channels come last.

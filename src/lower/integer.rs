@@ -77,13 +77,7 @@ impl Sums<'_> {
                 geometry = Geometry::Dot(DotDimensions { contracting, ..DotDimensions::default() });
             }
         }
-        let mut right = builder.constant(weight);
-        // Files hold such codes packed, and IREE would unpack many of them in every call.
-        let is_narrow = contraction.right_type().storage.bits() < 8;
-        let is_packed = is_narrow && codes.len() > ALWAYS_EXPANDED_AT_LOAD && !contraction.is_layer;
-        if is_packed && workarounds.expansion == Expansion::AtLoad {
-            right = Expansion::AtLoad.apply(builder, right, codes.len(), left);
-        }
+        let right = self.emit_weight(builder, weight, left);
         let right = builder.convert(right, scalar);
         let sums = match &geometry {
             Geometry::Convolution(convolution) if spelling == Spelling::Taps => {
@@ -102,6 +96,23 @@ impl Sums<'_> {
             return sums;
         }
         builder.per_channel("stablehlo.add", sums, &[contraction.channel_axis], offsets)
+    }
+
+    fn emit_weight(&self, builder: &mut Builder, codes: Tensor, input: Value) -> Value {
+        let Self { contraction, workarounds, .. } = *self;
+        if let Some(packed) = contraction.packed() {
+            let bytes = packed.emit_bytes(builder, workarounds.expansion, input);
+            return builder.reshape(bytes, codes.shape());
+        }
+        let count = codes.len();
+        let weight = builder.constant(codes);
+        // Files hold such codes packed, and IREE would unpack many of them in every call.
+        let is_narrow = contraction.right_type().storage.bits() < 8;
+        let is_packed = is_narrow && count > ALWAYS_EXPANDED_AT_LOAD && !contraction.is_layer;
+        if is_packed && workarounds.expansion == Expansion::AtLoad {
+            return Expansion::AtLoad.apply(builder, weight, count, input);
+        }
+        weight
     }
 
     fn emit_with_activation(&self, builder: &mut Builder, op: Operation, right: &StoredActivation) -> Value {

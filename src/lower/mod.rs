@@ -22,6 +22,7 @@ pub mod tests;
 mod units;
 mod windows;
 
+pub use matrix::can_turn_groups_into_bytes;
 pub use plan::spellings_of_units;
 pub use target::{IREE_FLAGS, Target};
 
@@ -78,6 +79,14 @@ impl Output {
 
     pub fn needs_full_integer(self) -> bool {
         self.target.is_some_and(Target::needs_full_integer)
+    }
+
+    /// Whether weights in groups can still meet integer kernels, in this output or in one that it is converted to.
+    pub fn has_kernels_for_groups(self) -> bool {
+        match self.target {
+            Some(target) => target.form() == Form::Integer,
+            None => self.tflite.is_none() && !matches!(self.form(), Form::Fused | Form::Integer),
+        }
     }
 
     pub fn can_expand_at_load(self) -> bool {

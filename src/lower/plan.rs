@@ -6,7 +6,7 @@ use super::contraction::{Contraction, Obstacle};
 use super::expansion::Expansion;
 use super::experts::ExpertProduct;
 use super::lookup::Lookup;
-use super::matrix::{Matrices, MatrixProduct, PackedLookup};
+use super::matrix::{Matrices, MatrixProduct, PackedCodes, PackedLookup};
 use super::table::{Kind, spellings};
 use super::{Form, Output};
 use crate::choice::Choice;
@@ -106,9 +106,8 @@ impl<'a> Planner<'a> {
     fn replace_matrix(&mut self, saved: &SavedUnit, product: MatrixProduct) -> Replacement {
         let spelling = self.choose(saved, &self.spellings(product.kind()));
         let is_on_bytes = matches!(spelling, Spelling::Integer | Spelling::Split);
-        if is_on_bytes && self.output.workarounds().expansion == Expansion::AtLoad {
-            let sizes = product.packed().map(|own| (own.packed.address(), [own.packed.len(), own.count()]));
-            self.findings.expanded_at_load.extend(sizes);
+        if is_on_bytes {
+            self.count_expansion(product.packed());
         }
         match product.kind() {
             Kind::UnevenMatrix { .. } => self.findings.computes_in_float(saved, Obstacle::UnevenGroups),
@@ -128,10 +127,17 @@ impl<'a> Planner<'a> {
             self.findings.computes_in_float(saved, obstacle);
             return Replacement::None;
         }
+        self.count_expansion(contraction.packed());
         let is_widened =
             !contraction.is_hybrid() && contraction.operand_scalar(8) != contraction.right_type().storage.scalar;
         self.findings.widens_weights |= is_widened && self.output.form() == Form::Fused;
         Replacement::Contraction(contraction, spelling)
+    }
+
+    fn count_expansion(&mut self, codes: Option<&PackedCodes>) {
+        if let Some(codes) = codes.filter(|_| self.output.workarounds().expansion == Expansion::AtLoad) {
+            self.findings.expanded_at_load.insert(codes.packed.address(), [codes.packed.len(), codes.count()]);
+        }
     }
 
     /// Whether the output has a table of spellings.
@@ -143,9 +149,12 @@ impl<'a> Planner<'a> {
         if self.has_table() { MatrixProduct::find(saved, &mut self.matrices) } else { None }
     }
 
-    fn contraction(&self, saved: &SavedUnit) -> Result<Option<Contraction>, Obstacle> {
+    fn contraction(&mut self, saved: &SavedUnit) -> Result<Option<Contraction>, Obstacle> {
         if saved.unit.is_gather() {
             return Ok(None);
+        }
+        if let Some(kernel) = self.has_table().then(|| self.matrices.grouped_kernel(saved)).flatten() {
+            return Contraction::with_grouped_kernel(self.constants, &self.domains, saved, kernel);
         }
         let found = Contraction::find(self.constants, &self.domains, saved, &self.output.workarounds())?;
         Ok(found.filter(|found| self.output.form() == Form::Fused || !found.is_hybrid()))

@@ -20,7 +20,7 @@ pub fn run_pass(name: &str, function: &mut Function) -> Result<()> {
         "lower-integer" => {
             units::lower_units(function, Output { form: Some(Form::Integer), ..Output::default() }).map(drop)
         }
-        "expand-casts" => arithmetic::expand_casts(function, &plain),
+        "expand-casts" => arithmetic::expand_casts(function, &plain, |_| true),
         "fuse-between" => between::fuse(function, &plain),
         _ => Err(error!("there is no pass `{name}`")),
     }

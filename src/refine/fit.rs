@@ -127,8 +127,9 @@ impl Fitter<'_> {
             refitted.iter().map(|all| all.slice(s![.., columns_of(group, groups, all.ncols())])).collect()
         };
 
-        let mut moments: Vec<_> =
-            (0..groups).map(|group| Moments::new(width, layout.taps(), self.gathers_covariance(), &refitted_in(group))).collect();
+        let mut moments: Vec<_> = (0..groups)
+            .map(|group| Moments::new(width, layout.taps(), self.gathers_covariance(), &refitted_in(group)))
+            .collect();
         let rows_at_once = (self.budget.small_bytes() / size_of::<f32>() / observations.columns()).max(256);
         for places in observations.training.chunks(rows_at_once) {
             let exact = layout.gather(&inputs.float, places);

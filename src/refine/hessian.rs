@@ -137,7 +137,7 @@ impl Moments {
         if let Some(gram) = gram {
             let measured = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b];
             let separable = Separable::fitted_to(measured, &variances, self.taps);
-            let trust = (std::env::var("KRON").map_or(1.0, |t| t.parse::<f32>().unwrap()) * width as f32 / count).min(MOST_TRUST_IN_SEPARABLE);
+            let trust = (2.0 * width as f32 / count).min(MOST_TRUST_IN_SEPARABLE);
             let covariance = |a: usize, b: usize| match &separable {
                 Some(separable) => (1.0 - trust) * measured(a, b) + trust * separable.covariance(a, b),
                 None => measured(a, b),
@@ -171,8 +171,8 @@ fn damped_factor(
 ) -> Option<Array2<f32>> {
     let width = order.len();
     // Few rows per weight give correlations that are mostly chance, so they are shrunk more.
-    let least_damping = (0.005 + std::env::var("DAMP").map_or(0.1, |t| t.parse::<f32>().unwrap()) * width as f32 / count).min(1.0);
-    let floor = (std::env::var("FLOOR").map_or(0.1, |t| t.parse::<f32>().unwrap()) * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
+    let least_damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
+    let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
     for damping in [1.0, 10.0, 100.0].map(|raise| raise * least_damping) {
         let mut damped = vec![0.0; width * width];
         damped.par_chunks_mut(width).zip(order).enumerate().with_min_len(64).for_each(

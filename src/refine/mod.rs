@@ -143,7 +143,7 @@ impl Refiner<'_> {
         }
         let padding = Padding::find(model, &liveness, &tasks, samples)?;
         let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
-        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_unmixed_errors(recipe) || std::env::var("FOLLOW").is_ok() {
+        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_unmixed_errors(recipe) {
             streams.follow_quantized();
         }
         self.work_through(&tasks, Feed::Calls(streams), recipe, shortfalls, progress)

@@ -52,7 +52,8 @@ mod tests {
 
     #[test]
     fn a_kronecker_product_is_found_again_whatever_the_sizes_of_its_values() {
-        let correlations = kron(&array![[1.0, 0.5], [0.5, 1.0]], &array![[1.0, -0.3, 0.0], [-0.3, 1.0, 0.2], [0.0, 0.2, 1.0]]);
+        let correlations =
+            kron(&array![[1.0, 0.5], [0.5, 1.0]], &array![[1.0, -0.3, 0.0], [-0.3, 1.0, 0.2], [0.0, 0.2, 1.0]]);
         let deviations = [1.0, 2.0, 0.1, 3.0, 5.0, 0.5f32];
         let covariance = |a: usize, b: usize| correlations[[a, b]] * deviations[a] * deviations[b];
         let fitted = Separable::fitted_to(covariance, &deviations.map(|own| own * own), 2).unwrap();

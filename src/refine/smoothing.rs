@@ -97,7 +97,17 @@ impl<'a> Smoother<'a> {
             }
             samples.push(WeightSample { share: matrix.channels() as f64 / columns.ncols() as f64, columns, format });
         }
-        Self { rows: None, lookup_variance: 0.0, layout, channels, format, origin, weights: samples, importance, weight_peaks }
+        Self {
+            rows: None,
+            lookup_variance: 0.0,
+            layout,
+            channels,
+            format,
+            origin,
+            weights: samples,
+            importance,
+            weight_peaks,
+        }
     }
 
     pub fn identity(&self) -> Smoothing {
@@ -108,7 +118,8 @@ impl<'a> Smoother<'a> {
         let shift = centres.iter().zip(&scale).map(|(centre, scale)| 0.0 - centre * scale).collect();
         let map = ChannelMap { axes: vec![self.layout.channel_axis()], scale, shift };
         let outliers = Outliers::expected(self.channels, &map, strength, &self.importance, &self.gains());
-        let weight_noise = WEIGHT_NOISE_LEFT * self.rounding_noise(&map, |channel| self.channels.variance(channel) + self.lookup_variance);
+        let weight_noise = WEIGHT_NOISE_LEFT
+            * self.rounding_noise(&map, |channel| self.channels.variance(channel) + self.lookup_variance);
         Smoothing { map, outliers, weight_noise }
     }
 
@@ -118,7 +129,8 @@ impl<'a> Smoother<'a> {
         if self.format.is_some() && !self.channels.are_representative() {
             return None;
         }
-        let table_limit = is_tied.then(|| MOST_TABLE_NOISE.max(MOST_TABLE_NOISE_GROWTH * self.table_noise(&identity.map)));
+        let table_limit =
+            is_tied.then(|| MOST_TABLE_NOISE.max(MOST_TABLE_NOISE_GROWTH * self.table_noise(&identity.map)));
         let spares_table = |own: &Smoothing| table_limit.is_none_or(|limit| self.table_noise(&own.map) <= limit);
         let mut families = vec![vec![0.0; self.channels.len()]];
         if self.format.is_some() && !self.layout.has_padding() && self.origin != Origin::AfterSteadyFeature {

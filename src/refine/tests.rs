@@ -23,7 +23,7 @@ fn rows() -> Array2<f32> {
 }
 
 fn hessian(batches: &[Array2<f32>]) -> Hessian {
-    let mut moments = Moments::new(WIDTH, true, &[]);
+    let mut moments = Moments::new(WIDTH, 1, true, &[]);
     for rows in batches {
         moments.add(rows.view(), rows.view(), &[]);
     }

@@ -27,7 +27,9 @@ fn sqnr(folder: &Folder, module: &str) -> f64 {
 fn each_width_keeps_six_decibels_a_bit_and_takes_its_bits_on_disk() {
     let folder = matrix();
     for bits in [2, 3, 4, 5, 6] {
-        folder.quantize(&format!("model.mlir --preset w{bits} -o out.mlir --external-weights w.safetensors")).succeeds();
+        folder
+            .quantize(&format!("model.mlir --preset w{bits} -o out.mlir --external-weights w.safetensors"))
+            .succeeds();
         let (kept, bits) = (sqnr(&folder, "out.mlir"), f64::from(bits));
         assert!((6.0 * bits - 3.0..6.0 * bits).contains(&kept), "{bits} bits keep {kept} dB");
         // Each group of 32 has a scale and a zero point, and each channel a scale.
@@ -47,7 +49,9 @@ fn small_floats_keep_what_their_mantissas_allow_and_take_their_bits_on_disk() {
         ("--preset mxfp4", "f4E2M1FN", 18.0..20.5, 4.25..4.4),
         ("--preset nvfp4", "f4E2M1FN", 20.0..23.0, 4.5..4.65),
     ] {
-        folder.quantize(&format!("model.mlir {flags} --target xla -o out.mlir --external-weights w.safetensors")).succeeds();
+        folder
+            .quantize(&format!("model.mlir {flags} --target xla -o out.mlir --external-weights w.safetensors"))
+            .succeeds();
         let (kept, taken) = (sqnr(&folder, "out.mlir"), bits_on_disk(&folder, "w.safetensors"));
         assert!(decibels.contains(&kept) && bits.contains(&taken), "{flags}: {kept} dB in {taken} bits");
         assert!(folder.read("out.mlir").contains(ty), "{flags}");
@@ -74,11 +78,28 @@ fn every_form_and_file_holds_the_same_weights() {
         for form in ["--emit qdq", "--emit integer", "--target xla", "--target iree"] {
             folder.quantize(&format!("{job} {form} -o direct.mlirbc")).succeeds();
             folder.quantize(&format!("convert kept.mlirbc {form} -o converted.mlirbc")).succeeds();
-            let [direct, converted] = ["direct.mlirbc", "converted.mlirbc"].map(|name| fs::read(folder.path(name)).unwrap());
+            let [direct, converted] =
+                ["direct.mlirbc", "converted.mlirbc"].map(|name| fs::read(folder.path(name)).unwrap());
             assert!(direct == converted, "{preset} {form}");
             let agreement = sqnr_db(&kept, &folder.result_of("direct.mlirbc", "eval.npy"));
             assert!(agreement > 38.0, "{preset} {form}: {agreement} dB");
         }
+    }
+}
+
+#[test]
+fn a_convolution_in_groups_keeps_its_integer_kernel() {
+    let folder = Folder::with_digits();
+    folder.write("spec.toml", "[[unit]]\nname = 'conv_1'\npreset = 'w4a8'\nweights = { group_size = 24 }");
+    folder.quantize("model.mlir --calib calib.npy --effort quick --spec spec.toml -o kept.mlir").succeeds();
+    let kept = folder.result_of("kept.mlir", "eval.npy");
+    for target in ["xla", "iree"] {
+        folder.quantize(&format!("convert kept.mlir --target {target} -o out.mlir")).succeeds();
+        let module = folder.read("out.mlir");
+        let product = module.lines().find(|line| line.contains("quantize.unit = \"conv_1\"")).unwrap();
+        assert!(product.contains("xi8>) -> ") && product.contains("xi32>"), "{product}");
+        let agreement = sqnr_db(&kept, &folder.result_of("out.mlir", "eval.npy"));
+        assert!(agreement > 40.0, "{target}: {agreement} dB");
     }
 }
 

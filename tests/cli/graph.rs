@@ -64,7 +64,8 @@ impl Graph {
     /// Of a matrix.
     pub fn row_sums(&mut self, x: &Node) -> Node {
         let zero = self.define(&[], |_| "stablehlo.constant dense<0.0> : tensor<f32>".into());
-        let sum = format!("stablehlo.reduce({} init: {}) applies stablehlo.add across dimensions = [1]", x.name, zero.name);
+        let sum =
+            format!("stablehlo.reduce({} init: {}) applies stablehlo.add across dimensions = [1]", x.name, zero.name);
         self.define(&x.shape[..1], |sums| format!("{sum} : ({}, tensor<f32>) -> {}", x.ty(), sums.ty()))
     }
 

@@ -43,8 +43,10 @@ fn the_bytes_of_a_preset_go_where_they_count() {
 fn the_size_is_that_of_the_file_for_each_target() {
     let folder = Folder::with_decoder(4, Cache::Continued);
     for form in ["", "--target xla", "--target iree"] {
-        let job = format!("single.mlir --calib calib.txt --tokenizer tokenizer.json --effort quick --max-size 70kB {form}");
-        let outcome = folder.quantize(&format!("{job} -o out.mlirbc --external-weights w.safetensors --report report.json"));
+        let job =
+            format!("single.mlir --calib calib.txt --tokenizer tokenizer.json --effort quick --max-size 70kB {form}");
+        let outcome =
+            folder.quantize(&format!("{job} -o out.mlirbc --external-weights w.safetensors --report report.json"));
         outcome.succeeds().says(&["Target met", "activations stay float"]);
         assert!(size(&folder, "w.safetensors") <= 70_000, "{form}");
         assert_eq!(folder.json("report.json")["weight_bytes"], size(&folder, "w.safetensors"), "{form}");
@@ -62,7 +64,9 @@ fn a_size_bounds_a_whole_tflite_file() {
 fn the_report_has_a_falling_curve_and_the_spec_gives_the_same_bytes() {
     let folder = Folder::with_digits();
     let job = "model.mlir --calib calib.npy --effort quick";
-    folder.quantize(&format!("{job} --max-bits 3.5 -o mixed.mlir --write-spec mix.toml --report report.json")).succeeds();
+    folder
+        .quantize(&format!("{job} --max-bits 3.5 -o mixed.mlir --write-spec mix.toml --report report.json"))
+        .succeeds();
     let report = folder.json("report.json");
     const WEIGHTS_AND_BIASES: u64 = 30_672 * 7 / 16 + 122 * 4;
     assert!(report["weight_bytes"].as_u64().unwrap() < WEIGHTS_AND_BIASES + 1000);

@@ -48,10 +48,12 @@ def test_large_matrices_and_tables_are_unpacked(target, flags, tokens):
     [
         ("xla", "convnet", "--preset fp8"),
         ("xla", "convnet", "--preset w5a8"),
+        ("xla", "convnet", "--preset w3a8 --group-size 8"),
         ("xla", "transformer", "--preset fp8"),
         ("xla", "transformer", "--preset mxfp4"),
         ("xla", "transformer", "--preset nvfp4"),
         ("iree", "convnet", "--preset w5a8"),
+        ("iree", "convnet", "--preset w3a8 --group-size 8"),
         ("iree", "transformer", "--preset fp8"),
         ("iree", "transformer", "--preset nvfp4"),
     ],

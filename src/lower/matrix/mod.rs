@@ -12,8 +12,9 @@ mod weight;
 
 use std::rc::Rc;
 
+pub use packed::PackedCodes;
 pub use rows::PackedLookup;
-pub use weight::Matrices;
+pub use weight::{Matrices, Matrix, can_turn_groups_into_bytes};
 
 use super::contraction::{drop_float_attributes, marks_of};
 use super::expansion::{Expansion, barrier};
@@ -26,8 +27,8 @@ use crate::rewrite::emit_row_scales;
 use crate::spec::Spelling;
 use crate::units::Geometry;
 use crate::units::marks::{self, Step};
-use packed::{PackedCodes, all_channels};
-use weight::{Codes, Matrix};
+use packed::all_channels;
+use weight::Codes;
 
 const LARGEST_BYTE: i64 = 127;
 
@@ -81,7 +82,7 @@ impl MatrixProduct {
     }
 
     pub fn packed(&self) -> Option<&PackedCodes> {
-        if let Codes::Packed(narrow) = &self.matrix.codes { Some(narrow) } else { None }
+        self.matrix.packed()
     }
 
     pub fn emit(&self, builder: &mut Builder, op: Operation, spelling: Spelling, workarounds: &Workarounds) {
@@ -194,11 +195,7 @@ impl MatrixProduct {
     fn emit_integer_dot(&self, builder: &mut Builder, op: Operation, rows: Value, workarounds: &Workarounds) -> Value {
         let weights = match &self.matrix.codes {
             Codes::Bytes(codes) => builder.constant(codes.clone()),
-            Codes::Packed(narrow) => {
-                let packed = builder.constant(narrow.packed.clone());
-                let packed = workarounds.expansion.apply(builder, packed, narrow.count(), rows);
-                narrow.emit_bytes(builder, packed)
-            }
+            Codes::Packed(narrow) => narrow.emit_bytes(builder, workarounds.expansion, rows),
         };
         self.emit_dot(builder, op, [rows, weights], Scalar::I32)
     }

@@ -6,6 +6,7 @@
 use super::ratios::Ratios;
 use crate::bit_planes::BitPlanes;
 use crate::ir::{Builder, QuantizedType, Scalar, Tensor, Value};
+use crate::lower::expansion::Expansion;
 
 /// The rows that go together where the codes have no groups of their own.
 const USUAL_GROUP: usize = 32;
@@ -69,17 +70,29 @@ impl PackedCodes {
         [self.packed.shape()[0], self.planes.rows, self.packed.shape()[2]]
     }
 
-    /// The twin of [`Self::emit_bytes`], summed over each channel.
-    pub fn channel_sums(&self) -> Vec<i64> {
+    /// What [`Self::emit_bytes`] gives, a group at a time.
+    pub fn bytes_by_group(&self) -> impl Iterator<Item = Vec<i8>> {
         let [groups, _, channels] = self.sizes();
-        let mut sums = vec![0; channels];
-        for (group, packed) in self.packed.data::<i8>().chunks(self.packed.len() / groups).enumerate() {
-            for codes in self.planes.unpack(packed, channels).chunks(channels) {
-                for (channel, code) in codes.iter().enumerate() {
-                    let place = group * channels + channel;
+        self.packed.data::<i8>().chunks(self.packed.len() / groups).enumerate().map(move |(group, packed)| {
+            let mut bytes = self.planes.unpack(packed, channels);
+            for row in bytes.chunks_mut(channels) {
+                for (code, place) in row.iter_mut().zip(group * channels..) {
                     let zero_point = self.zero_points.as_ref().map_or(0, |all| all.data()[place]);
                     let ratio = self.ratios.as_ref().map_or(1.0, |all| all.at(place));
-                    sums[channel] += (f32::from(code - zero_point) * ratio).round_ties_even() as i64;
+                    *code = (f32::from(*code - zero_point) * ratio).round_ties_even() as i8;
+                }
+            }
+            bytes
+        })
+    }
+
+    /// Of its bytes.
+    pub fn channel_sums(&self) -> Vec<i64> {
+        let mut sums = vec![0; self.sizes()[2]];
+        for bytes in self.bytes_by_group() {
+            for row in bytes.chunks(sums.len()) {
+                for (sum, &byte) in sums.iter_mut().zip(row) {
+                    *sum += i64::from(byte);
                 }
             }
         }
@@ -92,10 +105,12 @@ impl PackedCodes {
         self.join_groups(builder, steps)
     }
 
-    /// The same, rounded to bytes.
-    pub fn emit_bytes(&self, builder: &mut Builder, packed: Value) -> Value {
+    /// The same, rounded to bytes. `input` is what they are multiplied by.
+    pub fn emit_bytes(&self, builder: &mut Builder, expansion: Expansion, input: Value) -> Value {
         // Adding this leaves the nearest integer in the low bits. XLA's own conversion is not vectorised.
         const SHIFT: f32 = 1.5 * (1 << 23) as f32;
+        let packed = builder.constant(self.packed.clone());
+        let packed = expansion.apply(builder, packed, self.count(), input);
         if self.ratios.is_none() {
             let codes = self.planes.emit_unpack(builder, packed);
             return self.join_groups(builder, codes);

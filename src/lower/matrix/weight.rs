@@ -7,6 +7,7 @@ use super::packed::PackedCodes;
 use super::rows::rows_looked_up;
 use crate::ir::{Index, QuantizedType, Scalar, Tensor};
 use crate::recipe::{SavedRecipe, SavedUnit, StoredGroups, StoredWeight};
+use crate::units::{Geometry, Unit};
 
 /// A smaller weight stays in the cache and takes little time however it is spelled.
 const FEWEST_ELEMENTS: usize = 1 << 16;
@@ -29,6 +30,10 @@ pub enum Codes {
 }
 
 impl Matrix {
+    pub fn packed(&self) -> Option<&PackedCodes> {
+        if let Codes::Packed(narrow) = &self.codes { Some(narrow) } else { None }
+    }
+
     /// The sum of each channel's bytes.
     pub fn channel_sums(&self) -> Vec<i64> {
         match &self.codes {
@@ -65,20 +70,30 @@ impl<'a> Matrices<'a> {
         self.known.iter().any(|((address, _), matrix)| *address == table.address() && matrix.is_some())
     }
 
+    /// The kernel of a plain convolution, if it is in groups.
+    pub fn grouped_kernel(&mut self, saved: &SavedUnit) -> Option<Rc<Matrix>> {
+        let Geometry::Convolution(convolution) = &saved.unit.geometry else { return None };
+        if convolution.feature_groups > 1 || convolution.batch_groups > 1 || saved.unit.is_layer_of_loop() {
+            return None;
+        }
+        StoredGroups::behind(self.index, saved.unit.operands[1].value)?;
+        self.of(saved, 1)
+    }
+
     /// The constant behind operand `side`, in groups or not.
     pub fn stored(&self, saved: &SavedUnit, side: usize) -> Option<StoredWeight> {
         let groups = StoredGroups::behind(self.index, saved.unit.operands[side].value);
         groups.map(|groups| groups.weight).or_else(|| saved.operands[side].weight.clone())
     }
 
-    /// Operand `side` of a lookup or of a dot without batch axes, if it is a large weight that the fast spellings can read.
+    /// Operand `side` of a lookup, a convolution or a dot without batch axes, if it is a weight that the fast spellings can read.
     pub fn of(&mut self, saved: &SavedUnit, side: usize) -> Option<Rc<Matrix>> {
         let operand = &saved.unit.operands[side];
         let shape = operand.ty.shape()?;
         let summed = saved.unit.geometry.reduced_axes(side, shape.len());
         let free: Vec<_> = (0..shape.len()).filter(|axis| !summed.contains(axis)).collect();
         let [terms, channels] = [&summed, &free].map(|axes| axes.iter().map(|&axis| shape[axis]).product::<usize>());
-        if terms * channels < FEWEST_ELEMENTS || terms > MOST_TERMS {
+        if !has_fitting_size(&saved.unit, terms, channels) {
             return None;
         }
 
@@ -123,6 +138,23 @@ impl<'a> Matrices<'a> {
     ) -> Option<Rc<Matrix>> {
         self.known.entry((weight.address(), terms)).or_insert_with(|| lay_out().map(Rc::new)).clone()
     }
+}
+
+/// Whether a target's integer kernels could still take the weight of `unit` if it were in whole groups.
+pub fn can_turn_groups_into_bytes(unit: &Unit) -> bool {
+    let is_plain = match &unit.geometry {
+        Geometry::Convolution(convolution) => convolution.feature_groups == 1,
+        Geometry::Dot(dot) => dot.batching[0].is_empty() && unit.result_type.shape().is_some(),
+        Geometry::Gather(_) => true,
+    };
+    let fits = unit.weight().is_some_and(|(_, view)| has_fitting_size(unit, view.rows(), view.channels()));
+    is_plain && fits && !unit.is_layer_of_loop()
+}
+
+/// A convolution uses each weight many times, so even a small one takes long.
+fn has_fitting_size(unit: &Unit, terms: usize, channels: usize) -> bool {
+    let fewest = if matches!(unit.geometry, Geometry::Convolution(_)) { 1 } else { FEWEST_ELEMENTS };
+    terms * channels >= fewest && terms <= MOST_TERMS
 }
 
 fn is_narrow(ty: &QuantizedType) -> bool {

@@ -2,7 +2,8 @@
 
 use crate::error::Result;
 use crate::litert;
-use crate::lower::Output;
+use crate::lower::{Output, can_turn_groups_into_bytes};
+use crate::pipeline::Job;
 use crate::search::Quest;
 use crate::search::groups::{TiedHead, groups};
 use crate::solve::Sharing;
@@ -35,9 +36,9 @@ pub struct MenuFormat {
 }
 
 impl Menu {
-    pub fn new(quest: Quest, units: &[Unit], output: Output) -> Result<Self> {
+    pub fn new(job: &Job, quest: Quest, units: &[Unit]) -> Result<Self> {
         let start = quest.spec.resolve(quest.flags, units)?;
-        let alternatives = alternatives(quest, &start, units, output)?;
+        let alternatives = alternatives(quest, &start, units, job.output)?;
         let is_fixed: Vec<_> =
             start.units.iter().zip(&start.ruled).map(|(own, &ruled)| ruled || own.is_float()).collect();
         let mut weights = Vec::new();
@@ -47,7 +48,7 @@ impl Menu {
             let mut formats: Vec<MenuFormat> = Vec::new();
             for setting in alternatives.iter().filter_map(|settings| settings.units[first.id].weights) {
                 let is_new = formats.iter().all(|known| known.setting != setting);
-                if is_new && (has_own_granularity(quest) || suits(first, &start, setting)) {
+                if is_new && (has_own_granularity(quest) || suits(job, first, &start, setting)) {
                     let bytes = matrices.iter().map(|unit| stored_bytes(unit, Some(setting))).sum();
                     formats.push(MenuFormat { setting, bytes });
                 }
@@ -132,12 +133,14 @@ fn alternatives(quest: Quest, start: &Settings, units: &[Unit], output: Output) 
     Ok(all)
 }
 
-/// The fast kernels take no groups of bytes, no short last group, and with static scales no groups at all.
-fn suits(unit: &Unit, start: &Settings, setting: WeightSetting) -> bool {
+/// The fast kernels take no groups of bytes, and no short last group. Static scales are there for integer kernels, so
+/// they get no groups that would cost them those.
+fn suits(job: &Job, unit: &Unit, start: &Settings, setting: WeightSetting) -> bool {
     let (Sharing::Group(size), Some((_, view))) = (setting.format.sharing, unit.weight()) else { return true };
     let own = start.units[unit.id];
     let is_static = own.activations.is_some() && !own.is_dynamic();
-    setting.format.bits() < 8 && view.rows().is_multiple_of(size) && !is_static
+    let keeps_kernel = !job.full_integer && job.output.has_kernels_for_groups() && can_turn_groups_into_bytes(unit);
+    setting.format.bits() < 8 && view.rows().is_multiple_of(size) && (!is_static || keeps_kernel)
 }
 
 /// The first use of each weight that the `group` reads.

@@ -31,7 +31,7 @@ const MOST_CONFIRMING: usize = 16;
 
 pub fn search(job: &Job, network: Network, quest: Quest, limit: Size, split: &Split) -> Result<(Outcome, Finding)> {
     let float = network.clone().fully_folded()?;
-    let menu = Menu::new(quest, &float.units, job.output)?;
+    let menu = Menu::new(job, quest, &float.units)?;
     let most_bytes = match limit {
         Size::Bits(bits) => bits * menu.elements / 8.0,
         Size::Bytes(bytes) => bytes as f64,
