@@ -40,7 +40,7 @@ pub fn run(args: &Inspect, console: &Console) -> Result<Status> {
         let network = args.source.options().whole_network(module, Loops::AsLayers, &mut messages)?;
         let spec = SpecFile::restate(file.as_ref(), &network, &mut messages)?.spec;
         let (units, settings) = (&network.units, spec.resolve(&flags, &network.units)?);
-        messages.warnings.extend(driver::idle_settings(&flags, &spec, units, &settings)?);
+        messages.warnings.extend(driver::idle_settings(&flags, &spec, units, &settings));
         if network.model.function.operations().iter().any(|op| op.attribute(marks::BITS).is_some()) {
             let warning = "the module is quantized already, and the settings shown are those that the flags ask for; \
                            `quantize compare --report` lists its own";

@@ -105,11 +105,11 @@ pub fn when_instrumenting(request: &Request) -> Vec<String> {
 }
 
 /// For a command that only shows settings: the warnings about flags that change none of them.
-pub fn idle_settings(flags: &Flags, spec: &Spec, units: &[Unit], settings: &Settings) -> Result<Vec<String>> {
+pub fn idle_settings(flags: &Flags, spec: &Spec, units: &[Unit], settings: &Settings) -> Vec<String> {
     let request = Request { flags: flags.clone(), ..Request::default() };
     let mut warnings = Warnings::new(&request);
-    Context { request: &request, spec, units, settings }.check_settings(true, &mut warnings)?;
-    Ok(warnings.finish())
+    Context { request: &request, spec, units, settings }.check_settings(true, &mut warnings);
+    warnings.finish()
 }
 
 /// A request, and the settings that it resolves to.
@@ -121,7 +121,7 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    pub fn when_quantizing(&self, function: &Function, has_calibration: bool) -> Result<Vec<String>> {
+    pub fn when_quantizing(&self, function: &Function, has_calibration: bool) -> Vec<String> {
         let Self { request, settings, .. } = *self;
         let mut warnings = Warnings::new(request);
         let form = request.output.form();
@@ -166,8 +166,8 @@ impl Context<'_> {
         } else if self.method_is_about_activations() && request.statistics.is_none() && self.has_all_ranges(function) {
             warnings.add(&[Flag::Method], "the ranges come from the module's stats ops");
         }
-        self.check_settings(has_calibration, &mut warnings)?;
-        Ok(warnings.finish())
+        self.check_settings(has_calibration, &mut warnings);
+        warnings.finish()
     }
 
     pub fn when_tf_compatible(&self, has_calibration: bool) -> Result<Vec<String>> {
@@ -208,7 +208,7 @@ impl Context<'_> {
         if !self.quantizes_activations() || !has_calibration && request.statistics.is_none() {
             warnings.add(&[Flag::Method], "no ranges are chosen");
         }
-        self.check_settings(has_calibration, &mut warnings)?;
+        self.check_settings(has_calibration, &mut warnings);
 
         let mut warnings = warnings.finish();
         if request.flags.effort.is_none() && settings.effort > Some(Effort::Quick) {
@@ -220,7 +220,7 @@ impl Context<'_> {
         Ok(warnings)
     }
 
-    fn check_settings(&self, has_calibration: bool, warnings: &mut Warnings) -> Result<()> {
+    fn check_settings(&self, has_calibration: bool, warnings: &mut Warnings) {
         let Self { request, .. } = *self;
         let flags = &request.flags;
         if !self.quantizes_activations() {
@@ -249,7 +249,7 @@ impl Context<'_> {
         }
 
         if !self.settings.ruled.contains(&true) {
-            return Ok(());
+            return;
         }
         let presets = Preset::VARIANTS.iter().map(|&preset| Flags { preset: Some(preset), ..flags.clone() });
         let kinds = Granularity::VARIANTS.iter().map(|&kind| Flags { granularity: Some(kind), ..flags.clone() });
@@ -262,23 +262,18 @@ impl Context<'_> {
             (Flag::GroupSize, sizes.into()),
         ];
         for (flag, others) in alternatives {
-            if flag.name_if_given(request).is_some() && !self.changes_with_any(&others)? {
+            if flag.name_if_given(request).is_some() && !self.changes_with_any(&others) {
                 warnings.add(&[flag], "the spec's rules override it for every unit");
             }
         }
-        Ok(())
     }
 
     /// Whether any of these flags would give some unit, or what lies between the units, another setting.
-    fn changes_with_any(&self, alternatives: &[Flags]) -> Result<bool> {
+    fn changes_with_any(&self, alternatives: &[Flags]) -> bool {
         let uses_default = self.is_full_integer();
-        for flags in alternatives {
-            let other = self.spec.resolve(flags, self.units)?;
-            if other.units != self.settings.units || uses_default && other.default != self.settings.default {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        // Not every format goes with the other flags.
+        let mut others = alternatives.iter().filter_map(|flags| self.spec.resolve(flags, self.units).ok());
+        others.any(|other| other.units != self.settings.units || uses_default && other.default != self.settings.default)
     }
 
     fn is_full_integer(&self) -> bool {

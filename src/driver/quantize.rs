@@ -102,7 +102,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         goal.check_baseline(&report::baseline(&network.model, judged, progress)?)?;
     }
     let context = idle_flags::Context { request, spec: &restated.spec, units: &network.units, settings: &settings };
-    messages.warnings.extend(context.when_quantizing(&network.model.function, samples.calibration.is_some())?);
+    messages.warnings.extend(context.when_quantizing(&network.model.function, samples.calibration.is_some()));
 
     let journal = request.journal.clone().map(Journal::new);
     let job = Job {

@@ -107,10 +107,14 @@ fn a_weight_that_is_refined_in_blocks_comes_out_as_well_as_in_one_piece() {
     let path = folder.path().join("model.safetensors");
     save_checkpoint(&path, FloatKind::BF16, Dtype::BF16);
     let whole = network(&path, Budget::default());
-    let (exact, samples) = (result(&whole.model).remove(0), samples(&whole));
+    let scores = |model: &Model| -> Vec<f64> {
+        let plan = Plan::new(&model.rest, &model.function, &[]).unwrap();
+        (0..48).flat_map(|sample| plan.run(&ids(sample)).unwrap()[0].numbers().collect::<Vec<_>>()).collect()
+    };
+    let (exact, samples) = (scores(&whole.model), samples(&whole));
     let error = |network: Network, spec: &str| -> f64 {
-        let found = result(&quantized(network, spec, Some(&samples)).neutral).remove(0);
-        found.numbers().zip(exact.numbers()).map(|(found, exact)| (found - exact).powi(2)).sum()
+        let found = scores(&quantized(network, spec, Some(&samples)).neutral);
+        found.iter().zip(&exact).map(|(found, exact)| (found - exact).powi(2)).sum()
     };
     // This cuts the head alone, and still has room for every Hessian.
     let in_blocks = Network { budget: Budget::of_bytes(100_000), ..whole.clone() };

@@ -53,7 +53,8 @@ impl Job<'_> {
                 return Ok(refined);
             }
         }
-        self.best_of_rivals(draft, refined, &samples.spread(MOST_SAMPLES))
+        // A journal holds the fits of one variant.
+        Job { journal: None, ..*self }.best_of_rivals(draft, refined, &samples.spread(MOST_SAMPLES))
     }
 
     fn best_of_rivals(&self, draft: &Draft, refined: Variant, samples: &Dataset) -> Result<Variant> {

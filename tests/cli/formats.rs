@@ -73,8 +73,9 @@ fn every_form_and_file_holds_the_same_weights() {
     let folder = matrix();
     for preset in ["w3", "w6a8", "fp8", "mxfp4", "nvfp4"] {
         let job = format!("model.mlir --calib eval.npy --effort quick --preset {preset}");
-        folder.quantize(&format!("{job} -o kept.mlirbc --external-weights kept.safetensors")).succeeds();
-        let kept = folder.result_of("kept.mlirbc", "eval.npy");
+        folder.quantize(&format!("{job} -o kept.mlirbc")).succeeds();
+        folder.quantize("convert kept.mlirbc -o small.mlirbc --external-weights w.safetensors").succeeds();
+        let kept = folder.result_of("small.mlirbc", "eval.npy");
         for form in ["--emit qdq", "--emit integer", "--target xla", "--target iree"] {
             folder.quantize(&format!("{job} {form} -o direct.mlirbc")).succeeds();
             folder.quantize(&format!("convert kept.mlirbc {form} -o converted.mlirbc")).succeeds();

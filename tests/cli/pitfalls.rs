@@ -379,7 +379,7 @@ fn a_very_wide_input_is_refined_without_its_covariance() {
     let width = 40_000;
     let samples: Vec<_> = noise(2, 24 * width).iter().map(|value| value + 2.0).collect();
     let folder = folder_with(&one_dot(width, &noise(1, width * 2)), &[24, width as u64], &samples);
-    folder.quantize("--calib x.npy model.mlir").succeeds().says(&["too wide"]);
+    folder.quantize("--calib x.npy --preset w4a8 model.mlir").succeeds().says(&["too wide"]);
     assert!(sqnr(&folder, "--preset w4a8 --effort high") > sqnr(&folder, "--preset w4a8 --effort quick") + 3.0);
 }
 

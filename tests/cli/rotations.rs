@@ -16,19 +16,22 @@ enum Norm {
 
 fn mean(graph: &mut Graph, x: &Node) -> Node {
     let sums = graph.row_sums(x);
-    let spread = graph.op("broadcast_in_dim", &[&sums], ", dims = [0]", &x.shape);
-    graph.with("divide", &spread, 1, &[WIDTH as f32])
+    graph.with("divide", &sums, 0, &[WIDTH as f32])
 }
 
 fn normed(graph: &mut Graph, x: &Node, norm: Norm, seed: u64) -> Node {
+    let spread =
+        |graph: &mut Graph, per_row: &Node| graph.op("broadcast_in_dim", &[per_row], ", dims = [0]", &[ROWS, WIDTH]);
     let mut x = x.clone();
     if norm == Norm::Layer {
         let centre = mean(graph, &x);
+        let centre = spread(graph, &centre);
         x = graph.binary("subtract", &x, &centre);
     }
     let squares = graph.binary("multiply", &x, &x);
     let power = mean(graph, &squares);
-    let inverse = graph.op("rsqrt", &[&power], "", &x.shape);
+    let inverse = graph.op("rsqrt", &[&power], "", &[ROWS]);
+    let inverse = spread(graph, &inverse);
     let unit = graph.binary("multiply", &x, &inverse);
     let gains: Vec<_> = noise(seed, WIDTH).into_iter().map(|own| 1.0 + own / 8.0).collect();
     let gained = graph.with("multiply", &unit, 1, &gains);

@@ -48,8 +48,10 @@ fn the_size_is_that_of_the_file_for_each_target() {
         let outcome =
             folder.quantize(&format!("{job} -o out.mlirbc --external-weights w.safetensors --report report.json"));
         outcome.succeeds().says(&["Target met", "activations stay float"]);
-        assert!(size(&folder, "w.safetensors") <= 70_000, "{form}");
-        assert_eq!(folder.json("report.json")["weight_bytes"], size(&folder, "w.safetensors"), "{form}");
+        // The smallest constants stay in the module, and count too.
+        let (reported, of_file) =
+            (folder.json("report.json")["weight_bytes"].as_u64().unwrap(), size(&folder, "w.safetensors"));
+        assert!(reported <= 70_000 && (0..512).contains(&(reported - of_file)), "{form}: {reported} and {of_file}");
     }
 }
 

@@ -76,7 +76,7 @@ fn a_weight_on_the_left_gives_its_channels_first() {
 fn expanding_at_load_is_announced_and_can_be_refused() {
     let folder = large_matrix(1, &weight(1, TERMS, CHANNELS));
     folder.quantize_quickly("--preset w4");
-    assert!(folder.lowering_sqnr("--target iree").1.contains("of 4-bit codes become 66.3 kB of bytes"));
+    assert!(folder.lowering_sqnr("--target iree").1.contains("of packed codes become 66.3 kB of bytes"));
     assert!(!folder.lowering_sqnr("--target iree --keep-weights-packed").1.contains("become"));
     assert!(folder.lowering_sqnr("--target xla --keep-weights-packed").1.contains("has no effect"));
 }

@@ -59,11 +59,13 @@ fn four_bit_weights_take_their_bits_and_the_reports_say_so() {
         let tensors = SafeTensors::deserialize(&file).unwrap();
         let mut stored: Vec<_> = tensors.iter().map(|(_, tensor)| (tensor.data().len(), tensor.dtype())).collect();
         stored.sort();
-        let mut expected = vec![(1024, Dtype::I8), (4096, Dtype::F16), (32768, Dtype::I8)];
+        // The units of 256 channels; and 2,048 groups, each with a zero point of 4 bits and a scale of 5.
+        let mut expected = vec![(1024, Dtype::F32), (768, Dtype::I8), (1280, Dtype::I8), (32768, Dtype::I8)];
         if form.starts_with("--target") {
-            // The scales of the groups are ratios to one for each channel.
-            expected.insert(1, (1024, Dtype::F32));
+            // The ratios of the groups to a channel's bytes.
+            expected.push((512, Dtype::F16));
         }
+        expected.sort();
         assert_eq!(stored, expected, "{form}");
         assert!(folder.read("out.mlir").len() < 32_000);
 
