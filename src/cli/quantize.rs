@@ -8,12 +8,13 @@ use super::module_files::ModuleFiles;
 use super::output::{OutputFile, Outputs, is_standard_stream};
 use super::reports::Reports;
 use super::{Status, entries, modules, summary};
-use crate::driver::{self, Delivery, ModelOptions, Request, StatisticsFile};
+use crate::driver::{self, Delivery, Messages, ModelOptions, Request, StatisticsFile};
 use crate::error::{Result, bail, error};
 use crate::lower::Form;
 use crate::refine::Journal;
 use crate::search::{Goal, Size};
 use crate::spec::Flags;
+use crate::wording::bytes;
 
 pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
     let (model, name) = (&args.model[..], entries::name_of(&args.model));
@@ -48,9 +49,20 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         if let Some(folder) = &request.journal {
             Journal::remove(folder);
         }
+        console.tell(&Messages { notes: Vec::from_iter(note_on_size(args, &path)), ..Messages::default() });
         console.summary(&summary, is_stdout_taken)?;
     }
     Ok(status)
+}
+
+/// `--max-size` is about packed weights, and a module that holds them itself is larger.
+fn note_on_size(args: &Quantize, module: &Path) -> Option<String> {
+    let (limit, written) = (args.max_size?, module.metadata().ok()?.len());
+    let holds_weights = args.form.external_weights.is_none() && args.form.output(module).tflite.is_none();
+    (holds_weights && written > limit).then(|| {
+        let (module, written) = (module.display(), bytes(written));
+        format!("{module} takes {written}; --max-size is about the packed weights that --external-weights writes")
+    })
 }
 
 fn default_output(model: &Path) -> PathBuf {

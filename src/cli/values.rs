@@ -42,8 +42,11 @@ pub fn not_negative(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
-    let bytes = text.trim().parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes > 0);
-    bytes.ok_or("write a size such as 90MB, 1.2GB or 512KiB, with a point for decimals")
+    let bytes = text.trim().parse::<ByteSize>().ok().map(|size| size.as_u64());
+    // A smaller number has lost its unit.
+    bytes
+        .filter(|&bytes| bytes >= 1000)
+        .ok_or("write a size such as 90MB, 1.2GB or 512KiB, with its unit, and a point for decimals")
 }
 
 pub fn shard(text: &str) -> Result<Shard, &'static str> {

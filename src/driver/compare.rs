@@ -9,6 +9,7 @@ use crate::ir::{Function, Module};
 use crate::pipeline::{Loops, Network};
 use crate::progress::Progress;
 use crate::report::{self, Report};
+use crate::spec::Rotate;
 use crate::wording::list;
 use crate::{rotate, storage, units};
 
@@ -26,6 +27,7 @@ pub fn compare(
     let weight_bytes = storage::deployed_bytes(&quantized)?;
     // Units can be compared only in one basis.
     let rotation = rotate::recorded_in(&quantized);
+    let unrotated = (rotation != Rotate::Off).then(|| float.model.clone());
     let float = float.rotated(rotation, &mut Vec::new()).and_then(Network::fully_folded);
     let float = float.map_err(|error| error.in_module(float_name))?;
     let quantized = import_like(&float.model, quantized, model.entry.as_deref())
@@ -36,6 +38,9 @@ pub fn compare(
             .map_err(|error| error.in_module(float_name))?;
     for goal in goals {
         goal.check_samples(samples.judged())?;
+    }
+    if let Some((unrotated, samples)) = unrotated.zip(samples.judged()) {
+        rotate::check_results(&unrotated, &float.model, samples, progress)?;
     }
     let mut report = compare_models(&float, quantized, samples.judged(), evaluation.detail, progress)
         .map_err(|error| error.in_module(format!("{float_name} or {quantized_name}")))?;

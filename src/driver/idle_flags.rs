@@ -246,6 +246,10 @@ impl Context<'_> {
         // A size chooses its own widths.
         if !matches!(request.goal, Some(Goal::Size(_))) && !self.all_settings().any(is_grouped) {
             warnings.add(&[Flag::GroupSize], "no weights are in groups; add --weight-granularity group");
+            if self.spec.has_scale_bits() {
+                let warning = "the spec's `scale_bits` has no effect, since no weights are in groups";
+                warnings.found.push(("scale_bits", warning.into()));
+            }
         }
 
         if !self.settings.ruled.contains(&true) {

@@ -17,6 +17,7 @@ use crate::progress::Progress;
 use crate::recipe::Decision;
 use crate::refine::{Journal, Refinements};
 use crate::report::{self, Report};
+use crate::rotate;
 use crate::search::{self, Quest};
 use crate::spec::{self, Rotate, Settings};
 use crate::storage;
@@ -73,7 +74,8 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     }
     let restated = SpecFile::restate(request.spec.as_ref(), &network, &mut messages)?;
     let mut settings = restated.spec.resolve(&request.flags, &network.units)?;
-    if settings.rotate != Rotate::Off {
+    let unrotated = (settings.rotate != Rotate::Off).then(|| network.model.clone());
+    if unrotated.is_some() {
         check_rotation(request, &network, &settings, restated.spec.is_full_integer())?;
         network = network.rotated(settings.rotate, &mut messages.notes)?;
     }
@@ -88,6 +90,9 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let calibration = request.calibration.as_ref().or(from_spec.as_ref());
     let callee = request.model.callee(&network.model, has_default);
     let samples = Samples::load(callee, calibration, &request.evaluation, &request.sample_options, &mut messages)?;
+    if let Some((unrotated, samples)) = unrotated.zip(samples.judged()) {
+        rotate::check_results(&unrotated, &network.model, samples, progress)?;
+    }
     let flags = scales::flags_for(&mut network, &samples, request, &restated.spec, &mut messages)?;
     settings = restated.spec.resolve(&flags, &network.units)?;
     scales::explain(&network, &flags, &restated.spec, &settings, &mut messages)?;
@@ -99,7 +104,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     }
     if let Some(goal) = request.goal {
         let judged = goal.check_samples(samples.judged())?;
-        goal.check_baseline(&report::baseline(&network.model, judged, progress)?)?;
+        goal.check_baseline(&report::baseline(&network.model, &goal.baseline_samples(judged), progress)?)?;
     }
     let context = idle_flags::Context { request, spec: &restated.spec, units: &network.units, settings: &settings };
     messages.warnings.extend(context.when_quantizing(&network.model.function, samples.calibration.is_some()));

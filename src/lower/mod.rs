@@ -113,6 +113,12 @@ impl Output {
         if self.target == Some(Target::Litert) {
             return presets.try_for_each(litert::check_preset_for_converter);
         }
+        let has_fp4 = |preset: &Preset| matches!(preset, Preset::Mxfp4 | Preset::Nvfp4);
+        if let Some(preset) = presets.find(has_fp4).filter(|_| self.target == Some(Target::Iree)) {
+            return Err(
+                error!("IREE cannot compile the 4-bit floats of {preset}").help("use --preset w4, or --target xla")
+            );
+        }
         Ok(())
     }
 }

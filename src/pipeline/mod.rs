@@ -25,7 +25,7 @@ use crate::report::{self, Report};
 use crate::rewrite::{self, Marker};
 use crate::rotate::{self, Means};
 use crate::runner::Program;
-use crate::spec::{Effort, Rotate, Settings};
+use crate::spec::{Effort, Numbers, Rotate, Settings};
 use crate::state::NarrowState;
 use crate::units::{Peers, Unit};
 use crate::{fold, layers, litert, storage};
@@ -214,6 +214,10 @@ impl Job<'_> {
     }
 
     fn check_scales(&self, settings: &Settings, full_integer: bool) -> Result<()> {
+        if full_integer && settings.units.iter().any(|own| own.numbers() != Numbers::Int) {
+            return Err(error!("--full-integer has no place for small floats")
+                .help("leave it out, or use a preset of integers"));
+        }
         let needs_ranges = full_integer || self.output.form() == Form::Stats;
         if needs_ranges && settings.has_dynamic() {
             return Err(error!(

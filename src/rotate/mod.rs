@@ -14,11 +14,12 @@ use std::collections::HashMap;
 use crate::choice::Choice;
 use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::import::Model;
 use crate::ir::{Function, Index, Module, Value};
 use crate::progress::Progress;
 use crate::refine::Channels;
+use crate::report;
 use crate::runner::{self, Program};
 use crate::spec::Rotate;
 use crate::units::{Constants, Geometry, Unit, marks};
@@ -40,9 +41,7 @@ pub fn fold(function: &mut Function, units: &[Unit], mode: Rotate) -> Result<Vec
     let index = Index::new(function);
     let constants = Constants::new(&index);
     let mut spaces = space::find(&constants, units);
-    let is_table_of = |unit: &Unit, head: &Unit| unit.weight_id == head.weight_id && head.is_tied;
-    let unties =
-        |space: &Space| space.writers.iter().any(|&unit| units.iter().any(|head| is_table_of(&units[unit], head)));
+    let unties = |space: &Space| unties(space, units);
     if mode == Rotate::RunTime {
         spaces.retain(|space| !unties(space));
     }
@@ -57,7 +56,7 @@ pub fn fold(function: &mut Function, units: &[Unit], mode: Rotate) -> Result<Vec
             .push(format!("rotations are folded into the weights, ahead of {}: {names}", count(readers.len(), "unit")));
     } else if mode == Rotate::Folded {
         let note = "--rotate folded has no effect: no residual stream under a norm, and no values of attention, pass \
-                    from weights to weights; --rotate run-time needs neither";
+                    from weights to weights; --rotate run-time needs only dots";
         notes.push(note.into());
     }
     if spaces.iter().any(unties) {
@@ -67,6 +66,28 @@ pub fn fold(function: &mut Function, units: &[Unit], mode: Rotate) -> Result<Vec
     }
     folded::Edits::of(&constants, units, &spaces)?.apply(function, units, mode)?;
     Ok(notes)
+}
+
+/// Whether a table writes into `space`, and its tied head would not get the same new weight.
+fn unties(space: &Space, units: &[Unit]) -> bool {
+    let is_written_by = |head: &Unit| space.writers.iter().any(|&table| units[table].weight_id == head.weight_id);
+    let follows = |head: &Unit| space.readers.iter().any(|reader| reader.unit == head.id && reader.gain.is_none());
+    units.iter().any(|head| head.is_tied && !head.is_gather() && is_written_by(head) && !follows(head))
+}
+
+/// All later figures compare with the `rotated` model, so none of them would show a fault in it.
+pub fn check_results(original: &Model, rotated: &Model, samples: &Dataset, progress: &dyn Progress) -> Result<()> {
+    /// Leaves room for the rounding of a model in 16 bits.
+    const LEAST_SQNR_DB: f64 = 20.0;
+    let sqnr_db = report::compare(original, rotated, Some(&samples.spread(1)), progress)?.sqnr_db();
+    if sqnr_db < LEAST_SQNR_DB {
+        return Err(error!(
+            "the rotated float model keeps only {} of the original's results",
+            wording::decibels(sqnr_db)
+        )
+        .help("leave out --rotate"));
+    }
+    Ok(())
 }
 
 /// How large a channel counts as.
@@ -102,6 +123,8 @@ pub fn at_run_time(
     let mut notes = Vec::new();
     if !dots.is_empty() {
         notes.push(format!("the inputs of {} are rotated at run time", count(dots.len(), "dot")));
+    } else if !units.iter().any(|unit| is_wanted(unit) || is_rotated(unit)) {
+        notes.push("--rotate run-time has no effect, since no dot with a weight is quantized".into());
     }
     let left: Vec<_> = units.iter().filter(|unit| is_wanted(unit) && !dots.contains(&&unit.id)).collect();
     if !left.is_empty() {

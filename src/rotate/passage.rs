@@ -31,9 +31,12 @@ pub fn alike(
     let list = |name| op.attribute(name).and_then(Attribute::as_axes);
     let keeps_size =
         |a: Value, b: Value| index.ty(a).dims().map(|dims| dims[axis]) == index.ty(b).dims().map(|dims| dims[axis]);
+    let has_whole_runs =
+        |part: Value| index.ty(part).dims().and_then(|dims| dims[axis]).is_some_and(|own| own.is_multiple_of(size));
     let uniform = |operand: Value| is_uniform(constants, operand, axis);
     match (op.stablehlo(), &op.operands[..]) {
-        ("add" | "subtract" | "negate" | "convert" | "concatenate", operands) => with_result(operands),
+        ("add" | "subtract" | "negate" | "convert", operands) => with_result(operands),
+        ("concatenate", operands) if operands.iter().all(|&part| has_whole_runs(part)) => with_result(operands),
         ("multiply" | "divide", &[own, per_row]) if uniform(per_row) => with_result(&[own]),
         ("multiply", &[per_row, own]) if uniform(per_row) => with_result(&[own]),
         ("select", &[condition, on_true, on_false]) if uniform(condition) => with_result(&[on_true, on_false]),

@@ -189,9 +189,11 @@ impl Transform {
         self.emit_factors(builder, scaled)
     }
 
+    /// They also hold the size of the Hadamard matrix, so that it needs nothing but signs.
     fn emit_factors(&self, builder: &mut Builder, value: Value) -> Value {
         let last = builder.dims(value).len() - 1;
-        builder.per_channel("stablehlo.multiply", value, &[last], self.factors.iter().map(|&own| own.into()))
+        let root = (self.block as f64).sqrt();
+        builder.per_channel("stablehlo.multiply", value, &[last], self.factors.iter().map(|&own| f64::from(own) / root))
     }
 
     /// Gives `[blocks, channels of a block]`.
@@ -202,7 +204,10 @@ impl Transform {
             Step::Rotation.mark(builder);
         }
         let scalar = ty.scalar().unwrap_or(Scalar::F32);
-        let basis = builder.constant(Tensor::from_f32(scalar, &[block, block], hadamard(block).into_iter().collect()));
+        let signs: Vec<_> = hadamard(block).iter().map(|own| own.signum() as i8).collect();
+        let signs = builder.constant(Tensor::new(&[block, block], signs));
+        let basis = builder.convert(signs, scalar);
+        Step::Rotation.mark(builder);
         let dot = DotDimensions { contracting: [vec![1], vec![0]], ..DotDimensions::default() };
         let attributes = [("dot_dimension_numbers", dot.to_attribute())];
         let rotated = builder.op_with("stablehlo.dot_general", &[blocks, basis], builder.ty(blocks), attributes);

@@ -61,6 +61,11 @@ impl Goal {
         }
     }
 
+    /// Those that [`Self::check_baseline`] needs. A size is met or missed whatever the samples show.
+    pub fn baseline_samples(self, judged: &Dataset) -> Dataset {
+        if matches!(self, Self::Size(_)) { judged.spread(2) } else { judged.clone() }
+    }
+
     /// Refuses samples and labels on which the float model itself fails, as `report` shows. On those,
     /// any model would meet the goal.
     pub fn check_baseline(self, report: &Report) -> Result<()> {

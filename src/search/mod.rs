@@ -81,7 +81,7 @@ fn check(job: &Job, start: &Settings, goal: Goal) -> Result<()> {
         return Err(error!("there is nothing to raise from a float preset").help("choose a --preset to start from"));
     }
     if matches!(goal, Goal::Size(_)) && job.output.form() == Form::Fused {
-        return Err(error!("the fused form stores narrow weights in 8 bits, so it cannot keep {goal}")
+        return Err(error!("the fused form, which --target litert writes too, stores narrow weights in 8 bits, so it cannot keep {goal}")
             .help("use the default form, --target xla, --target iree or a .tflite file"));
     }
     if matches!(goal, Goal::Size(_)) && start.default.numbers() != Numbers::Int {

@@ -74,6 +74,11 @@ impl Spec {
         self.document.weights.is_some_and(|weights| weights.granularity.is_some() || weights.group_size.is_some())
     }
 
+    pub fn has_scale_bits(&self) -> bool {
+        let of_rules = self.document.unit.iter().map(|rule| rule.weights);
+        of_rules.chain([self.document.weights]).flatten().any(|weights| weights.scale_bits.is_some())
+    }
+
     fn is_json(&self) -> bool {
         self.text.trim_start().starts_with('{')
     }

@@ -104,6 +104,11 @@ impl Spec {
 
 impl Choices {
     fn apply_rule(&mut self, rule: &Rule) {
+        let numbers = rule.weights.and_then(|own| own.format).or(rule.preset.map(Preset::numbers));
+        if numbers.and_then(Numbers::blocks).is_some() {
+            // The groups that the other units have give way to those of the format.
+            (self.weights.granularity, self.weights.group_size) = (None, None);
+        }
         self.apply(rule.preset, rule.weights, rule.activations);
         if rule.activations.is_some_and(|new| new.scales == Some(Scales::Dynamic)) {
             self.quantize_activations();

@@ -76,7 +76,8 @@ fn every_form_and_file_holds_the_same_weights() {
         folder.quantize(&format!("{job} -o kept.mlirbc")).succeeds();
         folder.quantize("convert kept.mlirbc -o small.mlirbc --external-weights w.safetensors").succeeds();
         let kept = folder.result_of("small.mlirbc", "eval.npy");
-        for form in ["--emit qdq", "--emit integer", "--target xla", "--target iree"] {
+        let forms = ["--emit qdq", "--emit integer", "--target xla", "--target iree"];
+        for form in forms.into_iter().filter(|form| !(form.ends_with("iree") && preset.ends_with("fp4"))) {
             folder.quantize(&format!("{job} {form} -o direct.mlirbc")).succeeds();
             folder.quantize(&format!("convert kept.mlirbc {form} -o converted.mlirbc")).succeeds();
             let [direct, converted] =
@@ -131,6 +132,10 @@ fn consumers_refuse_the_formats_that_they_lack() {
     let folder = Folder::with_digits();
     let job = "model.mlir --calib calib.npy --effort quick";
     folder.quantize(&format!("{job} --preset fp8 -o out.tflite")).fails_with(&["fp8"]);
+    folder.quantize(&format!("{job} --preset nvfp4 --target iree")).fails_with(&["IREE cannot", "--target xla"]);
+    folder.quantize(&format!("{job} --preset fp8 --full-integer")).fails_with(&["small floats"]);
+    folder.write("spec.toml", "weights = { scale_bits = 6 }");
+    folder.quantize(&format!("{job} --spec spec.toml")).succeeds().says(&["`scale_bits` has no effect"]);
     folder.quantize(&format!("{job} --preset w3a8 --tf-compatible")).fails_with(&["4 or 8 bits"]);
     folder.write("spec.toml", "preset = 'mxfp4'\nweights = { group_size = 64 }");
     folder.quantize(&format!("{job} --spec spec.toml")).fails_with(&["mxfp4", "32"]);

@@ -112,6 +112,15 @@ fn modules_of_version_1_convert_and_compare() {
 }
 
 #[test]
+fn packed_modules_keep_their_numbers() {
+    let folder = with_stored_files(&["packed"]);
+    for format in ["w3", "nvfp4"] {
+        let stored = folder.result_of(&format!("{format}.mlirbc"), "samples.csv");
+        assert_eq!(stored, folder.result_of(&format!("{format}.mlir"), "samples.csv"), "{format}");
+    }
+}
+
+#[test]
 fn a_loop_of_version_1_keeps_its_one_range() {
     let folder = with_stored_files(&["v1"]);
     let again = folder.quantize("loop.mlir --stats loop.stats --full-integer -o again.mlir").succeeds();

@@ -88,6 +88,7 @@ fn compare_and_a_written_spec_know_of_the_rotation() {
 
     folder.quantize("convert out.mlir --target xla -o xla.mlir").succeeds();
     folder.quantize("compare model.mlir xla.mlir --eval eval.npy --report report.json").succeeds();
+    assert!(folder.read("out.mlir").contains("tensor<64x64xi8>) -> tensor<64x64xf32>"));
     assert!(kept > 25.0 && (folder.reported_sqnr() - kept).abs() < 0.5);
     for unit in folder.json("report.json")["units"].as_array().unwrap() {
         assert!(unit["sqnr_db"].as_f64().unwrap() > 25.0, "{unit}");
@@ -115,4 +116,21 @@ fn a_rotation_that_cannot_be_made_is_not_passed_over() {
     folder.quantize(&format!("{job} --rotate run-time -o out.tflite")).fails_with(&["use --rotate folded"]);
     folder.quantize("calibrate model.mlir --calib calib.npy -o model.stats").succeeds();
     folder.quantize("model.mlir --stats model.stats --rotate folded").fails_with(&["changes the ranges"]);
+}
+
+#[test]
+fn a_concatenation_that_cuts_a_run_of_channels_stops_the_rotation() {
+    for (before, is_rotated) in [(3, false), (WIDTH, true)] {
+        let (mut graph, x) = Graph::new(&[ROWS, WIDTH]);
+        let inner = graph.dot(&x, &weight(1, WIDTH, WIDTH));
+        let after = 2 * WIDTH - before;
+        let [first, last] = [before, after].map(|width| graph.constant(&[ROWS, width], &noise(2, ROWS * width)));
+        let joined = graph.op("concatenate", &[&first, &inner, &last], ", dim = 1", &[ROWS, 3 * WIDTH]);
+        let y = graph.dot(&joined, &weight(3, 3 * WIDTH, 16));
+        let folder = scenario(&graph.finish(&y), &[ROWS as u64, WIDTH as u64], &noise(5, 4 * ROWS * WIDTH), 2);
+        let outcome = folder.quantize("model.mlir --preset float --rotate folded -o out.mlir").succeeds();
+        assert_eq!(outcome.stderr.contains("rotations are folded"), is_rotated);
+        let [exact, rotated] = ["model.mlir", "out.mlir"].map(|module| folder.result_of(module, "eval.npy"));
+        assert!(sqnr_db(&exact, &rotated) > 100.0, "{before}");
+    }
 }

@@ -87,13 +87,21 @@ fn a_rule_pins_its_unit() {
     folder.write("spec.toml", "[[unit]]\nname = 'dot_1'\npreset = 'w6'");
     folder.scored("--effort quick --preset w8 --spec spec.toml --max-bits 5");
     assert_eq!(presets(&folder), ["w3", "w6"]);
+    folder.write("spec.toml", "[[unit]]\nname = 'dot_1'\npreset = 'nvfp4'");
+    folder.scored("--effort quick --preset w8 --spec spec.toml --max-bits 5");
+    assert_eq!(presets(&folder), ["w5", "nvfp4"]);
 }
 
 #[test]
 fn a_size_that_cannot_hold_gives_the_smallest_model_and_status_3() {
     let folder = loud_and_quiet();
-    folder.quantize_scenario("--effort quick --max-size 1kB").exits_with(3).says(&["Target missed"]);
+    folder
+        .quantize_scenario("--effort quick --max-size 1kB")
+        .exits_with(3)
+        .says(&["Target missed", "--external-weights writes"]);
     assert_eq!(presets(&folder), ["w2", "w2"]);
-    folder.quantize_scenario("--max-size 1,5MB").exits_with(2).says(&["90MB"]);
+    for typed in ["1,5MB", "90"] {
+        folder.quantize_scenario(&format!("--max-size {typed}")).exits_with(2).says(&["90MB"]);
+    }
     folder.quantize_scenario("--max-size 20kB --preset fp8").fails_with(&["one size"]);
 }

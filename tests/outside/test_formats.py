@@ -55,7 +55,7 @@ def test_large_matrices_and_tables_are_unpacked(target, flags, tokens):
         ("iree", "convnet", "--preset w5a8"),
         ("iree", "convnet", "--preset w3a8 --group-size 8"),
         ("iree", "transformer", "--preset fp8"),
-        ("iree", "transformer", "--preset nvfp4"),
+        ("iree", "convnet", "--preset fp8"),
     ],
 )
 def test_small_networks_run_in_every_format(target, model, flags):

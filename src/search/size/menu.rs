@@ -13,6 +13,9 @@ use crate::units::{Unit, UnitId};
 /// Smaller groups lose to a wider code at equal bytes: see `benches/levels.py`.
 const GROUP_SIZES: [usize; 3] = [32, 64, 128];
 
+/// Wider codes in groups seldom fit the bytes of an integer kernel.
+const MOST_BITS_INTO_BYTES: u8 = 5;
+
 pub struct Menu {
     /// Holds all that is not chosen here: the activations, and the units that are pinned or float.
     start: Settings,
@@ -139,7 +142,10 @@ fn suits(job: &Job, unit: &Unit, start: &Settings, setting: WeightSetting) -> bo
     let (Sharing::Group(size), Some((_, view))) = (setting.format.sharing, unit.weight()) else { return true };
     let own = start.units[unit.id];
     let is_static = own.activations.is_some() && !own.is_dynamic();
-    let keeps_kernel = !job.full_integer && job.output.has_kernels_for_groups() && can_turn_groups_into_bytes(unit);
+    let keeps_kernel = setting.format.bits() <= MOST_BITS_INTO_BYTES
+        && !job.full_integer
+        && job.output.has_kernels_for_groups()
+        && can_turn_groups_into_bytes(unit);
     setting.format.bits() < 8 && view.rows().is_multiple_of(size) && (!is_static || keeps_kernel)
 }
 

@@ -116,13 +116,13 @@ fn samples_for_trial(all: &Dataset) -> usize {
     (all.len().min(96) / 2).max(32)
 }
 
-/// Following one weight's error takes half a pass of a sample, so this costs about as much as one and a half
-/// passes of the `calibration` samples. A model that is quick to run gets more.
+/// Following one weight's error takes half a pass of a sample, so this costs about as much as one
+/// pass of the `calibration` samples. A model that is quick to run gets more.
 fn samples_for_weighing(units: &[Unit], calibration: usize) -> usize {
     const NEGLIGIBLE_FLOPS: f64 = 1e11;
     let weights = units.iter().filter(|unit| unit.weight().is_some()).count().max(1);
     let flops_per_sample = weights as f64 * units.iter().map(Unit::flops).sum::<f64>();
-    let count = (3 * calibration.min(128) / weights).max((NEGLIGIBLE_FLOPS / flops_per_sample) as usize);
+    let count = (2 * calibration.min(128) / weights).max((NEGLIGIBLE_FLOPS / flops_per_sample) as usize);
     // Two threads take two at a time.
     count.clamp(2, 64) / 2 * 2
 }
