@@ -16,7 +16,9 @@ from judging import Compiled, Judge
 EVALUATION_SAMPLES = {"gpt2": 16, "smollm2-135m": 16, "resnet18": 128, "vit-base": 48}
 PEERS = Path(__file__).parent / "peers" / "kl_by_size.csv"
 W4A4 = "--preset w4a4 --activations dynamic"
-FOUR_BIT_FLOATS = [f"--preset {name} --effort {effort}" for name in ("mxfp4", "nvfp4") for effort in ("quick", "standard")]
+FOUR_BIT_FLOATS = [
+    f"--preset {name} --effort {effort}" for name in ("mxfp4", "nvfp4") for effort in ("quick", "standard")
+]
 
 #: For each table, the flags for each model.
 TABLES = {
@@ -55,7 +57,9 @@ def judge_of(folder: Path) -> Judge:
 def figures(workshop: Workshop, name: str, flags: str) -> Figures:
     """The size is that of the weights file, and XLA runs what `convert` makes of that file."""
     stem = re.sub(r"\W+", "_", f"size {name} {flags}")
-    module, weights, qdq, record = (workshop.work / f"{stem}.{end}" for end in ("mlirbc", "safetensors", "mlir", "json"))
+    module, weights, qdq, record = (
+        workshop.work / f"{stem}.{end}" for end in ("mlirbc", "safetensors", "mlir", "json")
+    )
     if not record.exists():
         files = ["--calib", workshop.zoo / name / "calib", "-o", module, "--external-weights", weights]
         cost = workshop.quantize(workshop.model(name), *files, *flags.split())

@@ -143,7 +143,9 @@ impl Refiner<'_> {
         }
         let padding = Padding::find(model, &liveness, &tasks, samples)?;
         let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
-        if self.options.effort == Effort::High || recipe.between.is_some() || self.has_unmixed_errors(recipe) {
+        let has_lasting_errors =
+            recipe.between.is_some() || self.has_unmixed_errors(recipe) || self.has_fp8_casts(recipe);
+        if self.options.effort == Effort::High || has_lasting_errors {
             streams.follow_quantized();
         }
         self.work_through(&tasks, Feed::Calls(streams), recipe, shortfalls, progress)
@@ -157,6 +159,13 @@ impl Refiner<'_> {
             recipe.encoding(unit.id).is_some_and(|own| own.casts[0].as_ref().is_some_and(Cast::is_static))
         };
         self.units.iter().filter(is_grouped).any(is_cast)
+    }
+
+    /// Their noise is some 10 dB above that of bytes, and no range lessens it.
+    fn has_fp8_casts(&self, recipe: &Recipe) -> bool {
+        let mut casts =
+            self.units.iter().filter_map(|unit| recipe.encoding(unit.id)).flat_map(|own| own.casts.iter().flatten());
+        casts.any(|cast| cast.format.element.float.is_some())
     }
 
     fn refine_on_runs(
