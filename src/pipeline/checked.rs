@@ -16,12 +16,15 @@ use crate::units::Unit;
 
 /// A smaller difference may be chance.
 const LEAST_GAIN_DB: f64 = 0.3;
+const LEAST_KL_RATIO: f64 = 1.2;
 
 /// What one pass of the first comparison may cost. It has only to show a gain that is usually several decibels.
 const FIRST_LOOK_FLOPS: f64 = 3e10;
 const FIRST_LOOK_SAMPLES: [usize; 2] = [2, 32];
 
-const MOST_SAMPLES: usize = 128;
+/// The same for the comparison with each rival.
+const RIVAL_FLOPS: f64 = 5e11;
+const RIVAL_SAMPLES: [usize; 2] = [8, 128];
 
 /// A model whose samples take no more than this is refined in a fraction of a second.
 const NEGLIGIBLE_FLOPS: f64 = 1e9;
@@ -44,17 +47,18 @@ impl Job<'_> {
     pub(super) fn checked(&self, draft: &Draft, samples: &Dataset) -> Result<Variant> {
         let refined = self.variant(draft, draft.quick.clone(), draft.effort, self.refinements)?;
         let flops = draft.float.units.iter().map(Unit::flops).sum::<f64>();
-        if flops * samples.len().min(MOST_SAMPLES) as f64 > NEGLIGIBLE_FLOPS {
-            let [fewest, most] = FIRST_LOOK_SAMPLES;
-            let few = samples.spread(((FIRST_LOOK_FLOPS / flops) as usize).clamp(fewest, most));
+        let within =
+            |budget: f64, [fewest, most]: [usize; 2]| samples.spread(((budget / flops) as usize).clamp(fewest, most));
+        let (few, many) = (within(FIRST_LOOK_FLOPS, FIRST_LOOK_SAMPLES), within(RIVAL_FLOPS, RIVAL_SAMPLES));
+        if flops * many.len() as f64 > NEGLIGIBLE_FLOPS {
             let quick = self.variant(draft, draft.quick.clone(), Effort::Quick, self.refinements)?;
             let [quick, own] = [self.score(draft, &quick, &few)?, self.score(draft, &refined, &few)?];
-            if own.sqnr_db >= quick.sqnr_db + LEAST_GAIN_DB || own.kl * 2.0 < quick.kl {
+            if own.sqnr_db >= quick.sqnr_db + LEAST_GAIN_DB || own.kl * LEAST_KL_RATIO < quick.kl {
                 return Ok(refined);
             }
         }
         // A journal holds the fits of one variant.
-        Job { journal: None, ..*self }.best_of_rivals(draft, refined, &samples.spread(MOST_SAMPLES))
+        Job { journal: None, ..*self }.best_of_rivals(draft, refined, &many)
     }
 
     fn best_of_rivals(&self, draft: &Draft, refined: Variant, samples: &Dataset) -> Result<Variant> {
