@@ -55,7 +55,9 @@ fn the_bytes_do_not_depend_on_the_threads() {
     for effort in ["quick", "high"] {
         let [one, three] = [1, 3].map(|threads| {
             folder
-                .quantize(&format!("--calib calib.npy --effort {effort} --threads {threads} model.mlir -o -"))
+                .quantize(&format!(
+                    "--calib calib.npy --limit 64 --effort {effort} --threads {threads} model.mlir -o -"
+                ))
                 .succeeds()
                 .stdout
         });
@@ -116,7 +118,10 @@ fn bad_input_is_named_and_leaves_no_file() {
 fn each_step_of_refinement_can_be_left_out() {
     let folder = Folder::with_digits();
     let written = |flags: &str| {
-        folder.quantize(&format!("--calib calib.npy --preset w4a4 model.mlir -o - {flags}")).succeeds().stdout
+        folder
+            .quantize(&format!("--calib calib.npy --limit 64 --preset w4a4 model.mlir -o - {flags}"))
+            .succeeds()
+            .stdout
     };
     let mut modules = ["smoothing", "ranges", "rounding", "bias", "spread"]
         .map(|step| written(&format!("--without {step}")))

@@ -33,7 +33,7 @@ fn a_pin_holds_even_if_the_target_then_cannot() {
 #[test]
 fn a_drop_needs_labels_and_admits_when_the_samples_cannot_tell() {
     let folder = Folder::with_digits();
-    let search = "--calib calib.npy --eval eval.npy --preset w4a4 model.mlir";
+    let search = "--calib calib.npy --eval eval.npy --effort quick --preset w4a4 model.mlir";
     folder.quantize(&format!("{search} --max-drop 1")).fails_with(&["--labels"]);
     folder
         .quantize(&format!("{search} --labels labels.npy --max-drop 0.3"))

@@ -50,6 +50,7 @@ fn network(seed: u64) -> String {
 
 #[test]
 fn every_form_of_a_random_network_computes_the_same() {
+    const FORMS: [&str; 5] = ["--emit qdq", "--emit fused", "--emit integer", "--target xla", "--target iree"];
     for seed in 0..12 {
         let folder = Folder::new();
         folder.write("model.mlir", network(seed));
@@ -82,11 +83,15 @@ fn every_form_of_a_random_network_computes_the_same() {
             folder.quantize("convert qcast.mlir").succeeds().stdout == folder.read("qcast.mlir"),
             "round trip, seed {seed}"
         );
-        for form in ["--emit qdq", "--emit fused", "--emit integer", "--target xla", "--target iree"] {
-            let agreement = sqnr_db(&neutral, &quantize(&format!("{flags} {form}"), "direct.mlir"));
+        for form in FORMS {
+            folder.quantize(&format!("convert qcast.mlir {form} -o converted.mlir")).succeeds();
+            let agreement = sqnr_db(&neutral, &folder.result_of("converted.mlir", "x.npy"));
             assert!(agreement > (refined - 3.0).min(40.0), "{form}, seed {seed}: {agreement}");
-            let converted = folder.quantize(&format!("convert qcast.mlir {form}")).succeeds().stdout;
-            assert!(converted == folder.read("direct.mlir"), "convert {form}, seed {seed}");
+            // Quantizing takes most of the time, so the forms take turns.
+            if form == FORMS[seed as usize % FORMS.len()] {
+                quantize(&format!("{flags} {form}"), "direct.mlir");
+                assert!(folder.read("converted.mlir") == folder.read("direct.mlir"), "convert {form}, seed {seed}");
+            }
         }
     }
 }

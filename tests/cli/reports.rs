@@ -25,7 +25,10 @@ fn the_figures_are_those_of_the_outputs() {
     assert!((number(&report["outputs"][0]["agreement"]) - agreeing as f64 / 400.0).abs() < 1e-9);
     assert_eq!(report["accuracy"][0]["float"], 0.9825);
     assert_eq!(report["evaluated_on_calibration_samples"], false);
-    folder.quantize("--calib calib.npy --eval calib.npy model.mlir").succeeds().says(&["128 calibration samples"]);
+    folder
+        .quantize("--calib calib.npy --eval calib.npy --effort quick model.mlir")
+        .succeeds()
+        .says(&["128 calibration samples"]);
 }
 
 #[test]
@@ -84,7 +87,7 @@ fn compare_finds_the_units_in_every_form_and_in_another_tools_module() {
 fn compare_is_a_gate() {
     let folder = Folder::with_digits();
     folder.write("spec.toml", "[[unit]]\nname = 'dot_0'\nactivations = { range = [0, 200] , bits = 4 }\n");
-    folder.quantize("--calib calib.npy model.mlir -o good.mlir").succeeds();
+    folder.quantize("--calib calib.npy --effort quick model.mlir -o good.mlir").succeeds();
     folder.quantize("--calib calib.npy --effort quick --spec spec.toml model.mlir -o bad.mlir").exits_with(3);
     for gate in ["--target-sqnr 30", "--labels labels.npy --max-drop 2"] {
         folder

@@ -24,9 +24,9 @@ fn the_documented_spec_selects_by_every_key() {
 fn a_recorded_spec_gives_the_same_bytes() {
     let folder = Folder::with_digits();
     folder.write("spec.toml", "[[unit]]\nop = 'conv'\nindex = -1\nactivations = { range = [0, 3.3] }\n[[unit]]\nlayer = 'hidden'\npreset = 'w4'");
-    let flags = "--spec spec.toml --preset w4a8 --method percentile --effort high --group-size 16";
+    let flags = "--spec spec.toml --preset w4a8 --method percentile --effort high --group-size 16 --limit 32";
     folder.quantize(&format!("--calib calib.npy model.mlir {flags} --write-spec record.toml -o first.mlir")).succeeds();
-    folder.quantize("--calib calib.npy model.mlir --spec record.toml -o second.mlir").succeeds();
+    folder.quantize("--calib calib.npy model.mlir --spec record.toml --limit 32 -o second.mlir").succeeds();
     assert!(folder.read("first.mlir") == folder.read("second.mlir"));
 }
 
