@@ -9,6 +9,17 @@ pub const TILE_ROWS: usize = 6;
 /// The steps between prefetches. Spreading those out keeps them from blocking other loads.
 const STRETCH: usize = 16;
 
+/// `for` over a range. A test build calls that iterator instead of inlining it, which would take most of the tests' time.
+macro_rules! repeat {
+    ($index:ident in $count:expr, $body:block) => {
+        let mut $index = 0;
+        while $index < $count {
+            $body
+            $index += 1;
+        }
+    };
+}
+
 /// A band of rows times one block. Its makers have checked that every position is in bounds.
 pub struct BlockProduct<'a> {
     pub data: &'a [f32],
@@ -135,19 +146,19 @@ impl<const ROWS: usize> Tile<ROWS> {
             macro_rules! step {
                 ($position:expr) => {
                     let mut line = [V::splat(0.0); VECTORS];
-                    for vector in 0..VECTORS {
+                    repeat!(vector in VECTORS, {
                         line[vector] = V::load(panel.add(vector * V::LANES));
-                    }
-                    for row in 0..ROWS {
+                    });
+                    repeat!(row in ROWS, {
                         let factor = V::splat(*rows[row].add($position));
-                        for vector in 0..VECTORS {
+                        repeat!(vector in VECTORS, {
                             sums[row][vector] = if PAIRS {
                                 factor.add_pair_products(line[vector], sums[row][vector])
                             } else {
                                 factor.mul_add(line[vector], sums[row][vector])
                             };
-                        }
-                    }
+                        });
+                    });
                     panel = panel.add(V::PANEL);
                 };
             }
