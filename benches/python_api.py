@@ -88,6 +88,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--counts", nargs="*", type=int, default=[128, 1024], help="of samples, for --memory")
     args = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job would ignore it.
     args.work.mkdir(parents=True, exist_ok=True)
     workshop = Workshop(args.zoo, args.work, args.binary)
 

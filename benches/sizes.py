@@ -23,13 +23,12 @@ FOUR_BIT_FLOATS = [
 #: For each table, the flags for each model.
 TABLES = {
     "sizes": {
-        "gpt2": ["--preset w4", "--max-size 94.5MB", "--max-size 80MB", "--max-size 65MB"],
+        "gpt2": ["--preset w4", "--max-size 94.5MB", "--max-size 80MB"],
         "smollm2-135m": ["--preset w4", "--max-size 97MB", "--max-size 80MB"],
         "resnet18": ["--preset w4a8", "--preset w4a8 --max-bits 4.25"],
     },
     "high": {
         "gpt2": ["--max-size 80MB --effort high"],
-        "smollm2-135m": ["--max-size 97MB --effort high"],
         "resnet18": ["--preset w4a8 --max-bits 4.25 --effort high"],
     },
     "floats": {

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,8 @@ DATA = ROOT / "calibration/digits"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 # The frameworks make millions of objects as they load and trace, which each collection would go through.
 gc.set_threshold(1_000_000)
+# A shell's background job ignores Ctrl-C, and the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
