@@ -1,5 +1,6 @@
 """What a library owes its host: warnings, progress, signals, threads, memory and files."""
 
+import contextlib
 import gc
 import itertools
 import logging
@@ -128,11 +129,16 @@ def test_limit_ends_an_endless_generator():
 
 def test_a_terminal_gets_a_bar_which_is_then_erased():
     ours, theirs = pty.openpty()
-    code = f"import numpy, quantize; quantize.quantize({str(DIGITS)!r}, numpy.load({str(DATA / 'calib.npy')!r}))"
-    python(code, stderr=theirs, check=True)
-    os.close(theirs)
-    drawn = os.read(ours, 1 << 16).decode()
+    samples = f"numpy.load({str(DATA / 'calib.npy')!r})"
+    code = f"import numpy, quantize; quantize.quantize({str(DIGITS)!r}, {samples}, effort='quick')"
+    drawn = ""
+    with subprocess.Popen([sys.executable, "-c", code], stderr=theirs) as child, contextlib.suppress(OSError):
+        os.close(theirs)
+        # Linux ends a terminal's output with an error.
+        while piece := os.read(ours, 4096):
+            drawn += piece.decode()
     os.close(ours)
+    assert child.returncode == 0
     assert "Reading samples  [####" in drawn and "\n" not in drawn
     assert drawn.split("\r")[-2].isspace()
 

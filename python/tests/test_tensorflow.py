@@ -63,6 +63,7 @@ def test_keras_on_jax_needs_no_other_framework():
     code = """
 import gc, sys
 gc.disable()
+import scipy.signal  # Keras imports it, and it trips over a blocked torch.
 sys.modules["tensorflow"] = sys.modules["torch"] = None
 import keras, numpy, quantize
 model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(8, name="head")])
