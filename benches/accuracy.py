@@ -85,7 +85,7 @@ def searches(workshop: Workshop) -> None:
                   f"{report['bytes'] / 1e6:.1f}", f"{cost.cpu_seconds:.0f}", verdict)  # fmt: skip
 
     judge = Judge(workshop.zoo / "resnet18")
-    for goal in ["--effort standard", "--target-sqnr 26", "--max-bits 5"]:
+    for goal in ["--effort standard", "--target-sqnr 26"]:
         row(judge, f"--preset w4a8 {goal}", slice(128))
 
     judge = Judge(workshop.zoo / "distilbert-sst2")
