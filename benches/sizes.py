@@ -88,7 +88,7 @@ def plot(workshop: Workshop, path: Path) -> None:
         panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
         panel.grid(alpha=0.3, which="both")
     panels[0].set_ylabel("KL divergence from the float model")
-    panels[0].legend(loc="lower left")
+    panels[-1].legend(loc="lower left")
     figure.savefig(path, dpi=100)
 
 
