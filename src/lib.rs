@@ -46,6 +46,7 @@ mod passes;
 mod patterns;
 mod pipeline;
 mod progress;
+mod python;
 mod recipe;
 mod refine;
 mod report;
@@ -62,6 +63,7 @@ mod syntax;
 mod tensorflow;
 mod tf_quantizer;
 mod units;
+mod verify;
 mod wording;
 
 pub use api::{Element, Module, Quantizer, Report, Sample};

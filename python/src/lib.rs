@@ -18,6 +18,15 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    /// The runtimes that matter to the user are those beside this package.
+    #[pymodule_init]
+    fn remember_interpreter(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        if let Some(interpreter) = module.py().import("sys")?.getattr("executable")?.extract::<Option<PathBuf>>()? {
+            hosted::set_python(interpreter);
+        }
+        Ok(())
+    }
+
     #[pyclass(frozen)]
     struct Job(hosted::Job);
 

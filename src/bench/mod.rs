@@ -13,6 +13,7 @@ pub use tune::tune;
 use crate::error::{Error, Result, error};
 use crate::lower::Target;
 use crate::progress::Progress;
+use crate::python::Python;
 use crate::storage::Access;
 
 /// Milliseconds per call, or why the compiler or its runtime has refused the program.
@@ -20,7 +21,7 @@ pub type Timing = Result<f64, String>;
 
 /// One that is known to be installed.
 pub enum Compiler {
-    Xla { python: &'static str },
+    Xla { python: Python },
     Iree,
 }
 

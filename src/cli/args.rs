@@ -22,6 +22,7 @@ use crate::report::render::Format;
 use crate::solve::Method;
 use crate::spec::{Effort, Flags, Granularity, Preset, Rotate, Scales};
 use crate::state::Link;
+use crate::verify::Verify;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,7 +35,7 @@ Examples:
   quantize --preset w4 --weights model.safetensors model.mlir
   quantize --calib text.txt --tokenizer tokenizer.json prefill.mlir decode.mlir
 
-Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed or model unfit for use.";
+Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed, model unfit for use,\nor the runtime disagrees.";
 
 /// Post-training quantization for StableHLO, MHLO and TensorFlow models
 #[derive(Parser)]
@@ -123,6 +124,8 @@ pub struct Quantize {
     /// Time each spelling of each unit shape with the target's compiler, and keep the fastest
     #[arg(long, requires = "target", conflicts_with = "tf_compatible", help_heading = "Output form")]
     pub tune: bool,
+    #[command(flatten)]
+    pub check: VerifyArgs,
     #[command(flatten)]
     pub evaluation: EvaluationArgs,
     /// Raise units from the preset until the output keeps this SQNR
@@ -213,6 +216,9 @@ pub struct Compare {
     /// Exit with status 3 if top-1 drops, or perplexity rises, by more than this; needs labels
     #[arg(long, value_name = "POINTS", value_parser = not_negative, help_heading = "Gate")]
     pub max_drop: Option<f64>,
+    /// Also run a module that was written for xla or iree in that runtime; exit with status 3 if it disagrees
+    #[arg(long, value_name = "WHEN", default_value = "never", value_parser = choice::<Verify>(), help_heading = "Gate")]
+    pub verify: Verify,
     #[command(flatten)]
     pub source: ModelArgs,
     #[command(flatten)]
@@ -255,6 +261,8 @@ pub struct Convert {
     pub output: PathBuf,
     #[command(flatten)]
     pub form: FormArgs,
+    #[command(flatten)]
+    pub check: VerifyArgs,
     #[command(flatten)]
     pub source: ModelArgs,
     #[command(flatten)]
@@ -371,6 +379,14 @@ impl FormArgs {
             tflite,
         }
     }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Accuracy")]
+pub struct VerifyArgs {
+    /// Run the written file in XLA, IREE or LiteRT; exit with status 3 if that disagrees with our figures
+    #[arg(long, value_name = "WHEN", default_value = "auto", env = "QUANTIZE_VERIFY", value_parser = choice::<Verify>())]
+    pub verify: Verify,
 }
 
 #[derive(Args)]

@@ -4,12 +4,13 @@ use super::args::Compare;
 use super::console::Console;
 use super::output::Outputs;
 use super::reports::Reports;
-use super::{Status, entries};
+use super::{Status, entries, verification};
 use crate::driver::{self, Comparison, ModelOptions};
 use crate::error::Result;
-use crate::report::render;
+use crate::report::{Runtime, render};
 use crate::search::Goal;
 use crate::syntax::Source;
+use crate::verify::{Verifier, Verify, Written};
 
 pub fn run(args: &Compare, console: &Console) -> Result<Status> {
     let evaluation = &args.evaluation;
@@ -18,16 +19,29 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
     let inputs = args.source.files().chain(&args.float).chain([&args.quantized]).chain(&samples).chain(optional);
     let mut reports = Reports::claim(evaluation, &mut Outputs::new(inputs))?;
 
+    let float = entries::read_model(&args.float)?;
+    let source = Source::open(&args.quantized)?;
+    let weights = (args.verify != Verify::Never).then(|| source.weights_path()).flatten();
+    let quantized = source.parse()?;
+    drop(source);
+    let runtime = match verification::is_stream(&args.quantized) {
+        true => Err("it comes from a stream".to_owned()),
+        false => Runtime::recorded_in(&quantized),
+    };
+    let verifier = Verifier::new(args.verify, runtime)?;
+
     let comparison = Comparison {
+        wants_trial: verifier.wants_trial(),
         names: [entries::name_of(&args.float), args.quantized.display().to_string()],
         model: ModelOptions { state: args.carried.state.clone(), ..args.source.options() },
         evaluation: evaluation.options()?,
         sample_options: args.samples.options(),
         goals: [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop)].into_iter().flatten().collect(),
     };
-    let float = entries::read_model(&args.float)?;
-    let quantized = Source::open(&args.quantized)?.parse()?;
-    let (report, messages) = driver::compare(float, quantized, &comparison, console)?;
+    let (mut report, messages, trial) = driver::compare(float, quantized, &comparison, console)?;
+    let on_disk = Written { file: &args.quantized, weights: weights.as_deref() };
+    let verdict = verifier.verify(verifier.affordable(trial), on_disk, console)?;
+    verdict.add_to(&mut report);
 
     reports.write(&report)?;
     reports.finish()?;
@@ -38,5 +52,10 @@ pub fn run(args: &Compare, console: &Console) -> Result<Status> {
     for verdict in &messages.verdicts {
         console.print(&format!("{verdict}\n"))?;
     }
-    Ok(messages.status().into())
+    let mut status = Status::from(messages.status());
+    if args.verify != Verify::Never {
+        status = status.max(verification::tell(&verdict, console));
+        console.print(&format!("{}\n", verdict.line()))?;
+    }
+    Ok(status)
 }

@@ -4,12 +4,14 @@ use super::args::Convert;
 use super::console::Console;
 use super::module_files::ModuleFiles;
 use super::output::{Outputs, is_standard_stream};
-use super::{Status, modules, summary};
+use super::{Status, modules, summary, verification};
 use crate::driver::{Messages, ModelOptions, tflite};
 use crate::error::{Result, error};
 use crate::import;
 use crate::ir::Module;
 use crate::lower::{self, Form, Output};
+use crate::report::Runtime;
+use crate::verify::{Trial, Written};
 
 pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     let mut outputs = Outputs::new(args.source.files().chain([&args.model]));
@@ -26,12 +28,16 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
         console.warn("--keep-weights-packed has no effect, since only --target iree expands weights at load");
     }
 
+    let verifier =
+        verification::verifier_for(args.check.verify, &args.form, &args.output, args.parts.split_input_file)?;
+    let mut trial = verifier.affordable(None);
     let mut lines = Vec::from_iter(output.target.map(|target| summary::compile_line(target, &args.output)));
-    let status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {
+    let mut status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {
         let mut messages = Messages::default();
         if let Some(options) = output.tflite {
-            module = convert(module, &model, output, &mut messages)?;
+            let (module, lowered) = convert(module, &model, output, verifier.wants_trial(), &mut messages)?;
             let tflite = tflite::export(module, model.entry.as_deref(), options, &mut messages)?;
+            trial = verifier.affordable(lowered.map(|trial| trial.for_tflite(&tflite, options)).transpose()?);
             console.tell(&messages);
             lines = summary::tflite_lines(&tflite);
             return file.write_tflite(&tflite).map(|()| Status::Done);
@@ -39,7 +45,9 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
         if only_prints {
             import::downgrade(&mut module, import::Arithmetic::Portable)?;
         } else {
-            module = convert(module, &model, output, &mut messages)?;
+            let lowered;
+            (module, lowered) = convert(module, &model, output, verifier.wants_trial(), &mut messages)?;
+            trial = verifier.affordable(lowered);
             messages.notes.extend(import::settle_shardings(&mut module, output.has_shardings())?);
         }
         messages.notes.extend(import::notes_on_new_operations(&module));
@@ -49,6 +57,12 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     })?;
     if status == Status::Done {
         file.finish()?;
+        let on_disk = Written { file: &args.output, weights: args.form.external_weights.as_deref() };
+        let verdict = verifier.verify(trial, on_disk, console)?;
+        status = verification::tell(&verdict, console);
+        if Runtime::of(output).is_ok() {
+            lines.insert(0, verdict.line());
+        }
         if !lines.is_empty() && !is_standard_stream(&args.output) {
             console.summary(&format!("{}\n", lines.join("\n")), true)?;
         }
@@ -56,17 +70,25 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     Ok(status)
 }
 
-fn convert(module: Module, options: &ModelOptions, output: Output, messages: &mut Messages) -> Result<Module> {
+fn convert(
+    module: Module,
+    options: &ModelOptions,
+    output: Output,
+    wants_trial: bool,
+    messages: &mut Messages,
+) -> Result<(Module, Option<Trial>)> {
     match output.form() {
-        Form::Instrumented => Ok(options.network(module, messages)?.instrumented()?.into_module()),
+        Form::Instrumented => Ok((options.network(module, messages)?.instrumented()?.into_module(), None)),
         Form::Stats => {
             Err(error!("stats ops come from samples")
                 .help("run `quantize --calib PATH --emit stats` on the float model"))
         }
         _ => {
             let mut model = options.model(module, messages)?;
+            let neutral = wants_trial.then(|| model.clone());
             messages.notes.extend(lower::lower(&mut model, output)?);
-            Ok(model.into_module())
+            let trial = neutral.map(|neutral| Trial::of_conversion(neutral, model.clone()));
+            Ok((model.into_module(), trial))
         }
     }
 }

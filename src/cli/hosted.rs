@@ -21,6 +21,7 @@ use super::transcript::{Ending, Transcript};
 use crate::dataset::inputs_of;
 use crate::error::Result;
 use crate::limits::{Cancel, Limits};
+pub use crate::python::set_host as set_python;
 
 /// A command that is running or has ended. Dropping it cancels it.
 pub struct Job {

@@ -19,6 +19,7 @@ mod statistics;
 mod summary;
 mod transcript;
 mod values;
+mod verification;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

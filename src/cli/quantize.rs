@@ -7,22 +7,24 @@ use super::console::Console;
 use super::module_files::ModuleFiles;
 use super::output::{OutputFile, Outputs, is_standard_stream};
 use super::reports::Reports;
-use super::{Status, entries, modules, summary};
+use super::{Status, entries, modules, summary, verification};
 use crate::driver::{self, Delivery, Messages, ModelOptions, Request, StatisticsFile};
 use crate::error::{Result, bail, error};
 use crate::lower::Form;
 use crate::refine::Journal;
 use crate::search::{Goal, Size};
 use crate::spec::Flags;
+use crate::verify::Written;
 use crate::wording::bytes;
 
 pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
     let (model, name) = (&args.model[..], entries::name_of(&args.model));
     let path = args.output.clone().unwrap_or_else(|| default_output(&model[0]));
     let mut files = Files::claim(args, &path)?;
-    let request = request_of(args, &path)?;
+    let verifier = verification::verifier_for(args.check.verify, &args.form, &path, args.parts.split_input_file)?;
+    let request = Request { wants_trial: verifier.wants_trial(), ..request_of(args, &path)? };
 
-    let mut summary = String::new();
+    let mut written = Vec::new();
     let mut work = |part, module| {
         let mut delivery = driver::quantize(module, &request, console)?;
         if let Some(report) = &mut delivery.report {
@@ -31,27 +33,41 @@ pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
         }
         console.clear();
         console.tell(&delivery.messages);
+        let (status, trial) = (delivery.messages.status(), verifier.affordable(delivery.trial.take()));
         files.write(part, &mut delivery)?;
-        if let Some(report) = &delivery.report {
-            console.keep(report)?;
-        }
-        summary += &summary::closing_lines(args, &delivery, model, &path);
-        Ok(delivery.messages.status().into())
+        written.push((delivery, trial));
+        Ok(status.into())
     };
-    let status = match model {
+    let mut status = match model {
         [file] => modules::each_module(file, args.parts.split_input_file, console, work)?,
         _ if args.parts.split_input_file => bail!("--split-input-file takes one file"),
         _ => work(0, entries::read_model(model)?).map_err(|error| error.in_module(&name))?,
     };
-    if status != Status::Failed {
-        let is_stdout_taken = files.use_stdout();
-        files.finish()?;
-        if let Some(folder) = &request.journal {
-            Journal::remove(folder);
-        }
-        console.tell(&Messages { notes: Vec::from_iter(note_on_size(args, &path)), ..Messages::default() });
-        console.summary(&summary, is_stdout_taken)?;
+    if status == Status::Failed {
+        return Ok(status);
     }
+    let is_stdout_taken = files.use_stdout();
+    let mut reports = files.finish()?;
+    if let Some(folder) = &request.journal {
+        Journal::remove(folder);
+    }
+
+    // The runtime reads the file in its place, and the reports wait for its figure.
+    let mut summary = String::new();
+    for (mut delivery, trial) in written {
+        let on_disk = Written { file: &path, weights: args.form.external_weights.as_deref() };
+        let verdict = verifier.verify(trial, on_disk, console)?;
+        status = status.max(verification::tell(&verdict, console));
+        if let Some(report) = &mut delivery.report {
+            verdict.add_to(report);
+            reports.write(report)?;
+            console.keep(report)?;
+        }
+        summary += &summary::closing_lines(args, &delivery, &verdict, model, &path);
+    }
+    reports.finish()?;
+    console.tell(&Messages { notes: Vec::from_iter(note_on_size(args, &path)), ..Messages::default() });
+    console.summary(&summary, is_stdout_taken)?;
     Ok(status)
 }
 
@@ -71,8 +87,7 @@ fn default_output(model: &Path) -> PathBuf {
 
 /// Beside the output, unless that is a stream.
 fn journal_for(output: &Path) -> Option<PathBuf> {
-    let is_stream = is_standard_stream(output) || output.metadata().is_ok_and(|metadata| !metadata.is_file());
-    (!is_stream).then(|| output.with_added_extension("partial"))
+    (!verification::is_stream(output)).then(|| output.with_added_extension("partial"))
 }
 
 fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
@@ -93,6 +108,7 @@ fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
         tf_compatible: args.tf_compatible,
         goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(size.map(Goal::Size)),
         journal: journal_for(output),
+        wants_trial: false,
     })
 }
 
@@ -130,7 +146,6 @@ impl Files {
         }
         if let Some(report) = &mut delivery.report {
             report.weight_bytes = stored_bytes.unwrap_or(report.weight_bytes);
-            self.reports.write(report)?;
         }
         if let (Some(file), Some(spec)) = (&mut self.spec, &delivery.spec) {
             file.write_bytes(spec)?;
@@ -142,11 +157,12 @@ impl Files {
         self.module.is_stdout() || self.spec.as_ref().is_some_and(OutputFile::is_stdout)
     }
 
-    fn finish(self) -> Result<()> {
+    /// Returns the reports, which are yet to be written.
+    fn finish(self) -> Result<Reports> {
         self.module.finish()?;
         if let Some(spec) = self.spec {
             spec.finish()?;
         }
-        self.reports.finish()
+        Ok(self.reports)
     }
 }

@@ -9,10 +9,17 @@ use crate::driver::Delivery;
 use crate::litert;
 use crate::lower::{Form, IREE_FLAGS, Target};
 use crate::report::{Report, render};
+use crate::verify::Verdict;
 use crate::wording::count;
 
 /// `model` was read, and `path` written.
-pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &[PathBuf], path: &Path) -> String {
+pub fn closing_lines(
+    args: &Quantize,
+    delivery: &Delivery,
+    verdict: &Verdict,
+    model: &[PathBuf],
+    path: &Path,
+) -> String {
     let output = args.form.output(path);
     let form = output.form();
     let mut lines = delivery.messages.verdicts.clone();
@@ -33,6 +40,7 @@ pub fn closing_lines(args: &Quantize, delivery: &Delivery, model: &[PathBuf], pa
         written.extend(args.evaluation.report.iter().map(|(path, _)| path.display().to_string()));
         written.extend(args.write_spec.iter().map(|path| path.display().to_string()));
         lines.push(format!("Wrote {}", written.join(", ")));
+        lines.push(verdict.line());
         lines.extend(output.target.map(|target| compile_line(target, path)));
         lines.extend(next_step(args, model, path).map(|step| format!("Next: {step}")));
     }

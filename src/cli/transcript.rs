@@ -10,8 +10,8 @@ use serde::Serialize;
 use crate::driver::Messages;
 use crate::error::Result;
 use crate::progress::Progress;
-use crate::report::Report;
 use crate::report::render::{self, Format};
+use crate::report::{Report, Verified};
 
 /// The job's threads write it, and the host reads it.
 ///
@@ -86,6 +86,7 @@ impl Transcript {
         lines.extend(render::float_lines(report));
         lines.push(render::size_line(report));
         lines.extend(super::summary::figures(report));
+        lines.extend(report.verified.as_ref().map(Verified::line));
         let rendered = RenderedReport {
             json: Format::Json.render(report)?,
             html: Format::Html.render(report)?,

@@ -10,6 +10,7 @@ use crate::pipeline::{Loops, Network};
 use crate::progress::Progress;
 use crate::report::{self, Report};
 use crate::spec::Rotate;
+use crate::verify::Trial;
 use crate::wording::list;
 use crate::{rotate, storage, units};
 
@@ -18,8 +19,9 @@ pub fn compare(
     quantized: Module,
     comparison: &Comparison,
     progress: &dyn Progress,
-) -> Result<(Report, Messages)> {
-    let Comparison { names: [float_name, quantized_name], model, evaluation, sample_options, goals } = comparison;
+) -> Result<(Report, Messages, Option<Trial>)> {
+    let Comparison { names: [float_name, quantized_name], model, evaluation, sample_options, goals, wants_trial } =
+        comparison;
     let mut messages = Messages::default();
     let has_default = float.entry(model.entry.as_deref()).is_ok();
     let float =
@@ -42,6 +44,7 @@ pub fn compare(
     if let Some((unrotated, samples)) = unrotated.zip(samples.judged()) {
         rotate::check_results(&unrotated, &float.model, samples, progress)?;
     }
+    let trial = wants_trial.then(|| Trial::new(float.model.clone(), quantized.clone(), samples.judged()));
     let mut report = compare_models(&float, quantized, samples.judged(), evaluation.detail, progress)
         .map_err(|error| error.in_module(format!("{float_name} or {quantized_name}")))?;
 
@@ -52,7 +55,7 @@ pub fn compare(
     }
     messages.notes.append(&mut report.notes);
     let (float_model, quantized_model) = (float_name.clone(), quantized_name.clone());
-    Ok((Report { float_model, quantized_model, weight_bytes, notes: messages.all(), ..report }, messages))
+    Ok((Report { float_model, quantized_model, weight_bytes, notes: messages.all(), ..report }, messages, trial))
 }
 
 /// The entry points of `quantized` that `float` has, in the same order.

@@ -21,6 +21,7 @@ use crate::rotate;
 use crate::search::{self, Quest};
 use crate::spec::{self, Rotate, Settings};
 use crate::storage;
+use crate::verify::Trial;
 use crate::wording::count;
 
 /// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
@@ -40,6 +41,7 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
         if let Some(report) = &mut delivery.report {
             (report.weight_bytes, report.ports) = (file.bytes.len() as u64, file.ports.clone());
         }
+        delivery.trial = delivery.trial.map(|trial| trial.for_tflite(&file, options)).transpose()?;
         delivery.tflite = Some(file);
     } else {
         delivery.messages.notes.extend(settle_shardings(&mut delivery.module, request.output.has_shardings())?);
@@ -156,7 +158,10 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         progress,
     )?;
     let report = Report { search, evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report };
+    let trial =
+        request.wants_trial.then(|| Trial::new(outcome.float.model.clone(), delivered.clone(), samples.judged()));
     Ok(Delivery {
+        trial,
         module: delivered.into_module(),
         report: Some(report),
         spec: Some(spec::record(&outcome.float.units, &outcome.settings, job.full_integer)),

@@ -11,6 +11,7 @@ use crate::refine::Refinement;
 use crate::report::Report;
 use crate::search::Goal;
 use crate::spec::Flags;
+use crate::verify::Trial;
 use crate::wording::list;
 
 /// All that the main job is asked to do. The default is what the command line does without flags.
@@ -32,6 +33,8 @@ pub struct Request {
     pub goal: Option<Goal>,
     /// A folder for finished work, from which an interrupted job resumes. The caller removes it.
     pub journal: Option<PathBuf>,
+    /// The caller is going to run the written file in its runtime.
+    pub wants_trial: bool,
 }
 
 /// What `compare` is asked to do.
@@ -42,6 +45,8 @@ pub struct Comparison {
     pub evaluation: Evaluation,
     pub sample_options: SampleOptions,
     pub goals: Vec<Goal>,
+    /// The caller is going to run the quantized module in its runtime.
+    pub wants_trial: bool,
 }
 
 #[derive(Clone)]
@@ -108,5 +113,7 @@ pub struct Delivery {
     pub prepared: Option<crate::tf_quantizer::UnitCounts>,
     /// For a .tflite output. It takes the place of `module`.
     pub tflite: Option<crate::litert::File>,
+    /// If the request wants one.
+    pub trial: Option<Trial>,
     pub messages: Messages,
 }

@@ -13,6 +13,7 @@ use crate::progress::Progress;
 use crate::report::{self, Report};
 use crate::spec::{Setting, Spec};
 use crate::tf_quantizer::{Findings, Preparation, Ranges, Survey, prepare};
+use crate::verify::Trial;
 
 /// What a look at the module has shown.
 struct Groundwork {
@@ -56,16 +57,20 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
         Some((float, samples)) if is_measured(request) => Some(measure(float, &module, samples, request, progress)?),
         _ => None,
     };
+    let mut trial = None;
     if !matches!(output.form(), Form::Stats | Form::Qcast) {
         let mut model = import::import(module, entry)?;
         messages.notes.extend(lower::lower(&mut model, output)?);
+        if let Some((float, samples)) = groundwork.float.as_ref().filter(|_| request.wants_trial) {
+            trial = Some(Trial::new(float.model.clone(), model.clone(), samples.judged()));
+        }
         module = model.into_module();
     }
     if let (Some(report), Some((float, _))) = (&mut report, &groundwork.float) {
         report.weight_bytes = report::weight_bytes(&module);
         messages.shortfalls.extend(unfitness(float, report));
     }
-    Ok(Delivery { module, report, prepared: Some(prepared), messages, ..Delivery::default() })
+    Ok(Delivery { module, report, prepared: Some(prepared), trial, messages, ..Delivery::default() })
 }
 
 /// Whether the user has asked for figures.

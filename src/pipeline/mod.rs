@@ -9,6 +9,7 @@ mod safety;
 mod state_scales;
 
 pub use network::{Evidence, Loops, Network};
+pub use ranking::ranked_results;
 pub use safety::unfitness;
 
 use crate::bench::{self, Compiler};

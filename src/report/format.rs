@@ -24,6 +24,9 @@ pub struct Report {
     /// Of a .tflite file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortReport>,
+    /// If the written file was run in its runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<Verified>,
     /// How many of the samples the figures per unit rest on.
     pub unit_samples: usize,
     pub units: Vec<UnitReport>,
@@ -117,6 +120,30 @@ pub struct PortReport {
 pub enum Direction {
     Input,
     Output,
+}
+
+/// The worst output of the written file, on a few samples.
+#[derive(Clone, Debug, Serialize)]
+pub struct Verified {
+    pub runtime: Runtime,
+    pub output: String,
+    /// Against the float model, as the next is.
+    pub sqnr_db: f64,
+    pub engine_sqnr_db: f64,
+    /// None, if the inputs were made up.
+    pub samples: usize,
+    pub agrees: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtime {
+    #[strum(to_string = "XLA")]
+    Xla,
+    #[strum(to_string = "IREE")]
+    Iree,
+    #[strum(to_string = "LiteRT")]
+    Litert,
 }
 
 /// The quantized model's carried state.

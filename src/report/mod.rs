@@ -19,7 +19,7 @@ mod twins;
 mod units;
 
 pub use fidelity::{Fidelity, sqnr_of};
-pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, SearchReport};
+pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, Runtime, SearchReport, Verified};
 pub use harm::{ExactResults, Harm};
 pub use hybrid::{Hybrid, ResultErrors};
 pub use size::{distinct_weight_bytes, weight_bytes};

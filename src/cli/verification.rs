@@ -1,0 +1,35 @@
+//! `--verify` on a file that a command writes.
+
+use std::path::Path;
+
+use super::Status;
+use super::args::FormArgs;
+use super::console::Console;
+use super::output::is_standard_stream;
+use crate::driver::Messages;
+use crate::error::Result;
+use crate::report::Runtime;
+use crate::verify::{Verdict, Verifier, Verify};
+
+/// For the module or the .tflite file that goes to `path`. `is_split` stands for --split-input-file.
+pub fn verifier_for(mode: Verify, form: &FormArgs, path: &Path, is_split: bool) -> Result<Verifier> {
+    let runtime = Runtime::of(form.output(path)).and_then(|runtime| match is_split {
+        _ if is_stream(path) => Err("it goes to a stream".to_owned()),
+        true => Err("it holds several modules".to_owned()),
+        false => Ok(runtime),
+    });
+    Verifier::new(mode, runtime)
+}
+
+/// Warns of a disagreement. The verdict's own line belongs in the command's summary.
+pub fn tell(verdict: &Verdict, console: &Console) -> Status {
+    let shortfalls = Vec::from_iter(verdict.shortfall());
+    let messages = Messages { verdicts: vec![verdict.line()], shortfalls, ..Messages::default() };
+    console.tell(&messages);
+    messages.status().into()
+}
+
+/// Stdout, a pipe or a device.
+pub fn is_stream(path: &Path) -> bool {
+    is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file())
+}

@@ -1,0 +1,202 @@
+"""Runs a written file for runtime.rs: run_file.py FOLDER FILE [WEIGHTS].
+
+FOLDER holds job.json and the inputs of each call. The results and ending.json go there too.
+"""
+
+import functools
+import importlib
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+#: From an entry point's name and its inputs to its results.
+Caller = Callable[[str, list[Any]], list[Any]]
+
+FOLDER, FILE, *WEIGHTS = map(Path, sys.argv[1:])
+JOB = json.loads((FOLDER / "job.json").read_text())
+
+
+def dtype_of(element: str) -> Any:
+    """Of MLIR's `f32` or `ui8`. Both compilers depend on ml_dtypes."""
+    import ml_dtypes
+    import numpy as np
+
+    if element in ("i1", "bf16", "complex<f32>", "complex<f64>"):
+        return {"i1": bool, "bf16": ml_dtypes.bfloat16, "complex<f32>": np.complex64}.get(element, np.complex128)
+    kind = element.rstrip("0123456789")
+    return np.dtype({"f": "float", "i": "int", "si": "int", "ui": "uint"}[kind] + element.removeprefix(kind))
+
+
+def read_weights() -> dict[str, Any]:
+    """Their bytes by their keys. The module knows their types, and the user may lack the safetensors package."""
+    import numpy as np
+
+    if not WEIGHTS:
+        return {}
+    data = np.memmap(WEIGHTS[0], np.uint8, "r")
+    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    header = json.loads(data[8:start].tobytes())
+    return {key: data[start:][slice(*entry["data_offsets"])] for key, entry in header.items() if "shape" in entry}
+
+
+def load_xla() -> Caller:
+    import jax
+    import jax.extend.backend
+    from jax.interpreters import mlir
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import stablehlo
+    from jaxlib.mlir.passmanager import PassManager
+
+    backend, data, weights = jax.extend.backend.get_backend(), FILE.read_bytes(), read_weights()
+    stablehlo.register_stablehlo_passes()
+
+    def parse() -> tuple[Any, dict[str, Any]]:
+        context = mlir.make_ir_context()
+        context.allow_unregistered_dialects = True
+        is_portable = b"StableHLO_v" in data[:32]
+        module = stablehlo.deserialize_portable_artifact(context, data) if is_portable else ir.Module.parse(data, context)
+        return module, {op.name.value: op for op in module.body.operations if op.operation.name == "func.func"}
+
+    module, functions = parse()
+
+    def as_main(entry: str, shapes: tuple[tuple[int, ...], ...]) -> bytes:
+        """XLA compiles only a function that is called `main`, and only for known sizes."""
+        module, functions = parse()
+        with module.context, ir.Location.unknown():
+            if entry != "main" and "main" in functions:
+                ir.SymbolTable.set_symbol_name(functions["main"], f"{entry}.not_main")
+            ir.SymbolTable.set_symbol_name(functions[entry], "main")
+            for name, function in functions.items():
+                function.attributes["sym_visibility"] = ir.StringAttr.get("public" if name == entry else "private")
+            pairs = zip(shapes, functions[entry].type.inputs)
+            types = ",".join(str(ir.RankedTensorType.get(shape, type.element_type)) for shape, type in pairs)
+            passes = f"builtin.module(symbol-dce,stablehlo-refine-arguments{{types='{types}'}})"
+            PassManager.parse(passes).run(module.operation)
+            return bytes(mlir.module_to_bytecode(mlir.refine_polymorphic_shapes(module)))
+
+    @functools.cache
+    def compiled(entry: str, shapes: tuple[tuple[int, ...], ...]) -> Any:
+        is_ready = entry == "main" and all(type.has_static_shape for type in functions[entry].type.inputs)
+        return backend.compile_and_load(data if is_ready else as_main(entry, shapes), backend.devices()[:1])
+
+    def call(entry: str, inputs: list[Any]) -> list[Any]:
+        function, arguments = functions[entry], []
+        types = list(function.type.inputs)
+        # The tensors of a weights file are the leading arguments.
+        for place, type in enumerate(types[: len(types) - len(inputs)]):
+            key = ir.DictAttr(function.arg_attrs[place])["quantize.weight"].value
+            arguments.append(weights[key].view(dtype_of(str(type.element_type))).reshape(type.shape))
+        for array, type in zip(inputs, types[len(arguments) :]):
+            arguments.append(array.astype(dtype_of(str(type.element_type))))
+        program = compiled(entry, tuple(array.shape for array in arguments))
+        return list(program.execute([jax.device_put(array) for array in arguments]))
+
+    return call
+
+
+def load_iree() -> Caller:
+    import iree.runtime
+    import numpy as np
+    from iree.compiler.tools.binaries import find_tool
+
+    binary = str(FOLDER / "module.vmfb")
+    command = [find_tool("iree-compile"), str(FILE.absolute()), "-o", binary, *JOB["iree_flags"]]
+    compiler = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=JOB["seconds"])
+    if compiler.returncode:
+        errors = re.findall(r"error: (.*)", compiler.stderr)
+        raise RuntimeError(errors[0] if errors else f"iree-compile has ended with status {compiler.returncode}")
+
+    config, modules = iree.runtime.Config("local-task"), []
+    if WEIGHTS:
+        parameters = iree.runtime.ParameterIndex()
+        parameters.load(str(WEIGHTS[0]))
+        modules.append(iree.runtime.create_io_parameters_module(config.vm_instance, parameters.create_provider("model")))
+    compiled = iree.runtime.VmModule.mmap(config.vm_instance, binary)
+    program = iree.runtime.load_vm_modules(*modules, compiled, config=config)[-1]
+
+    def call(entry: str, inputs: list[Any]) -> list[Any]:
+        declaration = compiled.lookup_function(entry).reflection["iree.abi.declaration"]
+        elements = re.findall(r"%input\d+: tensor<(?:[\d?]+x)*(\w+(?:<\w+>)?)>", declaration)
+        results = program[entry](*(np.asarray(array, dtype_of(kind)) for array, kind in zip(inputs, elements)))
+        return [result.to_host() for result in (results if isinstance(results, (list, tuple)) else [results])]
+
+    return call
+
+
+def load_litert() -> Caller:
+    import numpy as np
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(FILE))
+
+    def ports_of(entry: str, direction: str) -> list[dict[str, Any]]:
+        return [port for port in JOB["tflite"]["ports"] if (port["signature"], port["direction"]) == (entry, direction)]
+
+    def call(entry: str, inputs: list[Any]) -> list[Any]:
+        arguments = {}
+        for array, port in zip(inputs, ports_of(entry, "input")):
+            if JOB["tflite"]["nhwc_input"] and array.ndim == 4 and port["shape"][1:] == [*array.shape[2:], array.shape[1]]:
+                array = array.transpose(0, 2, 3, 1)
+            if port["scale"]:
+                codes = np.iinfo(port["type"])
+                array = np.clip(np.rint(array / np.float32(port["scale"])) + port["zero_point"], codes.min, codes.max)
+            arguments[port["name"]] = array.astype(port["type"]).reshape(port["shape"])
+        named, results = interpreter.get_signature_runner(entry)(**arguments), []
+        for port in ports_of(entry, "output"):
+            array = named[port["name"]]
+            results.append((array.astype(np.float32) - port["zero_point"]) * port["scale"] if port["scale"] else array)
+        return results
+
+    return call
+
+
+RUNTIMES = {
+    "xla": (["jax"], load_xla),
+    "iree": (["iree.compiler", "iree.runtime"], load_iree),
+    "litert": (["ai_edge_litert.interpreter"], load_litert),
+}
+
+
+def run_calls(call: Caller) -> None:
+    import numpy as np
+
+    for number, entry in enumerate(JOB["entries"]):
+        with np.load(FOLDER / f"inputs{number}.npz") as inputs:
+            results = call(entry, [inputs[str(place)] for place in range(len(inputs.files))])
+        floats: Any = {str(place): np.asarray(result).real.astype(np.float32) for place, result in enumerate(results)}
+        np.savez(FOLDER / f"results{number}.npz", **floats)
+
+
+def complaint(error: Exception) -> str:
+    """Diagnostics go on to quote whole weights."""
+    return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def ending() -> str | dict[str, str]:
+    packages, load = RUNTIMES[JOB["runtime"]]
+    try:
+        for package in packages:
+            importlib.import_module(package)
+    except Exception as error:
+        return {"Unusable": complaint(error)}
+    try:
+        run_calls(load())
+    except subprocess.TimeoutExpired:
+        return "TooSlow"
+    except (ImportError, AttributeError) as error:
+        # A release with another Python interface says nothing about the file.
+        return {"Unusable": complaint(error)}
+    except Exception as error:
+        return {"Refused": complaint(error)}
+    return "Done"
+
+
+# A check must not take the memory of a GPU unless the user has asked for that platform.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["JAX_ENABLE_X64"] = "1"
+(FOLDER / "ending.json").write_text(json.dumps(ending()))
