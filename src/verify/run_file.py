@@ -59,10 +59,22 @@ def load_xla() -> Caller:
         context = mlir.make_ir_context()
         context.allow_unregistered_dialects = True
         is_portable = b"StableHLO_v" in data[:32]
-        module = stablehlo.deserialize_portable_artifact(context, data) if is_portable else ir.Module.parse(data, context)
+        module = (
+            stablehlo.deserialize_portable_artifact(context, data) if is_portable else ir.Module.parse(data, context)
+        )
         return module, {op.name.value: op for op in module.body.operations if op.operation.name == "func.func"}
 
-    module, functions = parse()
+    @functools.cache
+    def arguments_of(entry: str) -> list[tuple[list[int | None], Any, str | None]]:
+        """The shape and the type of each, and its key if it comes from the weights file."""
+        module, functions = parse()
+        function, arguments = functions[entry], []
+        for place, type in enumerate(function.type.inputs):
+            marks = ir.DictAttr(function.arg_attrs[place]) if "arg_attrs" in function.attributes else {}
+            key = marks["quantize.weight"].value if "quantize.weight" in marks else None
+            shape = [size if size >= 0 else None for size in type.shape]
+            arguments.append((shape, dtype_of(str(type.element_type)), key))
+        return arguments
 
     def as_main(entry: str, shapes: tuple[tuple[int, ...], ...]) -> bytes:
         """XLA compiles only a function that is called `main`, and only for known sizes."""
@@ -81,18 +93,13 @@ def load_xla() -> Caller:
 
     @functools.cache
     def compiled(entry: str, shapes: tuple[tuple[int, ...], ...]) -> Any:
-        is_ready = entry == "main" and all(type.has_static_shape for type in functions[entry].type.inputs)
+        is_ready = entry == "main" and all(None not in shape for shape, _, _ in arguments_of(entry))
         return backend.compile_and_load(data if is_ready else as_main(entry, shapes), backend.devices()[:1])
 
     def call(entry: str, inputs: list[Any]) -> list[Any]:
-        function, arguments = functions[entry], []
-        types = list(function.type.inputs)
-        # The tensors of a weights file are the leading arguments.
-        for place, type in enumerate(types[: len(types) - len(inputs)]):
-            key = ir.DictAttr(function.arg_attrs[place])["quantize.weight"].value
-            arguments.append(weights[key].view(dtype_of(str(type.element_type))).reshape(type.shape))
-        for array, type in zip(inputs, types[len(arguments) :]):
-            arguments.append(array.astype(dtype_of(str(type.element_type))))
+        arguments, given = [], iter(inputs)
+        for shape, dtype, key in arguments_of(entry):
+            arguments.append(weights[key].view(dtype).reshape(shape) if key else next(given).astype(dtype))
         program = compiled(entry, tuple(array.shape for array in arguments))
         return list(program.execute([jax.device_put(array) for array in arguments]))
 
@@ -115,7 +122,9 @@ def load_iree() -> Caller:
     if WEIGHTS:
         parameters = iree.runtime.ParameterIndex()
         parameters.load(str(WEIGHTS[0]))
-        modules.append(iree.runtime.create_io_parameters_module(config.vm_instance, parameters.create_provider("model")))
+        modules.append(
+            iree.runtime.create_io_parameters_module(config.vm_instance, parameters.create_provider("model"))
+        )
     compiled = iree.runtime.VmModule.mmap(config.vm_instance, binary)
     program = iree.runtime.load_vm_modules(*modules, compiled, config=config)[-1]
 
@@ -140,7 +149,11 @@ def load_litert() -> Caller:
     def call(entry: str, inputs: list[Any]) -> list[Any]:
         arguments = {}
         for array, port in zip(inputs, ports_of(entry, "input")):
-            if JOB["tflite"]["nhwc_input"] and array.ndim == 4 and port["shape"][1:] == [*array.shape[2:], array.shape[1]]:
+            if (
+                JOB["tflite"]["nhwc_input"]
+                and array.ndim == 4
+                and port["shape"][1:] == [*array.shape[2:], array.shape[1]]
+            ):
                 array = array.transpose(0, 2, 3, 1)
             if port["scale"]:
                 codes = np.iinfo(port["type"])
