@@ -350,6 +350,9 @@ pub struct FormArgs {
     /// Never expand narrow weights to bytes at load: less memory, and less speed
     #[arg(long)]
     pub keep_weights_packed: bool,
+    /// For --target iree: fix the model's open sizes, with a number for each, or one for all lengths [default: as needed, from the longest sample]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub open_sizes: Vec<usize>,
     /// The type of a .tflite file's inputs and outputs [default: float]
     #[arg(long, value_name = "TYPE", value_parser = choice::<IoType>())]
     pub io_type: Option<IoType>,

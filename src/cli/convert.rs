@@ -5,19 +5,18 @@ use super::console::Console;
 use super::module_files::ModuleFiles;
 use super::output::{Outputs, is_standard_stream};
 use super::{Status, modules, summary, verification};
-use crate::driver::{Messages, ModelOptions, tflite};
-use crate::error::{Result, error};
+use crate::driver::{self, Conversion, Messages, tflite};
+use crate::error::Result;
 use crate::import;
-use crate::ir::Module;
-use crate::lower::{self, Form, Output};
+use crate::lower::{Form, Output};
 use crate::report::Runtime;
-use crate::verify::{Trial, Written};
+use crate::verify::Written;
 
 pub fn run(args: &Convert, console: &Console) -> Result<Status> {
     let mut outputs = Outputs::new(args.source.files().chain([&args.model]));
     let mut file = ModuleFiles::claim(&mut outputs, &args.output, &args.form, args.parts.split_input_file)?;
     let (model, output) = (args.source.options_without_names(console), args.form.output(&args.output));
-    let only_prints = output == Output::default() && model.weights.is_none();
+    let only_prints = output == Output::default() && model.weights.is_none() && args.form.open_sizes.is_empty();
     if only_prints && model.entry.is_some() {
         console.warn("--entry has no effect, since without --emit or --target the module is only printed");
     }
@@ -30,12 +29,15 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
 
     let verifier =
         verification::verifier_for(args.check.verify, &args.form, &args.output, args.parts.split_input_file)?;
+    let conversion =
+        Conversion { model: &model, output, open_sizes: &args.form.open_sizes, wants_trial: verifier.wants_trial() };
+    let convert = |module, messages: &mut Messages| driver::convert(module, conversion, messages);
     let mut trial = verifier.affordable(None);
     let mut lines = Vec::from_iter(output.target.map(|target| summary::compile_line(target, &args.output)));
     let mut status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {
         let mut messages = Messages::default();
         if let Some(options) = output.tflite {
-            let (module, lowered) = convert(module, &model, output, verifier.wants_trial(), &mut messages)?;
+            let (module, lowered) = convert(module, &mut messages)?;
             let tflite = tflite::export(module, model.entry.as_deref(), options, &mut messages)?;
             trial = verifier.affordable(lowered.map(|trial| trial.for_tflite(&tflite, options)).transpose()?);
             console.tell(&messages);
@@ -46,7 +48,7 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
             import::downgrade(&mut module, import::Arithmetic::Portable)?;
         } else {
             let lowered;
-            (module, lowered) = convert(module, &model, output, verifier.wants_trial(), &mut messages)?;
+            (module, lowered) = convert(module, &mut messages)?;
             trial = verifier.affordable(lowered);
             messages.notes.extend(import::settle_shardings(&mut module, output.has_shardings())?);
         }
@@ -68,27 +70,4 @@ pub fn run(args: &Convert, console: &Console) -> Result<Status> {
         }
     }
     Ok(status)
-}
-
-fn convert(
-    module: Module,
-    options: &ModelOptions,
-    output: Output,
-    wants_trial: bool,
-    messages: &mut Messages,
-) -> Result<(Module, Option<Trial>)> {
-    match output.form() {
-        Form::Instrumented => Ok((options.network(module, messages)?.instrumented()?.into_module(), None)),
-        Form::Stats => {
-            Err(error!("stats ops come from samples")
-                .help("run `quantize --calib PATH --emit stats` on the float model"))
-        }
-        _ => {
-            let mut model = options.model(module, messages)?;
-            let neutral = wants_trial.then(|| model.clone());
-            messages.notes.extend(lower::lower(&mut model, output)?);
-            let trial = neutral.map(|neutral| Trial::of_conversion(neutral, model.clone()));
-            Ok((model.into_module(), trial))
-        }
-    }
 }

@@ -101,6 +101,7 @@ fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
         evaluation: args.evaluation.options()?,
         sample_options: args.samples.options(),
         output: args.form.output(output),
+        open_sizes: args.form.open_sizes.clone(),
         full_integer: args.full_integer,
         quantize_state: args.quantize_state,
         tune: args.tune,

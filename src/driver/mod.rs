@@ -4,6 +4,7 @@
 
 mod bench;
 mod compare;
+mod convert;
 mod entry_samples;
 mod idle_flags;
 mod load;
@@ -18,6 +19,7 @@ pub mod tflite;
 
 pub use bench::{Speeds, bench};
 pub use compare::compare;
+pub use convert::{Conversion, convert};
 pub use idle_flags::idle_settings;
 pub use load::{ModelOptions, SpecFile, StatisticsFile, read_statistics};
 pub use quantize::quantize;

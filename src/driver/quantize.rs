@@ -11,7 +11,7 @@ use crate::error::{Result, error};
 use crate::import::{Model, notes_on_new_operations, settle_shardings};
 use crate::ir::Module;
 use crate::litert;
-use crate::lower::Form;
+use crate::lower::{self, Form, Output};
 use crate::pipeline::{Evidence, Job, Loops, Measured, Network, Outcome};
 use crate::progress::Progress;
 use crate::recipe::Decision;
@@ -95,6 +95,10 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     if let Some((unrotated, samples)) = unrotated.zip(samples.judged()) {
         rotate::check_results(&unrotated, &network.model, samples, progress)?;
     }
+    if let Some(samples) = samples.judged() {
+        lower::record_sample_shapes(&mut network.model, samples, output)?;
+    }
+    lower::check_open_sizes(&network.model, output, &request.open_sizes)?;
     let flags = scales::flags_for(&mut network, &samples, request, &restated.spec, &mut messages)?;
     settings = restated.spec.resolve(&flags, &network.units)?;
     scales::explain(&network, &flags, &restated.spec, &settings, &mut messages)?;
@@ -139,6 +143,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         }
     };
     let Measured { outcome, model: delivered, mut report, notes, warnings, failure } = measured;
+    let lowering_notes: Vec<_> = notes.iter().filter(|note| !outcome.recipe.notes.contains(note)).cloned().collect();
     messages.notes.extend(notes);
     messages.notes.extend(journal.iter().flat_map(Journal::notes));
     messages.warnings.extend(warnings);
@@ -158,11 +163,22 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         progress,
     )?;
     let report = Report { search, evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report };
-    let trial =
+    let mut trial =
         request.wants_trial.then(|| Trial::new(outcome.float.model.clone(), delivered.clone(), samples.judged()));
+    // Samples may have any sizes, so the figures are those of the module with open ones.
+    let module = if lower::needs_fixed_sizes(&outcome.neutral, output, &request.open_sizes) {
+        let (module, notes) =
+            lower::lower_for_fixed_sizes(outcome.lowered(Output::default())?.0, output, &request.open_sizes)?;
+        messages.notes.retain(|note| !lowering_notes.contains(note));
+        messages.notes.extend(notes);
+        trial = trial.map(|trial| trial.for_fixed_sizes(&module)).transpose()?;
+        module
+    } else {
+        delivered.into_module()
+    };
     Ok(Delivery {
         trial,
-        module: delivered.into_module(),
+        module,
         report: Some(report),
         spec: Some(spec::record(&outcome.float.units, &outcome.settings, job.full_integer)),
         still_float: still_float(&outcome),

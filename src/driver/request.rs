@@ -25,6 +25,8 @@ pub struct Request {
     pub evaluation: Evaluation,
     pub sample_options: SampleOptions,
     pub output: Output,
+    /// For IREE: one for each open axis, or one for all lengths. Without any, the samples decide.
+    pub open_sizes: Vec<usize>,
     pub full_integer: bool,
     pub quantize_state: bool,
     pub tune: bool,

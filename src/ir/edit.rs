@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Block, Builder, Function, Operation, Value, Values};
+use super::{Block, Builder, Function, Index, Operation, Value, Values};
 use crate::error::Result;
 
 impl Function {
@@ -27,6 +27,19 @@ impl Function {
                 }
             });
         }
+    }
+
+    /// Lets every reader of a quantized activation read its float values. Weights keep their codes.
+    pub fn remove_activation_casts(&mut self) {
+        let (index, mut uncast) = (Index::new(self), HashMap::new());
+        for dequantize in self.operations().into_iter().filter(|op| op.is_dequantize()) {
+            let quantize = index.definition(dequantize.operands[0]).filter(|op| op.is_quantize());
+            if let Some(quantize) = quantize.filter(|op| index.ty(op.operands[0]) == index.ty(dequantize.results[0])) {
+                uncast.insert(dequantize.results[0], quantize.operands[0]);
+            }
+        }
+        self.replace_uses(&uncast);
+        self.remove_dead_code();
     }
 
     /// Removes operations whose results nobody reads and that have no effect.

@@ -9,10 +9,13 @@ mod experts;
 mod floats;
 mod fused;
 mod integer;
+mod iree_faults;
 mod layout;
 mod lookup;
 mod matrix;
+mod open_sizes;
 mod plan;
+mod row_loop;
 mod stored;
 mod table;
 mod taps;
@@ -23,6 +26,7 @@ mod units;
 mod windows;
 
 pub use matrix::can_turn_groups_into_bytes;
+pub use open_sizes::{check_open_sizes, lower_for_fixed_sizes, needs_fixed_sizes, record_sample_shapes};
 pub use plan::spellings_of_units;
 pub use target::{IREE_FLAGS, Target};
 
@@ -180,7 +184,13 @@ fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>
     if form == Form::Fused && is_full_integer {
         between::fuse(function, &workarounds)?;
     }
+    if workarounds.avoids_iree_faults {
+        iree_faults::guard_data_tiling(function)?;
+    }
     notes.extend(layers::roll(function)?);
+    if workarounds.avoids_iree_faults {
+        iree_faults::free_carried_values(function)?;
+    }
     Ok(notes)
 }
 

@@ -39,6 +39,10 @@ pub(super) struct Workarounds {
     pub barrier_on_weights: bool,
     /// Keeps reductions, and the operands of dots that have other uses, in kernels of their own.
     pub limited_fusion: bool,
+    /// See `iree_faults.rs`.
+    pub avoids_iree_faults: bool,
+    /// See `open_sizes.rs`.
+    pub fixed_sizes: bool,
     /// Stores 4-bit codes in whole bytes, except for whole vectors of them behind a barrier.
     pub whole_bytes: bool,
     /// Gives an integer bias the shape of the result.
@@ -80,6 +84,8 @@ impl Target {
                 expansion: Expansion::AtLoad,
                 barrier_on_weights: true,
                 limited_fusion: true,
+                avoids_iree_faults: true,
+                fixed_sizes: true,
                 whole_bytes: true,
                 ..shared
             },

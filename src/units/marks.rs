@@ -49,6 +49,9 @@ pub const FULL_INTEGER: &str = "quantize.full_integer";
 /// On a function that was lowered to plain integers for a target: its name.
 pub const TARGET: &str = "quantize.target";
 
+/// On an argument of a function with open sizes: its shape in the longest sample.
+pub const SAMPLE_SHAPE: &str = "quantize.sample_shape";
+
 /// On the barrier that stands between two layers of an unrolled loop: the loop's name.
 pub const BOUNDARY: &str = "quantize.loop";
 

@@ -17,6 +17,13 @@ from typing import Any
 #: From an entry point's name and its inputs to its results.
 Caller = Callable[[str, list[Any]], list[Any]]
 
+FIX_SHAPES = [
+    "inline",
+    "func.func(chlo-legalize-to-stablehlo,shape-legalize-to-stablehlo)",
+    "stablehlo-refine-shapes",
+    "func.func(stablehlo-canonicalize-dynamism,stablehlo-check-shape-assertions)",
+]
+
 FOLDER, FILE, *WEIGHTS = map(Path, sys.argv[1:])
 JOB = json.loads((FOLDER / "job.json").read_text())
 
@@ -76,6 +83,9 @@ def load_xla() -> Caller:
             arguments.append((shape, dtype_of(str(type.element_type)), key))
         return arguments
 
+    def is_open(entry: str) -> bool:
+        return any(None in shape for shape, _, _ in arguments_of(entry))
+
     def as_main(entry: str, shapes: tuple[tuple[int, ...], ...]) -> bytes:
         """XLA compiles only a function that is called `main`, and only for known sizes."""
         module, functions = parse()
@@ -87,13 +97,15 @@ def load_xla() -> Caller:
                 function.attributes["sym_visibility"] = ir.StringAttr.get("public" if name == entry else "private")
             pairs = zip(shapes, functions[entry].type.inputs)
             types = ",".join(str(ir.RankedTensorType.get(shape, type.element_type)) for shape, type in pairs)
-            passes = f"builtin.module(symbol-dce,stablehlo-refine-arguments{{types='{types}'}})"
-            PassManager.parse(passes).run(module.operation)
-            return bytes(mlir.module_to_bytecode(mlir.refine_polymorphic_shapes(module)))
+            passes = ["symbol-dce"]
+            if is_open(entry):
+                passes += [f"stablehlo-refine-arguments{{types='{types}'}}", *FIX_SHAPES]
+            PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
+            return bytes(mlir.module_to_bytecode(module))
 
     @functools.cache
     def compiled(entry: str, shapes: tuple[tuple[int, ...], ...]) -> Any:
-        is_ready = entry == "main" and all(None not in shape for shape, _, _ in arguments_of(entry))
+        is_ready = entry == "main" and not is_open(entry)
         return backend.compile_and_load(data if is_ready else as_main(entry, shapes), backend.devices()[:1])
 
     def call(entry: str, inputs: list[Any]) -> list[Any]:

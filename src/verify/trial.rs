@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::dataset::{Dataset, Run, Sample};
+use crate::dataset::{Dataset, Run, Sample, inputs_of, made_up_tensor};
 use crate::error::Result;
-use crate::import::Model;
-use crate::ir::{Function, Index, Scalar, Tensor, Type};
+use crate::import::{self, Model};
+use crate::ir::{Function, Module, Tensor, Type};
 use crate::limits::check_cancelled;
 use crate::report::PortReport;
 use crate::runner::{Program, Runner, Watcher};
@@ -62,17 +62,28 @@ impl Trial {
     /// differently, and then all that follows. So what they may differ by is the noise of the activations, which
     /// shows against the same weights without casts.
     pub fn of_conversion(mut neutral: Model, lowered: Model) -> Self {
-        let index = Index::new(&neutral.function);
-        let mut uncast = HashMap::new();
-        for dequantize in neutral.function.operations().into_iter().filter(|op| op.is_dequantize()) {
-            let quantize = index.definition(dequantize.operands[0]).filter(|op| op.is_quantize());
-            if let Some(quantize) = quantize.filter(|op| index.ty(op.operands[0]) == index.ty(dequantize.results[0])) {
-                uncast.insert(dequantize.results[0], quantize.operands[0]);
-            }
-        }
-        neutral.function.replace_uses(&uncast);
-        neutral.function.remove_dead_code();
+        neutral.function.remove_activation_casts();
         Self::new(neutral, lowered, None)
+    }
+
+    /// The same for a file whose sizes have been fixed, as those of `module` are. Samples of other sizes cannot serve.
+    pub fn for_fixed_sizes(mut self, module: &Module) -> Result<Self> {
+        self.quantized = match self.quantized.is_joined() {
+            true => import::import_all(module.clone(), &mut Vec::new())?,
+            false => import::import(module.clone(), Some(&self.quantized.function.name))?,
+        };
+        let inputs = inputs_of(&self.quantized.entry_function(0));
+        if let Some(samples) = self.samples.take().filter(|samples| samples.calling().is_none()) {
+            let mut fitting = Vec::new();
+            for number in 0..samples.len() {
+                let sample = samples.load(number)?;
+                if inputs.iter().zip(&sample.inputs).all(|(input, tensor)| input.accepts(tensor.shape())) {
+                    fitting.push(number);
+                }
+            }
+            self.samples = (!fitting.is_empty()).then(|| samples.subset(fitting));
+        }
+        Ok(self)
     }
 
     /// The same for the .tflite `file` that was made of the quantized model.
@@ -176,16 +187,9 @@ fn argument_types(entry: &Function) -> impl Iterator<Item = &Type> {
     entry.arguments().iter().map(|&argument| &entry.values[argument])
 }
 
-/// Floats between 0 and 1, which suit most domains. Integers are 1 and 0, which are valid tokens, positions and masks.
 fn made_up(ty: &Type) -> Tensor {
-    const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
     let shape: Vec<_> = ty.dims().unwrap_or_default().iter().map(|dim| dim.unwrap_or(MADE_UP_SIZE)).collect();
-    let number = |place: usize| match ty.is_float() {
-        true => (((place % 65_521 + 1) as f64).powi(2) * GOLDEN_RATIO).fract(),
-        false => f64::from(place % 3 != 2),
-    };
-    let scalar = ty.scalar().unwrap_or(Scalar::F32);
-    Tensor::from_numbers(scalar, &shape, (0..shape.iter().product()).map(number))
+    made_up_tensor(ty, &shape)
 }
 
 /// By call and position.
