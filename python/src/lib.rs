@@ -33,13 +33,13 @@ mod _native {
     #[pymethods]
     impl Job {
         #[staticmethod]
-        fn start(arguments: Vec<OsString>) -> PyResult<Self> {
-            hosted::Job::start(arguments).map(Self).map_err(PyValueError::new_err)
+        fn start(arguments: Vec<OsString>, earlier_inputs: Vec<PathBuf>) -> PyResult<Self> {
+            hosted::Job::start(arguments, earlier_inputs).map(Self).map_err(PyValueError::new_err)
         }
 
         #[staticmethod]
-        fn list_arguments(module: PathBuf) -> Self {
-            Self(hosted::Job::list_arguments(module))
+        fn list_signatures(module: PathBuf) -> Self {
+            Self(hosted::Job::list_signatures(module))
         }
 
         fn wait(&self, py: Python<'_>, milliseconds: u64) -> Option<String> {
@@ -58,6 +58,18 @@ mod _native {
     #[pyfunction]
     fn check(arguments: Vec<OsString>) -> PyResult<()> {
         hosted::check(arguments).map_err(PyValueError::new_err)
+    }
+
+    #[pyfunction]
+    fn input_files(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<Vec<OsString>> {
+        let files = py.detach(|| hosted::input_files(arguments)).map_err(PyValueError::new_err)?;
+        Ok(files.into_iter().map(PathBuf::into_os_string).collect())
+    }
+
+    #[pyfunction]
+    fn write_file(py: Python<'_>, path: PathBuf, kind: &str, content: &[u8], inputs: Vec<PathBuf>) -> PyResult<()> {
+        let written = py.detach(|| hosted::write_file(&path, kind, content, inputs));
+        written.map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
     #[pyfunction]

@@ -6,6 +6,7 @@ use super::exact_sum::ExactSum;
 use super::histogram::{BINS, HALF, Histogram, LEAST_EXPONENT};
 use super::summary::{CEILING, Extremes, Summary};
 use super::{Fingerprint, Shard, Shards, Statistics};
+use crate::dataset::ColumnNames;
 use crate::error::{Result, error};
 
 mod schema {
@@ -13,7 +14,7 @@ mod schema {
 }
 
 const FORMAT: &str = "quantize.statistics";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 impl Statistics {
     pub fn encode(&self) -> Vec<u8> {
@@ -21,14 +22,19 @@ impl Statistics {
         let shard = |Shard { index, count }| schema::Shard { index: index as u64, count: count as u64 };
         let message = schema::Statistics {
             format: FORMAT.into(),
-            // What comes only from files of version 1 is of version 1 still.
-            version: if details.is_some() { VERSION } else { 1 },
+            // The oldest that has all these fields, so that older releases read what they can.
+            version: match (details, &self.column_order) {
+                (None, _) => 1,
+                (Some(_), None) => 2,
+                (Some(_), Some(_)) => VERSION,
+            },
             fingerprint: operations,
             samples: self.samples,
             tensors: self.tensors.iter().map(|(name, summary)| encode_summary(name, summary)).collect(),
             tensor_count: Some(self.tensors.len() as u64),
             shards: self.shards.iter().map(shard).collect(),
             details_fingerprint: details,
+            column_order: self.column_order.as_ref().map(encode_column_order),
         };
         message.encode_to_vec()
     }
@@ -58,7 +64,11 @@ impl Statistics {
             .help("upgrade quantize, or run `quantize calibrate` again"));
         }
         // Each version's last field shows that the file is whole.
-        let has_last_field = message.version < 2 || message.details_fingerprint.is_some();
+        let has_last_field = match message.version {
+            0 | 1 => true,
+            2 => message.details_fingerprint.is_some(),
+            _ => message.column_order.is_some(),
+        };
         if !has_last_field || message.tensor_count != Some(message.tensors.len() as u64) {
             return Err(damaged());
         }
@@ -70,8 +80,16 @@ impl Statistics {
             samples: message.samples,
             tensors: tensors.collect::<Option<_>>().ok_or_else(damaged)?,
             shards: Shards::new(shards.ok_or_else(damaged)?),
+            column_order: message
+                .column_order
+                .map(|order| order.inputs.into_iter().map(|input| input.columns).collect()),
         })
     }
+}
+
+fn encode_column_order(order: &ColumnNames) -> schema::ColumnOrder {
+    let inputs = order.iter().map(|columns| schema::column_order::Input { columns: columns.clone() });
+    schema::ColumnOrder { inputs: inputs.collect() }
 }
 
 fn decode_shard(shard: &schema::Shard) -> Option<Shard> {

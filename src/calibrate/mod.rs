@@ -19,7 +19,7 @@ pub use probes::{Probe, Probes};
 pub use shards::{Shard, Shards};
 pub use summary::{CEILING, Summary};
 
-use crate::dataset::{self, Dataset};
+use crate::dataset::{self, ColumnNames, Dataset};
 use crate::engine::{self, Plan};
 use crate::error::{Error, Result, error};
 use crate::import::Model;
@@ -35,11 +35,13 @@ pub struct Statistics {
     pub samples: u64,
     pub tensors: BTreeMap<String, Summary>,
     pub shards: Shards,
+    /// The columns that fed the model, if the samples were tables with a header.
+    pub column_order: Option<ColumnNames>,
 }
 
 impl Statistics {
     pub fn new(fingerprint: Fingerprint, samples: usize, tensors: BTreeMap<String, Summary>) -> Self {
-        Self { fingerprint, samples: samples as u64, tensors, shards: Shards::default() }
+        Self { fingerprint, samples: samples as u64, tensors, shards: Shards::default(), column_order: None }
     }
 
     pub fn of_another_model() -> Error {
@@ -51,6 +53,15 @@ impl Statistics {
             return Err(error!("these statistics were measured on another model than the first file's")
                 .help("merge only files that come from one model file"));
         }
+        if let (Some(first), Some(later)) = (&self.column_order, &other.column_order)
+            && is_permutation(&first.concat(), &later.concat())
+        {
+            return Err(error!(
+                "these statistics come from tables whose columns are in another order than the first file's"
+            )
+            .help("give all tables one order, or name the columns with --input, and calibrate again"));
+        }
+        self.column_order = self.column_order.take().or_else(|| other.column_order.clone());
         self.fingerprint.details = self.fingerprint.details.or(other.fingerprint.details);
         for shard in other.shards.iter() {
             self.shards.add(shard);
@@ -61,6 +72,11 @@ impl Statistics {
         }
         Ok(())
     }
+}
+
+/// Whether these are the same names in another order.
+fn is_permutation(first: &[String], second: &[String]) -> bool {
+    first != second && HashSet::<&String>::from_iter(first) == HashSet::from_iter(second)
 }
 
 /// Statistics, by the values of the function that they were gathered for.

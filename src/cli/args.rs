@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::console::Console;
 use super::entries::sample_source;
-use super::module_files::has_extension;
+use super::output::has_extension;
 use super::values::{binding, choice, finite, not_negative, preset, report, shard, size};
 use crate::calibrate::Shard;
 use crate::dataset::{ImagePreprocess, ImageSize, SampleOptions, TextLayout};

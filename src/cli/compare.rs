@@ -12,12 +12,9 @@ use crate::search::Goal;
 use crate::syntax::Source;
 use crate::verify::{Verifier, Verify, Written};
 
-pub fn run(args: &Compare, console: &Console) -> Result<Status> {
+pub fn run(args: &Compare, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let evaluation = &args.evaluation;
-    let samples = entries::paths_in(&evaluation.eval);
-    let optional = [&evaluation.labels, &args.samples.tokenizer].into_iter().flatten();
-    let inputs = args.source.files().chain(&args.float).chain([&args.quantized]).chain(&samples).chain(optional);
-    let mut reports = Reports::claim(evaluation, &mut Outputs::new(inputs))?;
+    let mut reports = Reports::claim(evaluation, outputs)?;
 
     let float = entries::read_model(&args.float)?;
     let source = Source::open(&args.quantized)?;

@@ -12,9 +12,8 @@ use crate::lower::{Form, Output};
 use crate::report::Runtime;
 use crate::verify::Written;
 
-pub fn run(args: &Convert, console: &Console) -> Result<Status> {
-    let mut outputs = Outputs::new(args.source.files().chain([&args.model]));
-    let mut file = ModuleFiles::claim(&mut outputs, &args.output, &args.form, args.parts.split_input_file)?;
+pub fn run(args: &Convert, outputs: &mut Outputs, console: &Console) -> Result<Status> {
+    let mut file = ModuleFiles::claim(outputs, &args.output, &args.form, args.parts.split_input_file)?;
     let (model, output) = (args.source.options_without_names(console), args.form.output(&args.output));
     let only_prints = output == Output::default() && model.weights.is_none() && args.form.open_sizes.is_empty();
     if only_prints && model.entry.is_some() {

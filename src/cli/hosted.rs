@@ -5,21 +5,25 @@
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgAction, CommandFactory, Parser};
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 use super::args::CommandLine;
 use super::console::Console;
+use super::inputs::files_read_by;
 use super::modules;
+use super::output::Outputs;
 pub use super::output::remove_drafts;
 pub use super::run_program;
 use super::transcript::{Ending, Transcript};
-use crate::dataset::inputs_of;
-use crate::error::Result;
+use crate::dataset::{inputs_of, vocabulary_sizes};
+use crate::error::{Result, error};
+use crate::import;
+use crate::ir::{Function, Module};
 use crate::limits::{Cancel, Limits};
 pub use crate::python::set_host as set_python;
 
@@ -30,21 +34,21 @@ pub struct Job {
 }
 
 impl Job {
-    /// Starts the command with these arguments. The error says why they are no command line.
-    pub fn start(arguments: Vec<OsString>) -> Result<Self, String> {
+    /// Starts the command with these arguments, which never overwrites `earlier_inputs`. The error says why they
+    /// are no command line.
+    pub fn start(arguments: Vec<OsString>, earlier_inputs: Vec<PathBuf>) -> Result<Self, String> {
         let line = parse(arguments)?;
-        Ok(Self::spawn(move |console, cancel| super::execute(&line, console, cancel).map(drop)))
+        Ok(Self::spawn(move |console, cancel| super::execute(&line, &earlier_inputs, console, cancel).map(drop)))
     }
 
-    /// Starts a job that prints, as JSON, the names of each argument of each public function of `module`.
-    pub fn list_arguments(module: PathBuf) -> Self {
+    /// Starts a job that prints, as JSON, the arguments and results of each public function of `module`.
+    pub fn list_signatures(module: PathBuf) -> Self {
         Self::spawn(move |console, cancel| {
             let list = || {
                 modules::with_module(&module, |module| {
                     let mut functions = Map::new();
                     for function in module.functions.iter().filter(|function| function.is_public()) {
-                        let names = inputs_of(function).into_iter().map(|input| input.names);
-                        functions.insert(function.name.clone(), names.collect());
+                        functions.insert(function.name.clone(), signature_of(function, &module));
                     }
                     console.print(&json!(functions).to_string())
                 })
@@ -95,6 +99,32 @@ impl Drop for Job {
     }
 }
 
+fn signature_of(function: &Function, module: &Module) -> Value {
+    // Exporters put a lookup, or the names of arguments, in a function of its own, which importing inlines.
+    let imported = import::import(module.clone(), Some(&function.name)).ok();
+    let inlined = imported.as_ref().map(|model| &model.function);
+    let inlined = inlined.filter(|inlined| inlined.arguments().len() == function.arguments().len()).unwrap_or(function);
+    let argument_names: Vec<_> = inputs_of(inlined).into_iter().map(|input| input.names).collect();
+    let vocabularies = vocabulary_sizes(inlined);
+    let result_names: Vec<_> =
+        (0..function.result_types.len()).map(|position| function.result_name(position)).collect();
+    json!({"argument_names": argument_names, "vocabularies": vocabularies, "result_names": result_names})
+}
+
+/// The files that the command with these arguments reads. The error says why they are no command line.
+pub fn input_files(arguments: Vec<OsString>) -> Result<Vec<PathBuf>, String> {
+    Ok(files_read_by(&parse(arguments)?))
+}
+
+/// Writes a file that the host has made, as a command would: whole or not at all, and never over one of `inputs`.
+/// `kind` is `module`, `statistics` or `report`.
+pub fn write_file(path: &Path, kind: &str, bytes: &[u8], inputs: Vec<PathBuf>) -> Result<()> {
+    let kind = kind.parse().map_err(|_| error!("there is no output of the kind `{kind}`"))?;
+    let mut file = Outputs::new(|| inputs).claim(path, kind)?;
+    file.write_bytes(bytes)?;
+    file.finish()
+}
+
 /// Says why these arguments are no command line, if they are none. It reads no file.
 pub fn check(arguments: Vec<OsString>) -> Result<(), String> {
     parse(arguments).map(drop)
@@ -132,8 +162,6 @@ pub fn flags() -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
 
     fn transcript_of(job: &Job) -> Value {
@@ -151,7 +179,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let output = folder.path().join("out.mlir");
         let words = ["examples/digits/model.mlir", "--preset=w8", "--limit=3", "-o", output.to_str().unwrap()];
-        let transcript = transcript_of(&Job::start(words.map(OsString::from).to_vec()).unwrap());
+        let transcript = transcript_of(&Job::start(words.map(OsString::from).to_vec(), Vec::new()).unwrap());
         assert_eq!(transcript["ending"]["kind"], "done");
         assert_eq!(transcript["warnings"], json!(["--limit has no effect, since no samples are read"]));
         assert!(transcript["report"]["text"].as_str().unwrap().starts_with("Units: 5 quantized"));

@@ -7,6 +7,7 @@ mod console;
 mod convert;
 mod entries;
 pub mod hosted;
+mod inputs;
 mod inspect;
 mod memory;
 mod module_files;
@@ -22,6 +23,7 @@ mod values;
 mod verification;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -32,6 +34,7 @@ use crate::limits::{Cancel, Limits};
 use args::{Command, CommandLine};
 use console::Console;
 pub use memory::Allocator;
+use output::Outputs;
 
 /// How a command that ran to its end came out.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
@@ -62,7 +65,7 @@ pub fn run_program(words: Vec<OsString>) -> u8 {
     let line = CommandLine::try_parse_from(words).unwrap_or_else(|error| reworded(error).exit());
     output::clean_up_on_sudden_exits();
     let console = Console::new(line.machine().quiet);
-    let status = execute(&line, &console, &Cancel::default()).unwrap_or_else(|error| {
+    let status = execute(&line, &[], &console, &Cancel::default()).unwrap_or_else(|error| {
         console.error(&error);
         Status::Failed
     });
@@ -79,26 +82,34 @@ fn reworded(error: clap::Error) -> clap::Error {
     CommandLine::command().error(ErrorKind::TooManyValues, advice)
 }
 
-fn execute(line: &CommandLine, console: &Console, cancel: &Cancel) -> Result<Status> {
+/// `earlier_inputs` are those of the jobs that this one builds on. It overwrites them no more than its own.
+fn execute(line: &CommandLine, earlier_inputs: &[PathBuf], console: &Console, cancel: &Cancel) -> Result<Status> {
     let (machine, usual) = (line.machine(), Limits::default());
     let limits = Limits {
         most_elements: machine.max_elements.unwrap_or(usual.most_elements),
         most_loop_trips: machine.max_loop_trips.unwrap_or(usual.most_loop_trips),
     };
     let threads = machine.threads.map_or(0, usize::from);
-    limits.run(threads, cancel, || match &line.command {
-        None => quantize::run(&line.quantize, console),
+    limits.run(threads, cancel, || {
+        let outputs = &mut Outputs::new(|| [&inputs::files_read_by(line), earlier_inputs].concat());
+        dispatch(line, outputs, console)
+    })
+}
+
+fn dispatch(line: &CommandLine, outputs: &mut Outputs, console: &Console) -> Result<Status> {
+    match &line.command {
+        None => quantize::run(&line.quantize, outputs, console),
         Some(Command::Inspect(args)) => inspect::run(args, console),
-        Some(Command::Calibrate(args)) => statistics::calibrate(args, console),
-        Some(Command::Merge(args)) => statistics::merge(args, console),
-        Some(Command::Compare(args)) => compare::run(args, console),
-        Some(Command::Run(args)) => run::run(args, console),
-        Some(Command::Convert(args)) => convert::run(args, console),
+        Some(Command::Calibrate(args)) => statistics::calibrate(args, outputs, console),
+        Some(Command::Merge(args)) => statistics::merge(args, outputs, console),
+        Some(Command::Compare(args)) => compare::run(args, outputs, console),
+        Some(Command::Run(args)) => run::run(args, outputs, console),
+        Some(Command::Convert(args)) => convert::run(args, outputs, console),
         Some(Command::Bench(args)) => bench::run(args, console),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut CommandLine::command(), "quantize", &mut script);
             console.print(&String::from_utf8_lossy(&script)).map(|()| Status::Done)
         }
-    })
+    }
 }

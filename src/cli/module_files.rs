@@ -1,15 +1,15 @@
 //! A module on its way to disk: as text, bytecode or .tflite, and perhaps with its weights beside it.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use super::args::FormArgs;
-use super::output::{OutputFile, Outputs, folder_of, is_standard_stream};
+use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_standard_stream};
 use crate::error::{Error, Result, error};
 use crate::ir::Module;
 use crate::litert;
 use crate::lower::{Form, Target};
 use crate::storage::{self, Access};
-use crate::syntax::{self, Source};
+use crate::syntax;
 
 pub struct ModuleFiles {
     module: OutputFile,
@@ -33,7 +33,7 @@ impl ModuleFiles {
             return Err(error!("bytecode and a weights file each hold one module")
                 .help("leave out --split-input-file, or write text without --external-weights"));
         }
-        let module = outputs.claim(path)?;
+        let module = outputs.claim(path, OutputKind::Module)?;
         let weights =
             form.external_weights.as_deref().map(|weights| ExternalWeights::claim(outputs, weights, path, form));
         Ok(Self { module, is_bytecode, weights: weights.transpose()? })
@@ -85,14 +85,8 @@ impl ExternalWeights {
             return Err(error!("the fused form needs its weights as constants, with their scales in their types")
                 .help("leave out --external-weights, or use --target xla, --target iree or the default form"));
         }
-        if let Ok(earlier) = path.canonicalize()
-            && let Some(owner) = outputs.inputs().find(|input| weights_of(input).as_ref() == Some(&earlier))
-        {
-            return Err(error!("cannot write {}: it holds the weights of {}", path.display(), owner.display())
-                .help("choose another name"));
-        }
         let access = if form.target == Some(Target::Iree) { Access::IreeParameters } else { Access::Arguments };
-        Ok(Self { file: outputs.claim(path)?, name: relative_name(path, module)?, access })
+        Ok(Self { file: outputs.claim(path, OutputKind::Weights)?, name: relative_name(path, module)?, access })
     }
 }
 
@@ -118,18 +112,6 @@ fn check_tflite_flags(path: &Path, form: &FormArgs, is_split: bool) -> Result<()
         Err(error!("{flag} does not go with a .tflite file, which holds one whole model for LiteRT")
             .help(format!("leave out {flag}, or name a .mlir file")))
     })
-}
-
-pub fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
-}
-
-/// The weights file of `input`, if that is a module with one.
-fn weights_of(input: &Path) -> Option<PathBuf> {
-    /// A module without its weights is small, so larger inputs need not be searched.
-    const LARGEST_MODULE: u64 = 1 << 28;
-    input.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= LARGEST_MODULE)?;
-    Source::open(input).ok()?.weights_path()?.canonicalize().ok()
 }
 
 /// `file` as seen from the folder of `module`, or from the current one if that is a stream.

@@ -1,13 +1,15 @@
-//! Files that appear whole or not at all.
+//! Files that appear whole or not at all, and never in the place of an input.
 
+use std::cell::LazyCell;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use same_file::is_same_file;
 use tempfile::TempPath;
 
-use crate::dataset;
+use super::inputs::weights_of;
 use crate::error::{Error, Result, error};
 use crate::limits::check_cancelled;
 
@@ -57,28 +59,62 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
 
-const INPUT: &str = "an input";
-
-/// The files of one command. Each path is checked when it is claimed, ahead of the long work.
-pub struct Outputs {
-    /// Inputs, and the outputs claimed so far.
-    taken: Vec<(PathBuf, &'static str)>,
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
-impl Outputs {
-    pub fn new<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Self {
-        Self { taken: inputs.into_iter().filter_map(|path| Some((path.canonicalize().ok()?, INPUT))).collect() }
+/// What an output file holds.
+#[derive(Clone, Copy, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum OutputKind {
+    Module,
+    Weights,
+    Statistics,
+    Results,
+    Spec,
+    Report,
+}
+
+impl OutputKind {
+    /// A name must not promise a format that the file does not have. One without an extension promises none.
+    fn check_extension(self, path: &Path) -> Result<()> {
+        let (extensions, advice): (&[&str], _) = match self {
+            Self::Module => (&["mlir", "mlirbc", "tflite"], "a module's name ends in .mlir, .mlirbc or .tflite"),
+            Self::Statistics => (&["stats", "pb", "binpb"], "the name of a statistics file ends in .stats or .pb"),
+            Self::Results => (&["npz"], "results go to an .npz file"),
+            Self::Spec => (&["toml"], "a spec is written as a .toml file"),
+            // These need an extension, which is checked with their flags.
+            Self::Weights | Self::Report => return Ok(()),
+        };
+        match path.extension() {
+            Some(found) if !extensions.iter().any(|known| has_extension(path, known)) => {
+                let (path, found) = (path.display(), found.display());
+                Err(error!("cannot write {path}: this output has no .{found} format").help(advice))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The files that one command writes. Each path is checked when it is claimed, ahead of the long work.
+pub struct Outputs<'a> {
+    /// Only a file that exists can be an input, so most commands never have to list theirs.
+    inputs: LazyCell<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + 'a>>,
+    claimed: Vec<PathBuf>,
+}
+
+impl<'a> Outputs<'a> {
+    pub fn new(list_inputs: impl FnOnce() -> Vec<PathBuf> + 'a) -> Self {
+        Self { inputs: LazyCell::new(Box::new(list_inputs)), claimed: Vec::new() }
     }
 
-    pub fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
-        self.taken.iter().filter(|(_, role)| *role == INPUT).map(|(path, _)| path)
-    }
-
-    pub fn claim(&mut self, path: &Path) -> Result<OutputFile> {
+    pub fn claim(&mut self, path: &Path, kind: OutputKind) -> Result<OutputFile> {
         let mut file = OutputFile { name: path.to_owned(), destination: None, sink: None };
         if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(error!("cannot write {}: it is a folder", path.display()).help("name a file"));
         }
+        self.check_is_no_input(path)?;
+        kind.check_extension(path)?;
         // A pipe or a device cannot be replaced, so it is written as it is.
         if is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Ok(file);
@@ -87,16 +123,34 @@ impl Outputs {
         let resolved =
             path.canonicalize().or_else(|_| Ok(folder.canonicalize()?.join(path.file_name().unwrap_or_default())));
         let resolved = resolved.map_err(|cause| file.failure(&cause).help("create its folder first"))?;
-        let is_sample =
-            |input: &Path| resolved.exists() && resolved.starts_with(input) && dataset::is_sample_file(&resolved);
-        if let Some((_, role)) = self.taken.iter().find(|(taken, _)| *taken == resolved || is_sample(taken)) {
-            return Err(error!("cannot write {}: it is also {role} of this command", path.display())
+        if self.claimed.contains(&resolved) {
+            return Err(error!("cannot write {}: it is also another output of this command", path.display())
                 .help("choose another name"));
         }
-        self.taken.push((resolved.clone(), "another output"));
+        self.claimed.push(resolved.clone());
         file.destination = Some(resolved);
         file.open().map_err(|cause| file.failure(&cause))?;
         Ok(file)
+    }
+
+    /// Files are compared, not their names, so a link of either kind hides nothing.
+    fn check_is_no_input(&self, path: &Path) -> Result<()> {
+        if is_standard_stream(path) || !path.is_file() {
+            return Ok(());
+        }
+        // Opening a pipe would wait for its writer.
+        let is_the_output = |input: &&PathBuf| input.is_file() && is_same_file(input, path).unwrap_or(false);
+        let Some(input) = self.inputs.iter().find(is_the_output) else { return Ok(()) };
+        let mut error = error!("cannot write {}: it is also an input of this command", path.display());
+        let mut modules =
+            self.inputs.iter().filter(|file| has_extension(file, "mlir") || has_extension(file, "mlirbc"));
+        if let Some(module) = modules.find(|module| weights_of(module).as_ref() == Some(input)) {
+            error = error.note(format!("it holds the weights of {}", module.display()));
+        }
+        if std::path::absolute(input).ok() != std::path::absolute(path).ok() {
+            error = error.note(format!("it is the same file as {}", input.display()));
+        }
+        Err(error.help("choose another name"))
     }
 }
 

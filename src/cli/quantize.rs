@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::args::Quantize;
 use super::console::Console;
 use super::module_files::ModuleFiles;
-use super::output::{OutputFile, Outputs, is_standard_stream};
+use super::output::{OutputFile, OutputKind, Outputs, is_standard_stream};
 use super::reports::Reports;
 use super::{Status, entries, modules, summary, verification};
 use crate::driver::{self, Delivery, Messages, ModelOptions, Request, StatisticsFile};
@@ -17,10 +17,10 @@ use crate::spec::Flags;
 use crate::verify::Written;
 use crate::wording::bytes;
 
-pub fn run(args: &Quantize, console: &Console) -> Result<Status> {
+pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let (model, name) = (&args.model[..], entries::name_of(&args.model));
     let path = args.output.clone().unwrap_or_else(|| default_output(&model[0]));
-    let mut files = Files::claim(args, &path)?;
+    let mut files = Files::claim(args, &path, outputs)?;
     let verifier = verification::verifier_for(args.check.verify, &args.form, &path, args.parts.split_input_file)?;
     let request = Request { wants_trial: verifier.wants_trial(), ..request_of(args, &path)? };
 
@@ -121,21 +121,17 @@ struct Files {
 }
 
 impl Files {
-    fn claim(args: &Quantize, module: &Path) -> Result<Self> {
+    fn claim(args: &Quantize, module: &Path, outputs: &mut Outputs) -> Result<Self> {
         let evaluation = &args.evaluation;
         let is_one_model = !args.parts.split_input_file && args.form.emit != Some(Form::Instrumented);
         if !is_one_model && (args.write_spec.is_some() || !evaluation.report.is_empty()) {
             return Err(error!("--report and --write-spec describe one quantized model")
                 .help("leave out --split-input-file and --emit instrumented"));
         }
-        let samples = [entries::paths_in(&args.calib), entries::paths_in(&evaluation.eval)].concat();
-        let optional = [&args.stats, &args.settings.spec, &args.samples.tokenizer, &evaluation.labels];
-        let inputs = optional.into_iter().flatten().chain(&args.model).chain(&samples);
-        let mut outputs = Outputs::new(inputs.chain(args.source.files()));
         Ok(Self {
-            module: ModuleFiles::claim(&mut outputs, module, &args.form, args.parts.split_input_file)?,
-            spec: args.write_spec.as_deref().map(|path| outputs.claim(path)).transpose()?,
-            reports: Reports::claim(evaluation, &mut outputs)?,
+            module: ModuleFiles::claim(outputs, module, &args.form, args.parts.split_input_file)?,
+            spec: args.write_spec.as_deref().map(|path| outputs.claim(path, OutputKind::Spec)).transpose()?,
+            reports: Reports::claim(evaluation, outputs)?,
         })
     }
 

@@ -1,7 +1,7 @@
 //! The report files of one command.
 
 use super::args::EvaluationArgs;
-use super::output::{OutputFile, Outputs};
+use super::output::{OutputFile, OutputKind, Outputs};
 use crate::error::Result;
 use crate::report::Report;
 use crate::report::render::Format;
@@ -12,7 +12,7 @@ impl Reports {
     pub fn claim(args: &EvaluationArgs, outputs: &mut Outputs) -> Result<Self> {
         let mut files = Vec::new();
         for (path, format) in &args.report {
-            files.push((outputs.claim(path)?, *format));
+            files.push((outputs.claim(path, OutputKind::Report)?, *format));
         }
         Ok(Self(files))
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::args::Run;
 use super::console::Console;
-use super::output::{OutputFile, Outputs};
+use super::output::{OutputFile, OutputKind, Outputs};
 use super::{Status, modules};
 use crate::dataset::{self, Dataset};
 use crate::driver::{self, Messages, ModelOptions};
@@ -15,10 +15,8 @@ use crate::ir::{Module, Tensor};
 use crate::limits::check_size;
 use crate::progress::Progress;
 
-pub fn run(args: &Run, console: &Console) -> Result<Status> {
-    let inputs = args.source.files().chain([&args.model]).chain(&args.inputs).chain(&args.samples.tokenizer);
-    let mut outputs = Outputs::new(inputs);
-    let mut file = args.output.as_deref().map(|path| outputs.claim(path)).transpose()?;
+pub fn run(args: &Run, outputs: &mut Outputs, console: &Console) -> Result<Status> {
+    let mut file = args.output.as_deref().map(|path| outputs.claim(path, OutputKind::Results)).transpose()?;
     let options = args.source.options_without_names(console);
     if args.inputs.is_none() {
         for warning in args.samples.options().unused_by(&[]) {

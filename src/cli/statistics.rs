@@ -4,16 +4,15 @@ use std::path::Path;
 
 use super::args::{Calibrate, Merge};
 use super::console::Console;
-use super::output::{OutputFile, Outputs};
+use super::output::{OutputFile, OutputKind, Outputs};
 use super::{Status, modules};
 use crate::calibrate::Statistics;
 use crate::driver;
 use crate::error::Result;
 use crate::wording::count;
 
-pub fn calibrate(args: &Calibrate, console: &Console) -> Result<Status> {
-    let inputs = args.source.files().chain([&args.model, &args.calib]).chain(&args.samples.tokenizer);
-    let file = Outputs::new(inputs).claim(&args.output)?;
+pub fn calibrate(args: &Calibrate, outputs: &mut Outputs, console: &Console) -> Result<Status> {
+    let file = outputs.claim(&args.output, OutputKind::Statistics)?;
     let (model, options) = (args.source.options_without_names(console), args.samples.options());
     let (statistics, messages) = modules::with_module(&args.model, |module| {
         driver::calibrate(module, &model, &args.calib, &options, args.shard, console)
@@ -22,8 +21,8 @@ pub fn calibrate(args: &Calibrate, console: &Console) -> Result<Status> {
     save(&statistics, file, &args.output, console)
 }
 
-pub fn merge(args: &Merge, console: &Console) -> Result<Status> {
-    let file = Outputs::new(&args.stats).claim(&args.output)?;
+pub fn merge(args: &Merge, outputs: &mut Outputs, console: &Console) -> Result<Status> {
+    let file = outputs.claim(&args.output, OutputKind::Statistics)?;
     let (statistics, messages) = driver::merge(&args.stats)?;
     console.tell(&messages);
     save(&statistics, file, &args.output, console)

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::arrays::is_weights_file;
 use super::labels::is_label_name;
 use crate::error::{Error, Result, error};
 use crate::wording::list;
@@ -11,12 +12,14 @@ use crate::wording::list;
 pub enum FileKind {
     Arrays,
     Images,
+    Sounds,
     /// Tables and text: what they hold shows only when they are read.
     Text,
 }
 
-const FORMATS: &str = "samples are .npz, .npy, .safetensors or .tfrecord files, JPEG or PNG images, \
-    .csv or .tsv rows, or text (.txt, .tsv, .csv, .jsonl) with --tokenizer";
+const FORMATS: &str = "samples are .npz, .npy, .safetensors or .tfrecord files, \
+    JPEG, PNG, WebP, BMP or TIFF images, WAV or FLAC sounds, .csv, .tsv or .parquet rows, \
+    or text (.txt, .tsv, .csv, .jsonl, .parquet) with --tokenizer";
 
 pub fn extension_of(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
@@ -33,44 +36,91 @@ fn name_of(path: &Path) -> String {
 pub fn kind_of(path: &Path) -> Option<FileKind> {
     match extension_of(path).as_str() {
         "npy" | "npz" | "safetensors" | "tfrecord" | "tfrecords" => Some(FileKind::Arrays),
-        "jpg" | "jpeg" | "png" => Some(FileKind::Images),
-        "csv" | "tsv" | "txt" | "jsonl" | "ndjson" => Some(FileKind::Text),
+        "jpg" | "jpeg" | "jfif" | "png" | "webp" | "bmp" | "tif" | "tiff" => Some(FileKind::Images),
+        "wav" | "flac" => Some(FileKind::Sounds),
+        "csv" | "tsv" | "txt" | "jsonl" | "ndjson" | "parquet" => Some(FileKind::Text),
         _ => None,
     }
 }
 
-pub fn is_sample_file(path: &Path) -> bool {
-    kind_of(path).is_some()
+/// All files at `path` that could be read as samples or as their labels.
+pub fn sample_files(path: &Path) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path.to_owned()];
+    }
+    let mut files = Vec::new();
+    // A folder that cannot be read gets its error from the reader of samples.
+    _ = walk(path, &mut HashSet::new(), &mut files);
+    files.retain(|file| kind_of(file).is_some() && !is_weights_file(file));
+    files
 }
 
 /// Whether the samples at `path` would be read as text.
 pub fn holds_text(path: &Path) -> bool {
-    find(path, true, &mut Vec::new()).is_ok_and(|(kind, _)| kind == FileKind::Text)
+    sort_out(path, true).is_ok_and(|found| found.kind == FileKind::Text)
 }
 
 /// The samples at `path`, all of one kind, in natural order.
 pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(FileKind, Vec<PathBuf>)> {
+    let Found { kind, samples, others } = sort_out(path, wants_text)?;
+    let stems: HashSet<_> = samples.iter().map(|sample| stem_of(sample)).collect();
+    let lost: Vec<_> = others.iter().filter(|file| may_be_sample(file, &stems)).cloned().collect();
+    if lost.len() > samples.len() {
+        let (read, all) = (samples.len(), samples.len() + lost.len());
+        return Err(error!("only {read} of the {all} files in {} would be read", path.display())
+            .note(format!("the others are {}", names_in(path, &lost)))
+            .note(FORMATS)
+            .help("convert the others, or name a file or a folder that holds samples of one kind"));
+    }
+    if !others.is_empty() {
+        notes.push(format!("passed over in {}: {}", path.display(), names_in(path, &others)));
+    }
+    Ok((kind, samples))
+}
+
+struct Found {
+    kind: FileKind,
+    samples: Vec<PathBuf>,
+    others: Vec<PathBuf>,
+}
+
+fn sort_out(path: &Path, wants_text: bool) -> Result<Found> {
     if !path.metadata().map_err(|cause| Error::io("read", path, &cause))?.is_dir() {
         // TensorFlow's saver writes TFRecord files under any name.
-        return Ok((kind_of(path).unwrap_or(FileKind::Arrays), vec![path.to_owned()]));
+        let kind = kind_of(path).unwrap_or(FileKind::Arrays);
+        return Ok(Found { kind, samples: vec![path.to_owned()], others: Vec::new() });
     }
     let mut files = Vec::new();
     walk(path, &mut HashSet::new(), &mut files)?;
 
     let is_sample = |file: &PathBuf, kind| kind_of(file) == Some(kind) && !is_stray(file);
     let count = |kind| files.iter().filter(|file| is_sample(file, kind)).count();
-    let kind = match (count(FileKind::Arrays), count(FileKind::Images), count(FileKind::Text)) {
-        (0, 0, 0) => return Err(no_samples(path, &files)),
-        (0, 0, _) => FileKind::Text,
-        (.., 1..) if wants_text => FileKind::Text,
-        (arrays, images, _) if arrays >= images => FileKind::Arrays,
-        _ => FileKind::Images,
+    let counts = [FileKind::Arrays, FileKind::Images, FileKind::Sounds, FileKind::Text].map(count);
+    let kind = match counts {
+        [0, 0, 0, 0] => return Err(no_samples(path, &files)),
+        [0, 0, 0, _] => FileKind::Text,
+        [.., texts] if wants_text && texts > 0 => FileKind::Text,
+        [arrays, images, sounds, _] if arrays >= images.max(sounds) => FileKind::Arrays,
+        [_, images, sounds, _] if images >= sounds => FileKind::Images,
+        _ => FileKind::Sounds,
     };
-    let (samples, strays): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| is_sample(file, kind));
-    if !strays.is_empty() {
-        notes.push(format!("passed over in {}: {}", path.display(), names_in(path, &strays)));
-    }
-    Ok((kind, samples))
+    let (samples, others) = files.into_iter().partition(|file| is_sample(file, kind));
+    Ok(Found { kind, samples, others })
+}
+
+/// Whether the user may think that `file` is read. `stems` are those of the files that are.
+fn may_be_sample(file: &Path, stems: &HashSet<String>) -> bool {
+    const OF_MODELS: [&str; 7] = ["mlir", "mlirbc", "tflite", "vmfb", "onnx", "stats", "fit"];
+    const OF_PROJECTS: [&str; 12] =
+        ["md", "html", "toml", "yaml", "yml", "txtpb", "ini", "db", "log", "py", "ipynb", "sh"];
+    const DESCRIPTIONS: [&str; 8] =
+        ["config", "tokenizer", "meta", "manifest", "info", "state", "report", "annotation"];
+    let (stem, extension) = (stem_of(file), extension_of(file));
+    let is_no_data = OF_MODELS.iter().chain(&OF_PROJECTS).any(|known| *known == extension);
+    let describes_set = extension == "json" && DESCRIPTIONS.iter().any(|word| stem.contains(word));
+    // As `0001.xml` does beside `0001.jpg`.
+    let describes_sample = stems.contains(&stem);
+    !(is_stray(file) || is_no_data || describes_set || describes_sample)
 }
 
 fn no_samples(folder: &Path, files: &[PathBuf]) -> Error {
@@ -92,7 +142,8 @@ fn is_stray(file: &Path) -> bool {
     let is_about_samples = is_label_name(&stem)
         || stem.ends_with("labels")
         || ["readme", "license", "licence", "credits", "notes", "classes"].contains(&stem.as_str());
-    is_hidden(file) || is_about_samples && kind_of(file) != Some(FileKind::Images)
+    let is_medium = matches!(kind_of(file), Some(FileKind::Images | FileKind::Sounds));
+    is_hidden(file) || is_about_samples && !is_medium || is_weights_file(file)
 }
 
 /// What a folder holds, in natural order.

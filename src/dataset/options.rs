@@ -31,6 +31,7 @@ pub struct SampleOptions {
 pub enum SampleKind {
     Arrays,
     Images,
+    Sounds,
     Rows,
     Text,
 }
@@ -38,9 +39,9 @@ pub enum SampleKind {
 impl SampleOptions {
     /// A warning for each flag that was given and applies to none of the sets, which are of these kinds.
     pub fn unused_by(&self, kinds: &[SampleKind]) -> Vec<String> {
-        use SampleKind::{Arrays, Images, Rows, Text};
+        use SampleKind::{Arrays, Images, Rows, Sounds, Text};
         let flags: [(&str, bool, &[SampleKind], &str); 9] = [
-            ("--limit", self.limit.is_some(), &[Arrays, Images, Rows, Text], "samples"),
+            ("--limit", self.limit.is_some(), &[Arrays, Images, Sounds, Rows, Text], "samples"),
             ("--input", !self.bindings.is_empty(), &[Arrays, Rows, Text], "arrays, tables or texts"),
             ("--image-preprocess", self.image_preprocess.is_some(), &[Images], "image files"),
             ("--mean", !self.mean.is_empty(), &[Images], "image files"),

@@ -33,8 +33,8 @@ struct Peaks {
 
 pub fn screen(samples: &Dataset, inputs: &[Input]) -> Result<Screening> {
     let mut screening = Screening::default();
-    // Pixels and token ids are bounded.
-    if matches!(samples.kind(), SampleKind::Images | SampleKind::Text) {
+    // Pixels, sounds and token ids are bounded.
+    if matches!(samples.kind(), SampleKind::Images | SampleKind::Sounds | SampleKind::Text) {
         return Ok(screening);
     }
     // By input, then by column, then by sample.

@@ -100,6 +100,7 @@ impl Checkpoint {
     fn load(&self, input: &Input, key: usize) -> Result<(Scalar, Tensor)> {
         let array = &self.arrays[key];
         let scalar = scalar_for(input, array)?;
+        self.check_needs_no_scale(array, scalar)?;
         if let Some(known) = self.loaded.get(&(key, scalar)) {
             return Ok((scalar, known.clone()));
         }
@@ -110,6 +111,20 @@ impl Checkpoint {
         let weight =
             convert(stored, scalar).map_err(|error| error.note(format!("in `{}`", array.name.escape_debug())))?;
         Ok((scalar, weight.parked(self.pager.as_ref())))
+    }
+
+    /// The codes of a quantized checkpoint would convert to `wanted` as they are, and lack their scales.
+    fn check_needs_no_scale(&self, array: &Array, wanted: Scalar) -> Result<()> {
+        let stored = array.scalar()?;
+        if stored.bits() > 8 || stored == wanted {
+            return Ok(());
+        }
+        let layer = array.name.strip_suffix("weight").unwrap_or(&array.name);
+        let is_scale = |other: &&Array| other.name.strip_prefix(layer).is_some_and(|rest| rest.contains("scale"));
+        let Some(scale) = self.arrays.iter().find(is_scale) else { return Ok(()) };
+        let (key, scale) = (array.name.escape_debug(), scale.name.escape_debug());
+        Err(error!("this checkpoint is quantized already: `{key}` holds codes, and `{scale}` their scales")
+            .help("pass the float checkpoint that it was made from"))
     }
 
     fn stored(&self, array: &Array) -> Result<Tensor> {

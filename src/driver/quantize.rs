@@ -6,7 +6,7 @@ use super::{Delivery, Detail, LabelSource, Messages, Request, SampleSource, Spec
 use super::{idle_flags, scales, tf_compatible, tflite};
 use crate::bench::Compiler;
 use crate::calibrate::Statistics;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, SampleOptions};
 use crate::error::{Result, error};
 use crate::import::{Model, notes_on_new_operations, settle_shardings};
 use crate::ir::Module;
@@ -91,7 +91,9 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let from_spec = restated.samples.filter(|_| request.statistics.is_none()).map(SampleSource::Files);
     let calibration = request.calibration.as_ref().or(from_spec.as_ref());
     let callee = request.model.callee(&network.model, has_default);
-    let samples = Samples::load(callee, calibration, &request.evaluation, &request.sample_options, &mut messages)?;
+    let column_order = statistics.and_then(|statistics| statistics.column_order.clone());
+    let sample_options = SampleOptions { column_order, ..request.sample_options.clone() };
+    let samples = Samples::load(callee, calibration, &request.evaluation, &sample_options, &mut messages)?;
     if let Some((unrotated, samples)) = unrotated.zip(samples.judged()) {
         rotate::check_results(&unrotated, &network.model, samples, progress)?;
     }

@@ -43,7 +43,9 @@ impl Samples {
             source.map(|source| loader.load(source, labels, purpose, messages)).transpose()
         };
         let calibration_set = load(&loader, calibration, own_labels, Purpose::Calibration)?;
-        loader.options.column_order = calibration_set.as_ref().and_then(Dataset::column_names);
+        if let Some(order) = calibration_set.as_ref().and_then(Dataset::column_names) {
+            loader.options.column_order = Some(order);
+        }
         let mut evaluation_set = load(&loader, evaluation.samples.as_ref(), &evaluation.labels, Purpose::Evaluation)?;
 
         // Calibration hurries through a text, where a user's model goes token by token.

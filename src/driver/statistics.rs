@@ -31,7 +31,7 @@ pub fn calibrate(
     messages.warnings.extend(options.unused_by(&[samples.kind()]));
 
     let statistics = network.calibrate(&samples, progress)?;
-    Ok((Statistics { shards: Shards::new(shard), ..statistics }, messages))
+    Ok((Statistics { shards: Shards::new(shard), column_order: samples.column_names(), ..statistics }, messages))
 }
 
 pub fn merge(files: &[PathBuf]) -> Result<(Statistics, Messages)> {

@@ -102,6 +102,22 @@ pub fn import_all(module: Module, notes: &mut Vec<String>) -> Result<Model> {
     Ok(Model { function, rest, joined })
 }
 
+/// For open sizes JAX wraps the function in a `main` that works them out, and leaves the names behind. The sizes come
+/// first among the wrapped function's arguments.
+fn name_arguments_of_wrapper(module: &mut Module, entry: usize) {
+    let count = module.functions[entry].arguments().len();
+    let mut callees = module.functions[entry].operations().into_iter().filter_map(Operation::callee);
+    let wrapped =
+        callees.find(|callee| callee.contains("_wrapped_jax_export_main")).and_then(|name| module.function(name));
+    let Some(locations) = wrapped.map(|wrapped| &wrapped.body().argument_locations) else { return };
+    let Some(first) = locations.len().checked_sub(count) else { return };
+    let named = locations[first..].to_vec();
+    let locations = &mut module.functions[entry].body_mut().argument_locations;
+    if locations.iter().all(|location| location.name().is_none()) {
+        *locations = named;
+    }
+}
+
 fn has_layers(function: &Function) -> bool {
     function.operations().iter().any(|op| is_layer(op) || op.is_quantize() || op.is_dequantize())
 }
@@ -128,6 +144,7 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
     if is_tensorflow {
         tf::prepare(&mut module, position)?;
     }
+    name_arguments_of_wrapper(&mut module, position);
     let plain = functions_without_units(&module);
     let should_inline =
         |call: &Operation| call.name == "func.call" || call.callee().is_none_or(|name| !plain.contains(name));

@@ -24,6 +24,18 @@ impl Function {
         written.map_or_else(|| format!("arg{position}"), str::to_owned)
     }
 
+    /// What the exporter calls a result.
+    pub fn result_name(&self, position: usize) -> Option<&str> {
+        let attributes = self.result_attributes.get(position)?;
+        let name = match attributes.get("tf_saved_model.index_path").or(attributes.get("jax.result_info"))? {
+            Attribute::Array(path) => path.last()?.as_str()?,
+            other => other.as_str()?,
+        };
+        // JAX writes the path into its results, such as `result['logits']`.
+        let key = name.trim_start_matches("result").strip_prefix("['").and_then(|key| key.strip_suffix("']"));
+        Some(key.filter(|key| !key.contains('\'')).unwrap_or(name)).filter(|name| !name.is_empty())
+    }
+
     /// The names of the graph nodes that feed a TensorFlow function's arguments.
     pub fn input_nodes(&self) -> Vec<&str> {
         let nodes =

@@ -8,7 +8,7 @@ use super::{IoType, Options};
 use crate::choice::Choice;
 use crate::dataset::inputs_of;
 use crate::error::{Result, error};
-use crate::ir::{Attribute, Convolution, Function, Index, Scalar, Value};
+use crate::ir::{Convolution, Function, Index, Scalar, Value};
 use crate::report::{Direction, PortReport};
 use crate::units::Constants;
 use crate::wording::printable;
@@ -104,18 +104,8 @@ fn is_read_as_nchw(index: &Index, value: Value) -> bool {
 
 /// The exporter's names if each result has one of its own, and else `out0`, `out1` and so on.
 fn result_names(function: &Function) -> Vec<String> {
-    let exported = |position: usize| {
-        let attributes = function.result_attributes.get(position)?;
-        let name = match attributes.get("tf_saved_model.index_path").or(attributes.get("jax.result_info"))? {
-            Attribute::Array(path) => path.last()?.as_str()?,
-            other => other.as_str()?,
-        };
-        // JAX writes the path into its results, such as `result['logits']`.
-        let key = name.trim_start_matches("result").strip_prefix("['").and_then(|key| key.strip_suffix("']"));
-        Some(key.filter(|key| !key.contains('\'')).unwrap_or(name).to_owned()).filter(|name| !name.is_empty())
-    };
     let count = function.result_types.len();
-    let names: Vec<_> = (0..count).filter_map(exported).collect();
+    let names: Vec<_> = (0..count).filter_map(|position| function.result_name(position).map(str::to_owned)).collect();
     let are_distinct = names.iter().collect::<std::collections::HashSet<_>>().len() == count;
     if are_distinct { names } else { (0..count).map(|position| format!("out{position}")).collect() }
 }

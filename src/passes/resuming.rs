@@ -45,6 +45,13 @@ fn finished_fits_are_reused_and_damaged_ones_are_made_again() {
         fs::remove_file(&files[0]).unwrap();
         fs::write(&files[1], &fs::read(&files[1]).unwrap()[..100]).unwrap();
         assert!(resume(folder.path(), &model, spec, &samples).ends_with("1 weight"), "{spec}");
+
+        let mut changed = fs::read(&files[0]).unwrap();
+        let among_the_values = changed.len() - 40;
+        changed[among_the_values] ^= 1;
+        fs::write(&files[0], changed).unwrap();
+        fs::copy(&files[2], &files[1]).unwrap();
+        assert!(resume(folder.path(), &model, spec, &samples).ends_with("1 weight"), "{spec}");
     }
 }
 

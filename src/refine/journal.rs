@@ -2,6 +2,7 @@
 //!
 //! A fit is filed under a hash of all that went into it. So a file of another model, other samples or
 //! other settings is never found, and a job that resumes writes the same bytes as one that ran through.
+//! Each file ends in a checksum, and a damaged fit is made again.
 
 use std::fs::{self, File};
 use std::io;
@@ -72,7 +73,7 @@ impl Journal {
     /// What `fitter.fit(quick_cast)` gives.
     pub(super) fn fit(&self, fitter: &Fitter, quick_cast: Option<&Cast>) -> Result<Fit, Shortfall> {
         let path = self.folder.join(format!("{:032x}.{EXTENSION}", hash_of_problem(fitter, quick_cast)));
-        if let Some(fit) = fs::read(&path).ok().and_then(|bytes| decode(&bytes, fitter.weights, quick_cast)) {
+        if let Some(fit) = read_checked(&path).and_then(|bytes| decode(&bytes, fitter.weights, quick_cast)) {
             self.resumed_weights.fetch_add(fit.weights.len(), Ordering::Relaxed);
             return Ok(fit);
         }
@@ -95,10 +96,29 @@ impl Journal {
             let view = TensorView::new(Dtype::U8, vec![array.bytes()], array.data());
             (name, view.expect("the shape is the length"))
         });
-        fs::write(&draft, safetensors::serialize(views, None).map_err(io::Error::other)?)?;
+        let mut bytes = safetensors::serialize(views, None).map_err(io::Error::other)?;
+        bytes.extend(checksum(path, &bytes));
+        fs::write(&draft, bytes)?;
         File::options().write(true).open(&draft)?.sync_all()?;
         fs::rename(draft, path)
     }
+}
+
+/// It covers the file's name too, so that one fit cannot pass for another.
+fn checksum(path: &Path, content: &[u8]) -> [u8; 16] {
+    let mut hasher = Xxh3::new();
+    hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
+    hasher.update(content);
+    hasher.digest128().to_le_bytes()
+}
+
+/// What the file holds ahead of its checksum. `None` if it is missing or has changed.
+fn read_checked(path: &Path) -> Option<Vec<u8>> {
+    let mut bytes = fs::read(path).ok()?;
+    let (content, stored) = bytes.split_last_chunk()?;
+    let length = (checksum(path, content) == *stored).then_some(content.len())?;
+    bytes.truncate(length);
+    Some(bytes)
 }
 
 fn hash_of_problem(fitter: &Fitter, quick_cast: Option<&Cast>) -> u128 {

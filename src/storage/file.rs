@@ -8,6 +8,7 @@ use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::DIGEST_MARK;
 use super::packing::Layout;
 use crate::ir::{FloatKind, Scalar, Tensor, Type};
 
@@ -78,13 +79,22 @@ impl WeightsFile {
 
     /// With the length that precedes it.
     fn header(&self) -> Vec<u8> {
+        #[derive(serde::Serialize)]
+        struct Header<'a> {
+            /// A loader can tell from the digest whose weights these are, without reading them.
+            #[serde(rename = "__metadata__")]
+            metadata: BTreeMap<&'a str, String>,
+            #[serde(flatten)]
+            infos: BTreeMap<&'a String, TensorInfo>,
+        }
         let (mut infos, mut offset) = (BTreeMap::new(), 0);
         for (key, entry) in self.in_file_order() {
             let (dtype, shape) = (dtype_of(entry.layout.packed_scalar()), entry.layout.packed_shape());
             infos.insert(key, TensorInfo { dtype, shape, data_offsets: (offset, offset + entry.bytes()) });
             offset += entry.bytes();
         }
-        let mut json = serde_json::to_vec(&infos).expect("names and numbers are valid JSON");
+        let header = Header { metadata: [(DIGEST_MARK, self.digest())].into(), infos };
+        let mut json = serde_json::to_vec(&header).expect("names and numbers are valid JSON");
         json.resize((size_of::<u64>() + json.len()).next_multiple_of(ALIGNMENT) - size_of::<u64>(), b' ');
         [&(json.len() as u64).to_le_bytes()[..], &json].concat()
     }

@@ -19,8 +19,8 @@ pub use store::{Access, deployed_bytes, pack_in_place, size_outside, store_outsi
 /// On the module: the name of its weights file, relative to the module's own folder.
 pub const FILE_MARK: &str = "quantize.weights_file";
 
-/// On the module: the digest of that file's tensors.
-const DIGEST_MARK: &str = "quantize.weights_digest";
+/// On the module, and in the file's header: the digest of that file's tensors.
+const DIGEST_MARK: &str = crate::dataset::WEIGHTS_DIGEST;
 
 /// On an argument: the key of the tensor that it takes.
 const KEY_MARK: &str = "quantize.weight";

@@ -34,18 +34,22 @@ pub fn choose<'a>(config: &'a QuantizationConfig, lifted: &[Lifted]) -> Result<C
         }
     }
     let calibration = config.calibration_options.as_ref();
-    let datasets = calibration.into_iter().flat_map(|options| &options.representative_datasets);
-    let datasets = datasets.chain(static_range.into_iter().flat_map(|preset| &preset.representative_datasets));
     Ok(Choices {
         usual,
         units,
         calibration,
-        datasets: datasets
-            .filter_map(|dataset| Some((dataset.signature_key(), dataset.tf_record.as_ref()?.path.as_str())))
-            .collect(),
+        datasets: datasets(config),
         full_integer: static_range.is_some_and(|preset| preset.enable_full_int_quantization),
         warnings,
     })
+}
+
+/// Paths by signature key.
+pub(super) fn datasets(config: &QuantizationConfig) -> Vec<(&str, &str)> {
+    let of_calibration = config.calibration_options.iter().flat_map(|options| &options.representative_datasets);
+    let of_preset = config.static_range_ptq_preset.iter().flat_map(|preset| &preset.representative_datasets);
+    let datasets = of_calibration.chain(of_preset);
+    datasets.filter_map(|dataset| Some((dataset.signature_key(), dataset.tf_record.as_ref()?.path.as_str()))).collect()
 }
 
 fn choice_of(method: &Method, unit: &Unit) -> (Preset, Granularity) {

@@ -21,15 +21,19 @@ pub fn choose<'a>(options: &'a QuantizationOptions, lifted: &[Lifted]) -> Result
         let by_default = if is_left_out(options, usual, lifted.unit) { Preset::Float } else { usual };
         units.push((preset.unwrap_or(by_default), granularity));
     }
-    let datasets = options.representative_datasets.iter();
     Ok(Choices {
         usual: (usual, granularity),
         units,
         calibration: options.calibration_options.as_ref(),
-        datasets: datasets.map(|(key, file)| (key.as_str(), file.tfrecord_file_path.as_str())).collect(),
+        datasets: datasets(options),
         full_integer: false,
         warnings,
     })
+}
+
+/// Paths by signature key.
+pub(super) fn datasets(options: &QuantizationOptions) -> Vec<(&str, &str)> {
+    options.representative_datasets.iter().map(|(key, file)| (key.as_str(), file.tfrecord_file_path.as_str())).collect()
 }
 
 /// For each unit, the preset of the first unit-wise spec that matches it.

@@ -152,6 +152,13 @@ impl TfSpec {
         })
     }
 
+    /// All the samples that it names.
+    pub fn sample_paths(&self) -> Vec<PathBuf> {
+        let of_config = self.config.iter().flat_map(super::config::datasets);
+        let of_options = self.options.iter().flat_map(super::options::datasets);
+        of_config.chain(of_options).map(|(_, path)| self.beside(path)).collect()
+    }
+
     /// TensorFlow reads a relative path from the working folder; the spec's own folder also serves.
     fn beside(&self, path: &str) -> PathBuf {
         let beside = self.path.with_file_name(path);

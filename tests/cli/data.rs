@@ -318,3 +318,129 @@ fn a_newer_tokenizer_is_refused_by_its_version() {
         .quantize("run model.mlir --inputs text.txt --tokenizer tokenizer.json")
         .fails_with(&["version 2.0", "too new"]);
 }
+
+#[test]
+fn every_image_format_gives_the_same_pixels() {
+    let folder = with_echo(&["1x2x3x3xf32"]);
+    let image = image::RgbImage::from_fn(3, 2, |x, y| image::Rgb([x as u8, y as u8, 200]));
+    folder.write("images/.keep", "");
+    for extension in ["png", "webp", "bmp", "tif", "TIFF"] {
+        image.save(folder.path(&format!("images/a.{extension}"))).unwrap();
+    }
+    let pixels: Vec<_> = image.iter().map(|&value| f32::from(value)).collect();
+    assert_eq!(folder.result_of("model.mlir --image-preprocess raw", "images"), pixels.repeat(5));
+
+    image::Rgb32FImage::from_pixel(3, 2, image::Rgb([7.0; 3])).save(folder.path("deep.tif")).unwrap();
+    folder.quantize("run model.mlir --image-preprocess raw --inputs deep.tif").fails_with(&["floats outside 0..1"]);
+}
+
+#[test]
+fn passing_over_most_of_a_folder_is_an_error() {
+    let folder = with_echo(&["1x2xf32"]);
+    folder.write_npy("data/1.npy", &[1, 2], &[1.0_f32, 2.0]);
+    for name in ["README.md", "labels.csv", "config.json", ".hidden", "1.xml", "2.heic"] {
+        folder.write(&format!("data/{name}"), "");
+    }
+    folder.quantize("run model.mlir --inputs data").succeeds().says(&["passed over in data"]);
+    folder.write("data/3.csv", "3,4");
+    folder.quantize("run model.mlir --inputs data").fails_with(&["only 1 of the 3 files", "2.heic, 3.csv"]);
+}
+
+fn copy_sample(folder: &Folder, name: &str) {
+    let samples = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples");
+    folder.write(name, std::fs::read(samples.join(name)).unwrap());
+}
+
+fn write_wav(folder: &Folder, name: &str, sample_rate: u32, codes: &[i16]) {
+    let spec =
+        hound::WavSpec { channels: 1, sample_rate, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
+    let mut bytes = Cursor::new(Vec::new());
+    let mut writer = hound::WavWriter::new(&mut bytes, spec).unwrap();
+    for &code in codes {
+        writer.write_sample(code).unwrap();
+    }
+    writer.finalize().unwrap();
+    folder.write(name, bytes.into_inner());
+}
+
+#[test]
+fn sounds_are_cut_or_filled_to_the_models_length() {
+    let ramp: Vec<_> = (-12..12).map(|step| step as f32 / 16.0).collect();
+    let halved: Vec<_> = ramp.iter().map(|value| value / 2.0).collect();
+    for (ty, expected) in [
+        ("1x10xf32", halved[..20].to_vec()),
+        ("?x?x1xf32", halved.clone()),
+        ("1x2x24xf32", [ramp.clone(), vec![0.0; 24]].concat()),
+    ] {
+        let folder = with_echo(&[ty]);
+        copy_sample(&folder, "ramp.flac");
+        assert_eq!(folder.result_of("model.mlir", "ramp.flac"), expected, "{ty}");
+    }
+
+    let folder = with_echo(&["1x10xf32"]);
+    write_wav(&folder, "sounds/a.wav", 8000, &[16_384, -32_768]);
+    assert_eq!(folder.result_of("model.mlir", "sounds"), [&[0.5, -1.0][..], &[0.0; 8]].concat());
+    write_wav(&folder, "sounds/b.wav", 44_100, &[1; 30]);
+    folder.quantize("run model.mlir --inputs sounds").fails_with(&["44100 Hz", "8000 Hz", "b.wav"]);
+    folder.write("cut.wav", &std::fs::read(folder.path("sounds/b.wav")).unwrap()[..60]);
+    folder.quantize("run model.mlir --inputs cut.wav").fails_with(&["cannot read the sound", "cut.wav"]);
+
+    let folder = with_echo(&["1x80x300xf32"]);
+    copy_sample(&folder, "ramp.flac");
+    folder.quantize("run model.mlir --inputs ramp.flac").fails_with(&["not a waveform"]);
+}
+
+#[test]
+fn parquet_files_hold_rows_or_text() {
+    let folder = with_echo(&["1x3xf32"]);
+    copy_sample(&folder, "rows.parquet");
+    assert_eq!(folder.result_of("model.mlir", "rows.parquet"), [1.5, 2.0, 0.1, -3.0, 4000.25, 5.0]);
+    folder.write("cut.parquet", &std::fs::read(folder.path("rows.parquet")).unwrap()[..300]);
+    folder.quantize("run model.mlir --inputs cut.parquet").fails_with(&["cannot read cut.parquet"]);
+
+    let folder = with_echo(&["1x4xi32"]);
+    folder.write("tokenizer.json", TOKENIZER);
+    copy_sample(&folder, "chats.parquet");
+    let ids = folder.result_of("model.mlir --tokenizer tokenizer.json", "chats.parquet");
+    assert_eq!(ids, [2.0, 3.0, 2.0, 0.0, 3.0, 0.0, 0.0, 0.0]);
+}
+
+#[test]
+fn a_request_and_its_answer_are_one_text_and_empty_rows_are_none() {
+    let folder = with_echo(&["1x4xi32"]);
+    folder.write("tokenizer.json", TOKENIZER);
+    for (name, rows) in [
+        ("a.jsonl", r#"{"completion": "b a", "prompt": "a"}"#),
+        ("b.jsonl", r#"{"instruction": "a", "input": "b", "output": "a"}"#),
+        ("c.jsonl", r#"{"prompt": "a", "messages": [{"content": "a"}, {"content": "b a"}]}"#),
+        ("d.jsonl", "{\"text\": \"\"}\n{\"text\": \"a b a\"}\n{\"text\": null, \"id\": 3}\n{}"),
+        ("e.csv", "id,prompt,response\n1,a,b a\n2,,\n"),
+    ] {
+        folder.write(name, rows);
+        assert_eq!(folder.result_of("model.mlir --tokenizer tokenizer.json", name), [2.0, 3.0, 2.0, 0.0], "{name}");
+    }
+    let run = || folder.quantize("run model.mlir --tokenizer tokenizer.json --inputs rows.jsonl");
+    folder.write("rows.jsonl", "{\"text\": \"a\"}\n{\"body\": \"a b\"}");
+    run().succeeds().says(&["without `body`", "1 row without text in `text`, at line 2"]);
+    folder.write("rows.jsonl", "{\"text\": \"a\"}\n{\"body\": \"a b\"}\n{\"body\": \"b b\"}");
+    run().fails_with(&["2 of the 3 rows have no text", "rows.jsonl:2"]);
+}
+
+#[test]
+fn statistics_keep_the_order_of_their_columns() {
+    let folder = Folder::new();
+    let model = "func.func @main(%x: tensor<1x2xf32>) -> tensor<1x2xf32> {
+      %w = stablehlo.constant dense<[[1.0, -0.3], [0.7, 0.9]]> : tensor<2x2xf32>
+      %y = stablehlo.dot %x, %w : (tensor<1x2xf32>, tensor<2x2xf32>) -> tensor<1x2xf32>
+      return %y : tensor<1x2xf32>
+    }";
+    folder.write("model.mlir", model);
+    folder.write("ab.csv", "a,b\n0.3,9\n-0.7,2\n0.1,5\n");
+    folder.write("ba.csv", "b,a\n9,0.3\n2,-0.7\n5,0.1\n");
+    for name in ["ab", "ba"] {
+        folder.quantize(&format!("calibrate model.mlir --calib {name}.csv -o {name}.stats")).succeeds();
+        folder.quantize(&format!("model.mlir --stats ab.stats --eval {name}.csv --report {name}.json")).succeeds();
+    }
+    assert_eq!(folder.json("ab.json")["outputs"], folder.json("ba.json")["outputs"]);
+    folder.quantize("merge ab.stats ba.stats -o all.stats").fails_with(&["another order"]);
+}

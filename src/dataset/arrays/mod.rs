@@ -13,7 +13,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tempfile::{NamedTempFile, TempPath};
 
-pub use checkpoint::open_checkpoint;
+pub use self::safetensors::{WEIGHTS_DIGEST, is_weights_file};
+pub use checkpoint::{checkpoint_companions, checkpoint_files, open_checkpoint};
 pub use npy::write_npz;
 
 use crate::error::{Error, Result, error};

@@ -12,16 +12,35 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Array, Place};
+use crate::dataset::files::extension_of;
 use crate::ir::{FloatKind, Scalar};
 
-pub fn open(mut file: File, path: &Arc<Path>) -> io::Result<Vec<Array>> {
-    let size = file.metadata()?.len();
+const METADATA: &str = "__metadata__";
+
+/// On a module with external weights, and in the metadata of their file: the digest of the tensors.
+pub const WEIGHTS_DIGEST: &str = "quantize.weights_digest";
+
+/// Its length, and its entries. They are kept apart, since the crate refuses a whole header for one unknown type.
+fn read_header(mut file: File) -> io::Result<(u64, BTreeMap<String, Value>)> {
     let mut length = [0; 8];
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
-    // Entry by entry, since the crate refuses a whole header for one type that it does not know.
-    let mut entries: BTreeMap<String, Value> = serde_json::from_reader(BufReader::new(file.take(length)))?;
-    entries.remove("__metadata__");
+    Ok((length, serde_json::from_reader(BufReader::new(file.take(length)))?))
+}
+
+/// Whether `--external-weights` has written this file.
+pub fn is_weights_file(path: &Path) -> bool {
+    if extension_of(path) != "safetensors" || !path.is_file() {
+        return false;
+    }
+    let Ok((_, entries)) = File::open(path).and_then(read_header) else { return false };
+    entries.get(METADATA).is_some_and(|metadata| metadata.get(WEIGHTS_DIGEST).is_some())
+}
+
+pub fn open(file: File, path: &Arc<Path>) -> io::Result<Vec<Array>> {
+    let size = file.metadata()?.len();
+    let (length, mut entries) = read_header(file)?;
+    entries.remove(METADATA);
 
     let mut arrays = Vec::new();
     for (name, entry) in entries {

@@ -1,4 +1,4 @@
-//! Finds the sentences in text, table and JSON Lines files.
+//! Finds the sentences in text, table, JSON Lines and Parquet files.
 
 use std::path::Path;
 
@@ -7,9 +7,9 @@ use serde_json::Value;
 use crate::dataset::files::extension_of;
 use crate::dataset::numbers::is_number;
 use crate::dataset::read_text;
-use crate::dataset::table::{Content, Row, Table};
+use crate::dataset::table::{Content, MESSAGE_KEYS, Records, Row, Table};
 use crate::error::{Result, error};
-use crate::wording::list;
+use crate::wording::{count, list};
 
 /// What `--input` calls the two sentences.
 pub const SENTENCE_KEYS: [&str; 2] = ["text", "text_pair"];
@@ -30,8 +30,15 @@ const USUAL_COLUMNS: &[&[&str]] = &[
     &["sentence"],
     &["content"],
     &["review"],
-    &["prompt"],
+    &["messages"],
+    &["conversations"],
+    &["conversation"],
 ];
+
+/// In data for tuning, one text lies in several columns: a request, perhaps more about it, and its answer.
+const REQUESTS: [&str; 2] = ["prompt", "instruction"];
+const ANSWERS: [&str; 5] = ["completion", "response", "output", "answer", "chosen"];
+const AHEAD_OF_ANSWERS: [&str; 6] = ["system", "prompt", "instruction", "question", "context", "input"];
 
 pub struct Corpus {
     pub table: Table,
@@ -49,12 +56,28 @@ impl Corpus {
         };
         notes.append(&mut table.notes);
 
-        let columns = text_columns(&table, chosen)?;
-        if let Some(row) = table.rows.iter().find(|row| columns.iter().all(|&column| row.cells[column].is_empty())) {
-            let name = table.columns[columns[0]].escape_debug();
-            return Err(table.error(row, format!("this row has no text in `{name}`")));
+        let columns = text_columns(&mut table, chosen, notes)?;
+        let mut corpus = Self { table, columns };
+        notes.extend(corpus.drop_rows_without_text()?);
+        Ok(corpus)
+    }
+
+    /// Gives a note on them. If most rows have their text elsewhere, the column is the wrong one.
+    fn drop_rows_without_text(&mut self) -> Result<Option<String>> {
+        let is_empty = |row: &mut Row| self.columns.iter().all(|&column| row.cells[column].trim().is_empty());
+        let dropped: Vec<_> = self.table.rows.extract_if(.., is_empty).collect();
+        let Some(first) = dropped.first() else { return Ok(None) };
+        let (table, name) = (&self.table, self.table.columns[self.columns[0]].escape_debug());
+        let has_other_text = |row: &&Row| row.cells.iter().any(|cell| is_sentence(cell));
+        if dropped.iter().filter(has_other_text).count() > table.rows.len() {
+            let (dropped, all) = (dropped.len(), dropped.len() + table.rows.len());
+            return Err(table
+                .error(first, format!("{dropped} of the {all} rows have no text in `{name}`"))
+                .note(format!("the columns are {}", list(&table.columns)))
+                .help("name another with --input text=COLUMN, or keep each row's text in the same column"));
         }
-        Ok(Self { table, columns })
+        let (rows, lines) = (count(dropped.len(), "row"), list(dropped.iter().map(|row| row.line)));
+        Ok(Some(format!("passed over in {}: {rows} without text in `{name}`, at line {lines}", table.path.display())))
     }
 
     /// All sentences, one on each line.
@@ -68,15 +91,67 @@ impl Corpus {
 }
 
 fn is_usual_heading(cell: &str) -> bool {
-    USUAL_COLUMNS.iter().copied().flatten().any(|name| cell.eq_ignore_ascii_case(name))
+    USUAL_COLUMNS.iter().copied().flatten().chain(&REQUESTS).any(|name| cell.eq_ignore_ascii_case(name))
 }
 
-fn text_columns(table: &Table, chosen: &[&str]) -> Result<Vec<usize>> {
+fn is_sentence(cell: &str) -> bool {
+    cell.trim().contains(' ')
+}
+
+/// It may add a column to `table`.
+fn text_columns(table: &mut Table, chosen: &[&str], notes: &mut Vec<String>) -> Result<Vec<usize>> {
     if !chosen.is_empty() {
         return chosen.iter().map(|name| table.column(name)).collect();
     }
-    let usual = USUAL_COLUMNS.iter().find_map(|names| names.iter().map(|name| table.column_named(name)).collect());
-    usual.map_or_else(|| prose_columns(table), Ok)
+    let usual: Option<Vec<_>> =
+        USUAL_COLUMNS.iter().find_map(|names| names.iter().map(|name| table.column_named(name)).collect());
+    let parts = parts_of_exchange(table);
+    if usual.is_none() && !parts.is_empty() {
+        notes.extend(note_on_unread_text(table, &parts));
+        return Ok(vec![join_columns(table, &parts)]);
+    }
+    let columns = usual.map_or_else(|| prose_columns(table), Ok)?;
+    notes.extend(note_on_unread_text(table, &columns));
+    Ok(columns)
+}
+
+/// The columns of a request and its answer, in the order in which a model reads them. Empty for other data.
+fn parts_of_exchange(table: &Table) -> Vec<usize> {
+    let named = |names: &[&str]| names.iter().filter_map(|name| table.column_named(name)).collect::<Vec<_>>();
+    let (ahead, mut answers) = (named(&AHEAD_OF_ANSWERS), named(&ANSWERS));
+    // Without a request, an `output` or `answer` of single words is a class.
+    let has_request = !named(&REQUESTS).is_empty();
+    answers.retain(|&column| has_request || table.cells(column).any(is_sentence));
+    let is_exchange = has_request || !ahead.is_empty() && !answers.is_empty();
+    if is_exchange { [ahead, answers].concat() } else { Vec::new() }
+}
+
+/// Adds a column with the cells of `parts` as one text, and gives its position.
+fn join_columns(table: &mut Table, parts: &[usize]) -> usize {
+    for row in &mut table.rows {
+        let mut text = String::new();
+        for part in parts.iter().map(|&column| &row.cells[column]).filter(|part| !part.is_empty()) {
+            if !text.is_empty() && !text.ends_with(char::is_whitespace) && !part.starts_with(char::is_whitespace) {
+                text.push(' ');
+            }
+            text += part;
+        }
+        row.cells.push(text);
+    }
+    let names: Vec<_> = parts.iter().map(|&column| table.columns[column].as_str()).collect();
+    table.columns.push(names.join(" + "));
+    table.columns.len() - 1
+}
+
+fn note_on_unread_text(table: &Table, read: &[usize]) -> Option<String> {
+    let is_unread = |column: &usize| !read.contains(column) && Some(*column) != table.label_column();
+    let holds_text = |&column: &usize| table.cells(column).any(is_sentence);
+    let unread: Vec<_> = (0..table.columns.len()).filter(is_unread).filter(holds_text).collect();
+    let names = |columns: &[usize]| list(columns.iter().map(|&column| format!("`{}`", table.columns[column])));
+    (!unread.is_empty()).then(|| {
+        let (file, read, unread) = (table.path.display(), names(read), names(&unread));
+        format!("the text of {file} is that of {read}, without {unread}; --input text=COLUMN chooses another")
+    })
 }
 
 fn prose_columns(table: &Table) -> Result<Vec<usize>> {
@@ -108,8 +183,7 @@ fn plain_lines(path: &Path) -> Result<Table> {
 }
 
 fn json_lines(path: &Path) -> Result<Table> {
-    let mut columns: Vec<String> = Vec::new();
-    let mut rows = Vec::new();
+    let mut records = Records::default();
     for (line, text) in numbered_lines(&read_text(path)?) {
         let fault = |problem: &str| error!("this line is not {problem}").at_line(line, None).in_file(path.display());
         let fields = match serde_json::from_str(text).map_err(|cause| fault("valid JSON").note(cause.to_string()))? {
@@ -117,24 +191,20 @@ fn json_lines(path: &Path) -> Result<Table> {
             text @ Value::String(_) => vec![(SENTENCE_KEYS[0].to_owned(), text)],
             _ => return Err(fault("a JSON object or string")),
         };
-        let mut cells = Vec::new();
-        for (name, value) in fields {
-            let cell = match value {
-                Value::String(text) => text,
-                Value::Number(_) | Value::Bool(_) => value.to_string(),
-                _ => continue,
-            };
-            let column = columns.iter().position(|known| *known == name).unwrap_or(columns.len());
-            if column == columns.len() {
-                columns.push(name);
-            }
-            cells.resize(columns.len(), String::new());
-            cells[column] = cell;
+        records.add(line, fields.into_iter().map(|(name, value)| (name, text_of(&value))).collect());
+    }
+    Ok(records.into_table(path))
+}
+
+/// A list of strings, or of the messages of a chat, is one text.
+fn text_of(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Number(_) | Value::Bool(_) => value.to_string(),
+        Value::Array(items) => {
+            items.iter().filter(|item| item.is_string() || item.is_object()).map(text_of).collect::<Vec<_>>().join("\n")
         }
-        rows.push(Row { line, cells });
+        Value::Object(fields) => MESSAGE_KEYS.iter().find_map(|key| fields.get(*key)).map_or(String::new(), text_of),
     }
-    for row in &mut rows {
-        row.cells.resize(columns.len(), String::new());
-    }
-    Ok(Table::new(path, columns, rows))
 }

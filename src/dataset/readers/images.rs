@@ -1,4 +1,4 @@
-//! Samples from JPEG and PNG files, sized and laid out as the model's input says.
+//! Samples from image files, sized and laid out as the model's input says.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

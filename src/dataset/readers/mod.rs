@@ -6,14 +6,17 @@ mod cut;
 mod images;
 mod pixels;
 mod rows;
+mod sound;
 mod token_roles;
 mod tokenizer;
 mod tokens;
+mod waveforms;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use tokenizer::tokenizer_file;
 pub use tokens::{RunningText, running_text};
 
 use super::files::{self, FileKind};
@@ -58,6 +61,7 @@ pub fn open(path: &Path, inputs: &[Input], options: &SampleOptions, notes: &mut 
     let source = match (kind, &options.tokenizer) {
         (FileKind::Arrays, _) => arrays::open(&files, inputs, options, notes),
         (FileKind::Images, _) => images::open(path, files, inputs, options, notes),
+        (FileKind::Sounds, _) => waveforms::open(path, files, inputs, notes),
         (FileKind::Text, Some(tokenizer)) => tokens::open(&files, tokenizer, inputs, options, notes),
         (FileKind::Text, None) => rows::open(&files, inputs, options, notes),
     };

@@ -25,6 +25,11 @@ pub fn decode(path: &Path) -> Result<DynamicImage> {
         ImageFormat::Jpeg => decode_jpeg(&bytes)?,
         format => decode_other(&bytes, format).map_err(unreadable)?,
     };
+    // Floats come from TIFF files, and would be cut off at 0 and 1 as they become pixels.
+    if image.as_flat_samples_f32().is_some_and(|floats| floats.samples.iter().any(|value| !(0.0..=1.0).contains(value)))
+    {
+        return Err(unreadable("it holds floats outside 0..1").help("save such data as .npy files"));
+    }
     image.apply_orientation(orientation);
     Ok(image)
 }

@@ -1,4 +1,4 @@
-//! Samples from the rows of CSV and TSV files.
+//! Samples from the rows of CSV, TSV and Parquet files.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

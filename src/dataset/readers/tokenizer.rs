@@ -1,6 +1,6 @@
 //! A Hugging Face tokenizer, set up for a model's length. The `tokenizers` crate cuts and pads.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use tokenizers::{
@@ -26,6 +26,11 @@ pub struct Tokenizer {
     frame: [Vec<u32>; 2],
 }
 
+/// `path` is the file, or its folder.
+pub fn tokenizer_file(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join("tokenizer.json") } else { path.to_owned() }
+}
+
 fn failed(cause: tokenizers::Error) -> Error {
     error!("the tokenizer failed: {cause}")
 }
@@ -33,7 +38,7 @@ fn failed(cause: tokenizers::Error) -> Error {
 impl Tokenizer {
     /// `length` is the model's, if that is fixed.
     pub fn open(path: &Path, length: Option<usize>) -> Result<Self> {
-        let path = if path.is_dir() { path.join("tokenizer.json") } else { path.to_owned() };
+        let path = tokenizer_file(path);
         let text = read_text(&path)?;
         let mut inner =
             tokenizers::Tokenizer::from_bytes(&text).map_err(|cause| refusal(&text, &cause).in_file(path.display()))?;

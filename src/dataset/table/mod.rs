@@ -1,11 +1,17 @@
 //! CSV and TSV files as spreadsheets save them: any separator, titles, totals, empty rows and columns.
+//! Parquet and JSON Lines files become the same tables.
 
 mod header;
+mod parquet;
+mod records;
 mod split;
 mod totals;
 
 use std::path::{Path, PathBuf};
 
+pub use records::{MESSAGE_KEYS, Records};
+
+use super::files::extension_of;
 use super::labels::is_label_name;
 use super::numbers::{DecimalMark, is_number};
 use super::{binding, read_text};
@@ -49,6 +55,9 @@ impl Content {
 
 impl Table {
     pub fn read(path: &Path, content: Content) -> Result<Self> {
+        if extension_of(path) == "parquet" {
+            return parquet::read(path, content);
+        }
         let mut rows = split::rows_of(&read_text(path)?, path, content);
         let width = split::usual_width(&rows);
         let mut skipped: Vec<_> = rows.drain(..header::count_titles(&rows, width, content)).collect();
@@ -129,7 +138,8 @@ impl Table {
 
     /// Whether a column is the index that pandas writes.
     pub fn is_unnamed(&self, column: usize) -> bool {
-        self.columns[column].is_empty() || self.columns[column].eq_ignore_ascii_case("unnamed: 0")
+        let name = &self.columns[column];
+        name.is_empty() || name.eq_ignore_ascii_case("unnamed: 0") || name.starts_with("__index_level_")
     }
 
     /// Whether a column only numbers or names the rows.
