@@ -26,8 +26,9 @@ from scipy.signal import resample_poly
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples/export"))
 
-from from_hugging_face import checkpoint_keys, fetch_checkpoint  # noqa: E402
+from from_hugging_face import fetch_checkpoint  # noqa: E402
 from quantize._frontends.causal_export import cache_keyword  # noqa: E402
+from quantize._frontends.checkpoints import Checkpoint  # noqa: E402
 from quantize._frontends.torch_tracing import StaticCache, cache_types, causal_mask, trace  # noqa: E402
 
 CACHE = 128
@@ -132,7 +133,7 @@ def main() -> None:
     features = transformers.WhisperFeatureExtractor.from_pretrained(options.model)
     checkpoint = fetch_checkpoint(options.model)
     options.out.mkdir(parents=True, exist_ok=True)
-    export(model.eval(), checkpoint_keys(model, checkpoint), options.out)
+    export(model.eval(), Checkpoint(checkpoint).parameter_keys(model), options.out)
 
     for split, count in UTTERANCES.items():
         (options.out / split).mkdir(exist_ok=True)

@@ -1,27 +1,33 @@
 """Exports a Hugging Face causal language model (GPT-2, Llama, Qwen2) as one module with `prefill` and `decode`.
 
 Both take `input_ids`, the `position` of the first of them, and the cache (`key_0`, `value_0`, ...). Both return the
-logits of the last position, and the cache. The weights are arguments named after the checkpoint's keys. They are never
-read here, so the size of the model does not matter.
+logits of the last position, and the cache. The weights are arguments named after the checkpoint's keys. The module is
+run beside the model as transformers loads it, and is written only if they agree. Of a large model only the first layers
+are loaded for that, so its size does not matter.
 
 Needs torch, torchax, jax, safetensors and transformers.
 """
 
 import argparse
+import copy
 import json
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
-from safetensors import safe_open
+from safetensors import SafetensorError
 from transformers.utils import cached_file
 
 # The checkout's Python package serves if none is installed. These parts of it need no extension module.
 sys.path.append(str(Path(__file__).resolve().parents[2] / "python"))
 
+from quantize._errors import Error  # noqa: E402
+from quantize._frontends import causal_check  # noqa: E402
 from quantize._frontends.causal_export import export, longest_context  # noqa: E402
+from quantize._frontends.checkpoints import Checkpoint  # noqa: E402
 
 
 def fetch_checkpoint(name: str) -> list[Path]:
@@ -53,19 +59,34 @@ def model_without_weights(name: str) -> torch.nn.Module:
     return model.eval()
 
 
-def checkpoint_keys(model: torch.nn.Module, files: list[Path]) -> dict[str, str]:
-    """The key of each parameter. A tied one is stored under any of its names, and GPT-2's lack their prefix."""
-    stored = {key for file in files for key in safe_open(file, "pt").keys()}  # noqa: SIM118
-    aliases = list(model.named_parameters(remove_duplicate=False))
-    keys = {}
-    for name, parameter in model.named_parameters():
-        names = [alias for alias, other in aliases if other is parameter]
-        names += [alias.removeprefix(f"{model.base_model_prefix}.") for alias in names]
-        found = [key for key in names if key in stored]
-        if not found:
-            sys.exit(f"error: the checkpoint in {files[0].parent} has no `{name}`")
-        keys[name] = found[0]
-    return keys
+def export_and_check(model: Any, checkpoint: Checkpoint, name: str, cache_length: int, prompt_length: int) -> str:
+    """The module's text. `name` is that of the model that transformers loads to compare with."""
+    checkpoint.untie(model)
+    checkpoint.load_buffers(model)
+    exported = export(model, checkpoint.parameter_keys(model), cache_length, prompt_length)
+    text = exported.text
+
+    with causal_check.first_layers(model, causal_check.layers_to_check(model)):
+        keys = checkpoint.parameter_keys(model)
+        if keys != exported.keys:
+            exported = export(model, keys, cache_length, prompt_length)
+        # A model that is cut short leaves weights unused, of which transformers would warn.
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        reference = transformers.AutoModelForCausalLM.from_pretrained(
+            name, config=copy.deepcopy(model.config), dtype=torch.float32, attn_implementation="eager"
+        )
+        weights = {key: checkpoint.read(key).float().numpy() for key in keys.values()}
+        causal_check.check(reference, exported, weights, [])
+    return text
+
+
+def write_module(path: Path, text: str) -> None:
+    """By renaming, so that it is whole, and never written through a link."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    draft.write_text(text, "utf-8")
+    draft.replace(path)
 
 
 def link_checkpoint(folder: Path, out: Path) -> Path:
@@ -102,20 +123,22 @@ def main() -> None:
     if not 1 <= options.prompt <= options.cache:
         parser.error("--prompt must lie between 1 and --cache")
 
+    name, module = options.model, options.out / "model.mlir"
     try:
-        model = model_without_weights(options.model)
-        files = fetch_checkpoint(options.model)
-    except (OSError, ValueError) as error:
+        config, checkpoint = transformers.AutoConfig.from_pretrained(name), Checkpoint(fetch_checkpoint(name))
+        if options.cache > (longest := longest_context(config)):
+            parser.error(f"--cache can be at most {longest} for this model")
+        if getattr(config, "quantization_config", None):
+            checkpoint = checkpoint.dequantized(config, options.out / "dequantized")
+            name = str(checkpoint.folder)
+            print(f"The checkpoint is quantized already. Its weights are now in {name} as floats.")
+        text = export_and_check(model_without_weights(name), checkpoint, name, options.cache, options.prompt)
+        options.out.mkdir(parents=True, exist_ok=True)
+        write_module(module, text)
+    except (Error, OSError, ValueError, SafetensorError) as error:
         sys.exit(f"error: {error}")
-    if options.cache > (longest := longest_context(model.config)):
-        parser.error(f"--cache can be at most {longest} for this model")
 
-    module = options.out / "model.mlir"
-    text = export(model, checkpoint_keys(model, files), options.cache, options.prompt)
-    options.out.mkdir(parents=True, exist_ok=True)
-    module.write_text(text)
-
-    print_next_commands(module, link_checkpoint(files[0].parent, options.out))
+    print_next_commands(module, link_checkpoint(checkpoint.folder, options.out))
 
 
 if __name__ == "__main__":

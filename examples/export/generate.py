@@ -79,14 +79,22 @@ def main() -> None:
     options = parser.parse_args()
     if not options.tokenizer.is_file():
         parser.error(f"there is no file {options.tokenizer}")
+    if options.logits and options.logits.suffix != ".npy":
+        parser.error("--logits must name an .npy file")
 
     tokenizer = Tokenizer.from_file(str(options.tokenizer))
+    # The file keeps the settings of the last batch that the tokenizer was used for.
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
     special = {id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special}
     try:
         model = load(options.module, options.runtime, special)
         if options.logits:
             ids = tokenizer.encode(options.prompt).ids
-            np.save(options.logits, model.teacher_forced(ids, model.prefill_length))
+            logits = model.teacher_forced(ids, model.prefill_length)
+            # Writing through a link would change the file that it shares.
+            options.logits.unlink(missing_ok=True)
+            np.save(options.logits, logits)
         else:
             generate(model, tokenizer, options.prompt, options.tokens, options.temperature)
     except (Error, OSError) as error:

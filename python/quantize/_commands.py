@@ -11,10 +11,11 @@ from . import _frontends, _jobs
 from ._errors import Error, UsageError, is_on, with_help
 from ._flags import Options
 from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source
+from ._inputs import Version, checkpoint_of, input_files
 from ._option_files import WRITERS, write_objects
 from ._progress import Callback, Progress
 from ._report import Figures, Report, Units
-from ._results import Module, Result, Statistics, Stored, StrPath
+from ._results import Module, Origin, Result, Statistics, Stored, StrPath
 from ._samples import is_path
 from ._workspace import Workspace
 
@@ -30,6 +31,8 @@ class Job:
         self.progress = Progress(self.progress_choice)
         self.workspace = Workspace()
         self.source = Source()
+        self.inputs: dict[str, Version] = {}
+        self.kept_files: set[str] = set()
 
     @contextmanager
     def running(self) -> Iterator["Job"]:
@@ -69,16 +72,28 @@ class Job:
             del self.options["eval"]
 
         made_from = earlier._source if isinstance(earlier, Stored) else Source()
-        request = Request(self.options, export, self.workspace, self.progress, made_from)
+        is_checked = self.command != "inspect"
+        request = Request(self.options, export, self.workspace, self.progress, made_from, is_checked)
         self.source = _frontends.prepare(model, request)
         if is_one_set:
             self.options["eval"] = self.options["calib"]
         if isinstance(model, Stored):
             self.source = dataclasses.replace(model._source, files=[model])
         write_objects(self.options, self.workspace)
+        self.kept_files.update(checkpoint_of(model))
 
     def run(self, *others: Any) -> _jobs.Transcript:
-        return _jobs.run(self.command, [*self.source.files, *others], self.options, self.workspace, self.progress)
+        files = [*self.source.files, *others]
+        _jobs.check(self.command, files, self.options)
+        self.inputs = input_files(self.command, files, self.options)
+        self.kept_files.update(self.inputs)
+        for given in [*files, *self.options.values()]:
+            if isinstance(given, Stored):
+                self.kept_files |= given._origin.kept_files
+        return _jobs.run(self.command, files, self.options, self.workspace, self.progress, self.kept_files)
+
+    def as_origin(self) -> Origin:
+        return Origin(self.source, self.workspace, self.options, self.progress_choice, self.inputs, self.kept_files)
 
 
 def quantize(
@@ -120,7 +135,7 @@ def quantize(
         job.measure_units()
         job.prepare(model, earlier=options.get("stats"))
         report = job.run().report
-        return Result(path, job.source, job.workspace, job.options, job.progress_choice, report)
+        return Result(path, job.as_origin(), report)
 
 
 def inspect(model: Any, example: Any = None, *, progress: ProgressChoice = None, **options: Any) -> Any:
@@ -139,7 +154,7 @@ def calibrate(model: Any, calib: Any, *, progress: ProgressChoice = None, **opti
         path = job.output(".stats")
         job.prepare(model)
         job.run()
-        return Statistics(path, job.source, job.workspace)
+        return Statistics(path, job.as_origin())
 
 
 def merge(stats: Iterable[StrPath], **options: Any) -> Statistics:
@@ -148,7 +163,9 @@ def merge(stats: Iterable[StrPath], **options: Any) -> Statistics:
     with Job("merge", options, False).running() as job:
         path = job.output(".stats")
         job.run(*shards)
-        return Statistics(path, shards[0]._source if isinstance(shards[0], Stored) else Source(), job.workspace)
+        if isinstance(shards[0], Stored):
+            job.source = shards[0]._source
+        return Statistics(path, job.as_origin())
 
 
 def compare(
@@ -178,11 +195,11 @@ def convert(model: Any, output: StrPath | None = None, *, progress: ProgressChoi
         path = job.output(".mlir")
         job.prepare(model)
         job.run()
-        return Module(path, job.source, job.workspace, job.options, job.progress_choice)
+        return Module(path, job.as_origin())
 
 
 def load(path: StrPath) -> Module:
     """A saved module, to compile or to save in another form. Its functions take and give plain arrays."""
     if not Path(path).is_file():
         raise Error(f"cannot read {Path(path)}: there is no such file")
-    return Module(Path(path).absolute(), Source([path]), Workspace(), {}, None)
+    return Module(Path(path).absolute(), Origin(Source([path]), Workspace()))

@@ -1,6 +1,7 @@
 """A compiled function that is called as the float model is."""
 
 import functools
+from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from ._arrays import TensorType, arrays_in, is_close, is_float, with_arrays
 from ._errors import Error, with_help
-from ._interface import Interface, arrays_for
+from ._interface import Interface, ModuleSignature, arrays_for
 from ._runtimes import Function
 from ._trees import name_of
 
@@ -16,26 +17,42 @@ from ._trees import name_of
 class Compiled:
     """Takes and gives what the model does. A batch of any size runs in batches of the module's own."""
 
-    def __init__(self, function: Function, interface: Interface | None, names: Callable[[], list[list[str]]]) -> None:
-        """Without an `interface`, arguments are arrays, by position or by their `names` in the module."""
+    def __init__(self, function: Function, interface: Interface | None, signature: ModuleSignature | None) -> None:
+        """Without an `interface`, arguments are arrays, by position or by their names in the module's `signature`."""
         self._function = function
         self._interface = interface
-        self._names = names
+        count = len(function.inputs)
+        self._signature = signature or ModuleSignature([[f"arg{n}"] for n in range(count)], [None] * count, [])
+        self._result_tuple = tuple_with_names(self._signature.result_names)
         self._mixes_rows = functools.cache(functools.partial(mixes_rows, function))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._interface is None:
-            results = self._run(self._by_position(args, kwargs), [f"arg{n}" for n in range(len(self._function.inputs))])
-            return results[0] if len(results) == 1 else tuple(results)
+            names = [aliases[:2][-1] for aliases in self._signature.argument_names]
+            results = self._run(self._by_position(args, kwargs), names)
+            return results[0] if len(results) == 1 else self._result_tuple(results)
 
         interface = self._interface
         arguments = dict(interface.signature.bind(*args, **kwargs).arguments)
         names = [name_of(path) for path in arrays_in(interface.arguments)]
-        results = self._run(arrays_for(interface.arguments, arguments, interface.unused_keys), names)
+        given = arrays_for(interface.arguments, arguments, interface.unused_keys)
+        dtypes = [result.dtype for result in arrays_in(interface.results).values()]
+        outputs = self._run(given, names)
+        results, updates = outputs[: len(dtypes)], outputs[len(dtypes) :]
+        for place, update in zip(interface.updated, updates, strict=True):
+            self._write_back(given[place], update, names[place], interface)
         if not any(map(self._function.is_traced, results)):
-            dtypes = [own.dtype for own in arrays_in(interface.results).values()]
             results = list(map(interface.to_framework, results, dtypes))
         return with_arrays(interface.results, results)
+
+    def _write_back(self, argument: Any, update: Any, name: str, interface: Interface) -> None:
+        """Changes the caller's array as the model does."""
+        if isinstance(argument, np.ndarray) and argument.flags.writeable and not self._function.is_traced(update):
+            argument[...] = update
+        elif hasattr(argument, "copy_") and not self._function.is_traced(update):
+            argument.detach().copy_(interface.to_framework(update, update.dtype))
+        else:
+            raise Error(f"the model changes `{name}` in place, so it must be a tensor or a writable array")
 
     def __repr__(self) -> str:
         return f"<quantize.Compiled, of {', '.join(map(str, self._function.inputs))}>"
@@ -47,7 +64,7 @@ class Compiled:
         if len(args) + len(kwargs) != count:
             raise TypeError(f"the module takes {count} arrays, not {len(args) + len(kwargs)}")
         arrays = list(args)
-        for names in self._names()[len(args) :] if kwargs else []:
+        for names in self._signature.argument_names[len(args) :]:
             found = [name for name in names if name in kwargs]
             if not found:
                 raise TypeError(f"the argument {' or '.join(f'`{name}`' for name in names)} is missing")
@@ -57,6 +74,7 @@ class Compiled:
     def _run(self, given: list[Any], names: list[str]) -> list[Any]:
         function = self._function
         arrays = list(map(self._converted, given, function.inputs, names))
+        self._check_tokens(arrays, names)
         misfits = [place for place, array in enumerate(arrays) if not function.inputs[place].accepts(array.shape)]
         if not misfits:
             return function(*arrays)
@@ -85,6 +103,17 @@ class Compiled:
             if (lost := values[values.astype(wanted.dtype) != values]).size:
                 raise Error(f"`{name}` holds {lost[0]}, which does not fit the module's {wanted.dtype.name}")
         return array
+
+    def _check_tokens(self, arrays: list[Any], names: list[str]) -> None:
+        """A compiled lookup takes any index, and gives some other row. In JAX a negative one counts from the end."""
+        for place, vocabulary in enumerate(self._signature.vocabularies):
+            if vocabulary is None or self._function.is_traced(arrays[place]):
+                continue
+            least = 0 if self._interface and place in self._interface.never_negative else -vocabulary
+            ids = np.asarray(arrays[place]).astype(np.int64)
+            if (strays := ids[(ids < least) | (ids >= vocabulary)]).size:
+                message = f"`{names[place]}` holds {strays[0]}, but the table that it indexes has {vocabulary} rows"
+                raise Error(with_help(message, "use the tokenizer that the model was trained with"))
 
     def _is_one_row(self, arrays: list[Any], misfits: list[int]) -> bool:
         if not self._interface or not self._interface.has_independent_rows:
@@ -125,6 +154,15 @@ class Compiled:
         raise Error(
             f"the model takes exactly {batch} rows, since a result of shape {stack.shape[1:]} has none for each"
         )
+
+
+def tuple_with_names(names: list[str | None]) -> Callable[[list[Any]], tuple[Any, ...]]:
+    """A named tuple, if every result has a name that Python can use."""
+    fields = [name for name in names if name and name.isidentifier()]
+    if not fields or len(fields) < len(names):
+        return tuple
+    make: Callable[[list[Any]], tuple[Any, ...]] = namedtuple("Results", fields, rename=True)._make  # type: ignore[attr-defined]
+    return make
 
 
 def mixes_rows(function: Function, shapes: Sequence[tuple[int, ...]], batched: Sequence[int]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import BoundArguments, Parameter, Signature
 from keyword import iskeyword
 from typing import Any
@@ -31,6 +31,21 @@ class Interface:
     to_framework: Callable[[Any, np.dtype[Any]], Any]
     #: Keys of the samples that the model was not given, such as `labels`. A call may hold them too.
     unused_keys: Set[Any] = frozenset()
+    #: The places of the arrays that the model changes in place. The module gives their new values after its results.
+    updated: list[int] = field(default_factory=list)
+    #: The places of the token ids that the model refuses if they are negative.
+    never_negative: list[int] = field(default_factory=list)
+
+
+@dataclass
+class ModuleSignature:
+    """What a module itself says of one of its functions."""
+
+    #: For each argument, `argN` and the names that the exporter gave it.
+    argument_names: list[list[str]]
+    #: For each argument that holds token ids, the rows of the table that they index.
+    vocabularies: list[int | None]
+    result_names: list[str | None]
 
 
 def arrays_for(template: Arguments, arguments: Arguments, unused_keys: Set[Any] = frozenset()) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import atexit
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from . import _native
 from ._errors import AccuracyWarning, Error, InternalError, UsageError, log, warn, with_help
 from ._flags import Options, as_keywords, command_line
+from ._interface import ModuleSignature
 from ._progress import Progress
 from ._report import Report
 from ._workspace import Workspace
@@ -35,9 +37,17 @@ def check(command: str, files: list[Any], options: Options) -> None:
         raise UsageError(as_keywords(str(error))) from None
 
 
-def run(command: str, files: list[Any], options: Options, workspace: Workspace, progress: Progress) -> Transcript:
+def run(
+    command: str,
+    files: list[Any],
+    options: Options,
+    workspace: Workspace,
+    progress: Progress,
+    kept_files: Collection[str] = (),
+) -> Transcript:
+    """Neither the job nor its report's `save` overwrites `kept_files`."""
     check(command, files, options)
-    record = finish(_native.Job.start(command_line(command, files, options)), workspace, progress)
+    record = finish(_native.Job.start(command_line(command, files, options), list(kept_files)), workspace, progress)
     notes, warnings, shortfalls = (
         [as_keywords(workspace.rename_in(message)) for message in record[kind]]
         for kind in ("notes", "warnings", "shortfalls")
@@ -53,15 +63,14 @@ def run(command: str, files: list[Any], options: Options, workspace: Workspace, 
     if rendered := record["report"]:
         forms = {form: workspace.rename_in(rendered[form]) for form in ("json", "html", "markdown", "text")}
         sqnr_db = float(rendered["sqnr_db"]) if rendered["sqnr_db"] else None
-        report = Report(forms, sqnr_db, warnings, shortfalls)
+        report = Report(forms, sqnr_db, warnings, shortfalls, kept_files)
     return Transcript("".join(record["printed"]), report)
 
 
-def argument_names(module: Path, workspace: Workspace) -> dict[str, list[list[str]]]:
-    """All the names of each argument of each public function."""
-    record = finish(_native.Job.list_arguments(module), workspace, Progress(False))
-    names: dict[str, list[list[str]]] = json.loads("".join(record["printed"]))
-    return names
+def signatures(module: Path, workspace: Workspace) -> dict[str, ModuleSignature]:
+    """Of each public function."""
+    record = finish(_native.Job.list_signatures(module), workspace, Progress(False))
+    return {name: ModuleSignature(**fields) for name, fields in json.loads("".join(record["printed"])).items()}
 
 
 def finish(job: _native.Job, workspace: Workspace, progress: Progress) -> dict[str, Any]:

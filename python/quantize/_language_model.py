@@ -8,6 +8,7 @@ import numpy as np
 
 from ._arrays import is_array, to_numpy
 from ._errors import Error, UsageError, with_help
+from ._interface import ModuleSignature
 from ._runtimes import Program, entry_point
 
 
@@ -25,12 +26,13 @@ class LanguageModel:
         program: Program,
         end_tokens: Collection[int] = (),
         to_output: Callable[[np.ndarray], Any] = np.asarray,
+        pad_token: int | None = None,
     ) -> None:
         """`to_output` makes of logits what a call returns."""
         self._prefill, self._decode = (program.function(entry_point(program, name)) for name in ("prefill", "decode"))
         ids, _, *self._cache_types = self._prefill.inputs
         self.prefill_length, self.capacity = int(ids.shape[1]), int(self._cache_types[0].shape[2])
-        self._end_tokens, self._to_output = end_tokens, to_output
+        self._end_tokens, self._to_output, self._pad_token = end_tokens, to_output, pad_token
         self.reset()
 
     def __call__(self, input_ids: Any, attention_mask: Any = None) -> Any:
@@ -52,7 +54,8 @@ class LanguageModel:
     ) -> np.ndarray:
         """Each row of `input_ids` and its continuation, which stops at an end token or when the cache is full.
 
-        A `temperature` of 0 takes the likeliest token. A shorter row is filled with its last token.
+        A `temperature` of 0 takes the likeliest token. A shorter row is filled with the pad token, or without one
+        with its last token.
         """
         ids, is_token = tokens_and_mask(input_ids, attention_mask)
         if max_new_tokens < 0 or temperature < 0:
@@ -63,7 +66,9 @@ class LanguageModel:
             tokens = self.continuation(self.feed(row[own].tolist()), temperature, random)
             rows.append([*row, *itertools.islice(tokens, max_new_tokens)])
         longest = max(map(len, rows))
-        return np.array([row + row[-1:] * (longest - len(row)) for row in rows], np.int64)
+        for row in rows:
+            row += [row[-1] if self._pad_token is None else self._pad_token] * (longest - len(row))
+        return np.array(rows, np.int64)
 
     def reset(self) -> None:
         """Forgets the text so far."""
@@ -102,12 +107,11 @@ class LanguageModel:
             logits = self.feed([token])
 
 
-def has_prefill_and_decode(functions: Mapping[str, list[list[str]]]) -> bool:
-    """`functions` has all the names of each argument of each function."""
+def has_prefill_and_decode(functions: Mapping[str, ModuleSignature]) -> bool:
     if functions.keys() != {"prefill", "decode"}:
         return False
-    for arguments in functions.values():
-        names = {name for own in arguments for name in own}
+    for signature in functions.values():
+        names = {name for aliases in signature.argument_names for name in aliases}
         if not {"input_ids", "position", "key_0"} <= names:
             return False
     return True

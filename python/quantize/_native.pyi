@@ -3,7 +3,7 @@
 from os import PathLike
 from typing import final
 
-__all__ = ["VERSION", "Job", "check", "flags", "remove_drafts", "run_program"]
+__all__ = ["VERSION", "Job", "check", "flags", "input_files", "remove_drafts", "run_program", "write_file"]
 
 VERSION: str
 
@@ -12,12 +12,12 @@ class Job:
     """Work on threads that never hold the GIL. It is cancelled when nothing refers to it any more."""
 
     @staticmethod
-    def start(arguments: list[str]) -> Job:
-        """Raises ValueError if these are no command line."""
+    def start(arguments: list[str], earlier_inputs: list[str]) -> Job:
+        """It never overwrites `earlier_inputs`. Raises ValueError if `arguments` are no command line."""
 
     @staticmethod
-    def list_arguments(module: str | PathLike[str]) -> Job:
-        """A job that prints, as JSON, the names of each argument of each public function."""
+    def list_signatures(module: str | PathLike[str]) -> Job:
+        """A job that prints, as JSON, the arguments and results of each public function."""
 
     def wait(self, milliseconds: int) -> str | None:
         """All that the job has said, as JSON, if it ends in that time."""
@@ -30,6 +30,12 @@ class Job:
 
 def check(arguments: list[str]) -> None:
     """Raises ValueError if these are no command line. It reads no file."""
+
+def input_files(arguments: list[str]) -> list[str]:
+    """The files that this command reads. Raises ValueError if these are no command line."""
+
+def write_file(path: str | PathLike[str], kind: str, content: bytes, inputs: list[str]) -> None:
+    """`kind` is `module`, `statistics` or `report`. Raises ValueError if `path` is one of `inputs` or is unfit."""
 
 def flags() -> str:
     """As JSON: for each command, its flags by their long names."""

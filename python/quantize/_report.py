@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import UsageError
-from ._workspace import whole_or_not_at_all
+from ._inputs import write_file
 
 FORMS = {".html": "html", ".htm": "html", ".json": "json", ".md": "markdown", ".markdown": "markdown"}
 
@@ -60,10 +60,16 @@ class Report(Figures):
     shortfalls: list[str]
 
     def __init__(
-        self, forms: dict[str, str], sqnr_db: float | None, warnings: list[str], shortfalls: list[str]
+        self,
+        forms: dict[str, str],
+        sqnr_db: float | None,
+        warnings: list[str],
+        shortfalls: list[str],
+        inputs: Iterable[str] = (),
     ) -> None:
+        """`inputs` are the files that `save` must keep."""
         super().__init__({"language": None, "state": None, "ports": None} | json.loads(forms["json"]))
-        self._forms = forms
+        self._forms, self._inputs = forms, list(inputs)
         self.sqnr_db, self.warnings, self.shortfalls = sqnr_db, warnings, shortfalls
 
     def to_dict(self) -> dict[str, Any]:
@@ -86,8 +92,7 @@ class Report(Figures):
         form = FORMS.get(Path(path).suffix.lower())
         if form is None:
             raise UsageError(f"cannot write {os.fspath(path)}: a report's name ends in .html, .json or .md")
-        with whole_or_not_at_all(Path(path)) as draft:
-            draft.write_bytes(self._forms[form].encode())
+        write_file(path, "report", self._forms[form].encode(), self._inputs)
 
     def __repr__(self) -> str:
         return self._forms["text"].rstrip()

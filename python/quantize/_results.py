@@ -2,20 +2,23 @@
 
 import functools
 import os
-import shutil
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from . import _jobs, _runtimes
+from ._arrays import is_float
 from ._compiled import Compiled
 from ._errors import Error, UsageError, log, warn, with_help
 from ._flags import Options, flags_of
 from ._frontends import Source
+from ._inputs import INPUT_OPTIONS, Version, as_seen_from, input_files, version_of, write_file
+from ._interface import ModuleSignature
 from ._language_model import LanguageModel, has_prefill_and_decode
 from ._progress import Callback, Progress
 from ._report import Report
-from ._workspace import Workspace, whole_or_not_at_all
+from ._workspace import Workspace
 
 StrPath = str | os.PathLike[str]
 
@@ -39,21 +42,27 @@ def refuse(options: Options, name: str, what: str) -> None:
         raise UsageError(f"`{name}` does not apply to {what}")
 
 
-def version_of(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
+@dataclass
+class Origin:
+    """The job that has made or read a file."""
+
+    source: Source
+    workspace: Workspace
+    options: Options = field(default_factory=dict)
+    progress: bool | Callback | None = None
+    #: What it has read, as it was then.
+    inputs: dict[str, Version] = field(default_factory=dict)
+    #: Those files, and the inputs of the jobs that it builds on.
+    kept_files: set[str] = field(default_factory=set)
+    working_folder: Path = field(default_factory=Path.cwd)
 
 
 class Stored:
     """A file that a job has made or read. It serves wherever a path does."""
 
-    def __init__(self, path: Path, source: Source, workspace: Workspace) -> None:
-        self._path = path
-        self._source = source
-        self._workspace = workspace
+    def __init__(self, path: Path, origin: Origin) -> None:
+        self._path, self._origin = path, origin
+        self._source, self._workspace = origin.source, origin.workspace
         self._version = version_of(path)
 
     def __fspath__(self) -> str:
@@ -62,34 +71,30 @@ class Stored:
             raise Error(with_help(message, "give each job its own `output`, or `load` the file again"))
         return str(self._path)
 
-    def _copy_to(self, path: StrPath) -> None:
-        with whole_or_not_at_all(Path(path)) as draft:
-            shutil.copyfile(self, draft)
+    def _copy_to(self, path: StrPath, kind: str) -> None:
+        write_file(path, kind, Path(self).read_bytes(), self._origin.kept_files)
 
 
 class Statistics(Stored):
     """What `calibrate` has seen, for the option `stats` and for `merge`."""
 
     def save(self, path: StrPath) -> None:
-        self._copy_to(path)
+        self._copy_to(path, "statistics")
 
 
 class Module(Stored):
     """An MLIR module, float or quantized."""
 
-    def __init__(
-        self, path: Path, source: Source, workspace: Workspace, options: Options, progress: bool | Callback | None
-    ) -> None:
-        """`options` are those of the job that has written it."""
-        super().__init__(path, source, workspace)
-        self._options, self._progress = options, progress
-        self._form = form_in(options)
+    def __init__(self, path: Path, origin: Origin) -> None:
+        super().__init__(path, origin)
+        self._options, self._progress = origin.options, origin.progress
+        self._form = form_in(origin.options)
 
     def save(self, path: StrPath, **options: Any) -> Report | None:
         """Writes .mlir, .mlirbc or .tflite. The options are those of `convert`, such as `target="iree"`."""
         refuse(options, "output", "`save`, which writes to its first argument")
         if is_tflite(self._path) and is_tflite(path) and not options:
-            self._copy_to(path)
+            self._copy_to(path, "module")
         else:
             self._convert(path, options)
         return None
@@ -115,27 +120,32 @@ class Module(Stored):
         try:
             progress.show("Compiling")
             program = _runtimes.load(target, module, weights)
+            return as_language_model(program) if as_language_model else self._compiled(program, entry, module)
         finally:
             progress.clear()
             module.unlink()
-        if as_language_model:
-            return as_language_model(program)
 
-        name = _runtimes.entry_point(program, entry)
-        return Compiled(program.function(name), self._source.interface, lambda: self._argument_names[name])
+    def _compiled(self, program: _runtimes.Program, entry: str | None, module: Path) -> Compiled:
+        name, interface = _runtimes.entry_point(program, entry), self._source.interface
+        function = program.function(name)
+        # Of a model object, all is known already but for the limits of its token ids.
+        if interface and all(is_float(argument.dtype) for argument in function.inputs):
+            return Compiled(function, interface, None)
+        signatures = _jobs.signatures(module, self._workspace) if is_tflite(self._path) else self._signatures
+        return Compiled(function, interface, signatures[name])
 
     def _check_report(self, compiled: Report | None) -> None:
         """Only a `Result` has figures to keep to."""
 
     @functools.cached_property
-    def _argument_names(self) -> dict[str, list[list[str]]]:
-        return _jobs.argument_names(Path(self), self._workspace)
+    def _signatures(self) -> dict[str, ModuleSignature]:
+        return _jobs.signatures(Path(self), self._workspace)
 
     def _as_language_model(self) -> Callable[[_runtimes.Program], LanguageModel] | None:
         """A module from a file is one too, if its functions are as ours."""
         if self._source.as_language_model or self._source.interface or is_tflite(self._path):
             return self._source.as_language_model
-        return LanguageModel if has_prefill_and_decode(self._argument_names) else None
+        return LanguageModel if has_prefill_and_decode(self._signatures) else None
 
     def _convert(self, path: StrPath, options: Options) -> None:
         if is_tflite(self._path):
@@ -145,7 +155,10 @@ class Module(Stored):
         if not form_in(options) and not is_tflite(path):
             del inherited["entry"]
         options = {**inherited, **options, "output": path}
-        _jobs.run("convert", [self], options, self._workspace, Progress(self._progress))
+        self._run("convert", [self], options)
+
+    def _run(self, command: str, files: list[Any], options: Options) -> _jobs.Transcript:
+        return _jobs.run(command, files, options, self._workspace, Progress(self._progress), self._origin.kept_files)
 
     def __repr__(self) -> str:
         return f"<quantize.Module {self._workspace.rename_in(str(self._path))}>"
@@ -154,16 +167,8 @@ class Module(Stored):
 class Result(Module):
     """A quantized module, and the report on it."""
 
-    def __init__(
-        self,
-        path: Path,
-        source: Source,
-        workspace: Workspace,
-        options: Options,
-        progress: bool | Callback | None,
-        report: Report | None,
-    ) -> None:
-        super().__init__(path, source, workspace, options, progress)
+    def __init__(self, path: Path, origin: Origin, report: Report | None) -> None:
+        super().__init__(path, origin)
         self._report = report
 
     @property
@@ -193,10 +198,18 @@ class Result(Module):
             return self._report
 
         log.info(f"quantizing again, since {os.fspath(path)} needs another form than the result has")
-        dropped = [*self._form, "report", "write_spec"]
-        kept = {name: value for name, value in self._options.items() if name not in dropped}
-        job = {**kept, **options, "output": path}
-        return _jobs.run("quantize", self._source.files, job, self._workspace, Progress(self._progress)).report
+        return self._quantize_again({**options, "output": path})
+
+    def _quantize_again(self, changes: Options) -> Report | None:
+        """From the very files that this result was made of."""
+        dropped, folder = [*self._form, "report", "write_spec"], self._origin.working_folder
+        options = {name: value for name, value in self._options.items() if name not in dropped}
+        options |= {name: as_seen_from(folder, options[name]) for name in INPUT_OPTIONS if name in options}
+        files = [as_seen_from(folder, file) for file in self._source.files]
+        if changed := input_files("quantize", files, options).items() ^ self._origin.inputs.items():
+            message = f"this form is made from the model and the samples again, but {min(dict(changed))} has changed"
+            raise Error(with_help(message, "call `quantize` again"))
+        return self._run("quantize", files, options | changes).report
 
     def _check_report(self, compiled: Report | None) -> None:
         if not self._report or not compiled:

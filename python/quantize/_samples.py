@@ -2,9 +2,12 @@
 
 import functools
 import itertools
+import math
 import numbers
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +21,23 @@ from ._trees import map_leaves
 #: A longer sequence of arrays is never taken for the inputs and labels of one batch.
 MOST_PARTS = 8
 
-#: Gives an item's arrays by their keys in a file, and the number of samples that they make.
-Splitter = Callable[[Any], tuple[dict[str, np.ndarray], float]]
+
+@dataclass
+class Share:
+    """How much of one item is kept, for `limit` to spread over all."""
+
+    samples: int
+    #: The item's position. It shifts the rows that are kept, since the batches may all have one pattern.
+    shift: int
+
+    def rows(self, count: int, rows_per_sample: int) -> np.ndarray:
+        """Which of `count` rows."""
+        kept = min(count, self.samples * rows_per_sample)
+        return np.sort((np.arange(kept) * count // max(kept, 1) + self.shift) % max(count, 1))
+
+
+#: Gives an item's arrays by their keys in a file, and the number of samples that they make. It may keep only a share.
+Splitter = Callable[[Any, Share | None], tuple[dict[str, np.ndarray], float]]
 
 
 def is_path(value: object) -> bool:
@@ -59,7 +77,10 @@ class SampleSet:
         if not hasattr(samples, "__iter__") and not hasattr(samples, "__getitem__"):
             advice = "call it, and pass what it returns" if callable(samples) else "pass a list or a data loader"
             raise UsageError(with_help(f"`{name}` cannot be iterated over: it is {type(samples).__name__}", advice))
-        self.rest: Iterator[Any] = iter(samples)
+        self.samples = samples
+        # Such a data set ends at its length, and need not raise IndexError.
+        self.is_indexed = not hasattr(samples, "__iter__") and hasattr(samples, "__len__")
+        self.rest: Iterator[Any] = map(samples.__getitem__, range(self.count)) if self.is_indexed else iter(samples)
 
     @functools.cached_property
     def first(self) -> Any:
@@ -71,21 +92,78 @@ class SampleSet:
     def __iter__(self) -> Iterator[Any]:
         return itertools.chain([self.first], self.rest)
 
+    @property
+    def can_spread(self) -> bool:
+        """Without a length it may be endless. The first items of a shuffled loader are a fair choice as they come."""
+        return self.count > 0 and not is_shuffled(self.samples)
+
+    def spread(self, most: int | None) -> Iterator[tuple[int, Any]]:
+        """At most so many items with their positions: evenly spaced if that can be done, and else the first."""
+        if most is None or int(most) >= self.count > 0:
+            return enumerate(self)
+        if not self.can_spread:
+            return enumerate(itertools.islice(self, int(most)))
+        positions = [step * self.count // int(most) for step in range(int(most))]
+        return zip(positions, itertools.chain([self.first], self.later_items(positions[1:])), strict=False)
+
+    def later_items(self, positions: list[int]) -> Iterator[Any]:
+        """Where the others need not be made, they are not: each may take images to decode."""
+        samples, wanted = self.samples, set(positions)
+        if self.is_indexed:
+            return map(samples.__getitem__, positions)
+        if is_plain_loader(samples):
+            batches = (indices for position, indices in enumerate(samples.batch_sampler) if position in wanted)
+            return (samples.collate_fn(fetch(samples.dataset, indices)) for indices in batches)
+        return (item for position, item in enumerate(self.rest, 1) if position in wanted)
+
     def write(self, folder: Path, split: Splitter, limit: int | None, progress: Progress) -> Path:
-        """One file for each item. A loader may be endless, so it is read only as far as `limit` samples."""
-        folder.mkdir()
-        samples = 0.0
-        for number, item in enumerate(self):
+        """One file for each item that is read. The library then spreads `limit` over what the files hold."""
+
+        def split_item(position: int, item: Any, share: Share | None) -> tuple[dict[str, np.ndarray], float]:
             try:
-                arrays, own = split(as_numpy(item))
+                return split(as_numpy(item), share)
             except Error as error:
-                raise Error(f"{self.name}[{number}]: {error}") from None
-            write_npz(folder / f"{number}.npz", arrays)
-            progress.show("Reading samples", number + 1, self.count if number < self.count else 0)
-            samples += own
-            if limit is not None and not self.is_in_memory and samples >= int(limit):
+                raise Error(f"{self.name}[{position}]: {error}") from None
+
+        folder.mkdir()
+        limit = None if limit is None or self.is_in_memory else int(limit)
+        most_items, samples_each = None, None
+        if limit and self.can_spread:
+            # Several items may be needed to fill one batch of the module.
+            most_items = math.ceil(limit / (min(split_item(0, self.first, None)[1], 1) or 1))
+            # The last item may be short.
+            samples_each = 1 if most_items < self.count else math.ceil(limit / max(self.count - 1, 1))
+        item_count = min(self.count, most_items or self.count)
+
+        samples = 0.0
+        for done, (position, item) in enumerate(self.spread(most_items), 1):
+            arrays, count = split_item(position, item, Share(samples_each, position) if samples_each else None)
+            write_npz(folder / f"{position}.npz", arrays)
+            progress.show("Reading samples", done, item_count if done <= item_count else 0)
+            samples += count
+            if limit and not self.can_spread and samples >= limit:
                 break
         return folder
+
+
+def is_plain_loader(samples: Any) -> bool:
+    """A `DataLoader` of PyTorch whose batches can be made without it, from the indices of its sampler."""
+    data = sys.modules.get("torch.utils.data")
+    if data is None or getattr(type(samples), "__iter__", None) is not data.DataLoader.__iter__:
+        return False
+    has_indices = samples.batch_sampler is not None and not isinstance(samples.dataset, data.IterableDataset)
+    return has_indices and samples.worker_init_fn is None
+
+
+def is_shuffled(samples: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and isinstance(getattr(samples, "sampler", None), data.RandomSampler)
+
+
+def fetch(dataset: Any, indices: list[int]) -> Any:
+    """As a `DataLoader` does."""
+    fetch_all = getattr(dataset, "__getitems__", None)
+    return fetch_all(indices) if fetch_all else [dataset[index] for index in indices]
 
 
 def length_of(samples: Any) -> int:

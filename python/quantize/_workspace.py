@@ -47,15 +47,3 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as cause:
         advice = "set TMPDIR to a folder with more room, or read fewer samples with `limit`"
         raise Error(with_help(f"cannot write the temporary file {path}: {cause.strerror}", advice)) from cause
-
-
-@contextmanager
-def whole_or_not_at_all(path: Path) -> Iterator[Path]:
-    """Gives a draft to write, which then takes the place of `path`."""
-    try:
-        with tempfile.TemporaryDirectory(prefix=".quantize-", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            yield draft
-            draft.replace(path)
-    except OSError as cause:
-        raise Error(f"cannot write {path}: {cause.strerror}") from cause

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import quantize
 from conftest import DATA, DIGITS, assert_as_reported, batches, command
+from quantize import _runtimes
 
 CALIB, EVAL, LABELS = (np.load(DATA / f"{name}.npy") for name in ("calib", "eval", "labels"))
 FEW = CALIB[:24]
@@ -229,3 +230,47 @@ def test_a_bad_sample_is_named(samples, message):
     with pytest.raises(quantize.Error, match=message):
         quantize.quantize(DIGITS, samples, output="m.mlir")
     assert not list(Path().iterdir())
+
+
+def test_nothing_that_is_made_of_a_job_overwrites_its_inputs():
+    Path("model.mlir").write_bytes(DIGITS.read_bytes())
+    Path("spec.json").write_text("{}")
+    np.savez(Path("few.npz"), FEW)
+    Path("link.stats").symlink_to("few.npz")
+    stats = quantize.calibrate("model.mlir", "few.npz")
+    result = quantize.quantize("model.mlir", stats=stats, spec="spec.json")
+    for write in [
+        lambda: result.save("model.mlir"),
+        lambda: result.report.save("spec.json"),
+        lambda: stats.save("link.stats"),
+        lambda: quantize.convert(result, "model.mlir"),
+    ]:
+        with pytest.raises(quantize.Error, match="also an input"):
+            write()
+    with pytest.raises(quantize.Error, match="no .json format"):
+        stats.save("stats.json")
+
+
+def test_a_second_job_for_another_form_reads_the_same_files_or_refuses(few, monkeypatch):
+    Path("model.mlir").write_bytes(DIGITS.read_bytes())
+    result = quantize.quantize("model.mlir", few, effort="quick")
+    result.save("here.tflite")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    result.save("there.tflite")
+    assert Path("there.tflite").read_bytes() == Path("../here.tflite").read_bytes()
+    np.save(f"../{few}", FEW[:5])
+    with pytest.raises(quantize.Error, match="few.npy has changed"):
+        result.save("there.tflite")
+
+
+def test_a_runtime_is_not_given_the_weights_of_another_job():
+    for name, preset in (("a.mlirbc", "w8"), ("b.mlirbc", "w4")):
+        quantize.quantize(DIGITS, preset=preset, target="xla", output=name, external_weights="w.safetensors")
+    weights = Path("w.safetensors")
+    for has_digest in (True, False):
+        if not has_digest:
+            weights.write_bytes(weights.read_bytes().replace(b"weights_digest", b"something_else"))
+        _runtimes.load("xla", Path("b.mlirbc"), weights)
+        with pytest.raises(quantize.Error, match="does not hold the weights of this module"):
+            _runtimes.load("xla", Path("a.mlirbc"), weights)

@@ -1,7 +1,9 @@
 """Flax NNX modules."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pytest
 import quantize
 from conftest import assert_as_reported, batches, layers, normal
 from flax import nnx
@@ -47,3 +49,18 @@ def test_an_nnx_module_has_its_layer_names_and_runs_inside_jit():
     assert_as_reported(result.report, model(X), fast(X))
     assert_as_reported(result.report, 2 * model(X), jax.jit(lambda x: 2 * fast(x=x))(X))
     assert_as_reported(result.report, model(X), jax.vmap(fast)(X.reshape(25, 2, 16)).reshape(50, 10))
+
+
+def test_a_module_with_state_is_refused_and_left_as_it_was():
+    class Summing(nnx.Module):
+        def __init__(self):
+            self.total, self.head = nnx.Cache(jnp.zeros(4)), nnx.Linear(4, 4, rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            self.total[...] += x.sum(0)
+            return self.head(x + self.total[...])
+
+    model = Summing()
+    with pytest.raises(quantize.Error, match="changes its own state in each call"):
+        quantize.quantize(model, normal(3, 4))
+    assert not model.total[...].any()

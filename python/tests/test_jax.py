@@ -1,8 +1,10 @@
 """JAX functions and exported functions."""
 
 import collections
+import gc
 import itertools
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -113,6 +115,7 @@ def test_a_dynamic_batch_is_saved_as_such():
     result = quantize.quantize(linear, X, eval=X, dynamic=True)
     result.save("m.mlir")
     assert "tensor<?x16xf32>" in Path("m.mlir").read_text()
+    assert sqnr_db(linear(X), quantize.load("m.mlir").compile()(x=X)) > 30
     assert_as_reported(result.report, linear(X), jax.jit(result.compile())(X))
 
 
@@ -230,3 +233,25 @@ def test_exports_on_two_threads_leave_the_settings_of_jax_as_they_were():
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(inspect, [0.2, 0.4])) == [1, 1]
     assert jax.config.jax_traceback_in_locations_limit == before != 0
+
+
+def test_a_compiled_function_is_freed_with_its_last_reference():
+    fast = quantize.quantize(linear, preset="w8", example=X[:1]).compile()
+    fast(X[:1]), fast(X)
+    function = weakref.ref(fast._function)
+    del fast
+    gc.collect()
+    assert function() is None
+
+
+def test_a_function_that_is_another_when_it_is_exported_is_refused_and_rounding_is_not():
+    def differs(x):
+        return x @ W * (1.1 if jax.config.jax_traceback_in_locations_limit == 0 else 1)
+
+    def mixed_precision(x):
+        scores = jnp.tanh(x.astype("bfloat16") @ W.astype("bfloat16") / 3 + 1).astype("float32")
+        return scores, scores.argmax(-1), (x - x.mean(-1, keepdims=True)).sum(-1)
+
+    with pytest.raises(quantize.Error, match="the result is off by 10.0%"):
+        quantize.quantize(differs, X)
+    quantize.convert(mixed_precision, example=X)

@@ -59,6 +59,37 @@ def test_a_function_of_variables(kind):
     np.testing.assert_array_equal(first, x[:, 0])
 
 
+def test_a_keras_model_gets_its_mask_and_is_not_trained():
+    class Pooled(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.drop, self.head = keras.layers.Dropout(0.5), keras.layers.Dense(8)
+
+        def call(self, x, training=True, mask=None):
+            x = self.drop(x, training=training)
+            return self.head(keras.ops.sum(x if mask is None else x * mask[..., None], axis=1))
+
+    model, x, mask = Pooled(), normal(20, 6, 16), (normal(20, 6, seed=1) > 0).astype(np.float32)
+    exact = model(x, mask=mask, training=False)
+    result = quantize.quantize(model, [{"x": x, "mask": mask}], eval=[(x, mask)], effort="quick")
+    assert_as_reported(result.report, exact, result.compile()(x, mask=mask))
+
+
+def test_a_mismatch_or_state_in_a_keras_model_is_refused():
+    class Shifted(keras.Layer):
+        def call(self, x):
+            return x if tf.executing_eagerly() else x + 1
+
+    block = keras.Sequential([keras.layers.Dense(8), Shifted(name="shift")], name="block")
+    with pytest.raises(quantize.Error, match=r"arises in the layer `block/shift` \(Shifted\)"):
+        quantize.quantize(keras.Sequential([keras.Input((4,)), block, keras.layers.Dense(2)]), normal(4, 4))
+
+    stream = keras.Sequential([keras.Input((2, 4), batch_size=1), keras.layers.SimpleRNN(3, stateful=True)])
+    with pytest.raises(quantize.Error, match="changes its variable"):
+        quantize.quantize(stream, normal(1, 2, 4))
+    assert not np.any(stream.layers[0].states[0])
+
+
 def test_keras_on_jax_needs_no_other_framework():
     code = """
 import gc, sys

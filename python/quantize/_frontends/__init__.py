@@ -60,6 +60,8 @@ class Request:
     progress: Progress
     #: An earlier export of the model, whose shapes this one must have. It is empty if there was none.
     earlier: "Source"
+    #: Whether the export is run beside the model, to see that they agree.
+    is_checked: bool
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A Hugging Face causal language model: its two functions, its weights as a checkpoint, and its samples as text."""
 
 import functools
-import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,18 +12,28 @@ import numpy as np
 import torch
 import transformers
 from safetensors.torch import save_file
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import WhitespaceSplit
+from tokenizers.processors import TemplateProcessing
 
-from .._arrays import is_array
-from .._errors import Error, UsageError, log, summary_of, with_help
+from .._arrays import is_array, to_numpy
+from .._errors import Error, UsageError, log, with_help
 from .._language_model import LanguageModel, tokens_and_mask
+from .._option_files import write_objects
 from .._samples import SampleSet, as_numpy, is_path, is_text
 from .._workspace import writing
-from . import SAMPLE_OPTIONS, Request, Source, causal_export, model_file
+from . import SAMPLE_OPTIONS, Request, Source, causal_check, causal_export, model_file
 from .files import texts_in
-from .torch_models import inference_mode_of
+from .torch_state import inference_mode_of
 
-#: The library holds a text in memory and uses some 16,000 tokens of it, so a larger set is read only this far.
+#: The library holds a text in memory and uses some 16,000 tokens of it, so about this much of a larger set is read.
 MOST_CHARACTERS = 2_000_000
+#: How many times as much a set with a length may give.
+OVERRUN = 8
+PARAGRAPH_CHARACTERS = 200
+#: Few tokens are longer.
+CHARACTERS_PER_TOKEN = 16
 
 
 def prepare(model: Any, request: Request) -> Source:
@@ -39,25 +49,69 @@ def prepare(model: Any, request: Request) -> Source:
         raise UsageError(f"`prompt_length` can be at most `cache_length`, which is {cache_length}")
     if options.get("weights") is not None:
         raise UsageError("`weights` does not apply to a model that holds its own")
+    refuse_quantized(model)
     write_samples(model, request)
 
     request.progress.show("Exporting")
-    weights = {name: own.detach().cpu().contiguous() for name, own in model.named_parameters()}
-    try:
-        with inference_mode_of(model), eager_attention(model):
-            text = causal_export.export(model, {name: name for name in weights}, cache_length, prompt_length)
-    except Exception as cause:
-        advice = "models like GPT-2, Llama and Qwen2 are supported; wrap another in a module that returns its logits"
-        raise Error(with_help(f"cannot export the model with a cache\n  {summary_of(cause)}", advice)) from cause
+    weights = {name: weight.detach().cpu().contiguous() for name, weight in model.named_parameters()}
+    with inference_mode_of(model), eager_attention(model):
+        exported = causal_export.export(model, {name: name for name in weights}, cache_length, prompt_length)
+        if request.is_checked:
+            request.progress.show("Checking")
+            check(model, exported, opening_tokens(request, cache_length))
 
     path, options["weights"] = model_file(request, ".mlir"), model_file(request, ".safetensors")
     with writing(path):
-        path.write_text(with_module_paths(text, model), "utf-8")
+        path.write_text(with_module_paths(exported.text, model), "utf-8")
         save_file(weights, options["weights"])
-    ends = model.generation_config.eos_token_id
-    end_tokens = [] if ends is None else np.ravel(ends).tolist()
-    as_language_model = functools.partial(LanguageModel, end_tokens=end_tokens, to_output=as_output)
+    end_tokens = special_tokens(model, "eos")
+    # As in `generate` of transformers, an end token stands in for a pad token.
+    pad_token = next(iter(special_tokens(model, "pad") + end_tokens), None)
+    as_language_model = functools.partial(
+        LanguageModel, end_tokens=end_tokens, to_output=as_output, pad_token=pad_token
+    )
     return Source([path], None, as_language_model, cache_length, prompt_length)
+
+
+def refuse_quantized(model: Any) -> None:
+    for name, parameter in model.named_parameters():
+        if not parameter.is_floating_point() or parameter.element_size() < 2:
+            message = f"the model is quantized already: `{name}` is {parameter.dtype}"
+            raise Error(with_help(message, "load the float model that it was made from"))
+
+
+def check(model: Any, exported: causal_export.CausalExport, tokens: list[int]) -> None:
+    with causal_check.first_layers(model, causal_check.layers_to_check(model)), causal_check.in_float32(model):
+        weights = {name: to_numpy(weight) for name, weight in model.named_parameters()}
+        if weights.keys() != exported.keys.keys():
+            keys = {name: name for name in weights}
+            exported = causal_export.export(model, keys, exported.cache_length, exported.prompt_length)
+        causal_check.check(model, exported, weights, tokens)
+
+
+def opening_tokens(request: Request, count: int) -> list[int]:
+    """Some of the samples, if they are plain text. Whatever is wrong with them is left for the job to tell."""
+    options = request.options
+    texts = [Path(options[name]) for name in SAMPLE_OPTIONS if options.get(name) is not None]
+    if not texts or texts[0].suffix != ".txt" or not texts[0].is_file():
+        return []
+    write_objects(options, request.workspace)
+    try:
+        file = Path(options["tokenizer"])
+        tokenizer = Tokenizer.from_file(str(file / "tokenizer.json" if file.is_dir() else file))
+        tokenizer.no_padding()
+        with texts[0].open(encoding="utf-8") as text:
+            ids: list[int] = tokenizer.encode(text.read(CHARACTERS_PER_TOKEN * count)).ids
+    # The package raises no finer kind.
+    except Exception:
+        return []
+    return ids
+
+
+def special_tokens(model: Any, kind: str) -> list[int]:
+    """`kind` is `bos`, `eos` or `pad`."""
+    ids = getattr(model.generation_config, f"{kind}_token_id", None)
+    return [] if ids is None else [id for id in np.ravel(ids).tolist() if id >= 0]
 
 
 def with_module_paths(text: str, model: Any) -> str:
@@ -92,21 +146,21 @@ def write_samples(model: Any, request: Request) -> None:
     options, folder = request.options, request.workspace.folder
     given = {name: options[name] for name in SAMPLE_OPTIONS if options.get(name) is not None}
     vocabulary, are_tokens = model.get_input_embeddings().num_embeddings, set()
-    for name, own in given.items():
-        if is_path(own):
+    bos, starts_with_bos = next(iter(special_tokens(model, "bos")), None), False
+    for name, source in given.items():
+        if is_path(source):
             are_tokens.add(False)
             continue
-        samples, options[name] = SampleSet(name, own), folder / f"{name}.txt"
+        samples, options[name] = SampleSet(name, source), folder / f"{name}.txt"
         are_tokens.add(not is_text(text_or_tokens(samples.first)))
-        write_text(samples, options[name], vocabulary)
+        starts_with_bos |= write_text(samples, options[name], vocabulary, bos)
 
     if len(are_tokens) > 1:
         raise UsageError("`calib` and `eval` must both be text, or both be token ids")
     if True in are_tokens:
         if options.get("tokenizer") is not None:
             raise UsageError("`tokenizer` does not apply to samples that are token ids already")
-        options["tokenizer"] = folder / "tokenizer.json"
-        options["tokenizer"].write_text(tokenizer_of_numbers(vocabulary))
+        options["tokenizer"] = tokenizer_of_numbers(vocabulary, bos if starts_with_bos else None)
     elif given and options.get("tokenizer") is None:
         options["tokenizer"] = own_tokenizer(model)
 
@@ -119,22 +173,36 @@ def text_or_tokens(item: Any) -> Any:
     return item
 
 
-def write_text(samples: SampleSet, path: Path, vocabulary: int) -> None:
-    are_texts, length = is_text(text_or_tokens(samples.first)), 0
+def write_text(samples: SampleSet, path: Path, vocabulary: int, bos: int | None) -> bool:
+    """True for token ids that start with `bos`. That is then left to the tokenizer, which opens each window with it."""
+    are_texts = is_text(text_or_tokens(samples.first))
+
+    def lines_of(number: int, item: Any) -> list[str]:
+        item = text_or_tokens(item)
+        try:
+            if is_text(item) != are_texts:
+                raise Error("text and token ids cannot be mixed")
+            return texts_in(item) if are_texts else numbers_in(as_numpy(item), vocabulary)
+        except Error as error:
+            raise Error(f"{samples.name}[{number}]: {error}") from None
+
+    first_lines, length = lines_of(0, samples.first), 0
+    opening = f"{bos} " if not are_texts and first_lines and first_lines[0].startswith(f"{bos} ") else ""
+    # The first item may be a heading, so each is taken to be a paragraph at the least.
+    item_length = max(sum(map(len, first_lines)), PARAGRAPH_CHARACTERS)
+    most_items = math.ceil(MOST_CHARACTERS / item_length) if samples.can_spread else None
+    if most_items and most_items < samples.count:
+        log.info(f"{most_items} of the {samples.count} items of `{samples.name}` are read, which is plenty")
     with path.open("w", encoding="utf-8") as file:
-        for number, item in enumerate(samples):
-            item = text_or_tokens(item)
-            try:
-                if is_text(item) != are_texts:
-                    raise Error("text and token ids cannot be mixed")
-                lines = texts_in(item) if are_texts else numbers_in(as_numpy(item), vocabulary)
-            except Error as error:
-                raise Error(f"{samples.name}[{number}]: {error}") from None
+        for number, item in samples.spread(most_items):
+            lines = (line.removeprefix(opening).removesuffix("\n") for line in lines_of(number, item))
             with writing(path):
-                length += file.write("".join(line if line.endswith("\n") else f"{line}\n" for line in lines))
-            if length >= MOST_CHARACTERS:
-                log.info(f"only the first {number + 1} items of `{samples.name}` are read, which is plenty")
-                return
+                length += file.write("".join(f"{line}\n" for line in lines))
+            # Items that are spread may be longer than the first, and the last of them count as much.
+            if length >= MOST_CHARACTERS * (OVERRUN if most_items else 1):
+                log.info(f"`{samples.name}` is read only up to item {number}, which is plenty")
+                break
+    return bool(opening)
 
 
 def numbers_in(item: Any, vocabulary: int) -> list[str]:
@@ -148,9 +216,12 @@ def numbers_in(item: Any, vocabulary: int) -> list[str]:
     return [" ".join(map(str, row[own])) for row, own in zip(ids, is_token, strict=True)]
 
 
-def tokenizer_of_numbers(vocabulary: int) -> str:
-    words = {"type": "WordLevel", "vocab": {str(id): id for id in range(vocabulary)}, "unk_token": "0"}
-    return json.dumps({"version": "1.0", "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": words})
+def tokenizer_of_numbers(vocabulary: int, bos: int | None) -> Tokenizer:
+    tokenizer = Tokenizer(WordLevel({str(id): id for id in range(vocabulary)}, "0"))
+    tokenizer.pre_tokenizer = WhitespaceSplit()
+    if bos is not None:
+        tokenizer.post_processor = TemplateProcessing(single="bos $A", special_tokens=[("bos", bos)])
+    return tokenizer
 
 
 def own_tokenizer(model: Any) -> Any:

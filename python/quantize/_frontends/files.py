@@ -45,7 +45,8 @@ def path_of(name: str, samples: Any, request: Request) -> Any:
         return samples
     items, place = SampleSet(name, samples), request.workspace.folder / re.sub(r"[^\w.-]", "_", name)
     if not is_text(items.first):
-        return items.write(place, lambda item: (arrays_by_key(item), 1), request.options.get("limit"), request.progress)
+        limit = request.options.get("limit")
+        return items.write(place, lambda item, _: (arrays_by_key(item), 1), limit, request.progress)
     if request.options.get("tokenizer") is None:
         advice = "pass `tokenizer` with them; for files, pass the path of their folder"
         raise UsageError(with_help(f"`{name}` holds strings", advice))
@@ -67,15 +68,12 @@ def arrays_by_key(item: Any) -> dict[str, np.ndarray]:
 
 def write_texts(items: SampleSet, path: Path, request: Request) -> Path:
     """One row of a table for each string."""
-    limit = None if items.is_in_memory else request.options.get("limit")
     with path.open("w", encoding="utf-8") as file:
-        for number, item in enumerate(items):
+        for number, item in items.spread(None if items.is_in_memory else request.options.get("limit")):
             if not is_text(item):
                 raise Error(f"{items.name}[{number}]: it is no text, unlike the first sample")
             with writing(path):
                 file.writelines(json.dumps({"text": text}) + "\n" for text in texts_in(item))
-            if limit is not None and number + 1 >= int(limit):
-                break
     return path
 
 

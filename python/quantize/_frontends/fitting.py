@@ -31,12 +31,16 @@ def reading_that_runs(
         if not arrays_in(arguments):
             misfit = misfit or Error("it holds no arrays or tensors")
             continue
+        if reading.passing == "each" and not is_example and not model.may_be_by_position(arguments):
+            continue
         reading = with_keys_that_matter(model, reading, sample)
         arguments = arguments_of(model, reading, sample)
         if rows.are_independent(model, arguments):
             return reading, arguments, True
         try:
             results = model.run(arguments)
+        except Error:
+            raise
         except Exception as cause:
             failure = failure or cause
             continue

@@ -1,6 +1,7 @@
 """Exports a flat JAX function. The models of every framework but TensorFlow come this way."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 
 from .._arrays import TensorType
+from .._trees import TreePath
 from .._workspace import writing
 
 
@@ -38,6 +40,16 @@ def export(
     specs = [jax.ShapeDtypeStruct(shape, own.dtype) for shape, own in zip(shapes, types, strict=True)]
     with without_tracebacks():
         return jax.export.export(jax.jit(model, keep_unused=True), platforms=["cpu"])(*specs)
+
+
+def with_names(results: Mapping[TreePath, Any]) -> Any:
+    """What a flat function returns, so that the module names each result as the model's dicts and dataclasses do."""
+    names = ["_".join(map(str, path)) or "result" for path in results]
+    has_keys = any(isinstance(step, str) for path in results for step in path)
+    if not has_keys or len(set(names)) < len(names):
+        return tuple(results.values())
+    # JAX would sort the keys of a plain dict.
+    return OrderedDict(zip(names, results.values(), strict=True))
 
 
 def write(exported: jax.export.Exported, stem: Path) -> Path:

@@ -4,7 +4,6 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -15,8 +14,8 @@ from .._arrays import TensorType, arrays_in, map_arrays
 from .._errors import Error, with_help
 from .._interface import ANY_ARGUMENTS, signature_of
 from .._readings import Arguments
-from . import is_instance, jax_export
-from .framework import Framework, Tracing
+from . import is_instance, jax_export, rows
+from .framework import Export, Framework, Tracing
 
 #: The attribute in which a copy of an NNX module holds its path. It survives the copies that `nnx.scan` makes.
 PATH_ATTRIBUTE = "_quantize_path"
@@ -26,7 +25,7 @@ def adapt(model: Any) -> Framework:
     if isinstance(model, jax.export.Exported):
         return ExportedFunction(model)
     if is_instance(model, "flax.nnx", "Module"):
-        return JaxFunction(nnx_function(model), signature_of(model))
+        return NnxModule(model)
     return JaxFunction(model, signature_of(model))
 
 
@@ -34,6 +33,7 @@ class JaxFunction(Framework):
     def __init__(self, function: Callable[..., Any], signature: Any) -> None:
         self.function, self.signature = function, signature
         self.compiled: dict[str, Any] = {}
+        self.rounds_coarsely = jax.default_backend() != "cpu"
 
     def run(self, arguments: Arguments) -> Any:
         def flat(*arrays: Any) -> list[Any]:
@@ -43,13 +43,13 @@ class JaxFunction(Framework):
         compiled = self.compiled.setdefault(repr(map_arrays(TensorType.of, arguments)), jax.jit(flat))
         return compiled(*arrays_in(arguments).values())
 
-    def export(self, tracing: Tracing) -> tuple[Path, Any]:
+    def export(self, tracing: Tracing) -> Export:
         traced = []
 
-        def flat(*arrays: Any) -> tuple[Any, ...]:
+        def flat(*arrays: Any) -> Any:
             results = self.call(self.function, tracing.arguments, arrays)
             traced.append(map_arrays(TensorType.of, results))
-            return tuple(arrays_in(results).values())
+            return jax_export.with_names(arrays_in(results))
 
         names = self.names(tracing.arguments)
         try:
@@ -60,7 +60,7 @@ class JaxFunction(Framework):
             # A slice of a table of positions, for one, has a known length only if the sequence has a bound.
             bounds = [f"{name} <= {size}" for name, size in tracing.largest.items()]
             exported = jax_export.export(flat, names, tracing.types, bounds)
-        return jax_export.write(exported, tracing.stem), traced[-1]
+        return Export(jax_export.write(exported, tracing.stem), traced[-1])
 
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
@@ -80,13 +80,33 @@ class ExportedFunction(JaxFunction):
         args, kwargs = exported.in_tree.unflatten(map(TensorType.of, exported.in_avals))
         self.declared = dict(self.signature.bind(*args, **kwargs).arguments)
 
-    def export(self, tracing: Tracing) -> tuple[Path, Any]:
+    def export(self, tracing: Tracing) -> Export:
         exported = self.exported
         # The module itself is best, but it lacks the arguments that the function does not read.
         if len(exported.module_kept_var_idx) < len(exported.in_avals):
             return super().export(tracing)
         results = exported.out_tree.unflatten(map(TensorType.of, exported.out_avals))
-        return jax_export.write(exported, tracing.stem), results
+        return Export(jax_export.write(exported, tracing.stem), results)
+
+
+class NnxModule(JaxFunction):
+    def __init__(self, model: Any) -> None:
+        super().__init__(nnx_function(model), signature_of(model))
+        self.model = model
+
+    def run_in_turn(self, calls: list[Arguments]) -> list[list[np.ndarray]]:
+        """`run` starts from the same variables each time, which would hide a cache or other state."""
+        nnx = sys.modules["flax.nnx"]
+        copy = nnx.clone(self.model)
+        _, _, streams, others = nnx.split(nnx.clone(copy), (nnx.Param, nnx.BatchStat), nnx.RngState, ...)
+        if not jax.tree.leaves(others):
+            return super().run_in_turn(calls)
+        copy.eval()
+        results = []
+        for call in calls:
+            nnx.update(copy, streams)
+            results.append(rows.flat(self.call(copy, call, map(jax.numpy.asarray, arrays_in(call).values()))))
+        return results
 
 
 def nnx_function(model: Any) -> Callable[..., Any]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from .._arrays import TensorType, arrays_in, map_arrays
 from .._interface import signature_of
 from .._readings import Arguments
 from .._workspace import writing
-from .framework import Framework, Tracing
+from .framework import Export, Framework, Tracing, changes_state
 
 
 def adapt(model: Any) -> Framework:
@@ -31,9 +30,12 @@ def type_of(tensor: Any) -> TensorType:
 
 
 class TensorFlowFunction(Framework):
+    draws_random_numbers = True
+
     def __init__(self, function: Callable[..., Any], signature: Any, args: Any = (), kwargs: Any = None) -> None:
         """`args` and `kwargs` are the specs that the function is bound to, if any."""
         self.function, self.signature = function, signature
+        self.rounds_coarsely = bool(tf.config.list_logical_devices("GPU"))
         if not args and not kwargs:
             return
         specs = dict(signature.bind(*args, **kwargs).arguments)
@@ -44,9 +46,23 @@ class TensorFlowFunction(Framework):
             self.example = map_arrays(one_row_of, specs)
 
     def run(self, arguments: Arguments) -> Any:
-        return self.call(self.function, arguments, map(tf.constant, arrays_in(arguments).values()))
+        tensors = list(map(tf.constant, arrays_in(arguments).values()))
+        before = [(variable, tf.identity(variable)) for variable in self.variables_for(arguments, tensors)]
+        results = self.call(self.function, arguments, tensors)
+        changed = [(variable, value) for variable, value in before if not is_unchanged(variable, value)]
+        for variable, value in changed:
+            variable.assign(value)
+        if changed:
+            raise changes_state(f"its variable `{changed[0][0].name}`")
+        return results
 
-    def export(self, tracing: Tracing) -> tuple[Path, Any]:
+    def variables_for(self, arguments: Arguments, tensors: list[Any]) -> Any:
+        """A `tf.function` knows its variables only once it is traced."""
+        if hasattr(self.function, "get_concrete_function"):
+            return self.call(self.function.get_concrete_function, arguments, tensors).variables
+        return getattr(self.function, "variables", ())
+
+    def export(self, tracing: Tracing) -> Export:
         traced = []
 
         def model(*tensors: Any) -> list[Any]:
@@ -66,7 +82,7 @@ class TensorFlowFunction(Framework):
         path = tracing.stem.with_suffix(".mlir")
         with writing(path):
             path.write_text(self.with_plain_names(text, frozen.name.decode()), "utf-8")
-        return path, traced[-1]
+        return Export(path, traced[-1])
 
     def with_plain_names(self, text: str, function: str) -> str:
         """Without the function's number and Python's tracebacks, a module is the same wherever it is made."""
@@ -79,6 +95,10 @@ class TensorFlowFunction(Framework):
     @staticmethod
     def to_framework(array: Any, dtype: np.dtype[Any]) -> Any:
         return tf.constant(np.asarray(array, dtype))
+
+
+def is_unchanged(variable: Any, value: Any) -> bool:
+    return bool(np.asarray(variable).tobytes() == np.asarray(value).tobytes())
 
 
 def one_row_of(spec: Any) -> np.ndarray:

@@ -1,25 +1,34 @@
 """PyTorch modules and exported programs: `torch.export` makes a graph, and torchax runs it on JAX's tracers."""
 
-import warnings
+import copy
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from .._arrays import TensorType, arrays_in, is_float, map_arrays, to_numpy, with_arrays
-from .._errors import Error, with_help
+from .._arrays import TensorType, arrays_in, is_float, with_arrays
 from .._interface import args_and_kwargs, signature_of
 from .._readings import Arguments
-from . import jax_export
-from .framework import Framework, Tracing
-from .torchax_import import torchax
+from . import jax_export, rows
+from .agreement import LayerRecord
+from .framework import Export, Framework, Perturbation, Tracing, changes_state
+from .torch_graph import (
+    bounds,
+    decomposed,
+    dtype_of,
+    interpret,
+    is_embedded,
+    updated_inputs,
+    user_inputs,
+    user_outputs,
+    without_chatter,
+)
+from .torch_probes import LEAST_WIDE_INTEGER, RoundingNoise, WideIntegers, recording_layers
+from .torch_state import changes, inference_mode_of, on_scratch_attributes, seeded, state_of, without_cache
 
 #: The size that `torch.export` sees on an open axis that the samples do not vary. It would take 1 for a constant.
 TRACED_SIZE = 2
@@ -30,27 +39,91 @@ def adapt(model: Any) -> Framework:
 
 
 class TorchFramework(Framework):
+    def __init__(self, model: torch.nn.Module) -> None:
+        self.model = model
+        self.signature = signature_of(model.forward)
+        floats = [parameter for parameter in model.parameters() if parameter.is_floating_point()]
+        self.device = floats[0].device if floats else torch.device("cpu")
+        self.float_type = dtype_of(floats[0].dtype if floats else torch.float32)
+        self.rounds_coarsely = self.float_type.itemsize < 4 or self.device.type != "cpu"
+
     @staticmethod
     def to_framework(array: Any, dtype: np.dtype[Any]) -> Any:
         return tensor_of(array, dtype)
 
-    def export_program(self, program: Any, tracing: Tracing) -> tuple[Path, Any]:
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """The model as it is exported. Whatever happens to it meanwhile is undone."""
+        with on_scratch_attributes(self.model):
+            yield
+
+    def forward(self, arguments: Arguments, seed: int = 0) -> Any:
+        """The results, and the arguments that the model has changed in place."""
+        tensors = [tensor_of(array, array.dtype).to(self.device) for array in arrays_in(arguments).values()]
+        with torch.no_grad(), seeded(seed):
+            results = self.call(self.model, arguments, tensors)
+        return results, [tensor for tensor in tensors if tensor._version > 0]
+
+    def run(self, arguments: Arguments) -> Any:
+        with self.borrowed():
+            return self.forward(arguments)
+
+    def run_in_turn(self, calls: list[Arguments]) -> list[list[np.ndarray]]:
+        with self.borrowed():
+            before = copy.deepcopy(state_of(self.model))
+            # A result may be the model's own state, which the next call changes.
+            results = [list(map(np.copy, rows.flat(self.forward(call)))) for call in calls]
+            self.changed_attributes = changes(before, state_of(self.model))
+        return results
+
+    def run_perturbed(self, arguments: Arguments, perturbation: Perturbation) -> Any:
+        with self.borrowed(), RoundingNoise(perturbation.share):
+            return self.forward(perturbation.of(arguments), perturbation.seed)
+
+    def export_program(self, program: Any, tracing: Tracing) -> Export:
         program = decomposed(program)
+        self.refuse_changing_buffers(program, tracing)
         inputs = self.in_order_of(program, tracing.arguments)
         places = {id(own): place for place, own in enumerate(tracing.types)}
 
         nodes = user_outputs(program)
         leaves = [type_of(node.meta["val"]) if isinstance(node, torch.fx.Node) else node for node in nodes]
         results = pytree.tree_unflatten(leaves, program.call_spec.out_spec)
+        updated = dict(sorted((places[id(inputs[number])], number) for number in updated_inputs(program)))
+        names = self.names(tracing.arguments)
 
-        def flat(*arrays: Any) -> tuple[Any, ...]:
-            given = [arrays[places[id(own)]] if id(own) in places else own for own in inputs]
-            values = dict(zip(map(id, leaves), interpret(program, given), strict=True))
-            return tuple(values[id(own)] for own in arrays_in(results).values())
+        def flat(*arrays: Any) -> Any:
+            outputs = interpret(program, [arrays[places[id(own)]] if id(own) in places else own for own in inputs])
+            values = dict(zip(map(id, leaves), user_outputs(program, outputs), strict=True))
+            named = {path: values[id(leaf)] for path, leaf in arrays_in(results).items()}
+            new_values = updated_inputs(program, outputs)
+            named |= {("new", names[place]): new_values[number] for place, number in updated.items()}
+            return jax_export.with_names(named)
 
-        types = [TensorType(own.shape, jax.dtypes.canonicalize_dtype(own.dtype)) for own in tracing.types]
-        exported = jax_export.export(flat, self.names(tracing.arguments), types, bounds(program, inputs))
-        return jax_export.write(exported, tracing.stem), results
+        with jax.enable_x64(True) if self.needs_wide_integers(program, tracing) else nullcontext():
+            types = [TensorType(own.shape, jax.dtypes.canonicalize_dtype(own.dtype)) for own in tracing.types]
+            exported = jax_export.export(flat, names, types, bounds(program, inputs))
+        pairs = zip(inputs, user_inputs(program), strict=True)
+        embedded = [places[id(given)] for given, node in pairs if id(given) in places and is_embedded(node)]
+        return Export(jax_export.write(exported, tracing.stem), results, list(updated), embedded)
+
+    def refuse_changing_buffers(self, program: Any, tracing: Tracing) -> None:
+        """A buffer may also be written with the value that it has, as the statistics of an instance norm are."""
+        if not (written := program.graph_signature.buffers_to_mutate.values()):
+            return
+        self.run_in_turn(tracing.calls)
+        if changed := [name for name in written if name in self.changed_attributes]:
+            raise changes_state(f"its buffer `{changed[0]}`")
+
+    def needs_wide_integers(self, program: Any, tracing: Tracing) -> bool:
+        """Most `int64` tensors hold indices. Those become `int32`, which all runtimes have and are faster with."""
+        if not any(getattr(node.meta.get("val"), "dtype", None) == torch.int64 for node in program.graph.nodes):
+            return False
+        # A call that is made up may not suit the model. Then the check says so.
+        with self.borrowed(), WideIntegers() as wide_integers, suppress(Exception):
+            for call in tracing.calls:
+                self.forward(call)
+        return wide_integers.are_seen or tracing.largest_integer >= LEAST_WIDE_INTEGER
 
     def in_order_of(self, program: Any, arguments: Arguments) -> list[Any]:
         """The leaves of `arguments`. A program remembers which of them it was given by position."""
@@ -64,21 +137,17 @@ class TorchFramework(Framework):
 class TorchModule(TorchFramework):
     def __init__(self, model: torch.nn.Module) -> None:
         # `torch.compile` wraps a model, and would put its own name in front of each layer's.
-        self.model = getattr(model, "_orig_mod", model)
-        self.signature = signature_of(self.model.forward)
-        floats = [own for own in self.model.parameters() if own.is_floating_point()]
-        self.device = floats[0].device if floats else torch.device("cpu")
-        self.float_type = dtype_of(floats[0].dtype if floats else torch.float32)
+        super().__init__(getattr(model, "_orig_mod", model))
 
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return self.float_type if is_float(dtype) else dtype
 
-    def run(self, arguments: Arguments) -> Any:
-        tensors = [tensor_of(array, array.dtype).to(self.device) for array in arrays_in(arguments).values()]
-        with inference_mode_of(self.model), without_cache(self.model), torch.no_grad():
-            return self.call(self.model, arguments, tensors)
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        with inference_mode_of(self.model), without_cache(self.model), super().borrowed():
+            yield
 
-    def export(self, tracing: Tracing) -> tuple[Path, Any]:
+    def export(self, tracing: Tracing) -> Export:
         tensors, open_axes = [], torch.export.ShapesCollection()
         for own in tracing.types:
             shape = [size if isinstance(size, int) else tracing.largest.get(size, TRACED_SIZE) for size in own.shape]
@@ -87,65 +156,47 @@ class TorchModule(TorchFramework):
                 open_axes[tensors[-1]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
 
         args, kwargs = args_and_kwargs(self.signature, with_arrays(tracing.arguments, tensors))
-        with inference_mode_of(self.model), without_cache(self.model), without_chatter():
+        with self.borrowed(), seeded(0), without_chatter():
             program = torch.export.export(
                 self.model, args, kwargs, dynamic_shapes=open_axes if len(open_axes) else None
             )
         return self.export_program(program, tracing)
 
+    def with_layer_record(self) -> tuple[Framework, LayerRecord]:
+        return recorder_of(self.model, self)
+
 
 class Program(TorchFramework):
     def __init__(self, program: torch.export.ExportedProgram) -> None:
+        super().__init__(program.module())
         self.program = program
-        self.signature = signature_of(program.module().forward)
         leaves = [type_of(node.meta.get("val")) for node in user_inputs(program)]
         args, kwargs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
         self.declared = dict(self.signature.bind(*args, **kwargs).arguments)
 
-    def run(self, arguments: Arguments) -> Any:
-        tensors = map_arrays(lambda array: tensor_of(array, array.dtype), arguments)
-        return self.call(self.program.module(), arguments, arrays_in(tensors).values())
-
-    def export(self, tracing: Tracing) -> tuple[Path, Any]:
+    def export(self, tracing: Tracing) -> Export:
         return self.export_program(self.program, tracing)
 
-
-@contextmanager
-def inference_mode_of(model: torch.nn.Module) -> Iterator[None]:
-    """`model.eval()`, after which each submodule gets its own mode back."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, is_training in modes:
-            # A module may do more in `train`, as one of LoRA does, which splits the weights that `eval` has merged.
-            if module.training != is_training:
-                module.train(is_training)
+    def with_layer_record(self) -> tuple[Framework, LayerRecord]:
+        return recorder_of(torch.export.unflatten(self.program), self)
 
 
-@contextmanager
-def without_cache(model: torch.nn.Module) -> Iterator[None]:
-    """A decoder of Hugging Face would return its cache, which is no tree of tensors."""
-    with ExitStack() as patches:
-        for config in (getattr(module, "config", None) for module in model.modules()):
-            if getattr(config, "use_cache", None) is True:
-                patches.enter_context(mock.patch.object(config, "use_cache", False))
-        yield
+def recorder_of(model: torch.nn.Module, original: Framework) -> tuple[Framework, LayerRecord]:
+    record = LayerRecord(torch.clone)
 
+    class Recorder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
 
-@contextmanager
-def without_chatter() -> Iterator[None]:
-    """PyTorch warns of its own use of itself, and JAX of each `int64` that it narrows. The user can change neither."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
-        warnings.filterwarnings("ignore", "Explicitly requested dtype .*int64")
-        yield
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            with recording_layers(model, record):
+                model(*args, **kwargs)
+            return dict(record.arrays)
 
-
-def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
-    # JAX has taught NumPy the name `bfloat16`.
-    return np.dtype(str(dtype).removeprefix("torch."))
+    recorder = TorchModule(Recorder())
+    recorder.signature = original.signature
+    return recorder, record
 
 
 def tensor_of(array: Any, dtype: np.dtype[Any]) -> torch.Tensor:
@@ -156,77 +207,3 @@ def tensor_of(array: Any, dtype: np.dtype[Any]) -> torch.Tensor:
 def type_of(value: Any) -> Any:
     """Of a node's value. A constant stands for itself."""
     return TensorType(TensorType.sizes(value.shape), dtype_of(value.dtype)) if torch.is_tensor(value) else value
-
-
-def decomposed(program: Any) -> Any:
-    """With only the operators that torchax has."""
-    with without_chatter():
-        program = program.run_decompositions().run_decompositions(torchax.decompositions.DECOMPOSITIONS)
-    if changed := program.graph_signature.buffers_to_mutate:
-        message = f"the model changes its buffer `{next(iter(changed.values()))}` in each call"
-        raise Error(with_help(message, "export it after `eval()`, and pass any state as arguments and results"))
-    return program
-
-
-def user_inputs(program: Any) -> list[Any]:
-    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
-    return [node for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
-
-
-def user_outputs(program: Any, values: Any = None) -> list[Any]:
-    """Their nodes, or their share of the `values` of all outputs."""
-    values = values or program.graph.find_nodes(op="output")[0].args[0]
-    pairs = zip(values, program.graph_signature.output_specs, strict=True)
-    return [value for value, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
-
-
-def bounds(program: Any, inputs: list[Any]) -> list[str]:
-    """What PyTorch knows of the open sizes, under our names for them."""
-    ranges = {str(symbol): own for symbol, own in program.range_constraints.items()}
-    found = []
-    for node, given in zip(user_inputs(program), inputs, strict=True):
-        if not isinstance(given, TensorType):
-            continue
-        for theirs, ours in zip(node.meta["val"].shape, given.shape, strict=True):
-            if isinstance(ours, int) or str(theirs) not in ranges:
-                continue
-            lower, upper = ranges[str(theirs)].lower, ranges[str(theirs)].upper
-            # PyTorch starts every range at 2, and its programs serve for 1 too.
-            found += [f"{ours} >= {lower}"] if lower > 2 else []
-            found += [f"{ours} <= {upper}"] if upper.is_Integer else []
-    return list(dict.fromkeys(found))
-
-
-def interpret(program: Any, inputs: list[Any]) -> list[Any]:
-    """Weights become constants."""
-    stored, remaining = {**program.state_dict, **program.constants}, iter(inputs)
-    arguments = []
-    for spec in program.graph_signature.input_specs:
-        if spec.kind == InputKind.USER_INPUT:
-            arguments.append(next(remaining))
-        else:
-            tensor = stored[spec.target]
-            arguments.append(jax.numpy.asarray(to_numpy(tensor).astype(dtype_of(tensor.dtype), copy=False)))
-    with torchax.default_env(), without_chatter():
-        values = NamingInterpreter(program.graph_module).run(*arguments, enable_io_processing=False)
-    return user_outputs(program, values)
-
-
-class NamingInterpreter(torchax.export.JaxInterpreter):
-    """Puts the path of each node's module, such as `blocks.3.mlp.fc1`, in the locations of its operations."""
-
-    def run_node(self, node: Any) -> Any:
-        # Checks of sizes and types, which the module's own types stand for.
-        if node.op == "call_function" and is_only_checked(node):
-            return None
-        modules = list(node.meta.get("nn_module_stack", {}).values())
-        with ExitStack() as scope:
-            if modules and modules[-1][0]:
-                scope.enter_context(jax.named_scope(modules[-1][0]))
-            return super().run_node(node)
-
-
-def is_only_checked(node: Any) -> bool:
-    if isinstance(node.meta.get("val"), torch.SymBool):
-        return all(map(is_only_checked, node.users))
-    return getattr(node.target, "__name__", "").startswith(("_assert", "sym_constrain_range"))

@@ -12,6 +12,7 @@ from jax.interpreters.mlir import make_ir_context
 
 from .._arrays import to_numpy
 from .jax_export import without_tracebacks
+from .torch_state import on_scratch_attributes
 from .torchax_import import torchax
 
 call_jax, jax_view, torch_view = torchax.interop.call_jax, torchax.interop.jax_view, torchax.interop.torch_view
@@ -105,21 +106,9 @@ def trace(
     after the inputs, and their values are never looked at. Other parameters and buffers become constants. A result
     with the name of an input is that input's next value, and may reuse its buffer.
     """
-    tensors = dict(model.named_parameters()) | dict(model.named_buffers())
-    weights = {name: jax.ShapeDtypeStruct(tuple(tensors[name].shape), "float32") for name in keys}
-    constants = {name: to_numpy(tensor) for name, tensor in tensors.items() if name not in keys}
-    result_names: list[str] = []
-
-    def flat(*arguments: jax.Array) -> tuple[jax.Array, ...]:
-        given = dict(zip([*inputs, *weights], torch_view(arguments), strict=True))
-        state = {name: given.pop(name) for name in weights}
-        state |= {name: torch_view(jax.numpy.asarray(value)) for name, value in constants.items()}
-        state = {f"model.{name}": value for name, value in state.items()}
-        with torchax.default_env(), torch.no_grad(), layer_names(model):
-            results = torch.func.functional_call(Bound(model, function), state, kwargs=given)
-        result_names[:] = results
-        return jax_view(tuple(results.values()))
-
+    shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
+    weights = {name: jax.ShapeDtypeStruct(shapes[name], "float32") for name in keys}
+    flat, result_names = as_jax_function(model, function, list(inputs), list(keys))
     with without_tracebacks():
         exported = jax.export.export(jax.jit(flat))(*inputs.values(), *weights.values())
     names = [*inputs, *keys.values()]
@@ -127,6 +116,27 @@ def trace(
         module = ir.Module.parse(exported.mlir_module())
         name_signature(main_of(module), [names[kept] for kept in exported.module_kept_var_idx], result_names)
         return module.operation.get_asm(enable_debug_info=True)
+
+
+def as_jax_function(
+    model: torch.nn.Module, function: Callable[..., Mapping[Any, torch.Tensor]], inputs: list[str], weights: list[str]
+) -> tuple[Callable[..., tuple[jax.Array, ...]], list[Any]]:
+    """A function of the `inputs` and the parameters `weights`, and a list that gets the keys of its results."""
+    tensors = dict(model.named_parameters()) | dict(model.named_buffers())
+    constants = {name: to_numpy(tensor) for name, tensor in tensors.items() if name not in weights}
+    result_keys: list[Any] = []
+
+    def flat(*arguments: jax.Array) -> tuple[jax.Array, ...]:
+        given = dict(zip([*inputs, *weights], torch_view(arguments), strict=True))
+        state = {name: given.pop(name) for name in weights}
+        state |= {name: torch_view(jax.numpy.asarray(value)) for name, value in constants.items()}
+        state = {f"model.{name}": value for name, value in state.items()}
+        with on_scratch_attributes(model), torchax.default_env(), torch.no_grad(), layer_names(model):
+            results = torch.func.functional_call(Bound(model, function), state, kwargs=given)
+        result_keys[:] = results
+        return jax_view(tuple(results.values()))
+
+    return flat, result_keys
 
 
 def main_of(module: ir.Module) -> Any:

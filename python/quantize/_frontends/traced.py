@@ -9,10 +9,11 @@ from .._arrays import Size, TensorType, arrays_in, map_arrays, with_arrays
 from .._errors import Error, UsageError, log, summary_of, with_help
 from .._interface import Interface
 from .._readings import Arguments, Reading, as_labels
-from .._samples import SampleSet, Splitter, is_text
-from . import Request, Source, model_file, rows
+from .._samples import SampleSet, Share, Splitter, is_text
+from . import Request, Source, checking, model_file, rows
 from .fitting import checked_arrays, reading_that_fits, reading_that_runs
-from .framework import Framework, Tracing
+from .framework import Export, Framework, Tracing
+from .trial_calls import OPEN_ROWS, TrialCalls
 
 BATCH = "batch"
 Shapes = tuple[tuple[Size, ...], ...]
@@ -31,6 +32,9 @@ class Usage:
     batch_size: Size = 1
     #: The shapes of the arrays in the samples, each combination once and in order.
     shapes: dict[Shapes, None] = field(default_factory=dict)
+    #: The call that `example` or the model itself describes.
+    example: Arguments | None = None
+    trial_calls: TrialCalls = field(default_factory=TrialCalls)
 
     def observe(self, arrays: list[Any]) -> None:
         shapes = [tuple(array.shape) for array in arrays]
@@ -41,7 +45,23 @@ class Usage:
     def samples_in(self, arrays: list[Any]) -> float:
         if not self.batched:
             return 1
-        return len(arrays[self.batched[0]]) / (self.batch_size if isinstance(self.batch_size, int) else 1)
+        return len(arrays[self.batched[0]]) / self.rows_per_sample
+
+    @property
+    def rows_per_sample(self) -> int:
+        return self.batch_size if isinstance(self.batch_size, int) else 1
+
+    def rows_per_call(self, arrays: list[Any]) -> dict[int, int]:
+        """For each of these arrays that holds more or fewer rows than one call may take."""
+        if self.has_independent_rows is not None:
+            return dict.fromkeys(self.batched, self.batch_size if isinstance(self.batch_size, int) else OPEN_ROWS)
+        counts = {}
+        for place, wanted in enumerate(arrays_in(self.arguments).values()):
+            if wanted.shape and isinstance(wanted.shape[0], int):
+                counts[place] = wanted.shape[0]
+            elif wanted.shape:
+                counts[place] = min(len(arrays[place]), rows.MOST_ROWS)
+        return counts
 
 
 def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source:
@@ -62,19 +82,26 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
         request.options[samples.name] = samples.write(folder, split, limit, request.progress)
 
     request.progress.show("Exporting")
-    tracing = Tracing(*types_for(usage, request), model_file(request, ""))
-    path, results = export(model, tracing, usage)
+    types, largest = types_for(usage, request)
+    calls = usage.trial_calls.for_export(types, usage.example)
+    tracing = Tracing(types, largest, model_file(request, ""), calls, usage.trial_calls.largest_integer)
+    exported = export(model, tracing, usage)
+    if request.is_checked:
+        request.progress.show("Checking")
+        checking.check(model, tracing, exported, request)
     interface = request.earlier.interface or Interface(
         model.signature,
         tracing.arguments,
         tracing.largest,
-        results,
+        exported.results,
         usage.has_independent_rows,
         usage.batched,
         model.to_framework,
         unused_keys,
+        exported.updated,
+        exported.never_negative,
     )
-    return Source([path], interface)
+    return Source([exported.path], interface)
 
 
 def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tuple[Usage, dict[str, Reading]]:
@@ -98,7 +125,7 @@ def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tu
         raise UsageError(with_help("the model cannot be exported without the shapes of its arguments", advice))
 
     arrays = list(arrays_in(arguments).values())
-    usage = Usage(map_arrays(TensorType.of, arguments), is_independent)
+    usage = Usage(map_arrays(TensorType.of, arguments), is_independent, example=arguments)
     if is_independent:
         usage.batched = rows.places_with_rows(arrays)
         usual_size = 1 if export.example is None else len(arrays[usage.batched[0]])
@@ -113,14 +140,22 @@ def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tu
 
 
 def splitter(model: Framework, reading: Reading, usage: Usage, unused_keys: list[Any]) -> Splitter:
-    def split(sample: Any) -> tuple[dict[str, np.ndarray], float]:
+    def split(sample: Any, share: Share | None) -> tuple[dict[str, np.ndarray], float]:
         arguments, labels = reading.read(sample, model.signature)
         if added := [key for key in reading.unused_keys(sample) if key not in unused_keys]:
             raise Error(f"it has the key {added[0]!r}, unlike the first sample")
         arrays = checked_arrays(usage.arguments, arguments)
+        labels = as_labels(labels)
+        if share and usage.batched:
+            count = len(arrays[usage.batched[0]])
+            chosen = share.rows(count, usage.rows_per_sample)
+            if all(len(arrays[place]) == count for place in usage.batched):
+                arrays = [array[chosen] if place in usage.batched else array for place, array in enumerate(arrays)]
+                labels = labels[chosen] if labels is not None and labels.shape[:1] == (count,) else labels
         usage.observe(arrays)
+        usage.trial_calls.observe(arrays, usage.rows_per_call(arrays))
         keyed = {f"arg{place}": array for place, array in enumerate(arrays)}
-        if (labels := as_labels(labels)) is not None:
+        if labels is not None:
             keyed["labels"] = labels
         return keyed, usage.samples_in(arrays)
 
@@ -145,9 +180,9 @@ def types_for(usage: Usage, request: Request) -> tuple[Arguments, dict[str, int]
     return with_arrays(usage.arguments, types), largest
 
 
-def export(model: Framework, tracing: Tracing, usage: Usage) -> tuple[Any, Any]:
+def export(model: Framework, tracing: Tracing, usage: Usage) -> Export:
     try:
-        path, results = model.export(tracing)
+        exported = model.export(tracing)
     except (Error, MemoryError):
         raise
     except Exception as cause:
@@ -157,6 +192,6 @@ def export(model: Framework, tracing: Tracing, usage: Usage) -> tuple[Any, Any]:
         elif usage.batch_size == BATCH:
             message = with_help(message, "leave out `dynamic`")
         raise Error(message) from cause
-    if not arrays_in(results):
-        raise Error(f"the model returns no arrays, but {results!r:.100}")
-    return path, results
+    if not arrays_in(exported.results):
+        raise Error(f"the model returns no arrays, but {exported.results!r:.100}")
+    return exported

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._arrays import TensorType, is_array, to_numpy
 from .._errors import Error, UsageError, require, with_help
+from .weights_file import check_pair
 
 #: For each target, the extra that installs it.
 EXTRAS = {"xla": "jax", "iree": "iree"}
@@ -63,6 +64,8 @@ def check_target(target: str) -> None:
 
 def load(target: str, module: Path, weights: Path | None) -> Program:
     """`module` was written for `target`, and `weights` is its weights file."""
+    if weights:
+        check_pair(module, weights)
     program: Program = require(f"_runtimes.{target}", EXTRAS[target], f"compiling for {target}").load(module, weights)
     return program
 

@@ -44,6 +44,11 @@ def argument_marks(function: Any) -> list[Any]:
     return list(map(ir.DictAttr, function.arg_attrs))
 
 
+def argument_names(function: Any) -> list[str]:
+    """Of a function whose arguments all have a name for their location."""
+    return [argument.location.name_str for argument in function.arguments]
+
+
 def entry_points(module: ir.Module) -> dict[str, Any]:
     return {name: function for name, function in functions_of(module).items() if is_public(function)}
 

@@ -15,8 +15,8 @@ from . import Function, modules
 
 
 class XlaProgram:
-    def __init__(self, module: Path, weights: Path | None) -> None:
-        self.data = module.read_bytes()
+    def __init__(self, data: bytes, weights: Path | None = None) -> None:
+        self.data = data
         self.weights: dict[str, Any] = {}
         if weights:
             from safetensors.numpy import load_file
@@ -29,12 +29,12 @@ class XlaProgram:
         return XlaFunction(self, name)
 
 
-load = XlaProgram
+def load(module: Path, weights: Path | None) -> XlaProgram:
+    return XlaProgram(module.read_bytes(), weights)
 
 
 class XlaFunction(Function):
     def __init__(self, program: XlaProgram, name: str) -> None:
-        self.data, self.name = program.data, name
         function = modules.functions_of(program.module)[name]
         marks = modules.argument_marks(function)
         # The tensors of a weights file are the leading arguments.
@@ -43,10 +43,17 @@ class XlaFunction(Function):
         types = [*self.inputs, *modules.types_of(function.type.results)]
         self.is_wide = any(jax.dtypes.canonicalize_dtype(own.dtype) != own.dtype for own in types)
 
-        self.exported_for = functools.cache(self.export)
-        self.jitted = jax.jit(jax.custom_batching.sequential_vmap(self.trace))
+        exported_for = functools.cache(functools.partial(export, program.data, name))
+
+        def trace(*arrays: Any) -> Any:
+            return exported_for(tuple(array.shape for array in arrays)).call(*arrays)
+
+        # JAX keeps what it has compiled for as long as the jitted function lives. What it keeps refers to `batchable`,
+        # so that must be another function, and must not refer to this object.
+        batchable = jax.custom_batching.sequential_vmap(trace)
+        self.jitted = jax.jit(lambda *arrays: batchable(*arrays))
         updated = [place for place, own in enumerate(marks) if "tf.aliasing_output" in own]
-        self.donating = jax.jit(self.trace, donate_argnums=updated)
+        self.donating = jax.jit(lambda *arrays: trace(*arrays), donate_argnums=updated)
         self.mapping = jax.jit(self.trace_map, static_argnums=0)
 
     def __call__(self, *arrays: Any) -> list[Any]:
@@ -80,22 +87,20 @@ class XlaFunction(Function):
             except jax.errors.JaxRuntimeError as cause:
                 raise Error(f"XLA cannot run the module: {summary_of(cause)}") from None
 
-    def trace(self, *arrays: Any) -> Any:
-        return self.exported_for(tuple(array.shape for array in arrays)).call(*arrays)
-
     def trace_map(self, stacked: tuple[int, ...], *arrays: Any) -> Any:
         def call(slices: dict[int, Any]) -> Any:
             return self.jitted(*(slices.get(place, array) for place, array in enumerate(arrays)))
 
         return jax.lax.map(call, {place: arrays[place] for place in stacked})
 
-    def export(self, shapes: modules.Shapes) -> jax.export.Exported:
-        """The function for these shapes, as if JAX had exported it. Only JAX can fill in the rest of such an object."""
-        serialized, inputs, results = modules.specialized(self.data, self.name, shapes)
 
-        def stand_in(*_: Any) -> list[Any]:
-            return [jax.numpy.zeros(own.shape, own.dtype) for own in results]
+def export(data: bytes, name: str, shapes: modules.Shapes) -> jax.export.Exported:
+    """The function for these shapes, as if JAX had exported it. Only JAX can fill in the rest of such an object."""
+    serialized, inputs, results = modules.specialized(data, name, shapes)
 
-        types = [jax.ShapeDtypeStruct(own.shape, np.dtype(own.dtype)) for own in inputs]
-        exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*types)
-        return dataclasses.replace(exported, mlir_module_serialized=serialized, _get_vjp=None)
+    def stand_in(*_: Any) -> list[Any]:
+        return [jax.numpy.zeros(own.shape, own.dtype) for own in results]
+
+    types = [jax.ShapeDtypeStruct(own.shape, np.dtype(own.dtype)) for own in inputs]
+    exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*types)
+    return dataclasses.replace(exported, mlir_module_serialized=serialized, _get_vjp=None)
