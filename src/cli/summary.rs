@@ -74,6 +74,7 @@ pub fn tflite_lines(file: &litert::File) -> Vec<String> {
         lines.push(format!("Integer weights and run-time scales: {}", counted(&file.run_time_scaled, "none")));
     }
     lines.extend(render::port_lines(&file.ports));
+    lines.extend_from_slice(&file.runtimes);
     lines
 }
 

@@ -1,15 +1,25 @@
 //! The ends of a job that writes a .tflite file.
 
 use super::{Messages, ModelOptions};
+use crate::choice::Choice;
 use crate::error::{Result, error};
 use crate::ir::Module;
-use crate::litert::{self, File, Options};
+use crate::litert::{self, File, IoType, Options};
 use crate::spec::{Setting, Settings};
 
 pub(super) fn check_scales(settings: &Settings, options: Options) -> Result<()> {
     if options.needs_static_scales() && settings.has_dynamic() {
-        return Err(error!("--require-integer and integer inputs need static scales, since dynamic ones take floats")
-            .help("use --activations static, and take `dynamic` out of the spec"));
+        let subject =
+            if options.requires_integer { "files with --require-integer" } else { "integer inputs and outputs" };
+        return Err(
+            error!("{subject} need static scales, since dynamic ones take floats").help("use --activations static")
+        );
+    }
+    let inputs_of_units = || settings.units.iter().filter_map(|setting| setting.activations);
+    let has_only_wide_units = inputs_of_units().map(|inputs| inputs.bits).min() == Some(16);
+    if options.io_type != IoType::Float && has_only_wide_units {
+        return Err(error!("the model cannot take and give {}: it has 16 bits", options.io_type.name())
+            .help("use --io-type float, or a preset with 8-bit activations"));
     }
     let is_wide = |setting: &Setting| setting.is_dynamic() && setting.activations.is_some_and(|own| own.bits != 8);
     if settings.units.iter().any(is_wide) {

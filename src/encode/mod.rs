@@ -1,6 +1,7 @@
 //! Decides what each unit becomes, from its setting and the statistics: `--effort quick`.
 
 mod between;
+mod outputs;
 mod shared_casts;
 mod stats_op;
 #[cfg(test)]
@@ -19,7 +20,7 @@ use crate::progress::Progress;
 use crate::recipe::{BetweenCasts, Cast, Decision, Encoding, Reason, Recipe};
 use crate::solve::{Format, Range};
 use crate::spec::{ActivationSetting, Setting, Settings};
-use crate::units::{Constants, Domains, Role, Tail, Unit, Weight};
+use crate::units::{Constants, Domains, Recurrence, Role, Tail, Unit, Weight};
 use crate::wording;
 
 /// What a recipe is made for.
@@ -32,6 +33,9 @@ pub struct Subject<'a> {
     pub full_integer: bool,
     /// The values whose channels have been given one size.
     pub equalized: Option<&'a HashSet<Value>>,
+    pub recurrence: &'a Recurrence,
+    /// The model's inputs and outputs will have 8 bits, if they are integers.
+    pub has_byte_ports: bool,
 }
 
 /// The values whose statistics [`choose`] will ask for.

@@ -16,7 +16,16 @@ fn recipe(weight: &ndarray::Array2<f32>, spec: &str) -> Recipe {
     let network = network(&row_model(&body));
     let settings = Spec::parse(spec, "spec.toml").unwrap().resolve(&Flags::default(), &network.units).unwrap();
     let (function, units, weights) = (&network.model.function, &network.units, &network.weights);
-    let subject = Subject { function, units, weights, settings: &settings, full_integer: false, equalized: None };
+    let subject = Subject {
+        function,
+        units,
+        weights,
+        settings: &settings,
+        full_integer: false,
+        equalized: None,
+        recurrence: &Default::default(),
+        has_byte_ports: false,
+    };
     choose(subject, &Measurements::default(), &Silent).unwrap()
 }
 

@@ -58,6 +58,24 @@ pub struct Node {
     pub operator: Operator,
     pub inputs: Vec<TensorId>,
     pub output: TensorId,
+    /// Only a loop has any.
+    pub more_outputs: Vec<TensorId>,
+}
+
+impl Node {
+    pub fn new(operator: impl Into<Operator>, inputs: &[TensorId], output: TensorId) -> Self {
+        Self { operator: operator.into(), inputs: inputs.to_vec(), output, more_outputs: Vec::new() }
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = TensorId> {
+        [self.output].into_iter().chain(self.more_outputs.iter().copied())
+    }
+}
+
+/// The subgraphs of a WHILE. Both take its state.
+pub struct Loop {
+    pub condition: Graph,
+    pub body: Graph,
 }
 
 /// An argument or a result, under its name in the signature.
@@ -74,6 +92,7 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    pub loops: Vec<Loop>,
     /// Grids that the model asks for, each with the one that a kernel has given in its place.
     pub stand_ins: Vec<(Grid, Grid)>,
     /// Positions in `nodes`, by their output, and by their first input.
@@ -150,10 +169,30 @@ impl Graph {
 
     fn append(&mut self, operator: Operator, inputs: &[TensorId], result: TensorInfo) -> TensorId {
         let output = self.add(result);
-        self.producers.insert(output, self.nodes.len());
-        self.readers.entry(inputs[0]).or_default().push(self.nodes.len());
-        self.nodes.push(Node { operator, inputs: inputs.to_vec(), output });
+        self.push(Node::new(operator, inputs, output));
         output
+    }
+
+    pub fn push(&mut self, node: Node) {
+        self.producers.extend(node.outputs().map(|output| (output, self.nodes.len())));
+        self.readers.entry(node.inputs[0]).or_default().push(self.nodes.len());
+        self.nodes.push(node);
+    }
+
+    /// Keeps the tensors.
+    pub fn clear_nodes(&mut self) {
+        self.nodes.clear();
+        self.producers.clear();
+        self.readers.clear();
+    }
+
+    /// This graph, then the condition and the body of each loop.
+    pub fn with_subgraphs(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.subgraphs())
+    }
+
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Self> {
+        self.loops.iter().flat_map(|Loop { condition, body }| [condition, body])
     }
 
     /// For an operator that only moves the elements of its first input, and so keeps their type and scale.
@@ -198,7 +237,7 @@ impl Graph {
         }
         let mut live = Vec::new();
         for node in self.nodes.iter().rev() {
-            if is_needed[node.output] {
+            if node.outputs().any(|output| is_needed[output]) {
                 for &input in &node.inputs {
                     is_needed[input] = true;
                 }

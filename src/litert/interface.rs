@@ -2,6 +2,7 @@
 
 use super::graph::{Graph, Port, TensorInfo};
 use super::grid::Grid;
+use super::operator::Builtin;
 use super::raise::Raiser;
 use super::view::{View, order_of, shape_in};
 use super::{IoType, Options};
@@ -9,6 +10,7 @@ use crate::choice::Choice;
 use crate::dataset::inputs_of;
 use crate::error::{Result, error};
 use crate::ir::{Convolution, Function, Index, Scalar, Value};
+use crate::patterns::MOST_BYTE_CLASSES;
 use crate::report::{Direction, PortReport};
 use crate::units::Constants;
 use crate::wording::printable;
@@ -56,7 +58,10 @@ pub fn add_outputs(raiser: &mut Raiser, function: &Function, io_type: IoType) ->
         if io_type == IoType::Float || !function.values[result].is_float() {
             tensor = graph.real(tensor);
         } else {
-            let grid = eight_bit_grid(graph.grid(tensor), &format!("output `{}`", printable(&name)), io_type)?;
+            let narrowed =
+                |grid: Grid| if grid.scalar == Scalar::I8 { grid } else { Grid::covering(grid.range(), Scalar::I8) };
+            let grid =
+                eight_bit_grid(graph.grid(tensor).map(narrowed), &format!("output `{}`", printable(&name)), io_type)?;
             tensor = graph.on_grid(tensor, if io_type == IoType::Uint8 { grid.unsigned() } else { grid });
         }
         // Each output is the result of an operator, and has one name.
@@ -68,14 +73,32 @@ pub fn add_outputs(raiser: &mut Raiser, function: &Function, io_type: IoType) ->
     Ok(())
 }
 
+/// For each output that is a softmax of many classes in 8 bits, as integer outputs must be.
+pub fn warn_of_coarse_probabilities(graph: &Graph) -> impl Iterator<Item = String> {
+    graph.outputs.iter().filter_map(|port| {
+        let mut node = graph.producer(port.tensor)?;
+        while matches!(node.operator.builtin, Builtin::Quantize | Builtin::Dequantize | Builtin::Reshape | Builtin::Transpose) {
+            node = graph.producer(node.inputs[0])?;
+        }
+        let classes = *graph.shape(node.output).last()?;
+        let is_coarse = node.operator.builtin == Builtin::Softmax && graph.tensors[port.tensor].scalar.bits() == 8;
+        (is_coarse && classes > MOST_BYTE_CLASSES).then(|| {
+            format!(
+                "output `{}` is a softmax of {classes} classes in steps of 1/256, so most are 0; return the logits, or use --io-type float",
+                printable(&port.name)
+            )
+        })
+    })
+}
+
 fn eight_bit_grid(grid: Option<Grid>, port: &str, io_type: IoType) -> Result<Grid> {
     let cause = match grid {
         Some(grid) if grid.scalar == Scalar::I8 => return Ok(grid),
         Some(_) => "it has 16 bits",
-        None => "it has no scale, since the operator next to it computes in float",
+        None => "it has no scale, since the operator next to it computes in float, or joins values of unlike size",
     };
     Err(error!("{port} cannot be {}: {cause}", io_type.name())
-        .help("use --io-type float, or move the steps that have no 8-bit kernel out of the model"))
+        .help("use --io-type float, or move such steps out of the model, and return boxes and scores apart"))
 }
 
 /// That of the first cast of `value`.

@@ -1,20 +1,24 @@
 //! Writes a module in the qcast form as a .tflite file of LiteRT's builtin operators: see `docs/litert.md`.
 //!
 //! `raise` turns operations into operators, `kernels` and `products` choose their integer or float kernels,
-//! and `write` stores the graph.
+//! `loops` turns the steps of a recurrent layer into a loop, and `write` stores the graph.
 
+mod decoding;
 mod detours;
 mod graph;
 mod grid;
 mod interface;
 mod kernels;
+mod loops;
 mod masked_rows;
 mod operator;
 mod products;
 mod raise;
 mod row_scales;
+mod runtimes;
 mod settings;
 mod shapes;
+mod simulation;
 mod spread_weights;
 #[cfg(test)]
 mod tests;
@@ -23,8 +27,8 @@ mod write;
 
 use std::collections::BTreeMap;
 
-pub use row_scales::as_it_runs;
 pub use settings::{allow_zero_points, check_preset, check_preset_for_converter, fit_weights_to_kernels};
+pub use simulation::as_it_runs;
 
 use crate::error::{Result, error};
 use crate::import::Model;
@@ -69,6 +73,8 @@ pub struct File {
     pub float_operators: Vec<(String, usize)>,
     /// The same for those that multiply in integers, but take and give floats.
     pub run_time_scaled: Vec<(String, usize)>,
+    /// Which runtimes can load it, a sentence each.
+    pub runtimes: Vec<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -87,6 +93,8 @@ pub fn export(model: &Model, options: Options) -> Result<File> {
         warnings.push("--nhwc-input has no effect, since no convolution reads an argument as NCHW".to_owned());
     }
 
+    warnings.extend(graphs.iter().flat_map(interface::warn_of_coarse_probabilities));
+
     let float_operators = count_operators(&graphs, |graph, node| has_floats(graph, node) && !has_codes(graph, node));
     let run_time_scaled = count_operators(&graphs, |graph, node| has_floats(graph, node) && has_codes(graph, node));
     if options.requires_integer && !(float_operators.is_empty() && run_time_scaled.is_empty()) {
@@ -95,7 +103,8 @@ pub fn export(model: &Model, options: Options) -> Result<File> {
             .help("docs/litert.md lists what has an integer kernel; move the rest out of the model, or leave out the flag"));
     }
     let ports = graphs.iter().flat_map(interface::describe_ports).collect();
-    Ok(File { bytes: write::write(&graphs)?, ports, float_operators, run_time_scaled, notes, warnings })
+    let runtimes = runtimes::describe(&graphs, options);
+    Ok(File { bytes: write::write(&graphs)?, ports, float_operators, run_time_scaled, runtimes, notes, warnings })
 }
 
 /// Also returns whether an input has become NHWC.
@@ -104,6 +113,10 @@ fn graphs_of(model: &Model, options: Options, notes: &mut Vec<String>) -> Result
     for function in model.entry_functions() {
         let mut function = inline_calls(&model.rest, &function, &|_| true)?;
         notes.extend(shapes::fix_batch_size(&mut function)?);
+        layers::unroll_rolled(&mut function)?;
+        if !options.needs_static_scales() {
+            decoding::leave_in_float(&mut function)?;
+        }
         layers::unroll_counted(&mut function)?;
         row_scales::leave_to_kernels(&mut function)?;
         fold::remove_identities(&mut function)?;
@@ -114,17 +127,19 @@ fn graphs_of(model: &Model, options: Options, notes: &mut Vec<String>) -> Result
         let index = Index::new(&function);
         let constants = Constants::new(&index);
         let mut raiser = Raiser::new(&constants);
+        raiser.avoids_floats = options.needs_static_scales();
         raiser.graph.name = function.name.clone();
         has_turned_an_image |= interface::add_inputs(&mut raiser, &constants, options, notes)?;
         raiser.raise_body()?;
         interface::add_outputs(&mut raiser, &function, options.io_type)?;
+        loops::roll(&mut raiser.graph);
         graphs.push(raiser.graph);
     }
     Ok((graphs, has_turned_an_image))
 }
 
 fn has_floats(graph: &Graph, node: &Node) -> bool {
-    let is_cast = matches!(node.operator.builtin, Builtin::Quantize | Builtin::Dequantize);
+    let is_cast = matches!(node.operator.builtin, Builtin::Quantize | Builtin::Dequantize | Builtin::While);
     !is_cast && node.inputs.iter().chain([&node.output]).any(|&tensor| graph.tensors[tensor].scalar == Scalar::F32)
 }
 
@@ -134,7 +149,7 @@ fn has_codes(graph: &Graph, node: &Node) -> bool {
 
 fn count_operators(graphs: &[Graph], is_counted: impl Fn(&Graph, &Node) -> bool) -> Vec<(String, usize)> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-    for graph in graphs {
+    for graph in graphs.iter().flat_map(Graph::with_subgraphs) {
         for node in graph.live_nodes().into_iter().filter(|node| is_counted(graph, node)) {
             *counts.entry(node.operator.builtin.into()).or_default() += 1;
         }

@@ -1,6 +1,6 @@
 //! LiteRT's builtin operators and their options, with the numbers of `schemas/tflite.fbs`.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Builtin {
     Add = 0,
@@ -67,6 +67,7 @@ pub enum Builtin {
     Quantize = 114,
     Round = 116,
     HardSwish = 117,
+    While = 119,
     #[strum(serialize = "SELECT_V2")]
     SelectV2 = 123,
     BatchMatmul = 126,
@@ -145,6 +146,8 @@ pub enum Options {
     Bilinear {
         aligns_corners: bool,
     },
+    /// A position in the graph's `loops`.
+    Loop(usize),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use crate::error::Result;
-use crate::import::Model;
 use crate::ir::{Attribute, Builder, Function, Index, Operation, Value, other_axes};
+use crate::passes;
 use crate::solve::LEAST_ROW_PEAK;
 use crate::units::marks::Step;
-use crate::{layers, passes};
 
 /// Takes out the operations that scale and round each row.
 pub fn leave_to_kernels(function: &mut Function) -> Result<()> {
@@ -18,18 +17,16 @@ pub fn leave_to_kernels(function: &mut Function) -> Result<()> {
     passes::finish("remove-row-scales", function)
 }
 
-/// The model that a report has to measure. LiteRT's scales span each row from its least to its largest value, where ours are symmetric.
-pub fn as_it_runs(model: &Model) -> Result<Model> {
-    let mut model = model.clone();
-    layers::unroll_rolled(&mut model.function)?;
-    let (index, mut rows_of) = (Index::new(&model.function), HashMap::new());
-    for op in model.function.operations().into_iter().filter(|op| Step::of(op) == Some(Step::Rescale)) {
+/// LiteRT's scales span each row from its least to its largest value, where ours are symmetric.
+pub fn round_as_kernels_do(function: &mut Function) -> Result<()> {
+    let (index, mut rows_of) = (Index::new(function), HashMap::new());
+    for op in function.operations().into_iter().filter(|op| Step::of(op) == Some(Step::Rescale)) {
         let spread = index.definition(op.operands[1]).and_then(|op| op.attribute("broadcast_dimensions"));
         if let Some(row_axes) = spread.and_then(Attribute::as_axes) {
             rows_of.insert(op.results[0], (rows_behind(&index, op), row_axes));
         }
     }
-    model.function.rewrite(|builder, op| {
+    function.rewrite(|builder, op| {
         match op.results.first().and_then(|result| rows_of.get(result)) {
             Some((rows, row_axes)) => {
                 let rounded = round_rows(builder, *rows, row_axes);
@@ -38,9 +35,7 @@ pub fn as_it_runs(model: &Model) -> Result<Model> {
             None => builder.push(op),
         }
         Ok(())
-    })?;
-    passes::finish("litert-scales", &mut model.function)?;
-    Ok(model)
+    })
 }
 
 /// What was divided by its row scales and cast, before `rescale` has multiplied by them again.
@@ -49,7 +44,8 @@ fn rows_behind(index: &Index, rescale: &Operation) -> Value {
     index.definition(steps).map_or(steps, |division| division.operands[0])
 }
 
-fn round_rows(builder: &mut Builder, rows: Value, row_axes: &[usize]) -> Value {
+/// `rows` on a grid of 8 bits for each index of `row_axes`.
+pub fn round_rows(builder: &mut Builder, rows: Value, row_axes: &[usize]) -> Value {
     let summed = other_axes(builder.dims(rows).len(), row_axes);
     let highest = builder.reduce("stablehlo.maximum", rows, 0.0, &summed);
     let lowest = builder.reduce("stablehlo.minimum", rows, 0.0, &summed);

@@ -85,6 +85,11 @@ impl Output {
         self.target.is_some_and(Target::needs_full_integer)
     }
 
+    /// Whether inputs and outputs that are quantized keep to 8 bits. Only a .tflite file hides more behind floats.
+    pub fn has_byte_ports(self) -> bool {
+        self.tflite.is_none_or(|file| file.io_type != litert::IoType::Float)
+    }
+
     /// Whether weights in groups can still meet integer kernels, in this output or in one that it is converted to.
     pub fn has_kernels_for_groups(self) -> bool {
         match self.target {

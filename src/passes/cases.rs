@@ -40,6 +40,8 @@ fn run_pass(name: &str, function: &mut Function) -> Result<()> {
                 settings: &settings,
                 full_integer: false,
                 equalized: None,
+                recurrence: &Default::default(),
+                has_byte_ports: false,
             };
             let recipe = encode::choose(subject, &Measurements::default(), &Silent)?;
             rewrite::apply(function, &units, &recipe, Marker::Casts(CastDialect::Quant))

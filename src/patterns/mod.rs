@@ -22,6 +22,9 @@ use crate::units::Constants;
 pub const SIGMOID_RANGE: Range = Range { min: 0.0, max: 255.0 / 256.0 };
 pub const TANH_RANGE: Range = Range { min: -1.0, max: 127.0 / 128.0 };
 
+/// A softmax of more classes has few of those codes for each.
+pub const MOST_BYTE_CLASSES: usize = 64;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Activation(Activation),

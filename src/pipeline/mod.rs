@@ -5,6 +5,7 @@ mod equalized;
 mod network;
 mod peers;
 mod ranking;
+mod recurrent;
 mod safety;
 mod state_scales;
 
@@ -28,7 +29,7 @@ use crate::rotate::{self, Means};
 use crate::runner::Program;
 use crate::spec::{Effort, Numbers, Rotate, Settings};
 use crate::state::NarrowState;
-use crate::units::{Peers, Unit};
+use crate::units::{Peers, Recurrence, Unit};
 use crate::{fold, layers, litert, storage};
 
 /// All that stays the same while settings vary.
@@ -65,6 +66,7 @@ struct Draft {
     settings: Settings,
     effort: Effort,
     peers: Peers,
+    recurrence: Recurrence,
     quick: Recipe,
     state: Option<NarrowState>,
 }
@@ -140,13 +142,21 @@ impl Job<'_> {
         let changed = equalized.or(self.rotated_at_run_time(&float, &settings, &mut notes)?);
         let prepared = changed.as_ref().unwrap_or(&float);
         let Network { model, units, weights, .. } = prepared;
+        let recurrence = self.recurrence(prepared);
+        // These follow from the model, so a recorded spec need not hold them.
+        let mut widened = settings.clone();
+        if full_integer {
+            recurrent::widen_state(&mut widened, prepared, &recurrence);
+        }
         let subject = Subject {
             function: &model.function,
             units,
             weights,
-            settings: &settings,
+            settings: &widened,
             full_integer,
             equalized: equalized_values.as_ref(),
+            recurrence: &recurrence,
+            has_byte_ports: self.output.has_byte_ports(),
         };
         let samples = self.evidence.samples;
         let state = self.quantize_state.then(|| state_scales::measure(model, samples, self.progress)).transpose()?;
@@ -158,7 +168,7 @@ impl Job<'_> {
         peers::explain_unsampled(&mut quick, &peers);
         quick.notes.extend(notes);
         quick.notes.extend(float.note_on_other_entries());
-        Ok(Draft { float, changed, settings, effort, peers, quick, state })
+        Ok(Draft { float, changed, settings, effort, peers, recurrence, quick, state })
     }
 
     /// Refines the quick `recipe` of `draft`, and carries it out.
@@ -168,6 +178,7 @@ impl Job<'_> {
         if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
             let options = refine::Options { effort, steps, budget: *budget, journal: self.journal };
             refine::refine(model, units, &draft.peers, &mut recipe, samples, options, self.progress)?;
+            recurrent::share_corrections(&mut recipe, &draft.recurrence);
         }
 
         let dialect = self.output.dialect.or(CastDialect::used_by(&model.function)).unwrap_or_default();
@@ -189,7 +200,7 @@ impl Job<'_> {
             outcome.recipe.notes.extend(tuning.notes);
         }
         let (model, lowering_notes) = outcome.lowered(self.output)?;
-        let simulated = self.output.tflite.map(|_| litert::as_it_runs(&model)).transpose()?;
+        let simulated = self.output.tflite.map(|options| litert::as_it_runs(&model, options)).transpose()?;
         let mut report =
             report::compare(&outcome.float.model, simulated.as_ref().unwrap_or(&model), samples, self.progress)?;
         report.float_weight_bytes = outcome.float.weight_bytes;

@@ -23,11 +23,29 @@ pub struct Between {
     pub useful_ranges: HashMap<Value, Range>,
     /// The values within a norm, which need 16 bits.
     pub wide: HashSet<Value>,
+    /// The classes that hold values of unlike size, and so need 16 bits too.
+    pub mixed: HashSet<usize>,
     /// Those that only lead to a reciprocal root, whose kernel takes a zero.
     pub variances: HashSet<Value>,
     /// How many operations of each name still compute on float activations.
     pub still_float: BTreeMap<String, usize>,
 }
+
+/// What a concatenation does with the scales of its operands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Joining {
+    /// They and the result have one.
+    Shared,
+    /// Each keeps its scale, and the result has one that covers them all.
+    Apart,
+    /// The same, with 16 bits for the result.
+    Wide,
+    /// Each keeps its scale, and the result is float.
+    Float,
+}
+
+/// Decides for a concatenation, from its result and the sources of its operands.
+type Joiner<'a> = dyn Fn(Value, &[Value]) -> Joining + 'a;
 
 /// What one integer kernel does.
 struct Kernel {
@@ -40,6 +58,10 @@ struct Kernel {
 enum Kind {
     /// The result holds values of the operands, so it keeps their scale.
     SameScale,
+    /// The same, but the operands are too unlike to share one.
+    Apart {
+        is_wide: bool,
+    },
     /// The result has a range of its own.
     Arithmetic,
     /// The same for a square or a sum within a norm, whose values span too much for 8 bits.
@@ -50,6 +72,10 @@ enum Kind {
 impl Between {
     /// `units` are the ones whose activations are quantized, and the embeddings.
     pub fn find(constants: &Constants, units: &[&Unit]) -> Self {
+        Self::find_with(constants, units, &|_, _| Joining::Shared)
+    }
+
+    pub fn find_with(constants: &Constants, units: &[&Unit], joining: &Joiner) -> Self {
         let index = constants.index;
         let operations = index.function.operations();
         let order = operations.iter().enumerate().flat_map(|(at, op)| op.results.iter().map(move |&value| (value, at)));
@@ -71,7 +97,9 @@ impl Between {
                     between.class(value);
                 }
                 finder.output_of(unit)
-            } else if let Some(kernel) = finder.kernel_of(op, &between) {
+            } else if let Some(kernel) =
+                finder.kernel_of(op, &between).and_then(|kernel| between.joined(op, kernel, joining))
+            {
                 between.add_kernel(&finder, op, &kernel);
                 kernel.output
             } else {
@@ -86,6 +114,26 @@ impl Between {
         between
     }
 
+    /// `kernel` as `joining` wants it, if it is a concatenation.
+    fn joined(&self, op: &Operation, kernel: Kernel, joining: &Joiner) -> Option<Kernel> {
+        if op.stablehlo() != "concatenate" || kernel.output != op.results[0] {
+            return Some(kernel);
+        }
+        let kind = match joining(kernel.output, &self.sources_of(&kernel.inputs)) {
+            Joining::Shared => Kind::SameScale,
+            Joining::Apart => Kind::Apart { is_wide: false },
+            Joining::Wide => Kind::Apart { is_wide: true },
+            Joining::Float => return None,
+        };
+        Some(Kernel { kind, ..kernel })
+    }
+
+    fn sources_of(&self, values: &[Value]) -> Vec<Value> {
+        let sources =
+            |value: &Value| self.class_of.get(value).map_or(vec![*value], |&class| self.classes[class].clone());
+        values.iter().flat_map(sources).collect()
+    }
+
     fn add_kernel(&mut self, finder: &Finder, op: &Operation, kernel: &Kernel) {
         let Kernel { inputs, output, kind } = kernel;
         let classes: Vec<_> = inputs.iter().map(|&input| self.class(input)).collect();
@@ -95,6 +143,11 @@ impl Between {
         self.useful_ranges.extend(finder.useful_range(op, pattern));
         match kind {
             Kind::SameScale => self.join(&classes, *output),
+            Kind::Apart { is_wide } => {
+                self.class_of.insert(*output, self.classes.len());
+                self.mixed.extend(is_wide.then_some(self.classes.len()));
+                self.classes.push(self.sources_of(inputs));
+            }
             Kind::Fixed(range) => _ = self.fixed_ranges.insert(*output, *range),
             Kind::Arithmetic | Kind::Statistic => {}
         }
@@ -133,6 +186,9 @@ impl Between {
         for &other in classes.iter().filter(|&&other| other != first) {
             let sources = std::mem::take(&mut self.classes[other]);
             self.classes[first].extend(sources);
+            if self.mixed.remove(&other) {
+                self.mixed.insert(first);
+            }
             for class in self.class_of.values_mut().filter(|class| **class == other) {
                 *class = first;
             }

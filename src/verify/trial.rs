@@ -89,7 +89,7 @@ impl Trial {
     /// The same for the .tflite `file` that was made of the quantized model.
     pub fn for_tflite(mut self, file: &litert::File, options: litert::Options) -> Result<Self> {
         self.tflite = Some(TfliteInterface { ports: file.ports.clone(), nhwc_input: options.nhwc_input });
-        self.quantized = litert::as_it_runs(&self.quantized)?;
+        self.quantized = litert::as_it_runs(&self.quantized, options)?;
         Ok(self)
     }
 

@@ -12,7 +12,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from conftest import DATA, DIGITS, ROOT, quantize
-from operators import IMAGE, INTEGER, PARTLY_FLOAT, ROWS, attention, conv, dense, weights
+from operators import IMAGE, INTEGER, PARTLY_FLOAT, ROWS, attention, bias, conv, dense, weights
 from tflite_micro.python.tflite_micro import runtime as micro
 
 RESOLVERS = [OpResolverType.AUTO, OpResolverType.BUILTIN_REF]
@@ -266,6 +266,113 @@ def test_the_example_gives_the_same_classes_on_a_microcontroller():
         classes.append(interpreter.get_output(0).argmax())
     assert classes == run([images], OpResolverType.BUILTIN_REF).argmax(-1).ravel().tolist()
     assert len(set(classes)) == 10
+
+
+def detector(image):
+    return jax.nn.sigmoid(5 * jax.nn.relu(conv(image) - bias(100, 8)) - 9)
+
+
+@pytest.mark.parametrize("flags", ["", "--require-integer"])
+def test_the_rare_large_score_of_a_detector_is_kept(flags):
+    images = 0.3 * normal((1, 48, 48, 8), 48)
+    pattern = weights(0, 3, 3, 8, 8)[..., 0]
+    for image, strength in zip(images[::4], np.linspace(1.6, 3, 12), strict=True):
+        image[0, 5:8, 5:8] += strength * pattern
+    exact = export(detector, [images])
+    write("--effort", "quick", *flags.split())
+    assert np.abs(run([images]) - exact).max() < 0.02 and exact.max() > 0.8
+
+
+@pytest.mark.parametrize("flags", ["", "--require-integer"])
+def test_a_softmax_of_many_classes_has_fine_steps(flags):
+    samples = [normal(ROWS, 8)]
+    exact = export(lambda x: jax.nn.softmax(dense(x, channels=1000)), samples)
+    _, reported = write("--effort", "quick", *flags.split())
+    check_as_reported(samples, exact, reported, least=30)
+
+
+@pytest.mark.parametrize("flags", ["", "--activations static"])
+def test_a_mixture_of_experts_keeps_its_matrices_as_bytes(flags):
+    experts = weights(1, 4, 32, 64, fan_in=32)
+
+    def function(x, choices):
+        return jnp.einsum("bsd,bsde->bse", x, jnp.asarray(experts)[choices])
+
+    samples = [normal(ROWS, 8), np.random.default_rng(0).integers(0, 4, (8, 1, 12), np.int32)]
+    exact = export(function, samples)
+    write("--effort", "quick", *flags.split())
+    assert sqnr(exact, run(samples)) > 30 and Path("out.tflite").stat().st_size < experts.nbytes / 2
+
+
+def lstm_step(state, row):
+    """It forgets over some 50 steps."""
+    hidden, cell = state
+    write, keep, news, show = jnp.split(dense(row, 1, 256) + dense(hidden, 2, 256) / 2, 4, -1)
+    cell = jax.nn.sigmoid(keep + 4) * cell + jax.nn.sigmoid(write - 3) * jnp.tanh(news)
+    hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+    return (hidden, cell), hidden
+
+
+def scanned(x):
+    return jax.lax.scan(lstm_step, (jnp.zeros((1, 64)),) * 2, x.swapaxes(0, 1))[1]
+
+
+def written_out_backwards(x):
+    """As PyTorch exports the second half of a bidirectional layer."""
+    state, results = (jnp.zeros((1, 64)),) * 2, []
+    for step in reversed(range(x.shape[1])):
+        state, hidden = lstm_step(state, x[:, step])
+        results.insert(0, hidden)
+    return dense(jnp.stack(results, 1), 3, 8)
+
+
+@pytest.mark.parametrize("function", [scanned, written_out_backwards])
+@pytest.mark.parametrize("flags", ["", "--require-integer"])
+def test_a_recurrent_layer_is_a_loop_with_a_state_of_16_bits(function, flags):
+    samples = [normal((1, 24, 32), 4) + normal((1, 1, 32), 4)]
+    exact = export(function, samples)
+    quantize("--calib", "x.npz", "model.mlir", "-o", "out.tflite", "--effort", "quick", *flags.split())
+    assert "INT16" in dict(nodes())["WHILE"]
+    assert Path("out.tflite").stat().st_size < 4 * (32 + 64) * 256 * 0.7
+    assert all(sqnr(exact, run(samples, resolver)) > 33 for resolver in RESOLVERS)
+
+    quantize("convert", "model.mlir", "-o", "out.tflite")
+    np.testing.assert_allclose(run(samples), exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["convolution", "fully connected", "gelu", "bilinear"])
+def test_the_summary_knows_what_a_microcontroller_takes(name):
+    function, shape, _ = INTEGER[name]
+    samples = [normal(shape, 2)]
+    export(function, samples)
+    for flags in ["", "--require-integer", "--preset w4a8 --require-integer", "--preset w8a16", "--preset w4a16"]:
+        summary = quantize("--calib", "x.npz", "model.mlir", "-o", "out.tflite", "--effort", "quick", *flags.split())
+        try:
+            interpreter = micro.Interpreter.from_file("out.tflite")
+            interpreter.set_input(samples[0][0], 0)
+            interpreter.invoke()
+            is_taken = sqnr(run(samples)[0], interpreter.get_output(0) + 1e-9) > 25
+        except RuntimeError:
+            is_taken = False
+        assert is_taken == ("Not for microcontrollers" not in summary), flags
+
+
+@pytest.mark.parametrize(
+    ("name", "preset", "operator", "version"),
+    [
+        ("fully connected", "w4a16", "FULLY_CONNECTED", 13),
+        ("fully connected", "w8a16", "FULLY_CONNECTED", 11),
+        ("transposed", "w8a8", "TRANSPOSE_CONV", 4),
+        ("subtract", "w8a16", "SUB", 5),
+        ("add", "w8a16", "ADD", 3),
+    ],
+)
+def test_operators_have_the_versions_of_literts_table(name, preset, operator, version):
+    function, shape, _ = INTEGER[name]
+    export(function, [normal(shape, 2)])
+    write("--preset", preset, "--effort", "quick", "--require-integer")
+    codes = schema.ModelT.InitFromPackedBuf(Path("out.tflite").read_bytes()).operatorCodes
+    assert {code.version for code in codes if code.builtinCode == vars(schema.BuiltinOperator)[operator]} == {version}
 
 
 def test_our_schema_reads_what_litert_reads():

@@ -1,10 +1,13 @@
 //! A gather, as a lookup of rows in a table.
 
 use super::movement::AxisPadding;
-use super::{Raiser, no_builtin};
+use super::weights::CodedWeight;
+use super::{Raiser, no_builtin, without_repeats};
 use crate::error::Result;
 use crate::ir::{Attribute, GatherDimensions, Operation, Scalar, Tensor, other_axes, pick, row_major_strides};
-use crate::litert::graph::{TensorId, TensorInfo};
+use crate::litert::graph::{Quantization, TensorId, TensorInfo};
+use crate::litert::grid::Grid;
+use crate::litert::kernels::Finish;
 use crate::litert::operator::Builtin;
 use crate::litert::view::{View, order_of};
 
@@ -42,6 +45,16 @@ impl Raiser<'_> {
         let order = [row_axes, inner_axes].concat();
 
         let takes_whole_rows = pick(sizes, inner_axes) == pick(&table_shape, inner_axes);
+        if takes_whole_rows && inner_axes.len() > 1 {
+            let stack_shape = [vec![height], pick(sizes, inner_axes)].concat();
+            let stack = self.coded_weight(op.operands[0], &order, &stack_shape)?;
+            let has_row_scales = |scales: &Tensor| {
+                scales.data::<f32>().chunks(width).all(|row| row.iter().all(|&scale| scale == row[0]))
+            };
+            if let Some(stack) = stack.filter(|stack| !has_row_scales(&stack.scales)) {
+                return Ok(self.look_up_matrices(stack, rows, self.grid_after(op.results[0])));
+            }
+        }
         let filter = if takes_whole_rows { self.filter(op.operands[0], &order, &[height, width], 0)? } else { None };
         let table = match (filter, self.grid_after(op.results[0])) {
             (Some(filter), Some(grid)) if grid.scalar == Scalar::I8 => self.graph.table_on_grid(&filter, grid),
@@ -65,6 +78,29 @@ impl Raiser<'_> {
             }
         };
         Ok(self.graph.moved(Builtin::Gather, &[table, rows], &shape))
+    }
+
+    /// A lookup of experts. Each has a scale for every column, which no operator's table can hold.
+    fn look_up_matrices(&mut self, stack: CodedWeight, rows: TensorId, grid: Option<Grid>) -> TensorId {
+        let (graph, shape) = (&mut self.graph, stack.codes.shape().to_vec());
+        let picked = |shape: &[usize], count: usize| [&[count], &shape[1..]].concat();
+        let count = graph.shape(rows)[0];
+        if let Some(grid) = grid.filter(|grid| grid.scalar == Scalar::I8) {
+            let pairs = stack.codes.data::<i8>().iter().zip(stack.scales.data::<f32>());
+            let values =
+                graph.constant(Tensor::new(&shape, pairs.map(|(&code, scale)| f32::from(code) * scale).collect()));
+            let codes = graph.on_grid(values, grid);
+            return graph.moved(Builtin::Gather, &[codes, rows], &picked(&shape, count));
+        }
+
+        let whole_steps = Quantization::Tensor(Grid { scalar: Scalar::I8, scale: 1.0, zero_point: 0 });
+        let codes = graph.quantized_constant(stack.codes, whole_steps);
+        let codes = graph.moved(Builtin::Gather, &[codes, rows], &picked(&shape, count));
+        let mut scales = graph.constant(without_repeats(stack.scales));
+        if graph.shape(scales)[0] > 1 {
+            scales = graph.moved(Builtin::Gather, &[scales, rows], &picked(&graph.shape(scales), count));
+        }
+        graph.compute(Builtin::Mul, &[codes, scales], &[], &picked(&shape, count), Finish::default())
     }
 
     /// The row that each index vector stands for, in a table whose rows are numbered along axes of `row_sizes`.

@@ -27,6 +27,8 @@ use crate::units::{Affine, Bounds, Constants};
 
 pub struct Raiser<'a> {
     pub graph: Graph,
+    /// Floats are worth avoiding, even where that takes a newer runtime.
+    pub avoids_floats: bool,
     index: &'a Index<'a>,
     constants: &'a Constants<'a>,
     extractor: Extractor<'a>,
@@ -40,6 +42,7 @@ impl<'a> Raiser<'a> {
         let function = constants.index.function;
         Self {
             graph: Graph::default(),
+            avoids_floats: false,
             index: constants.index,
             constants,
             extractor: Extractor::new(function),

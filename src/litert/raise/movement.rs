@@ -96,7 +96,15 @@ impl Raiser<'_> {
 
     /// A slice, or the update of one, whose place the model computes.
     fn at_computed_place(&mut self, op: &Operation, shape: &[usize]) -> Result<View> {
-        let input = self.view(op.operands[0])?;
+        let mut input = self.view(op.operands[0])?;
+        // A scan collects its results in a buffer of zeros, which any grid holds.
+        let is_empty = self.graph.data(input.tensor).is_some_and(|data| data.numbers().all(|number| number == 0.0));
+        if self.avoids_floats && op.stablehlo() == "dynamic_update_slice" && is_empty {
+            let update = self.view(op.operands[1])?;
+            if let Some(grid) = self.graph.grid(update.tensor) {
+                input = input.of(self.graph.on_grid(input.tensor, grid));
+            }
+        }
         let whole = self.graph.spread(&input, &order_of(0..input.shape.len()));
         let starts = self.index_list(&op.operands[op.operands.len() - shape.len()..])?;
         if op.stablehlo() == "dynamic_update_slice" {
@@ -133,7 +141,7 @@ impl Raiser<'_> {
 }
 
 impl Graph {
-    pub(super) fn slice(&mut self, tensor: TensorId, starts: &[usize], shape: &[usize], strides: &[usize]) -> TensorId {
+    pub fn slice(&mut self, tensor: TensorId, starts: &[usize], shape: &[usize], strides: &[usize]) -> TensorId {
         if self.shape(tensor) == shape {
             return tensor;
         }

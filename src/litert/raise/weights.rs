@@ -2,7 +2,7 @@
 
 use super::Raiser;
 use crate::engine::Plan;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::ir::{Granularity, Module, Operation, QuantizedType, Scalar, Tensor, Value, row_major_strides};
 use crate::litert::BLOCK_MULTIPLE;
 use crate::litert::kernels::Finish;
@@ -17,6 +17,18 @@ pub(super) struct Epilogue {
     pub output: Value,
 }
 
+/// A quantized weight, with a scale beside each code.
+pub(super) struct CodedWeight {
+    pub codes: Tensor,
+    pub scales: Tensor,
+    bits: u32,
+}
+
+fn unfit() -> Error {
+    error!("LiteRT's kernels take weights of 8 or 4 bits with no zero point, and one scale for a channel or a block")
+        .help("quantize the model with -o model.tflite, and with no --weight-granularity or --group-size")
+}
+
 impl Raiser<'_> {
     /// The weight `value`, with its axes put in `order` and then reshaped to `shape`. `None` unless it is quantized.
     pub(super) fn filter(
@@ -26,15 +38,20 @@ impl Raiser<'_> {
         shape: &[usize],
         channel_axis: usize,
     ) -> Result<Option<Filter>> {
+        let Some(CodedWeight { codes, scales, bits }) = self.coded_weight(value, order, shape)? else {
+            return Ok(None);
+        };
+        let (scales, block_size) = distinct_scales(&scales, channel_axis, bits).ok_or_else(unfit)?;
+        Ok(Some(Filter { codes, bits, channel_axis, scales, block_size }))
+    }
+
+    /// The same, however its scales are laid out.
+    pub(super) fn coded_weight(&self, value: Value, order: &[usize], shape: &[usize]) -> Result<Option<CodedWeight>> {
         let dequantized = self.index.source(value, |op| op.is_data_movement() || op.stablehlo() == "convert");
         let cast =
             self.index.definition(dequantized).filter(|op| op.is_dequantize() && self.constants.is_constant(value));
         let Some((cast, ty)) = cast.and_then(|op| Some((op, self.index.ty(op.operands[0]).quantized()?))) else {
             return Ok(None);
-        };
-        let unfit = || {
-            error!("LiteRT's kernels take weights of 8 or 4 bits with no zero point, and one scale for a channel or a block")
-                .help("write the .tflite file from the float model, which chooses such weights")
         };
         let is_narrow = ty.storage.scalar.is_integer() && ty.storage.min >= -128 && ty.storage.max <= 127;
         if !is_narrow || ty.zero_points.iter().any(|&zero_point| zero_point != 0) {
@@ -46,9 +63,8 @@ impl Raiser<'_> {
         let [codes, scales] = self.moved_as_weight(cast, value, [stored, scales])?;
         let [codes, scales] = [codes, scales].map(|tensor| tensor.transposed(order).reshaped(shape));
         let bits = if ty.storage.min >= -8 && ty.storage.max <= 7 { 4 } else { 8 };
-        let (scales, block_size) = distinct_scales(&scales, channel_axis, bits).ok_or_else(unfit)?;
         let codes = Tensor::new(shape, codes.data::<f32>().iter().map(|&code| code as i8).collect());
-        Ok(Some(Filter { codes, bits, channel_axis, scales, block_size }))
+        Ok(Some(CodedWeight { codes, scales, bits }))
     }
 
     /// Takes `tensors` through the operations that lead from the result of `cast` to `weight`.

@@ -2,7 +2,7 @@
 
 mod options;
 mod table;
-mod versions;
+pub mod versions;
 
 use std::collections::HashMap;
 
@@ -45,10 +45,16 @@ pub fn write(graphs: &[Graph]) -> Result<Vec<u8>> {
     // Buffer 0 stands for none.
     writer.buffers.push(table(&mut writer.builder, &[]));
     let (mut subgraphs, mut signatures) = (Vec::new(), Vec::new());
+    // The subgraphs of loops follow those of all signatures.
+    writer.first_of_loops = graphs.len();
     for (number, graph) in graphs.iter().enumerate() {
         let numbers = number_tensors(graph);
         subgraphs.push(writer.subgraph(graph, &numbers)?);
         signatures.push(writer.signature(graph, number, &numbers));
+        writer.first_of_loops += graph.subgraphs().count();
+    }
+    for graph in graphs.iter().flat_map(Graph::subgraphs) {
+        subgraphs.push(writer.subgraph(graph, &number_tensors(graph))?);
     }
     Ok(writer.finish(&subgraphs, &signatures))
 }
@@ -57,7 +63,7 @@ pub fn write(graphs: &[Graph]) -> Result<Vec<u8>> {
 fn number_tensors(graph: &Graph) -> HashMap<TensorId, i32> {
     let mut used: Vec<_> = graph.inputs.iter().map(|port| port.tensor).collect();
     for node in graph.live_nodes() {
-        for &tensor in node.inputs.iter().chain([&node.output]) {
+        for tensor in node.inputs.iter().copied().chain(node.outputs()) {
             if let Quantization::Blocks { scales, .. } = graph.tensors[tensor].quantization {
                 used.push(scales);
             }
@@ -80,7 +86,10 @@ struct Writer {
     buffer_of_hash: HashMap<u128, u32>,
     integer_lists: HashMap<Vec<i32>, Offset>,
     zero_point_lists: HashMap<(i64, usize), Offset>,
+    float_lists: HashMap<Vec<u32>, Offset>,
     operator_codes: Vec<(Builtin, i32)>,
+    /// The number of the first subgraph that belongs to a loop of the graph being written.
+    first_of_loops: usize,
 }
 
 impl Writer {
@@ -166,8 +175,9 @@ impl Writer {
             self.operator_codes.push(code);
         }
         let inputs = self.integers(node.inputs.iter().map(|input| numbers[input]).collect());
-        let mut fields = vec![Field::Unsigned(index as u32), inputs, self.integers(vec![numbers[&node.output]])];
-        if let Some((kind, options)) = options::of(graph, node) {
+        let outputs = self.integers(node.outputs().map(|output| numbers[&output]).collect());
+        let mut fields = vec![Field::Unsigned(index as u32), inputs, outputs];
+        if let Some((kind, options)) = options::of(graph, node, self.first_of_loops) {
             fields.extend([Field::Byte(kind), Field::Offset(table(&mut self.builder, &options))]);
         }
         table(&mut self.builder, &fields)
@@ -223,7 +233,8 @@ impl Writer {
     }
 
     fn floats(&mut self, numbers: &[f32]) -> Field {
-        Field::Offset(self.builder.create_vector(numbers).as_union_value())
+        let list = self.float_lists.entry(numbers.iter().map(|number| number.to_bits()).collect());
+        Field::Offset(*list.or_insert_with(|| self.builder.create_vector(numbers).as_union_value()))
     }
 
     fn integers(&mut self, numbers: Vec<i32>) -> Field {

@@ -6,7 +6,7 @@ use crate::litert::graph::{Graph, Node};
 use crate::litert::operator::{Builtin, Options, Window};
 
 /// The table's place in the union `BuiltinOptions`, and its fields.
-pub fn of(graph: &Graph, node: &Node) -> Option<(i8, Vec<Field>)> {
+pub fn of(graph: &Graph, node: &Node, first_of_loops: usize) -> Option<(i8, Vec<Field>)> {
     use Builtin::*;
     let activation = Byte(node.operator.activation as i8);
     let has_float_input = graph.tensors[node.inputs[0]].scalar.is_float();
@@ -44,6 +44,9 @@ pub fn of(graph: &Graph, node: &Node) -> Option<(i8, Vec<Field>)> {
         (LeakyRelu, Options::Slope(slope)) => (75, vec![Float(*slope)]),
         (BatchMatmul, Options::BatchMatmul { is_right_transposed }) => {
             (101, vec![Flag(false), Flag(*is_right_transposed)])
+        }
+        (While, Options::Loop(number)) => {
+            (93, [0, 1].map(|part| Field::size(first_of_loops + 2 * number + part)).into())
         }
         (Cumsum, _) => (102, Vec::new()),
         (Gelu, Options::Gelu { is_approximate }) => (116, vec![Flag(*is_approximate)]),
