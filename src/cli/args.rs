@@ -93,7 +93,7 @@ pub struct Quantize {
     /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
-    /// Where the result goes; .mlirbc is bytecode, .tflite is for LiteRT, - is stdout [default: MODEL's stem plus .quant.mlir]
+    /// Where the result goes; .mlirbc is bytecode, .tflite is for LiteRT, - is stdout [default: MODEL's stem plus .quant.mlir, or .quant.mlirbc under --max-size]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]

@@ -5,21 +5,20 @@ use std::path::{Path, PathBuf};
 use super::args::Quantize;
 use super::console::Console;
 use super::module_files::ModuleFiles;
-use super::output::{OutputFile, OutputKind, Outputs, is_standard_stream};
+use super::output::{OutputFile, OutputKind, Outputs, has_extension, is_standard_stream};
 use super::reports::Reports;
 use super::{Status, entries, modules, summary, verification};
-use crate::driver::{self, Delivery, Messages, ModelOptions, Request, StatisticsFile};
+use crate::driver::{self, Container, Delivery, ModelOptions, Request, StatisticsFile};
 use crate::error::{Result, bail, error};
 use crate::lower::Form;
 use crate::refine::Journal;
 use crate::search::{Goal, Size};
 use crate::spec::Flags;
 use crate::verify::Written;
-use crate::wording::bytes;
 
 pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let (model, name) = (&args.model[..], entries::name_of(&args.model));
-    let path = args.output.clone().unwrap_or_else(|| default_output(&model[0]));
+    let path = args.output.clone().unwrap_or_else(|| default_output(args));
     let mut files = Files::claim(args, &path, outputs)?;
     let verifier = verification::verifier_for(args.check.verify, &args.form, &path, args.parts.split_input_file)?;
     let request = Request { wants_trial: verifier.wants_trial(), ..request_of(args, &path)? };
@@ -66,23 +65,24 @@ pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<
         summary += &summary::closing_lines(args, &delivery, &verdict, model, &path);
     }
     reports.finish()?;
-    console.tell(&Messages { notes: Vec::from_iter(note_on_size(args, &path)), ..Messages::default() });
     console.summary(&summary, is_stdout_taken)?;
     Ok(status)
 }
 
-/// `--max-size` is about packed weights, and a module that holds them itself is larger.
-fn note_on_size(args: &Quantize, module: &Path) -> Option<String> {
-    let (limit, written) = (args.max_size?, module.metadata().ok()?.len());
-    let holds_weights = args.form.external_weights.is_none() && args.form.output(module).tflite.is_none();
-    (holds_weights && written > limit).then(|| {
-        let (module, written) = (module.display(), bytes(written));
-        format!("{module} takes {written}; --max-size is about the packed weights that --external-weights writes")
-    })
+fn default_output(args: &Quantize) -> PathBuf {
+    let model = &args.model[0];
+    // Text takes the same room for weights of any width.
+    let is_packed = args.max_size.is_some() && args.form.external_weights.is_none() && !args.parts.split_input_file;
+    let extension = if is_packed { "quant.mlirbc" } else { "quant.mlir" };
+    if is_standard_stream(model) { model.to_owned() } else { model.with_extension(extension) }
 }
 
-fn default_output(model: &Path) -> PathBuf {
-    if is_standard_stream(model) { model.to_owned() } else { model.with_extension("quant.mlir") }
+fn container_of(args: &Quantize, output: &Path) -> Container {
+    match args.form.external_weights {
+        Some(_) => Container::WeightsFile,
+        None if has_extension(output, "mlirbc") => Container::Bytecode,
+        None => Container::Text,
+    }
 }
 
 /// Beside the output, unless that is a stream.
@@ -109,6 +109,7 @@ fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
         tf_compatible: args.tf_compatible,
         goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(size.map(Goal::Size)),
         journal: journal_for(output),
+        container: container_of(args, output),
         wants_trial: false,
     })
 }

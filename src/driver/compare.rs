@@ -54,8 +54,9 @@ pub fn compare(
         messages.add_verdict(is_met, verdict);
     }
     messages.notes.append(&mut report.notes);
-    let (float_model, quantized_model) = (float_name.clone(), quantized_name.clone());
-    Ok((Report { float_model, quantized_model, weight_bytes, notes: messages.all(), ..report }, messages, trial))
+    let (float_model, quantized_model, notes) = (float_name.clone(), quantized_name.clone(), messages.all());
+    messages.warnings.extend(report.warnings_of_lost_parts());
+    Ok((Report { float_model, quantized_model, weight_bytes, notes, ..report }, messages, trial))
 }
 
 /// The entry points of `quantized` that `float` has, in the same order.

@@ -23,7 +23,7 @@ pub use convert::{Conversion, convert};
 pub use idle_flags::idle_settings;
 pub use load::{ModelOptions, SpecFile, StatisticsFile, read_statistics};
 pub use quantize::quantize;
-pub use request::{Comparison, Delivery, Detail, Evaluation, LabelSource, Request, SampleSource};
+pub use request::{Comparison, Container, Delivery, Detail, Evaluation, LabelSource, Request, SampleSource};
 pub use samples::open_samples;
 pub use statistics::{calibrate, merge};
 pub use steps::run_steps;

@@ -2,7 +2,7 @@
 
 use super::load::{AnyStatistics, require_weights};
 use super::samples::Samples;
-use super::{Delivery, Detail, LabelSource, Messages, Request, SampleSource, SpecFile, StatisticsFile};
+use super::{Container, Delivery, Detail, LabelSource, Messages, Request, SampleSource, SpecFile, StatisticsFile};
 use super::{idle_flags, scales, tf_compatible, tflite};
 use crate::bench::Compiler;
 use crate::calibrate::Statistics;
@@ -20,9 +20,9 @@ use crate::report::{self, Report};
 use crate::rotate;
 use crate::search::{self, Quest};
 use crate::spec::{self, Rotate, Settings};
-use crate::storage;
 use crate::verify::Trial;
 use crate::wording::count;
+use crate::{storage, syntax};
 
 /// Enough for the closing SQNR, and few enough to cost nothing beside calibration.
 const SUMMARY_SAMPLES: usize = 4;
@@ -51,6 +51,7 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
     if let Some(report) = &mut delivery.report {
         delivery.messages.notes.append(&mut report.notes);
         report.notes = delivery.messages.all();
+        delivery.messages.warnings.extend(report.warnings_of_lost_parts());
     }
     Ok(delivery)
 }
@@ -76,6 +77,9 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     }
     let restated = SpecFile::restate(request.spec.as_ref(), &network, &mut messages)?;
     let mut settings = restated.spec.resolve(&request.flags, &network.units)?;
+    if let Some(options) = output.tflite {
+        tflite::check_scales(&settings, options)?;
+    }
     let unrotated = (settings.rotate != Rotate::Off).then(|| network.model.clone());
     if unrotated.is_some() {
         check_rotation(request, &network, &settings, restated.spec.is_full_integer())?;
@@ -107,9 +111,6 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     if settings.default.is_dynamic() {
         require_weights(&network)?;
     }
-    if let Some(options) = output.tflite {
-        tflite::check_scales(&settings, options)?;
-    }
     if let Some(goal) = request.goal {
         let judged = goal.check_samples(samples.judged())?;
         goal.check_baseline(&report::baseline(&network.model, &goal.baseline_samples(judged), progress)?)?;
@@ -136,14 +137,16 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
         Some(goal) => {
             let (spec, evaluation) = (&restated.spec, samples.evaluation.as_ref());
             let size_on_disk = &|model: &Model| size_on_disk(model, request);
+            let is_text = request.container == Container::Text && output.tflite.is_none();
             let (outcome, finding) =
-                search::search(&job, network, Quest { spec, flags: &flags, goal, evaluation, size_on_disk })?;
+                search::search(&job, network, Quest { spec, flags: &flags, goal, evaluation, size_on_disk, is_text })?;
             messages.add_verdict(finding.is_met, finding.verdict);
             let mut measured = job.measure(outcome, checked_on.as_ref())?;
             measured.report.weight_bytes = finding.weight_bytes.unwrap_or(measured.report.weight_bytes);
             (job.judged(measured, checked_on.as_ref())?, Some(finding.report))
         }
     };
+    let measured = settle_doubts(&job, measured, samples.judged())?;
     let Measured { outcome, model: delivered, mut report, notes, warnings, failure } = measured;
     let lowering_notes: Vec<_> = notes.iter().filter(|note| !outcome.recipe.notes.contains(note)).cloned().collect();
     messages.notes.extend(notes);
@@ -190,6 +193,22 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     })
 }
 
+/// A few samples may suggest that a part of an output is lost, or all of it. Only more of them can tell.
+fn settle_doubts(job: &Job, measured: Measured, samples: Option<&Dataset>) -> Result<Measured> {
+    const SETTLING_SAMPLES: usize = 96;
+    let is_in_doubt = measured.failure.is_some() || measured.report.outputs.iter().any(|output| output.is_in_doubt);
+    // A run of calls has many rows, and takes long.
+    let can_tell =
+        |all: &&Dataset| all.calling().is_none() && all.len().min(SETTLING_SAMPLES) > measured.report.samples;
+    let Some(more) = samples.filter(|_| is_in_doubt).filter(can_tell).map(|all| all.spread(SETTLING_SAMPLES)) else {
+        return Ok(measured);
+    };
+    let Measured { outcome, report: first, notes, warnings, .. } = measured;
+    let mut again = Job { tuner: None, ..*job }.measure(outcome, Some(&more))?;
+    again.report.weight_bytes = first.weight_bytes;
+    job.judged(Measured { notes, warnings, ..again }, Some(&more))
+}
+
 /// Ranges that were measured on the model as it is do not hold for its rotated channels.
 fn check_rotation(request: &Request, network: &Network, settings: &Settings, is_full_integer: bool) -> Result<()> {
     let has_fixed_range = settings.units.iter().any(|own| own.activations.is_some_and(|inputs| inputs.range.is_some()));
@@ -212,12 +231,18 @@ fn check_rotation(request: &Request, network: &Network, settings: &Settings, is_
     Ok(())
 }
 
-/// Of the weights in a file of their own, or of the whole .tflite file.
+/// Of a whole .tflite or bytecode file, and else of the weights in a file of their own.
 fn size_on_disk(model: &Model, request: &Request) -> Result<u64> {
-    let module = model.clone().into_module();
-    let Some(options) = request.output.tflite else { return storage::size_outside(module) };
-    let file = tflite::export(module, request.model.entry.as_deref(), options, &mut Messages::default())?;
-    Ok(file.bytes.len() as u64)
+    let mut module = model.clone().into_module();
+    if let Some(options) = request.output.tflite {
+        let file = tflite::export(module, request.model.entry.as_deref(), options, &mut Messages::default())?;
+        return Ok(file.bytes.len() as u64);
+    }
+    if request.container != Container::Bytecode {
+        return storage::size_outside(module);
+    }
+    storage::pack_in_place(&mut module)?;
+    search::written_bytes(|writer| syntax::write_bytecode(&module, writer))
 }
 
 /// Our own statistics go to the pipeline. TensorFlow's become stats ops in `network`.

@@ -35,8 +35,18 @@ pub struct Request {
     pub goal: Option<Goal>,
     /// A folder for finished work, from which an interrupted job resumes. The caller removes it.
     pub journal: Option<PathBuf>,
+    pub container: Container,
     /// The caller is going to run the written file in its runtime.
     pub wants_trial: bool,
+}
+
+/// Where the weights of a module are going to be written. A limit on the size is about that file.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Container {
+    #[default]
+    WeightsFile,
+    Bytecode,
+    Text,
 }
 
 /// What `compare` is asked to do.

@@ -2,7 +2,7 @@
 //! it, and what we write loads in runtimes that lag behind the exporter.
 
 use std::collections::{BTreeSet, HashMap};
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::LOG2_E;
 
 use super::emitter::{ADD, Emitter, Facts, MULTIPLY, operands};
 use super::{compressed, cumulative};
@@ -158,14 +158,26 @@ fn fma(e: &mut Emitter, op: &Operation) -> Result<Vec<Value>> {
     Ok(vec![e.binary(ADD, product, c?)])
 }
 
+/// A power is exact for whole exponents, where `exp(x * ln 2)` is not.
 fn exp2(e: &mut Emitter, op: &Operation) -> Result<Vec<Value>> {
     let x = wide_operand(e, op)?;
-    let exponent = e.with_number(MULTIPLY, x, LN_2);
-    Ok(vec![e.unary("stablehlo.exponential", exponent)])
+    let two = e.filled_like(2.0, x);
+    Ok(vec![e.binary("stablehlo.power", two, x)])
 }
 
+/// A result that is within its own rounding error of a whole number becomes that, so a `floor` after it is right.
 fn log2(e: &mut Emitter, op: &Operation) -> Result<Vec<Value>> {
     let x = wide_operand(e, op)?;
     let natural = e.unary("stablehlo.log", x);
-    Ok(vec![e.with_number(MULTIPLY, natural, LOG2_E)])
+    let estimate = e.with_number(MULTIPLY, natural, LOG2_E);
+    if !e.scalar_of(x).is_float() {
+        return Ok(vec![estimate]);
+    }
+    let epsilon = if e.scalar_of(x) == Scalar::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+    let whole = e.unary("stablehlo.round_nearest_even", estimate);
+    let difference = e.binary("stablehlo.subtract", estimate, whole);
+    let [distance, size] = [difference, whole].map(|value| e.unary("stablehlo.abs", value));
+    let tolerance = e.with_number(MULTIPLY, size, 1.5 * epsilon);
+    let is_whole = e.compare("LE", distance, tolerance);
+    Ok(vec![e.select(is_whole, whole, estimate)])
 }

@@ -44,13 +44,17 @@ fn fma_rounds_once_when_run_and_is_two_operations_when_written() {
 }
 
 #[test]
-fn exp2_and_log2_are_exact_on_powers_of_two_when_run() {
+fn exp2_and_log2_are_exact_on_powers_of_two_when_run_and_when_written() {
     let exponents: Vec<_> = (-126..128).map(|exponent| exponent as f32).collect();
     let powers: Vec<_> = exponents.iter().map(|exponent| exponent.exp2()).collect();
     for (name, inputs, wanted) in [("exp2", &exponents, &powers), ("log2", &powers, &exponents)] {
         let text = function_on("tensor<?xf32>", &format!("%y = stablehlo.{name} %x : T"));
-        let model = import_to_run(parse(text.as_bytes()).unwrap(), None).unwrap();
-        assert!(result_of(&model, &[vector(inputs)]).into_iter().eq(wanted.iter().copied().map(f64::from)), "{name}");
+        for model in [import_to_run(parse(text.as_bytes()).unwrap(), None).unwrap(), imported(&text).unwrap()] {
+            assert!(
+                result_of(&model, &[vector(inputs)]).into_iter().eq(wanted.iter().copied().map(f64::from)),
+                "{name}"
+            );
+        }
     }
 }
 

@@ -102,6 +102,6 @@ impl Job<'_> {
 
     fn score(&self, draft: &Draft, variant: &Variant, samples: &Dataset) -> Result<Score> {
         let report = report::compare(&draft.float.model, &variant.neutral, Some(samples), self.progress)?;
-        Ok(Score { sqnr_db: report.sqnr_db(), kl: report.scored_outputs().map(|output| output.kl).sum() })
+        Ok(Score { sqnr_db: report.sqnr_db(), kl: report.scored_outputs().filter_map(|output| output.kl).sum() })
     }
 }

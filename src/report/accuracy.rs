@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use statrs::distribution::{Beta, Binomial, ContinuousCDF, DiscreteCDF, Normal, StudentsT};
 
+use super::classes::Classes;
 use super::format::{Accuracy, LanguageReport, Metric};
 use super::language::Predictions;
 use super::outputs::{argmax, log_sum_exp};
@@ -56,7 +57,8 @@ impl Scores {
             None
         };
 
-        let data = logits.map(Tensor::to_f32);
+        let logits = as_logits(logits);
+        let data = logits.each_ref().map(Tensor::to_f32);
         for (index, &label) in labels.iter().enumerate() {
             let Ok(label) = usize::try_from(label) else { continue };
             let rows = data.each_ref().map(|all| &all[index * classes..][..classes]);
@@ -83,7 +85,8 @@ impl Scores {
         }
         self.classes = classes;
         self.sequences.resize(next_tokens.len().max(self.sequences.len()), Sequence::default());
-        let data = logits.map(Tensor::to_f32);
+        let logits = as_logits(logits);
+        let data = logits.each_ref().map(Tensor::to_f32);
         for (number, labels) in next_tokens.iter().enumerate() {
             for (token, &label) in labels[labels.len() - scored..].iter().enumerate() {
                 let rows = data.each_ref().map(|all| &all[(number * scored + token) * classes..][..classes]);
@@ -120,6 +123,12 @@ impl Scores {
         }
         figures
     }
+}
+
+/// A model may end in its softmax.
+fn as_logits(scores: [&Tensor; 2]) -> [Tensor; 2] {
+    let classes = Classes::along_last_axis(scores[0]);
+    scores.map(|scores| classes.logits(scores))
 }
 
 impl Sequence {

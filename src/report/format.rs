@@ -4,6 +4,8 @@
 
 use serde::Serialize;
 
+use crate::wording::decibels;
+
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -49,9 +51,17 @@ pub struct OutputReport {
     pub sqnr_db: f64,
     pub cosine: f64,
     pub max_error: f64,
-    pub kl: f64,
-    pub agreement: f64,
+    /// `None` unless the output holds scores of classes, as the next is unless it holds those or integers.
+    pub kl: Option<f64>,
+    pub agreement: Option<f64>,
+    /// Among those that have enough values to tell.
     pub worst_channel: Option<WorstChannel>,
+    /// One that is noise, though the whole output looks fine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_channel: Option<WorstChannel>,
+    /// A channel looks lost, on too few values to tell.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
     /// Elements that are infinite or NaN in one model and something else in the other.
     pub non_finite: u64,
 }
@@ -209,7 +219,7 @@ pub struct Suggestion {
 pub struct ChangedSample {
     pub name: String,
     pub sqnr_db: f64,
-    pub agreement: f64,
+    pub agreement: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -242,6 +252,20 @@ impl Report {
     /// Of the worst scored output.
     pub fn sqnr_db(&self) -> f64 {
         self.scored_outputs().map(|output| output.sqnr_db).fold(f64::INFINITY, f64::min)
+    }
+
+    /// A sentence for each output of which a part is lost.
+    pub fn lost_parts(&self) -> Vec<String> {
+        let sentence = |output: &OutputReport| {
+            let WorstChannel { axis, index, sqnr_db } = output.lost_channel?;
+            Some(format!("{}: channel {index} of axis {axis} is lost ({})", output.name, decibels(sqnr_db)))
+        };
+        self.outputs.iter().filter_map(sentence).collect()
+    }
+
+    /// What the user is told of them.
+    pub fn warnings_of_lost_parts(&self) -> impl Iterator<Item = String> {
+        self.lost_parts().into_iter().map(|part| format!("{part}, which the whole output's figures hide"))
     }
 
     /// The units with a measured effect, the costliest first.

@@ -1,5 +1,6 @@
 //! What a small error costs a model's results, cheaply enough to ask for every unit of a language model.
 
+use super::classes::{Classes, are_fractions};
 use super::hybrid::ResultErrors;
 use super::outputs::log_sum_exp;
 use crate::ir::Tensor;
@@ -46,31 +47,43 @@ impl Harm {
 /// The float model's results for one sample.
 pub struct ExactResults {
     results: Vec<Tensor>,
-    /// For each result, the softmax of each row.
-    probabilities: Vec<Vec<f32>>,
+    /// For each result that holds scores of classes.
+    scores: Vec<Option<ExactScores>>,
     doubt: f64,
+}
+
+struct ExactScores {
+    classes: Classes,
+    logits: Tensor,
+    /// The softmax of each row.
+    probabilities: Vec<f32>,
 }
 
 impl ExactResults {
     pub fn new(results: Vec<Tensor>) -> Self {
-        let (mut probabilities, mut doubt) = (Vec::new(), 0.0);
-        for result in &results {
-            let mut all = Vec::with_capacity(result.len());
-            for row in result.to_f32().chunks(width(result)) {
-                let (total, first) = (log_sum_exp(row) as f32, all.len());
-                all.extend(row.iter().map(|logit| libm::expf(logit - total)));
-                doubt += 1.0 - all[first..].iter().map(|&own| f64::from(own * own)).sum::<f64>();
+        let mut doubt = 0.0;
+        let scores_of = |result: &Tensor| {
+            let classes = Classes::of(result)
+                .filter(|classes| classes.are_probabilities() || !are_fractions(&result.to_f32()))?;
+            let (logits, mut probabilities) = (classes.logits(result), Vec::with_capacity(result.len()));
+            for row in logits.to_f32().chunks(width(&logits)) {
+                let (total, first) = (log_sum_exp(row) as f32, probabilities.len());
+                probabilities.extend(row.iter().map(|logit| libm::expf(logit - total)));
+                doubt += 1.0 - probabilities[first..].iter().map(|&share| f64::from(share * share)).sum::<f64>();
             }
-            probabilities.push(all);
-        }
-        Self { results, probabilities, doubt }
+            Some(ExactScores { classes, logits, probabilities })
+        };
+        let scores = results.iter().map(scores_of).collect();
+        Self { results, scores, doubt }
     }
 
     pub fn harm(&self, approximate: &[Tensor]) -> Harm {
         let errors = ResultErrors::of(&self.results, approximate);
         let mut harm = Harm { errors, doubt: self.doubt, ..Harm::default() };
-        for ((exact, approximate), probabilities) in self.results.iter().zip(approximate).zip(&self.probabilities) {
-            let (width, exact, approximate) = (width(exact), exact.to_f32(), approximate.to_f32());
+        for (scores, approximate) in self.scores.iter().zip(approximate) {
+            let Some(ExactScores { classes, logits, probabilities }) = scores else { continue };
+            let approximate = classes.logits(approximate);
+            let (width, exact, approximate) = (width(logits), logits.to_f32(), approximate.to_f32());
             let rows = exact.chunks(width).zip(approximate.chunks(width)).zip(probabilities.chunks(width));
             for ((exact, approximate), probabilities) in rows {
                 harm.kl += divergence_to_second_order(exact, approximate, probabilities);

@@ -1,7 +1,9 @@
 //! Runs the float model with any of its units replaced by their quantized twins.
 
 use super::fidelity::Fidelity;
+use super::padding::{Padding, Positions};
 use super::stand_in::Original;
+use crate::dataset::Dataset;
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::import::Model;
@@ -18,6 +20,7 @@ pub struct Hybrid {
     results: Vec<Value>,
     positions: Vec<usize>,
     pub result_types: Vec<Type>,
+    pub padding: Option<Padding>,
 }
 
 pub struct HybridStep {
@@ -55,7 +58,24 @@ impl Hybrid {
         let (positions, results): (_, Vec<Value>) = returned.iter().enumerate().filter(is_scored).unzip();
         let result_types = results.iter().map(|&result| constants.index.ty(result).clone()).collect();
         let last = liveness.segment(start..liveness.end())?.plan(&model.rest, &[])?;
-        Ok(Some(Self { steps, last, arguments: model.function.arguments().to_vec(), results, positions, result_types }))
+        let arguments = model.function.arguments().to_vec();
+        Ok(Some(Self { steps, last, arguments, results, positions, result_types, padding: None }))
+    }
+
+    /// Looks for a mask among the inputs of `samples`, so that [`Self::positions`] knows it.
+    pub fn find_padding(&mut self, samples: &Dataset) -> Result<()> {
+        self.padding = Padding::find(samples, &|inputs| self.run(inputs, |_| None))?;
+        Ok(())
+    }
+
+    pub fn positions(&self, inputs: &[Tensor]) -> Positions {
+        Positions::of(self.padding.as_ref(), inputs)
+    }
+
+    /// Of the scored results for `inputs`, at the positions that count.
+    pub fn errors(&self, inputs: &[Tensor], exact: &[Tensor], approximate: &[Tensor]) -> ResultErrors {
+        let positions = self.positions(inputs);
+        ResultErrors::of(&positions.counted(exact), &positions.counted(approximate))
     }
 
     /// Picks the scored ones from all the results of a model.

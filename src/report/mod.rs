@@ -1,6 +1,8 @@
 //! Compares a quantized module with its float original: how much was lost, where, and what to change.
 
 mod accuracy;
+mod channels;
+mod classes;
 mod fidelity;
 mod format;
 mod harm;
@@ -8,6 +10,7 @@ mod hybrid;
 mod language;
 mod nested;
 mod outputs;
+mod padding;
 mod probe;
 pub mod render;
 mod runs;
@@ -22,6 +25,7 @@ pub use fidelity::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, Runtime, SearchReport, Verified};
 pub use harm::{ExactResults, Harm};
 pub use hybrid::{Hybrid, ResultErrors};
+
 pub use size::{distinct_weight_bytes, weight_bytes};
 pub use twins::Twins;
 pub use units::{add_units, samples_for_effects};
@@ -35,6 +39,7 @@ use crate::progress::Progress;
 use crate::runner::Program;
 use crate::state::Ports;
 use format::VERSION;
+use padding::Padding;
 use totals::{SampleFigures, Totals};
 
 /// How much: the figures of the outputs and, with labels, of the task. The caller knows the sizes.
@@ -53,7 +58,8 @@ pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, prog
             let exact = Plan::new(&float.rest, &float.function, &[])?;
             let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
             let run = |inputs: &[Tensor]| Ok([exact.run(inputs)?, approximate.run(inputs)?]);
-            compare_runs(&result_types(&float.function), samples, &run, progress)?
+            let padding = Padding::find(samples, &|inputs| exact.run(inputs))?;
+            compare_runs(&result_types(&float.function), samples, padding.as_ref(), &run, progress)?
         }
     };
     Ok(Report { version: VERSION, ..report })
@@ -67,16 +73,23 @@ pub fn baseline(float: &Model, samples: &Dataset, progress: &dyn Progress) -> Re
     let float = float.part(&[0]);
     let plan = Plan::new(&float.rest, &float.function, &[])?;
     let run = |inputs: &[Tensor]| plan.run(inputs).map(|results| [results.clone(), results]);
-    compare_runs(&result_types(&float.function), samples, &run, progress)
+    let padding = Padding::find(samples, &|inputs| plan.run(inputs))?;
+    compare_runs(&result_types(&float.function), samples, padding.as_ref(), &run, progress)
 }
 
 /// Gives the exact results of a sample, and the approximate ones.
 type Runs<'a> = dyn Fn(&[Tensor]) -> Result<[Vec<Tensor>; 2]> + Sync + 'a;
 
-pub fn compare_runs(types: &[Type], samples: &Dataset, run: &Runs, progress: &dyn Progress) -> Result<Report> {
+pub fn compare_runs(
+    types: &[Type],
+    samples: &Dataset,
+    padding: Option<&Padding>,
+    run: &Runs,
+    progress: &dyn Progress,
+) -> Result<Report> {
     let mut totals = Totals::new(types.len());
     progress.begin("Comparing", samples.len());
-    let measure = |number| SampleFigures::measure(samples, number, types, run);
+    let measure = |number| SampleFigures::measure(samples, number, types, padding, run);
     engine::map_samples(samples.len(), measure, |_, figures| {
         progress.advance();
         totals.add(figures, samples)

@@ -1,6 +1,6 @@
 //! Measures a unit that lies inside a loop or a branch, on every trip.
 
-use super::hybrid::{Hybrid, ResultErrors};
+use super::hybrid::Hybrid;
 use super::probe::{Probe, UnitSums};
 use super::stand_in::{Original, StandIn};
 use crate::engine::Plan;
@@ -44,7 +44,7 @@ impl NestedProbe {
     /// `exact_results` are those that `scorer` scores.
     pub fn measure(&self, inputs: &[Tensor], exact_results: &[Tensor], scorer: &Hybrid) -> Result<UnitSums> {
         let (mut sums, mut failure) = (UnitSums::default(), None);
-        let output = self.observed.len() - 1;
+        let (output, positions) = (self.observed.len() - 1, scorer.positions(inputs));
         // An input from outside the loop is computed once, and holds for all trips.
         let mut latest: Vec<Option<Tensor>> = vec![None; output];
         self.observer.run_observed(inputs, &mut |value, tensor| {
@@ -55,7 +55,7 @@ impl NestedProbe {
                 return;
             }
             let arguments: Vec<_> = latest.iter().flatten().chain(inputs).cloned().collect();
-            match self.probe.measure(&arguments, tensor) {
+            match self.probe.measure(&arguments, tensor, &positions) {
                 Ok((trip, _)) => sums.merge(trip),
                 Err(error) => failure = Some(error),
             }
@@ -63,7 +63,7 @@ impl NestedProbe {
         if let Some(error) = failure {
             return Err(error);
         }
-        sums.effect = ResultErrors::of(exact_results, &scorer.scored(self.hybrid.run(inputs)?));
+        sums.effect = scorer.errors(inputs, exact_results, &scorer.scored(self.hybrid.run(inputs)?));
         Ok(sums)
     }
 }

@@ -1,10 +1,13 @@
 //! How much one output of the model has changed.
 
+use super::channels::{self, ChannelSums};
+use super::classes::{Classes, are_fractions};
 use super::fidelity::Fidelity;
-use super::format::{OutputReport, WorstChannel};
-use crate::ir::{Tensor, Type};
+use super::format::OutputReport;
+use super::padding::kept_positions;
+use crate::ir::{Scalar, Tensor, Type};
 
-/// Sums over samples. The last axis holds the classes.
+/// Sums over samples.
 #[derive(Clone, Debug, Default)]
 pub struct OutputSums {
     pub fidelity: Fidelity,
@@ -12,66 +15,96 @@ pub struct OutputSums {
     approximate_signal: f64,
     max_error: f64,
     non_finite: u64,
+    /// Of scores of classes; of an integer output, its elements.
     rows: u64,
     /// Summed over the rows.
     kl: f64,
     agreeing_rows: u64,
+    /// Some value lies outside 0 to 1.
+    is_unbounded: bool,
+    /// Some sample holds scores that each stand for themselves, as those of a sigmoid do.
+    has_separate_scores: bool,
     /// By axis, then by index. Empty for an axis that holds no channels.
-    channels: Vec<Vec<Fidelity>>,
+    channels: Vec<Vec<ChannelSums>>,
 }
 
 impl OutputSums {
-    /// The two tensors have one shape. `ty` tells which axes are static.
-    pub fn of(exact: &Tensor, approximate: &Tensor, ty: &Type) -> Self {
+    /// The two tensors have one shape. `ty` tells which axes are static, and `counts` which positions are no padding.
+    pub fn of(exact: &Tensor, approximate: &Tensor, ty: &Type, counts: Option<&[bool]>) -> Self {
         let shape = exact.shape();
         // A first axis is a batch, and a dynamic one a batch or a sequence.
         let has_channels = |axis: usize| {
             (axis > 0 || shape.len() == 1) && shape[axis] > 1 && ty.dims().is_some_and(|dims| dims[axis].is_some())
         };
-        let channels =
-            (0..shape.len()).map(|axis| vec![Fidelity::default(); if has_channels(axis) { shape[axis] } else { 0 }]);
+        // An output of one number a row is its own channel.
+        let is_column = |axis: usize| axis + 1 == shape.len() && shape[1.min(axis)..].iter().all(|&size| size == 1);
+        let size = |axis: usize| if has_channels(axis) || is_column(axis) { shape[axis] } else { 0 };
+        let channels = (0..shape.len()).map(|axis| vec![ChannelSums::default(); size(axis)]);
         let mut sums = Self { channels: channels.collect(), ..Self::default() };
         if exact.is_empty() {
             return sums;
         }
-        let width = shape.last().copied().unwrap_or(1);
-        let (exact, approximate) = (exact.to_f32(), approximate.to_f32());
-        for (row, (exact, approximate)) in exact.chunks(width).zip(approximate.chunks(width)).enumerate() {
-            let fidelity = sums.add_row(exact, approximate);
-            // The row's index on each of the other axes, from the innermost.
-            let mut rest = row;
-            for axis in (0..shape.len().saturating_sub(1)).rev() {
-                if let Some(channel) = sums.channels[axis].get_mut(rest % shape[axis]) {
-                    *channel += fidelity;
-                }
-                rest /= shape[axis];
-            }
+        sums.add_values(exact, approximate, counts);
+        match counts {
+            Some(counts) => sums.add_classes(&kept_positions(exact, counts), &kept_positions(approximate, counts)),
+            None => sums.add_classes(exact, approximate),
         }
         sums
     }
 
-    fn add_row(&mut self, exact: &[f32], approximate: &[f32]) -> Fidelity {
-        self.rows += 1;
-        self.kl += divergence(exact, approximate);
-        self.agreeing_rows += u64::from(argmax(exact) == argmax(approximate));
-
-        let mut row = Fidelity::default();
-        for (column, (&exact, &approximate)) in exact.iter().zip(approximate).enumerate() {
-            let (exact, approximate) = (f64::from(exact), f64::from(approximate));
-            let pair = Fidelity::of_pair(exact, approximate);
-            row += pair;
-            if let Some(channel) = self.channels.last_mut().and_then(|last| last.get_mut(column)) {
-                *channel += pair;
+    fn add_values(&mut self, exact: &Tensor, approximate: &Tensor, counts: Option<&[bool]>) {
+        let shape = exact.shape();
+        let width = shape.last().copied().unwrap_or(1);
+        let is_counted = |element: usize| counts.is_none_or(|counts| counts[element / (exact.len() / counts.len())]);
+        let (exact_values, approximate_values) = (exact.to_f32(), approximate.to_f32());
+        for (row, (exact, approximate)) in exact_values.chunks(width).zip(approximate_values.chunks(width)).enumerate()
+        {
+            let mut of_row = ChannelSums::default();
+            for column in (0..width).filter(|column| is_counted(row * width + column)) {
+                let of_value = self.add_value(exact[column].into(), approximate[column].into());
+                of_row += of_value;
+                if let Some(channel) = self.channels.last_mut().and_then(|last| last.get_mut(column)) {
+                    *channel += of_value;
+                }
             }
-            self.non_finite += u64::from(pair.noise.is_infinite());
-            if pair.noise.is_finite() && pair.signal + pair.noise > 0.0 {
-                self.product += exact * approximate;
-                self.approximate_signal += approximate * approximate;
-                self.max_error = self.max_error.max((exact - approximate).abs());
+            // The row's index on each of the other axes, from the innermost.
+            let mut rest = row;
+            for axis in (0..shape.len().saturating_sub(1)).rev() {
+                if let Some(channel) = self.channels[axis].get_mut(rest % shape[axis]) {
+                    *channel += of_row;
+                }
+                rest /= shape[axis];
             }
         }
-        self.fidelity += row;
-        row
+    }
+
+    fn add_value(&mut self, exact: f64, approximate: f64) -> ChannelSums {
+        let pair = Fidelity::of_pair(exact, approximate);
+        self.fidelity += pair;
+        self.non_finite += u64::from(pair.noise.is_infinite());
+        self.is_unbounded |= !(0.0..=1.0).contains(&exact);
+        if pair.noise.is_finite() && pair.signal + pair.noise > 0.0 {
+            self.product += exact * approximate;
+            self.approximate_signal += approximate * approximate;
+            self.max_error = self.max_error.max((exact - approximate).abs());
+        }
+        ChannelSums::of_value(exact, pair)
+    }
+
+    fn add_classes(&mut self, exact: &Tensor, approximate: &Tensor) {
+        if exact.scalar().is_integer() || exact.scalar() == Scalar::Bool {
+            self.rows = exact.len() as u64;
+            self.agreeing_rows = exact.numbers().zip(approximate.numbers()).filter(|(a, b)| a == b).count() as u64;
+        }
+        let Some(classes) = Classes::of(exact) else { return };
+        self.has_separate_scores = !classes.are_probabilities() && are_fractions(&exact.to_f32());
+        let [exact, approximate] = [exact, approximate].map(|scores| classes.logits(scores));
+        let width = exact.shape().last().copied().unwrap_or(1);
+        for (exact, approximate) in exact.to_f32().chunks(width).zip(approximate.to_f32().chunks(width)) {
+            self.rows += 1;
+            self.kl += divergence(exact, approximate);
+            self.agreeing_rows += u64::from(argmax(exact) == argmax(approximate));
+        }
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -83,17 +116,21 @@ impl OutputSums {
         self.rows += other.rows;
         self.kl += other.kl;
         self.agreeing_rows += other.agreeing_rows;
+        self.is_unbounded |= other.is_unbounded;
+        self.has_separate_scores |= other.has_separate_scores;
         if self.channels.is_empty() {
             self.channels = other.channels;
             return;
         }
-        for (mine, theirs) in self.channels.iter_mut().flatten().zip(other.channels.into_iter().flatten()) {
-            *mine += theirs;
+        for (mine, theirs) in self.channels.iter_mut().zip(other.channels) {
+            for (channel, sums) in mine.iter_mut().zip(theirs) {
+                *channel += sums;
+            }
         }
     }
 
-    pub fn agreement(&self) -> f64 {
-        if self.rows == 0 { 1.0 } else { self.agreeing_rows as f64 / self.rows as f64 }
+    pub fn agreement(&self) -> Option<f64> {
+        (self.rows > 0).then(|| self.agreeing_rows as f64 / self.rows as f64)
     }
 
     fn cosine(&self) -> f64 {
@@ -101,28 +138,22 @@ impl OutputSums {
         if lengths > 0.0 { (self.product / lengths).min(1.0) } else { f64::from(self.fidelity.noise == 0.0) }
     }
 
-    /// Among the channels that are not zero throughout.
-    fn worst_channel(&self) -> Option<WorstChannel> {
-        let mut candidates = Vec::new();
-        for (axis, channels) in self.channels.iter().enumerate() {
-            for (index, channel) in channels.iter().enumerate().filter(|(_, channel)| channel.signal > 0.0) {
-                candidates.push(WorstChannel { axis, index, sqnr_db: channel.decibels() });
-            }
-        }
-        candidates.into_iter().min_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db))
-    }
-
     pub fn finish(&self, name: String, ty: &Type) -> OutputReport {
+        let sqnr_db = self.fidelity.decibels();
+        let channels = channels::judge(&self.channels, sqnr_db, !self.is_unbounded);
+        let is_distribution = ty.is_float() && self.rows > 0 && (self.is_unbounded || !self.has_separate_scores);
         OutputReport {
             name,
             ty: ty.to_string(),
             is_float: ty.is_float(),
-            sqnr_db: self.fidelity.decibels(),
+            sqnr_db,
             cosine: self.cosine(),
             max_error: self.max_error,
-            kl: self.kl / self.rows.max(1) as f64,
+            kl: is_distribution.then(|| self.kl / self.rows as f64),
             agreement: self.agreement(),
-            worst_channel: self.worst_channel(),
+            worst_channel: channels.worst.filter(|worst| self.channels[worst.axis].len() > 1),
+            lost_channel: channels.lost.filter(|_| ty.is_float()),
+            is_in_doubt: channels.is_in_doubt && ty.is_float(),
             non_finite: self.non_finite,
         }
     }

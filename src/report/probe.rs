@@ -3,6 +3,7 @@
 use super::fidelity::{Fidelity, sqnr_of};
 use super::format::{HistogramReport, UnitReport};
 use super::hybrid::ResultErrors;
+use super::padding::Positions;
 use super::stand_in::StandIn;
 use crate::calibrate::Summary;
 use crate::engine::Plan;
@@ -30,16 +31,18 @@ impl Probe {
     }
 
     /// The figures of the unit by itself, and its output, where the float unit gives `exact`.
-    pub fn measure(&self, arguments: &[Tensor], exact: &Tensor) -> Result<(UnitSums, Tensor)> {
+    pub fn measure(&self, arguments: &[Tensor], exact: &Tensor, positions: &Positions) -> Result<(UnitSums, Tensor)> {
         let mut cast_inputs = self.whole.run(arguments)?;
         let output = cast_inputs.remove(0);
-        let mut sums = UnitSums { own: Fidelity::of(exact, &output), ..UnitSums::default() };
+        let (exact, counted) = (&positions.counted_rows(exact), positions.counted_rows(&output));
+        let mut sums = UnitSums { own: Fidelity::of(exact, &counted), ..UnitSums::default() };
         if let Some(plan) = &self.weights_only {
-            let half_way = plan.run(arguments)?.swap_remove(0);
+            let half_way = positions.counted_rows(&plan.run(arguments)?.swap_remove(0));
             sums.weight_noise = Fidelity::of(exact, &half_way).noise;
-            sums.activation_noise = Fidelity::of(&half_way, &output).noise;
+            sums.activation_noise = Fidelity::of(&half_way, &counted).noise;
         }
-        for (values, (_, reach)) in cast_inputs.iter().map(Tensor::to_f32).zip(&self.casts) {
+        for (input, (_, reach)) in cast_inputs.iter().map(|input| positions.counted_rows(input)).zip(&self.casts) {
+            let values = input.to_f32();
             let mut summary = Summary::default();
             summary.add(&values);
             sums.inputs.push(summary);

@@ -8,6 +8,7 @@ use super::accuracy::Scores;
 use super::fidelity::Fidelity;
 use super::format::{Report, StateReport};
 use super::outputs::OutputSums;
+use super::padding::Positions;
 use super::totals::{SampleFigures, Totals, scores_of};
 use crate::dataset::{Call, CallLabels, Dataset, Run, holds_nan};
 use crate::error::{Result, error};
@@ -170,7 +171,7 @@ impl Comparer<'_> {
                 else {
                     continue;
                 };
-                outputs[line].merge(OutputSums::of(&exact, &approximate, &self.outputs[line].ty));
+                outputs[line].merge(OutputSums::of(&exact, &approximate, &self.outputs[line].ty, None));
                 float_gives_nan |= holds_nan(&exact);
                 if std::mem::take(&mut is_first) {
                     scores = scores.and_then(|earlier| add_scores(earlier, call, [exact, approximate]));
@@ -185,7 +186,9 @@ fn add_scores(mut scores: Scores, call: &Call, [exact, approximate]: [Tensor; 2]
     match &call.labels {
         CallLabels::None => {}
         CallLabels::NextTokens(rows) => scores.continue_sequences([&exact, &approximate], rows),
-        CallLabels::Of(samples, number) => scores.merge(scores_of(samples, *number, &[exact], &[approximate])?),
+        CallLabels::Of(samples, number) => {
+            scores.merge(scores_of(samples, *number, &Positions::default(), [&[exact], &[approximate]])?)
+        }
     }
     Ok(scores)
 }

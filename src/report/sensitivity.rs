@@ -96,17 +96,21 @@ impl Sensitivity {
         let results = self.observer.run_observed(inputs, &mut |value, tensor| {
             reached.insert(self.exits[&value], tensor.clone());
         })?;
+        let positions = self.hybrid.positions(inputs);
         let exact_results = self.hybrid.run(inputs, |_| None)?;
         let mut units = vec![UnitSums::default(); self.probes.len()];
         self.hybrid.walk(inputs, |number, state| {
             let step = &self.hybrid.steps[number];
             let (exact, sums) = (&state[&step.original.output], &mut units[step.unit]);
             if let Some(probe) = self.probe(step.unit) {
-                let (own, output) = probe.measure(&step.arguments(state, inputs)?, exact)?;
+                let (own, output) = probe.measure(&step.arguments(state, inputs)?, exact, &positions)?;
                 *sums = own;
-                sums.effect = ResultErrors::of(&exact_results, &self.hybrid.results_with(number, state, output)?);
+                sums.effect =
+                    self.hybrid.errors(inputs, &exact_results, &self.hybrid.results_with(number, state, output)?);
             }
-            sums.accumulated = reached.remove(&step.unit).map(|approximate| Fidelity::of(exact, &approximate));
+            sums.accumulated = reached
+                .remove(&step.unit)
+                .map(|approximate| Fidelity::of(&positions.counted_rows(exact), &positions.counted_rows(&approximate)));
             Ok(())
         })?;
         for (sums, probe) in units.iter_mut().zip(&self.probes) {
@@ -114,7 +118,7 @@ impl Sensitivity {
                 *sums = nested.measure(inputs, &exact_results, &self.hybrid)?;
             }
         }
-        Ok(Sensitivities { units, overall: ResultErrors::of(&exact_results, &self.hybrid.scored(results)) })
+        Ok(Sensitivities { units, overall: self.hybrid.errors(inputs, &exact_results, &self.hybrid.scored(results)) })
     }
 
     /// What leaving the first one, two, ... of `units` float gains over an error of `noise`, in decibels.
@@ -126,7 +130,7 @@ impl Sensitivity {
             for count in 0..=units.len() {
                 let plan =
                     |unit| self.probe(unit).filter(|_| !units[..count].contains(&unit)).map(|probe| &probe.whole);
-                errors.push(ResultErrors::of(&exact, &self.hybrid.run(&inputs, plan)?));
+                errors.push(self.hybrid.errors(&inputs, &exact, &self.hybrid.run(&inputs, plan)?));
             }
             Ok(errors)
         };

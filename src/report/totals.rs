@@ -4,6 +4,7 @@ use super::Runs;
 use super::accuracy::Scores;
 use super::format::{ChangedSample, Report};
 use super::outputs::OutputSums;
+use super::padding::{Padding, Positions};
 use crate::dataset::{Dataset, holds_nan};
 use crate::error::{Error, Result, error};
 use crate::ir::{Tensor, Type};
@@ -20,30 +21,42 @@ pub struct SampleFigures {
 }
 
 impl SampleFigures {
-    pub fn measure(samples: &Dataset, number: usize, types: &[Type], run: &Runs) -> Result<Self> {
+    pub fn measure(
+        samples: &Dataset,
+        number: usize,
+        types: &[Type],
+        padding: Option<&Padding>,
+        run: &Runs,
+    ) -> Result<Self> {
         let sample = samples.load(number)?;
         let in_sample = |error: Error| error.note(format!("in sample {}", sample.name));
         let [exact, approximate] = run(&sample.inputs).map_err(in_sample)?;
 
-        let mut outputs = Vec::new();
+        let (positions, mut outputs) = (Positions::of(padding, &sample.inputs), Vec::new());
         for ((exact, approximate), ty) in exact.iter().zip(&approximate).zip(types) {
             if exact.shape() != approximate.shape() {
                 let error = error!("the float model gives {}, and the quantized one {}", exact.ty(), approximate.ty());
                 return Err(in_sample(error));
             }
-            outputs.push(OutputSums::of(exact, approximate, ty));
+            outputs.push(OutputSums::of(exact, approximate, ty, positions.of_result(outputs.len(), exact)));
         }
-        let scores = scores_of(samples, number, &exact, &approximate).map_err(in_sample);
+        let scores = scores_of(samples, number, &positions, [&exact, &approximate]).map_err(in_sample);
         Ok(Self { name: sample.name, outputs, scores, float_gives_nan: exact.iter().any(holds_nan) })
     }
 }
 
-pub fn scores_of(samples: &Dataset, number: usize, exact: &[Tensor], approximate: &[Tensor]) -> Result<Scores> {
+pub fn scores_of(
+    samples: &Dataset,
+    number: usize,
+    positions: &Positions,
+    [exact, approximate]: [&[Tensor]; 2],
+) -> Result<Scores> {
     let (Some(exact), Some(approximate)) = (exact.first(), approximate.first()) else { return Ok(Scores::default()) };
-    match samples.labels(number, exact.shape())? {
-        Some(labels) => Scores::of([exact, approximate], &labels),
-        None => Ok(Scores::default()),
+    let Some(mut labels) = samples.labels(number, exact.shape())? else { return Ok(Scores::default()) };
+    if let Some(counts) = positions.of_result(0, exact).filter(|counts| counts.len() == labels.len()) {
+        labels = labels.iter().zip(counts).map(|(&label, &counts)| if counts { label } else { -1 }).collect();
     }
+    Scores::of([exact, approximate], &labels)
 }
 
 pub struct Totals {

@@ -69,11 +69,12 @@ fn add_units_of_one_call(
         let saved = |unit: &Unit| twins.get(unit, &originals[unit.id]).map(|twin| twin.saved);
         report.units = units.iter().map(|unit| describe(unit, saved(unit))).collect();
         let Some(samples) = samples.map(|all| all.spread(samples_for_effects(units.len()))) else { return Ok(()) };
-        let Some(hybrid) = Hybrid::new(float, &constants, units)? else {
+        let Some(mut hybrid) = Hybrid::new(float, &constants, units)? else {
             let note = "the model passes tuples or tokens between its layers, so its units were not measured";
             report.notes.push(note.into());
             return Ok(());
         };
+        hybrid.find_padding(&samples)?;
         let is_quantized = |unit: &Unit| report.units[unit.id].float_reason.is_none();
         let sensitivity = Sensitivity::new([float, quantized], units, &originals, twins, hybrid, is_quantized)?;
         let measured = sensitivity.measure(&samples, progress)?;

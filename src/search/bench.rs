@@ -21,8 +21,13 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// `part_of` cuts a model down to what the samples reach, which are the `entries`.
-    pub fn new(float: &Network, entries: &[usize], part_of: impl Fn(&Model) -> Model + Sync + 'static) -> Result<Self> {
+    /// `part_of` cuts a model down to what the samples reach, which are the `entries`. `calls` are its samples.
+    pub fn new(
+        float: &Network,
+        entries: &[usize],
+        calls: &Dataset,
+        part_of: impl Fn(&Model) -> Model + Sync + 'static,
+    ) -> Result<Self> {
         let (model, entry_of) = (part_of(&float.model), float.model.entries_of(&float.units));
         let sampled: Vec<_> = float.units.iter().filter(|unit| entries.contains(&entry_of[unit.id])).cloned().collect();
         let index = Index::new(&model.function);
@@ -31,12 +36,9 @@ impl Bench {
             error!("the search cannot take a model that passes tuples or tokens between its layers")
                 .help("set units by hand with --spec")
         };
-        Ok(Self {
-            hybrid: hybrid.ok_or_else(unsupported)?,
-            units: float.units.len(),
-            plans: Vec::new(),
-            part_of: Box::new(part_of),
-        })
+        let mut hybrid = hybrid.ok_or_else(unsupported)?;
+        hybrid.find_padding(calls)?;
+        Ok(Self { hybrid, units: float.units.len(), plans: Vec::new(), part_of: Box::new(part_of) })
     }
 
     /// `quantized` is the model with every unit on the next rung; `None` if that is float.
@@ -94,7 +96,7 @@ impl Bench {
                 let output = plan.run(&step.arguments(state, inputs)?)?.swap_remove(0);
                 errors.own[rung] = Fidelity::of(&state[&step.original.output], &output).noise;
                 if rung == 0 {
-                    errors.effect = ResultErrors::of(&exact, &hybrid.results_with(number, state, output)?);
+                    errors.effect = hybrid.errors(inputs, &exact, &hybrid.results_with(number, state, output)?);
                 }
             }
             Ok(())
@@ -125,12 +127,13 @@ impl Bench {
 
         let measure = |number: usize| {
             let inputs = samples.load(number)?.inputs;
-            let exact = ExactResults::new(hybrid.run(&inputs, |_| None)?);
+            let positions = hybrid.positions(&inputs);
+            let exact = ExactResults::new(positions.counted(&hybrid.run(&inputs, |_| None)?));
             let mut harms = Vec::new();
             hybrid.walk(&inputs, |number, state| {
                 let (step, Some(plan)) = (&hybrid.steps[number], &plans[number]) else { return Ok(()) };
                 let output = plan.run(&step.arguments(state, &inputs)?)?.swap_remove(0);
-                harms.push((step.unit, exact.harm(&hybrid.results_with(number, state, output)?)));
+                harms.push((step.unit, exact.harm(&positions.counted(&hybrid.results_with(number, state, output)?))));
                 progress.advance();
                 Ok(())
             })?;
@@ -159,6 +162,7 @@ impl Bench {
         report::compare_runs(
             &hybrid.result_types,
             samples,
+            hybrid.padding.as_ref(),
             &|inputs| Ok([hybrid.run(inputs, |_| None)?, hybrid.run(inputs, plan)?]),
             progress,
         )

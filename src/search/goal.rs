@@ -21,7 +21,7 @@ pub enum Goal {
 pub enum Size {
     /// Per weight, scales included.
     Bits(f64),
-    /// All that a weights file and the module's other constants take.
+    /// Of the file that holds the weights.
     Bytes(u64),
 }
 
@@ -94,11 +94,12 @@ impl Goal {
     pub(super) fn holds_with_margin(self, report: &Report) -> bool {
         const MARGIN_DB: f64 = 0.15;
         match (self, report.accuracy.first()) {
+            _ if !report.lost_parts().is_empty() => false,
             (Self::Sqnr(target), _) => report.sqnr_db() >= target + MARGIN_DB,
             (Self::Drop(limit), Some(score)) if score.metric == Metric::Perplexity => drop_of(score)[0] <= limit,
             // Luck can hide a drop. About half of the answers that change become wrong.
             (Self::Drop(limit), Some(score)) => {
-                let changed = 100.0 * (1.0 - report.outputs[0].agreement);
+                let changed = 100.0 * (1.0 - report.outputs[0].agreement.unwrap_or(1.0));
                 drop_of(score)[0].max(changed / 2.0) <= limit
             }
             (Self::Drop(_) | Self::Size(_), _) => false,
@@ -107,7 +108,10 @@ impl Goal {
 
     /// How much less noise to aim for after a miss.
     pub(super) fn shortfall_db(self, report: &Report) -> f64 {
-        if let Self::Sqnr(target) = self { target - report.sqnr_db() + 0.3 } else { 4.0 }
+        match self {
+            Self::Sqnr(target) if report.sqnr_db() < target => target - report.sqnr_db() + 0.3,
+            _ => 4.0,
+        }
     }
 
     pub(super) fn verdict(self, is_met: bool, finding: &str) -> (bool, String) {
@@ -117,9 +121,11 @@ impl Goal {
     /// Whether the goal holds, and a sentence that says so. A size says nothing of a report.
     pub fn judge(self, report: &Report) -> (bool, String) {
         let measured = format!("measured {} on {}", decibels(report.sqnr_db()), count(report.samples, "sample"));
+        let lost_parts = report.lost_parts();
         match (self, report.accuracy.first()) {
-            (Self::Sqnr(target), _) => self.verdict(report.sqnr_db() >= target, &measured),
             (Self::Size(_), _) => self.verdict(true, &measured),
+            _ if !lost_parts.is_empty() => self.verdict(false, &format!("{measured}, but in {}", lost_parts[0])),
+            (Self::Sqnr(target), _) => self.verdict(report.sqnr_db() >= target, &measured),
             (Self::Drop(limit), Some(score)) => self.judge_drop(limit, score, report.samples),
             (Self::Drop(_), None) => self.verdict(false, "no sample has a label"),
         }

@@ -12,10 +12,12 @@ mod size;
 mod split;
 #[cfg(test)]
 mod tests;
+mod written;
 
 use std::ops::Range;
 
 pub use goal::{Goal, Size};
+pub use written::written_bytes;
 
 use crate::choice::Choice;
 use crate::dataset::Dataset;
@@ -53,6 +55,8 @@ pub struct Quest<'a> {
     pub evaluation: Option<&'a Dataset>,
     /// The bytes that a delivered model takes on disk.
     pub size_on_disk: &'a dyn Fn(&Model) -> Result<u64>,
+    /// The model is written as text, which takes two letters for a weight of any width.
+    pub is_text: bool,
 }
 
 pub fn search(job: &Job, network: Network, quest: Quest) -> Result<(Outcome, Finding)> {
@@ -97,7 +101,7 @@ fn climb(job: Job, network: Network, quest: Quest, split: &Split) -> Result<(Out
     let trial = job.fitted_on(split.fitting.as_ref());
     let float = network.clone().fully_folded()?;
     let (part_of, single_calls) = runner::single_calls(&float.model, &split.searching)?;
-    let mut bench = Bench::new(&float, split.searching.entries(), part_of)?;
+    let mut bench = Bench::new(&float, split.searching.entries(), &single_calls, part_of)?;
     quantize_rungs(&mut bench, &trial, &float, &ladder)?;
     let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &single_calls, job.progress)?);
     let predicted = |length| point(&path, length, sqnr_of(path.predicted_noise(length)), false);

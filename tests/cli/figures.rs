@@ -184,3 +184,78 @@ fn the_rows_of_a_dynamic_batch_are_samples_unless_the_model_mixes_them() {
     folder.write("model.mlir", dynamic.replace("return %v1", reversed));
     assert_ne!(statistics("over 1 sample"), fixed);
 }
+
+/// The figures of the output of [`with_pair`], on one batch.
+fn figures_of(ty: &str, scores: [&[f32]; 2]) -> Value {
+    let folder = with_pair(ty);
+    write_batch(&folder, 0, &ty.replace('x', ", "), scores);
+    report(&folder, "compare float.mlir quantized.mlir --eval eval")["outputs"][0].clone()
+}
+
+#[test]
+fn kl_is_the_same_for_logits_probabilities_and_their_logarithms() {
+    let (exact, approximate) = ([0.7f32, 0.2, 0.1], [0.5f32, 0.3, 0.2]);
+    let expected = exact.iter().zip(approximate).map(|(p, q)| f64::from(p * (p / q).ln())).sum();
+    let spellings: [fn(f32) -> f32; 3] = [|p| p, f32::ln, |p| p.ln() + 5.0];
+    for spell in spellings {
+        assert_near(&figures_of("1x3", [&exact.map(spell), &approximate.map(spell)])["kl"], expected);
+    }
+    let [exact, approximate] = [exact, approximate].map(|scores| scores.map(|score| [score; 4]).concat());
+    assert_near(&figures_of("1x3x2x2", [&exact, &approximate])["kl"], expected);
+}
+
+#[test]
+fn kl_is_left_out_where_no_axis_is_known_to_hold_classes() {
+    let map = figures_of("1x5x8x8", [&noise(1, 320), &noise(2, 320)]);
+    assert!(map["kl"].is_null() && map["agreement"].is_null(), "{map}");
+    assert!(figures_of("1x3", [&[0.9, 0.8, 0.1], &[0.8, 0.7, 0.1]])["kl"].is_null());
+}
+
+#[test]
+fn masked_positions_count_in_no_figure() {
+    // Each position gets the sum of the real ones added. The second model is off by 0.01, and by 100 on the padding.
+    let model = |offset: &str, on_padding: &str| {
+        format!(
+            "!rows = tensor<1x6x4xf32>
+             func.func @main(%x: !rows, %mask: tensor<1x6xi32>) -> !rows {{
+               %flags = stablehlo.convert %mask : (tensor<1x6xi32>) -> tensor<1x6xf32>
+               %keep = stablehlo.broadcast_in_dim %flags, dims = [0, 1] : (tensor<1x6xf32>) -> !rows
+               %real = stablehlo.multiply %x, %keep : !rows
+               %zero = stablehlo.constant dense<0.0> : tensor<f32>
+               %sum = stablehlo.reduce(%real init: %zero) applies stablehlo.add across dimensions = [1] : (!rows, tensor<f32>) -> tensor<1x4xf32>
+               %spread = stablehlo.broadcast_in_dim %sum, dims = [0, 2] : (tensor<1x4xf32>) -> !rows
+               %mixed = stablehlo.add %x, %spread : !rows
+               %offset = stablehlo.constant dense<{offset}> : !rows
+               %on_padding = stablehlo.constant dense<{on_padding}> : !rows
+               %is_real = stablehlo.convert %keep : (!rows) -> tensor<1x6x4xi1>
+               %error = stablehlo.select %is_real, %offset, %on_padding : tensor<1x6x4xi1>, !rows
+               %y = stablehlo.add %mixed, %error : !rows
+               return %y : !rows }}"
+        )
+    };
+    let folder = Folder::new();
+    folder.write("float.mlir", model("0.0", "0.0"));
+    folder.write("quantized.mlir", model("0.01", "100.0"));
+    let mask = [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0];
+    let arrays = [("arg0".into(), floats("2, 6, 4", &noise(1, 48))), ("arg1".into(), integers("2, 6", &mask))];
+    folder.write("eval.npz", compressed_npz(&arrays));
+    let output = &report(&folder, "compare float.mlir quantized.mlir --eval eval.npz")["outputs"][0];
+    assert_near(&output["max_error"], 0.01);
+    assert!(output["sqnr_db"].as_f64().unwrap() > 35.0, "{output}");
+}
+
+#[test]
+fn a_lost_part_is_a_warning_and_fails_a_gate_once_enough_rows_show_it() {
+    let draws = noise(1, 128);
+    let beside_boxes: Vec<_> = draws.iter().zip([300.0, 1.0].repeat(64)).map(|(draw, size)| draw * size).collect();
+    let on_an_offset: Vec<_> = draws.iter().map(|draw| draw + 1000.0).collect();
+    for exact in [beside_boxes, on_an_offset] {
+        let rounded: Vec<_> = exact.iter().map(|value| (value / 4.0).round() * 4.0).collect();
+        let (folder, gate) = (with_pair("1x2"), "compare float.mlir quantized.mlir --eval eval --target-sqnr 30");
+        write_batch(&folder, 0, "64, 2", [&exact, &rounded]);
+        folder.quantize(gate).exits_with(3).says(&["warning: out0: channel", "Target missed"]);
+
+        write_batch(&folder, 0, "4, 2", [&exact[..8], &rounded[..8]]);
+        assert!(report(&folder, gate)["outputs"][0]["worst_channel"].is_null());
+    }
+}

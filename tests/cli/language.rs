@@ -25,8 +25,8 @@ fn tables_in(module: &str) -> usize {
 
 #[test]
 fn decoding_on_a_cache_gives_the_single_pass_its_perplexity_and_loses_no_more() {
-    // With a prompt of one token, both score every position.
-    let folder = Folder::with_decoder(1, Cache::Continued);
+    // Both score every position, those within the prompt too.
+    let folder = Folder::with_decoder(4, Cache::Continued);
     let (_, single) = folder.quantize_decoder("single.mlir");
     let (outcome, decoded) = folder.quantize_decoder("model.mlir");
     assert_eq!(figure(&decoded, "tokens"), 4.0 * CACHE as f64);

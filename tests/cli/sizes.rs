@@ -56,6 +56,15 @@ fn the_size_is_that_of_the_file_for_each_target() {
 }
 
 #[test]
+fn a_size_is_met_only_by_the_file_that_is_written() {
+    let folder = loud_and_quiet();
+    let job = "model.mlir --calib calib.npy --effort quick --max-size 20kB";
+    folder.quantize(job).succeeds().says(&["Target met", "Wrote model.quant.mlirbc"]);
+    assert!((16_000..=20_000).contains(&size(&folder, "model.quant.mlirbc")));
+    folder.quantize(&format!("{job} -o text.mlir")).exits_with(3).says(&["Target missed", "as text it takes"]);
+}
+
+#[test]
 fn a_size_bounds_a_whole_tflite_file() {
     let folder = Folder::with_digits();
     folder.quantize("model.mlir --calib calib.npy --effort quick --max-size 30kB -o out.tflite").succeeds();

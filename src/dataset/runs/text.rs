@@ -7,7 +7,7 @@ use super::{Call, CallLabels, Calling, Run, Runs, capacity, free_inputs};
 use crate::dataset::readers::{RunningText, running_text};
 use crate::dataset::{Dataset, SampleKind, SampleOptions, TextLayout};
 use crate::error::{Error, Result, error};
-use crate::ir::Function;
+use crate::ir::{Function, Type};
 use crate::state::Wiring;
 use crate::wording::list;
 
@@ -22,7 +22,7 @@ const LONGEST_WINDOW: usize = 1024;
 pub enum Purpose {
     /// As many tokens as cheaply as possible, with every position and entry point among them.
     Calibration,
-    /// As a user generates: one prompt, then token by token.
+    /// As a user generates: one prompt, then token by token. Each token of the window is predicted once.
     Evaluation,
 }
 
@@ -43,6 +43,8 @@ struct Window {
 struct Taker {
     entry: TokenEntry,
     tokens: usize,
+    /// It gives logits for its last token alone.
+    scores_last_token: bool,
 }
 
 struct Driver {
@@ -126,10 +128,13 @@ fn takers(entries: &[Function], wiring: &Wiring, options: &SampleOptions) -> Res
         let entry = open().map_err(in_entry)?;
         let (batch, tokens) = entry.batch_and_tokens(state_rows);
         batches.push(batch);
+        let logits = ports.results.iter().position(Option::is_none).map(|place| &entries[number].result_types[place]);
+        let scores_last_token =
+            logits.and_then(Type::dims).is_some_and(|dims| matches!(dims, [_, _] | [_, Some(1), _]));
         if tokens.is_none() && entry.reads_state {
-            takers.push(Taker { entry: open()?, tokens: 1 });
+            takers.push(Taker { entry: open()?, tokens: 1, scores_last_token });
         }
-        takers.push(Taker { entry, tokens: tokens.unwrap_or(FREE_PROMPT) });
+        takers.push(Taker { entry, tokens: tokens.unwrap_or(FREE_PROMPT), scores_last_token });
     }
     if let Some((name, _)) = options.bindings.iter().find(|(name, _)| !is_known(name, &takers)) {
         return Err(error!("--input names `{}`, which is not an argument of the model", name.escape_debug()));
@@ -165,7 +170,7 @@ impl Driver {
         let windows = &self.windows[batch_number * self.batch..][..self.batch];
         let mut calls = Vec::new();
         for Planned { taker, first, position } in self.plan(number) {
-            let Taker { entry, tokens } = &self.takers[taker];
+            let Taker { entry, tokens, .. } = &self.takers[taker];
             let ids = windows.iter().map(|window| &window.ids[first..first + tokens]).collect();
             let inputs =
                 entry.tensors(&Step { ids, start: position }).map_err(|error| error.in_file(&windows[0].name))?;
@@ -195,6 +200,13 @@ impl Driver {
         if self.purpose == Purpose::Calibration && turn % period != 0 {
             return self.calls(prefill, 0, self.length);
         }
+        if self.purpose == Purpose::Evaluation && self.takers[prefill].scores_last_token {
+            // Only the decode function gives the predictions within the prompt. The prefill then starts afresh.
+            let mut plan = self.calls(0, 0, prompt - 1);
+            plan.extend(self.calls(prefill, 0, prompt));
+            plan.extend(self.calls(0, prompt, self.length));
+            return plan;
+        }
         // Position 0, whose activations are by far the largest, must reach the decode function too.
         let decodes_all = self.purpose == Purpose::Calibration && (turn / period).is_multiple_of(2);
         let first_decoded = if decodes_all || prompt == self.length { 0 } else { prompt };
@@ -205,7 +217,7 @@ impl Driver {
 
     /// The calls of one taker that fit between two places of the window.
     fn calls(&self, taker: usize, from: usize, to: usize) -> Vec<Planned> {
-        let Taker { entry, tokens } = &self.takers[taker];
+        let Taker { entry, tokens, .. } = &self.takers[taker];
         let continues = taker == 0 || entry.can_continue();
         let firsts = (from..(to + 1).saturating_sub(*tokens)).step_by(*tokens);
         firsts.map(|first| Planned { taker, first, position: if continues { first } else { 0 } }).collect()

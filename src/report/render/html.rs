@@ -73,7 +73,7 @@ fn tiles(report: &Report) -> Vec<Tile> {
         tiles.push(Tile {
             title: "SQNR".into(),
             value: wording::decibels(report.sqnr_db()),
-            detail: format!("KL: {}", figure(output.kl)),
+            detail: output.kl.map_or(String::new(), |kl| format!("KL: {}", figure(kl))),
         });
     }
     let detail = format!("float: {}", wording::bytes(report.float_weight_bytes));

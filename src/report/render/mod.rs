@@ -46,7 +46,7 @@ pub fn text(report: &Report) -> String {
     let mut parts: Vec<_> = shown.map(|table| wording::table(&table.with_header(), &table.numeric)).collect();
     let lines: String = tables::sequence_lines(report).iter().map(|line| format!("{line}\n")).collect();
     parts.extend(Some(lines).filter(|lines| !lines.is_empty()));
-    parts.extend(tables::warnings(report).iter().map(|warning| format!("{warning}\n")));
+    parts.extend(tables::warnings_on_figures(report).iter().map(|warning| format!("{warning}\n")));
     parts.join("\n")
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::report::channels::LOST_DB;
 use crate::report::format::{Accuracy, Metric, OutputReport, PortReport, Report, UnitReport};
 use crate::wording::{self, count, decibels, percent};
 
@@ -53,8 +54,8 @@ pub fn outputs(report: &Report) -> Table {
             decibels(output.sqnr_db),
             format!("{:.5}", output.cosine),
             figure(output.max_error),
-            figure(output.kl),
-            percent(output.agreement),
+            or_dash(output.kl, figure),
+            or_dash(output.agreement, percent),
         ];
         [&[name], &figures[..], &[worst.unwrap_or("-".into())]].concat()
     };
@@ -196,7 +197,7 @@ pub fn changed_samples(report: &Report) -> Table {
     let rows = report
         .changed_samples
         .iter()
-        .map(|sample| vec![sample.name.clone(), decibels(sample.sqnr_db), percent(sample.agreement)]);
+        .map(|sample| vec![sample.name.clone(), decibels(sample.sqnr_db), or_dash(sample.agreement, percent)]);
     Table::new(&["Sample", "SQNR", "Agreement"], 1..3, rows)
 }
 
@@ -230,7 +231,11 @@ pub fn verdict(report: &Report) -> String {
     let fidelity = match output.sqnr_db {
         f64::INFINITY => "is unchanged".into(),
         f64::NEG_INFINITY => "is lost".into(),
-        ratio => format!("keeps {} and agrees with the float model on {}", decibels(ratio), percent(output.agreement)),
+        ratio => {
+            let agreement =
+                output.agreement.map(|share| format!(" and agrees with the float model on {}", percent(share)));
+            format!("keeps {}{}", decibels(ratio), agreement.unwrap_or_default())
+        }
     };
     let Some(score) = report.accuracy.first() else { return format!("{subject} {fidelity}.") };
     let (float, quantized) = (score.spell(score.float), score.spell(score.quantized));
@@ -244,6 +249,12 @@ pub fn verdict(report: &Report) -> String {
 
 /// What the headline figures would hide.
 pub fn warnings(report: &Report) -> Vec<String> {
+    let lost_parts = report.warnings_of_lost_parts().map(|warning| warning + ".");
+    warnings_on_figures(report).into_iter().chain(lost_parts).collect()
+}
+
+/// Those that a job does not give as warnings of its own.
+pub fn warnings_on_figures(report: &Report) -> Vec<String> {
     /// With fewer labels, even a good model may look like chance.
     const ENOUGH_LABELS: usize = 20;
     let mut warnings = Vec::new();
@@ -261,19 +272,12 @@ pub fn warnings(report: &Report) -> Vec<String> {
 }
 
 fn output_warning(output: &OutputReport) -> Option<String> {
-    const LOST_DB: f64 = 6.0;
-    const HIDDEN_BY_DB: f64 = 20.0;
     let name = &output.name;
     if output.non_finite > 0 {
         let values = count(output.non_finite as usize, "value");
         return Some(format!("{name}: {values} are infinite or NaN in one model only."));
     }
-    if output.is_float && output.sqnr_db < LOST_DB {
-        return Some(format!("{name} is mostly noise."));
-    }
-    let worst = output.worst_channel.filter(|worst| worst.sqnr_db < LOST_DB.min(output.sqnr_db - HIDDEN_BY_DB))?;
-    let (index, axis, ratio) = (worst.index, worst.axis, decibels(worst.sqnr_db));
-    Some(format!("{name}: channel {index} of axis {axis} is lost ({ratio}), which the whole output's figures hide."))
+    (output.is_float && output.sqnr_db < LOST_DB).then(|| format!("{name} is mostly noise."))
 }
 
 /// One line for each input and output of a .tflite file.

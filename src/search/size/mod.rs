@@ -6,15 +6,15 @@ mod menu;
 
 use super::bench::Bench;
 use super::split::Split;
-use super::{Finding, Quest, Size, quantize_trial};
+use super::{Finding, Quest, Size, quantize_trial, written_bytes};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::pipeline::{Job, Measured, Network, Outcome};
 use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
-use crate::runner;
 use crate::spec::{Effort, Settings};
 use crate::units::Unit;
 use crate::wording::{bytes, count, decibels};
+use crate::{runner, syntax};
 use estimates::Estimates;
 use knapsack::Knapsack;
 use menu::Menu;
@@ -50,10 +50,19 @@ pub fn search(job: &Job, network: Network, quest: Quest, limit: Size, split: &Sp
             let mut curve = predicted_curve(&menu, &estimates, &knapsack, other_bytes);
             let confirming = split.confirming.spread(MOST_CONFIRMING);
             let Measured { outcome, report, .. } = Job { tuner: None, ..*job }.measure(outcome, Some(&confirming))?;
-            let kl = report.scored_outputs().map(|output| output.kl).reduce(f64::max).filter(|_| estimates.has_kl());
+            let kl =
+                report.scored_outputs().filter_map(|output| output.kl).reduce(f64::max).filter(|_| estimates.has_kl());
             let (raised_units, sqnr_db) = (menu.raised_units(&mix), report.sqnr_db());
             curve.push(CurvePoint { raised_units, weight_bytes: taken as u64, sqnr_db, kl, is_measured: true });
-            let (is_met, verdict) = quest.goal.verdict(taken <= most_bytes, &search.finding(taken, &mix, kl, &report));
+            let (mut fits, mut finding) = (taken <= most_bytes, search.finding(taken, &mix, kl, &report));
+            if let Some(written) = search.size_as_text(&outcome)?.filter(|&written| written as f64 > most_bytes) {
+                finding += &format!(
+                    ", but as text it takes {}; name a .mlirbc file, or pack the weights as --external-weights writes them",
+                    bytes(written)
+                );
+                fits = false;
+            }
+            let (is_met, verdict) = quest.goal.verdict(fits, &finding);
             let report = SearchReport { goal: quest.goal.to_string(), chosen: curve.len() - 1, curve };
             return Ok((outcome, Finding { is_met, verdict, report, weight_bytes: on_disk }));
         }
@@ -86,7 +95,7 @@ impl Search<'_> {
 
         let (part_of, calls) = runner::single_calls(&float.model, &split.searching)?;
         let calls = calls.spread(samples_for_weighing(&float.units, job.evidence.samples.map_or(0, Dataset::len)));
-        let bench = Bench::new(&float, split.searching.entries(), part_of)?;
+        let bench = Bench::new(&float, split.searching.entries(), &calls, part_of)?;
         let harms = bench.harm_of_weights(&float, &trial.neutral, &calls, job.progress)?;
         Ok((Estimates::new(menu, &trial, &tried, &harms)?, other_bytes))
     }
@@ -98,6 +107,15 @@ impl Search<'_> {
         }
         let on_disk = (self.quest.size_on_disk)(&outcome.lowered(self.job.output)?.0)?;
         Ok((on_disk as f64, Some(on_disk)))
+    }
+
+    /// If that is how the model is written, and the limit is about its file.
+    fn size_as_text(&self, outcome: &Outcome) -> Result<Option<u64>> {
+        if !self.quest.is_text || matches!(self.limit, Size::Bits(_)) {
+            return Ok(None);
+        }
+        let module = outcome.lowered(self.job.output)?.0.into_module();
+        written_bytes(|writer| syntax::print(&module, writer)).map(Some)
     }
 
     fn finding(&self, taken: f64, mix: &[usize], kl: Option<f64>, report: &Report) -> String {
