@@ -28,7 +28,7 @@ class Compiled:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._interface is None:
-            names = [aliases[:2][-1] for aliases in self._signature.argument_names]
+            names = [aliases[0] for aliases in self._signature.argument_names]
             results = self._run(self._by_position(args, kwargs), names)
             return results[0] if len(results) == 1 else self._result_tuple(results)
 

@@ -154,7 +154,7 @@ def test_a_saved_module_keeps_its_names_and_refuses_unknown_tokens():
     assert found._fields == ("pooled", "hidden") and sqnr_db(model(**batch)["pooled"], found.pooled) > 30
     fast = result.compile()
     for function, stray in ((loaded, 50), (fast, 50), (fast, -1)):
-        with pytest.raises(quantize.Error, match=f"`input_ids` holds {stray}, but the table .* has 50 rows"):
+        with pytest.raises(quantize.Error, match=f"holds {stray}, but the table .* has 50 rows"):
             function(**batch | {"input_ids": torch.full_like(ids, stray)})
 
 

@@ -67,6 +67,7 @@ def test_a_module_that_acts_on_its_mode_is_told_when_it_gets_it_back():
     assert (model[0].is_merged, model[0].training, model[1].training) == (False, True, False)
 
 
+@pytest.mark.filterwarnings("error::quantize.QuantizeWarning")
 def test_an_exported_program_keeps_its_dynamic_batch():
     model, x = nn.Sequential(nn.Linear(16, 8)), torch.from_numpy(normal(30, 16))
     program = torch.export.export(model, (), {"input": x[:2]}, dynamic_shapes={"input": {0: torch.export.Dim("rows")}})

@@ -1,6 +1,7 @@
 """PyTorch modules and exported programs: `torch.export` makes a graph, and torchax runs it on JAX's tracers."""
 
 import copy
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
@@ -61,7 +62,7 @@ class TorchFramework(Framework):
         """The results, and the arguments that the model has changed in place."""
         tensors = [tensor_of(array, array.dtype).to(self.device) for array in arrays_in(arguments).values()]
         with torch.no_grad(), seeded(seed):
-            results = self.call(self.model, arguments, tensors)
+            results = self.call(functools.partial(self.invoke, self.model), arguments, tensors)
         return results, [tensor for tensor in tensors if tensor._version > 0]
 
     def run(self, arguments: Arguments) -> Any:
@@ -126,12 +127,19 @@ class TorchFramework(Framework):
         return wide_integers.are_seen or tracing.largest_integer >= LEAST_WIDE_INTEGER
 
     def in_order_of(self, program: Any, arguments: Arguments) -> list[Any]:
-        """The leaves of `arguments`. A program remembers which of them it was given by position."""
+        """The leaves of `arguments`."""
+        call = self.as_exported(program, *args_and_kwargs(self.signature, arguments))
+        return list(torch.fx._pytree.tree_flatten_spec(call, program.call_spec.in_spec))
+
+    def as_exported(self, program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """A program remembers which of its arguments it was given by position."""
         spec = program.call_spec.in_spec
         positions = len(pytree.tree_unflatten([None] * spec.num_leaves, spec)[0])
-        args, kwargs = args_and_kwargs(self.signature, arguments)
-        kwargs |= dict(zip(list(self.signature.parameters)[positions:], args[positions:], strict=False))
-        return list(torch.fx._pytree.tree_flatten_spec((args[:positions], kwargs), spec))
+        by_name = zip(list(self.signature.parameters)[positions:], args[positions:], strict=False)
+        return args[:positions], kwargs | dict(by_name)
+
+    def invoke(self, model: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return model(*args, **kwargs)
 
 
 class TorchModule(TorchFramework):
@@ -177,11 +185,15 @@ class Program(TorchFramework):
     def export(self, tracing: Tracing) -> Export:
         return self.export_program(self.program, tracing)
 
+    def invoke(self, model: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self.as_exported(self.program, args, kwargs)
+        return model(*args, **kwargs)
+
     def with_layer_record(self) -> tuple[Framework, LayerRecord]:
         return recorder_of(torch.export.unflatten(self.program), self)
 
 
-def recorder_of(model: torch.nn.Module, original: Framework) -> tuple[Framework, LayerRecord]:
+def recorder_of(model: torch.nn.Module, original: TorchFramework) -> tuple[Framework, LayerRecord]:
     record = LayerRecord(torch.clone)
 
     class Recorder(torch.nn.Module):
@@ -191,7 +203,7 @@ def recorder_of(model: torch.nn.Module, original: Framework) -> tuple[Framework,
 
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             with recording_layers(model, record):
-                model(*args, **kwargs)
+                original.invoke(model, *args, **kwargs)
             return dict(record.arrays)
 
     recorder = TorchModule(Recorder())
