@@ -65,6 +65,12 @@ def test_grouped_transposed_convolutions_are_right():
     torch.testing.assert_close(exported(model, x)(x), model(x))
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_the_last_state_of_an_lstm_has_its_shape_in_a_batch():
+    model, x = nn.LSTM(4, 3, batch_first=True), torch.randn(2, 2, 4)
+    torch.testing.assert_close(exported(model, x)(x), model(x))
+
+
 def test_integers_have_64_bits_where_they_need_them():
     model = Function(lambda m, ids: m.table(ids * 1_000_003 % 97) / 3, table=nn.Embedding(97, 4))
     ids = torch.tensor([[5, 49_999, 2**33]])

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -23,6 +24,21 @@ def without_chatter() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def with_right_lstm_state() -> Iterator[None]:
+    """PyTorch's decomposition of an LSTM gives the last state an axis too many, unless the batch has one row."""
+    decompositions = torch._decomp.decompositions
+    one_layer = decompositions.one_layer_lstm
+
+    def with_shapes_of_first_state(inputs: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+        outputs, last_state = one_layer(inputs, state, *args, **kwargs)
+        pairs = zip(last_state, state, strict=True)
+        return outputs, tuple(last.squeeze(0) if last.ndim > first.ndim else last for last, first in pairs)
+
+    with mock.patch.object(decompositions, "one_layer_lstm", with_shapes_of_first_state):
+        yield
+
+
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
     # JAX has taught NumPy the name `bfloat16`.
     return np.dtype(str(dtype).removeprefix("torch."))
@@ -30,7 +46,7 @@ def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
 
 def decomposed(program: Any) -> Any:
     """With only the operators that torchax has."""
-    with without_chatter():
+    with without_chatter(), with_right_lstm_state():
         return program.run_decompositions().run_decompositions(torchax.decompositions.DECOMPOSITIONS)
 
 

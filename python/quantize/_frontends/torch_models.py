@@ -26,6 +26,7 @@ from .torch_graph import (
     updated_inputs,
     user_inputs,
     user_outputs,
+    with_right_lstm_state,
     without_chatter,
 )
 from .torch_probes import LEAST_WIDE_INTEGER, RoundingNoise, WideIntegers, recording_layers
@@ -164,7 +165,7 @@ class TorchModule(TorchFramework):
                 open_axes[tensors[-1]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
 
         args, kwargs = args_and_kwargs(self.signature, with_arrays(tracing.arguments, tensors))
-        with self.borrowed(), seeded(0), without_chatter():
+        with self.borrowed(), seeded(0), without_chatter(), with_right_lstm_state():
             program = torch.export.export(
                 self.model, args, kwargs, dynamic_shapes=open_axes if len(open_axes) else None
             )
