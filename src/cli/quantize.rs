@@ -47,8 +47,8 @@ pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<
     }
     let is_stdout_taken = files.use_stdout();
     let mut reports = files.finish()?;
-    if let Some(folder) = &request.journal {
-        Journal::remove(folder);
+    if let Some(folder) = journal_for(&path) {
+        Journal::remove(&folder);
     }
 
     // The runtime reads the file in its place, and the reports wait for its figure.
@@ -108,7 +108,7 @@ fn request_of(args: &Quantize, output: &Path) -> Result<Request> {
         without: args.without.clone(),
         tf_compatible: args.tf_compatible,
         goal: args.target_sqnr.map(Goal::Sqnr).or(args.max_drop.map(Goal::Drop)).or(size.map(Goal::Size)),
-        journal: journal_for(output),
+        journal: journal_for(output).map(Journal::new),
         container: container_of(args, output),
         wants_trial: false,
     })

@@ -118,7 +118,6 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let context = idle_flags::Context { request, spec: &restated.spec, units: &network.units, settings: &settings };
     messages.warnings.extend(context.when_quantizing(&network.model.function, samples.calibration.is_some()));
 
-    let journal = request.journal.clone().map(Journal::new);
     let job = Job {
         evidence: Evidence { samples: samples.calibration.as_ref(), statistics },
         full_integer: request.full_integer
@@ -126,7 +125,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
             || (output.tflite.is_some() && !settings.has_dynamic()),
         quantize_state: request.quantize_state,
         refinements: Refinements::default().without(&request.without),
-        journal: journal.as_ref(),
+        journal: request.journal.as_ref(),
         output,
         tuner: tuner.as_ref(),
         progress,
@@ -150,7 +149,7 @@ fn quantize_units(module: Module, request: &Request, progress: &dyn Progress) ->
     let Measured { outcome, model: delivered, mut report, notes, warnings, failure } = measured;
     let lowering_notes: Vec<_> = notes.iter().filter(|note| !outcome.recipe.notes.contains(note)).cloned().collect();
     messages.notes.extend(notes);
-    messages.notes.extend(journal.iter().flat_map(Journal::notes));
+    messages.notes.extend(request.journal.iter().flat_map(Journal::notes));
     messages.warnings.extend(warnings);
     messages.shortfalls.extend(failure);
     warn_of_surprises(&outcome, &mut messages.warnings);

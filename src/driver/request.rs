@@ -7,7 +7,7 @@ use super::{Messages, ModelOptions, SpecFile, StatisticsFile};
 use crate::dataset::SampleOptions;
 use crate::ir::{Module, Tensor};
 use crate::lower::Output;
-use crate::refine::Refinement;
+use crate::refine::{Journal, Refinement};
 use crate::report::Report;
 use crate::search::Goal;
 use crate::spec::Flags;
@@ -34,7 +34,7 @@ pub struct Request {
     pub tf_compatible: bool,
     pub goal: Option<Goal>,
     /// A folder for finished work, from which an interrupted job resumes. The caller removes it.
-    pub journal: Option<PathBuf>,
+    pub journal: Option<Journal>,
     pub container: Container,
     /// The caller is going to run the written file in its runtime.
     pub wants_trial: bool,
