@@ -60,20 +60,22 @@ pub fn judge(axes: &[Vec<ChannelSums>], whole_db: f64, are_scores: bool) -> Chan
     const LOST_ABOUT_OFFSET_DB: f64 = 12.0;
     /// A score that is never near 1 loses nothing by a smaller error, however small it is itself.
     const LEAST_ERROR_OF_SCORES: f64 = 0.01;
-    let mut figures = ChannelFigures::default();
+    let (mut figures, mut worst_of_few) = (ChannelFigures::default(), None);
     let keep_worse = |known: &mut Option<WorstChannel>, found: WorstChannel| {
         *known = known.filter(|known| known.sqnr_db <= found.sqnr_db).or(Some(found));
     };
     for (axis, channels) in axes.iter().enumerate() {
         for (index, channel) in channels.iter().enumerate().filter(|(_, channel)| channel.observations > 0) {
-            let plain = WorstChannel { axis, index, sqnr_db: channel.fidelity.decibels() };
+            let has_enough_values = channel.observations >= fewest_observations(channels.len());
+            let plain = WorstChannel { axis, index, sqnr_db: channel.fidelity.decibels(), has_enough_values };
             let matters = !are_scores || (channel.fidelity.noise / channel.count as f64).sqrt() > LEAST_ERROR_OF_SCORES;
             let lost_db = match channel.about_offset().filter(|&db| db < LOST_ABOUT_OFFSET_DB) {
                 _ if plain.sqnr_db < LOST_DB => Some(plain.sqnr_db),
                 about_offset => about_offset,
             };
             let lost_db = lost_db.filter(|&db| matters && db < whole_db - HIDDEN_BY_DB);
-            if channel.observations < fewest_observations(channels.len()) {
+            if !has_enough_values {
+                keep_worse(&mut worst_of_few, plain);
                 figures.is_in_doubt |= lost_db.is_some();
                 continue;
             }
@@ -83,7 +85,7 @@ pub fn judge(axes: &[Vec<ChannelSums>], whole_db: f64, are_scores: bool) -> Chan
             }
         }
     }
-    figures
+    ChannelFigures { worst: figures.worst.or(worst_of_few), ..figures }
 }
 
 /// The more `channels` there are, the worse the worst looks by chance. With this many values, chance costs about 3 dB.

@@ -54,7 +54,7 @@ pub struct OutputReport {
     /// `None` unless the output holds scores of classes, as the next is unless it holds those or integers.
     pub kl: Option<f64>,
     pub agreement: Option<f64>,
-    /// Among those that have enough values to tell.
+    /// Among those that have enough values to tell, if any has.
     pub worst_channel: Option<WorstChannel>,
     /// One that is noise, though the whole output looks fine.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +71,8 @@ pub struct WorstChannel {
     pub axis: usize,
     pub index: usize,
     pub sqnr_db: f64,
+    /// If not, the figure is mostly chance, and only JSON has it.
+    pub has_enough_values: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -257,7 +259,7 @@ impl Report {
     /// A sentence for each output of which a part is lost.
     pub fn lost_parts(&self) -> Vec<String> {
         let sentence = |output: &OutputReport| {
-            let WorstChannel { axis, index, sqnr_db } = output.lost_channel?;
+            let WorstChannel { axis, index, sqnr_db, .. } = output.lost_channel?;
             Some(format!("{}: channel {index} of axis {axis} is lost ({})", output.name, decibels(sqnr_db)))
         };
         self.outputs.iter().filter_map(sentence).collect()

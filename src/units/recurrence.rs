@@ -38,7 +38,8 @@ impl Recurrence {
         for [old, new] in states.into_iter().filter(|&[old, _]| index.ty(old).is_float()) {
             let cycle = values_between(index, &[old], &[new]);
             // A cache, or a buffer of results, only moves what it holds.
-            if cycle.iter().filter_map(|&value| index.definition(value)).any(computes) {
+            let is_computed = cycle.iter().filter_map(|&value| index.definition(value)).any(computes);
+            if is_computed && !units.iter().any(|unit| cycle.contains(&unit.result) && is_layer_of_stack(unit)) {
                 recurrence.carried.extend(cycle);
             }
         }
@@ -95,6 +96,11 @@ impl Recurrence {
         }
         parts
     }
+}
+
+/// A loop that has other weights in each trip runs over layers, and not over time.
+fn is_layer_of_stack(unit: &Unit) -> bool {
+    unit.weight().is_some_and(|(_, view)| view.path.iter().any(|op| op.stablehlo() == "dynamic_slice"))
 }
 
 fn computes(op: &Operation) -> bool {

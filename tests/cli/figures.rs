@@ -256,6 +256,6 @@ fn a_lost_part_is_a_warning_and_fails_a_gate_once_enough_rows_show_it() {
         folder.quantize(gate).exits_with(3).says(&["warning: out0: channel", "Target missed"]);
 
         write_batch(&folder, 0, "4, 2", [&exact[..8], &rounded[..8]]);
-        assert!(report(&folder, gate)["outputs"][0]["worst_channel"].is_null());
+        assert_eq!(report(&folder, gate)["outputs"][0]["worst_channel"]["has_enough_values"], false);
     }
 }

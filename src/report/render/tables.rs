@@ -49,6 +49,7 @@ pub fn outputs(report: &Report) -> Table {
         };
         let worst = output
             .worst_channel
+            .filter(|worst| worst.has_enough_values)
             .map(|worst| format!("{} at {} of axis {}", decibels(worst.sqnr_db), worst.index, worst.axis));
         let figures = [
             decibels(output.sqnr_db),
