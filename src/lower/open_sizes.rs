@@ -34,7 +34,7 @@ fn must_be_fixed(function: &Function, given: &[usize]) -> bool {
     let is_beyond_iree = |op: &&Operation| match op.stablehlo() {
         "dynamic_reshape" | "dynamic_gather" | "dynamic_pad" | "dynamic_conv" => true,
         "dot_general" if DotDimensions::of(op, &function.values).is_ok_and(|dot| dot.batching[0].is_empty()) => false,
-        "dot_general" | "gather" | "scatter" | "while" | "sort" => {
+        "dot_general" | "gather" | "dynamic_update_slice" | "scatter" | "while" | "sort" => {
             op.operands.iter().any(|&operand| is_open(&function.values[operand]))
         }
         _ => false,

@@ -36,4 +36,5 @@ mod storage;
 mod support;
 mod tensorflow;
 mod tflite;
+mod verify;
 mod weights;

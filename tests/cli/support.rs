@@ -95,7 +95,8 @@ impl Folder {
     /// `arguments` are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_quantize"));
-        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        // Whatever runtimes the machine has must not change a test.
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("QUANTIZE_VERIFY", "never");
         command
     }
 

@@ -1,5 +1,6 @@
 """Checks with tools that share no code with quantize. They run the binary that is on the PATH."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ DIGITS = ROOT / "examples/digits/model.mlir"
 DATA = ROOT / "calibration/digits"
 
 sys.path.insert(0, str(ROOT / "benches/judge"))
+# These tests run the files themselves. test_verify.py asks for the check by its flag.
+os.environ["QUANTIZE_VERIFY"] = "never"
 
 
 def quantize(*arguments):
