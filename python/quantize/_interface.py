@@ -46,6 +46,8 @@ class ModuleSignature:
     #: For each argument that holds token ids, the rows of the table that they index.
     vocabularies: list[int | None]
     result_names: list[str | None]
+    #: As MLIR spells them.
+    argument_types: list[str] = field(default_factory=list)
 
 
 def arrays_for(template: Arguments, arguments: Arguments, unused_keys: Set[Any] = frozenset()) -> list[Any]:

@@ -68,7 +68,7 @@ class Report(Figures):
         inputs: Iterable[str] = (),
     ) -> None:
         """`inputs` are the files that `save` must keep."""
-        super().__init__({"language": None, "state": None, "ports": None} | json.loads(forms["json"]))
+        super().__init__({"language": None, "state": None, "ports": None, "verified": None} | json.loads(forms["json"]))
         self._forms, self._inputs = forms, list(inputs)
         self.sqnr_db, self.warnings, self.shortfalls = sqnr_db, warnings, shortfalls
 

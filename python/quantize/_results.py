@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from ._workspace import Workspace
 StrPath = str | os.PathLike[str]
 
 #: Options that tell how a job runs, and hold for whatever is done with its result.
-INHERITED = ("entry", "threads", "max_elements", "max_loop_trips")
+INHERITED = ("entry", "threads", "max_elements", "max_loop_trips", "verify")
 
 
 def form_in(options: Options) -> Options:
@@ -109,9 +110,20 @@ class Module(Stored):
         refuse(options, "external_weights", "`compile`, which writes no file")
         entry = entry or self._options.get("entry")
         as_language_model = None if entry else self._as_language_model()
-        module, weights = self._workspace.new_file(".mlirbc"), None
+        options = {"verify": "never", **options}
+        if target == "iree" and not as_language_model and (per_shape := self._per_shape(entry, options)):
+            return per_shape
         # Its functions would each hold a copy of the weights otherwise.
-        if as_language_model:
+        with self._loaded(target, options, has_weights_file=bool(as_language_model)) as (program, module):
+            return as_language_model(program) if as_language_model else self._compiled(program, entry, module)
+
+    @contextmanager
+    def _loaded(
+        self, target: str, options: Options, has_weights_file: bool = False
+    ) -> Iterator[tuple[_runtimes.Program, Path]]:
+        """The module in its runtime, and the file that was written for that."""
+        module, weights = self._workspace.new_file(".mlirbc"), None
+        if has_weights_file:
             weights = self._workspace.new_file(".safetensors")
             options = {**options, "external_weights": weights}
         self._check_report(self.save(module, target=target, **options))
@@ -119,14 +131,29 @@ class Module(Stored):
         progress = Progress(self._progress)
         try:
             progress.show("Compiling")
-            program = _runtimes.load(target, module, weights)
-            return as_language_model(program) if as_language_model else self._compiled(program, entry, module)
+            yield _runtimes.load(target, module, weights), module
         finally:
             progress.clear()
             module.unlink()
 
+    def _per_shape(self, entry: str | None, options: Options) -> Compiled | None:
+        """IREE needs fixed sizes, so open ones are fixed anew for each call's. None if there are none to fix."""
+        if is_tflite(self._path) or "target" in self._form or options.get("open_sizes"):
+            return None
+        name = _runtimes.entry_point(list(self._signatures), entry)
+        signature = self._signatures[name]
+        if not any("?" in declared for declared in signature.argument_types):
+            return None
+
+        def compile_for(sizes: tuple[int, ...]) -> _runtimes.Function:
+            with self._loaded("iree", {**options, "open_sizes": sizes, "entry": entry}) as (program, _):
+                return program.function(_runtimes.entry_point(program.names, entry))
+
+        inputs = list(map(_runtimes.parse_type, signature.argument_types))
+        return Compiled(_runtimes.PerShapeFunction(inputs, compile_for), self._source.interface, signature)
+
     def _compiled(self, program: _runtimes.Program, entry: str | None, module: Path) -> Compiled:
-        name, interface = _runtimes.entry_point(program, entry), self._source.interface
+        name, interface = _runtimes.entry_point(program.names, entry), self._source.interface
         function = program.function(name)
         # Of a model object, all is known already but for the limits of its token ids.
         if interface and all(is_float(argument.dtype) for argument in function.inputs):
@@ -151,9 +178,9 @@ class Module(Stored):
         if is_tflite(self._path):
             raise Error(with_help(f"cannot convert {self._path}", "start from the module that it was made of"))
         inherited = {name: self._options.get(name) for name in INHERITED}
-        # A module that is only printed keeps all its functions.
+        # A module that is only printed keeps all its functions, and no runtime takes it.
         if not form_in(options) and not is_tflite(path):
-            del inherited["entry"]
+            del inherited["entry"], inherited["verify"]
         options = {**inherited, **options, "output": path}
         self._run("convert", [self], options)
 

@@ -108,7 +108,8 @@ fn signature_of(function: &Function, module: &Module) -> Value {
     let vocabularies = vocabulary_sizes(inlined);
     let result_names: Vec<_> =
         (0..function.result_types.len()).map(|position| function.result_name(position)).collect();
-    json!({"argument_names": argument_names, "vocabularies": vocabularies, "result_names": result_names})
+    let argument_types: Vec<_> = inputs_of(inlined).into_iter().map(|input| input.ty.to_string()).collect();
+    json!({"argument_names": argument_names, "argument_types": argument_types, "vocabularies": vocabularies, "result_names": result_names})
 }
 
 /// The files that the command with these arguments reads. The error says why they are no command line.

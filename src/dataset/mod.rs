@@ -6,6 +6,7 @@
 mod arrays;
 mod binding;
 mod convert;
+mod extended;
 mod files;
 mod input;
 mod labels;

@@ -2,6 +2,7 @@
 
 mod between;
 mod outputs;
+mod probabilities;
 mod shared_casts;
 mod stats_op;
 #[cfg(test)]
@@ -13,12 +14,12 @@ pub use weights::weight_grid;
 
 use std::collections::HashSet;
 
-use crate::calibrate::Measurements;
+use crate::calibrate::{Measurements, Summary};
 use crate::error::Result;
 use crate::ir::{Function, Index, Value};
 use crate::progress::Progress;
 use crate::recipe::{BetweenCasts, Cast, Decision, Encoding, Reason, Recipe};
-use crate::solve::{Format, Range};
+use crate::solve::{Format, Method, Range};
 use crate::spec::{ActivationSetting, Setting, Settings};
 use crate::units::{Constants, Domains, Recurrence, Role, Tail, Unit, Weight};
 use crate::wording;
@@ -136,6 +137,8 @@ impl Chooser<'_> {
             Some(Reason::DynamicWithoutWeight)
         } else if is_measured(&setting) && self.never_ran(unit) {
             Some(Reason::Unreached)
+        } else if self.loses_probabilities(unit, &setting) {
+            Some(Reason::SmallProbabilities)
         } else {
             None
         };
@@ -164,6 +167,19 @@ impl Chooser<'_> {
         let experts = unit.experts.filter(|experts| experts.dot == unit.id)?;
         let Subject { units, settings, .. } = self.subject;
         (units[experts.gather].weight().is_some() && !settings.units[experts.gather].is_float()).then_some(experts.side)
+    }
+
+    /// Only where the range is ours to choose, and floats are allowed between the units.
+    fn loses_probabilities(&self, unit: &Unit, setting: &Setting) -> bool {
+        let is_automatic = |inputs: &ActivationSetting| inputs.method == Method::Auto && is_measured(setting);
+        let Some(inputs) = setting.activations.filter(is_automatic) else { return false };
+        let index = self.constants.index;
+        let is_lost = |(side, value): (usize, Value)| {
+            let seen = || self.measurements.of(value).and_then(Summary::distribution);
+            stats_behind(index, value).is_none()
+                && probabilities::are_lost(index, unit, side, inputs.format(side), seen())
+        };
+        !self.subject.full_integer && unit.weight().is_none() && unit.activations().any(is_lost)
     }
 
     fn never_ran(&self, unit: &Unit) -> bool {

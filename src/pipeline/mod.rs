@@ -7,7 +7,9 @@ mod peers;
 mod ranking;
 mod recurrent;
 mod safety;
+mod starved;
 mod state_scales;
+mod unseen_tokens;
 
 pub use network::{Evidence, Loops, Network};
 pub use ranking::ranked_results;
@@ -69,6 +71,8 @@ struct Draft {
     recurrence: Recurrence,
     quick: Recipe,
     state: Option<NarrowState>,
+    /// What refinement learns from.
+    samples: Option<Dataset>,
 }
 
 /// One way to refine a draft.
@@ -137,7 +141,14 @@ impl Job<'_> {
         }
 
         let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
-        let equalized = if full_integer { self.equalized(&float, &settings, &mut notes)? } else { None };
+        let varied = match self.evidence.samples.filter(|_| effort > Effort::Quick) {
+            Some(samples) => Some(unseen_tokens::added_to(samples, &float)?.unwrap_or_else(|| samples.clone())),
+            None => None,
+        };
+        let on_varied = self.fitted_on(varied.as_ref());
+        let equalized = if full_integer { on_varied.equalized(&float, &settings, &mut notes)? } else { None };
+        // Equalization leaves no room to spare, so its ranges must know all that its factors do.
+        let evidence = if equalized.is_some() { on_varied.evidence } else { self.evidence };
         let (equalized, equalized_values) = equalized.map(|own| (own.network, own.values)).unzip();
         let changed = equalized.or(self.rotated_at_run_time(&float, &settings, &mut notes)?);
         let prepared = changed.as_ref().unwrap_or(&float);
@@ -162,21 +173,23 @@ impl Job<'_> {
         let state = self.quantize_state.then(|| state_scales::measure(model, samples, self.progress)).transpose()?;
         let peers = peers::find(prepared, samples.map_or(&[0], Dataset::entries), samples.and_then(Dataset::wiring));
         let wanted = peers::with_leaders(encode::wanted_values(subject), units, &peers);
-        let mut measurements = prepared.measure(&wanted, self.evidence, self.progress)?;
+        let mut measurements = prepared.measure(&wanted, evidence, self.progress)?;
         peers::pool_statistics(&mut measurements, units, &peers);
+        starved::forget(&mut measurements, &model.function);
         let mut quick = encode::choose(subject, &measurements, self.progress)?;
         peers::explain_unsampled(&mut quick, &peers);
         quick.notes.extend(notes);
         quick.notes.extend(float.note_on_other_entries());
-        Ok(Draft { float, changed, settings, effort, peers, recurrence, quick, state })
+        Ok(Draft { float, changed, settings, effort, peers, recurrence, quick, state, samples: varied })
     }
 
     /// Refines the quick `recipe` of `draft`, and carries it out.
     fn variant(&self, draft: &Draft, mut recipe: Recipe, effort: Effort, steps: Refinements) -> Result<Variant> {
         let prepared = draft.changed.as_ref().unwrap_or(&draft.float);
         let Network { model, units, budget, .. } = prepared;
-        if let Some(samples) = self.evidence.samples.filter(|_| effort > Effort::Quick) {
-            let options = refine::Options { effort, steps, budget: *budget, journal: self.journal };
+        if let Some(samples) = draft.samples.as_ref().filter(|_| effort > Effort::Quick) {
+            let added_samples = samples.len() - self.evidence.samples.map_or(0, Dataset::len);
+            let options = refine::Options { effort, steps, budget: *budget, journal: self.journal, added_samples };
             refine::refine(model, units, &draft.peers, &mut recipe, samples, options, self.progress)?;
             recurrent::share_corrections(&mut recipe, &draft.recurrence);
         }

@@ -25,10 +25,13 @@ pub fn measure(float: &Model, samples: Option<&Dataset>, progress: &dyn Progress
     }
     let empty = scales.clone();
     let watch = |run: &Run| Peaks { scales: empty.clone(), slots: written_slots(&program, run) };
-    for batch in runner::batches(&program, &samples.spread(MOST_RUNS), |_| 0, "Measuring state", progress)? {
-        for peaks in batch.run(&program, watch, progress)? {
-            for (total, own) in scales.iter_mut().flatten().zip(peaks.scales.iter().flatten()) {
-                total.merge(own);
+    // A slow rotary channel turns into its partner only after thousands of positions.
+    for runs in std::iter::once(&samples.spread(MOST_RUNS)).chain(&calling.late_runs) {
+        for batch in runner::batches(&program, runs, |_| 0, "Measuring state", progress)? {
+            for peaks in batch.run(&program, watch, progress)? {
+                for (total, seen) in scales.iter_mut().flatten().zip(peaks.scales.iter().flatten()) {
+                    total.merge(seen);
+                }
             }
         }
     }

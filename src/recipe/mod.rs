@@ -64,6 +64,7 @@ pub enum Reason {
     NoSamples,
     ReadsState,
     DynamicWithoutWeight,
+    SmallProbabilities,
 }
 
 impl Reason {
@@ -75,13 +76,14 @@ impl Reason {
             Self::Coordinates => "it is an outer product, a resize, or arithmetic on positions or angles, and no layer",
             Self::Empty => "its weight is empty",
             Self::NonFiniteWeight => "its weight holds an infinity or a NaN",
-            Self::Unreached => "no calibration sample reaches it",
+            Self::Unreached => "no calibration sample reaches it, or all give it zeros",
             Self::Unmeasured => "there are no statistics for its input",
             Self::NoSamples => {
                 "its function has no samples, and no function with samples uses its weight; see --calib NAME=PATH"
             }
             Self::ReadsState => "it multiplies by the carried state, all of which every call would have to round",
             Self::DynamicWithoutWeight => "it has no weight, so dynamic scales would cost more time than they save",
+            Self::SmallProbabilities => "many of attention's probabilities would round to zero",
         }
     }
 

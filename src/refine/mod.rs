@@ -70,6 +70,8 @@ pub struct Options<'a> {
     pub steps: Refinements,
     pub budget: Budget,
     pub journal: Option<&'a Journal>,
+    /// How many of the samples are not the user's.
+    pub added_samples: usize,
 }
 
 pub fn refine(
@@ -97,10 +99,10 @@ pub fn refine(
     } else {
         refiner.refine_on_calls(&model.part(&[0]), recipe, samples, &mut shortfalls, progress)?
     };
-    if let Some(used) = used.filter(|&used| used < samples.len()) {
-        recipe
-            .notes
-            .push(format!("rounding and smoothing use {used} of the {} samples, to bound memory", samples.len()));
+    // Samples that we have added take the place of some of the user's, but the user's number is still met.
+    let given = samples.len() - options.added_samples;
+    if let Some(used) = used.filter(|&used| used < given) {
+        recipe.notes.push(format!("rounding and smoothing use {used} of the {given} samples, to bound memory"));
     }
     recipe.notes.extend(shortfalls.notes(units));
     if recipe.between.is_none() {

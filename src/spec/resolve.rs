@@ -209,7 +209,7 @@ impl Choices {
         }
     }
 
-    /// Embedding tables, and a head tied to one, keep more bits than the preset has unless a rule says otherwise.
+    /// Embedding tables, a head tied to one, and routers keep more bits than the preset has unless a rule says otherwise.
     /// Positions and angles lose too much at any width, and rounding a whole cache in each call gains nothing.
     fn for_unit(mut self, unit: &Unit, flags: &Flags) -> Self {
         let usual = flags.usual_scales;
@@ -221,20 +221,28 @@ impl Choices {
         if (unit.is_embedding() || unit.is_tied) && !flags.narrows_tables {
             self.widen_for_table();
         }
+        if unit.is_router {
+            if self.weights.bits.is_some_and(|bits| bits < 8) {
+                self.widen_weights_to_bytes();
+            }
+            self.activations.bits = self.activations.bits.map(|bits| bits.max(8));
+        }
         self
     }
 
     fn widen_for_table(&mut self) {
-        let weights = &mut self.weights;
-        match weights.bits {
-            Some(4) => {
-                weights.bits = Some(8);
-                weights.format = weights.format.map(|own| if own == Numbers::Int { own } else { Numbers::E4m3 });
-                weights.granularity = weights.granularity.filter(|&chosen| chosen != Granularity::Group);
-            }
-            Some(..6) => weights.bits = Some(6),
+        match self.weights.bits {
+            Some(4) => self.widen_weights_to_bytes(),
+            Some(..6) => self.weights.bits = Some(6),
             _ => {}
         }
+    }
+
+    fn widen_weights_to_bytes(&mut self) {
+        let weights = &mut self.weights;
+        weights.bits = Some(8);
+        weights.format = weights.format.map(|numbers| if numbers == Numbers::Int { numbers } else { Numbers::E4m3 });
+        weights.granularity = weights.granularity.filter(|&chosen| chosen != Granularity::Group);
     }
 
     fn finish(&self) -> Setting {

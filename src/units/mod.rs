@@ -17,6 +17,7 @@ mod matrix;
 mod names;
 mod peers;
 mod recurrence;
+mod router;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -68,6 +69,8 @@ pub struct Unit {
     pub is_nested: bool,
     /// It is arithmetic on positions or angles, and no layer.
     pub is_coordinates: bool,
+    /// Its scores choose among experts.
+    pub is_router: bool,
     /// On a gather that picks weight matrices, and on the dot that multiplies by them.
     pub experts: Option<Experts>,
     /// Known once [`identify_weights`] has run, as the next is.
@@ -143,6 +146,7 @@ impl Unit {
             result_type: index.ty(result).clone(),
             is_nested: false,
             is_coordinates: false,
+            is_router: false,
             experts: None,
             weight_id: None,
             is_tied: false,
@@ -262,6 +266,7 @@ pub fn find_in(constants: &Constants) -> Result<Vec<Unit>> {
             result_type: index.ty(op.results[0]).clone(),
             is_nested: !top_level.contains(&op.results[0]),
             is_coordinates: false,
+            is_router: false,
             experts: None,
             weight_id: None,
             is_tied: false,
@@ -273,6 +278,7 @@ pub fn find_in(constants: &Constants) -> Result<Vec<Unit>> {
         units.push(unit);
     }
     experts::link(index, &mut units);
+    router::mark_routers(index, &mut units);
     layer::name_weightless_units(&mut units);
     Ok(units)
 }

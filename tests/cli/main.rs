@@ -36,5 +36,6 @@ mod storage;
 mod support;
 mod tensorflow;
 mod tflite;
+mod unseen;
 mod verify;
 mod weights;

@@ -36,7 +36,8 @@ fn a_runtime_that_agrees_is_reported_and_one_that_does_not_is_status_3() {
     with_runtime(&folder, JOB).succeeds().says(&["Verified: the file keeps", "in XLA", "on 1 sample"]);
     let report = folder.json("r.json");
     assert_eq!(report["verified"]["runtime"], "xla");
-    let [verified, reported] = [&report["verified"], &report["outputs"][0]].map(|part| part["sqnr_db"].as_f64().unwrap());
+    let [verified, reported] =
+        [&report["verified"], &report["outputs"][0]].map(|part| part["sqnr_db"].as_f64().unwrap());
     assert!((verified - reported).abs() < 0.01, "{verified} and {reported}");
 
     folder.quantize("run out.mlir --inputs eval.npy --limit 1 -o answer.npz").succeeds();
@@ -57,7 +58,8 @@ fn a_runtime_that_crashes_on_a_converted_file_is_status_3() {
 #[test]
 fn a_file_that_is_not_run_says_so_and_always_fails_ahead_of_the_work() {
     let folder = folder_with(r#"echo '{"Unusable": "no such library"}' > "$3/ending.json""#);
-    without_runtime(&folder, &format!("{JOB} --verify always")).fails_with(&["XLA is not installed", "pip install jax"]);
+    without_runtime(&folder, &format!("{JOB} --verify always"))
+        .fails_with(&["XLA is not installed", "pip install jax"]);
     with_runtime(&folder, "model.mlir --preset w8 -o out.mlir --verify always").fails_with(&["--target xla"]);
     assert!(!folder.path("out.mlir").exists());
 

@@ -1,7 +1,8 @@
 """Compilers that run a module. Each is imported when it is used."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
@@ -48,6 +49,19 @@ class Function(ABC):
         return nullcontext()
 
 
+class PerShapeFunction(Function):
+    """It is compiled for each combination of sizes that its open axes are called with."""
+
+    def __init__(self, inputs: list[TensorType], compile_for: Callable[[tuple[int, ...]], Function]) -> None:
+        self.inputs, self.compiled_for = inputs, functools.cache(compile_for)
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        sizes: list[int] = []
+        for array, wanted in zip(arrays, self.inputs, strict=True):
+            sizes += [size for size, declared in zip(array.shape, wanted.shape, strict=True) if declared == "?"]
+        return self.compiled_for(tuple(sizes))(*arrays)
+
+
 class Program(Protocol):
     names: list[str]
 
@@ -70,11 +84,11 @@ def load(target: str, module: Path, weights: Path | None) -> Program:
     return program
 
 
-def entry_point(program: Program, name: str | None) -> str:
+def entry_point(names: list[str], name: str | None) -> str:
     if name is None:
-        name = program.names[0] if len(program.names) == 1 else "main"
-    if name not in program.names:
-        raise Error(f"the module has no function `{name}`; its entry points are {', '.join(program.names)}")
+        name = names[0] if len(names) == 1 else "main"
+    if name not in names:
+        raise Error(f"the module has no function `{name}`; its entry points are {', '.join(names)}")
     return name
 
 

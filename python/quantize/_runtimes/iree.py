@@ -1,7 +1,5 @@
 """Compiles a module with IREE for this machine's CPU, and runs it."""
 
-import functools
-import importlib.util
 import re
 import tempfile
 from pathlib import Path
@@ -12,7 +10,7 @@ import iree.runtime
 import numpy as np
 
 from .._errors import Error, summary_of
-from . import Function, Program, parse_type
+from . import Function, parse_type
 
 #: Those of docs/targets.md, which the spellings are chosen for.
 FLAGS = [
@@ -22,16 +20,6 @@ FLAGS = [
     "--iree-opt-level=O3",
     "--iree-opt-data-tiling",
 ]
-
-
-def load(module: Path, weights: Path | None) -> Program:
-    try:
-        return IreeProgram(module, weights)
-    except Error:
-        # IREE lacks some operations on dynamic shapes, and JAX can make those static.
-        if weights is None and importlib.util.find_spec("jax") and (program := PerShapeProgram(module)).is_dynamic:
-            return program
-        raise
 
 
 class IreeProgram:
@@ -61,6 +49,9 @@ class IreeProgram:
         return IreeFunction(self, name)
 
 
+load = IreeProgram
+
+
 class IreeFunction(Function):
     def __init__(self, program: IreeProgram, name: str) -> None:
         self.function = program.program[name]
@@ -78,36 +69,3 @@ class IreeFunction(Function):
         except (ValueError, RuntimeError) as cause:
             raise Error(f"IREE cannot run the module: {summary_of(cause)}") from None
         return list(results) if isinstance(results, list | tuple) else [results]
-
-
-class PerShapeProgram:
-    def __init__(self, module: Path) -> None:
-        from . import modules
-
-        self.data = module.read_bytes()
-        parsed = modules.parse(self.data)
-        self.inputs = {name: modules.types_of(own.type.inputs) for name, own in modules.entry_points(parsed).items()}
-        self.names = list(self.inputs)
-        self.is_dynamic = any(map(modules.is_dynamic, self.inputs.values()))
-
-    def function(self, name: str) -> Function:
-        return PerShapeFunction(self, name)
-
-
-class PerShapeFunction(Function):
-    """It is compiled for each combination of shapes that it is called with."""
-
-    def __init__(self, program: PerShapeProgram, name: str) -> None:
-        self.data, self.name, self.inputs = program.data, name, program.inputs[name]
-        self.compiled_for = functools.cache(self.compile)
-
-    def __call__(self, *arrays: Any) -> list[Any]:
-        return self.compiled_for(tuple(array.shape for array in arrays))(*arrays)
-
-    def compile(self, shapes: tuple[tuple[int, ...], ...]) -> Function:
-        from . import modules
-
-        with tempfile.TemporaryDirectory() as folder:
-            module = Path(folder, "model.mlirbc")
-            module.write_bytes(modules.specialized(self.data, self.name, shapes)[0])
-            return IreeProgram(module, None).function("main")

@@ -46,6 +46,7 @@ pub enum CallLabels {
 }
 
 /// What all runs of a set have in common.
+#[derive(Clone)]
 pub struct Calling {
     pub wiring: Wiring,
     /// The entry points that the runs call, in order.
@@ -53,6 +54,8 @@ pub struct Calling {
     /// The rows of a batch.
     pub batch: usize,
     pub has_labels: bool,
+    /// Short runs at the positions of a cache that the others do not reach.
+    pub late_runs: Option<Dataset>,
 }
 
 type MakeRun = dyn Fn(usize) -> Result<Run> + Send + Sync;
@@ -92,12 +95,27 @@ impl Dataset {
         Self { runs: Some(runs), ..Self::whole(source) }
     }
 
+    /// Of `count` runs, which `make` gives by their numbers.
+    pub(super) fn of_made_runs(
+        calling: Calling,
+        kind: SampleKind,
+        count: usize,
+        make: impl Fn(usize) -> Result<Run> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of_runs(Runs { calling, kind, count, make: Box::new(make) })
+    }
+
     /// Entry points that share no state, each with its own samples. The labels are the first one's.
     pub fn side_by_side(entries: &[Function], sets: Vec<(usize, Dataset)>) -> Self {
         let count = sets.iter().map(|(_, set)| set.len()).max().unwrap_or(0);
         let (first, called) = (&sets[0].1, sets.iter().map(|(entry, _)| *entry).collect());
-        let calling =
-            Calling { wiring: Wiring::none(entries), entries: called, batch: 1, has_labels: first.has_labels() };
+        let calling = Calling {
+            wiring: Wiring::none(entries),
+            entries: called,
+            batch: 1,
+            has_labels: first.has_labels(),
+            late_runs: None,
+        };
         let kind = first.kind();
         let make = move |number: usize| {
             let mut run = Run { name: String::new(), calls: Vec::new() };

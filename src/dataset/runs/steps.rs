@@ -70,8 +70,10 @@ pub fn open_steps(
     streams.sort_by_key(|stream| (wiring.ports[stream.entry].reads_state(), std::cmp::Reverse(stream.tokens())));
     let batch = streams[0].inputs.first().and_then(|(input, _)| *input.dims().first()?).unwrap_or(1);
     let has_labels = !options.no_labels && streams.iter().any(|stream| stream.ids().is_some());
-    let (calling, room) =
-        (Calling { wiring: wiring.clone(), entries: called, batch, has_labels }, capacity(entries, wiring));
+    let (calling, room) = (
+        Calling { wiring: wiring.clone(), entries: called, batch, has_labels, late_runs: None },
+        capacity(entries, wiring),
+    );
 
     let make = move |number: usize| {
         let (mut calls, mut position) = (Vec::new(), 0);

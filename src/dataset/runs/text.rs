@@ -1,9 +1,10 @@
 //! Runs from text: each window of tokens goes through a language model's prefill and decode functions.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::roles::{Step, TokenEntry};
-use super::{Call, CallLabels, Calling, Run, Runs, capacity, free_inputs};
+use super::{Call, CallLabels, Calling, Run, capacity, free_inputs};
 use crate::dataset::readers::{RunningText, running_text};
 use crate::dataset::{Dataset, SampleKind, SampleOptions, TextLayout};
 use crate::error::{Error, Result, error};
@@ -17,6 +18,10 @@ const FREE_PROMPT: usize = 32;
 
 /// A window's activations wait in memory, and each step copies the cache.
 const LONGEST_WINDOW: usize = 1024;
+
+/// They are spread over the positions beyond the window.
+const LATE_RUNS: usize = 8;
+const LATE_TOKENS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -105,10 +110,16 @@ pub fn open_text(
     let mut called: Vec<_> = takers.iter().map(|taker| taker.entry.number).collect();
     called.sort_unstable();
     called.dedup();
-    let calling = Calling { wiring: wiring.clone(), entries: called, batch, has_labels: !options.no_labels };
-    let (has_labels, driver) = (calling.has_labels, Driver { takers, batch, length, purpose, windows });
-    let make = move |number: usize| driver.run(number, number * available / count, has_labels);
-    Ok(Dataset::of_runs(Runs { calling, kind: SampleKind::Text, count, make: Box::new(make) }))
+    let has_labels = !options.no_labels;
+    let mut calling = Calling { wiring: wiring.clone(), entries: called, batch, has_labels, late_runs: None };
+    let driver = Arc::new(Driver { takers, batch, length, purpose, windows });
+    if length < room && capacity(entries, wiring).is_some() {
+        let driver = driver.clone();
+        let make = move |number: usize| driver.run(driver.late_plan(number, room), number % available, false);
+        calling.late_runs = Some(Dataset::of_made_runs(calling.clone(), SampleKind::Text, LATE_RUNS, make));
+    }
+    let make = move |number: usize| driver.run(driver.plan(number), number * available / count, has_labels);
+    Ok(Dataset::of_made_runs(calling, SampleKind::Text, count, make))
 }
 
 /// The entry points that have state, and the rows of their batch.
@@ -165,11 +176,11 @@ fn windows(texts: Vec<(PathBuf, RunningText)>, length: usize) -> Vec<Window> {
 }
 
 impl Driver {
-    /// Run `number` of the set, on the windows of batch `batch_number` of the text.
-    fn run(&self, number: usize, batch_number: usize, has_labels: bool) -> Result<Run> {
+    /// On the windows of batch `batch_number` of the text.
+    fn run(&self, plan: Vec<Planned>, batch_number: usize, has_labels: bool) -> Result<Run> {
         let windows = &self.windows[batch_number * self.batch..][..self.batch];
         let mut calls = Vec::new();
-        for Planned { taker, first, position } in self.plan(number) {
+        for Planned { taker, first, position } in plan {
             let Taker { entry, tokens, .. } = &self.takers[taker];
             let ids = windows.iter().map(|window| &window.ids[first..first + tokens]).collect();
             let inputs =
@@ -212,6 +223,19 @@ impl Driver {
         let first_decoded = if decodes_all || prompt == self.length { 0 } else { prompt };
         let mut plan = self.calls(prefill, 0, prompt);
         plan.extend(self.calls(0, first_decoded, self.length));
+        plan
+    }
+
+    /// The first call as usual, since attention rests on the first token, and then some far into a cache of `room`.
+    fn late_plan(&self, number: usize, room: usize) -> Vec<Planned> {
+        let taker = self.takers.iter().rposition(|taker| taker.entry.can_continue()).unwrap_or(0);
+        let tokens = self.takers[taker].tokens;
+        let late_tokens = LATE_TOKENS.min(self.length).max(tokens);
+        let start = self.length + (room - self.length) * (number + 1) / LATE_RUNS - late_tokens;
+        let mut plan = self.calls(taker, 0, tokens);
+        for call in self.calls(taker, 0, late_tokens) {
+            plan.push(Planned { position: start + call.position, ..call });
+        }
         plan
     }
 
