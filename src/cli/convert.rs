@@ -32,7 +32,7 @@ pub fn run(args: &Convert, outputs: &mut Outputs, console: &Console) -> Result<S
         Conversion { model: &model, output, open_sizes: &args.form.open_sizes, wants_trial: verifier.wants_trial() };
     let convert = |module, messages: &mut Messages| driver::convert(module, conversion, messages);
     let mut trial = verifier.affordable(None);
-    let mut lines = Vec::from_iter(output.target.map(|target| summary::compile_line(target, &args.output)));
+    let mut lines = Vec::new();
     let mut status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {
         let mut messages = Messages::default();
         if let Some(options) = output.tflite {
@@ -53,6 +53,7 @@ pub fn run(args: &Convert, outputs: &mut Outputs, console: &Console) -> Result<S
         }
         messages.notes.extend(import::notes_on_new_operations(&module));
         console.tell(&messages);
+        lines = Vec::from_iter(output.target.map(|target| summary::compile_line(target, &module, &args.output)));
         file.write(part, module)?;
         Ok(Status::Done)
     })?;

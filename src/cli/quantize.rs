@@ -33,8 +33,9 @@ pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<
         console.clear();
         console.tell(&delivery.messages);
         let (status, trial) = (delivery.messages.status(), verifier.affordable(delivery.trial.take()));
+        let compile_line = request.output.target.map(|target| summary::compile_line(target, &delivery.module, &path));
         files.write(part, &mut delivery)?;
-        written.push((delivery, trial));
+        written.push((delivery, trial, compile_line));
         Ok(status.into())
     };
     let mut status = match model {
@@ -53,7 +54,7 @@ pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<
 
     // The runtime reads the file in its place, and the reports wait for its figure.
     let mut summary = String::new();
-    for (mut delivery, trial) in written {
+    for (mut delivery, trial, compile_line) in written {
         let on_disk = Written { file: &path, weights: args.form.external_weights.as_deref() };
         let verdict = verifier.verify(trial, on_disk, console)?;
         status = status.max(verification::tell(&verdict, console));
@@ -62,7 +63,8 @@ pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<
             reports.write(report)?;
             console.keep(report)?;
         }
-        summary += &summary::closing_lines(args, &delivery, &verdict, model, &path);
+        let about_file: Vec<_> = [verdict.line()].into_iter().chain(compile_line).collect();
+        summary += &summary::closing_lines(args, &delivery, about_file, &path);
     }
     reports.finish()?;
     console.summary(&summary, is_stdout_taken)?;

@@ -6,20 +6,14 @@ use super::args::Quantize;
 use super::output::is_standard_stream;
 use crate::choice::Choice;
 use crate::driver::Delivery;
+use crate::ir::{Function, Module};
 use crate::litert;
 use crate::lower::{Form, IREE_FLAGS, Target};
 use crate::report::{Report, render};
-use crate::verify::Verdict;
 use crate::wording::count;
 
-/// `model` was read, and `path` written.
-pub fn closing_lines(
-    args: &Quantize,
-    delivery: &Delivery,
-    verdict: &Verdict,
-    model: &[PathBuf],
-    path: &Path,
-) -> String {
+/// `path` was written, and the lines `about_file` follow its name.
+pub fn closing_lines(args: &Quantize, delivery: &Delivery, about_file: Vec<String>, path: &Path) -> String {
     let output = args.form.output(path);
     let form = output.form();
     let mut lines = delivery.messages.verdicts.clone();
@@ -40,18 +34,21 @@ pub fn closing_lines(
         written.extend(args.evaluation.report.iter().map(|(path, _)| path.display().to_string()));
         written.extend(args.write_spec.iter().map(|path| path.display().to_string()));
         lines.push(format!("Wrote {}", written.join(", ")));
-        lines.push(verdict.line());
-        lines.extend(output.target.map(|target| compile_line(target, path)));
-        lines.extend(next_step(args, model, path).map(|step| format!("Next: {step}")));
+        lines.extend(about_file);
+        lines.extend(next_step(args, &args.model, path).map(|step| format!("Next: {step}")));
     }
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
-/// How the module in `path` is compiled for the figures of docs/targets.md.
-pub fn compile_line(target: Target, path: &Path) -> String {
+/// How `module`, which goes to `path`, is compiled for the figures of docs/targets.md.
+pub fn compile_line(target: Target, module: &Module, path: &Path) -> String {
+    let is_static = |main: &Function| main.arguments().iter().all(|&argument| main.values[argument].shape().is_some());
+    let has_static_main = module.function("main").is_some_and(is_static);
     let (module, compiled) = (quoted(path), |extension| quoted(&path.with_extension(extension)));
     match target {
         Target::Iree => format!("Compile: iree-compile {module} -o {} {}", compiled("vmfb"), IREE_FLAGS.join(" ")),
+        // XLA itself takes only a `main` of known sizes.
+        Target::Xla if !has_static_main => format!("Compile, in Python: quantize.load({path:?}).compile(\"xla\")"),
         Target::Xla => format!(
             "Compile, in Python and with no flags: jax.extend.backend.get_backend().compile_and_load(open({path:?}, \"rb\").read(), jax.devices()[:1])"
         ),
