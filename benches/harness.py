@@ -26,7 +26,9 @@ def measure(*command: object) -> Cost:
     """A child inherits its parent's peak memory, so GNU time stands between them."""
     words = [str(word) for word in command]
     start = time.perf_counter()
-    result = subprocess.run(["time", "--format=%U %S %M", *words], capture_output=True, text=True)
+    # The benchmarks run each file in its runtime themselves.
+    environment = os.environ | {"QUANTIZE_VERIFY": "never"}
+    result = subprocess.run(["time", "--format=%U %S %M", *words], capture_output=True, text=True, env=environment)
     if result.returncode != 0:
         raise SystemExit(f"failed: {' '.join(words)}\n{result.stderr}")
     user, system, peak_kib = map(float, result.stderr.split()[-3:])

@@ -15,6 +15,8 @@ DATA = ROOT / "calibration/digits"
 
 # The models are tiny, so XLA takes far longer to optimize them than to run them.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# The tests run what is written themselves, and one asks for the check by its option.
+os.environ["QUANTIZE_VERIFY"] = "never"
 # The frameworks make millions of objects as they load and trace, which each collection would go through.
 gc.set_threshold(1_000_000)
 # A shell's background job ignores Ctrl-C, and the tests that send it would never end.

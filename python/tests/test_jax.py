@@ -255,3 +255,13 @@ def test_a_function_that_is_another_when_it_is_exported_is_refused_and_rounding_
     with pytest.raises(quantize.Error, match="the result is off by 10.0%"):
         quantize.quantize(differs, X)
     quantize.convert(mixed_precision, example=X)
+
+
+def test_a_written_file_is_run_in_the_runtime_of_this_python(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    random = np.random.default_rng(0)
+    matrix, x = random.normal(size=(16, 8)).astype(np.float32), random.normal(size=(8, 16)).astype(np.float32)
+    assert quantize.quantize(lambda x: x @ matrix, x, effort="quick").report.verified is None
+    report = quantize.quantize(lambda x: x @ matrix, x, effort="quick", target="xla", verify="always").report
+    assert report.verified.runtime == "xla" and abs(report.verified.sqnr_db - report.sqnr_db) < 0.5
+    assert "Verified: the file keeps" in str(report)

@@ -11,30 +11,39 @@ use crate::units::marks::{self, Step};
 /// No processor's tile has more rows.
 const TILE_ROWS: usize = 16;
 
+/// A strip of so many rows, one vector of floats wide, fills the stack that IREE allows a kernel.
+const ROWS_ON_STACK: usize = 512;
+
+/// Where a dot needs barriers.
+#[derive(Clone, Copy, Default)]
+struct Barriers {
+    operands: [bool; 2],
+    result: bool,
+}
+
 /// For a lowered function, whose loops have yet to be rolled.
-pub fn guard_data_tiling(function: &mut Function) -> Result<()> {
+pub fn guard_dots(function: &mut Function) -> Result<()> {
     let index = Index::new(function);
-    let ragged: HashMap<_, _> = function
-        .operations()
-        .into_iter()
-        .filter_map(|op| Some((*op.results.first()?, ragged_batch(&index, op)?)))
-        .collect();
+    let mut dots = HashMap::new();
+    for op in function.operations().into_iter().filter(|op| matches!(op.stablehlo(), "dot" | "dot_general")) {
+        dots.extend(barriers_for(&index, op).map(|barriers| (op.results[0], barriers)));
+    }
     let masks = stored_masks(&index);
     function.rewrite(|builder, mut op| {
         let Some(&result) = op.results.first() else {
             builder.push(op);
             return Ok(());
         };
-        let is_barred = ragged.get(&result);
+        let barriers = dots.get(&result).copied().unwrap_or_default();
         for (side, operand) in op.operands.iter_mut().enumerate() {
-            if is_barred.is_some_and(|is_barred| is_barred[side]) {
+            if barriers.operands.get(side) == Some(&true) {
                 *operand = barrier(builder, *operand);
                 Step::Layout.mark(builder);
             } else if masks.contains(&(result, side)) {
                 *operand = emit_mask_from_bytes(builder, *operand);
             }
         }
-        if is_barred.is_none() {
+        if !barriers.result {
             builder.push(op);
             return Ok(());
         }
@@ -44,27 +53,34 @@ pub fn guard_data_tiling(function: &mut Function) -> Result<()> {
         builder.emit(Operation::new("stablehlo.optimization_barrier", &[sums], &[result]));
         Ok(())
     })?;
-    passes::finish("guard-data-tiling", function)
+    passes::finish("guard-dots", function)
 }
 
-/// IREE tiles a tensor in the kernel that computes it, where it has merged the batch with the rows. Unless those fill
-/// whole tiles, every matrix but the first lands in the wrong place. That befalls the operands of a batched dot, and
-/// whatever is added to its result in the same kernel.
-///
-/// `None` unless `op` is such a dot, whose result then needs a barrier. Says which of its operands need one too.
-fn ragged_batch(index: &Index, op: &Operation) -> Option<[bool; 2]> {
-    let dot = (op.stablehlo() == "dot_general").then(|| DotDimensions::of(op, &index.function.values))?.ok()?;
+fn barriers_for(index: &Index, op: &Operation) -> Option<Barriers> {
+    let dot = DotDimensions::of(op, &index.function.values).ok()?;
     let shapes = [index.ty(op.operands[0]).shape()?, index.ty(op.operands[1]).shape()?];
     let size = |side: usize, axes: &[usize]| axes.iter().map(|&axis| shapes[side][axis]).product::<usize>();
     let rows = [0, 1].map(|side| size(side, &dot.free(side, shapes[side].len())));
-    let is_ragged = rows.map(|rows| rows > 1 && !rows.is_multiple_of(TILE_ROWS));
-    let needs_barrier = |side: usize| {
+    let is_computed = |side: usize| {
         let source = index.definition(index.source(op.operands[side], Operation::is_rearrangement));
-        // A narrow right operand is tiled as the left one of the transposed product.
-        let is_tiled_by_rows = side == 0 || rows[side] < TILE_ROWS;
-        is_ragged[side] && is_tiled_by_rows && source.is_some_and(|op| is_elementwise(index, op))
+        source.is_some_and(|op| is_elementwise(index, op))
     };
-    (size(0, &dot.batching[0]) > 1 && is_ragged.contains(&true)).then(|| [0, 1].map(needs_barrier))
+
+    // For one row, IREE dequantizes a whole strip of the matrix on its stack, which a long sum overruns.
+    if size(0, &dot.batching[0]) == 1 {
+        let is_long = size(0, &dot.contracting[0]) >= ROWS_ON_STACK && index.ty(op.results[0]).is_float();
+        let operands = [0, 1].map(|side| is_long && rows[1 - side] == 1 && rows[side] > 1 && is_computed(side));
+        return Some(Barriers { operands, result: false });
+    }
+
+    // IREE tiles a tensor in the kernel that computes it, where it has merged the batch with the rows. Unless those
+    // fill whole tiles, every matrix but the first lands in the wrong place. That befalls the operands of a batched
+    // dot, and whatever is added to its result in the same kernel.
+    let is_ragged = rows.map(|rows| rows > 1 && !rows.is_multiple_of(TILE_ROWS));
+    // A narrow right operand is tiled as the left one of the transposed product.
+    let is_tiled_by_rows = [true, rows[1] < TILE_ROWS];
+    let operands = [0, 1].map(|side| is_ragged[side] && is_tiled_by_rows[side] && is_computed(side));
+    Some(Barriers { operands, result: is_ragged.contains(&true) })
 }
 
 /// Of any dialect, so it is known by its shapes: nothing else gives a result in the shape of all its operands, but for

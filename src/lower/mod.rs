@@ -190,7 +190,7 @@ fn lower_function(function: &mut Function, output: Output) -> Result<Vec<String>
         between::fuse(function, &workarounds)?;
     }
     if workarounds.avoids_iree_faults {
-        iree_faults::guard_data_tiling(function)?;
+        iree_faults::guard_dots(function)?;
     }
     notes.extend(layers::roll(function)?);
     if workarounds.avoids_iree_faults {

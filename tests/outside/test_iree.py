@@ -105,6 +105,11 @@ def test_attention_whose_rows_fill_no_whole_tiles(length, preset):
     check_against_report([*words, "--preset", preset], "calib")
 
 
+def test_one_float_row_by_a_long_and_narrow_weight():
+    words = export(lambda x: jnp.tanh(x) @ models.weights(0, 2048, 8), [[normal(1, 2048)] for _ in range(4)])
+    check_against_report([*words, "--preset", "w8", "--effort", "quick"], "calib")
+
+
 def test_each_trip_of_a_scan_waits_for_the_last():
     stack = normal(4, 256, 256) / 16
 
