@@ -29,7 +29,8 @@ class LanguageModel:
         pad_token: int | None = None,
     ) -> None:
         """`to_output` makes of logits what a call returns."""
-        self._prefill, self._decode = (program.function(entry_point(program.names, name)) for name in ("prefill", "decode"))
+        entries = (entry_point(program.names, name) for name in ("prefill", "decode"))
+        self._prefill, self._decode = map(program.function, entries)
         ids, _, *self._cache_types = self._prefill.inputs
         self.prefill_length, self.capacity = int(ids.shape[1]), int(self._cache_types[0].shape[2])
         self._end_tokens, self._to_output, self._pad_token = end_tokens, to_output, pad_token
