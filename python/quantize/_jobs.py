@@ -26,6 +26,9 @@ atexit.register(_native.remove_drafts)
 class Transcript:
     printed: str
     report: Report | None
+    #: As in a JSON report, if the written file was run.
+    verified: dict[str, Any] | None
+    shortfalls: list[str]
 
 
 def check(command: str, files: list[Any], options: Options) -> None:
@@ -64,7 +67,7 @@ def run(
         forms = {form: workspace.rename_in(rendered[form]) for form in ("json", "html", "markdown", "text")}
         sqnr_db = float(rendered["sqnr_db"]) if rendered["sqnr_db"] else None
         report = Report(forms, sqnr_db, warnings, shortfalls, kept_files)
-    return Transcript("".join(record["printed"]), report)
+    return Transcript("".join(record["printed"]), report, record["verified"], shortfalls)
 
 
 def signatures(module: Path, workspace: Workspace) -> dict[str, ModuleSignature]:

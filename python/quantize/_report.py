@@ -72,6 +72,14 @@ class Report(Figures):
         self._forms, self._inputs = forms, list(inputs)
         self.sqnr_db, self.warnings, self.shortfalls = sqnr_db, warnings, shortfalls
 
+    def _of_file(self, verified: dict[str, Any] | None, shortfalls: list[str]) -> "Report":
+        """The same report, with what the runtime has made of a file that was written later."""
+        if not verified and not shortfalls:
+            return self
+        data = self.to_dict() | ({"verified": verified} if verified else {})
+        forms = self._forms | {"json": json.dumps(data, indent=2) + "\n"}
+        return Report(forms, self.sqnr_db, self.warnings, [*self.shortfalls, *shortfalls], self._inputs)
+
     def to_dict(self) -> dict[str, Any]:
         """As it is in JSON."""
         data: dict[str, Any] = json.loads(self.to_json())

@@ -174,7 +174,7 @@ class Module(Stored):
             return self._source.as_language_model
         return LanguageModel if has_prefill_and_decode(self._signatures) else None
 
-    def _convert(self, path: StrPath, options: Options) -> None:
+    def _convert(self, path: StrPath, options: Options) -> _jobs.Transcript:
         if is_tflite(self._path):
             raise Error(with_help(f"cannot convert {self._path}", "start from the module that it was made of"))
         inherited = {name: self._options.get(name) for name in INHERITED}
@@ -182,7 +182,7 @@ class Module(Stored):
         if not form_in(options) and not is_tflite(path):
             del inherited["entry"], inherited["verify"]
         options = {**inherited, **options, "output": path}
-        self._run("convert", [self], options)
+        return self._run("convert", [self], options)
 
     def _run(self, command: str, files: list[Any], options: Options) -> _jobs.Transcript:
         return _jobs.run(command, files, options, self._workspace, Progress(self._progress), self._origin.kept_files)
@@ -221,8 +221,8 @@ class Result(Module):
             super().save(path, **rest)
             return self._report
         if self._can_become(path, form):
-            super().save(path, **options)
-            return self._report
+            written = self._convert(path, options)
+            return self._report._of_file(written.verified, written.shortfalls) if self._report else None
 
         log.info(f"quantizing again, since {os.fspath(path)} needs another form than the result has")
         return self._quantize_again({**options, "output": path})

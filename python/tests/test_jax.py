@@ -261,7 +261,9 @@ def test_a_written_file_is_run_in_the_runtime_of_this_python(monkeypatch):
     monkeypatch.setenv("PATH", "")
     random = np.random.default_rng(0)
     matrix, x = random.normal(size=(16, 8)).astype(np.float32), random.normal(size=(8, 16)).astype(np.float32)
-    assert quantize.quantize(lambda x: x @ matrix, x, effort="quick").report.verified is None
+    result = quantize.quantize(lambda x: x @ matrix, x, effort="quick")
+    assert result.report.verified is None
+    assert result.save("model.mlir", target="xla", verify="always").verified.agrees
     report = quantize.quantize(lambda x: x @ matrix, x, effort="quick", target="xla", verify="always").report
     assert report.verified.runtime == "xla" and abs(report.verified.sqnr_db - report.sqnr_db) < 0.5
     assert "Verified: the file keeps" in str(report)

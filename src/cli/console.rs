@@ -11,7 +11,7 @@ use super::transcript::Transcript;
 use crate::driver::Messages;
 use crate::error::{Error, Result};
 use crate::progress::Progress;
-use crate::report::Report;
+use crate::report::{Report, Verified};
 
 pub struct Console {
     is_quiet: bool,
@@ -37,6 +37,13 @@ impl Console {
     /// Hands a host the report. A terminal shows it in the command's own words.
     pub fn keep(&self, report: &Report) -> Result<()> {
         self.transcript.as_ref().map_or(Ok(()), |transcript| transcript.keep(report))
+    }
+
+    /// The same for the figures of a file that has no report of its own.
+    pub fn keep_verified(&self, verified: &Verified) {
+        if let Some(transcript) = &self.transcript {
+            transcript.keep_verified(verified.clone());
+        }
     }
 
     /// A command's result. A reader that has gone away is no error.

@@ -33,6 +33,7 @@ struct Record {
     warnings: Vec<String>,
     shortfalls: Vec<String>,
     report: Option<RenderedReport>,
+    verified: Option<Verified>,
 }
 
 #[derive(Serialize)]
@@ -79,6 +80,10 @@ impl Transcript {
         record.notes.extend(messages.notes.into_iter().chain(messages.verdicts));
         record.warnings.extend(messages.warnings);
         record.shortfalls.extend(messages.shortfalls);
+    }
+
+    pub fn keep_verified(&self, verified: Verified) {
+        self.record().verified = Some(verified);
     }
 
     pub fn keep(&self, report: &Report) -> Result<()> {

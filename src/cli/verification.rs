@@ -23,6 +23,9 @@ pub fn verifier_for(mode: Verify, form: &FormArgs, path: &Path, is_split: bool) 
 
 /// Warns of a disagreement. The verdict's own line belongs in the command's summary.
 pub fn tell(verdict: &Verdict, console: &Console) -> Status {
+    if let Verdict::Ran(verified) = verdict {
+        console.keep_verified(verified);
+    }
     let shortfalls = Vec::from_iter(verdict.shortfall());
     let messages = Messages { verdicts: vec![verdict.line()], shortfalls, ..Messages::default() };
     console.tell(&messages);

@@ -1,8 +1,8 @@
 //! Inputs for a model that has no samples.
 
-use crate::ir::{Element, Scalar, Tensor, Type};
+use std::f64::consts::GOLDEN_RATIO;
 
-const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+use crate::ir::{Element, Scalar, Tensor, Type};
 
 /// Floats between 0 and 1, which suit most domains. Integers are 1 and 0, which are valid tokens, positions and masks.
 pub fn made_up_tensor(ty: &Type, shape: &[usize]) -> Tensor {

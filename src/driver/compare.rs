@@ -93,7 +93,8 @@ pub(super) fn compare_models(
     let mut report = report::compare(&float.model, &quantized, samples, progress)?;
     units::tag_after(&mut quantized.function, &float.units)?;
     let mut unit_samples = samples.filter(|_| detail == Detail::Units);
-    if unit_samples.is_some() && float.model.function.result_types != quantized.function.result_types {
+    let elements = |model: &Model| model.function.result_types.iter().map(|ty| ty.scalar()).collect::<Vec<_>>();
+    if unit_samples.is_some() && elements(&float.model) != elements(&quantized) {
         report
             .notes
             .push("the state is quantized, so single units were not measured; the job that made the module can".into());

@@ -37,7 +37,11 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
     };
     if let Some(options) = request.output.tflite {
         let module = std::mem::take(&mut delivery.module);
-        let file = tflite::export(module, request.model.entry.as_deref(), options, &mut delivery.messages)?;
+        let file = tflite::export(module, request.model.entry.as_deref(), options, &mut delivery.messages);
+        // A unit that stays float by surprise is the likely cause of a refusal.
+        let file = file.map_err(|error| {
+            delivery.messages.warnings.iter().fold(error, |error, warning| error.note(warning.clone()))
+        })?;
         if let Some(report) = &mut delivery.report {
             (report.weight_bytes, report.ports) = (file.bytes.len() as u64, file.ports.clone());
         }

@@ -45,7 +45,7 @@ pub use module::{Function, Module};
 pub use operation::{Block, Operation, Region, Value, Values};
 pub use paging::{Mapped, Pager};
 pub use quantized::{Granularity, QuantizedType, Storage};
-pub(crate) use shapes::{require, result_dims};
+pub(crate) use shapes::{agree, require, result_dims};
 pub use spelling::{spell_f64, spell_float};
 pub use tensor::{Native, Tensor};
 pub use types::{Dim, Element, FunctionType, Scalar, Signedness, TensorType, Type};

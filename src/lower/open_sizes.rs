@@ -53,23 +53,34 @@ fn has_open_length(ty: &Type) -> bool {
 /// Marks the arguments with the shapes of the longest sample, where `output` or a later `convert` may need them.
 pub fn record_sample_shapes(model: &mut Model, samples: &Dataset, output: Output) -> Result<()> {
     let entry = model.entry_function(0);
-    let is_wanted = argument_types(&entry).any(has_open_length) || needs_fixed_sizes(model, output, &[]);
-    if !is_wanted || samples.calling().is_some() {
+    if samples.calling().is_some() || argument_types(&entry).all(|ty| ty.shape().is_some()) {
         return Ok(());
     }
-    let row_length = |input: &Tensor| input.shape().iter().skip(1).product::<usize>();
     let (mut longest, mut most) = (Vec::new(), 0);
     for number in 0..samples.len() {
         let inputs = samples.load(number)?.inputs;
-        let length = inputs.iter().map(row_length).sum();
+        let length = inputs.iter().map(Tensor::len).sum();
         if length > most {
             (longest, most) = (inputs, length);
         }
+    }
+    let shapes: Shapes = longest.iter().map(|input| input.shape().iter().copied().map(Some).collect()).collect();
+    let is_wanted = argument_types(&entry).any(has_open_length)
+        || has_several_rows(&entry, &shapes)
+        || needs_fixed_sizes(model, output, &[]);
+    if !is_wanted {
+        return Ok(());
     }
     for (position, input) in longest.iter().enumerate() {
         model.mark_argument(0, position, marks::SAMPLE_SHAPE, Attribute::axis_list(input.shape()));
     }
     Ok(())
+}
+
+/// Samples are taken apart into rows wherever that changes no result. So one of several rows shows that they mix.
+fn has_several_rows(function: &Function, sample: &Shapes) -> bool {
+    let has_open_batch = |ty: &Type| ty.dims().is_some_and(|dims| dims.first() == Some(&None));
+    argument_types(function).zip(sample).any(|(ty, shape)| has_open_batch(ty) && shape[0] > Some(1))
 }
 
 /// Refuses, ahead of the work, a model whose sizes nothing gives.
@@ -96,7 +107,8 @@ pub fn lower_for_fixed_sizes(neutral: Model, output: Output, given: &[usize]) ->
         }
         let mut shapes = shapes_for(&open, given)?;
         let has_batch = shapes.iter().flatten().any(Option::is_none);
-        let keeps_batch = has_batch && has_independent_rows(&open, &module, &shapes);
+        let mixes_rows = sample_shapes(&open).is_some_and(|sample| has_several_rows(&open, &sample));
+        let keeps_batch = has_batch && !mixes_rows && has_independent_rows(&open, &module, &shapes);
         if has_batch && !keeps_batch {
             shapes = sample_shapes(&open).ok_or_else(|| unknown_sizes(&open))?;
         }
@@ -175,8 +187,8 @@ fn inputs_of(function: &Function, shapes: &Shapes, rows: usize) -> Vec<Tensor> {
 fn has_independent_rows(function: &Function, module: &Module, shapes: &Shapes) -> bool {
     let mut function = function.clone();
     function.remove_activation_casts();
-    let trial = || -> Result<bool> {
-        let (plan, batch) = (Plan::new(module, &function, &[])?, inputs_of(&function, shapes, TRIAL_ROWS));
+    let trial = |batch: Vec<Tensor>| -> Result<bool> {
+        let plan = Plan::new(module, &function, &[])?;
         let together = plan.run(&batch)?;
         if together.iter().any(|result| result.shape().first() != Some(&TRIAL_ROWS)) {
             return Ok(false);
@@ -188,8 +200,9 @@ fn has_independent_rows(function: &Function, module: &Module, shapes: &Shapes) -
             };
             let alone = plan.run(&batch.iter().zip(shapes).map(part).collect::<Vec<_>>())?;
             let differs = |(all, one): (&Tensor, &Tensor)| {
-                let own = all.part(row..row + 1);
-                own.shape() != one.shape() || Fidelity::of(&own, one).relative_noise() > tolerance_of(one)
+                let among_others = all.part(row..row + 1);
+                among_others.shape() != one.shape()
+                    || Fidelity::of(&among_others, one).relative_noise() > tolerance_of(one)
             };
             if together.iter().zip(&alone).any(differs) {
                 return Ok(false);
@@ -198,7 +211,19 @@ fn has_independent_rows(function: &Function, module: &Module, shapes: &Shapes) -
         Ok(true)
     };
     // A model that refuses such a batch has no rows to loop over either.
-    trial().unwrap_or(false)
+    let gentle = inputs_of(&function, shapes, TRIAL_ROWS);
+    let wide = gentle.iter().map(with_rows_far_apart).collect();
+    [gentle, wide].into_iter().all(|batch| trial(batch).unwrap_or(false))
+}
+
+/// Signed floats, each row thirty times as large as the one before, which a bound on the whole batch would notice.
+fn with_rows_far_apart(input: &Tensor) -> Tensor {
+    if !input.scalar().is_float() || input.shape().first() != Some(&TRIAL_ROWS) {
+        return input.clone();
+    }
+    let row_length = input.len() / TRIAL_ROWS;
+    let spread = |(place, number): (usize, f64)| (number - 0.5) * 30f64.powi((place / row_length) as i32 - 1) * 4.0;
+    Tensor::from_numbers(input.scalar(), input.shape(), input.numbers().enumerate().map(spread))
 }
 
 fn tolerance_of(result: &Tensor) -> f64 {

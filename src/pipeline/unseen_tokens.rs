@@ -4,6 +4,7 @@
 //! are fitted to that part alone would amplify and then clip the channels of the rest.
 
 use std::collections::{BTreeMap, HashMap};
+use std::f64::consts::GOLDEN_RATIO;
 use std::sync::Arc;
 
 use super::Network;
@@ -16,9 +17,6 @@ use crate::state::Ports;
 
 /// One is made for this many of the user's.
 const SAMPLES_FOR_EACH: usize = 8;
-
-/// Multiples of it spread evenly over any table.
-const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
 
 /// By the position among a call's inputs: the rows of the table that it looks up.
 type Lookups = BTreeMap<usize, usize>;
@@ -73,6 +71,7 @@ fn replace_tokens(run: &mut Run, lookups: &[Lookups], number: usize, has_state: 
             let ids = &call.inputs[input];
             let row_length = ids.shape().last().copied().unwrap_or(1);
             let replaced = ids.numbers().enumerate().map(|(place, id)| {
+                // Its multiples spread evenly over any table.
                 drawn = (drawn + GOLDEN_RATIO).fract();
                 // A sequence keeps its first token, on which attention comes to rest.
                 let is_first = place % row_length == 0 && call.starts_afresh && (row_length > 1 || has_state);

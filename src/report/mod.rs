@@ -34,7 +34,7 @@ use crate::dataset::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::{Result, error};
 use crate::import::Model;
-use crate::ir::{Function, Scalar, Tensor, Type};
+use crate::ir::{Function, Scalar, Tensor, Type, agree};
 use crate::progress::Progress;
 use crate::runner::Program;
 use crate::state::Ports;
@@ -119,6 +119,18 @@ fn check_signatures(float: &Function, quantized: &Function, ports: Option<&Ports
         };
         types.iter().enumerate().map(spell).collect::<Vec<_>>().join(", ")
     };
+    let types_of = |function: &Function| -> Vec<Type> {
+        let arguments = function.arguments().iter().map(|&argument| &function.values[argument]);
+        arguments.chain(&function.result_types).cloned().collect()
+    };
+    // A module for IREE may have fixed what the float model leaves open.
+    let is_fixed_from = |(open, fixed): (Type, Type)| {
+        open.element() == fixed.element()
+            && open.dims().zip(fixed.dims()).is_some_and(|(open, fixed)| agree(open, fixed))
+    };
+    let counts = |function: &Function| (function.arguments().len(), function.result_types.len());
+    let has_fixed_sizes =
+        counts(float) == counts(quantized) && types_of(float).into_iter().zip(types_of(quantized)).all(is_fixed_from);
     let no_state = Ports::default();
     let ports = ports.unwrap_or(&no_state);
     let signature = |function: &Function| {
@@ -127,7 +139,7 @@ fn check_signatures(float: &Function, quantized: &Function, ports: Option<&Ports
         format!("({}) -> ({results})", list(arguments.collect(), &ports.arguments))
     };
     let (float, quantized) = (signature(float), signature(quantized));
-    if float == quantized {
+    if float == quantized || has_fixed_sizes {
         return Ok(());
     }
     Err(error!("the two models do not take and return the same types")

@@ -26,16 +26,17 @@ pub(super) fn mark_routers(index: &Index, units: &mut [Unit]) {
     }
 }
 
-/// Top-k, a sort, an argmax, or a comparison with the greatest score.
+/// Top-k, an argsort, an argmax, or a comparison with the greatest score.
 fn is_choice(index: &Index, op: &Operation) -> bool {
     let is_reduced = |&operand: &Value| {
         let source = index.source(operand, |op| op.is_broadcast() || op.is_rearrangement());
         index.definition(source).is_some_and(|op| op.stablehlo() == "reduce" && index.ty(source).is_float())
     };
     match op.stablehlo() {
-        "sort" => true,
-        "reduce" => op.results.len() > 1,
-        "compare" => op.operands.iter().any(is_reduced) && op.operands.iter().all(|&own| index.splat(own).is_none()),
+        "sort" | "reduce" => op.results.len() > 1,
+        "compare" => {
+            op.operands.iter().any(is_reduced) && op.operands.iter().all(|&operand| index.splat(operand).is_none())
+        }
         _ => op.name == "chlo.top_k" || op.callee().is_some_and(|name| name.contains("top_k")),
     }
 }

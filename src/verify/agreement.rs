@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use statrs::distribution::{ContinuousCDF, FisherSnedecor};
 
-use super::trial::{Call, Trial};
+use super::trial::{Call, Expected, Trial};
 use crate::ir::{Tensor, Value};
 use crate::pipeline::ranked_results;
 use crate::report::{Fidelity, Runtime, Verified};
@@ -28,6 +28,9 @@ struct Output {
     runtime: Fidelity,
     engine: Fidelity,
     independent_errors: usize,
+    /// Of an integer result: the elements that our engine gets right, and those of them that the runtime does not.
+    settled: usize,
+    missed: usize,
     is_float: bool,
     is_state: bool,
 }
@@ -48,19 +51,24 @@ pub fn judge(runtime: Runtime, trial: &Trial, calls: &[Call], found: &[Vec<Tenso
             let output = outputs.entry((&call.entry, position)).or_default();
             output.runtime += Fidelity::of(&expected.exact, &real(found.get(position).unwrap_or(&missing)));
             output.engine += Fidelity::of(&expected.exact, &real(&expected.engine));
+            if !expected.exact.scalar().is_float() {
+                output.count_misses(expected, found.get(position).unwrap_or(&missing));
+            }
             output.independent_errors += expected.exact.len().min(MOST_INDEPENDENT_ERRORS);
             (output.is_float, output.is_state) = (expected.exact.scalar().is_float(), expected.is_state);
         }
     }
 
-    // Near-ties swap classes, indices and sorted rows, and that is no fault.
+    // Near-ties swap sorted rows, and that is no fault.
     let mut ranked = BTreeMap::new();
     for entry in trial.reference().entry_functions() {
         ranked.insert(entry.name.clone(), ranked_results(&entry, &units::find(&entry).unwrap_or_default()));
     }
-    let is_continuous = |(entry, position): (&str, usize), output: &Output| output.is_float && !ranked[entry][position];
     let floor = noise_floor(trial);
-    let disagrees = |(key, output): &(&(&str, usize), &Output)| is_continuous(**key, output) && output.is_worse(floor);
+    let disagrees = |((entry, position), output): &(&(&str, usize), &Output)| {
+        let is_wrong = if output.is_float { output.is_worse(floor) } else { output.is_mostly_wrong() };
+        is_wrong && !ranked[*entry][*position]
+    };
     let wrong = outputs.iter().find(disagrees);
 
     let order = |output: &Output| (!output.is_float, output.is_state, output.runtime.decibels());
@@ -94,6 +102,22 @@ fn noise_floor(trial: &Trial) -> f64 {
 }
 
 impl Output {
+    fn count_misses(&mut self, expected: &Expected, found: &Tensor) {
+        let mut found = found.numbers();
+        for (exact, engine) in expected.exact.numbers().zip(expected.engine.numbers()) {
+            let is_missed = found.next() != Some(f64::from(exact as f32));
+            if exact == engine {
+                self.settled += 1;
+                self.missed += usize::from(is_missed);
+            }
+        }
+    }
+
+    /// A near-tie changes a class or an index now and then, but not most of them.
+    fn is_mostly_wrong(&self) -> bool {
+        self.missed > (self.settled / 2).max(2)
+    }
+
     fn is_worse(&self, floor: f64) -> bool {
         let freedom = self.independent_errors as f64;
         let Ok(ratios) = FisherSnedecor::new(freedom, freedom) else { return false };

@@ -47,6 +47,8 @@ pub struct Written<'a> {
 pub enum Verdict {
     /// With the reason.
     NotRun(String),
+    /// The same under `always`.
+    Missed(String),
     /// With the runtime's complaint.
     Refused(Runtime, String),
     Ran(Verified),
@@ -95,29 +97,26 @@ impl Verifier {
     pub fn verify(&self, trial: Result<Trial, String>, written: Written, progress: &dyn Progress) -> Result<Verdict> {
         let (trial, (runtime, python)) = match (trial, &self.installed) {
             (Ok(trial), Ok(installed)) => (trial, installed),
-            (Err(reason), _) => return self.not_run(reason),
-            (_, Err(reason)) => return self.not_run(reason.clone()),
+            (Err(reason), _) => return Ok(self.not_run(reason)),
+            (_, Err(reason)) => return Ok(self.not_run(reason.clone())),
         };
         let deadline = (!self.is_required).then(|| LEAST_DEADLINE.max(3 * self.job_start.elapsed()));
         progress.begin("Verifying", 2);
         let calls = match trial.calls()? {
             Ok(calls) => calls,
-            Err(reason) => return self.not_run(reason),
+            Err(reason) => return Ok(self.not_run(reason)),
         };
         progress.advance();
         match runtime.run(python, written, &calls, trial.tflite(), deadline)? {
             Answer::Results(results) => Ok(Verdict::Ran(agreement::judge(*runtime, &trial, &calls, &results))),
             Answer::Refused(complaint) => Ok(Verdict::Refused(*runtime, complaint)),
-            Answer::Unusable(cause) => self.not_run(format!("{runtime} is installed, but does not start: {cause}")),
-            Answer::TooSlow => self.not_run(format!("{runtime} took too long; --verify always waits for it")),
+            Answer::Unusable(cause) => Ok(self.not_run(format!("{runtime} is installed, but does not start: {cause}"))),
+            Answer::TooSlow => Ok(self.not_run(format!("{runtime} took too long; --verify always waits for it"))),
         }
     }
 
-    fn not_run(&self, reason: String) -> Result<Verdict> {
-        if self.is_required {
-            return Err(error!("--verify always cannot run the file: {reason}"));
-        }
-        Ok(Verdict::NotRun(reason))
+    fn not_run(&self, reason: String) -> Verdict {
+        if self.is_required { Verdict::Missed(reason) } else { Verdict::NotRun(reason) }
     }
 }
 
@@ -125,7 +124,7 @@ impl Verdict {
     /// For the summary.
     pub fn line(&self) -> String {
         match self {
-            Self::NotRun(reason) => format!("The file was not run: {reason}"),
+            Self::NotRun(reason) | Self::Missed(reason) => format!("The file was not run: {reason}"),
             Self::Refused(runtime, _) => format!("Not verified: {runtime} cannot run the file"),
             Self::Ran(verified) => verified.line(),
         }
@@ -134,6 +133,7 @@ impl Verdict {
     /// Why the file must not be shipped.
     pub fn shortfall(&self) -> Option<String> {
         match self {
+            Self::Missed(reason) => Some(format!("--verify always cannot run the file: {reason}")),
             Self::Refused(runtime, complaint) => Some(format!("{runtime} cannot run the file: {complaint}")),
             Self::Ran(verified) if !verified.agrees => Some(format!(
                 "{} disagrees with our engine, so the figures do not hold there: `{}` keeps {} instead of {}; \
@@ -161,6 +161,9 @@ impl Verified {
         let inputs = if self.samples == 0 { "made-up inputs".to_owned() } else { count(self.samples, "sample") };
         let (found, expected) = (decibels(self.sqnr_db), decibels(self.engine_sqnr_db));
         let lead = if self.agrees { "Verified" } else { "Not verified" };
+        if self.sqnr_db == f64::INFINITY {
+            return format!("{lead}: the file gives the float model's results in {}, on {inputs}", self.runtime);
+        }
         format!("{lead}: the file keeps {found} in {}, and {expected} in our engine, on {inputs}", self.runtime)
     }
 }

@@ -180,10 +180,19 @@ def load_litert() -> Caller:
     return call
 
 
-RUNTIMES = {
-    "xla": (["jax"], load_xla),
-    "iree": (["iree.compiler", "iree.runtime"], load_iree),
-    "litert": (["ai_edge_litert.interpreter"], load_litert),
+def start_xla() -> None:
+    importlib.import_module("jax").devices()
+
+
+def start_iree() -> None:
+    importlib.import_module("iree.runtime").Config("local-task")
+
+
+#: What each imports, what shows that it works whatever the file, and what loads the file.
+RUNTIMES: dict[str, tuple[list[str], Callable[[], None], Callable[[], Caller]]] = {
+    "xla": (["jax"], start_xla, load_xla),
+    "iree": (["iree.compiler", "iree.runtime"], start_iree, load_iree),
+    "litert": (["ai_edge_litert.interpreter"], lambda: None, load_litert),
 }
 
 
@@ -203,10 +212,11 @@ def complaint(error: Exception) -> str:
 
 
 def ending() -> str | dict[str, str]:
-    packages, load = RUNTIMES[JOB["runtime"]]
+    packages, start, load = RUNTIMES[JOB["runtime"]]
     try:
         for package in packages:
             importlib.import_module(package)
+        start()
     except Exception as error:
         return {"Unusable": complaint(error)}
     try:

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::dataset::{Dataset, Run, Sample, inputs_of, made_up_tensor};
+use crate::dataset::{Dataset, Input, Run, Sample, inputs_of, made_up_tensor};
 use crate::error::Result;
-use crate::import::{self, Model};
+use crate::import::Model;
 use crate::ir::{Function, Module, Tensor, Type};
 use crate::limits::check_cancelled;
 use crate::report::PortReport;
@@ -30,6 +30,8 @@ pub struct Trial {
     quantized: Model,
     /// `None` if inputs have to be made up.
     samples: Option<Dataset>,
+    /// By entry point, what the file takes. Empty unless its sizes have been fixed.
+    fixed_inputs: Vec<Vec<Input>>,
     tflite: Option<TfliteInterface>,
 }
 
@@ -55,7 +57,7 @@ pub struct Expected {
 
 impl Trial {
     pub fn new(float: Model, quantized: Model, samples: Option<&Dataset>) -> Self {
-        Self { reference: float, quantized, samples: samples.cloned(), tflite: None }
+        Self { reference: float, quantized, samples: samples.cloned(), fixed_inputs: Vec::new(), tflite: None }
     }
 
     /// For a module that `convert` has lowered from `neutral`. Two implementations round an activation near a tie
@@ -68,11 +70,10 @@ impl Trial {
 
     /// The same for a file whose sizes have been fixed, as those of `module` are. Samples of other sizes cannot serve.
     pub fn for_fixed_sizes(mut self, module: &Module) -> Result<Self> {
-        self.quantized = match self.quantized.is_joined() {
-            true => import::import_all(module.clone(), &mut Vec::new())?,
-            false => import::import(module.clone(), Some(&self.quantized.function.name))?,
-        };
-        let inputs = inputs_of(&self.quantized.entry_function(0));
+        // Our engine still runs the open model, so that a fault in fixing its sizes shows too.
+        let names = self.quantized.entries().into_iter().map(|entry| module.entry(Some(entry.name())));
+        self.fixed_inputs = names.map(|position| Ok(inputs_of(&module.functions[position?]))).collect::<Result<_>>()?;
+        let inputs = &self.fixed_inputs[0];
         if let Some(samples) = self.samples.take().filter(|samples| samples.calling().is_none()) {
             let mut fitting = Vec::new();
             for number in 0..samples.len() {
@@ -132,7 +133,8 @@ impl Trial {
 
     fn made_up_samples(&self, entries: &[Function]) -> Dataset {
         let set_for = |(number, entry): (usize, &Function)| {
-            let inputs = argument_types(entry).map(made_up).collect();
+            let taken = self.fixed_inputs.get(number).cloned().unwrap_or_else(|| inputs_of(entry));
+            let inputs = taken.iter().map(|input| made_up(&input.ty)).collect();
             (number, Dataset::from_samples(vec![Sample { name: "made-up inputs".into(), inputs }]))
         };
         Dataset::side_by_side(entries, entries.iter().enumerate().map(set_for).collect())

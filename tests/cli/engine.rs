@@ -7,6 +7,24 @@ fn run(flags: &str, body: &str) -> Outcome {
 }
 
 #[test]
+fn a_constant_mask_may_follow_a_product() {
+    let folder = Folder::new();
+    folder.write(
+        "model.mlir",
+        "func.func @main(%x: tensor<1x2xf32>) -> tensor<1x3xf32> {
+           %w = stablehlo.constant dense<[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]> : tensor<2x3xf32>
+           %mask = stablehlo.constant dense<[[true, true, false]]> : tensor<1x3xi1>
+           %low = stablehlo.constant dense<-100.0> : tensor<1x3xf32>
+           %y = stablehlo.dot %x, %w : (tensor<1x2xf32>, tensor<2x3xf32>) -> tensor<1x3xf32>
+           %z = stablehlo.select %mask, %y, %low : tensor<1x3xi1>, tensor<1x3xf32>
+           return %z : tensor<1x3xf32>
+         }",
+    );
+    folder.write_npy("x.npy", &[1, 2], &[1.0f32, 1.0]);
+    assert_eq!(folder.result_of("model.mlir", "x.npy"), [5.0, 7.0, -100.0]);
+}
+
+#[test]
 fn one_error_names_every_operation_that_cannot_run() {
     let body = r#"%a = stablehlo.constant dense<1.0> : tensor<2xf32>
         %b = "stablehlo.collective_permute"(%a) : (tensor<2xf32>) -> tensor<2xf32>

@@ -134,10 +134,11 @@ def test_an_open_batch_stays_open_and_an_open_length_is_fixed():
 
 
 def test_a_batch_whose_rows_mix_is_fixed_and_not_taken_apart():
-    def centred(x):
-        return (x - x.mean(0)).reshape(x.shape[0], -1) @ models.weights(0, 12, 8)
+    def bounded(x):
+        # Only values beyond 1 show that the rows mix.
+        return (x / jnp.maximum(abs(x).max(), 1)).reshape(x.shape[0], -1) @ models.weights(0, 12, 8)
 
-    check_against_report(export(centred, [[normal(4, 3, 4)] for _ in range(4)], "rows, _, _"), "calib")
+    check_against_report(export(bounded, [[normal(4, 3, 4)] for _ in range(4)], "rows, _, _"), "calib")
 
 
 def is_right_as_written(function, *inputs):

@@ -4,6 +4,7 @@ use super::graph::{Graph, Slot, Work};
 use crate::engine::kernels::epilogue::{Epilogue, Stage};
 use crate::engine::ops::Formula;
 use crate::engine::view::View;
+use crate::ir::Scalar;
 
 impl Graph {
     /// A contraction takes the place of the last node that it absorbs, where a residual is ready.
@@ -104,6 +105,9 @@ impl Fusion {
         if columns.distinct() != view.distinct() {
             return None;
         }
-        Some(columns.to_tensor().data().to_vec())
+        // A select has a mask among its inputs.
+        Some(columns.to_tensor())
+            .filter(|numbers| numbers.scalar() == Scalar::F32)
+            .map(|numbers| numbers.data().to_vec())
     }
 }
