@@ -5,7 +5,7 @@
 //! loop over its rows, if no row depends on another.
 
 use super::row_loop::loop_over_rows;
-use super::{Output, lower};
+use super::{Form, Output, lower};
 use crate::dataset::{Dataset, made_up_tensor};
 use crate::engine::Plan;
 use crate::error::{Error, Result, error};
@@ -53,7 +53,10 @@ fn has_open_length(ty: &Type) -> bool {
 /// Marks the arguments with the shapes of the longest sample, where `output` or a later `convert` may need them.
 pub fn record_sample_shapes(model: &mut Model, samples: &Dataset, output: Output) -> Result<()> {
     let entry = model.entry_function(0);
-    if samples.calling().is_some() || argument_types(&entry).all(|ty| ty.shape().is_some()) {
+    if output.form() == Form::Stats
+        || samples.calling().is_some()
+        || argument_types(&entry).all(|ty| ty.shape().is_some())
+    {
         return Ok(());
     }
     let (mut longest, mut most) = (Vec::new(), 0);

@@ -175,7 +175,7 @@ impl Job<'_> {
         let wanted = peers::with_leaders(encode::wanted_values(subject), units, &peers);
         let mut measurements = prepared.measure(&wanted, evidence, self.progress)?;
         peers::pool_statistics(&mut measurements, units, &peers);
-        starved::forget(&mut measurements, &model.function);
+        notes.extend(starved::forget(&mut measurements, &model.function, self.output));
         let mut quick = encode::choose(subject, &measurements, self.progress)?;
         peers::explain_unsampled(&mut quick, &peers);
         quick.notes.extend(notes);

@@ -76,7 +76,7 @@ impl Reason {
             Self::Coordinates => "it is an outer product, a resize, or arithmetic on positions or angles, and no layer",
             Self::Empty => "its weight is empty",
             Self::NonFiniteWeight => "its weight holds an infinity or a NaN",
-            Self::Unreached => "no calibration sample reaches it, or all give it zeros",
+            Self::Unreached => "no calibration sample reaches it",
             Self::Unmeasured => "there are no statistics for its input",
             Self::NoSamples => {
                 "its function has no samples, and no function with samples uses its weight; see --calib NAME=PATH"

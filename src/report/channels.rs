@@ -23,7 +23,8 @@ pub struct ChannelSums {
 
 impl ChannelSums {
     pub fn of_value(exact: f64, fidelity: Fidelity) -> Self {
-        let is_observed = fidelity.signal > 0.0;
+        // Runtimes flush a subnormal number to zero in float too.
+        let is_observed = fidelity.signal > 0.0 && exact.abs() >= f64::from(f32::MIN_POSITIVE);
         Self { fidelity, sum: if is_observed { exact } else { 0.0 }, count: 1, observations: is_observed.into() }
     }
 

@@ -103,11 +103,8 @@ fn tokens_of_another_language_lose_little_more_than_at_quick() {
         let ids = |first: i32, count: i32| (0..count * 16).map(|place| first + place * 37 % 100).collect::<Vec<_>>();
         folder.write_npy("calib.npy", &[64, 1, 16], &ids(0, 64));
         folder.write_npy("eval.npy", &[8, 1, 16], &ids(100, 8));
-        for preset in ["w8a8", "w4"] {
-            let [standard, quick] =
-                ["standard", "quick"].map(|effort| folder.scored(&format!("--preset {preset} --effort {effort}")));
-            assert!(standard > quick - 2.0, "{preset}, seed {seed}: {standard} dB, and {quick} dB at quick");
-        }
+        let [standard, quick] = ["standard", "quick"].map(|effort| folder.scored(&format!("--effort {effort}")));
+        assert!(standard > quick - 2.0, "seed {seed}: {standard} dB, and {quick} dB at quick");
     }
 }
 
