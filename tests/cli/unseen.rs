@@ -76,7 +76,7 @@ fn a_router_keeps_8_bits_and_a_classifier_does_not() {
 }
 
 #[test]
-fn tokens_of_another_language_lose_little_more_than_at_quick() {
+fn tokens_of_another_language_are_not_clipped() {
     for seed in SEEDS {
         // Each half of the table is loud in channels of its own.
         let mut table = noise(seed, 200 * 32);
@@ -103,8 +103,8 @@ fn tokens_of_another_language_lose_little_more_than_at_quick() {
         let ids = |first: i32, count: i32| (0..count * 16).map(|place| first + place * 37 % 100).collect::<Vec<_>>();
         folder.write_npy("calib.npy", &[64, 1, 16], &ids(0, 64));
         folder.write_npy("eval.npy", &[8, 1, 16], &ids(100, 8));
-        let [standard, quick] = ["standard", "quick"].map(|effort| folder.scored(&format!("--effort {effort}")));
-        assert!(standard > quick - 2.0, "seed {seed}: {standard} dB, and {quick} dB at quick");
+        // Smoothing that knows only the samples' half leaves about 14 dB.
+        assert!(folder.scored("") > 30.0, "seed {seed}: {} dB", folder.reported_sqnr());
     }
 }
 
