@@ -2,7 +2,7 @@
 
 use super::args::Compare;
 use super::console::Console;
-use super::output::Outputs;
+use super::output::{Outputs, is_stream};
 use super::reports::Reports;
 use super::{Status, entries, verification};
 use crate::driver::{self, Comparison, ModelOptions};
@@ -21,7 +21,7 @@ pub fn run(args: &Compare, outputs: &mut Outputs, console: &Console) -> Result<S
     let weights = (args.verify != Verify::Never).then(|| source.weights_path()).flatten();
     let quantized = source.parse()?;
     drop(source);
-    let runtime = match verification::is_stream(&args.quantized) {
+    let runtime = match is_stream(&args.quantized) {
         true => Err("it comes from a stream".to_owned()),
         false => Runtime::recorded_in(&quantized),
     };

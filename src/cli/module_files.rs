@@ -3,7 +3,7 @@
 use std::path::{Component, Path};
 
 use super::args::FormArgs;
-use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_standard_stream};
+use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_stream};
 use crate::error::{Error, Result, error};
 use crate::ir::Module;
 use crate::litert;
@@ -117,8 +117,7 @@ fn check_tflite_flags(path: &Path, form: &FormArgs, is_split: bool) -> Result<()
 /// `file` as seen from the folder of `module`, or from the current one if that is a stream.
 fn relative_name(file: &Path, module: &Path) -> Result<String> {
     let resolved = |path: &Path| folder_of(path).canonicalize().map_err(|cause| Error::io("write", path, &cause));
-    let is_stream = is_standard_stream(module) || module.metadata().is_ok_and(|metadata| !metadata.is_file());
-    let from = resolved(if is_stream { Path::new("-") } else { module })?;
+    let from = resolved(if is_stream(module) { Path::new("-") } else { module })?;
     let to = resolved(file)?.join(file.file_name().unwrap_or_default());
 
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();

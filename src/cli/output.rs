@@ -55,6 +55,11 @@ pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// Stdout, a pipe or a device.
+pub fn is_stream(path: &Path) -> bool {
+    is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file())
+}
+
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
@@ -116,7 +121,7 @@ impl<'a> Outputs<'a> {
         self.check_is_no_input(path)?;
         kind.check_extension(path)?;
         // A pipe or a device cannot be replaced, so it is written as it is.
-        if is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        if is_stream(path) {
             return Ok(file);
         }
         let folder = folder_of(path);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::args::Quantize;
 use super::console::Console;
 use super::module_files::ModuleFiles;
-use super::output::{OutputFile, OutputKind, Outputs, has_extension, is_standard_stream};
+use super::output::{OutputFile, OutputKind, Outputs, has_extension, is_standard_stream, is_stream};
 use super::reports::Reports;
 use super::{Status, entries, modules, summary, verification};
 use crate::driver::{self, Container, Delivery, ModelOptions, Request, StatisticsFile};
@@ -89,7 +89,7 @@ fn container_of(args: &Quantize, output: &Path) -> Container {
 
 /// Beside the output, unless that is a stream.
 fn journal_for(output: &Path) -> Option<PathBuf> {
-    (!verification::is_stream(output)).then(|| output.with_added_extension("partial"))
+    (!is_stream(output)).then(|| output.with_added_extension("partial"))
 }
 
 fn request_of(args: &Quantize, output: &Path) -> Result<Request> {

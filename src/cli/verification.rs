@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Status;
 use super::args::FormArgs;
 use super::console::Console;
-use super::output::is_standard_stream;
+use super::output::is_stream;
 use crate::driver::Messages;
 use crate::error::Result;
 use crate::report::Runtime;
@@ -30,9 +30,4 @@ pub fn tell(verdict: &Verdict, console: &Console) -> Status {
     let messages = Messages { verdicts: vec![verdict.line()], shortfalls, ..Messages::default() };
     console.tell(&messages);
     messages.status().into()
-}
-
-/// Stdout, a pipe or a device.
-pub fn is_stream(path: &Path) -> bool {
-    is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }

@@ -57,6 +57,10 @@ impl Function {
         &self.body().arguments
     }
 
+    pub fn argument_types(&self) -> impl Iterator<Item = &Type> {
+        self.arguments().iter().map(|&argument| &self.values[argument])
+    }
+
     pub fn is_public(&self) -> bool {
         self.visibility.as_deref().is_none_or(|visibility| visibility == "public")
     }

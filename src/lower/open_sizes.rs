@@ -39,11 +39,7 @@ fn must_be_fixed(function: &Function, given: &[usize]) -> bool {
         }
         _ => false,
     };
-    argument_types(function).any(is_open) && (!given.is_empty() || function.operations().iter().any(is_beyond_iree))
-}
-
-fn argument_types(function: &Function) -> impl Iterator<Item = &Type> {
-    function.arguments().iter().map(|&argument| &function.values[argument])
+    function.argument_types().any(is_open) && (!given.is_empty() || function.operations().iter().any(is_beyond_iree))
 }
 
 fn has_open_length(ty: &Type) -> bool {
@@ -55,7 +51,7 @@ pub fn record_sample_shapes(model: &mut Model, samples: &Dataset, output: Output
     let entry = model.entry_function(0);
     if output.form() == Form::Stats
         || samples.calling().is_some()
-        || argument_types(&entry).all(|ty| ty.shape().is_some())
+        || entry.argument_types().all(|ty| ty.shape().is_some())
     {
         return Ok(());
     }
@@ -68,7 +64,7 @@ pub fn record_sample_shapes(model: &mut Model, samples: &Dataset, output: Output
         }
     }
     let shapes: Shapes = longest.iter().map(|input| input.shape().iter().copied().map(Some).collect()).collect();
-    let is_wanted = argument_types(&entry).any(has_open_length)
+    let is_wanted = entry.argument_types().any(has_open_length)
         || has_several_rows(&entry, &shapes)
         || needs_fixed_sizes(model, output, &[]);
     if !is_wanted {
@@ -83,7 +79,7 @@ pub fn record_sample_shapes(model: &mut Model, samples: &Dataset, output: Output
 /// Samples are taken apart into rows wherever that changes no result. So one of several rows shows that they mix.
 fn has_several_rows(function: &Function, sample: &Shapes) -> bool {
     let has_open_batch = |ty: &Type| ty.dims().is_some_and(|dims| dims.first() == Some(&None));
-    argument_types(function).zip(sample).any(|(ty, shape)| has_open_batch(ty) && shape[0] > Some(1))
+    function.argument_types().zip(sample).any(|(ty, shape)| has_open_batch(ty) && shape[0] > Some(1))
 }
 
 /// Refuses, ahead of the work, a model whose sizes nothing gives.
@@ -142,9 +138,9 @@ pub fn lower_for_fixed_sizes(neutral: Model, output: Output, given: &[usize]) ->
 
 /// From `given`, which is one size for each open axis or one for all lengths, or else from the longest sample.
 fn shapes_for(function: &Function, given: &[usize]) -> Result<Shapes> {
-    let ranked: Option<Shapes> = argument_types(function).map(|ty| Some(ty.dims()?.to_vec())).collect();
+    let ranked: Option<Shapes> = function.argument_types().map(|ty| Some(ty.dims()?.to_vec())).collect();
     let mut shapes = ranked.ok_or_else(|| unknown_sizes(function))?;
-    let has_lengths = argument_types(function).any(has_open_length);
+    let has_lengths = function.argument_types().any(has_open_length);
     let open_axes = shapes.iter().flatten().filter(|size| size.is_none()).count();
     let (from_samples, mut listed) = (sample_shapes(function), given.iter().copied());
     for (position, shape) in shapes.iter_mut().enumerate() {
@@ -170,11 +166,11 @@ fn sample_shapes(function: &Function) -> Option<Shapes> {
         let shape = function.argument_attributes.get(position)?.axes(marks::SAMPLE_SHAPE)?;
         (Some(shape.len()) == ty.rank()).then(|| shape.into_iter().map(Some).collect())
     };
-    argument_types(function).enumerate().map(recorded).collect()
+    function.argument_types().enumerate().map(recorded).collect()
 }
 
 fn unknown_sizes(function: &Function) -> Error {
-    let types = wording::list(argument_types(function));
+    let types = wording::list(function.argument_types());
     error!("IREE cannot compile @{} with the open sizes of {types}", function.name)
         .help("fix them with --open-sizes: one number for each, or one for all lengths")
 }
@@ -183,15 +179,15 @@ fn inputs_of(function: &Function, shapes: &Shapes, rows: usize) -> Vec<Tensor> {
     let input = |(ty, shape): (&Type, &Vec<Option<usize>>)| {
         made_up_tensor(ty, &shape.iter().map(|size| size.unwrap_or(rows)).collect::<Vec<_>>())
     };
-    argument_types(function).zip(shapes).map(input).collect()
+    function.argument_types().zip(shapes).map(input).collect()
 }
 
 /// Whether a batch gives what its rows give one by one. Casts would turn the last bits of a sum into whole steps.
 fn has_independent_rows(function: &Function, module: &Module, shapes: &Shapes) -> bool {
     let mut function = function.clone();
     function.remove_activation_casts();
+    let Ok(plan) = Plan::new(module, &function, &[]) else { return false };
     let trial = |batch: Vec<Tensor>| -> Result<bool> {
-        let plan = Plan::new(module, &function, &[])?;
         let together = plan.run(&batch)?;
         if together.iter().any(|result| result.shape().first() != Some(&TRIAL_ROWS)) {
             return Ok(false);
@@ -234,7 +230,7 @@ fn tolerance_of(result: &Tensor) -> f64 {
 }
 
 fn note_on(function: &Function, shapes: &Shapes) -> String {
-    let types = wording::list(argument_types(function).zip(shapes).map(|(ty, shape)| ty.with_dims(shape.clone())));
+    let types = wording::list(function.argument_types().zip(shapes).map(|(ty, shape)| ty.with_dims(shape.clone())));
     let rows = if shapes.iter().flatten().any(Option::is_none) { ", one row after another" } else { "" };
     format!("@{} takes {types}{rows}, since IREE needs fixed sizes for it; --open-sizes chooses them", function.name)
 }

@@ -119,7 +119,7 @@ impl Trial {
     /// Or why there are none.
     pub(super) fn calls(&self) -> Result<Result<Vec<Call>, String>> {
         let entries = self.quantized.entry_functions();
-        let mut types = entries.iter().flat_map(|entry| argument_types(entry).chain(&entry.result_types));
+        let mut types = entries.iter().flat_map(|entry| entry.argument_types().chain(&entry.result_types));
         if let Some(ty) = types.find(|ty| ty.scalar().is_none() || ty.rank().is_none()) {
             return Ok(Err(format!("a {ty} cannot be passed to a runtime")));
         }
@@ -169,7 +169,7 @@ impl Trial {
         if self.tflite.is_some() && self.samples.as_ref().is_none_or(|samples| samples.wiring().is_none()) {
             // An open batch has become one row.
             for call in &mut run.calls {
-                for (input, ty) in call.inputs.iter_mut().zip(argument_types(&entries[call.entry])) {
+                for (input, ty) in call.inputs.iter_mut().zip(entries[call.entry].argument_types()) {
                     if ty.dims().is_some_and(|dims| dims.first() == Some(&None)) {
                         *input = input.part(0..1);
                     }
@@ -183,10 +183,6 @@ impl Trial {
 /// One run of calls says as much as several samples do.
 fn few_of(samples: &Dataset) -> Dataset {
     samples.spread(if samples.wiring().is_some() { 1 } else { SAMPLES })
-}
-
-fn argument_types(entry: &Function) -> impl Iterator<Item = &Type> {
-    entry.arguments().iter().map(|&argument| &entry.values[argument])
 }
 
 fn made_up(ty: &Type) -> Tensor {
@@ -213,7 +209,7 @@ fn calls_of_run(program: &Program, run: &Run, exact: &Results, engine: &Results)
             carried.clear();
         }
         let (mut inputs, mut given) = (Vec::new(), call.inputs.iter());
-        for (slot, ty) in ports.arguments.iter().zip(argument_types(entry)) {
+        for (slot, ty) in ports.arguments.iter().zip(entry.argument_types()) {
             let known = slot.map_or_else(|| given.next(), |slot| carried.get(&slot));
             inputs.push(known.cloned().unwrap_or_else(|| state::initial(ty, program.batch())));
         }

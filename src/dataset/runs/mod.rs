@@ -134,7 +134,7 @@ impl Dataset {
             }
             Ok(run)
         };
-        Self::of_runs(Runs { calling, kind, count, make: Box::new(make) })
+        Self::of_made_runs(calling, kind, count, make)
     }
 
     /// `None` if each sample is one call of the first entry point.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::roles::{self, Role, Step, TokenEntry};
-use super::{Call, CallLabels, Calling, Run, Runs, capacity, free_inputs};
+use super::{Call, CallLabels, Calling, Run, capacity, free_inputs};
 use crate::dataset::arrays::open_records;
 use crate::dataset::binding::bind;
 use crate::dataset::convert::is_convertible;
@@ -87,7 +87,7 @@ pub fn open_steps(
         }
         Ok(Run { name, calls })
     };
-    let all = Dataset::of_runs(Runs { calling, kind: SampleKind::Arrays, count, make: Box::new(make) });
+    let all = Dataset::of_made_runs(calling, SampleKind::Arrays, count, make);
     all.load_run(0)?;
     Ok(all.spread(options.limit.unwrap_or(usize::MAX)))
 }
