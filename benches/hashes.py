@@ -1,31 +1,48 @@
-"""Guard a change that should alter no output: list each module whose bytes differ from those in hashes.txt.
+"""Guard the bytes of our outputs: list each job whose file differs from the one recorded in hashes.txt.
 
-The exporters' cases are quantized in several ways, and the zoo's models with --effort quick. Hashes hold for
-one instruction set, so record them with the binary from before the change if yours is not that of the file.
+The exporters' cases are quantized in several ways, and the zoo's models with --effort quick. A job that ends with
+an error message is recorded as refused. One that crashes always fails the check. After a change that is meant to
+alter outputs, run this with --record, and say why in the commit.
 """
 
 import argparse
 import hashlib
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 RECORD = Path(__file__).with_name("hashes.txt")
-CASE_FLAGS = ["--effort quick", "--effort quick --target xla", "--effort quick --emit fused", "--preset w4a8"]
-ZOO_FLAGS = ["--effort quick --limit 8"]
+CASE_FLAGS = [
+    "--effort quick -o out.mlir",
+    "--effort quick --target xla -o out.mlir",
+    "--effort quick --emit fused -o out.mlir",
+    "--effort quick --preset w4 --target iree -o out.mlirbc",
+    "--effort quick -o out.tflite",
+    "--preset w4a8 -o out.mlir",
+]
+ZOO_FLAGS = ["--effort quick --limit 8 -o out.mlir"]
+
+# Exit statuses. A model that falls short is written all the same.
+DONE, REFUSED, FALLS_SHORT = 0, 1, 3
 
 
-def jobs(folder: Path, all_flags: list[str]) -> Iterator[tuple[str, list[object]]]:
-    for case in sorted(path.parent for path in folder.glob("*/model.mlir")):
-        weights = [word for file in sorted(case.glob("weights.*"))[:1] for word in ("--weights", file)]
+def jobs(folder: Path, all_flags: list[str]) -> Iterator[tuple[str, list[str | Path]]]:
+    for case in sorted(path.parent for path in folder.resolve().glob("*/model.mlir")):
+        arguments: list[str | Path] = [max(case.glob("model.mlir*")), "--calib", case / "calib"]
+        for weights in sorted(case.glob("weights.*"))[:1]:
+            arguments += ["--weights", weights]
         for flags in all_flags:
-            model = max(case.glob("model.mlir*"))
-            yield f"{case.name} {flags}", [model, "--calib", case / "calib", *weights, *flags.split()]
+            yield f"{case.name} {flags}", [*arguments, *flags.split()]
 
 
-def digest(binary: Path, arguments: list[object]) -> str:
-    result = subprocess.run([binary, *map(str, arguments), "-q", "-o", "-"], capture_output=True)
-    return hashlib.sha256(result.stdout).hexdigest()[:16] if result.stdout else "refused"
+def outcome(binary: Path, arguments: list[str | Path]) -> str:
+    """The hash of the written file, or how the job has ended without one."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = subprocess.run([binary, "-q", "--verify=never", *arguments], cwd=folder, capture_output=True)
+        if result.returncode in (DONE, FALLS_SHORT):
+            return hashlib.sha256(Path(folder, arguments[-1]).read_bytes()).hexdigest()[:16]
+    return "refused" if result.returncode == REFUSED and b"error: " in result.stderr else "crashed"
 
 
 def main() -> None:
@@ -37,10 +54,11 @@ def main() -> None:
     args = parser.parse_args()
 
     all_jobs = [*jobs(args.exporters, CASE_FLAGS), *(jobs(args.zoo, ZOO_FLAGS) if args.zoo else [])]
-    lines = [f"{digest(args.binary.resolve(), arguments)} {name}" for name, arguments in all_jobs]
+    if not all_jobs:
+        raise SystemExit(f"{args.exporters} holds no case")
+    lines = [f"{outcome(args.binary.resolve(), arguments)} {name}" for name, arguments in all_jobs]
     if args.record:
-        RECORD.write_text("".join(f"{line}\n" for line in lines))
-        return
+        RECORD.write_text("".join(f"{line}\n" for line in lines if not line.startswith("crashed")))
     recorded = set(RECORD.read_text().splitlines())
     changed = [line for line in lines if line not in recorded]
     print(*changed, f"{len(lines) - len(changed)} of {len(lines)} outputs are the same", sep="\n")
