@@ -6,16 +6,18 @@ use std::path::Path;
 use ndarray::{ArrayBase, Data, Dimension};
 
 use crate::choice::Choice;
-use crate::driver::{self, Detail, Evaluation, Messages, ModelOptions, Request, SampleSource, SpecFile};
 use crate::error::{Result, error};
 use crate::ir::{self, Tensor};
+use crate::job::{self, Detail, Evaluation, Messages, ModelOptions, Request, SampleSource, SpecFile};
 use crate::limits::{Cancel, Limits};
-use crate::lower::{Form, Output, Target};
+use crate::options::spec::{Flags, Spec};
 use crate::progress::Silent;
-use crate::report::{self, render::Format};
-use crate::spec::{Flags, Spec};
-use crate::storage;
-use crate::syntax::{self, Source};
+use crate::report;
+use crate::report::render::Format;
+use crate::syntax;
+use crate::targets::mlir::lower::{Form, Output, Target};
+use crate::targets::mlir::storage;
+use crate::targets::mlir::storage::ModuleFile;
 
 /// An MLIR module, float or quantized. Clones share their weights.
 #[derive(Clone)]
@@ -24,12 +26,12 @@ pub struct Module(ir::Module);
 impl Module {
     /// Reads MLIR text, bytecode or a StableHLO portable artifact.
     pub fn parse(bytes: impl AsRef<[u8]>) -> Result<Self> {
-        syntax::parse(bytes.as_ref()).map(Self)
+        storage::parse(bytes.as_ref()).map(Self)
     }
 
     /// The same from a file, which is never held in memory whole. It finds the module's external weights too.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Source::open(path.as_ref())?.parse().map(Self)
+        ModuleFile::open(path.as_ref())?.parse().map(Self)
     }
 
     /// Writes MLIR text.
@@ -148,7 +150,7 @@ impl Quantizer {
         samples: impl IntoIterator<Item = impl Into<Sample>>,
     ) -> Result<(Module, Report)> {
         let request = self.request(samples.into_iter().map(|sample| sample.into().0).collect());
-        let job = || driver::quantize(module.0, &request, &Silent);
+        let job = || job::quantize(module.0, &request, &Silent);
         let delivery = Limits::default().run(rayon::current_num_threads(), &self.cancel, job)?;
         let figures = delivery.report.ok_or_else(|| error!("this form has no report"))?;
         Ok((Module(delivery.module), Report { figures, messages: delivery.messages }))

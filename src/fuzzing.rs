@@ -3,14 +3,15 @@
 use std::sync::LazyLock;
 
 use crate::calibrate::Statistics;
-use crate::dataset::{read_arrays, tfrecord};
+use crate::data::{read_arrays, tfrecord};
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::ir::{Module, Tensor};
-use crate::pipeline::Network;
+use crate::options::spec::{Flags, Spec};
 use crate::solve::{Format, Method};
-use crate::spec::{Flags, Spec};
-use crate::tf_quantizer::{TfSpec, TfStatistics};
+use crate::targets::mlir::storage;
+use crate::targets::tensorflow::{TfSpec, TfStatistics};
+use crate::transform::Network;
 use crate::{import, limits, syntax};
 
 static NETWORK: LazyLock<Network> = LazyLock::new(|| {
@@ -20,14 +21,14 @@ static NETWORK: LazyLock<Network> = LazyLock::new(|| {
 
 /// Text or bytecode.
 pub fn module(bytes: &[u8]) -> Result<()> {
-    _ = syntax::print(&syntax::parse(bytes)?, &mut std::io::sink());
+    _ = syntax::print(&storage::parse(bytes)?, &mut std::io::sink());
     Ok(())
 }
 
 /// Imports each function of a module, and runs it on zeros.
 pub fn engine(bytes: &[u8]) -> Result<()> {
     within_low_limits(|| {
-        let module = syntax::parse(bytes)?;
+        let module = storage::parse(bytes)?;
         for function in module.functions.iter().take(4) {
             _ = run(module.clone(), &function.name);
         }

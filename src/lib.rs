@@ -21,50 +21,30 @@
 #![warn(missing_docs)]
 
 mod api;
-mod bench;
-mod bit_planes;
-mod budget;
 mod calibrate;
-mod choice;
 mod cli;
-mod dataset;
-mod driver;
+mod data;
 mod encode;
-mod engine;
-mod equalize;
-mod error;
-mod fold;
+mod execute;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod import;
-mod ir;
-mod layers;
-mod limits;
-mod litert;
-mod lower;
-mod passes;
-mod patterns;
+mod job;
+mod model;
+mod options;
 mod pipeline;
-mod progress;
-mod python;
-mod recipe;
 mod refine;
 mod report;
 mod rewrite;
-mod rotate;
-mod runner;
 mod search;
 mod solve;
-mod spec;
-mod stages;
-mod state;
-mod storage;
-mod syntax;
-mod tensorflow;
-mod tf_quantizer;
-mod units;
-mod verify;
-mod wording;
+mod targets;
+#[cfg(test)]
+mod tests;
+mod transform;
+
+use quantize_base::{budget, choice, error, limits, progress, wording};
+use {quantize_engine as engine, quantize_ir as ir, quantize_syntax as syntax};
 
 pub use api::{Element, Module, Quantizer, Report, Sample};
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-"""Adds the operations of the installed jaxlib to src/syntax/operations.txt. To follow a release:
+"""Adds the operations of the installed jaxlib to crates/syntax/src/operations.txt. To follow a release:
 
     uv run --no-project --python 3.14 --upgrade --with jax tools/operation_table.py
 
@@ -19,7 +19,7 @@ from jax.interpreters import mlir as jax_mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-TABLE = Path(__file__).resolve().parents[1] / "src/syntax/operations.txt"
+TABLE = Path(__file__).resolve().parents[1] / "crates/syntax/src/operations.txt"
 DIALECTS = ["arith", "builtin", "cf", "chlo", "func", "math", "mhlo", "sdy", "stablehlo"]
 HEADER = """\
 # Written by tools/operation_table.py. Each row is an operation and its properties, in the order of bytecode.

@@ -4,10 +4,11 @@ use prost::Message;
 
 use super::exact_sum::ExactSum;
 use super::histogram::{BINS, HALF, Histogram, LEAST_EXPONENT};
-use super::summary::{CEILING, Extremes, Summary};
+use super::summary::{Extremes, Summary};
 use super::{Fingerprint, Shard, Shards, Statistics};
-use crate::dataset::ColumnNames;
+use crate::data::ColumnNames;
 use crate::error::{Result, error};
+use crate::solve::CEILING;
 
 mod schema {
     include!(concat!(env!("OUT_DIR"), "/quantize.rs"));

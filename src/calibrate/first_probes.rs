@@ -5,7 +5,8 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::ir::{Attribute, Operation, Value};
-use crate::units::{Constants, Masks, Tail, Unit};
+use crate::model::Constants;
+use crate::model::units::{Masks, Tail, Unit};
 
 enum Kind {
     /// The result holds values of the operands, so it keeps their scale.

@@ -8,10 +8,11 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::histogram::{BINS, EXPONENT_BELOW_PEAK, HALF, Histogram, LEAST_EXPONENT};
-use super::summary::{CEILING, Extremes};
+use super::summary::Extremes;
 use super::{Fingerprint, Probe, Statistics, Summary};
 use crate::error::{Result, bail, error};
 use crate::ir::{Attribute, Block, Builder, Function, Operation, Scalar, Tensor, Type, Value, Values};
+use crate::solve::CEILING;
 
 #[derive(Clone, Copy)]
 enum Field {

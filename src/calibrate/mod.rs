@@ -1,5 +1,6 @@
 //! Runs samples through the model and gathers statistics that merge exactly, in any order.
 
+mod channels;
 mod exact_sum;
 mod file;
 mod fingerprint;
@@ -8,24 +9,28 @@ mod histogram;
 mod instrumented;
 mod observer;
 mod probes;
+mod rooms;
 mod shards;
 mod summary;
 
+pub use channels::{ByChannel, Channels, as_matrix, normalized, typical};
+pub use rooms::Needs;
 use std::collections::{BTreeMap, HashSet};
 
 pub use fingerprint::{Fingerprint, fingerprint};
 pub use instrumented::instrument;
 pub use probes::{Probe, Probes};
 pub use shards::{Shard, Shards};
-pub use summary::{CEILING, Summary};
+pub use summary::Summary;
 
-use crate::dataset::{self, ColumnNames, Dataset};
+use crate::data::{ColumnNames, Dataset};
 use crate::engine::{self, Plan};
 use crate::error::{Error, Result, error};
-use crate::import::Model;
+use crate::execute::runner::{self, Program, Watcher};
 use crate::ir::Value;
+use crate::model::Model;
+use crate::model::inputs_of;
 use crate::progress::Progress;
-use crate::runner::{self, Program, Watcher};
 use observer::Observer;
 
 /// What was measured on one model, by the names of [`Probes`].
@@ -128,7 +133,7 @@ fn observe_calls(
         let (sample, mut own) = (samples.load(number)?, observer.start_sample());
         plan.run_observed_unordered(&sample.inputs, &mut |value, tensor| own.observe(value, tensor))
             .map_err(|error| error.note(format!("while running sample {}", sample.name)))?;
-        own.finish(&sample, || dataset::inputs_of(&model.function))
+        own.finish(&sample, || inputs_of(&model.function))
     };
     progress.begin("Calibrating", samples.len());
     engine::map_samples(samples.len(), measure, |_, ()| {

@@ -5,10 +5,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::summary::Extremes;
 use super::{Probe, Summary};
-use crate::dataset::{Input, Sample};
+use crate::data::Sample;
 use crate::error::{Result, error};
+use crate::execute::runner::Watcher;
 use crate::ir::{Tensor, Value};
-use crate::runner::Watcher;
+use crate::model::Input;
 
 pub struct Observer<'a> {
     probes: &'a [&'a Probe],

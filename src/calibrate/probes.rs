@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use super::first_probes;
-use super::summary::CEILING;
 use crate::error::Result;
 use crate::ir::{FloatKind, Function, Index, Operation, Scalar, Value};
-use crate::units::{self, Between, Constants, Masks, Tail};
+use crate::model::Constants;
+use crate::model::units::{self, Between, Masks, Tail};
+use crate::solve::CEILING;
 
 #[derive(Clone, Debug)]
 pub struct Probe {

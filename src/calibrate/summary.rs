@@ -3,10 +3,7 @@
 use super::exact_sum::ExactSum;
 use super::histogram::Histogram;
 use crate::engine::vectorized;
-use crate::solve::{Distribution, Range};
-
-/// Magnitudes from here up are infinities or mask sentinels, in any model.
-pub const CEILING: f32 = 1e30;
+use crate::solve::{CEILING, Distribution, Range};
 
 /// The least and the greatest of some values.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,18 +11,18 @@ use super::entries::sample_source;
 use super::output::has_extension;
 use super::values::{binding, choice, finite, not_negative, preset, report, shard, size};
 use crate::calibrate::Shard;
-use crate::dataset::{ImagePreprocess, ImageSize, SampleOptions, TextLayout};
-use crate::driver::{Detail, Evaluation, LabelSource, ModelOptions, SpecFile};
+use crate::data::{ImagePreprocess, ImageSize, SampleOptions, TextLayout};
 use crate::error::Result;
 use crate::ir::CastDialect;
-use crate::litert::{self, IoType};
-use crate::lower::{Form, Output, Target};
+use crate::job::{Detail, Evaluation, LabelSource, ModelOptions, SpecFile};
+use crate::model::state::Link;
+use crate::options::spec::{Effort, Flags, Granularity, Preset, Rotate, Scales};
 use crate::refine::Refinement;
 use crate::report::render::Format;
 use crate::solve::Method;
-use crate::spec::{Effort, Flags, Granularity, Preset, Rotate, Scales};
-use crate::state::Link;
-use crate::verify::Verify;
+use crate::targets::litert::{self, IoType};
+use crate::targets::mlir::lower::{Form, Output, Target};
+use crate::targets::verify::Verify;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,8 +6,8 @@ use super::args::Bench;
 use super::console::Console;
 use super::{Status, entries, modules};
 use crate::choice::Choice;
-use crate::driver::{self, Speeds};
 use crate::error::{Result, error};
+use crate::job::{self, Speeds};
 use crate::wording::{self, bytes, count};
 
 #[derive(Serialize)]
@@ -22,8 +22,7 @@ struct Json<'a> {
 
 pub fn run(args: &Bench, console: &Console) -> Result<Status> {
     let modules = [entries::read_model(&args.float)?, modules::with_module(&args.quantized, Ok)?];
-    let (entries, messages) =
-        driver::bench(modules, &args.source.options_without_names(console), args.target, console)?;
+    let (entries, messages) = job::bench(modules, &args.source.options_without_names(console), args.target, console)?;
     console.clear();
     console.tell(&messages);
     let (target, threads) = (args.target.name(), rayon::current_num_threads());

@@ -5,19 +5,19 @@ use super::console::Console;
 use super::output::{Outputs, is_stream};
 use super::reports::Reports;
 use super::{Status, entries, verification};
-use crate::driver::{self, Comparison, ModelOptions};
 use crate::error::Result;
+use crate::job::{self, Comparison, ModelOptions};
 use crate::report::{Runtime, render};
 use crate::search::Goal;
-use crate::syntax::Source;
-use crate::verify::{Verifier, Verify, Written};
+use crate::targets::mlir::storage::ModuleFile;
+use crate::targets::verify::{Verifier, Verify, Written};
 
 pub fn run(args: &Compare, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let evaluation = &args.evaluation;
     let mut reports = Reports::claim(evaluation, outputs)?;
 
     let float = entries::read_model(&args.float)?;
-    let source = Source::open(&args.quantized)?;
+    let source = ModuleFile::open(&args.quantized)?;
     let weights = (args.verify != Verify::Never).then(|| source.weights_path()).flatten();
     let quantized = source.parse()?;
     drop(source);
@@ -35,7 +35,7 @@ pub fn run(args: &Compare, outputs: &mut Outputs, console: &Console) -> Result<S
         sample_options: args.samples.options(),
         goals: [args.target_sqnr.map(Goal::Sqnr), args.max_drop.map(Goal::Drop)].into_iter().flatten().collect(),
     };
-    let (mut report, messages, trial) = driver::compare(float, quantized, &comparison, console)?;
+    let (mut report, messages, trial) = job::compare(float, quantized, &comparison, console)?;
     let on_disk = Written { file: &args.quantized, weights: weights.as_deref() };
     let verdict = verifier.verify(verifier.affordable(trial), on_disk, console)?;
     verdict.add_to(&mut report);

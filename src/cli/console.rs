@@ -8,8 +8,8 @@ use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::transcript::Transcript;
-use crate::driver::Messages;
 use crate::error::{Error, Result};
+use crate::job::Messages;
 use crate::progress::Progress;
 use crate::report::{Report, Verified};
 

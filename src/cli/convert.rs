@@ -5,12 +5,12 @@ use super::console::Console;
 use super::module_files::ModuleFiles;
 use super::output::{Outputs, is_standard_stream};
 use super::{Status, modules, summary, verification};
-use crate::driver::{self, Conversion, Messages, tflite};
 use crate::error::Result;
 use crate::import;
-use crate::lower::{Form, Output};
+use crate::job::{self, Conversion, Messages, tflite};
 use crate::report::Runtime;
-use crate::verify::Written;
+use crate::targets::mlir::lower::{Form, Output};
+use crate::targets::verify::Written;
 
 pub fn run(args: &Convert, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let mut file = ModuleFiles::claim(outputs, &args.output, &args.form, args.parts.split_input_file)?;
@@ -30,7 +30,7 @@ pub fn run(args: &Convert, outputs: &mut Outputs, console: &Console) -> Result<S
         verification::verifier_for(args.check.verify, &args.form, &args.output, args.parts.split_input_file)?;
     let conversion =
         Conversion { model: &model, output, open_sizes: &args.form.open_sizes, wants_trial: verifier.wants_trial() };
-    let convert = |module, messages: &mut Messages| driver::convert(module, conversion, messages);
+    let convert = |module, messages: &mut Messages| job::convert(module, conversion, messages);
     let mut trial = verifier.affordable(None);
     let mut lines = Vec::new();
     let mut status = modules::each_module(&args.model, args.parts.split_input_file, console, |part, mut module| {

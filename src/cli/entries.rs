@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::modules;
-use crate::driver::SampleSource;
 use crate::error::{Result, error};
 use crate::ir::Module;
+use crate::job::SampleSource;
 
 /// The module in `paths`. Of several files, each gives an entry point the name of its stem.
 pub fn read_model(paths: &[PathBuf]) -> Result<Module> {

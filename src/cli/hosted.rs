@@ -20,12 +20,13 @@ use super::output::Outputs;
 pub use super::output::remove_drafts;
 pub use super::run_program;
 use super::transcript::{Ending, Transcript};
-use crate::dataset::{inputs_of, vocabulary_sizes};
+use crate::data::vocabulary_sizes;
 use crate::error::{Result, error};
 use crate::import;
 use crate::ir::{Function, Module};
 use crate::limits::{Cancel, Limits};
-pub use crate::python::set_host as set_python;
+use crate::model::inputs_of;
+pub use crate::targets::python::set_host as set_python;
 
 /// A command that is running or has ended. Dropping it cancels it.
 pub struct Job {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::args::{Command, CommandLine, EvaluationArgs, ModelArgs, SampleArgs};
 use super::entries::paths_in;
 use super::output::is_standard_stream;
-use crate::dataset;
-use crate::syntax::Source;
-use crate::tf_quantizer::TfSpec;
+use crate::data;
+use crate::targets::mlir::storage::ModuleFile;
+use crate::targets::tensorflow::TfSpec;
 
 /// Those that `line` names, and those that they lead to: a module's weights, a checkpoint's shards, a folder's
 /// samples. What cannot be read is left to the command, which says why.
@@ -62,21 +62,21 @@ impl Inputs {
         }
         for checkpoint in args.files() {
             self.files.push(checkpoint.clone());
-            self.files.extend(dataset::checkpoint_files(checkpoint).unwrap_or_default());
-            self.files.extend(dataset::checkpoint_companions(checkpoint));
+            self.files.extend(data::checkpoint_files(checkpoint).unwrap_or_default());
+            self.files.extend(data::checkpoint_companions(checkpoint));
         }
     }
 
     fn add_samples<'a>(&mut self, sets: impl IntoIterator<Item = &'a PathBuf>, args: &SampleArgs) {
         for set in sets {
-            self.files.extend(dataset::sample_files(set));
+            self.files.extend(data::sample_files(set));
         }
-        self.files.extend(args.tokenizer.as_deref().map(dataset::tokenizer_file));
+        self.files.extend(args.tokenizer.as_deref().map(data::tokenizer_file));
     }
 
     fn add_evaluation(&mut self, args: &EvaluationArgs) {
         for set in paths_in(&args.eval) {
-            self.files.extend(dataset::sample_files(&set));
+            self.files.extend(data::sample_files(&set));
         }
         self.files.extend(args.labels.clone());
     }
@@ -87,7 +87,7 @@ impl Inputs {
         self.files.push(spec.to_owned());
         if let Ok(Some(spec)) = TfSpec::read(spec) {
             for set in spec.sample_paths() {
-                self.files.extend(dataset::sample_files(&set));
+                self.files.extend(data::sample_files(&set));
             }
         }
     }
@@ -98,5 +98,5 @@ pub fn weights_of(module: &Path) -> Option<PathBuf> {
     /// A module without its weights is small, so a larger one need not be searched.
     const LARGEST_MODULE: u64 = 1 << 28;
     module.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= LARGEST_MODULE)?;
-    Source::open(module).ok()?.weights_path()
+    ModuleFile::open(module).ok()?.weights_path()
 }

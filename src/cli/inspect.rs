@@ -5,12 +5,12 @@ use serde::Serialize;
 use super::args::Inspect;
 use super::console::Console;
 use super::{Status, modules};
-use crate::driver::{self, Messages, SpecFile};
 use crate::error::{Result, error};
 use crate::ir::Type;
-use crate::pipeline::Loops;
-use crate::spec::{self, Setting};
-use crate::units::{Unit, marks};
+use crate::job::{self, Messages, SpecFile};
+use crate::model::units::{Unit, marks};
+use crate::options::spec::{self, Setting};
+use crate::transform::Loops;
 use crate::wording::{self, percent};
 
 #[derive(Serialize)]
@@ -40,7 +40,7 @@ pub fn run(args: &Inspect, console: &Console) -> Result<Status> {
         let network = args.source.options().whole_network(module, Loops::AsLayers, &mut messages)?;
         let spec = SpecFile::restate(file.as_ref(), &network, &mut messages)?.spec;
         let (units, settings) = (&network.units, spec.resolve(&flags, &network.units)?);
-        messages.warnings.extend(driver::idle_settings(&flags, &spec, units, &settings));
+        messages.warnings.extend(job::idle_settings(&flags, &spec, units, &settings));
         if network.model.function.operations().iter().any(|op| op.attribute(marks::BITS).is_some()) {
             let warning = "the module is quantized already, and the settings shown are those that the flags ask for; \
                            `quantize compare --report` lists its own";

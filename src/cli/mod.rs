@@ -44,11 +44,11 @@ enum Status {
     FallsShort = 3,
 }
 
-impl From<crate::driver::Status> for Status {
-    fn from(status: crate::driver::Status) -> Self {
+impl From<crate::job::Status> for Status {
+    fn from(status: crate::job::Status) -> Self {
         match status {
-            crate::driver::Status::Done => Self::Done,
-            crate::driver::Status::FallsShort => Self::FallsShort,
+            crate::job::Status::Done => Self::Done,
+            crate::job::Status::FallsShort => Self::FallsShort,
         }
     }
 }

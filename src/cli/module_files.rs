@@ -6,10 +6,10 @@ use super::args::FormArgs;
 use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_stream};
 use crate::error::{Error, Result, error};
 use crate::ir::Module;
-use crate::litert;
-use crate::lower::{Form, Target};
-use crate::storage::{self, Access};
 use crate::syntax;
+use crate::targets::litert;
+use crate::targets::mlir::lower::{Form, Target};
+use crate::targets::mlir::storage::{self, Access};
 
 pub struct ModuleFiles {
     module: OutputFile,

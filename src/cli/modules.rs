@@ -6,11 +6,11 @@ use super::Status;
 use super::console::Console;
 use crate::error::Result;
 use crate::ir::Module;
-use crate::syntax::Source;
+use crate::targets::mlir::storage::ModuleFile;
 
 /// Hands `work` the module in `path`, and names the file in an error about one of its lines.
 pub fn with_module<T>(path: &Path, work: impl FnOnce(Module) -> Result<T>) -> Result<T> {
-    let source = Source::open(path)?;
+    let source = ModuleFile::open(path)?;
     let (name, module) = (source.name().to_owned(), source.parse()?);
     drop(source);
     work(module).map_err(|error| error.in_module(&name))
@@ -27,7 +27,7 @@ pub fn each_module(
     if !is_split {
         return with_module(path, |module| work(0, module));
     }
-    let source = Source::open(path)?;
+    let source = ModuleFile::open(path)?;
     let (mut worst, mut has_failed) = (Status::Done, false);
     for (number, part) in source.parse_parts().enumerate() {
         match part.and_then(|module| work(number, module)) {

@@ -8,13 +8,13 @@ use super::module_files::ModuleFiles;
 use super::output::{OutputFile, OutputKind, Outputs, has_extension, is_standard_stream, is_stream};
 use super::reports::Reports;
 use super::{Status, entries, modules, summary, verification};
-use crate::driver::{self, Container, Delivery, ModelOptions, Request, StatisticsFile};
 use crate::error::{Result, bail, error};
-use crate::lower::Form;
+use crate::job::{self, Container, Delivery, ModelOptions, Request, StatisticsFile};
+use crate::options::spec::Flags;
 use crate::refine::Journal;
 use crate::search::{Goal, Size};
-use crate::spec::Flags;
-use crate::verify::Written;
+use crate::targets::mlir::lower::Form;
+use crate::targets::verify::Written;
 
 pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let (model, name) = (&args.model[..], entries::name_of(&args.model));
@@ -25,7 +25,7 @@ pub fn run(args: &Quantize, outputs: &mut Outputs, console: &Console) -> Result<
 
     let mut written = Vec::new();
     let mut work = |part, module| {
-        let mut delivery = driver::quantize(module, &request, console)?;
+        let mut delivery = job::quantize(module, &request, console)?;
         if let Some(report) = &mut delivery.report {
             report.float_model = name.clone();
             report.quantized_model = path.display().to_string();

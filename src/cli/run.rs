@@ -6,13 +6,14 @@ use super::args::Run;
 use super::console::Console;
 use super::output::{OutputFile, OutputKind, Outputs};
 use super::{Status, modules};
-use crate::dataset::{self, Dataset};
-use crate::driver::{self, Messages, ModelOptions};
+use crate::data::{self, Dataset};
 use crate::engine::{self, Plan};
 use crate::error::{Result, bail, error};
-use crate::import::{self, Model};
+use crate::import;
 use crate::ir::{Module, Tensor};
+use crate::job::{self, Messages, ModelOptions};
 use crate::limits::check_size;
+use crate::model::Model;
 use crate::progress::Progress;
 
 pub fn run(args: &Run, outputs: &mut Outputs, console: &Console) -> Result<Status> {
@@ -75,7 +76,7 @@ impl Inputs {
     fn new(args: &Run, model: &Model, console: &Console) -> Result<Self> {
         let Some(path) = &args.inputs else { return zeros_for(model, args.bench.is_some()).map(Self::StandIn) };
         let mut messages = Messages::default();
-        let samples = driver::open_samples(path, model, &args.samples.options(), &mut messages)?;
+        let samples = job::open_samples(path, model, &args.samples.options(), &mut messages)?;
         console.tell(&messages);
         Ok(Self::Samples(samples))
     }
@@ -145,7 +146,7 @@ fn run_steps(
         bail!("--state runs the steps in --inputs, and cannot be timed with --bench");
     };
     let options = ModelOptions { state: args.carried.state.clone(), ..options.clone() };
-    let (results, messages) = driver::run_steps(module, &options, path, &args.samples.options(), console)?;
+    let (results, messages) = job::run_steps(module, &options, path, &args.samples.options(), console)?;
     console.tell(&messages);
     deliver(&results, file, console)
 }
@@ -154,7 +155,7 @@ fn run_steps(
 fn deliver(results: &[Vec<Tensor>], file: Option<&mut OutputFile>, console: &Console) -> Result<()> {
     if let Some(file) = file {
         let arrays = stack(results)?;
-        return file.write(|writer| dataset::write_npz(&arrays, writer));
+        return file.write(|writer| data::write_npz(&arrays, writer));
     }
     let lines = results[0].iter().enumerate().map(|(position, tensor)| describe(position, tensor));
     console.summary(&lines.collect::<String>(), false)

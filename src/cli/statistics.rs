@@ -7,15 +7,15 @@ use super::console::Console;
 use super::output::{OutputFile, OutputKind, Outputs};
 use super::{Status, modules};
 use crate::calibrate::Statistics;
-use crate::driver;
 use crate::error::Result;
+use crate::job;
 use crate::wording::count;
 
 pub fn calibrate(args: &Calibrate, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let file = outputs.claim(&args.output, OutputKind::Statistics)?;
     let (model, options) = (args.source.options_without_names(console), args.samples.options());
     let (statistics, messages) = modules::with_module(&args.model, |module| {
-        driver::calibrate(module, &model, &args.calib, &options, args.shard, console)
+        job::calibrate(module, &model, &args.calib, &options, args.shard, console)
     })?;
     console.tell(&messages);
     save(&statistics, file, &args.output, console)
@@ -23,7 +23,7 @@ pub fn calibrate(args: &Calibrate, outputs: &mut Outputs, console: &Console) -> 
 
 pub fn merge(args: &Merge, outputs: &mut Outputs, console: &Console) -> Result<Status> {
     let file = outputs.claim(&args.output, OutputKind::Statistics)?;
-    let (statistics, messages) = driver::merge(&args.stats)?;
+    let (statistics, messages) = job::merge(&args.stats)?;
     console.tell(&messages);
     save(&statistics, file, &args.output, console)
 }

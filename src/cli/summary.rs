@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use super::args::Quantize;
 use super::output::is_standard_stream;
 use crate::choice::Choice;
-use crate::driver::Delivery;
 use crate::ir::{Function, Module};
-use crate::litert;
-use crate::lower::{Form, IREE_FLAGS, Target};
+use crate::job::Delivery;
 use crate::report::{Report, render};
+use crate::targets::litert;
+use crate::targets::mlir::lower::{Form, IREE_FLAGS, Target};
 use crate::wording::count;
 
 /// `path` was written, and the lines `about_file` follow its name.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::driver::Messages;
 use crate::error::Result;
+use crate::job::Messages;
 use crate::progress::Progress;
 use crate::report::render::{self, Format};
 use crate::report::{Report, Verified};

@@ -7,8 +7,8 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::calibrate::Shard;
 use crate::choice::Choice;
+use crate::options::spec::Preset;
 use crate::report::render::Format;
-use crate::spec::Preset;
 
 /// Any value of `T` by its name, with its doc comment as help.
 pub fn choice<T: Choice + Send + Sync>() -> impl TypedValueParser<Value = T> {

@@ -6,10 +6,10 @@ use super::Status;
 use super::args::FormArgs;
 use super::console::Console;
 use super::output::is_stream;
-use crate::driver::Messages;
 use crate::error::Result;
+use crate::job::Messages;
 use crate::report::Runtime;
-use crate::verify::{Verdict, Verifier, Verify};
+use crate::targets::verify::{Verdict, Verifier, Verify};
 
 /// For the module or the .tflite file that goes to `path`. `is_split` stands for --split-input-file.
 pub fn verifier_for(mode: Verify, form: &FormArgs, path: &Path, is_split: bool) -> Result<Verifier> {

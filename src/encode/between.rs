@@ -6,11 +6,12 @@ use super::outputs::{self, Ends};
 use super::{Subject, measured_range};
 use crate::calibrate::Measurements;
 use crate::ir::{Operation, Value};
-use crate::patterns::{Kind, MOST_BYTE_CLASSES, Patterns};
-use crate::recipe::{BetweenCasts, Cast};
+use crate::model::Constants;
+use crate::model::patterns::{Kind, MOST_BYTE_CLASSES, Patterns};
+use crate::model::units::{Between, Domains, Joining, Part, Tail, Unit};
+use crate::options::spec::ActivationSetting;
+use crate::rewrite::recipe::{BetweenCasts, Cast};
 use crate::solve::{Method, Range};
-use crate::spec::ActivationSetting;
-use crate::units::{Between, Constants, Domains, Joining, Part, Tail, Unit};
 
 /// What the 16-bit codes of a sigmoid, a softmax and a tanh span.
 const WIDE_FIXED_RANGE: Range = Range { min: -32767.0 / 32768.0, max: 32767.0 / 32768.0 };

@@ -4,12 +4,10 @@ mod between;
 mod outputs;
 mod probabilities;
 mod shared_casts;
-mod stats_op;
 #[cfg(test)]
 mod tests;
 mod weights;
 
-pub use stats_op::{recorded_cast, stats_behind};
 pub use weights::weight_grid;
 
 use std::collections::HashSet;
@@ -17,11 +15,13 @@ use std::collections::HashSet;
 use crate::calibrate::{Measurements, Summary};
 use crate::error::Result;
 use crate::ir::{Function, Index, Value};
+use crate::model::Constants;
+use crate::model::units::{Domains, Recurrence, Role, Tail, Unit, Weight};
+use crate::options::spec::{ActivationSetting, Setting, Settings};
 use crate::progress::Progress;
-use crate::recipe::{BetweenCasts, Cast, Decision, Encoding, Reason, Recipe};
+use crate::rewrite::recipe::{BetweenCasts, Cast, Decision, Encoding, Reason, Recipe};
+use crate::rewrite::{recorded_cast, stats_behind};
 use crate::solve::{Format, Method, Range};
-use crate::spec::{ActivationSetting, Setting, Settings};
-use crate::units::{Constants, Domains, Recurrence, Role, Tail, Unit, Weight};
 use crate::wording;
 
 /// What a recipe is made for.

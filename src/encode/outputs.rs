@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use crate::ir::{Value, other_axes};
+use crate::model::Constants;
+use crate::model::units::{Tail, Unit, decoding_values};
 use crate::solve::{Distribution, Format, Method, Range};
-use crate::units::{Constants, Tail, Unit, decoding_values};
 
 /// The last layers, and all that follows them.
 pub(super) struct Ends<'a> {

@@ -4,8 +4,8 @@
 //! still be most of the result.
 
 use crate::ir::{Index, Operation, Value};
+use crate::model::units::{Geometry, Unit};
 use crate::solve::{Distribution, Format};
-use crate::units::{Geometry, Unit};
 
 /// In a row of up to this many, the probabilities that round to zero cannot be half of the sum.
 const LONGEST_ROW: usize = 256;

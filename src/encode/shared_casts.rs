@@ -3,11 +3,12 @@
 //! In the integer forms, each distinct cast brings a scale and a bias for every output channel. Over
 //! the steps of an unrolled recurrent layer, those would outweigh the weight itself.
 
-use super::{Subject, is_measured, stats_behind};
+use super::{Subject, is_measured};
 use crate::ir::Index;
-use crate::recipe::{Cast, Recipe};
+use crate::model::units::UnitId;
+use crate::rewrite::recipe::{Cast, Recipe};
+use crate::rewrite::stats_behind;
 use crate::solve::Range;
-use crate::units::UnitId;
 
 /// A scale and a bias, of four bytes each, take as much room as this many rows of codes.
 const ROWS_PER_CAST: usize = 8;

@@ -1,7 +1,7 @@
 use super::*;
-use crate::passes::fixtures::{constant, network, noise, row_model};
+use crate::options::spec::{Flags, Spec};
 use crate::progress::Silent;
-use crate::spec::{Flags, Spec};
+use crate::tests::fixtures::{constant, network, noise, row_model};
 
 /// Three uses of `weight`, behind stats ops of 1, 2 and 3.
 fn recipe(weight: &ndarray::Array2<f32>, spec: &str) -> Recipe {

@@ -5,11 +5,12 @@ use ndarray::ArrayView2;
 use super::{Subject, shared_casts};
 use crate::error::Result;
 use crate::limits::check_cancelled;
+use crate::model::Constants;
+use crate::model::units::{Domains, Tail, UnitId, Weight, WeightMatrix};
+use crate::options::spec::WeightSetting;
 use crate::progress::Progress;
-use crate::recipe::{Decision, EncodedId, EncodedMatrix, EncodedWeight, Reason, Recipe};
+use crate::rewrite::recipe::{Decision, EncodedId, EncodedMatrix, EncodedWeight, Reason, Recipe};
 use crate::solve::{QuantizedMatrix, Sharing, WeightGrid};
-use crate::spec::WeightSetting;
-use crate::units::{Constants, Domains, Tail, UnitId, Weight, WeightMatrix};
 use crate::wording;
 
 pub(super) fn encode_all(
@@ -137,8 +138,8 @@ mod tests {
     use super::*;
     use crate::budget::Budget;
     use crate::ir::Tensor;
-    use crate::passes::fixtures::{constant, network, noise, row_model};
-    use crate::spec::{Flags, Spec};
+    use crate::options::spec::{Flags, Spec};
+    use crate::tests::fixtures::{constant, network, noise, row_model};
 
     #[test]
     fn blocks_of_columns_round_as_the_whole_matrix_does() {

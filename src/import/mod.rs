@@ -4,7 +4,6 @@ mod compressed;
 mod cumulative;
 mod downgrade;
 mod emitter;
-mod entries;
 mod hlo;
 mod loops;
 mod mhlo;
@@ -12,42 +11,20 @@ mod ragged;
 mod regions;
 mod scalars;
 mod sharding;
-mod shared_weights;
+pub mod tensorflow;
 #[cfg(test)]
 mod tests;
-mod tf;
 mod translate;
 
 use std::collections::{HashMap, HashSet};
 
 pub use downgrade::{Arithmetic, downgrade, notes_on_new_operations};
-pub use entries::Entry;
 pub use regions::dissolve;
 pub use sharding::settle_shardings;
 
 use crate::error::Result;
 use crate::ir::{self, Function, Module, Operation};
-
-/// The entry points as one function, and the rest of their module.
-#[derive(Clone, Debug)]
-pub struct Model {
-    pub function: Function,
-    /// Everything but the entry: attributes, globals, other public functions, kept composites.
-    pub rest: Module,
-    /// Empty if `function` is the only entry point.
-    joined: Vec<Entry>,
-}
-
-impl Model {
-    pub fn into_module(self) -> Module {
-        let mut functions = self.split();
-        let mut module = self.rest;
-        module.functions.extend(shared_weights::outline(&mut functions, &module));
-        module.functions.splice(0..0, functions);
-        drop_unreachable(&mut module);
-        module
-    }
-}
+use crate::model::{Model, drop_unreachable};
 
 /// The model as the stages take it, in operations that every supported runtime has.
 pub fn import(module: Module, entry: Option<&str>) -> Result<Model> {
@@ -98,8 +75,7 @@ pub fn import_all(module: Module, notes: &mut Vec<String>) -> Result<Model> {
         }
     }
     rest.functions.retain(|kept| functions.iter().all(|entry| entry.name != kept.name));
-    let (function, joined) = entries::join(functions)?;
-    Ok(Model { function, rest, joined })
+    Model::joined(functions, rest)
 }
 
 /// For open sizes JAX wraps the function in a `main` that works them out, and leaves the names behind. The sizes come
@@ -135,14 +111,14 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
     let position = module.entry(entry)?;
     module.stored_bytes = None;
     downgrade(&mut module, arithmetic)?;
-    let is_tensorflow = tf::is_tensorflow(&module);
+    let is_tensorflow = tensorflow::is_tensorflow(&module);
     for function in &mut module.functions {
         dissolve(function)?;
         function.body_mut().walk_mut(&mut mhlo::respell);
         hlo::attach_reducers(function);
     }
     if is_tensorflow {
-        tf::prepare(&mut module, position)?;
+        tensorflow::prepare(&mut module, position)?;
     }
     name_arguments_of_wrapper(&mut module, position);
     let plain = functions_without_units(&module);
@@ -158,7 +134,7 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
     sharding::constraints_to_marks(&mut function)?;
     translate::translate(&mut function)?;
     if is_tensorflow {
-        tf::finish(&mut function, &mut module)?;
+        tensorflow::finish(&mut function, &mut module)?;
         // Runtimes look for `@main`, and TensorFlow makes up a name for each export.
         if entry.is_none() && module.function("main").is_none() {
             function.name = "main".into();
@@ -171,14 +147,7 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
     // The callees go now, so that folding can free the weights that they hold.
     module.functions.insert(0, function);
     drop_unreachable(&mut module);
-    Ok(Model { function: module.functions.remove(0), rest: module, joined: Vec::new() })
-}
-
-/// Keeps the first function, the public ones, and what they call.
-fn drop_unreachable(module: &mut Module) {
-    let roots = module.functions.iter().enumerate().filter(|(index, function)| *index == 0 || function.is_public());
-    let roots: Vec<_> = roots.map(|(_, function)| function.name.clone()).collect();
-    module.retain_reachable(&roots.iter().map(String::as_str).collect::<Vec<_>>());
+    Ok(Model::new(module.functions.remove(0), module))
 }
 
 /// A composite stays whole if nothing inside it can be quantized.

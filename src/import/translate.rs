@@ -3,11 +3,11 @@
 //! Types are worked out anew on the way, since TensorFlow's may lack sizes or even ranks.
 
 use super::emitter::{Emitter, Facts, LONGEST_LIST, Size};
-use super::{hlo, scalars, tf};
+use super::{hlo, scalars, tensorflow};
 use crate::engine::Plan;
 use crate::error::{Error, Result, error};
+use crate::import::tensorflow::unit_operands;
 use crate::ir::{Block, Builder, Function, Module, Operation, Tensor, Type, Value, Values};
-use crate::tensorflow::unit_operands;
 
 /// What an operation's results became; `None` if it stays as it is.
 pub type Translation = Result<Option<Vec<Value>>>;
@@ -77,7 +77,7 @@ impl Emitter<'_> {
 
     fn apply_rule(&mut self, op: &Operation) -> Translation {
         match op.name.split_once('.') {
-            Some(("tf", name)) => tf::translate(self, name, op),
+            Some(("tf", name)) => tensorflow::translate(self, name, op),
             Some(("arith" | "cf" | "math" | "shape" | "tensor", _)) => scalars::translate(self, op),
             _ => hlo::translate(self, op),
         }

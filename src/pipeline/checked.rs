@@ -7,12 +7,12 @@ use strum::VariantArray;
 
 use super::{Draft, Job, Variant};
 use crate::choice::Choice;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::Result;
+use crate::model::units::Unit;
+use crate::options::spec::Effort;
 use crate::refine::{Refinement, Refinements};
 use crate::report;
-use crate::spec::Effort;
-use crate::units::Unit;
 
 /// A smaller difference may be chance.
 const LEAST_GAIN_DB: f64 = 0.3;

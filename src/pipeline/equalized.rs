@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use super::{Job, Network};
+use super::Job;
 use crate::error::Result;
+use crate::execute::runner::Program;
 use crate::ir::{Index, Operation, Scalar, Value};
+use crate::model::units::{self, Unit};
+use crate::options::spec::{Effort, Setting, Settings};
 use crate::refine::Refinement;
-use crate::runner::Program;
 use crate::solve::{Method, Sharing};
-use crate::spec::{Effort, Setting, Settings};
-use crate::units::{self, Unit};
-use crate::{equalize, fold};
+use crate::transform::{Network, equalize, fold};
 
 pub(super) struct Equalized {
     pub network: Network,

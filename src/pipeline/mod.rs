@@ -2,37 +2,37 @@
 
 mod checked;
 mod equalized;
-mod network;
 mod peers;
-mod ranking;
 mod recurrent;
 mod safety;
 mod starved;
 mod state_scales;
 mod unseen_tokens;
 
-pub use network::{Evidence, Loops, Network};
-pub use ranking::ranked_results;
 pub use safety::unfitness;
 
-use crate::bench::{self, Compiler};
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
-use crate::import::{self, Model};
+use crate::execute::runner::Program;
+use crate::import;
 use crate::ir::CastDialect;
-use crate::lower::{self, Form, Output};
+use crate::model::state::NarrowState;
+use crate::model::units::{Peers, Recurrence, Unit};
+use crate::model::{Model, layers};
+use crate::options::spec::{Effort, Numbers, Rotate, Settings};
 use crate::progress::Progress;
-use crate::recipe::Recipe;
 use crate::refine::{self, Journal, Refinements};
 use crate::report::{self, Report};
+use crate::rewrite::recipe::Recipe;
 use crate::rewrite::{self, Marker};
-use crate::rotate::{self, Means};
-use crate::runner::Program;
-use crate::spec::{Effort, Numbers, Rotate, Settings};
-use crate::state::NarrowState;
-use crate::units::{Peers, Recurrence, Unit};
-use crate::{fold, layers, litert, storage};
+use crate::targets::litert;
+use crate::targets::mlir::bench::{self, Compiler};
+use crate::targets::mlir::lower::{self, Form, Output};
+use crate::targets::mlir::storage;
+use crate::transform::fold;
+use crate::transform::rotate::{self, Means};
+use crate::transform::{Evidence, Network};
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]

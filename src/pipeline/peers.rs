@@ -5,12 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Network;
 use crate::calibrate::{Measurements, Summary};
 use crate::ir::Value;
-use crate::recipe::{Decision, Reason, Recipe};
-use crate::state::Wiring;
-use crate::units::{Peers, Unit, UnitId};
+use crate::model::state::Wiring;
+use crate::model::units::{Peers, Unit, UnitId};
+use crate::rewrite::recipe::{Decision, Reason, Recipe};
+use crate::transform::Network;
 
 /// Only the entry points in `sampled` have samples.
 pub fn find(network: &Network, sampled: &[usize], wiring: Option<&Wiring>) -> Peers {

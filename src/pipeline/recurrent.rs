@@ -1,12 +1,13 @@
 //! What recurrent layers need of a job: 16 bits for their state, and steps that are all alike.
 
-use super::{Job, Network};
-use crate::dataset::Dataset;
+use super::Job;
+use crate::data::Dataset;
 use crate::ir::Index;
-use crate::lower::Target;
-use crate::recipe::Recipe;
-use crate::spec::Settings;
-use crate::units::{ChannelMap, Recurrence};
+use crate::model::units::{ChannelMap, Recurrence};
+use crate::options::spec::Settings;
+use crate::rewrite::recipe::Recipe;
+use crate::targets::mlir::lower::Target;
+use crate::transform::Network;
 
 impl Job<'_> {
     /// Empty unless the state would be rounded, or the steps are to become a loop of a .tflite file.

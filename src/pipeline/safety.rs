@@ -5,16 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use super::ranking::ranked_results;
-use super::{Job, Measured, Network};
-use crate::dataset::Dataset;
+use super::{Job, Measured};
+use crate::data::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::Result;
-use crate::report::{Report, ResultErrors};
-use crate::runner::Program;
+use crate::execute::runner::Program;
+use crate::model::units::{Unit, UnitId};
+use crate::options::spec::{Flags, Preset, Setting, Settings, Spec, UsualScales};
+use crate::report::{Report, ResultErrors, ranked_results};
 use crate::solve::Method;
-use crate::spec::{Flags, Preset, Setting, Settings, Spec, UsualScales};
-use crate::units::{Unit, UnitId};
+use crate::transform::Network;
 use crate::wording::{self, decibels};
 
 /// Below this SQNR the noise is half as large as the signal, and a repair is tried.

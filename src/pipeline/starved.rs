@@ -6,9 +6,9 @@ use std::collections::HashSet;
 
 use crate::calibrate::{Measurements, Summary};
 use crate::ir::{Function, Index, Value};
-use crate::litert;
-use crate::lower::Output;
-use crate::units::Constants;
+use crate::model::Constants;
+use crate::targets::litert;
+use crate::targets::mlir::lower::Output;
 
 /// Makes such values count as never reached, so that they stay float. If the output has no place for floats, they keep
 /// their ranges, and a note says so.

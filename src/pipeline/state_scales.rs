@@ -1,12 +1,12 @@
 //! Measures the carried state, for `--quantize-state`.
 
-use crate::dataset::{Dataset, Run};
+use crate::data::{Dataset, Run};
 use crate::error::{Result, error};
-use crate::import::Model;
+use crate::execute::runner::{self, Program, Watcher};
 use crate::ir::Tensor;
+use crate::model::Model;
+use crate::model::state::{self, NarrowState, SlotScales};
 use crate::progress::Progress;
-use crate::runner::{self, Program, Watcher};
-use crate::state::{self, NarrowState, SlotScales};
 
 /// More tokens hardly move the largest magnitudes.
 const MOST_RUNS: usize = 32;

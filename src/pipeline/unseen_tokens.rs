@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::f64::consts::GOLDEN_RATIO;
 use std::sync::Arc;
 
-use super::Network;
-use crate::dataset::{Dataset, Run, holds_nan, vocabulary_sizes};
+use crate::data::{Dataset, Run, holds_nan, vocabulary_sizes};
 use crate::engine::Plan;
 use crate::error::Result;
+use crate::execute::runner::Program;
 use crate::ir::{Function, Tensor};
-use crate::runner::Program;
-use crate::state::Ports;
+use crate::model::state::Ports;
+use crate::transform::Network;
 
 /// One is made for this many of the user's.
 const SAMPLES_FOR_EACH: usize = 8;

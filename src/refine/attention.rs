@@ -7,16 +7,16 @@
 use ndarray::{Array2, ArrayView2, s};
 use rayon::prelude::*;
 
-use super::channels::{Channels, normalized, typical};
 use super::linear::{product, squared_error};
 use super::outliers::{Outliers, best_range};
 use super::shortfall::Shortfall;
 use super::smoothing::LEAST_GAIN;
 use super::steps::{Refinement, Refinements};
+use crate::calibrate::{Channels, normalized, typical};
 use crate::ir::{DotDimensions, Tensor, pick, row_major_strides};
-use crate::recipe::{Cast, Encoding};
+use crate::model::units::{ChannelMap, Geometry, Unit};
+use crate::rewrite::recipe::{Cast, Encoding};
 use crate::solve::{Format, Range};
-use crate::units::{ChannelMap, Geometry, Unit};
 
 /// The strengths with which a channel's factor follows the left and the right operand's sizes.
 const STRENGTHS: [(f32, f32); 5] = [(0.25, 0.25), (0.5, 0.5), (0.75, 0.25), (0.25, 0.75), (0.5, 0.0)];

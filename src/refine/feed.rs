@@ -1,12 +1,12 @@
 //! Hands each task its inputs, whether the samples are single calls or runs of them.
 
-use super::rows::as_matrix;
 use super::run_streams::RunStreams;
 use super::streams::{Inputs, Streams};
 use super::tasks::{Site, WeightTask};
+use crate::calibrate::as_matrix;
 use crate::error::Result;
 use crate::ir::{Tensor, Value};
-use crate::recipe::Recipe;
+use crate::rewrite::recipe::Recipe;
 
 pub enum Feed<'a> {
     Calls(Streams<'a>),

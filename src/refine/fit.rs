@@ -18,10 +18,10 @@ use super::steps::{Refinement, Refinements};
 use super::validation::{Candidate, Validation};
 use crate::budget::Budget;
 use crate::encode;
-use crate::recipe::{Cast, EncodedMatrix};
+use crate::model::units::WeightMatrix;
+use crate::options::spec::WeightSetting;
+use crate::rewrite::recipe::{Cast, EncodedMatrix};
 use crate::solve::{QuantizedMatrix, Sharing};
-use crate::spec::WeightSetting;
-use crate::units::WeightMatrix;
 
 pub struct FloatWeight<'a> {
     /// In one block if its columns come in groups.

@@ -7,9 +7,9 @@ use super::observations::Observations;
 use super::outliers::best_range;
 use super::smoothing::{Smoother, Smoothing};
 use super::steps::{Refinement, Refinements};
-use crate::recipe::Cast;
+use crate::model::units::ChannelMap;
+use crate::rewrite::recipe::Cast;
 use crate::solve::Range;
-use crate::units::ChannelMap;
 
 #[derive(Clone, Debug)]
 pub struct InputEncoding {

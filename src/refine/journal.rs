@@ -20,9 +20,9 @@ use super::fit::{Fit, FittedWeight, Fitter, FloatWeight};
 use super::input::InputEncoding;
 use super::shortfall::Shortfall;
 use crate::ir::Tensor;
-use crate::recipe::{Cast, EncodedMatrix};
+use crate::model::units::ChannelMap;
+use crate::rewrite::recipe::{Cast, EncodedMatrix};
 use crate::solve::Range;
-use crate::units::ChannelMap;
 use crate::wording::count;
 
 /// A job that is younger loses too little to be worth the files.

@@ -6,7 +6,6 @@
 //! the units would otherwise go unseen.
 
 mod attention;
-mod channels;
 mod feed;
 mod fit;
 mod gptq;
@@ -19,7 +18,6 @@ mod observations;
 mod outliers;
 mod padding;
 mod pool;
-mod rooms;
 mod row_scales;
 mod rows;
 mod run_streams;
@@ -35,23 +33,21 @@ mod tasks;
 mod tests;
 mod validation;
 
-pub use channels::{Channels, normalized, typical};
 pub use journal::Journal;
-pub use rooms::Needs;
 pub use steps::{Refinement, Refinements};
 
 use crate::budget::Budget;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::{Result, error};
-use crate::import::Model;
+use crate::execute::runner::Program;
+use crate::execute::stages::Liveness;
 use crate::ir::{Index, Tensor, Value};
 use crate::limits::check_cancelled;
+use crate::model::units::{Geometry, Peers, Tail, Unit, UnitId};
+use crate::model::{Constants, Model};
+use crate::options::spec::Effort;
 use crate::progress::Progress;
-use crate::recipe::{Cast, Recipe};
-use crate::runner::Program;
-use crate::spec::Effort;
-use crate::stages::Liveness;
-use crate::units::{Constants, Geometry, Peers, Tail, Unit, UnitId};
+use crate::rewrite::recipe::{Cast, Recipe};
 use feed::Feed;
 use fit::{Fitter, FloatWeight};
 use observations::Observations;

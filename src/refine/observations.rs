@@ -2,15 +2,15 @@
 
 use ndarray::{Array1, Array2, ArrayView1};
 
-use super::channels::{Channels, typical};
 use super::fit::FloatWeight;
 use super::input::InputEncoding;
 use super::rows::{Place, RowLayout};
 use super::shortfall::Shortfall;
 use super::steady::Origin;
 use super::streams::Inputs;
+use crate::calibrate::{Channels, typical};
+use crate::model::units::ChannelMap;
 use crate::solve::Format;
-use crate::units::ChannelMap;
 
 /// With fewer, no step can be told from chance.
 const LEAST_ROWS: usize = 14;

@@ -4,10 +4,10 @@
 
 use rayon::prelude::*;
 
-use super::channels::{ByChannel, Channels};
+use crate::calibrate::{ByChannel, Channels};
 use crate::ir::Tensor;
+use crate::model::units::ChannelMap;
 use crate::solve::{Bins, FLOAT_HEADROOM, Format, Grid, Method, Range};
-use crate::units::ChannelMap;
 
 /// How many values a channel's record stands for: its neighbours are clipped with it, and the worst
 /// samples are rarer than any that we see. This and the next were tuned on the benchmark models.

@@ -4,11 +4,11 @@
 //! is one if the results stay the same when the rows that it marks are spoiled in front of every dot.
 
 use super::tasks::{Site, Task, Work};
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::Result;
-use crate::import::Model;
+use crate::execute::stages::{self, Liveness, State};
 use crate::ir::{Tensor, Value};
-use crate::stages::{self, Liveness, State};
+use crate::model::Model;
 
 const TRIAL_SAMPLES: usize = 4;
 

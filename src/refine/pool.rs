@@ -10,9 +10,9 @@ use super::streams::Inputs;
 use super::tasks::{Site, WeightTask};
 use crate::error::Result;
 use crate::ir::Tensor;
-use crate::recipe::{Cast, Recipe};
+use crate::model::units::{ChannelMap, Geometry, Unit};
+use crate::rewrite::recipe::{Cast, Recipe};
 use crate::solve::Range;
-use crate::units::{ChannelMap, Geometry, Unit};
 
 pub struct Pool {
     /// For a dot, each tensor is a matrix of rows.

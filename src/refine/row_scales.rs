@@ -2,7 +2,7 @@
 
 use super::input::InputEncoding;
 use super::observations::Observations;
-use crate::recipe::Cast;
+use crate::rewrite::recipe::Cast;
 use crate::solve::Format;
 
 /// Less than this is not worth the time that the scales cost.

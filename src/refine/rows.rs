@@ -5,8 +5,8 @@ use std::ops::Range;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use crate::ir::{Convolution, Tensor, other_axes, pick, row_major_strides};
-use crate::units::{Geometry, Unit};
+use crate::ir::{Convolution, Tensor, pick, row_major_strides};
+use crate::model::units::{Geometry, Unit};
 
 /// How rows are read from a tensor.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,13 +19,6 @@ pub enum RowLayout {
 
 /// One row: a sample, and a position in the unit's result.
 pub type Place = (usize, usize);
-
-/// A dot's input with one column for each index of `axes`.
-pub fn as_matrix(tensor: &Tensor, axes: &[usize]) -> Tensor {
-    let others = other_axes(tensor.shape().len(), axes);
-    let count = |axes: &[usize]| pick(tensor.shape(), axes).iter().product();
-    tensor.transposed(&[&others, axes].concat()).reshaped(&[count(&others), count(axes)])
-}
 
 impl RowLayout {
     /// With the axes of the unit's input that hold its channels. `None` unless the unit is one

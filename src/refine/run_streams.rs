@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use super::Options;
 use super::streams::Trips;
 use super::tasks::{Task, Work};
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::Result;
+use crate::execute::runner::{Program, Runner, Watcher};
 use crate::ir::{Index, Tensor, Value};
-use crate::runner::{Program, Runner, Watcher};
-use crate::units::Unit;
+use crate::model::units::Unit;
 
 pub struct RunStreams<'a> {
     runner: Runner<'a, Recorder>,

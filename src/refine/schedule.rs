@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use crate::budget::Budget;
 use crate::engine::Plan;
 use crate::error::Result;
-use crate::import::Model;
+use crate::execute::stages::Liveness;
 use crate::ir::{Tensor, Value};
-use crate::stages::Liveness;
+use crate::model::Model;
 
 /// Fewer would give little but chance, so these are taken whatever they cost.
 const LEAST_SAMPLES: usize = 16;

@@ -8,14 +8,13 @@
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
-use super::channels::{Channels, normalized, typical};
 use super::observations::Observations;
 use super::outliers::Outliers;
-use super::rooms::Needs;
 use super::rows::RowLayout;
 use super::steady::{Origin, STEADY_SHARE};
+use crate::calibrate::{Channels, Needs, normalized, typical};
+use crate::model::units::{ChannelMap, WeightMatrix};
 use crate::solve::{Format, Range, WeightGrid};
-use crate::units::{ChannelMap, WeightMatrix};
 
 /// Error-compensated rounding will remove about half of the weights' noise.
 const WEIGHT_NOISE_LEFT: f64 = 0.5;

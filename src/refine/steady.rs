@@ -3,8 +3,8 @@
 //! A season or a sensor's setting is such a feature. Whatever is fitted to its one value, in its own
 //! layer or in a later one, turns into an error once it moves.
 
-use super::channels::{Channels, typical};
 use super::fit::FloatWeight;
+use crate::calibrate::{Channels, typical};
 
 /// A steady feature varies the output by less than this share of what a typical one does.
 pub const STEADY_SHARE: f32 = 0.1;

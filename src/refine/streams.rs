@@ -9,14 +9,14 @@ use super::Options;
 use super::padding::{Padding, RowMask};
 use super::schedule::{Schedule, live_bytes, schedule};
 use super::tasks::Task;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::Result;
-use crate::import::Model;
+use crate::execute::stages::{self, Liveness, Segment, State};
 use crate::ir::{CastDialect, Tensor, Value};
-use crate::recipe::Recipe;
+use crate::model::Model;
+use crate::model::units::Unit;
+use crate::rewrite::recipe::Recipe;
 use crate::rewrite::{self, Marker};
-use crate::stages::{self, Liveness, Segment, State};
-use crate::units::Unit;
 
 pub struct Streams<'a> {
     model: &'a Model,

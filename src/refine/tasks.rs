@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use super::rows::RowLayout;
 use super::shortfall::{Shortfall, Shortfalls};
-use crate::encode;
 use crate::ir::{Index, Value};
-use crate::recipe::{EncodedId, EncodedWeight, Encoding, Recipe};
+use crate::model::units::{ChannelMap, Geometry, Peers, Unit, UnitId, hidden_values};
+use crate::options::spec::ActivationSetting;
+use crate::rewrite::recipe::{EncodedId, EncodedWeight, Encoding, Recipe};
+use crate::rewrite::stats_behind;
 use crate::solve::Method;
-use crate::spec::ActivationSetting;
-use crate::units::{ChannelMap, Geometry, Peers, Unit, UnitId, hidden_values};
 
 pub struct Task {
     /// Where all its inputs have been computed.
@@ -248,6 +248,6 @@ impl Planner<'_> {
         let is_automatic = |inputs: ActivationSetting| inputs.method == Method::Auto && inputs.range.is_none();
         encoding.setting.activations.is_none_or(is_automatic)
             && self.recipe.between.is_none()
-            && unit.activations().all(|(_, input)| encode::stats_behind(self.index, input).is_none())
+            && unit.activations().all(|(_, input)| stats_behind(self.index, input).is_none())
     }
 }

@@ -2,7 +2,6 @@
 
 use ndarray::{Array1, Array2, Axis, s};
 
-use super::channels::Channels;
 use super::gptq::{Polish, round_with_compensation};
 use super::hessian::{Hessian, Moments};
 use super::rows::RowLayout;
@@ -10,10 +9,11 @@ use super::smoothing::{Smoother, divided};
 use super::steady::Origin;
 use super::validation::Validation;
 use crate::budget::Budget;
+use crate::calibrate::Channels;
 use crate::ir::Tensor;
-use crate::passes::fixtures::noise;
+use crate::model::units::WeightMatrix;
 use crate::solve::{Format, QuantizedMatrix, Sharing, WeightGrid};
-use crate::units::WeightMatrix;
+use crate::tests::fixtures::noise;
 
 const WIDTH: usize = 40;
 
@@ -139,7 +139,7 @@ fn smoothing_keeps_the_product_and_tames_an_outlier_as_plain_rounding_confirms()
     let identity = smoother.identity();
     let smoothing = smoother.best(&identity, false).unwrap();
 
-    let error = |map: &crate::units::ChannelMap, rounds: bool| {
+    let error = |map: &crate::model::units::ChannelMap, rounds: bool| {
         let (scale, shift) = (Array1::from(map.scale.clone()), Array1::from(map.shift.clone()));
         let (mut inputs, smoothed) = (&rows * &scale + &shift, divided(weights.view(), &RowLayout::Matrix, &map.scale));
         if rounds {

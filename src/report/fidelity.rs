@@ -2,9 +2,9 @@
 
 use std::ops::AddAssign;
 
-use crate::calibrate::CEILING;
 use crate::ir::Tensor;
-use crate::units::MILDEST_SENTINEL;
+use crate::model::units::MILDEST_SENTINEL;
+use crate::solve::CEILING;
 
 /// Sums of squares, of the exact values and of the errors.
 #[derive(Clone, Copy, Debug, Default)]

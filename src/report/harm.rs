@@ -117,8 +117,8 @@ fn divergence_to_second_order(exact: &[f32], approximate: &[f32], probabilities:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::passes::fixtures::noise;
     use crate::report::outputs::divergence;
+    use crate::tests::fixtures::noise;
 
     #[test]
     fn a_small_error_costs_its_kl_and_a_shift_of_all_logits_costs_none() {

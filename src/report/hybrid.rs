@@ -3,13 +3,13 @@
 use super::fidelity::Fidelity;
 use super::padding::{Padding, Positions};
 use super::stand_in::Original;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::engine::Plan;
 use crate::error::Result;
-use crate::import::Model;
+use crate::execute::stages::{self, Liveness, Stage, State};
 use crate::ir::{Tensor, Type, Value};
-use crate::stages::{self, Liveness, Stage, State};
-use crate::units::{Constants, Unit, UnitId};
+use crate::model::units::{Unit, UnitId};
+use crate::model::{Constants, Model};
 
 /// The float model in stages, each of which ends with the output of one unit.
 pub struct Hybrid {

@@ -5,8 +5,8 @@ use super::probe::{Probe, UnitSums};
 use super::stand_in::{Original, StandIn};
 use crate::engine::Plan;
 use crate::error::Result;
-use crate::import::Model;
 use crate::ir::{Attribute, Function, Operation, Tensor, Value};
+use crate::model::Model;
 
 /// What the float model calls the stand-in.
 const STAND_IN: &str = "quantize.stand_in";

@@ -4,7 +4,7 @@
 //! changes no other position, and does once the position is shown.
 
 use super::fidelity::Fidelity;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::Result;
 use crate::ir::Tensor;
 

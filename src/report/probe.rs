@@ -8,10 +8,10 @@ use super::stand_in::StandIn;
 use crate::calibrate::Summary;
 use crate::engine::Plan;
 use crate::error::Result;
-use crate::import::Model;
 use crate::ir::Tensor;
-use crate::recipe::SavedUnit;
-use crate::units::Unit;
+use crate::model::Model;
+use crate::model::units::Unit;
+use crate::rewrite::recipe::SavedUnit;
 
 pub struct Probe {
     pub whole: Plan,

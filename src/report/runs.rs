@@ -10,13 +10,12 @@ use super::format::{Report, StateReport};
 use super::outputs::OutputSums;
 use super::padding::Positions;
 use super::totals::{SampleFigures, Totals, scores_of};
-use crate::dataset::{Call, CallLabels, Dataset, Run, holds_nan};
+use crate::data::{Call, CallLabels, Dataset, Run, holds_nan};
 use crate::error::{Result, error};
-use crate::import::Model;
+use crate::execute::runner::{self, Program, Watcher};
 use crate::ir::{Function, Tensor, Type};
+use crate::model::{Model, state};
 use crate::progress::Progress;
-use crate::runner::{self, Program, Watcher};
-use crate::state;
 
 /// A result that the report has a line for.
 struct Output {

@@ -8,13 +8,13 @@ use super::nested::NestedProbe;
 use super::probe::{Probe, UnitSums};
 use super::stand_in::Original;
 use super::twins::Twins;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::Result;
-use crate::import::Model;
 use crate::ir::{Tensor, Value};
+use crate::model::Model;
+use crate::model::units::{Unit, UnitId};
 use crate::progress::Progress;
-use crate::units::{Unit, UnitId};
 
 pub struct Sensitivity {
     hybrid: Hybrid,

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use crate::engine::Plan;
 use crate::error::Result;
-use crate::import::Model;
 use crate::ir::{Block, Builder, Extractor, Function, Operation, Scalar, Type, Value, inverse_permutation};
-use crate::recipe::SavedUnit;
-use crate::units::marks::Step;
-use crate::units::{ChannelMap, Constants, Tail, Unit};
+use crate::model::units::marks::Step;
+use crate::model::units::{ChannelMap, Tail, Unit};
+use crate::model::{Constants, Model};
+use crate::rewrite::recipe::SavedUnit;
 
 /// A unit of the float model.
 pub struct Original {

@@ -5,7 +5,7 @@ use super::accuracy::Scores;
 use super::format::{ChangedSample, Report};
 use super::outputs::OutputSums;
 use super::padding::{Padding, Positions};
-use crate::dataset::{Dataset, holds_nan};
+use crate::data::{Dataset, holds_nan};
 use crate::error::{Error, Result, error};
 use crate::ir::{Tensor, Type};
 

@@ -3,9 +3,9 @@
 use super::stand_in::{Original, StandIn, Twin};
 use crate::error::Result;
 use crate::ir::{Block, Extractor, Function, Index, Operation, Value};
-use crate::layers;
-use crate::recipe::SavedRecipe;
-use crate::units::{Constants, Unit};
+use crate::model::units::Unit;
+use crate::model::{Constants, layers};
+use crate::rewrite::recipe::SavedRecipe;
 
 pub struct Twins<'a> {
     pub constants: &'a Constants<'a>,

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use crate::ir::{Attribute, Builder, CastDialect, QuantizedType, Scalar, Tensor, Value};
-use crate::recipe::Cast;
+use crate::model::units::marks::Step;
+use crate::rewrite::recipe::Cast;
 use crate::solve::{LEAST_ROW_PEAK, Range};
-use crate::units::marks::Step;
 
 /// What goes on an activation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,22 +1,23 @@
 //! Carries out a recipe: casts on activations, and integer constants for weights.
 
 mod casts;
+pub mod recipe;
+mod stats_op;
 #[cfg(test)]
 mod tests;
 mod weights;
 
+pub use stats_op::{recorded_cast, stats_behind};
 use std::collections::HashMap;
 
 pub use casts::{Marker, emit_row_scales, emit_stats};
 
 use crate::choice::Choice;
-use crate::encode::recorded_cast;
 use crate::error::Result;
-use crate::ir::{Attribute, Builder, CastDialect, Function, Operation, Value};
-use crate::passes;
-use crate::recipe::{Decision, EncodedId, EncodedWeight, Encoding, Label, Recipe};
-use crate::units::marks::{self, Step};
-use crate::units::{Unit, WeightView};
+use crate::ir::{self, Attribute, Builder, CastDialect, Function, Operation, Value};
+use crate::model::units::marks::{self, Step};
+use crate::model::units::{Unit, WeightView};
+use crate::rewrite::recipe::{Decision, EncodedId, EncodedWeight, Encoding, Label, Recipe};
 use casts::Caster;
 
 /// Rewrites the `units` of `function`, which may be a part of the recipe's.
@@ -42,7 +43,7 @@ pub fn apply<'a>(
     if recipe.between.is_some() && marker != Marker::Stats {
         function.attributes.set(marks::FULL_INTEGER, Attribute::Bool(true));
     }
-    passes::finish("rewrite", function)
+    ir::finish_pass("rewrite", function)
 }
 
 struct Rewriter<'a> {

@@ -3,10 +3,10 @@ use ndarray::Array2;
 use super::weights::{emit_stored, restore_layout};
 use crate::engine::Evaluator;
 use crate::ir::{Block, Builder, CastDialect, Function, Index, Operation, Scalar, Type, Values};
-use crate::passes::fixtures::noise;
-use crate::recipe::EncodedMatrix;
+use crate::model::units::WeightView;
+use crate::rewrite::recipe::EncodedMatrix;
 use crate::solve::{Format, Sharing, WeightGrid};
-use crate::units::WeightView;
+use crate::tests::fixtures::noise;
 
 #[test]
 fn an_emitted_weight_dequantizes_to_its_matrix_in_the_operands_layout() {

@@ -3,9 +3,9 @@
 //! Compilers dequantize only along the last axis, so the scales always lie there.
 
 use crate::ir::{Attribute, Builder, CastDialect, Operation, Scalar, Tensor, Type, Value, inverse_permutation, pick};
-use crate::recipe::EncodedMatrix;
+use crate::model::units::WeightView;
+use crate::rewrite::recipe::EncodedMatrix;
 use crate::solve::Sharing;
-use crate::units::WeightView;
 
 /// The constant and its dequantize op, in the layout in which the codes are stored.
 pub(super) fn emit_stored(

@@ -1,16 +1,16 @@
 //! Tries mixes of rungs without quantizing again, by putting single units into the float model.
 
 use super::ladder::Ladder;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::engine::{self, Plan};
 use crate::error::{Result, error};
-use crate::import::Model;
 use crate::ir::{Index, Tensor};
-use crate::pipeline::Network;
+use crate::model::units::UnitId;
+use crate::model::{Constants, Model};
+use crate::options::spec::Setting;
 use crate::progress::Progress;
 use crate::report::{self, ExactResults, Fidelity, Harm, Hybrid, Report, ResultErrors, Twins};
-use crate::spec::Setting;
-use crate::units::{Constants, UnitId};
+use crate::transform::Network;
 
 pub struct Bench {
     hybrid: Hybrid,

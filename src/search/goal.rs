@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::report::{Accuracy, Metric, Report};
 use crate::wording::{bytes, count, decibels};

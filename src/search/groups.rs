@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::units::{Unit, UnitId, WeightId};
+use crate::model::units::{Unit, UnitId, WeightId};
 
 /// What units may have in common that holds them together.
 #[derive(PartialEq, Eq, Hash)]

@@ -1,9 +1,9 @@
 //! The presets that a unit can climb through.
 
 use crate::error::Result;
-use crate::lower::Output;
-use crate::spec::{Flags, Numbers, Preset, Settings, Spec, WEIGHT_BITS};
-use crate::units::Unit;
+use crate::model::units::Unit;
+use crate::options::spec::{Flags, Numbers, Preset, Settings, Spec, WEIGHT_BITS};
+use crate::targets::mlir::lower::Output;
 
 pub struct Ladder {
     /// The first is where the search starts.

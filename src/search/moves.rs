@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::groups::{TiedHead, groups};
 use super::ladder::Ladder;
-use crate::spec::Settings;
-use crate::units::{Unit, UnitId};
+use crate::model::units::{Unit, UnitId};
+use crate::options::spec::Settings;
 
 /// One group of units on one rung.
 #[derive(Clone, Copy, Default)]

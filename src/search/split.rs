@@ -1,7 +1,7 @@
 //! Divides the samples, so that no mix is judged on those that it was fitted on or chosen by.
 
 use super::Goal;
-use crate::dataset::Dataset;
+use crate::data::Dataset;
 use crate::error::Result;
 
 /// A drop in accuracy takes many more samples to see than noise does.

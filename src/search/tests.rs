@@ -1,8 +1,8 @@
 use super::ladder::Ladder;
 use super::moves::Path;
-use crate::lower::Output;
-use crate::passes::fixtures::{constant, network, noise, row_model};
-use crate::spec::{Flags, Preset, Spec};
+use crate::options::spec::{Flags, Preset, Spec};
+use crate::targets::mlir::lower::Output;
+use crate::tests::fixtures::{constant, network, noise, row_model};
 
 /// The path for three dots, of which the first and the last share their weight.
 fn path(noises: [f64; 3]) -> Path {

@@ -15,6 +15,6 @@ pub use format::{Format, LEAST_ROW_PEAK, Parameters, ScaleKind, Sharing};
 pub use fractions::{Fractions, rescaled};
 pub use levels::RowLevels;
 pub use method::{Bins, Distribution, FLOAT_HEADROOM, Grid, Method, Percentiles};
-pub use range::Range;
+pub use range::{CEILING, Range};
 pub use small_float::SmallFloat;
 pub use weights::{QuantizedMatrix, WeightGrid};

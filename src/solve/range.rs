@@ -1,5 +1,8 @@
 //! The interval that a grid of codes has to cover.
 
+/// Magnitudes from here up are infinities or mask sentinels, in any model.
+pub const CEILING: f32 = 1e30;
+
 /// Ranges narrower than this are widened, so that no scale is zero.
 const TINY: f64 = 1e-6;
 

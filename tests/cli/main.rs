@@ -16,6 +16,7 @@ mod formats;
 mod graph;
 mod labels;
 mod language;
+mod layout;
 mod library;
 mod limits;
 mod loops;

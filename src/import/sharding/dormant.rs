@@ -1,7 +1,7 @@
 //! Meshes and sharding attributes as marks that hold their text.
 
 use crate::ir::{Attribute, Attributes, Module, Operation};
-use crate::units::marks;
+use crate::model::units::marks;
 
 const SHARDINGS: [&str; 3] = ["sdy.sharding", "sdy.sharding_rule", "mhlo.sharding"];
 const PARTITIONS: &str = "mhlo.num_partitions";

@@ -11,10 +11,11 @@ use super::menu::{Menu, MenuWeight, distinct_weights};
 use crate::encode::weight_grid;
 use crate::error::Result;
 use crate::ir::Index;
+use crate::model::Constants;
+use crate::model::units::{Geometry, Unit};
+use crate::options::spec::WeightSetting;
 use crate::pipeline::Outcome;
 use crate::report::Harm;
-use crate::spec::WeightSetting;
-use crate::units::{Constants, Geometry, Unit};
 
 /// KL ignores what the likely classes do not show, so noise always counts a little too.
 const LEAST_SHARE_OF_NOISE: f64 = 0.1;

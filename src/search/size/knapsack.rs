@@ -67,7 +67,7 @@ impl Knapsack {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::passes::fixtures::noise;
+    use crate::tests::fixtures::noise;
 
     #[test]
     fn no_other_choice_that_fits_costs_less() {

@@ -1,14 +1,14 @@
 //! The formats that each weight can have, and their sizes.
 
 use crate::error::Result;
-use crate::litert;
-use crate::lower::{Output, can_turn_groups_into_bytes};
+use crate::model::units::{Unit, UnitId};
+use crate::options::spec::{Flags, Granularity, Preset, Settings, WEIGHT_BITS, WeightSetting};
 use crate::pipeline::Job;
 use crate::search::Quest;
 use crate::search::groups::{TiedHead, groups};
 use crate::solve::Sharing;
-use crate::spec::{Flags, Granularity, Preset, Settings, WEIGHT_BITS, WeightSetting};
-use crate::units::{Unit, UnitId};
+use crate::targets::litert;
+use crate::targets::mlir::lower::{Output, can_turn_groups_into_bytes};
 
 /// Smaller groups lose to a wider code at equal bytes: see `benches/levels.py`.
 const GROUP_SIZES: [usize; 3] = [32, 64, 128];

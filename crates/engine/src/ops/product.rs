@@ -1,0 +1,177 @@
+//! Batches of matrix products, which dots and convolutions both come down to.
+
+use ndarray::ArrayViewMut2;
+use num_complex::Complex64;
+
+use super::elementwise::{Elementwise, Formula};
+use crate::buffer::Buffer;
+use crate::kernels::columns::{Codes, Columns, Halves, Packed, Strided};
+use crate::kernels::gemm::{Rows, Sums, multiply};
+use crate::kernels::pairs;
+use crate::kernels::simd::Level;
+use crate::number::Number;
+use crate::parallel;
+use crate::view::{View, merged_axes, offsets};
+use quantize_base::error::Result;
+use quantize_ir::Scalar;
+
+/// The left operands: a view whose axes count batches, then rows, then the contracted index.
+pub struct Left {
+    pub view: View,
+    pub batch_axes: usize,
+    pub row_axes: usize,
+}
+
+impl Left {
+    /// Where each batch starts, and each row within a batch.
+    fn starts(&self) -> [Vec<usize>; 2] {
+        [0..self.batch_axes, self.batch_axes..self.batch_axes + self.row_axes]
+            .map(|axes| offsets(&self.view.shape[axes.clone()], &self.view.strides[axes]))
+    }
+
+    /// All the memory from the first element to the last.
+    fn span(&self) -> View {
+        let reach: usize =
+            self.view.shape.iter().zip(&self.view.strides).map(|(size, stride)| (size - 1) * stride).sum();
+        self.view.restrided(vec![reach + 1], vec![1], 0)
+    }
+
+    /// The same small integers, two neighbours to an element, if every row falls into such pairs.
+    pub fn in_pairs(&self) -> Option<Self> {
+        let (mut shape, mut strides) = (self.view.shape.clone(), self.view.strides.clone());
+        let (length, step) = (shape.pop()?, strides.pop()?);
+        let is_contracted = shape.len() >= self.batch_axes + self.row_axes;
+        let is_even = shape.iter().zip(&strides).all(|(&size, stride)| size == 1 || stride % 2 == 0);
+        let has_pairs = is_contracted && is_even && step == 1 && length % 2 == 0;
+        if !has_pairs || !Level::best().multiplies_pairs() {
+            return None;
+        }
+        let span = self.span();
+        let mut pairs = Buffer::new(Scalar::F32, span.len() / 2);
+        pairs::of_neighbours(&span.data()[..span.len()], pairs.data_mut());
+        shape.push(length / 2);
+        let strides = strides.iter().map(|stride| stride / 2).chain([1]).collect();
+        Some(Self { view: View::row_major(pairs, &[span.len() / 2]).restrided(shape, strides, 0), ..*self })
+    }
+
+    /// The consecutive runs that a row consists of, and their length.
+    fn runs(&self) -> (Vec<usize>, usize) {
+        let outer = self.batch_axes + self.row_axes;
+        let mut axes = merged_axes(&self.view.shape[outer..], &self.view.strides[outer..]);
+        let length = axes.pop_if(|axis| axis.1 == 1).map_or(1, |axis| axis.0);
+        let (sizes, strides): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
+        (offsets(&sizes, &strides), length)
+    }
+}
+
+/// One right operand, ready for the tuned loop.
+pub enum Matrix {
+    InPlace(View),
+    Halves(Halves),
+    Packed(Packed),
+    Codes(Codes),
+}
+
+impl Matrix {
+    /// Splits `parts` of shape [batches, depth, width]: floats, or codes with their zero points and scales.
+    pub fn batch(parts: &[View], pack: bool) -> Vec<Self> {
+        let level = Level::best();
+        let matrix = |batch| match &parts.iter().map(|part| part.at(0, batch)).collect::<Vec<_>>()[..] {
+            [codes, zero_points, scales] => Self::Codes(Codes::new(level, codes, zero_points, scales)),
+            [halves] if halves.scalar().is_half() => Self::Halves(Halves::new(halves)),
+            [floats, ..] if pack => Self::pack(floats),
+            floats => Self::InPlace(floats[0].clone()),
+        };
+        (0..parts[0].shape[0]).map(matrix).collect()
+    }
+
+    /// Takes codes, zero points and scales of shape [groups, rows of a group, width].
+    pub fn in_groups([codes, zero_points, scales]: &[View; 3]) -> Self {
+        Self::Codes(Codes::in_groups(Level::best(), codes, &zero_points.at(1, 0), &scales.at(1, 0)))
+    }
+
+    /// The partners of [`Left::in_pairs`]: `parts` hold small integers, and two rows become one.
+    pub fn batch_in_pairs(parts: &[View]) -> Result<Vec<Self>> {
+        let floats = dequantized(parts)?.contiguous();
+        let (shape, mut pairs) = (&floats.shape, Buffer::new(Scalar::F32, floats.len() / 2));
+        pairs::of_rows(&floats.data()[..floats.len()], shape[2], pairs.data_mut());
+        Ok(Self::batch(&[View::row_major(pairs, &[shape[0], shape[1] / 2, shape[2]])], true))
+    }
+
+    /// A packed copy of a matrix that is read in place.
+    pub fn packed(&self) -> Option<Self> {
+        if let Self::InPlace(floats) = self { Some(Self::pack(floats)) } else { None }
+    }
+
+    fn pack(floats: &View) -> Self {
+        Self::Packed(Packed::new(Level::best(), strided(floats), [floats.shape[0], floats.shape[1]]))
+    }
+
+    fn columns(&self) -> Columns<'_> {
+        match self {
+            Self::InPlace(view) => Columns::Strided(strided(view)),
+            Self::Halves(halves) => Columns::Halves(halves),
+            Self::Packed(packed) => Columns::Packed(packed),
+            Self::Codes(codes) => Columns::Codes(codes),
+        }
+    }
+}
+
+fn strided(matrix: &View) -> Strided<'_> {
+    Strided { data: matrix.data(), strides: [matrix.strides[0], matrix.strides[1]] }
+}
+
+/// The floats that `parts` stand for.
+pub fn dequantized(parts: &[View]) -> Result<View> {
+    match parts {
+        [floats] => Ok(floats.clone()),
+        _ => Elementwise { formula: Formula::Dequantize, operand: parts[0].scalar(), result: Scalar::F32 }
+            .run(parts.to_vec()),
+    }
+}
+
+/// Multiplies `f32` matrices into shape [batches, rows, `width`].
+pub fn tuned(left: &Left, right: &[Matrix], width: usize, sums: Sums) -> View {
+    let result = if matches!(sums, Sums::Integers | Sums::Pairs) { Scalar::I32 } else { Scalar::F32 };
+    let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
+    let size = starts.len() * width;
+    let mut target = Buffer::new(result, batches.len() * size);
+    let share = parallel::share(batches.len(), batches.len() * size * runs.len() * run_length);
+    parallel::for_each(target.data_mut::<f32>().chunks_mut(share * size).enumerate(), |(task, part)| {
+        for (batch, target) in (task * share..).zip(part.chunks_mut(size)) {
+            let rows = Rows { data: &left.view.data()[batches[batch]..], starts: &starts, runs: &runs, run_length };
+            let target = ArrayViewMut2::from_shape((starts.len(), width), target).expect("sized to fit");
+            multiply(Level::best(), rows, right[batch].columns(), target, sums.below(batch * starts.len()));
+        }
+    });
+    View::row_major(target, &[batches.len(), starts.len(), width])
+}
+
+/// As [`tuned`] for any type, with `right` of shape [batches, depth, width].
+pub fn plain(left: &Left, right: &View, result: Scalar) -> View {
+    match result {
+        Scalar::Float(_) => plain_as::<f64>(left, right, result),
+        Scalar::Complex(_) => plain_as::<Complex64>(left, right, result),
+        _ => plain_as::<i64>(left, right, result),
+    }
+}
+
+fn plain_as<T: Number>(left: &Left, right: &View, result: Scalar) -> View {
+    let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
+    let (depth, width) = (right.shape[1], right.shape[2]);
+    let (data, right) = (T::read(&left.span()), T::read(right));
+    let mut sums = vec![T::default(); batches.len() * starts.len() * width];
+    let share = parallel::share(sums.len() / width, 8 * sums.len() * depth);
+    parallel::for_each(sums.chunks_mut(share * width).enumerate(), |(task, part)| {
+        for (row, sums) in (task * share..).zip(part.chunks_mut(width)) {
+            let (batch, start) = (row / starts.len(), starts[row % starts.len()]);
+            let factors = runs.iter().flat_map(|run| &data[batches[batch] + start + run..][..run_length]);
+            for (&factor, line) in factors.zip(right[batch * depth * width..].chunks(width)) {
+                for (sum, &other) in sums.iter_mut().zip(line) {
+                    *sum = sum.plus_product(factor, other, result);
+                }
+            }
+        }
+    });
+    T::write(result, &[batches.len(), starts.len(), width], sums)
+}

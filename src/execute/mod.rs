@@ -1,0 +1,4 @@
+//! Runs a model on samples, a layer at a time.
+
+pub mod runner;
+pub mod stages;

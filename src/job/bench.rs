@@ -1,0 +1,114 @@
+//! Times a float model and its quantized twin with the user's compiler.
+
+use serde::Serialize;
+
+use super::{Messages, ModelOptions};
+use crate::choice::Choice;
+use crate::error::{Result, error};
+use crate::import;
+use crate::ir::{Attribute, Dim, Function, Module};
+use crate::model::Model;
+use crate::model::units::marks;
+use crate::model::weight_bytes;
+use crate::progress::Progress;
+use crate::targets::mlir::bench::{Compiler, Program};
+use crate::targets::mlir::lower::{self, Output, Target};
+use crate::wording::{list, printable};
+
+/// With more in its constants, a module takes minutes to compile, or cannot be compiled at all.
+const MOST_EMBEDDED_BYTES: u64 = 1 << 30;
+
+/// Of one entry point.
+#[derive(Clone, Serialize)]
+pub struct Speeds {
+    pub entry: String,
+    pub float_ms: f64,
+    pub quantized_ms: f64,
+    pub speed_up: f64,
+    /// As bytecode, with the weights that the entry point reads.
+    pub float_bytes: u64,
+    pub quantized_bytes: u64,
+}
+
+/// The float model gets the target's layout and work-arounds too, so that it is at its best.
+pub fn bench(
+    [float, quantized]: [Module; 2],
+    options: &ModelOptions,
+    target: Target,
+    progress: &dyn Progress,
+) -> Result<(Vec<Speeds>, Messages)> {
+    let (compiler, mut messages) = (Compiler::find(target)?, Messages::default());
+    let has_weights_file = quantized.stored_bytes.is_some();
+    let float = options.model(float, &mut messages)?;
+    let quantized = ModelOptions { weights: None, ..options.clone() }.model(quantized, &mut messages)?;
+    if float.function.operations().iter().any(|op| op.attribute(marks::BITS).is_some()) {
+        messages.warnings.push("the first module is quantized too; the float one comes first".into());
+    }
+    let pairs = entry_pairs(&float, &quantized)?;
+    let float = lowered(float, target, &mut Vec::new())?;
+    let quantized = lowered(quantized, target, &mut messages.notes)?;
+    let has_weights_file = has_weights_file || weight_bytes(&float) > MOST_EMBEDDED_BYTES;
+
+    let mut all = Vec::new();
+    for [entry, twin] in pairs {
+        let programs = [
+            Program::new(float.clone(), &entry, &compiler, has_weights_file)?,
+            Program::new(quantized.clone(), &twin, &compiler, has_weights_file)?,
+        ];
+        let timings = compiler.time(&programs, progress)?;
+        let milliseconds = |side: usize, kind: &str| {
+            timings[side].clone().map_err(|why| error!("{} cannot run the {kind} @{entry}: {why}", target.name()))
+        };
+        let (float_ms, quantized_ms) = (milliseconds(0, "float")?, milliseconds(1, "quantized")?);
+        let [float_bytes, quantized_bytes] = programs.map(|program| program.bytes);
+        all.push(Speeds {
+            entry,
+            float_ms,
+            quantized_ms,
+            speed_up: float_ms / quantized_ms,
+            float_bytes,
+            quantized_bytes,
+        });
+    }
+    Ok((all, messages))
+}
+
+/// The name of each float entry point, and that of its twin.
+fn entry_pairs(float: &Model, quantized: &Model) -> Result<Vec<[String; 2]>> {
+    let [floats, twins] = [float, quantized].map(Model::entry_functions);
+    let mut pairs = Vec::new();
+    for function in &floats {
+        let name = &function.name;
+        let only = twins.first().filter(|_| floats.len() == 1 && twins.len() == 1);
+        let Some(twin) = twins.iter().find(|twin| twin.name == *name).or(only) else {
+            let names = list(twins.iter().map(|twin| format!("@{}", twin.name)));
+            return Err(error!("the quantized module has no @{name}, only {names}").help("choose one with --entry"));
+        };
+        if input_sizes(function) != input_sizes(twin) {
+            return Err(error!("@{name} takes other inputs in the float module than in the quantized one")
+                .help("name the model that was quantized, and give it the same --weights"));
+        }
+        pairs.push([name.clone(), twin.name.clone()]);
+    }
+    Ok(pairs)
+}
+
+/// An int8 cache has other elements than the float one, but the same sizes.
+fn input_sizes(function: &Function) -> Vec<Option<&[Dim]>> {
+    function.arguments().iter().map(|&argument| function.values[argument].dims()).collect()
+}
+
+/// A module that was written for `target` is timed as it is.
+fn lowered(mut model: Model, target: Target, notes: &mut Vec<String>) -> Result<Module> {
+    match model.function.attributes.get(marks::TARGET).and_then(Attribute::as_str) {
+        Some(own) if own == target.name() => {}
+        Some(other) => {
+            return Err(error!("the module was written for {}, not for {}", printable(other), target.name())
+                .help("time it with that --target, or pass the module in its default form"));
+        }
+        None => notes.extend(lower::lower(&mut model, Output { target: Some(target), ..Output::default() })?),
+    }
+    let mut module = model.into_module();
+    import::settle_shardings(&mut module, false)?;
+    Ok(module)
+}

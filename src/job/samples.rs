@@ -1,0 +1,238 @@
+//! Opens a job's samples and labels, and checks them against the float model before the work starts.
+
+use std::io::Read;
+use std::path::Path;
+
+use super::entry_samples::{Callee, EntryLoader};
+use super::{Evaluation, LabelSource, Messages, SampleSource};
+use crate::calibrate::Statistics;
+use crate::data::{self, Dataset, Labels, Purpose, Sample, SampleKind, SampleOptions};
+use crate::engine::Plan;
+use crate::error::{Result, error};
+use crate::ir::Tensor;
+use crate::model::inputs_of;
+use crate::model::{Input, Model};
+use crate::report::Fidelity;
+
+/// The samples of a job.
+pub(super) struct Samples {
+    pub calibration: Option<Dataset>,
+    pub evaluation: Option<Dataset>,
+    /// The calibration text as it would be generated, if there is no other to judge by.
+    generation: Option<Dataset>,
+}
+
+impl Samples {
+    /// The labels go to the evaluation samples, or else to the calibration samples.
+    pub fn load(
+        callee: Callee,
+        calibration: Option<&SampleSource>,
+        evaluation: &Evaluation,
+        options: &SampleOptions,
+        messages: &mut Messages,
+    ) -> Result<Self> {
+        let mut loader = EntryLoader::new(callee, options)?;
+        loader.options.no_labels = evaluation.labels == LabelSource::None;
+        if let LabelSource::Named(place) = &evaluation.labels {
+            if calibration.is_none() && evaluation.samples.is_none() {
+                return Err(error!("--labels needs samples").help("pass the labelled samples with --eval"));
+            }
+            loader.options.label_column = (!place.exists()).then(|| place.to_string_lossy().into_owned());
+        }
+        let own_labels = if evaluation.samples.is_some() { &LabelSource::None } else { &evaluation.labels };
+        let mut load = |loader: &EntryLoader, source: Option<&SampleSource>, labels, purpose| {
+            source.map(|source| loader.load(source, labels, purpose, messages)).transpose()
+        };
+        let calibration_set = load(&loader, calibration, own_labels, Purpose::Calibration)?;
+        if let Some(order) = calibration_set.as_ref().and_then(Dataset::column_names) {
+            loader.options.column_order = Some(order);
+        }
+        let mut evaluation_set = load(&loader, evaluation.samples.as_ref(), &evaluation.labels, Purpose::Evaluation)?;
+
+        // Calibration hurries through a text, where a user's model goes token by token.
+        let is_driven = |set: &Dataset| set.wiring().is_some() && set.kind() == SampleKind::Text;
+        let stands_in = evaluation_set.is_none() && calibration_set.as_ref().is_some_and(is_driven);
+        if let Some(source) = calibration.filter(|_| stands_in) {
+            evaluation_set = Some(loader.load(source, own_labels, Purpose::Evaluation, &mut Messages::default())?);
+        }
+        let sets = || calibration_set.iter().chain(&evaluation_set);
+        messages.warnings.extend(options.unused_by(&sets().map(Dataset::kind).collect::<Vec<_>>()));
+        if !callee.links.is_empty() && sets().next().is_none() {
+            messages.warnings.push("--state has no effect, since there are no samples".into());
+        }
+        let (evaluation, generation) = if stands_in { (None, evaluation_set) } else { (evaluation_set, None) };
+        Ok(Self { calibration: calibration_set, evaluation, generation })
+    }
+
+    /// Those that the result is judged on.
+    pub fn judged(&self) -> Option<&Dataset> {
+        self.evaluation.as_ref().or(self.generation.as_ref()).or(self.calibration.as_ref())
+    }
+
+    /// Whether the result is judged on samples that it was fitted to, whatever their files are called.
+    pub fn judges_on_calibration(&self) -> Result<bool> {
+        let (Some(calibration), Some(evaluation)) = (&self.calibration, &self.evaluation) else {
+            return Ok(self.calibration.is_some());
+        };
+        // The same tokens are divided among the calls in another way.
+        if calibration.calling().is_some() && calibration.load(0)?.name == evaluation.load(0)?.name {
+            return Ok(true);
+        }
+        let are_equal = |first: usize, second: usize| -> Result<bool> {
+            Ok(calibration.load(first)?.inputs == evaluation.load(second)?.inputs)
+        };
+        Ok(are_equal(0, 0)? || are_equal(calibration.len() - 1, evaluation.len() - 1)?)
+    }
+}
+
+/// The samples at `path` as their files group them, for a caller that only runs the model.
+pub fn open_samples(path: &Path, model: &Model, options: &SampleOptions, messages: &mut Messages) -> Result<Dataset> {
+    let samples = Loader::new(model, options, messages).open(&SampleSource::Files(path.to_owned()))?;
+    messages.warnings.extend(options.unused_by(&[samples.kind()]));
+    Ok(samples.spread(options.limit.unwrap_or(usize::MAX)))
+}
+
+pub(super) struct Loader<'a> {
+    model: &'a Model,
+    inputs: Vec<Input>,
+    options: SampleOptions,
+    messages: &'a mut Messages,
+    /// Made only if some check has to run the model.
+    plan: Option<Plan>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(model: &'a Model, options: &SampleOptions, messages: &'a mut Messages) -> Self {
+        Self { model, inputs: inputs_of(&model.function), options: options.clone(), messages, plan: None }
+    }
+
+    pub fn load(&mut self, source: &SampleSource, labels: &LabelSource) -> Result<Dataset> {
+        let samples = self.open(source)?;
+        let samples = self.with_rows_apart(samples)?;
+        // A sample that does not fit should fail now, not after calibration.
+        let first = samples.load(0)?;
+        let samples = match labels {
+            LabelSource::None => samples,
+            LabelSource::Guessed => self.with_guessed_labels(samples, &first, source)?,
+            LabelSource::Named(place) => {
+                let scores = self.shape_of_scores(&first)?;
+                let labelled = samples.read_labels(place).and_then(|labels| self.fit(&samples, labels, &scores));
+                labelled.map_err(|error| error.in_file(place.display()))?
+            }
+        };
+        Ok(samples.spread(self.options.limit.unwrap_or(usize::MAX)))
+    }
+
+    fn open(&mut self, source: &SampleSource) -> Result<Dataset> {
+        match source {
+            SampleSource::Memory(tensors) => {
+                Dataset::from_tensors(tensors.clone(), &self.inputs, &mut self.messages.notes)
+            }
+            SampleSource::Files(path) if holds_statistics(path) => {
+                Err(error!("this file holds statistics, not samples")
+                    .in_file(path.display())
+                    .help("pass it with --stats"))
+            }
+            SampleSource::ByEntry(_) => Err(error!("this command takes the samples of one entry point")),
+            SampleSource::Files(path) => Dataset::open(path, &self.inputs, &self.options, &mut self.messages.notes),
+        }
+    }
+
+    fn run(&mut self, sample: &Sample) -> Result<Vec<Tensor>> {
+        let plan = match self.plan.take() {
+            Some(plan) => plan,
+            None => Plan::new(&self.model.rest, &self.model.function, &[])?,
+        };
+        let results = self.plan.insert(plan).run(&sample.inputs);
+        results.map_err(|error| error.note(format!("while running sample {}", sample.name)))
+    }
+
+    /// A dynamic first axis is usually a batch, whose rows are samples. It may also be a sequence or a
+    /// set, which must stay whole. Running a few rows both ways tells which.
+    fn with_rows_apart(&mut self, samples: Dataset) -> Result<Dataset> {
+        const TRIED_ROWS: usize = 4;
+        let Some((together, apart)) = samples.rows_together_and_apart(TRIED_ROWS)? else { return Ok(samples) };
+        // A model that cannot run on so few rows needs its batches as they are.
+        let whole = self.run(&together);
+        let parts: Result<Vec<_>> = apart.iter().map(|row| self.run(row)).collect();
+        if let (Ok(whole), Ok(parts)) = (whole, parts)
+            && are_rows_of(&whole, &parts)
+        {
+            return Ok(samples.row_by_row());
+        }
+        let note = "the model does not treat the rows of a batch one by one, so each batch counts as one sample";
+        self.messages.notes.push(note.to_owned());
+        Ok(samples)
+    }
+
+    /// The shape of the first output on `sample`.
+    fn shape_of_scores(&mut self, sample: &Sample) -> Result<Vec<usize>> {
+        if let Some(shape) = self.model.function.result_types.first().and_then(|ty| ty.shape()) {
+            return Ok(shape);
+        }
+        Ok(self.run(sample)?.first().map_or(Vec::new(), |scores| scores.shape().to_vec()))
+    }
+
+    fn fit(&mut self, samples: &Dataset, labels: Labels, scores: &[usize]) -> Result<Dataset> {
+        samples.with_labels(labels, scores, &mut self.messages.notes)
+    }
+
+    /// Labels that nobody asked for are a bonus, so a fault in them stops nothing.
+    fn with_guessed_labels(&mut self, samples: Dataset, first: &Sample, source: &SampleSource) -> Result<Dataset> {
+        let labelled = match samples.find_labels() {
+            Ok(None) => return Ok(samples),
+            Ok(Some(labels)) => {
+                let scores = self.shape_of_scores(first)?;
+                self.fit(&samples, labels, &scores)
+            }
+            Err(error) => Err(error),
+        };
+        labelled.or_else(|error| {
+            self.messages.notes.push(format!("the labels in {source} are not used: {}", error.message()));
+            Ok(samples.with_dropped_labels(error))
+        })
+    }
+
+    /// Warns of outliers, and refuses a sample whose NaN reaches an output. One that the model discards is harmless.
+    pub fn screen(&mut self, samples: &Dataset) -> Result<()> {
+        let screening = data::screen(samples, &self.inputs)?;
+        self.messages.warnings.extend(screening.warnings);
+        for number in screening.with_nan {
+            let sample = samples.load(number)?;
+            if self.run(&sample)?.iter().any(data::holds_nan) {
+                return Err(error!("a NaN reaches the float model's output")
+                    .in_file(&sample.name)
+                    .note(sample.cause_of_nan(&self.inputs))
+                    .help("remove or repair this sample"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn holds_statistics(path: &Path) -> bool {
+    let mut start = Vec::new();
+    // A file that cannot be read gets its error from the reader of samples.
+    path.is_file()
+        && std::fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok()
+        && Statistics::is_encoded(&start)
+}
+
+/// Whether each result of `whole` is the same result of all `parts`, one after the other.
+fn are_rows_of(whole: &[Tensor], parts: &[Vec<Tensor>]) -> bool {
+    /// Sums may be taken in another order.
+    const SAME_DB: f64 = 60.0;
+    for (position, result) in whole.iter().enumerate() {
+        let mut fidelity = Fidelity::default();
+        for (row, part) in parts.iter().map(|results| &results[position]).enumerate() {
+            if part.len() * parts.len() != result.len() {
+                return false;
+            }
+            fidelity += Fidelity::of(&result.strided(&[part.len()], &[1], row * part.len()), part);
+        }
+        if fidelity.decibels() < SAME_DB {
+            return false;
+        }
+    }
+    true
+}

@@ -1,0 +1,72 @@
+//! Runs a model with carried state over the steps of each sample.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::entry_samples::EntryLoader;
+use super::{LabelSource, Messages, ModelOptions, SampleSource};
+use crate::data::{Purpose, Run, SampleOptions};
+use crate::error::{Result, bail};
+use crate::execute::runner::{self, Program, Watcher};
+use crate::ir::{Module, Tensor};
+use crate::progress::Progress;
+
+/// The results of the entry point that a run ends in.
+struct LastEntry {
+    /// By call; `None` for one of another entry point. A state is kept only from the last call.
+    is_kept: Vec<Option<Vec<bool>>>,
+    /// By position, then by call.
+    results: BTreeMap<usize, BTreeMap<usize, Tensor>>,
+}
+
+impl Watcher for LastEntry {
+    fn result(&mut self, call: usize, position: usize, tensor: &Tensor) {
+        if self.is_kept[call].as_ref().is_some_and(|is_kept| is_kept[position]) {
+            self.results.entry(position).or_default().insert(call, tensor.clone());
+        }
+    }
+}
+
+/// For each sample, the results with the steps as a new first axis, and the state as the last step leaves it.
+pub fn run_steps(
+    module: Module,
+    options: &ModelOptions,
+    samples: &Path,
+    sample_options: &SampleOptions,
+    progress: &dyn Progress,
+) -> Result<(Vec<Vec<Tensor>>, Messages)> {
+    let mut messages = Messages::default();
+    let model = options.model(module, &mut messages)?;
+    let loader = EntryLoader::new(options.callee(&model, false), sample_options)?;
+    let samples = loader.load(
+        &SampleSource::Files(samples.to_owned()),
+        &LabelSource::None,
+        Purpose::Evaluation,
+        &mut messages,
+    )?;
+    messages.warnings.extend(sample_options.unused_by(&[samples.kind()]));
+
+    let program = Program::new(&model, &samples, &[])?;
+    let entry = samples.load_run(0)?.calls.last().map_or(0, |call| call.entry);
+    let slots = &program.wiring.ports[entry].results;
+    let watch = |run: &Run| {
+        let kept_in = |call: usize| slots.iter().map(|slot| slot.is_none() || call + 1 == run.calls.len()).collect();
+        let is_kept = (0..run.calls.len()).map(|call| (run.calls[call].entry == entry).then(|| kept_in(call)));
+        LastEntry { is_kept: is_kept.collect(), results: BTreeMap::new() }
+    };
+    let mut all = Vec::new();
+    for batch in runner::batches(&program, &samples, |_| 0, "Running", progress)? {
+        for LastEntry { results, .. } in batch.run(&program, watch, progress)? {
+            let mut own = Vec::new();
+            for (position, steps) in results {
+                let mut steps: Vec<_> = steps.into_values().collect();
+                if steps.iter().any(|step| step.shape() != steps[0].shape()) {
+                    bail!("out{position} has different shapes in different steps, so it cannot be stacked");
+                }
+                own.push(if slots[position].is_some() { steps.remove(0) } else { Tensor::stacked(&steps) });
+            }
+            all.push(own);
+        }
+    }
+    Ok((all, messages))
+}

@@ -1,0 +1,127 @@
+//! Reductions over whole axes.
+
+use super::{Raiser, no_builtin};
+use crate::error::Result;
+use crate::ir::{Attribute, Operation, Scalar, Value, other_axes, pick};
+use crate::model::patterns::{Combiner, Pattern, combiner_of};
+use crate::targets::litert::graph::{TensorId, TensorInfo};
+use crate::targets::litert::grid::I16;
+use crate::targets::litert::kernels::Finish;
+use crate::targets::litert::operator::Builtin;
+use crate::targets::litert::view::{Order, View, place_of};
+
+/// A tensor that is ready for an operator which keeps the reduced axes, at size 1.
+struct Reduction {
+    input: TensorId,
+    /// The constant that names those axes.
+    axes: TensorId,
+    shape: Vec<usize>,
+    /// The shape of the value that is left, and the order in which the result holds it.
+    kept_shape: Vec<usize>,
+    kept_order: Order,
+}
+
+impl Reduction {
+    fn view(&self, result: TensorId) -> View {
+        View::new(result, &self.kept_shape, &self.kept_order)
+    }
+}
+
+impl Raiser<'_> {
+    pub(super) fn reduce(&mut self, op: &Operation) -> Result<()> {
+        let axes = op.required("dimensions", Attribute::as_axes)?;
+        if op.results.len() > 1 {
+            return self.arg_extreme(op, &axes);
+        }
+        let combiner =
+            combiner_of(self.constants, op).ok_or_else(|| no_builtin(op, "with such a body or initial value"))?;
+        let (result, reduction) = (op.results[0], self.reduction(op.operands[0], &axes)?);
+        let builtin = match combiner {
+            Combiner::Sum => Builtin::Sum,
+            Combiner::Product => Builtin::ReduceProd,
+            Combiner::Maximum => Builtin::ReduceMax,
+            Combiner::Minimum => Builtin::ReduceMin,
+            Combiner::Any => Builtin::ReduceAny,
+            Combiner::All => Builtin::ReduceAll,
+        };
+        let Reduction { input, axes, shape, .. } = &reduction;
+        if matches!(combiner, Combiner::Maximum | Combiner::Minimum) {
+            let extreme = self.graph.moved(builtin, &[*input, *axes], shape);
+            self.define(result, reduction.view(extreme));
+            return Ok(());
+        }
+        let (finish, output) = self.finish_after(result);
+        let reduced = match combiner {
+            Combiner::Sum => self.graph.sum(*input, *axes, shape, finish),
+            _ => self.graph.compute(builtin, &[*input], &[*axes], shape, finish),
+        };
+        self.define_fused(result, output, &reduction.view(reduced))
+    }
+
+    pub(super) fn mean(&mut self, pattern: &Pattern, axes: &[usize]) -> Result<()> {
+        let reduction = self.reduction(pattern.input, axes)?;
+        let finish = Finish::on(self.grid_after(pattern.output));
+        let mean = self.graph.compute(Builtin::Mean, &[reduction.input], &[reduction.axes], &reduction.shape, finish);
+        self.define_fused(pattern.output, pattern.output, &reduction.view(mean))
+    }
+
+    fn reduction(&mut self, value: Value, axes: &[usize]) -> Result<Reduction> {
+        let view = self.view(value)?;
+        let order = self.graph.order_with(&view, axes.iter().copied());
+        let input = self.graph.spread(&view, &order);
+        let (mut shape, kept) = (self.graph.shape(input), other_axes(view.shape.len(), axes));
+        let mut places: Vec<_> = axes.iter().map(|&axis| place_of(&order, axis)).collect();
+        places.sort_unstable();
+        for &place in &places {
+            shape[place] = 1;
+        }
+        let kept_order = order.iter().map(|&held| kept.iter().position(|&axis| Some(axis) == held)).collect();
+        Ok(Reduction {
+            input,
+            axes: self.graph.integer_list(&places),
+            shape,
+            kept_shape: pick(&view.shape, &kept),
+            kept_order,
+        })
+    }
+
+    /// The reduction of values together with their positions, which exporters write for `argmax` and `argmin`.
+    fn arg_extreme(&mut self, op: &Operation, axes: &[usize]) -> Result<()> {
+        let (find, keep) = match self.direction_of_search(op, axes) {
+            Some("GT" | "GE") => (Builtin::ArgMax, Builtin::ReduceMax),
+            Some("LT" | "LE") => (Builtin::ArgMin, Builtin::ReduceMin),
+            _ => return Err(no_builtin(op, "of several tensors, other than argmax and argmin")),
+        };
+        let reduction = self.reduction(op.operands[0], axes)?;
+        let Reduction { input, axes, shape, .. } = &reduction;
+        let extreme = self.graph.moved(keep, &[*input, *axes], shape);
+        self.define(op.results[0], reduction.view(extreme));
+
+        let mut without_axis = shape.clone();
+        without_axis.remove(self.graph.data(*axes).map_or(0, |list| list.integer_at(0) as usize));
+        let scalar = self.scalar(op.results[1])?;
+        if !matches!(scalar, Scalar::I32 | Scalar::I64) {
+            return Err(no_builtin(op, &format!("with positions of {scalar}")));
+        }
+        // It has no kernel for 16 bits.
+        let values = if self.graph.tensors[*input].scalar == I16 { self.graph.real(*input) } else { *input };
+        let positions = self.graph.emit(find, &[values, *axes], TensorInfo::plain(&without_axis, scalar));
+        let positions = self.graph.reshape(positions, shape);
+        self.define(op.results[1], reduction.view(positions));
+        Ok(())
+    }
+
+    /// How the body first compares two values, if the second operand counts along the one reduced axis.
+    fn direction_of_search<'o>(&self, op: &'o Operation, axes: &[usize]) -> Option<&'o str> {
+        let (&[axis], 2) = (axes, op.results.len()) else { return None };
+        let counts = self.constants.per_channel(op.operands[1], &[axis])?;
+        if !counts.iter().enumerate().all(|(position, &count)| count == position as f32) {
+            return None;
+        }
+        let body = op.blocks().next()?;
+        let values = [body.arguments[0], body.arguments[2]];
+        let comparison =
+            body.operations.iter().find(|inner| inner.stablehlo() == "compare" && inner.operands == values)?;
+        comparison.attribute("comparison_direction")?.as_str()
+    }
+}

@@ -1,0 +1,91 @@
+//! Keeps the solver to the formats that LiteRT has kernels for.
+
+use super::BLOCK_MULTIPLE;
+use crate::error::{Result, error};
+use crate::model::units::{Geometry, Unit};
+use crate::options::spec::{Numbers, Preset, Scales, Setting, Settings};
+use crate::solve::{ScaleKind, Sharing};
+use crate::wording;
+
+/// For a file that we write ourselves.
+pub fn check_preset(preset: Preset) -> Result<()> {
+    check_kernels(preset, &[8, 16])
+}
+
+/// For a module that goes through LiteRT's converter.
+pub fn check_preset_for_converter(preset: Preset) -> Result<()> {
+    check_kernels(preset, &[8])
+}
+
+fn check_kernels(preset: Preset, activation_bits: &[u8]) -> Result<()> {
+    let (Some(weights), activations) = preset.bits() else { return Ok(()) };
+    let has_kernels = matches!(weights, 4 | 8) && preset.numbers() == Numbers::Int;
+    if has_kernels && activations.is_some_and(|bits| activation_bits.contains(&bits)) {
+        return Ok(());
+    }
+    let nearest = Preset::from_bits(Some(if weights <= 4 { 4 } else { 8 }), Some(8));
+    let may_be_dynamic = activations.is_none() && activation_bits.len() > 1;
+    let samples = if may_be_dynamic { "; with --activations dynamic it needs no samples" } else { "" };
+    Err(error!("LiteRT's integer kernels cannot run {preset}")
+        .help(format!("the nearest that they can run is --preset {nearest}{samples}")))
+}
+
+/// BATCH_MATMUL takes a zero point on either side, which saves the right operand a second rounding.
+pub fn allow_zero_points(settings: &mut Settings, units: &[Unit]) {
+    for unit in units.iter().filter(|unit| unit.activations().count() == 2) {
+        if let Some(inputs) =
+            settings.units[unit.id].activations.as_mut().filter(|own| own.bits == 8 && own.scales == Scales::Static)
+        {
+            inputs.symmetric.get_or_insert(false);
+        }
+    }
+}
+
+/// Takes the zero points out of `settings`, and the groups that no kernel takes. Returns what the user should know.
+pub fn fit_weights_to_kernels(settings: &mut Settings, units: &[Unit]) -> Vec<String> {
+    let (mut ungrouped, mut centred) = (Vec::new(), Vec::new());
+    for unit in units.iter().filter(|unit| unit.weight().is_some()) {
+        let setting = settings.units[unit.id];
+        let Some(weights) = &mut settings.units[unit.id].weights else { continue };
+        match weights.format.sharing {
+            Sharing::Group(size) if !takes_groups(unit, &setting, size) => {
+                weights.format.sharing = Sharing::Channel;
+                ungrouped.push(&unit.name);
+            }
+            // Groups have a zero point by default, and not by the user's choice.
+            Sharing::Group(_) => {}
+            _ if !weights.format.element.symmetric => centred.push(&unit.name),
+            _ => {}
+        }
+        weights.format.element.symmetric = true;
+        // A file has 16 bits for each group's scale in any case.
+        weights.format.scale = ScaleKind::Solved;
+    }
+
+    let mut notes = Vec::new();
+    if !ungrouped.is_empty() {
+        notes.push(format!(
+            "{}: one scale for each channel, since LiteRT takes groups only for 4-bit dots and tables with dynamic scales, \
+             in whole multiples of {BLOCK_MULTIPLE}",
+            wording::list(ungrouped)
+        ));
+    }
+    if !centred.is_empty() {
+        notes.push(format!("{}: symmetric weights, since LiteRT's kernels take no zero point", wording::list(centred)));
+    }
+    notes
+}
+
+fn takes_groups(unit: &Unit, setting: &Setting, size: usize) -> bool {
+    const LEAST_CHANNELS: usize = 4;
+    let is_matrix = match &unit.geometry {
+        Geometry::Dot(dot) => dot.batching[0].is_empty(),
+        Geometry::Gather(_) => unit.is_embedding(),
+        Geometry::Convolution(_) => false,
+    };
+    let Some((_, view)) = unit.weight() else { return false };
+    let rows: usize = view.reduced.iter().map(|&axis| view.shape[axis]).product();
+    let is_matrix = is_matrix && view.len() >= LEAST_CHANNELS * rows;
+    let has_nibbles = setting.weights.is_some_and(|weights| weights.format.bits() == 4);
+    is_matrix && has_nibbles && setting.is_dynamic() && size.is_multiple_of(BLOCK_MULTIPLE) && rows.is_multiple_of(size)
+}

@@ -1,0 +1,169 @@
+//! `--verify`: runs the written file in its runtime, and compares its results with those of our engine.
+//!
+//! A report is measured with our own engine, so it cannot see a compiler's fault, or one in how we write a file.
+
+mod agreement;
+mod runtime;
+mod trial;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+pub use trial::Trial;
+
+use crate::error::{Result, error};
+use crate::progress::Progress;
+use crate::report::{Report, Runtime, Verified};
+use crate::targets::python::Python;
+use crate::wording::{count, decibels};
+use runtime::Answer;
+
+/// What `auto` may spend however short the job was.
+const LEAST_ALLOWANCE: Duration = Duration::from_secs(5);
+
+/// When `auto` gives up on a compiler that it has underestimated, or that never finishes.
+const LEAST_DEADLINE: Duration = Duration::from_secs(90);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Verify {
+    /// If the runtime is installed, and compiling would not outlast the job
+    #[default]
+    Auto,
+    /// However long it takes; fails at once if the runtime is not installed
+    Always,
+    /// Leave the file alone
+    Never,
+}
+
+/// A module or a .tflite file on disk.
+#[derive(Clone, Copy)]
+pub struct Written<'a> {
+    pub file: &'a Path,
+    pub weights: Option<&'a Path>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// With the reason.
+    NotRun(String),
+    /// The same under `always`.
+    Missed(String),
+    /// With the runtime's complaint.
+    Refused(Runtime, String),
+    Ran(Verified),
+}
+
+pub struct Verifier {
+    /// Or why the file will not be run.
+    installed: Result<(Runtime, Python), String>,
+    is_required: bool,
+    job_start: Instant,
+}
+
+impl Verifier {
+    /// `runtime` is the one that takes the file, or why none does. Fails ahead of the work if `always` cannot be met.
+    pub fn new(mode: Verify, runtime: Result<Runtime, String>) -> Result<Self> {
+        let installed = match runtime {
+            _ if mode == Verify::Never => Err("--verify is never".to_owned()),
+            Ok(runtime) => runtime.find().map(|python| (runtime, python)),
+            Err(reason) => Err(reason),
+        };
+        if let (Verify::Always, Err(reason)) = (mode, &installed) {
+            return Err(error!("--verify always cannot run the file: {reason}"));
+        }
+        Ok(Self { installed, is_required: mode == Verify::Always, job_start: Instant::now() })
+    }
+
+    /// Whether the job has to keep its models for a [`Trial`].
+    pub fn wants_trial(&self) -> bool {
+        self.installed.is_ok()
+    }
+
+    /// `trial`, unless it is too slow for `auto`. Dropping it early frees a large model's weights.
+    pub fn affordable(&self, trial: Option<Trial>) -> Result<Trial, String> {
+        let (runtime, _) = self.installed.as_ref().map_err(String::clone)?;
+        let trial = trial.ok_or("the job has no float model to compare it with")?;
+        let expected = runtime.expected_time(trial.quantized());
+        if !self.is_required && expected > self.job_start.elapsed().max(LEAST_ALLOWANCE) {
+            let seconds = expected.as_secs();
+            return Err(format!(
+                "{runtime} would take about {seconds} s to compile it; --verify always waits for that"
+            ));
+        }
+        Ok(trial)
+    }
+
+    pub fn verify(&self, trial: Result<Trial, String>, written: Written, progress: &dyn Progress) -> Result<Verdict> {
+        let (trial, (runtime, python)) = match (trial, &self.installed) {
+            (Ok(trial), Ok(installed)) => (trial, installed),
+            (Err(reason), _) => return Ok(self.not_run(reason)),
+            (_, Err(reason)) => return Ok(self.not_run(reason.clone())),
+        };
+        let deadline = (!self.is_required).then(|| LEAST_DEADLINE.max(3 * self.job_start.elapsed()));
+        progress.begin("Verifying", 2);
+        let calls = match trial.calls()? {
+            Ok(calls) => calls,
+            Err(reason) => return Ok(self.not_run(reason)),
+        };
+        progress.advance();
+        match runtime.run(python, written, &calls, trial.tflite(), deadline)? {
+            Answer::Results(results) => Ok(Verdict::Ran(agreement::judge(*runtime, &trial, &calls, &results))),
+            Answer::Refused(complaint) => Ok(Verdict::Refused(*runtime, complaint)),
+            Answer::Unusable(cause) => Ok(self.not_run(format!("{runtime} is installed, but does not start: {cause}"))),
+            Answer::TooSlow => Ok(self.not_run(format!("{runtime} took too long; --verify always waits for it"))),
+        }
+    }
+
+    fn not_run(&self, reason: String) -> Verdict {
+        if self.is_required { Verdict::Missed(reason) } else { Verdict::NotRun(reason) }
+    }
+}
+
+impl Verdict {
+    /// For the summary.
+    pub fn line(&self) -> String {
+        match self {
+            Self::NotRun(reason) | Self::Missed(reason) => format!("The file was not run: {reason}"),
+            Self::Refused(runtime, _) => format!("Not verified: {runtime} cannot run the file"),
+            Self::Ran(verified) => verified.line(),
+        }
+    }
+
+    /// Why the file must not be shipped.
+    pub fn shortfall(&self) -> Option<String> {
+        match self {
+            Self::Missed(reason) => Some(format!("--verify always cannot run the file: {reason}")),
+            Self::Refused(runtime, complaint) => Some(format!("{runtime} cannot run the file: {complaint}")),
+            Self::Ran(verified) if !verified.agrees => Some(format!(
+                "{} disagrees with our engine, so the figures do not hold there: `{}` keeps {} instead of {}; \
+                 try another target or another release of the runtime, and please report the model",
+                verified.runtime,
+                verified.output,
+                decibels(verified.sqnr_db),
+                decibels(verified.engine_sqnr_db)
+            )),
+            Self::NotRun(_) | Self::Ran(_) => None,
+        }
+    }
+
+    pub fn add_to(&self, report: &mut Report) {
+        if let Self::Ran(verified) = self {
+            report.verified = Some(verified.clone());
+            report.notes.push(verified.line());
+        }
+        report.notes.extend(self.shortfall());
+    }
+}
+
+impl Verified {
+    pub fn line(&self) -> String {
+        let inputs = if self.samples == 0 { "made-up inputs".to_owned() } else { count(self.samples, "sample") };
+        let (found, expected) = (decibels(self.sqnr_db), decibels(self.engine_sqnr_db));
+        let lead = if self.agrees { "Verified" } else { "Not verified" };
+        if self.sqnr_db == f64::INFINITY {
+            return format!("{lead}: the file gives the float model's results in {}, on {inputs}", self.runtime);
+        }
+        format!("{lead}: the file keeps {found} in {}, and {expected} in our engine, on {inputs}", self.runtime)
+    }
+}

@@ -1,0 +1,225 @@
+//! A few calls, with what the float model and our engine make of each.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::data::{Dataset, Run, Sample, made_up_tensor};
+use crate::error::Result;
+use crate::execute::runner::{Program, Runner, Watcher};
+use crate::ir::{Function, Module, Tensor, Type};
+use crate::limits::check_cancelled;
+use crate::model::units::marks::Step;
+use crate::model::{Input, Model, inputs_of, state};
+use crate::report::PortReport;
+use crate::targets::litert;
+
+/// As many as the summary's own figures rest on.
+const SAMPLES: usize = 4;
+
+/// Of each entry point in a run. The second meets the state that the first has left.
+const CALLS_PER_ENTRY: usize = 2;
+
+/// Of an open axis, in a made-up input.
+const MADE_UP_SIZE: usize = 3;
+
+pub struct Trial {
+    /// What the figures are measured against.
+    reference: Model,
+    /// As the file computes.
+    quantized: Model,
+    /// `None` if inputs have to be made up.
+    samples: Option<Dataset>,
+    /// By entry point, what the file takes. Empty unless its sizes have been fixed.
+    fixed_inputs: Vec<Vec<Input>>,
+    tflite: Option<TfliteInterface>,
+}
+
+/// How a .tflite file's inputs and outputs differ from the model's.
+#[derive(Serialize)]
+pub struct TfliteInterface {
+    ports: Vec<PortReport>,
+    nhwc_input: bool,
+}
+
+pub struct Call {
+    pub entry: String,
+    /// With the state.
+    pub inputs: Vec<Tensor>,
+    pub results: Vec<Expected>,
+}
+
+pub struct Expected {
+    pub exact: Tensor,
+    pub engine: Tensor,
+    pub is_state: bool,
+}
+
+impl Trial {
+    pub fn new(float: Model, quantized: Model, samples: Option<&Dataset>) -> Self {
+        Self { reference: float, quantized, samples: samples.cloned(), fixed_inputs: Vec::new(), tflite: None }
+    }
+
+    /// For a module that `convert` has lowered from `neutral`. Two implementations round an activation near a tie
+    /// differently, and then all that follows. So what they may differ by is the noise of the activations, which
+    /// shows against the same weights without casts.
+    pub fn of_conversion(mut neutral: Model, lowered: Model) -> Self {
+        neutral.function.remove_activation_casts();
+        Self::new(neutral, lowered, None)
+    }
+
+    /// The same for a file whose sizes have been fixed, as those of `module` are. Samples of other sizes cannot serve.
+    pub fn for_fixed_sizes(mut self, module: &Module) -> Result<Self> {
+        // Our engine still runs the open model, so that a fault in fixing its sizes shows too.
+        let names = self.quantized.entries().into_iter().map(|entry| module.entry(Some(entry.name())));
+        self.fixed_inputs = names.map(|position| Ok(inputs_of(&module.functions[position?]))).collect::<Result<_>>()?;
+        let inputs = &self.fixed_inputs[0];
+        if let Some(samples) = self.samples.take().filter(|samples| samples.calling().is_none()) {
+            let mut fitting = Vec::new();
+            for number in 0..samples.len() {
+                let sample = samples.load(number)?;
+                if inputs.iter().zip(&sample.inputs).all(|(input, tensor)| input.accepts(tensor.shape())) {
+                    fitting.push(number);
+                }
+            }
+            self.samples = (!fitting.is_empty()).then(|| samples.subset(fitting));
+        }
+        Ok(self)
+    }
+
+    /// The same for the .tflite `file` that was made of the quantized model.
+    pub fn for_tflite(mut self, file: &litert::File, options: litert::Options) -> Result<Self> {
+        self.tflite = Some(TfliteInterface { ports: file.ports.clone(), nhwc_input: options.nhwc_input });
+        self.quantized = litert::as_it_runs(&self.quantized, options)?;
+        Ok(self)
+    }
+
+    pub(super) fn reference(&self) -> &Model {
+        &self.reference
+    }
+
+    pub(super) fn quantized(&self) -> &Model {
+        &self.quantized
+    }
+
+    pub(super) fn tflite(&self) -> Option<&TfliteInterface> {
+        self.tflite.as_ref()
+    }
+
+    /// Whether the reference rounds activations as the quantized model does, and so shows none of their noise.
+    pub(super) fn has_rounded_reference(&self) -> bool {
+        self.reference.function.operations().iter().any(|op| op.is_quantize() || Step::of(op) == Some(Step::Cast))
+    }
+
+    /// None if the inputs are made up.
+    pub(super) fn sample_count(&self) -> usize {
+        self.samples.as_ref().map_or(0, |samples| few_of(samples).len())
+    }
+
+    /// Or why there are none.
+    pub(super) fn calls(&self) -> Result<Result<Vec<Call>, String>> {
+        let entries = self.quantized.entry_functions();
+        let mut types = entries.iter().flat_map(|entry| entry.argument_types().chain(&entry.result_types));
+        if let Some(ty) = types.find(|ty| ty.scalar().is_none() || ty.rank().is_none()) {
+            return Ok(Err(format!("a {ty} cannot be passed to a runtime")));
+        }
+        if let Some(samples) = &self.samples {
+            return self.calls_on(&few_of(samples), &entries).map(Ok);
+        }
+        let calls = self.calls_on(&self.made_up_samples(&entries), &entries);
+        check_cancelled()?;
+        Ok(calls.map_err(|error| format!("there are no samples, and made-up inputs fail: {}", error.message())))
+    }
+
+    fn made_up_samples(&self, entries: &[Function]) -> Dataset {
+        let set_for = |(number, entry): (usize, &Function)| {
+            let taken = self.fixed_inputs.get(number).cloned().unwrap_or_else(|| inputs_of(entry));
+            let inputs = taken.iter().map(|input| made_up(&input.ty)).collect();
+            (number, Dataset::from_samples(vec![Sample { name: "made-up inputs".into(), inputs }]))
+        };
+        Dataset::side_by_side(entries, entries.iter().enumerate().map(set_for).collect())
+    }
+
+    fn calls_on(&self, samples: &Dataset, entries: &[Function]) -> Result<Vec<Call>> {
+        let mut runs = Vec::new();
+        for number in 0..samples.len() {
+            runs.push(self.shortened(samples.load_run(number)?, entries));
+        }
+        let reference = Program::new(&self.reference, samples, &[])?;
+        let quantized = Program::new(&self.quantized, samples, &[])?;
+        let results_of =
+            |program: &Program| Runner::new(program, runs.iter().map(|run| (run, Results::default()))).finish(&|| {});
+        let (exact, engine) = (results_of(&reference)?, results_of(&quantized)?);
+
+        let mut calls = Vec::new();
+        for ((run, exact), engine) in runs.iter().zip(exact).zip(engine) {
+            calls.extend(calls_of_run(&quantized, run, &exact, &engine));
+        }
+        Ok(calls)
+    }
+
+    /// The first calls of each entry point, which make a valid run again unless they skip positions. Even then all
+    /// three implementations get the same inputs.
+    fn shortened(&self, mut run: Run, entries: &[Function]) -> Run {
+        let mut counts = vec![0; entries.len()];
+        run.calls.retain(|call| {
+            counts[call.entry] += 1;
+            counts[call.entry] <= CALLS_PER_ENTRY
+        });
+        if self.tflite.is_some() && self.samples.as_ref().is_none_or(|samples| samples.wiring().is_none()) {
+            // An open batch has become one row.
+            for call in &mut run.calls {
+                for (input, ty) in call.inputs.iter_mut().zip(entries[call.entry].argument_types()) {
+                    if ty.dims().is_some_and(|dims| dims.first() == Some(&None)) {
+                        *input = input.part(0..1);
+                    }
+                }
+            }
+        }
+        run
+    }
+}
+
+/// One run of calls says as much as several samples do.
+fn few_of(samples: &Dataset) -> Dataset {
+    samples.spread(if samples.wiring().is_some() { 1 } else { SAMPLES })
+}
+
+fn made_up(ty: &Type) -> Tensor {
+    let shape: Vec<_> = ty.dims().unwrap_or_default().iter().map(|dim| dim.unwrap_or(MADE_UP_SIZE)).collect();
+    made_up_tensor(ty, &shape)
+}
+
+/// By call and position.
+#[derive(Default)]
+struct Results(HashMap<(usize, usize), Tensor>);
+
+impl Watcher for Results {
+    fn result(&mut self, call: usize, position: usize, tensor: &Tensor) {
+        self.0.insert((call, position), tensor.clone());
+    }
+}
+
+/// Each call gets the state that our engine has handed to it, so that one wrong call does not spoil the next.
+fn calls_of_run(program: &Program, run: &Run, exact: &Results, engine: &Results) -> Vec<Call> {
+    let (mut calls, mut carried) = (Vec::new(), HashMap::<usize, Tensor>::new());
+    for (number, call) in run.calls.iter().enumerate() {
+        let (entry, ports) = (&program.entries[call.entry], &program.wiring.ports[call.entry]);
+        if call.starts_afresh {
+            carried.clear();
+        }
+        let (mut inputs, mut given) = (Vec::new(), call.inputs.iter());
+        for (slot, ty) in ports.arguments.iter().zip(entry.argument_types()) {
+            let known = slot.map_or_else(|| given.next(), |slot| carried.get(&slot));
+            inputs.push(known.cloned().unwrap_or_else(|| state::initial(ty, program.batch())));
+        }
+        let mut results = Vec::new();
+        for (position, slot) in ports.results.iter().enumerate() {
+            let [exact, engine] = [exact, engine].map(|results| results.0[&(number, position)].clone());
+            carried.extend(slot.map(|slot| (slot, engine.clone())));
+            results.push(Expected { exact, engine, is_state: slot.is_some() });
+        }
+        calls.push(Call { entry: entry.name.clone(), inputs, results });
+    }
+    calls
+}

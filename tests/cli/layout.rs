@@ -1,0 +1,94 @@
+//! The modules of the library use one another in one direction only.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+/// Each module may use those before it. The crates come first, and Cargo keeps those free of cycles.
+const ORDER: [&str; 17] = [
+    "solve",
+    "model",
+    "import",
+    "options",
+    "data",
+    "execute",
+    "calibrate",
+    "transform",
+    "rewrite",
+    "encode",
+    "refine",
+    "report",
+    "targets",
+    "pipeline",
+    "search",
+    "job",
+    "cli",
+];
+
+fn source_files(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(source_files(&path));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    files
+}
+
+/// The code of `module`, file by file. Unit tests are left out, since they may set up their case with any stage.
+fn code_of(module: &str) -> Vec<(PathBuf, String)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module);
+    let mut files = source_files(&folder);
+    files.retain(|path| !path.to_string_lossy().ends_with("tests.rs"));
+    let without_tests = |path: PathBuf| {
+        let text = fs::read_to_string(&path).unwrap();
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned();
+        (path, code)
+    };
+    files.into_iter().map(without_tests).collect()
+}
+
+/// The first segment of each path that starts with `crate::`, also within braces.
+fn modules_used_by(code: &str) -> Vec<String> {
+    let paths = Regex::new(r"\bcrate::(\w+|\{[^;]*)").unwrap();
+    let (inner_braces, first_segment) =
+        (Regex::new(r"::\{[^}]*\}").unwrap(), Regex::new(r"(?:^|[{,])\s*(\w+)").unwrap());
+    let mut modules = Vec::new();
+    for path in paths.captures_iter(code) {
+        let outer = inner_braces.replace_all(&path[1], "");
+        modules.extend(first_segment.captures_iter(&outer).map(|segment| segment[1].to_owned()));
+    }
+    modules
+}
+
+#[test]
+fn no_module_uses_a_later_one() {
+    assert_eq!(
+        modules_used_by("use crate::{job, data::{a, b}, cli::c}; crate::report::f()"),
+        ["job", "data", "cli", "report"]
+    );
+
+    let mut faults = Vec::new();
+    for (position, module) in ORDER.iter().enumerate() {
+        for (path, code) in code_of(module) {
+            let mut used = modules_used_by(&code);
+            // The crate's root re-exports types of the last modules.
+            used.retain(|name| ORDER[position + 1..].contains(&name.as_str()) || name.starts_with(char::is_uppercase));
+            faults.extend(used.iter().map(|name| format!("{} uses {name}", path.display())));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn every_module_has_its_place_in_the_order() {
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap() {
+        let path = entry.unwrap().path();
+        let name = path.file_name().unwrap().to_str().unwrap();
+        assert!(!path.is_dir() || name == "tests" || ORDER.contains(&name), "src/{name} is not in ORDER");
+    }
+}
