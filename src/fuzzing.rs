@@ -85,7 +85,11 @@ pub fn spec(bytes: &[u8]) -> Result<()> {
 
 /// Work within the usual limits may rightly take minutes and gigabytes.
 fn within_low_limits(job: impl FnOnce() -> Result<()> + Send) -> Result<()> {
-    limits::Limits { most_elements: 1 << 12, most_loop_trips: 20 }.run(1, &limits::Cancel::default(), job)
+    limits::Limits { most_elements: 1 << 12, most_loop_trips: 20, ..Default::default() }.run(
+        1,
+        &limits::Cancel::default(),
+        job,
+    )
 }
 
 fn file_with(bytes: &[u8], suffix: &str) -> tempfile::NamedTempFile {

@@ -24,7 +24,7 @@ from ._workspace import Workspace
 StrPath = str | os.PathLike[str]
 
 #: Options that tell how a job runs, and hold for whatever is done with its result.
-INHERITED = ("entry", "threads", "max_elements", "max_loop_trips", "verify")
+INHERITED = ("entry", "threads", "memory", "max_elements", "max_loop_trips", "verify")
 
 
 def form_in(options: Options) -> Options:

@@ -530,6 +530,9 @@ pub struct MachineArgs {
     /// Threads to use; results do not depend on it [default: all cores]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    /// Memory to plan for, such as 8GB; results do not depend on it [default: 3/4 of the machine's or the container's]
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    pub memory: Option<u64>,
     /// Refuse a tensor with more elements [default: 2147483648]
     #[arg(long, value_name = "N")]
     pub max_elements: Option<usize>,

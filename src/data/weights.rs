@@ -31,7 +31,7 @@ impl Checkpoint {
     pub fn open(path: &Path, budget: Budget) -> Result<Self> {
         let arrays = open_checkpoint(path)?;
         let elements = arrays.iter().map(Array::len).fold(0, usize::saturating_add);
-        let pager = (elements > budget.unmapped_checkpoint_bytes() / size_of::<f32>()).then(|| Pager::new(budget));
+        let pager = (elements > budget.whole_model_bytes() / size_of::<f32>()).then(|| Pager::new(budget));
         let mut files = HashMap::new();
         for array in &arrays {
             if let Some(pager) = pager.as_ref().filter(|_| !files.contains_key(&array.path))

@@ -136,7 +136,6 @@ fn note_on_short_groups(subject: Subject, recipe: &Recipe) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::budget::Budget;
     use crate::ir::Tensor;
     use crate::options::spec::{Flags, Spec};
     use crate::tests::fixtures::{constant, network, noise, row_model};
@@ -150,15 +149,15 @@ mod tests {
         let biases = [Bias { values: (0..50).map(|channel| f64::from(channel) * 1e6).collect(), input_scale: 1.0 }];
         for spec in ["preset = 'w4'", "preset = 'w8'", "weights = { granularity = 'tensor' }"] {
             let settings = Spec::parse(spec, "spec.toml").unwrap().resolve(&Flags::default(), &units).unwrap();
-            let rounded = |data: Tensor, is_transposed, budget| {
-                let matrix = WeightMatrix::new(data, is_transposed, None, budget);
+            let rounded = |data: Tensor, is_transposed, block_width| {
+                let matrix = WeightMatrix::in_blocks(data, is_transposed, block_width);
                 let EncodedMatrix { codes, scales, zero_points, .. } =
                     round_to_nearest(matrix, &settings.default.weights.unwrap(), &biases);
                 [codes, scales, zero_points]
             };
-            let (whole, small) = (rounded(data.clone(), false, Budget::default()), Budget::of_bytes(10_000));
-            assert_eq!(rounded(data.clone(), false, small), whole);
-            assert_eq!(rounded(data.transposed(&[1, 0]), true, small), whole);
+            let whole = rounded(data.clone(), false, 50);
+            assert_eq!(rounded(data.clone(), false, 7), whole);
+            assert_eq!(rounded(data.transposed(&[1, 0]), true, 7), whole);
         }
     }
 }

@@ -40,7 +40,7 @@ impl ModelOptions {
     }
 
     fn checkpoint(&self) -> Result<Option<Checkpoint>> {
-        self.weights.as_deref().map(|path| Checkpoint::open(path, Budget::default())).transpose()
+        self.weights.as_deref().map(|path| Checkpoint::open(path, Budget::current())).transpose()
     }
 
     /// Every public function, unless `entry` names one.

@@ -186,10 +186,10 @@ impl Job<'_> {
     /// Refines the quick `recipe` of `draft`, and carries it out.
     fn variant(&self, draft: &Draft, mut recipe: Recipe, effort: Effort, steps: Refinements) -> Result<Variant> {
         let prepared = draft.changed.as_ref().unwrap_or(&draft.float);
-        let Network { model, units, budget, .. } = prepared;
+        let Network { model, units, .. } = prepared;
         if let Some(samples) = draft.samples.as_ref().filter(|_| effort > Effort::Quick) {
             let added_samples = samples.len() - self.evidence.samples.map_or(0, Dataset::len);
-            let options = refine::Options { effort, steps, budget: *budget, journal: self.journal, added_samples };
+            let options = refine::Options { effort, steps, journal: self.journal, added_samples };
             refine::refine(model, units, &draft.peers, &mut recipe, samples, options, self.progress)?;
             recurrent::share_corrections(&mut recipe, &draft.recurrence);
         }

@@ -33,6 +33,9 @@ const SAFER: [(Preset, Option<Method>); 3] =
 /// Enough for one unit to climb all the way, and for others that its fault had hidden.
 const MOST_REPAIRS: usize = 5;
 
+/// A repair starts from the unfolded weights if they take no more than this.
+const MOST_UNFOLDED_BYTES: u64 = 64 << 20;
+
 const NAMED_UNITS: usize = 3;
 
 const WORST_SAMPLES: usize = 4;
@@ -41,7 +44,7 @@ impl Job<'_> {
     /// Quantizes and lowers `network`, measures the result on `samples`, and repairs it if it is broken.
     pub fn deliver(&self, network: Network, mut settings: Settings, samples: Option<&Dataset>) -> Result<Measured> {
         // A large model's unfolded weights are not worth holding. Its folded ones compute the same.
-        let unfolded = (network.weight_bytes <= network.budget.weight_block_bytes() as u64).then(|| network.clone());
+        let unfolded = (network.weight_bytes <= MOST_UNFOLDED_BYTES).then(|| network.clone());
         let mut measured = self.measure(self.quantize(network, settings.clone())?, samples)?;
         let Some(samples) = samples else { return Ok(measured) };
         let symptom = symptom(&measured.report);

@@ -15,8 +15,8 @@ use super::shortfall::Shortfall;
 use super::smoothing::divided;
 use super::steady::Origin;
 use super::steps::{Refinement, Refinements};
+use super::tuning;
 use super::validation::{Candidate, Validation};
-use crate::budget::Budget;
 use crate::encode;
 use crate::model::units::WeightMatrix;
 use crate::options::spec::WeightSetting;
@@ -55,7 +55,6 @@ pub struct Fitter<'a> {
     /// The inputs whose means must not be relied on.
     pub steady: &'a [usize],
     pub steps: Refinements,
-    pub budget: Budget,
 }
 
 /// What all weights of a task are fitted to.
@@ -91,7 +90,7 @@ impl Fitter<'_> {
     }
 
     fn gathers_covariance(&self) -> bool {
-        self.width() <= self.budget.widest_hessian(self.observations.training.len())
+        self.width() <= tuning::widest_hessian(self.observations.training.len())
     }
 
     fn follows_quantized(&self) -> bool {
@@ -130,7 +129,7 @@ impl Fitter<'_> {
         let mut moments: Vec<_> = (0..groups)
             .map(|group| Moments::new(width, layout.taps(), self.gathers_covariance(), &refitted_in(group)))
             .collect();
-        let rows_at_once = (self.budget.small_bytes() / size_of::<f32>() / observations.columns()).max(256);
+        let rows_at_once = (tuning::HESSIAN_UPDATE_BYTES / size_of::<f32>() / observations.columns()).max(256);
         for places in observations.training.chunks(rows_at_once) {
             let exact = layout.gather(&inputs.float, places);
             let fed = inputs.quantized.as_ref().map_or_else(|| exact.clone(), |fed| layout.gather(fed, places));
@@ -189,7 +188,7 @@ impl Fitter<'_> {
         /// Bounds the outputs for the held-out rows, of which there are up to 1024.
         const BYTES_PER_COLUMN: usize = 1024 * size_of::<f32>();
         let (rows, columns) = (weight.matrix.rows(), weight.matrix.channels());
-        let most_columns = self.budget.weight_block_bytes() / (rows * size_of::<f32>()).max(BYTES_PER_COLUMN);
+        let most_columns = tuning::WEIGHT_BLOCK_BYTES / (rows * size_of::<f32>()).max(BYTES_PER_COLUMN);
         let is_whole = self.observations.layout.groups() > 1 || weight.setting.format.sharing == Sharing::Tensor;
         let count = if is_whole { 1 } else { columns.div_ceil(most_columns.max(1)) };
         (0..count).map(move |block| block * columns / count..(block + 1) * columns / count)

@@ -122,11 +122,11 @@ fn read_checked(path: &Path) -> Option<Vec<u8>> {
 }
 
 fn hash_of_problem(fitter: &Fitter, quick_cast: Option<&Cast>) -> u128 {
-    let Fitter { observations, weights, steady, steps, budget } = fitter;
+    let Fitter { observations, weights, steady, steps } = fitter;
     let inputs = observations.inputs;
     let (version, rows) = (env!("CARGO_PKG_VERSION"), (observations.layout, observations.origin));
     let mut hasher = Xxh3::new();
-    hasher.update(format!("{:?}", (version, rows, inputs.is_without_padding, steady, steps, budget)).as_bytes());
+    hasher.update(format!("{:?}", (version, rows, inputs.is_without_padding, steady, steps)).as_bytes());
     hasher.update(format!("{:?}", (quick_cast, inputs.float.len())).as_bytes());
     for tensor in inputs.float.iter().chain(inputs.quantized.iter().flatten()) {
         hasher.update(format!("{:?}", tensor.shape()).as_bytes());

@@ -31,12 +31,12 @@ mod streams;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tuning;
 mod validation;
 
 pub use journal::Journal;
 pub use steps::{Refinement, Refinements};
 
-use crate::budget::Budget;
 use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::execute::runner::Program;
@@ -64,7 +64,6 @@ use tasks::{Task, WeightTask, Work};
 pub struct Options<'a> {
     pub effort: Effort,
     pub steps: Refinements,
-    pub budget: Budget,
     pub journal: Option<&'a Journal>,
     /// How many of the samples are not the user's.
     pub added_samples: usize,
@@ -140,7 +139,7 @@ impl Refiner<'_> {
             }
         }
         let padding = Padding::find(model, &liveness, &tasks, samples)?;
-        let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples, self.options)?;
+        let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples)?;
         let has_lasting_errors =
             recipe.between.is_some() || self.has_unmixed_errors(recipe) || self.has_fp8_casts(recipe);
         if self.options.effort == Effort::High || has_lasting_errors {
@@ -183,7 +182,7 @@ impl Refiner<'_> {
         let depths = program.depths_of_observed();
         let position_of = |value: Value| depths.get(sources.get(&value)?).copied();
         let tasks = tasks::plan(self.constants.index, &position_of, self.units, self.peers, recipe, shortfalls);
-        let streams = RunStreams::new(&program, &sources, &tasks, samples, self.options)?;
+        let streams = RunStreams::new(&program, &sources, &tasks, samples)?;
         self.work_through(&tasks, Feed::Runs(streams), recipe, shortfalls, progress)
     }
 
@@ -256,8 +255,7 @@ impl Refiner<'_> {
             if task.reads_features && task.layout.is_matrix() {
                 steady = steady::steady_features(&observations.channels, &weights);
             }
-            let budget = self.options.budget;
-            let fitter = Fitter { observations: &observations, weights: &weights, steady: &steady, steps, budget };
+            let fitter = Fitter { observations: &observations, weights: &weights, steady: &steady, steps };
             let fit = match self.options.journal {
                 Some(journal) => journal.fit(&fitter, pool.quick_cast.as_ref())?,
                 None => fitter.fit(pool.quick_cast.as_ref())?,
@@ -293,7 +291,7 @@ impl Refiner<'_> {
         let first = &self.units[task.sites[0].units[member]];
         let (_, view) = first.weight().ok_or_else(|| error!("{} has no weight to refine", first.name))?;
         let biases = task.sites.iter().map(|site| Tail::of(self.constants, &self.units[site.units[member]]).bias);
-        let matrix = view.load_within(self.constants, self.options.budget)?;
+        let matrix = view.load(self.constants)?;
         Ok(FloatWeight {
             matrix: if task.layout.groups() > 1 { matrix.whole() } else { matrix },
             nearest: &encoded.matrix,

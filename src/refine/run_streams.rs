@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::Options;
 use super::streams::Trips;
 use super::tasks::{Task, Work};
+use super::tuning;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute::runner::{Program, Runner, Watcher};
@@ -74,14 +74,13 @@ impl<'a> RunStreams<'a> {
         sources: &'a HashMap<Value, Value>,
         tasks: &[Task],
         samples: &Dataset,
-        options: Options,
     ) -> Result<Self> {
         /// So many are taken even if they need a few times their share of memory.
         const LEAST_RUNS: usize = 16;
         const MOST_RUNS: usize = 128;
         // The last stage is a language model's head, whose results are large, but wait for no task.
         let depth = tasks.last().map_or(0, |task| task.position - 1);
-        let (budget, bytes) = (options.budget.stream_bytes(), program.bytes_of(&samples.load_run(0)?, depth).max(1));
+        let (budget, bytes) = (tuning::ENOUGH_ACTIVATION_BYTES, program.bytes_of(&samples.load_run(0)?, depth).max(1));
         let least = (2 * budget / bytes).clamp(2, LEAST_RUNS);
         let chosen = samples.spread((budget / bytes).clamp(least, MOST_RUNS));
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::budget::Budget;
+use super::tuning;
 use crate::engine::Plan;
 use crate::error::Result;
 use crate::execute::stages::Liveness;
@@ -27,14 +27,16 @@ pub struct Schedule {
 }
 
 /// `bytes` is what one of the `available` samples holds at each stop.
-pub fn schedule(bytes: &[usize], available: usize, budget: Budget) -> Schedule {
+pub fn schedule(bytes: &[usize], available: usize) -> Schedule {
     let mut peaks_from = vec![1; bytes.len() + 1];
     for stop in (0..bytes.len()).rev() {
         peaks_from[stop] = peaks_from[stop + 1].max(bytes[stop]);
     }
-    let total = (budget.small_bytes() / peaks_from[0]).clamp(MOST_SAMPLES, MOST_SAMPLES_IF_TINY).min(available);
-    let early = (budget.stream_bytes() / peaks_from[0]).max(LEAST_SAMPLES).min(total);
-    let late_stop = (0..bytes.len()).find(|&stop| peaks_from[stop].saturating_mul(total) <= budget.stream_bytes());
+    let total =
+        (tuning::NEGLIGIBLE_ACTIVATION_BYTES / peaks_from[0]).clamp(MOST_SAMPLES, MOST_SAMPLES_IF_TINY).min(available);
+    let early = (tuning::ENOUGH_ACTIVATION_BYTES / peaks_from[0]).max(LEAST_SAMPLES).min(total);
+    let late_stop =
+        (0..bytes.len()).find(|&stop| peaks_from[stop].saturating_mul(total) <= tuning::ENOUGH_ACTIVATION_BYTES);
     Schedule { early, total, late_stop }
 }
 
@@ -88,14 +90,14 @@ mod tests {
 
     #[test]
     fn samples_that_do_not_fit_at_first_join_where_they_do() {
-        let budget = Budget::of_bytes(16_000);
-        assert_eq!(schedule(&[100, 350, 50, 10], 500, budget), Schedule { early: 20, total: 128, late_stop: Some(2) });
-        assert_eq!(schedule(&[9000], 500, budget), Schedule { early: 16, total: 128, late_stop: None });
+        let bytes = [100, 350, 50, 10].map(|share| share * tuning::ENOUGH_ACTIVATION_BYTES / 7000);
+        assert_eq!(schedule(&bytes, 500), Schedule { early: 20, total: 128, late_stop: Some(2) });
+        assert_eq!(schedule(&[1 << 30], 500), Schedule { early: 16, total: 128, late_stop: None });
     }
 
     #[test]
     fn a_tiny_model_takes_every_sample() {
         let all = Schedule { early: 500, total: 500, late_stop: Some(0) };
-        assert_eq!(schedule(&[8192], 500, Budget::default()), all);
+        assert_eq!(schedule(&[8192], 500), all);
     }
 }

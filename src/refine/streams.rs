@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Options;
 use super::padding::{Padding, RowMask};
 use super::schedule::{Schedule, live_bytes, schedule};
 use super::tasks::Task;
+use super::tuning;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute::stages::{self, Liveness, Segment, State};
@@ -102,7 +102,6 @@ impl<'a> Streams<'a> {
         tasks: &[Task],
         padding: Option<Padding>,
         samples: &Dataset,
-        options: Options,
     ) -> Result<Self> {
         let mut nested = HashMap::new();
         for task in tasks {
@@ -112,14 +111,14 @@ impl<'a> Streams<'a> {
         let nested_values: Vec<_> = nested.keys().copied().collect();
         let bytes = live_bytes(model, liveness, &nested_values, &samples.load(0)?.inputs)?;
         let bytes_at_stops: Vec<_> = tasks.iter().map(|task| bytes[task.position]).collect();
-        let Schedule { early, total, late_stop } = schedule(&bytes_at_stops, samples.len(), options.budget);
+        let Schedule { early, total, late_stop } = schedule(&bytes_at_stops, samples.len());
 
         let all = samples.spread(total);
         let (first, others): (Vec<_>, Vec<_>) = (0..total).partition(|number| number * early % total < early);
         let mut waiting = vec![(0, all.subset(first))];
         waiting.extend(late_stop.map(|stop| (tasks[stop].position, all.subset(others))));
         let bytes_per_value =
-            (options.budget.stream_bytes() / nested.len().max(1)).min(options.budget.weight_block_bytes());
+            (tuning::ENOUGH_ACTIVATION_BYTES / nested.len().max(1)).min(tuning::MOST_LOOP_VALUE_BYTES);
         Ok(Self {
             model,
             liveness,

@@ -8,7 +8,6 @@ use super::rows::RowLayout;
 use super::smoothing::{Smoother, divided};
 use super::steady::Origin;
 use super::validation::Validation;
-use crate::budget::Budget;
 use crate::calibrate::Channels;
 use crate::ir::Tensor;
 use crate::model::units::WeightMatrix;
@@ -134,7 +133,7 @@ fn smoothing_keeps_the_product_and_tames_an_outlier_as_plain_rounding_confirms()
         &channels,
         Some(format),
         Origin::Features,
-        &[(&WeightMatrix::new(stored, false, None, Budget::default()), weight_format)],
+        &[(&WeightMatrix::new(stored, false, None), weight_format)],
     );
     let identity = smoother.identity();
     let smoothing = smoother.best(&identity, false).unwrap();

@@ -25,7 +25,7 @@ fn run_pass(name: &str, function: &mut Function) -> Result<()> {
     let weights = units::identify_weights(&Constants::new(&Index::new(function)), &mut units)?;
     match name {
         "remove-identities" => fold::remove_identities(function),
-        "fold" => fold::fold_weights(function, &units, |_| true, Budget::default()),
+        "fold" => fold::fold_weights(function, &units, |_| true, Budget::current()),
         "fold-casts" => fold::fold_constant_casts(function),
         "fold-products" => fold::fold_constant_products(function),
         "absorb" => fold::absorb_smoothing(function, &units, |_| true),

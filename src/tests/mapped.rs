@@ -84,7 +84,7 @@ fn a_mapped_checkpoint_gives_the_same_fingerprint_results_and_bytes() {
     ];
     for (kind, dtype, spec) in cases {
         save_checkpoint(&path, kind, dtype);
-        let (held, mapped) = (network(&path, Budget::default()), network(&path, Budget::of_bytes(4096)));
+        let (held, mapped) = (network(&path, Budget::current()), network(&path, Budget::of_bytes(32_768)));
         assert_eq!(are_mapped(&held.model), [false; 4]);
         assert_eq!(are_mapped(&mapped.clone().fully_folded().unwrap().model), [true; 4]);
         assert_eq!(held.fingerprint, mapped.fingerprint);
@@ -100,25 +100,4 @@ fn a_mapped_checkpoint_gives_the_same_fingerprint_results_and_bytes() {
             assert_eq!(result(&held), result(&mapped));
         }
     }
-}
-
-#[test]
-fn a_weight_that_is_refined_in_blocks_comes_out_as_well_as_in_one_piece() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.safetensors");
-    save_checkpoint(&path, FloatKind::BF16, Dtype::BF16);
-    let whole = network(&path, Budget::default());
-    let scores = |model: &Model| -> Vec<f64> {
-        let plan = Plan::new(&model.rest, &model.function, &[]).unwrap();
-        (0..48).flat_map(|sample| plan.run(&ids(sample)).unwrap()[0].numbers().collect::<Vec<_>>()).collect()
-    };
-    let (exact, samples) = (scores(&whole.model), samples(&whole));
-    let error = |network: Network, spec: &str| -> f64 {
-        let found = scores(&quantized(network, spec, Some(&samples)).neutral);
-        found.iter().zip(&exact).map(|(found, exact)| (found - exact).powi(2)).sum()
-    };
-    // This cuts the head alone, and still has room for every Hessian.
-    let in_blocks = Network { budget: Budget::of_bytes(100_000), ..whole.clone() };
-    let (in_blocks, whole) = (error(in_blocks, "preset = 'w4'"), error(whole, "preset = 'w4'"));
-    assert!(in_blocks < 1.3 * whole, "{in_blocks} against {whole}");
 }

@@ -62,7 +62,7 @@ impl Network {
         if loops == Loops::AsLayers && layers::unroll_stacked(&mut model.function)? {
             units = units::find(&model.function)?;
         }
-        Self { model, units, weights: Vec::new(), fingerprint, weight_bytes, budget: Budget::default() }
+        Self { model, units, weights: Vec::new(), fingerprint, weight_bytes, budget: Budget::current() }
             .with_weights_identified()
     }
 

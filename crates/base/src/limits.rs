@@ -6,24 +6,39 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::OnceCell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use crate::error::{Error, Result, bail, error};
 
-/// Limits far above real models, which turn a runaway module into a quick error.
+/// The job's memory, and limits far above real models, which turn a runaway module into a quick error.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Of one tensor.
     pub most_elements: usize,
     /// Of one `while`, those of the loops inside it included.
     pub most_loop_trips: usize,
+    /// In bytes. Each stage takes its share from [`crate::budget::Budget`].
+    pub memory: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { most_elements: 1 << 31, most_loop_trips: 250_000 }
+        Self { most_elements: 1 << 31, most_loop_trips: 250_000, memory: *DEFAULT_MEMORY }
     }
+}
+
+/// Three quarters of the machine's memory, or of the container's limit if that is lower.
+static DEFAULT_MEMORY: LazyLock<usize> = LazyLock::new(|| {
+    const IF_UNKNOWN: u64 = 8 << 30;
+    usize::try_from(total_memory().unwrap_or(IF_UNKNOWN) / 4 * 3).unwrap_or(usize::MAX)
+});
+
+fn total_memory() -> Option<u64> {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    let container = system.cgroup_limits().map(|limits| limits.total_memory);
+    container.into_iter().chain([system.total_memory()]).filter(|&bytes| bytes > 0).min()
 }
 
 /// Stops a job from another thread. Clones share one flag.

@@ -18,8 +18,9 @@ pub use kernels::gemm::matmul;
 pub use kernels::simd::vectorized;
 pub use kernels::tally::tally;
 pub use parallel::map_samples;
+pub use plan::leaves;
 
-use plan::{Context, Program, leaves};
+use plan::{Context, Program};
 use quantize_base::error::{Result, bail};
 use quantize_ir::{Function, Module, Tensor, Type, Value, inline_calls, verify};
 use view::View;

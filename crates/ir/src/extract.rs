@@ -18,11 +18,24 @@ impl<'a> Extractor<'a> {
         Self { function, positions: positions.collect() }
     }
 
+    /// Of the operation that defines `value`, if that lies at the body's top level.
+    pub fn position(&self, value: Value) -> Option<usize> {
+        self.positions.get(&value).copied()
+    }
+
     /// The part of the body that computes `outputs` from `inputs` and constants, as a function of
     /// its own. Both must be values of the body's top level. Values keep their identity.
     pub fn extract(&self, inputs: &[Value], outputs: &[Value]) -> Result<Function> {
+        self.extract_with(inputs, outputs, &[])
+    }
+
+    /// The same, and also the operations at the positions `kept`, though no output may need them.
+    pub fn extract_with(&self, inputs: &[Value], outputs: &[Value], kept: &[usize]) -> Result<Function> {
         let (function, given) = (self.function, inputs.iter().copied().collect::<HashSet<_>>());
-        let (mut pending, mut needed) = (outputs.to_vec(), BTreeSet::new());
+        let (mut pending, mut needed) = (outputs.to_vec(), BTreeSet::from_iter(kept.iter().copied()));
+        for &position in kept {
+            function.body().operations[position].each_use(&mut |value| pending.push(value));
+        }
         while let Some(value) = pending.pop() {
             match self.positions.get(&value) {
                 _ if given.contains(&value) => {}

@@ -158,7 +158,7 @@ mod tests {
     #[test]
     #[cfg(target_os = "linux")]
     fn pages_are_given_back_once_others_are_read() {
-        let (pager, original) = (Pager::new(Budget::of_bytes(4 << 20)), counting(1 << 18));
+        let (pager, original) = (Pager::new(Budget::of_bytes(32 << 20)), counting(1 << 18));
         let tensors = [(); 3].map(|()| original.clone().parked(Some(&pager)));
         assert_eq!(tensors[0], original);
         assert_eq!(tensors[1], original);

@@ -23,7 +23,7 @@ from .agreement import agrees, describe_difference, error_of, first_difference
 from .framework import Export, Framework, Perturbation, Tracing, changes_state
 
 #: The options of a job that hold for running its model here too.
-LIMITS = ("threads", "max_elements", "max_loop_trips")
+LIMITS = ("threads", "memory", "max_elements", "max_loop_trips")
 
 #: The noise that stands for another way of rounding, as a share of each value.
 NOISE, COARSE_NOISE = 1e-5, 2**-7

@@ -20,7 +20,7 @@ pub fn batches(
 ) -> Result<Vec<Batch>> {
     let first = samples.load_run(0)?;
     let bytes = program.bytes_of(&first, program.depth()) + kept_bytes(&first);
-    let size = (Budget::default().stream_bytes() / bytes.max(1)).max(2);
+    let size = (Budget::current().batch_bytes() / bytes.max(1)).max(2);
     let starts = (0..samples.len()).step_by(size);
     progress.begin(stage, starts.len() * program.depth());
     Ok(starts.map(|start| Batch { samples: samples.subset(start..samples.len().min(start + size)) }).collect())

@@ -51,7 +51,7 @@ impl<'a> Program<'a> {
     pub fn is_large(model: &Model) -> bool {
         let constants = model.function.operations().into_iter().filter_map(|op| op.constant());
         constants.map(|constant| constant.data().len() * size_of::<f32>()).sum::<usize>()
-            > Budget::default().whole_model_bytes()
+            > Budget::current().whole_model_bytes()
     }
 
     pub fn batch(&self) -> usize {

@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use ndarray::ArrayView2;
 
-use crate::budget::Budget;
 use crate::ir::{Pager, Tensor};
+
+/// The largest weight that is decoded to `f32` in one piece, and the size of a larger one's blocks. Sums are taken
+/// block by block, so neither may follow the memory budget.
+const WHOLE_BYTES: usize = 256 << 20;
+const BLOCK_BYTES: usize = 64 << 20;
 
 /// One that is too large to hold as `f32` stays as it is stored, and is decoded a block of columns at a time.
 pub struct WeightMatrix {
@@ -22,13 +26,18 @@ pub struct WeightBlock(Tensor);
 
 impl WeightMatrix {
     /// `pager` is that of the constant which `data` comes from.
-    pub fn new(data: Tensor, is_transposed: bool, pager: Option<Arc<Pager>>, budget: Budget) -> Self {
+    pub fn new(data: Tensor, is_transposed: bool, pager: Option<Arc<Pager>>) -> Self {
         let stored = Self { data, is_transposed, block_width: usize::MAX, pager };
         let column_bytes = stored.rows() * size_of::<f32>();
-        if column_bytes * stored.channels() <= budget.whole_weight_bytes() {
+        if column_bytes * stored.channels() <= WHOLE_BYTES {
             return stored.whole();
         }
-        Self { block_width: (budget.weight_block_bytes() / column_bytes).max(1), ..stored }
+        Self { block_width: (BLOCK_BYTES / column_bytes).max(1), ..stored }
+    }
+
+    #[cfg(test)]
+    pub fn in_blocks(data: Tensor, is_transposed: bool, block_width: usize) -> Self {
+        Self { data, is_transposed, block_width, pager: None }
     }
 
     /// The same as one block, for a method that cannot take the columns apart.

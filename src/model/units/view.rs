@@ -1,7 +1,6 @@
 //! How a unit reads its weight: as a matrix with one column per output channel.
 
 use super::WeightMatrix;
-use crate::budget::Budget;
 use crate::error::Result;
 use crate::ir::{Attribute, Index, Operation, Scalar, Tensor, Value, pick};
 use crate::model::Constants;
@@ -62,10 +61,6 @@ impl WeightView {
     }
 
     pub fn load(&self, constants: &Constants) -> Result<WeightMatrix> {
-        self.load_within(constants, Budget::default())
-    }
-
-    pub fn load_within(&self, constants: &Constants, budget: Budget) -> Result<WeightMatrix> {
         let pager = constants.origin(self.value).and_then(Tensor::pager).cloned();
         let (data, order) = match self.stored(constants.index) {
             Some((data, order)) => (data.clone(), order),
@@ -78,7 +73,7 @@ impl WeightView {
         } else {
             data.transposed(&order).reshaped(&[self.rows(), self.channels()])
         };
-        Ok(WeightMatrix::new(data, is_transposed, pager, budget))
+        Ok(WeightMatrix::new(data, is_transposed, pager))
     }
 
     /// The constant that the weight is, but for transposes and exact conversions, and the permutation of its axes

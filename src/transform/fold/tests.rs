@@ -33,7 +33,7 @@ fn a_shared_weight_takes_factors_only_if_all_its_uses_have_the_same() {
 
 #[test]
 fn the_size_of_a_block_changes_no_result() {
-    let by_single_weights = Network { budget: Budget::of_bytes(8), ..shared([2, 2]) };
+    let by_single_weights = Network { budget: Budget::of_bytes(64), ..shared([2, 2]) };
     assert_eq!(
         text(&by_single_weights.fully_folded().unwrap().model),
         text(&shared([2, 2]).fully_folded().unwrap().model)
