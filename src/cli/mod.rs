@@ -88,6 +88,7 @@ fn execute(line: &CommandLine, earlier_inputs: &[PathBuf], console: &Console, ca
     let limits = Limits {
         most_elements: machine.max_elements.unwrap_or(usual.most_elements),
         most_loop_trips: machine.max_loop_trips.unwrap_or(usual.most_loop_trips),
+        notation: quantize_base::flag::Notation::Flags,
         memory: machine.memory.map_or(usual.memory, |bytes| usize::try_from(bytes).unwrap_or(usize::MAX)),
     };
     let threads = machine.threads.map_or(0, usize::from);

@@ -17,6 +17,7 @@ struct Parts {
     line: Option<(u32, Option<u32>)>,
     notes: Vec<String>,
     help: Option<String>,
+    is_usage: bool,
 }
 
 impl Error {
@@ -60,6 +61,17 @@ impl Error {
         self
     }
 
+    /// Blames the options themselves, whatever the model and the samples are.
+    pub fn of_usage(mut self) -> Self {
+        self.0.is_usage = true;
+        self
+    }
+
+    /// Whether an option is unknown, has a bad value, or does not go with another.
+    pub fn is_usage(&self) -> bool {
+        self.0.is_usage
+    }
+
     /// The line at fault, if there is one.
     pub fn line(&self) -> Option<u32> {
         self.0.line.map(|(line, _)| line)
@@ -73,7 +85,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Parts { message, file, line, notes, help } = &*self.0;
+        let Parts { message, file, line, notes, help, .. } = &*self.0;
         f.write_str(message)?;
         match (file, line) {
             (Some(file), Some((line, _))) => write!(f, "\n  --> {file}:{line}")?,

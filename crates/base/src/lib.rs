@@ -3,6 +3,7 @@
 pub mod budget;
 pub mod choice;
 pub mod error;
+pub mod flag;
 pub mod limits;
 pub mod progress;
 pub mod wording;

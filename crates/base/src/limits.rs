@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use crate::error::{Error, Result, bail, error};
+use crate::flag::{MAX_ELEMENTS, Notation, THREADS};
 
 /// The job's memory, and limits far above real models, which turn a runaway module into a quick error.
 #[derive(Clone, Copy, Debug)]
@@ -20,11 +21,18 @@ pub struct Limits {
     pub most_loop_trips: usize,
     /// In bytes. Each stage takes its share from [`crate::budget::Budget`].
     pub memory: usize,
+    /// How messages write the names of options.
+    pub notation: Notation,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { most_elements: 1 << 31, most_loop_trips: 250_000, memory: *DEFAULT_MEMORY }
+        Self {
+            most_elements: 1 << 31,
+            most_loop_trips: 250_000,
+            memory: *DEFAULT_MEMORY,
+            notation: Notation::default(),
+        }
     }
 }
 
@@ -95,7 +103,9 @@ impl Limits {
             .stack_size(STACK_BYTES)
             .start_handler(move |_| JOB.with(|job| _ = job.set(Job { limits: self, cancel: flag.clone() })))
             .build()
-            .map_err(|cause| error!("cannot start the threads: {cause}").help("ask for fewer with --threads"))?;
+            .map_err(|cause| {
+                error!("cannot start the threads: {cause}").help(format!("ask for fewer with {THREADS}"))
+            })?;
 
         let outcome = pool.install(job);
         // A stage may have reworded the error, or taken it for a unit that cannot be measured.
@@ -131,7 +141,7 @@ pub fn check_size(shape: &[usize], bytes: usize) -> Result<()> {
     let limit = Limits::current().most_elements;
     if shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1))) > limit {
         let error = error!("a tensor of shape {shape:?} is past the limit of {limit} elements");
-        return Err(error.help("raise the limit with --max-elements"));
+        return Err(error.help(format!("raise the limit with {MAX_ELEMENTS}")));
     }
     let bytes = shape.iter().product::<usize>().saturating_mul(bytes);
     if !fits_in_memory(bytes) {

@@ -1,6 +1,7 @@
 //! How long-running stages tell their caller where they are.
 
-pub trait Progress: Sync {
+/// Hears where a job is. The job's threads call it.
+pub trait Progress: Send + Sync {
     /// A stage of `steps` steps starts, and the one before it is over.
     fn begin(&self, stage: &str, steps: usize);
 

@@ -2,6 +2,8 @@
 
 use super::Function;
 
+/// The prefix of qcast, dcast and stats.
+#[allow(missing_docs)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum CastDialect {

@@ -1,5 +1,6 @@
 //! Modules and their functions.
 
+use quantize_base::flag::ENTRY;
 use std::collections::HashSet;
 
 use super::{Attribute, Attributes, Block, Location, Operation, Position, Region, Type, Value, Values};
@@ -118,7 +119,7 @@ impl Module {
             if choices.is_empty() {
                 error.help("a model is a `func.func` that takes and returns tensors")
             } else {
-                error.help(format!("choose one with --entry: {}", choices.join(", ")))
+                error.help(format!("choose one with {ENTRY}: {}", choices.join(", ")))
             }
         })
     }

@@ -18,5 +18,6 @@ mod tests;
 
 pub use bytecode::write_bytecode;
 pub use known::{advise_downgrade, is_from_unknown_release};
+pub use parser::scalar_named;
 pub use printer::print;
 pub use source::{Source, parse};

@@ -37,12 +37,26 @@ impl Source {
         if path.is_dir() {
             return Err(error!("{} is a folder, not a model file", path.display()).help(EXPORT_ADVICE));
         }
-        let (name, content) = match path.to_str() {
-            Some("-") => ("<stdin>".to_owned(), Content::read(std::io::stdin().lock())),
-            _ => (path.display().to_string(), File::open(path).and_then(Content::map)),
-        };
-        let content = content.map_err(|cause| Error::io("read", Path::new(&name), &cause))?;
-        Ok(Self { name, path: path.to_owned(), content: decode_utf16(content.bytes()).map_or(content, Content::Read) })
+        match path.to_str() {
+            Some("-") => Self::new("<stdin>".as_ref(), Content::read(std::io::stdin().lock())),
+            _ => Self::new(path, File::open(path).and_then(Content::map)),
+        }
+    }
+
+    /// A file that is open already, and that messages call `name`.
+    pub fn of_file(name: &Path, file: File) -> Result<Self> {
+        Self::new(name, Content::map(file))
+    }
+
+    /// The same for the content of a file.
+    pub fn of_bytes(name: &Path, bytes: Vec<u8>) -> Result<Self> {
+        Self::new(name, Ok(Content::Read(bytes)))
+    }
+
+    fn new(path: &Path, content: std::io::Result<Content>) -> Result<Self> {
+        let content = content.map_err(|cause| Error::io("read", path, &cause))?;
+        let content = decode_utf16(content.bytes()).map_or(content, Content::Read);
+        Ok(Self { name: path.display().to_string(), path: path.to_owned(), content })
     }
 
     /// What messages call this file.

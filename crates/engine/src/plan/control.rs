@@ -9,6 +9,7 @@ use super::program::{Action, Context, Program};
 use crate::ops::{Body, Formula};
 use crate::view::View;
 use quantize_base::error::{Result, bail, error};
+use quantize_base::flag::MAX_LOOP_TRIPS;
 use quantize_base::limits::{Limits, check_cancelled};
 use quantize_ir::{Block, Operation, Scalar};
 
@@ -154,7 +155,7 @@ fn count_trip(context: &mut Context) -> Result<()> {
     *trips += 1;
     if *trips > limit {
         let error = error!("`stablehlo.while` has not ended after {limit} trips");
-        return Err(error.help("if the loop is meant to run longer, raise the limit with --max-loop-trips"));
+        return Err(error.help(format!("if the loop is meant to run longer, raise the limit with {MAX_LOOP_TRIPS}")));
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use cursor::MAX_DEPTH;
+pub use types::scalar_named;
 
 use quantize_base::error::Result;
 use quantize_ir::{Attribute, Module, QuantizedType, Type};

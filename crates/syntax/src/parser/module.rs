@@ -6,6 +6,7 @@ use super::Parser;
 use super::operations::Argument;
 use crate::assemble::{check_names, function_from, take_header};
 use quantize_base::error::Result;
+use quantize_base::flag::SPLIT_INPUT_FILE;
 use quantize_ir::{Attribute, Attributes, Block, Elements, FunctionType, Location, Module, Operation, Region, Type};
 
 /// Resources that are decoded already, by key, each with the type that it was read as.
@@ -22,9 +23,9 @@ impl Parser<'_> {
             } else if self.eat("{-#") {
                 self.resources()?;
             } else if is_wrapped {
-                return Err(self
-                    .expected("the end of the file after the module")
-                    .help("a file holds one module; --split-input-file reads several between `// -----` lines"));
+                return Err(self.expected("the end of the file after the module").help(format!(
+                    "a file holds one module; {SPLIT_INPUT_FILE} reads several between `// -----` lines"
+                )));
             } else if module.functions.is_empty() && module.globals.is_empty() && self.wrapper(&mut module)? {
                 is_wrapped = true;
             } else {

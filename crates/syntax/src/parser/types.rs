@@ -11,7 +11,7 @@ use quantize_ir::{
 };
 
 /// `i8`, `ui4`, `f32`, `index` and their kin, up to 64 bits.
-fn scalar_named(name: &str) -> Option<Scalar> {
+pub fn scalar_named(name: &str) -> Option<Scalar> {
     match integer_named(name) {
         Some((Signedness::Signless, 1)) => Some(Scalar::Bool),
         Some((signedness, bits @ 1..=64)) => Some(Scalar::Int(signedness, bits as u8)),
