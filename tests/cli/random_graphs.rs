@@ -87,11 +87,8 @@ fn every_form_of_a_random_network_computes_the_same() {
             folder.quantize(&format!("convert qcast.mlir {form} -o converted.mlir")).succeeds();
             let agreement = sqnr_db(&neutral, &folder.result_of("converted.mlir", "x.npy"));
             assert!(agreement > (refined - 3.0).min(40.0), "{form}, seed {seed}: {agreement}");
-            // Quantizing takes most of the time, so the forms take turns.
-            if form == FORMS[seed as usize % FORMS.len()] {
-                quantize(&format!("{flags} {form}"), "direct.mlir");
-                assert!(folder.read("converted.mlir") == folder.read("direct.mlir"), "convert {form}, seed {seed}");
-            }
+            folder.quantize(&format!("--calib x.npy model.mlir {flags} {form} -o direct.mlir")).succeeds();
+            assert!(folder.read("converted.mlir") == folder.read("direct.mlir"), "convert {form}, seed {seed}");
         }
     }
 }

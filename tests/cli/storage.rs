@@ -48,7 +48,8 @@ fn with_locations_spelled(text: &str) -> String {
 #[test]
 fn four_bit_weights_take_their_bits_and_the_reports_say_so() {
     let folder = with_layer(1.0);
-    for form in ["", "--emit qdq", "--target xla", "--target iree"] {
+    // The targets spell the unpacking out.
+    for (form, most_text) in [("", 7200), ("--emit qdq", 7200), ("--target xla", 28_000), ("--target iree", 13_000)] {
         let flags = format!("model.mlir --preset w4 {form}");
         folder.quantize(&format!("{flags} -o inline.mlir")).succeeds();
         folder
@@ -67,7 +68,7 @@ fn four_bit_weights_take_their_bits_and_the_reports_say_so() {
         }
         expected.sort();
         assert_eq!(stored, expected, "{form}");
-        assert!(folder.read("out.mlir").len() < 32_000);
+        assert!(folder.read("out.mlir").len() < most_text, "{form}");
 
         folder.quantize("compare model.mlir out.mlir --eval x.npy --report compared.json").succeeds().says(&["dot_0"]);
         let size = folder.json("made.json")["weight_bytes"].as_u64().unwrap();
