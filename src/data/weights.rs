@@ -73,6 +73,11 @@ impl Checkpoint {
         Ok(weights)
     }
 
+    /// The weights that it has given out, with their keys.
+    pub fn into_loaded(self) -> Vec<(String, Tensor)> {
+        self.loaded.into_iter().map(|((array, _), tensor)| (self.arrays[array].name.clone(), tensor)).collect()
+    }
+
     /// The inputs that have a weight here, in their order, each with the position of its array.
     fn matches<'a>(&self, inputs: &'a [Input]) -> Result<Vec<(&'a Input, usize)>> {
         let keys: Vec<_> = self.arrays.iter().map(|array| words_of(&array.name)).collect();

@@ -10,7 +10,7 @@ use crate::model::units::{Domains, Tail, UnitId, Weight, WeightMatrix};
 use crate::options::spec::WeightSetting;
 use crate::progress::Progress;
 use crate::rewrite::recipe::{Decision, EncodedId, EncodedMatrix, EncodedWeight, Reason, Recipe};
-use crate::solve::{QuantizedMatrix, Sharing, WeightGrid};
+use crate::solve::{QuantizedMatrix, Sharing, WeightFormat, WeightGrid};
 use crate::wording;
 
 pub(super) fn encode_all(
@@ -96,8 +96,8 @@ fn round_to_nearest(matrix: WeightMatrix, setting: &WeightSetting, biases: &[Bia
     for (columns, block) in matrix.blocks() {
         let mut grid = weight_grid(block.view(), setting, None);
         for Bias { values, input_scale } in biases {
-            let own = if values.len() == matrix.channels() { &values[columns.clone()] } else { values };
-            grid.make_room_for_bias(own, *input_scale);
+            let bias = if values.len() == matrix.channels() { &values[columns.clone()] } else { values };
+            grid.make_room_for_bias(bias, *input_scale);
         }
         QuantizedMatrix::assemble(&mut rounded, matrix.channels(), columns, grid.round_to_nearest(block.view()));
     }
@@ -110,11 +110,7 @@ fn has_one_sign(matrix: &WeightMatrix) -> bool {
 
 /// The scales that `setting` gives `weights`. An error in row `k` counts `importance[k]` times.
 pub fn weight_grid(weights: ArrayView2<f32>, setting: &WeightSetting, importance: Option<&[f32]>) -> WeightGrid {
-    if setting.may_clip() {
-        WeightGrid::clipped(weights, setting.format, importance)
-    } else {
-        WeightGrid::spanning(weights, setting.format)
-    }
+    setting.format.fit_grid(weights, setting.may_clip(), importance)
 }
 
 fn note_on_short_groups(subject: Subject, recipe: &Recipe) -> Option<String> {

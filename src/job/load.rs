@@ -9,7 +9,7 @@ use crate::calibrate::{self, Statistics};
 use crate::data::{self, Checkpoint};
 use crate::error::{Error, Result, error};
 use crate::import;
-use crate::ir::{Function, Index, Module, Operation};
+use crate::ir::{Function, Index, Module, Operation, Tensor};
 use crate::model::distinct_weight_bytes;
 use crate::model::inputs_of;
 use crate::model::state::Link;
@@ -28,6 +28,9 @@ pub struct ModelOptions {
     pub names: Option<PathBuf>,
     pub state: Vec<Link>,
 }
+
+/// Each with its key in the checkpoint.
+type BoundWeights = Vec<(String, Tensor)>;
 
 impl ModelOptions {
     /// `module` with the entry's arguments that are weights turned into constants.
@@ -55,12 +58,16 @@ impl ModelOptions {
         }
     }
 
-    /// `look` sees the module as a command for its first entry point alone would have it.
-    fn with_all_weights<T>(&self, mut module: Module, look: impl FnOnce(&Module, usize) -> T) -> Result<(Module, T)> {
+    /// `look` sees the module as a command for its first entry point alone would have it. Also returns the weights.
+    fn with_all_weights<T>(
+        &self,
+        mut module: Module,
+        look: impl FnOnce(&Module, usize) -> T,
+    ) -> Result<(Module, T, BoundWeights)> {
         let entries = module.public_entries(self.entry.as_deref())?;
         let Some(mut checkpoint) = self.checkpoint()? else {
             let seen = look(&module, entries[0]);
-            return Ok((module, seen));
+            return Ok((module, seen, Vec::new()));
         };
         // An entry point that takes no weight from the checkpoint stays as it is, provided that another takes some.
         let mut named = Vec::new();
@@ -76,7 +83,7 @@ impl ModelOptions {
         for entry in named.into_iter().filter(|&entry| entry != entries[0]) {
             bind_weights(&mut module.functions[entry], &mut checkpoint)?;
         }
-        Ok((module, seen))
+        Ok((module, seen, checkpoint.into_loaded()))
     }
 
     /// Of one entry point.
@@ -86,14 +93,16 @@ impl ModelOptions {
 
     /// Of every public function, unless `entry` names one.
     pub fn whole_network(&self, module: Module, loops: Loops, messages: &mut Messages) -> Result<Network> {
-        let (module, fingerprint) = self.with_all_weights(module, calibrate::fingerprint)?;
+        let (module, fingerprint, bound) = self.with_all_weights(module, calibrate::fingerprint)?;
         let (mut weight_bytes, as_read) = (weight_bytes(&module), module.clone());
         let model = self.import(module, messages)?;
         if model.is_joined() {
             weight_bytes = distinct_weight_bytes(&as_read);
         }
         drop(as_read);
-        self.named(Network::of(model, fingerprint, weight_bytes, loops)?, messages)
+        let mut network = Network::of(model, fingerprint, weight_bytes, loops)?;
+        units::trace_bound_weights(&mut network.model.function, &network.units, &bound);
+        self.named(network, messages)
     }
 
     /// `has_default` says whether the module had an entry point that needs no name.
@@ -117,7 +126,7 @@ fn bind_weights(function: &mut Function, checkpoint: &mut Checkpoint) -> Result<
 
 fn name_layers(network: &mut Network, checkpoint: &Path, messages: &mut Messages) -> Result<()> {
     let arrays = data::read_arrays(checkpoint)?;
-    let named = units::name_from_checkpoint(&network.model.function, &mut network.units, &arrays);
+    let named = units::name_from_checkpoint(&mut network.model.function, &mut network.units, &arrays);
     if named == 0 {
         return Err(error!("none of the model's weights is in this checkpoint")
             .in_file(checkpoint.display())

@@ -30,7 +30,6 @@ use crate::targets::litert;
 use crate::targets::mlir::bench::{self, Compiler};
 use crate::targets::mlir::lower::{self, Form, Output};
 use crate::targets::mlir::storage;
-use crate::transform::fold;
 use crate::transform::rotate::{self, Means};
 use crate::transform::{Evidence, Network};
 
@@ -196,7 +195,7 @@ impl Job<'_> {
 
         let dialect = self.output.dialect.or(CastDialect::used_by(&model.function)).unwrap_or_default();
         let marker = if self.output.form() == Form::Stats { Marker::Stats } else { Marker::Casts(dialect) };
-        let neutral = write(prepared, &recipe, marker)?;
+        let neutral = rewrite::carry_out(model, units, &recipe, marker)?;
         // The module holds the codes now.
         recipe.weights.clear();
         Ok(Variant { recipe, neutral })
@@ -267,32 +266,6 @@ impl Job<'_> {
             (requested, Some(_)) => Ok((requested.unwrap_or(Effort::Standard), None)),
         }
     }
-}
-
-/// Carries out `recipe`, and tidies what that leaves.
-fn write(float: &Network, recipe: &Recipe, marker: Marker) -> Result<Model> {
-    let mut model = float.model.clone();
-    let function = &mut model.function;
-    rewrite::apply(function, &float.units, recipe, marker)?;
-    fold::remove_identities(function)?;
-    if marker == Marker::Stats {
-        return Ok(model);
-    }
-    fold::fold_constant_casts(function)?;
-    fold::fold_constant_products(function)?;
-    // This merges each correction with its unit's bias.
-    fold::fold_weights(function, &float.units, |unit| recipe.encoding(unit.id).is_some(), float.budget)?;
-    let has_own_scales = |unit: &Unit| {
-        let weight = recipe.encoding(unit.id).and_then(|encoding| encoding.weight);
-        weight.is_some_and(|id| recipe.weights[id].setting.format.has_free_scales())
-    };
-    fold::absorb_smoothing(function, &float.units, has_own_scales)?;
-    // Each use of a shared weight has got its own copy of their common bias.
-    let first_new = float.model.function.values.len();
-    function.merge_duplicates(|op, values| {
-        op.is_constant() && values[op.results[0]].is_float() && op.results[0].index() >= first_new
-    });
-    Ok(model)
 }
 
 impl Outcome {

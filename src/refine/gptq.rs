@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::grouped::columns_of;
 use super::hessian::Hessian;
 use super::linear::{product, sweep_up};
-use crate::solve::{QuantizedMatrix, RowLevels, WeightGrid};
+use crate::solve::{FittedGrid, RowLevels};
 
 /// Columns are independent, and this many make a task.
 const COLUMNS_PER_TASK: usize = 256;
@@ -25,12 +25,12 @@ pub enum Polish {
 }
 
 /// There is one of `hessians` for each group of columns, and all have their factors.
-pub fn round_with_compensation(
+pub fn round_with_compensation<Grid: FittedGrid>(
     weights: ArrayView2<f32>,
-    grid: &WeightGrid,
+    grid: &Grid,
     hessians: &[Hessian],
     polish: Polish,
-) -> QuantizedMatrix {
+) -> Grid::Matrix {
     let mut tasks = Vec::new();
     for (group, hessian) in hessians.iter().enumerate() {
         let own = columns_of(group, hessians.len(), weights.ncols());
@@ -46,37 +46,36 @@ pub fn round_with_compensation(
     for ((columns, _), part) in tasks.into_iter().zip(parts) {
         codes.slice_mut(s![.., columns]).assign(&part);
     }
-    QuantizedMatrix { grid: grid.clone(), codes }
+    grid.with_compensated_codes(codes)
 }
 
 fn round_columns(
     weights: ArrayView2<f32>,
     columns: Range<usize>,
-    grid: &WeightGrid,
+    grid: &impl FittedGrid,
     hessian: &Hessian,
     polish: Polish,
 ) -> Array2<i8> {
     let upper = hessian.upper.as_ref().expect("the caller has gathered the covariance");
-    let parameters = grid.parameters.slice(s![.., columns.clone()]);
-    let group_levels: Vec<_> =
-        parameters.outer_iter().map(|group| RowLevels::new(group.iter().copied(), grid.format.storage())).collect();
-    let row_levels: Vec<_> = hessian.order.iter().map(|row| &group_levels[row / grid.rows_per_group]).collect();
-    let ordered = weights.slice(s![.., columns]).select(Axis(0), &hessian.order).as_standard_layout().into_owned();
+    let group_of = |row: usize| row / grid.rows_per_group();
+    let groups = 0..weights.nrows().div_ceil(grid.rows_per_group());
+    let group_levels: Vec<_> = groups.map(|group| grid.levels(group, columns.clone())).collect();
+    let row_levels: Vec<_> = hessian.order.iter().map(|&row| &group_levels[group_of(row)]).collect();
+    let ordered = weights.slice(s![.., columns.clone()]).select(Axis(0), &hessian.order);
+    let mut ordered = ordered.as_standard_layout().into_owned();
+    for (mut weights, &row) in ordered.outer_iter_mut().zip(&hessian.order) {
+        grid.remove_offsets(group_of(row), columns.clone(), weights.as_slice_mut().unwrap_or_default());
+    }
 
     let (mut levels, errors) = sweep(&ordered, upper, &row_levels);
     if let (Polish::Yes, Some(damped)) = (polish, &hessian.damped) {
         coordinate_descent(&mut levels, errors.view(), damped, &row_levels);
     }
 
-    let (mut codes, float) = (Array2::zeros(levels.dim()), grid.format.small_float());
+    let mut codes = Array2::zeros(levels.dim());
     for (levels, &row) in levels.outer_iter().zip(&hessian.order) {
-        let parameters = parameters.row(row / grid.rows_per_group);
-        for ((code, &level), parameters) in codes.row_mut(row).iter_mut().zip(levels).zip(parameters) {
-            *code = match float {
-                Some(float) => float.encode(level),
-                None => (level as i64 + parameters.zero_point) as i8,
-            };
-        }
+        let encoded = grid.encode(group_of(row), columns.clone(), levels.as_slice().unwrap_or_default());
+        codes.row_mut(row).assign(&aview1(&encoded));
     }
     codes
 }

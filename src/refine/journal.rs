@@ -159,6 +159,7 @@ fn encode(Fit { input, weights, is_too_wide }: &Fit) -> Vec<(String, Tensor)> {
         arrays.push((format!("{member}.codes"), matrix.codes.clone()));
         arrays.push((format!("{member}.scales"), matrix.scales.clone()));
         arrays.push((format!("{member}.zero_points"), matrix.zero_points.clone()));
+        arrays.push((format!("{member}.is_compensated"), Tensor::new(&[1], vec![i8::from(matrix.is_compensated)])));
         arrays.push((format!("{member}.correction"), floats(correction)));
     }
     arrays
@@ -193,6 +194,7 @@ fn decode(bytes: &[u8], weights: &[FloatWeight], quick_cast: Option<&Cast>) -> O
             codes: like(&weight.nearest.codes, "codes")?,
             scales: like(&weight.nearest.scales, "scales")?,
             zero_points: like(&weight.nearest.zero_points, "zero_points")?,
+            is_compensated: values::<i8>(&file, &format!("{member}.is_compensated"))? == [1],
             ..*weight.nearest
         };
         fitted.push(Some(FittedWeight { matrix, correction }));

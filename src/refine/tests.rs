@@ -1,6 +1,6 @@
 //! Holds each method to a plain reference, on small matrices.
 
-use ndarray::{Array1, Array2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::gptq::{Polish, round_with_compensation};
 use super::hessian::{Hessian, Moments};
@@ -9,9 +9,9 @@ use super::smoothing::{Smoother, divided};
 use super::steady::Origin;
 use super::validation::Validation;
 use crate::calibrate::Channels;
-use crate::ir::Tensor;
+use crate::ir::{Storage, Tensor};
 use crate::model::units::WeightMatrix;
-use crate::solve::{Format, QuantizedMatrix, Sharing, WeightGrid};
+use crate::solve::{FittedGrid, Format, Parameters, QuantizedMatrix, RowLevels, Sharing, WeightFormat, WeightGrid};
 use crate::tests::fixtures::noise;
 
 const WIDTH: usize = 40;
@@ -149,4 +149,72 @@ fn smoothing_keeps_the_product_and_tames_an_outlier_as_plain_rounding_confirms()
     };
     assert!(error(&smoothing.map, false) < 1e-9);
     assert!(error(&smoothing.map, true) < error(&identity.map, true) / 20.0);
+}
+
+/// As in GGUF's K-quants: codes from 0 to 15, a real offset, and scales that are quantized themselves.
+struct WithOffsets;
+
+/// For each channel.
+struct OffsetGrid {
+    scales: Array1<f32>,
+    offsets: Array1<f32>,
+}
+
+impl WeightFormat for WithOffsets {
+    type Grid = OffsetGrid;
+
+    fn bytes(&self, rows: usize, channels: usize) -> f64 {
+        (channels * (rows / 2 + 5)) as f64
+    }
+
+    fn fit_grid(&self, weights: ArrayView2<f32>, _: bool, _: Option<&[f32]>) -> OffsetGrid {
+        let offsets = weights.fold_axis(Axis(0), f32::MAX, |least, &weight| least.min(weight));
+        let spans = weights.fold_axis(Axis(0), f32::MIN, |most, &weight| most.max(weight)) - &offsets;
+        OffsetGrid { scales: spans.mapv(|span| (span / 15.0 * 64.0).ceil() / 64.0), offsets }
+    }
+}
+
+impl FittedGrid for OffsetGrid {
+    type Matrix = Array2<f32>;
+
+    fn rows_per_group(&self) -> usize {
+        WIDTH
+    }
+
+    fn levels(&self, _: usize, columns: std::ops::Range<usize>) -> RowLevels {
+        let parameters = columns.map(|column| Parameters { scale: self.scales[column].into(), zero_point: -8 });
+        RowLevels::new(parameters, Storage::signed(4))
+    }
+
+    fn remove_offsets(&self, _: usize, columns: std::ops::Range<usize>, weights: &mut [f32]) {
+        for (weight, column) in weights.iter_mut().zip(columns) {
+            *weight -= self.offsets[column];
+        }
+    }
+
+    fn encode(&self, _: usize, _: std::ops::Range<usize>, levels: &[f32]) -> Vec<i8> {
+        levels.iter().map(|&level| level as i8).collect()
+    }
+
+    fn with_compensated_codes(&self, codes: Array2<i8>) -> Array2<f32> {
+        assert!(codes.iter().all(|code| (0..16).contains(code)));
+        codes.mapv(f32::from) * &self.scales + &self.offsets
+    }
+
+    fn round_trip(self, weights: ArrayView2<f32>) -> Array2<f32> {
+        ((&weights - &self.offsets) / &self.scales).round() * &self.scales + &self.offsets
+    }
+}
+
+#[test]
+fn a_format_with_real_offsets_gains_from_compensation_too() {
+    // No whole zero point could reach these.
+    let (weights, hessians) = (noise(5, WIDTH, 32) + 20.3, [hessian(&[rows()])]);
+    let grid = WithOffsets.fit_grid(weights.view(), false, None);
+    let error = |rounded: Array2<f32>| {
+        let lost = (&weights - &rounded).select(Axis(0), &hessians[0].order);
+        (hessians[0].damped.as_ref().unwrap().dot(&lost) * &lost).sum()
+    };
+    let compensated = error(round_with_compensation(weights.view(), &grid, &hessians, Polish::Yes));
+    assert!(compensated < 0.5 * error(grid.round_trip(weights.view())));
 }

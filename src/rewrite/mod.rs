@@ -1,6 +1,8 @@
 //! Carries out a recipe: casts on activations, and integer constants for weights.
 
 mod casts;
+#[allow(dead_code, reason = "a target takes as much of the recipe as its format can hold")]
+mod quantized_model;
 pub mod recipe;
 mod stats_op;
 #[cfg(test)]
@@ -11,14 +13,42 @@ pub use stats_op::{recorded_cast, stats_behind};
 use std::collections::HashMap;
 
 pub use casts::{Marker, emit_row_scales, emit_stats};
+#[allow(unused_imports)]
+pub use quantized_model::QuantizedModel;
 
+use crate::budget::Budget;
 use crate::choice::Choice;
 use crate::error::Result;
 use crate::ir::{self, Attribute, Builder, CastDialect, Function, Operation, Value};
+use crate::model::Model;
 use crate::model::units::marks::{self, Step};
-use crate::model::units::{Unit, WeightView};
+use crate::model::units::{MatrixFormat, Transform, Unit, WeightRecord, WeightView};
 use crate::rewrite::recipe::{Decision, EncodedId, EncodedWeight, Encoding, Label, Recipe};
+use crate::transform::fold;
 use casts::Caster;
+
+/// Carries out `recipe` on a copy of the `float` model, and folds away what that leaves around the units.
+pub fn carry_out(float: &Model, units: &[Unit], recipe: &Recipe, marker: Marker) -> Result<Model> {
+    let mut model = float.clone();
+    let function = &mut model.function;
+    apply(function, units, recipe, marker)?;
+    fold::remove_identities(function)?;
+    if marker == Marker::Stats {
+        return Ok(model);
+    }
+    fold::fold_constant_casts(function)?;
+    fold::fold_constant_products(function)?;
+    // This merges each correction with its unit's bias.
+    fold::fold_weights(function, units, |unit| recipe.encoding(unit.id).is_some(), Budget::current())?;
+    let format_of = |unit: &Unit| Some(recipe.weights[recipe.encoding(unit.id)?.weight?].matrix.format);
+    fold::absorb_smoothing(function, units, format_of)?;
+    // Each use of a shared weight has got its own copy of their common bias.
+    let first_new = float.function.values.len();
+    function.merge_duplicates(|op, values| {
+        op.is_constant() && values[op.results[0]].is_float() && op.results[0].index() >= first_new
+    });
+    Ok(model)
+}
 
 /// Rewrites the `units` of `function`, which may be a part of the recipe's.
 pub fn apply<'a>(
@@ -112,10 +142,26 @@ impl Rewriter<'_> {
                 if let Some(spelling) = encoding.setting.spelling {
                     op.set(marks::SPELLING, Attribute::string(spelling.name()));
                 }
+                if let Some(id) = encoding.weight {
+                    self.record_weight(op, &self.recipe.weights[id]);
+                }
             }
             Decision::Float(reason) => Label::Float { reason: reason.text().to_owned() }.record_on(op),
             Decision::Kept => {}
         }
+    }
+
+    fn record_weight(&self, op: &mut Operation, weight: &EncodedWeight) {
+        let encodings = weight.uses.iter().filter_map(|&unit| self.recipe.encoding(unit));
+        let mut maps = encodings.flat_map(|encoding| encoding.smoothing.iter().flatten());
+        let is_smoothed = maps.any(|map| map.scale.iter().any(|&factor| factor != 1.0));
+        let matrix = &weight.matrix;
+        WeightRecord::edit(op, |record| {
+            record.stored =
+                Some(MatrixFormat { format: matrix.format, rows: matrix.rows(), channels: matrix.channels() });
+            record.transforms.extend(is_smoothed.then_some(Transform::Smoothing));
+            record.transforms.extend(matrix.is_compensated.then_some(Transform::Gptq));
+        });
     }
 
     fn encode_operands(&mut self, builder: &mut Builder, op: &mut Operation, unit: &Unit, encoding: &Encoding) {

@@ -6,6 +6,7 @@ use super::groups::{TiedHead, groups};
 use super::ladder::Ladder;
 use crate::model::units::{Unit, UnitId};
 use crate::options::spec::Settings;
+use crate::solve::WeightFormat;
 
 /// One group of units on one rung.
 #[derive(Clone, Copy, Default)]
@@ -147,7 +148,7 @@ fn stored_bytes(units: &[Unit], group: &[UnitId], settings: &Settings) -> f64 {
         let Some((side, view)) = unit.weight() else { continue };
         bytes += match settings.units[unit.id].weights {
             Some(_) if unit.is_tied => 0.0,
-            Some(setting) => setting.format.stored_bytes(view.rows(), view.channels()),
+            Some(setting) => setting.format.bytes(view.rows(), view.channels()),
             None => (view.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64,
         };
     }

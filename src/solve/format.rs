@@ -77,6 +77,10 @@ impl Format {
         !matches!(self.scale, ScaleKind::Float(_))
     }
 
+    pub fn has_fractions(self) -> bool {
+        matches!(self.scale, ScaleKind::Fraction { .. })
+    }
+
     pub fn is_run_time(self) -> bool {
         self.scale == ScaleKind::RunTime
     }
@@ -150,24 +154,6 @@ impl Format {
         let (scales, zero_points) = parameters.map(|grid| (grid.scale, grid.zero_point)).unzip();
         let granularity = axis.map_or(Granularity::Tensor, Granularity::Axis);
         QuantizedType { storage: self.storage(), expressed: FloatKind::F32, granularity, scales, zero_points }
-    }
-
-    /// The codes, scales and zero points of a matrix.
-    pub fn stored_bytes(self, rows: usize, channels: usize) -> f64 {
-        const SCALE_BITS: usize = 32;
-        let scales = match self.sharing {
-            Sharing::Tensor => 1,
-            Sharing::Channel => channels,
-            Sharing::Group(size) => channels * rows.div_ceil(size),
-        };
-        let bits = usize::from(self.bits());
-        let zero_point_bits = if self.element.symmetric { 0 } else { bits };
-        let scale_bits = match self.scale {
-            ScaleKind::Fraction { bits } if scales > channels => scales * usize::from(bits) + channels * SCALE_BITS,
-            ScaleKind::Float(kind) => scales * kind.bits() as usize,
-            _ => scales * SCALE_BITS,
-        };
-        (rows * channels * bits + scale_bits + scales * zero_point_bits) as f64 / 8.0
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::ir::{Scalar, spell_f64};
+use crate::solve::WeightFormat;
 
 fn vectors(section: &str) -> Vec<Value> {
     let all: Value = serde_json::from_str(include_str!("../../tests/vectors/solver.json")).unwrap();
@@ -103,6 +104,6 @@ fn the_fast_twin_rounds_as_encode_does_at_every_width() {
 
 #[test]
 fn stored_bytes_count_codes_scales_and_zero_points() {
-    assert_eq!(Format::weight(8, true, Sharing::Channel).stored_bytes(10, 3), 30.0 + 3.0 * 4.0);
-    assert_eq!(Format::weight(4, false, Sharing::Group(4)).stored_bytes(10, 2), 10.0 + 6.0 * 4.5);
+    assert_eq!(Format::weight(8, true, Sharing::Channel).bytes(10, 3), 30.0 + 3.0 * 4.0);
+    assert_eq!(Format::weight(4, false, Sharing::Group(4)).bytes(10, 2), 10.0 + 6.0 * 4.5);
 }

@@ -3,6 +3,8 @@
 //! A quantized type can only list plain scales. Each of them is exactly `unit * fraction` in `f32`, so the two
 //! come back from the list with nothing lost, whatever form a module has been through.
 
+use super::Format;
+
 /// What the widest fraction, of 8 bits, can reach.
 const LARGEST_FRACTION: f64 = 256.0;
 
@@ -71,20 +73,27 @@ fn short(unit: f64) -> f64 {
     f32::from_bits(((unit as f32).to_bits() + 0xFF) & !0xFF).into()
 }
 
-/// `scales`, laid out as for [`Fractions::of`], times a factor for each channel. Fractions stay fractions.
-pub fn rescaled(scales: &[f64], factors: &[f64]) -> Vec<f64> {
-    let Some(mut own) = Fractions::of(scales, factors.len()) else {
-        return scales.iter().zip(factors.iter().cycle()).map(|(scale, factor)| scale * factor).collect();
-    };
-    for (unit, factor) in own.units.iter_mut().zip(factors) {
-        *unit = short(f64::from(*unit) * factor) as f32;
+impl Format {
+    /// `scales`, laid out as for [`Fractions::of`], times a factor for each channel. The codes stay as they are, and
+    /// fractions stay fractions. `None` if the format could not store such scales.
+    pub fn rescaled(self, scales: &[f64], factors: &[f64]) -> Option<Vec<f64>> {
+        if !self.has_free_scales() {
+            return None;
+        }
+        let Some(mut fractions) = self.has_fractions().then(|| Fractions::of(scales, factors.len())).flatten() else {
+            return Some(scales.iter().zip(factors.iter().cycle()).map(|(scale, factor)| scale * factor).collect());
+        };
+        for (unit, factor) in fractions.units.iter_mut().zip(factors) {
+            *unit = short(f64::from(*unit) * factor) as f32;
+        }
+        Some(fractions.scales().map(f64::from).collect())
     }
-    own.scales().map(f64::from).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::solve::{ScaleKind, Sharing};
 
     #[test]
     fn fractions_come_back_from_their_scales_also_after_rescaling() {
@@ -93,7 +102,8 @@ mod tests {
         let scales: Vec<_> = fractions.scales().map(f64::from).collect();
         assert_eq!(Fractions::of(&scales, 2).as_ref(), Some(&fractions));
 
-        let stretched = rescaled(&scales, &[1.003, 0.37]);
+        let format = Format { scale: ScaleKind::Fraction { bits: 8 }, ..Format::weight(4, false, Sharing::Group(32)) };
+        let stretched = format.rescaled(&scales, &[1.003, 0.37]).unwrap();
         assert_eq!(Fractions::of(&stretched, 2).unwrap().fractions, fractions.fractions);
         assert!((stretched[3] / scales[3] / 0.37 - 1.0).abs() < 1e-4);
     }

@@ -9,12 +9,14 @@ mod method;
 mod range;
 mod small_float;
 mod squared_error;
+mod weight_format;
 mod weights;
 
 pub use format::{Format, LEAST_ROW_PEAK, Parameters, ScaleKind, Sharing};
-pub use fractions::{Fractions, rescaled};
+pub use fractions::Fractions;
 pub use levels::RowLevels;
 pub use method::{Bins, Distribution, FLOAT_HEADROOM, Grid, Method, Percentiles};
 pub use range::{CEILING, Range};
 pub use small_float::SmallFloat;
+pub use weight_format::{FittedGrid, WeightFormat};
 pub use weights::{QuantizedMatrix, WeightGrid};

@@ -5,7 +5,7 @@ use std::slice::ChunksExact;
 use ndarray::{Array2, ArrayView2, Axis, azip, s};
 use rayon::prelude::*;
 
-use super::fractions::{rescaled, unit_for};
+use super::fractions::unit_for;
 use super::{Format, Parameters, Range, RowLevels, ScaleKind, Sharing};
 use crate::engine::vectorized;
 use crate::ir::Storage;
@@ -80,10 +80,10 @@ impl WeightGrid {
         }
     }
 
-    /// Multiplies every scale by `gain`.
+    /// Multiplies every scale by `gain`, if the format allows that.
     pub fn stretch(&mut self, gain: f64) {
         let scales: Vec<_> = self.parameters.iter().map(|grid| grid.scale).collect();
-        let stretched = rescaled(&scales, &vec![gain; self.parameters.ncols()]);
+        let stretched = self.format.rescaled(&scales, &vec![gain; self.parameters.ncols()]).unwrap_or(scales);
         for (grid, scale) in self.parameters.iter_mut().zip(stretched) {
             grid.scale = scale;
         }
@@ -103,7 +103,7 @@ impl WeightGrid {
             );
         });
         let codes = Array2::from_shape_vec(weights.dim(), codes).expect("there is a code per weight");
-        QuantizedMatrix { grid: self, codes }
+        QuantizedMatrix { grid: self, codes, is_compensated: false }
     }
 }
 
@@ -202,6 +202,8 @@ pub struct QuantizedMatrix {
     pub grid: WeightGrid,
     /// `[rows, channels]`.
     pub codes: Array2<i8>,
+    /// GPTQ has chosen some of the codes.
+    pub is_compensated: bool,
 }
 
 impl QuantizedMatrix {
@@ -213,7 +215,8 @@ impl QuantizedMatrix {
         }
         let blank = || {
             let parameters = Array2::from_elem((part.grid.parameters.nrows(), channels), Parameters::UNIT);
-            Self { grid: WeightGrid { parameters, ..part.grid }, codes: Array2::zeros((part.codes.nrows(), channels)) }
+            let codes = Array2::zeros((part.codes.nrows(), channels));
+            Self { grid: WeightGrid { parameters, ..part.grid }, codes, is_compensated: false }
         };
         whole.get_or_insert_with(blank).set_columns(columns, &part);
     }
@@ -221,6 +224,7 @@ impl QuantizedMatrix {
     fn set_columns(&mut self, columns: std::ops::Range<usize>, part: &Self) {
         self.grid.parameters.slice_mut(s![.., columns.clone()]).assign(&part.grid.parameters);
         self.codes.slice_mut(s![.., columns]).assign(&part.codes);
+        self.is_compensated |= part.is_compensated;
     }
 
     pub fn dequantized(&self) -> Array2<f32> {

@@ -15,6 +15,7 @@ use crate::model::{Constants, layers, units};
 use crate::options::spec::{Flags, Spec};
 use crate::progress::Silent;
 use crate::rewrite::{self, Marker};
+use crate::solve::{Format, Sharing};
 use crate::targets::mlir::lower;
 use crate::transform::fold;
 use crate::{import, syntax};
@@ -28,7 +29,7 @@ fn run_pass(name: &str, function: &mut Function) -> Result<()> {
         "fold" => fold::fold_weights(function, &units, |_| true, Budget::current()),
         "fold-casts" => fold::fold_constant_casts(function),
         "fold-products" => fold::fold_constant_products(function),
-        "absorb" => fold::absorb_smoothing(function, &units, |_| true),
+        "absorb" => fold::absorb_smoothing(function, &units, |_| Some(Format::weight(8, true, Sharing::Channel))),
         "unroll" => layers::unroll_stacked(function).map(drop),
         "roll" => layers::roll(function).map(drop),
         "dissolve" => layers::dissolve(function, "a test asks for it").map(drop),

@@ -2,7 +2,7 @@
 
 use crate::graph::Graph;
 use crate::scenario::{SEEDS, correlated, scenario, weight};
-use crate::support::{Folder, constant};
+use crate::support::{Folder, constant, noise};
 
 const LAYERS: usize = 8;
 
@@ -202,5 +202,46 @@ fn experts_that_a_layer_picks_from_its_slice_are_weights() {
         assert!(folder.scored(flags) > 20.0, "{flags}");
         assert!(folder.size_ratio() < 0.35, "{flags}");
         assert_eq!(folder.json("report.json")["units"][2]["name"], "gather_0@1");
+    }
+}
+
+#[test]
+fn each_layer_records_its_part_of_the_checkpoints_stack() {
+    let folder = Folder::new();
+    folder.write(
+        "model.mlir",
+        r#"!t = tensor<1x8xf32>
+        !stack = tensor<3x8x8xf32>
+        func.func @main(%x: !t, %stack: !stack loc("stack")) -> !t {
+          %zero = stablehlo.constant dense<0> : tensor<i32>
+          %one = stablehlo.constant dense<1> : tensor<i32>
+          %three = stablehlo.constant dense<3> : tensor<i32>
+          %end:2 = stablehlo.while(%i = %zero, %h = %x) : tensor<i32>, !t
+          cond {
+            %goes_on = stablehlo.compare LT, %i, %three : (tensor<i32>, tensor<i32>) -> tensor<i1>
+            stablehlo.return %goes_on : tensor<i1>
+          } do {
+            %part = stablehlo.dynamic_slice %stack, %i, %zero, %zero, sizes = [1, 8, 8]
+              : (!stack, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x8x8xf32>
+            %w = stablehlo.reshape %part : (tensor<1x8x8xf32>) -> tensor<8x8xf32>
+            %y = stablehlo.dot_general %h, %w, contracting_dims = [1] x [1] : (!t, tensor<8x8xf32>) -> !t
+            %next = stablehlo.add %i, %one : tensor<i32>
+            stablehlo.return %next, %y : tensor<i32>, !t
+          }
+          return %end#1 : !t
+        }"#,
+    );
+    folder.write_npy("arrays/stack.npy", &[3, 8, 8], &noise(1, 3 * 8 * 8));
+    folder.write_npz("weights.npz", "arrays", &["stack"]);
+    for flags in ["", "--names weights.npz"] {
+        let job = format!("model.mlir --weights weights.npz --preset w4 --group-size 4 {flags}");
+        folder.quantize(&format!("{job} -o saved.mlirbc")).succeeds();
+        let converted = folder.quantize("convert saved.mlirbc --target xla").succeeds().stdout;
+        assert!(converted == folder.quantize(&format!("{job} --target xla -o -")).succeeds().stdout);
+        assert!(converted.contains("stablehlo.while"));
+        for offset in [0, 64, 128] {
+            let origin = format!(r#"{{offset = {offset} : i64, shape = [8, 8], strides = [1, 8], tensor = "stack"}}"#);
+            assert!(converted.contains(&origin), "{converted}");
+        }
     }
 }

@@ -1,66 +1,139 @@
-//! Recovers layer names by finding each unit's weight in a checkpoint.
+//! Finds each unit's weight in a checkpoint, which gives the weight its origin and the layer its name.
 
 use std::collections::HashMap;
 
 use rayon::prelude::*;
 
-use super::{Layer, Unit, layer};
-use crate::ir::{Function, Index, Scalar, Tensor};
+use super::{Layer, Origin, Unit, WeightRecord, layer};
+use crate::ir::{Function, Index, Scalar, Tensor, Value};
 use crate::model::Constants;
 
-/// Names the units whose weights `checkpoint` holds, and returns how many there are.
-pub fn name_from_checkpoint(function: &Function, units: &mut [Unit], checkpoint: &[(String, Tensor)]) -> usize {
+/// Records the origins of the weights that were bound to arguments, and so share the memory of the `bound` tensors.
+pub fn trace_bound_weights(function: &mut Function, units: &[Unit], bound: &[(String, Tensor)]) {
+    let within_bound = |constant: &Tensor| {
+        bound.iter().find_map(|(key, tensor)| {
+            // A layer of a loop reads one part of a stack.
+            let start = constant.address().checked_sub(tensor.address()).filter(|&start| start < tensor.bytes())?;
+            Some(Origin::contiguous(key, start / tensor.scalar().bytes(), constant.shape()))
+        })
+    };
+    let index = Index::new(function);
+    let origin_of = |unit: &Unit| Some((unit.result, Origin::trace(&index, unit.weight()?.1, within_bound)?));
+    let origins = units.iter().filter_map(origin_of).collect();
+    record_origins(function, origins);
+}
+
+/// Names the units whose weights have the values of a tensor of `checkpoint`, and records their origins. Returns how
+/// many there are.
+pub fn name_from_checkpoint(function: &mut Function, units: &mut [Unit], checkpoint: &[(String, Tensor)]) -> usize {
     let index = Index::new(function);
     let constants = Constants::new(&index);
-    let mut names_by_type: HashMap<Scalar, HashMap<Digest, Vec<&str>>> = HashMap::new();
+    let mut candidates_by_type: HashMap<Scalar, HashMap<Digest, Vec<Candidate>>> = HashMap::new();
     let mut uses: HashMap<Digest, usize> = HashMap::new();
     let has_loops = units.iter().any(Unit::is_layer_of_loop);
-    let mut named = 0;
+    let (mut named, mut origins) = (0, HashMap::new());
     for unit in units.iter_mut() {
-        let Some(weight) = unit.weight().and_then(|(_, view)| constants.origin(view.value)) else { continue };
-        let names = names_by_type
+        let Some((_, view)) = unit.weight() else { continue };
+        let Some(weight) = constants.origin(view.value) else { continue };
+        let by_digest = candidates_by_type
             .entry(weight.scalar())
-            .or_insert_with(|| names_by_digest(checkpoint, weight.scalar(), has_loops));
-        let digest = digest(weight, weight.scalar());
-        let Some(keys) = names.get(&digest) else { continue };
+            .or_insert_with(|| candidates_by_digest(checkpoint, weight.scalar(), has_loops));
+        let digest = digest(weight);
+        let Some(candidates) = by_digest.get(&digest) else { continue };
         // Tied tensors have several keys. The table takes the one that sounds like a table.
         let count = uses.entry(digest).or_default();
-        let key = keys[(*count).min(keys.len() - 1)];
+        let candidate = &candidates[(*count).min(candidates.len() - 1)];
         *count += 1;
+        let origin = Origin::trace(&index, view, |constant| candidate.origin_of(constant));
+        origins.extend(origin.map(|origin| (unit.result, origin)));
+
+        let key = candidate.key;
         let name = [".weight", ".kernel", "/kernel"].iter().find_map(|suffix| key.strip_suffix(suffix)).unwrap_or(key);
         unit.layer = Some(Layer { name: name.to_owned(), written: key.to_owned() });
         named += 1;
     }
     layer::name_weightless_units(units);
+    record_origins(function, origins);
     named
+}
+
+fn record_origins(function: &mut Function, mut origins: HashMap<Value, Origin>) {
+    function.body_mut().walk_mut(&mut |op| {
+        if let Some(origin) = op.results.first().and_then(|result| origins.remove(result)) {
+            WeightRecord::edit(op, |record| record.origin = Some(origin));
+        }
+    });
+}
+
+/// A tensor of the checkpoint, or one layer's part of a stack.
+struct Candidate<'a> {
+    key: &'a str,
+    values: Tensor,
+    /// Where the values start in the tensor.
+    offset: usize,
+}
+
+impl Candidate<'_> {
+    /// Finds the transpose that the exporter has applied to make `constant`.
+    fn origin_of(&self, constant: &Tensor) -> Option<Origin> {
+        /// A kernel in three dimensions has so many.
+        const MOST_AXES: usize = 5;
+        let shape: Vec<_> = self.values.shape().iter().copied().filter(|&size| size > 1).collect();
+        if shape.len() > MOST_AXES {
+            return None;
+        }
+        let (values, whole) = (rounded(&self.values, constant.scalar()), Origin::contiguous(self.key, 0, &shape));
+        let orders = permutations(shape.len());
+        let mut views = orders.iter().filter_map(|order| whole.transposed(order).reshaped(constant.shape()));
+        let found = views.find(|view| view.read(&values) == *constant)?;
+        Some(Origin { offset: self.offset, ..found })
+    }
+}
+
+/// The identity comes first.
+fn permutations(rank: usize) -> Vec<Vec<usize>> {
+    let Some(last) = rank.checked_sub(1) else { return vec![Vec::new()] };
+    let mut all = Vec::new();
+    for shorter in permutations(last) {
+        all.extend((0..rank).rev().map(|place| [&shorter[..place], &[last], &shorter[place..]].concat()));
+    }
+    all
 }
 
 /// The number of elements, and a hash that ignores their order, since exporters transpose.
 type Digest = (usize, u64);
 
-fn names_by_digest(checkpoint: &[(String, Tensor)], scalar: Scalar, has_loops: bool) -> HashMap<Digest, Vec<&str>> {
-    let mut names: HashMap<Digest, Vec<&str>> = HashMap::new();
+fn candidates_by_digest(
+    checkpoint: &[(String, Tensor)],
+    scalar: Scalar,
+    has_loops: bool,
+) -> HashMap<Digest, Vec<Candidate<'_>>> {
+    let mut by_digest: HashMap<Digest, Vec<Candidate>> = HashMap::new();
     for (key, tensor) in checkpoint.iter().filter(|(_, tensor)| tensor.scalar().is_float()) {
-        names.entry(digest(tensor, scalar)).or_default().push(key);
+        let mut add = |values: Tensor, offset| {
+            by_digest.entry(digest(&rounded(&values, scalar))).or_default().push(Candidate { key, values, offset });
+        };
+        add(tensor.clone(), 0);
         // The layers of a loop each read one part of a stack.
         let parts = if has_loops && tensor.shape().len() > 2 { tensor.shape()[0] } else { 0 };
         for part in 0..parts {
-            names.entry(digest(&tensor.part(part..part + 1), scalar)).or_default().push(key);
+            add(tensor.part(part..part + 1), part * tensor.len() / parts);
         }
     }
-    for keys in names.values_mut() {
-        keys.sort_by_key(|key| (key.contains("head"), *key));
+    for candidates in by_digest.values_mut() {
+        candidates.sort_by_key(|candidate| (candidate.key.contains("head"), candidate.key));
     }
-    names
+    by_digest
 }
 
-/// The digest of `tensor` once it is rounded to `scalar`.
-fn digest(tensor: &Tensor, scalar: Scalar) -> Digest {
-    let rounded = if tensor.scalar() == scalar {
-        tensor.clone()
-    } else {
-        Tensor::from_f32(scalar, tensor.shape(), tensor.to_f32().into_owned())
-    };
+fn rounded(tensor: &Tensor, scalar: Scalar) -> Tensor {
+    if tensor.scalar() == scalar {
+        return tensor.clone();
+    }
+    Tensor::from_f32(scalar, tensor.shape(), tensor.to_f32().into_owned())
+}
+
+fn digest(tensor: &Tensor) -> Digest {
     let hash = |value: &f32| xxhash_rust::xxh3::xxh3_64(&value.to_le_bytes());
-    (rounded.len(), rounded.to_f32().par_iter().map(hash).reduce(|| 0, u64::wrapping_add))
+    (tensor.len(), tensor.to_f32().par_iter().map(hash).reduce(|| 0, u64::wrapping_add))
 }

@@ -18,6 +18,9 @@ pub const PRESET: &str = "quantize.preset";
 /// On a quantized unit's operation: the spelling that the spec or `--tune` has chosen for it.
 pub const SPELLING: &str = "quantize.spelling";
 
+/// On a unit's operation: the [`WeightRecord`](super::WeightRecord) of its weight, with a version.
+pub const RECIPE: &str = "quantize.recipe";
+
 /// On a float unit's operation: why it is float, in words.
 pub const FLOAT: &str = "quantize.float";
 

@@ -14,7 +14,9 @@ pub mod marks;
 mod masks;
 mod matrix;
 mod names;
+mod origin;
 mod peers;
+mod record;
 mod recurrence;
 mod router;
 mod tail;
@@ -28,7 +30,7 @@ use std::collections::{HashMap, HashSet};
 pub use affine::{Affine, Bounds};
 pub use between::{Between, Joining};
 pub use channel_map::ChannelMap;
-pub use checkpoint::name_from_checkpoint;
+pub use checkpoint::{name_from_checkpoint, trace_bound_weights};
 pub use decoding::decoding_values;
 pub use domain::Domains;
 pub use experts::Experts;
@@ -38,7 +40,9 @@ pub use layer::Layer;
 pub use masks::{MILDEST_SENTINEL, Masks};
 pub use matrix::WeightMatrix;
 pub use names::{SCOPE_SEPARATOR, TRIP_SEPARATOR, tag, tag_after, without_trip};
+pub use origin::Origin;
 pub use peers::Peers;
+pub use record::{MatrixFormat, Transform, WeightRecord};
 pub use recurrence::{Part, Recurrence};
 pub use tail::{Tail, trailing_axes};
 pub use view::WeightView;
@@ -254,6 +258,7 @@ pub fn find_in(constants: &Constants) -> Result<Vec<Unit>> {
             let sizes: Vec<_> = index.ty(value).dims().unwrap_or_default().iter().flatten().copied().collect();
             check_size(&sizes, 0).map_err(|error| op.locate(error))?;
         }
+        WeightRecord::of(op)?;
         let mut unit = Unit {
             id: UnitId::next_in(&units),
             name: names.next(op, geometry.kind()),

@@ -18,21 +18,24 @@ pub struct EncodedMatrix {
     pub scales: Tensor,
     /// The same of `i8`.
     pub zero_points: Tensor,
+    /// GPTQ has chosen some of the codes.
+    pub is_compensated: bool,
 }
 
 impl EncodedMatrix {
-    pub fn new(QuantizedMatrix { grid, codes }: QuantizedMatrix, pager: Option<&Arc<Pager>>) -> Self {
+    pub fn new(QuantizedMatrix { grid, codes, is_compensated }: QuantizedMatrix, pager: Option<&Arc<Pager>>) -> Self {
         let (shape, grid_shape) = (codes.shape().to_vec(), grid.parameters.shape());
         let codes =
             if codes.is_standard_layout() { codes.into_raw_vec_and_offset().0 } else { codes.into_iter().collect() };
-        let scales = grid.parameters.iter().map(|own| own.scale).collect();
-        let zero_points = grid.parameters.iter().map(|own| own.zero_point as i8).collect();
+        let scales = grid.parameters.iter().map(|parameters| parameters.scale).collect();
+        let zero_points = grid.parameters.iter().map(|parameters| parameters.zero_point as i8).collect();
         Self {
             format: grid.format,
             rows_per_group: grid.rows_per_group,
             codes: Tensor::new(&shape, codes).parked(pager),
             scales: Tensor::new(grid_shape, scales).parked(pager),
             zero_points: Tensor::new(grid_shape, zero_points).parked(pager),
+            is_compensated,
         }
     }
 
@@ -61,7 +64,8 @@ impl EncodedMatrix {
             Parameters { scale: scales[at], zero_point: zero_points[at].into() }
         });
         let grid = WeightGrid { format: self.format, rows_per_group: self.rows_per_group, parameters };
-        QuantizedMatrix { grid, codes: as_matrix(&self.codes).slice(s![.., columns]).to_owned() }
+        let codes = as_matrix(&self.codes).slice(s![.., columns]).to_owned();
+        QuantizedMatrix { grid, codes, is_compensated: self.is_compensated }
     }
 }
 

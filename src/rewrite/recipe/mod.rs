@@ -7,7 +7,7 @@ mod matrix;
 mod saved;
 
 pub use matrix::EncodedMatrix;
-pub use saved::{Label, SavedRecipe, SavedUnit, StoredActivation, StoredGroups, StoredWeight};
+pub use saved::{GroupScales, Groups, Label, SavedRecipe, SavedUnit, StoredActivation, StoredGroups, StoredWeight};
 
 use crate::ir::{QuantizedType, Value};
 use crate::model::units::{Between, ChannelMap, UnitId, id};

@@ -8,7 +8,6 @@ use rayon::prelude::*;
 
 use super::knapsack::Item;
 use super::menu::{Menu, MenuWeight, distinct_weights};
-use crate::encode::weight_grid;
 use crate::error::Result;
 use crate::ir::Index;
 use crate::model::Constants;
@@ -16,6 +15,7 @@ use crate::model::units::{Geometry, Unit};
 use crate::options::spec::WeightSetting;
 use crate::pipeline::Outcome;
 use crate::report::Harm;
+use crate::solve::{FittedGrid, WeightFormat};
 
 /// KL ignores what the likely classes do not show, so noise always counts a little too.
 const LEAST_SHARE_OF_NOISE: f64 = 0.1;
@@ -131,7 +131,7 @@ fn rounding_errors(constants: &Constants, trial: &Outcome, weight: &MenuWeight) 
     }
     let power = |values: &Array2<f32>| values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>();
     let error_of = |setting: &WeightSetting| {
-        let rounded = weight_grid(columns.view(), setting, None).round_to_nearest(columns.view()).dequantized();
+        let rounded = setting.format.fit_grid(columns.view(), setting.may_clip(), None).round_trip(columns.view());
         (power(&(rounded - &columns)) / power(&columns)).max(LEAST_ERROR)
     };
     if columns.is_empty() {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::ir::{self, Builder, Function, Operation, Scalar, Tensor, Value};
 use crate::model::Constants;
 use crate::model::patterns::{Activation, Kind};
-use crate::model::units::{ChannelMap, Tail, Unit, marks};
+use crate::model::units::{ChannelMap, Tail, Transform, Unit, marks};
 
 /// Each is keyed by the result of the operation that it changes.
 #[derive(Default)]
@@ -91,6 +91,7 @@ impl Edits {
         let Some(&result) = op.results.first() else { return builder.push(op) };
         if let Some(weights) = self.weights.remove(&result) {
             op.operands[1] = builder.constant(weights);
+            Transform::Equalization.record_on(&mut op);
         }
         if let Some((axis, bias)) = self.biases.remove(&result) {
             op.operands[1] = builder.channel_constant(op.operands[0], &[axis], bias.into_iter().map(f64::from));

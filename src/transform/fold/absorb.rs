@@ -6,12 +6,16 @@ use crate::error::Result;
 use crate::ir::{self, Builder, Function, Granularity, Index, Operation, QuantizedType, Value};
 use crate::model::Constants;
 use crate::model::units::marks::{self, Step};
-use crate::model::units::{self, ChannelMap, Geometry, Tail, Unit};
-use crate::solve;
+use crate::model::units::{self, ChannelMap, Geometry, Tail, Transform, Unit};
+use crate::solve::Format;
 
-/// `may_rescale` tells which of `units` have weight scales that are ours to change.
-pub fn absorb_smoothing(function: &mut Function, units: &[Unit], may_rescale: impl Fn(&Unit) -> bool) -> Result<()> {
-    let mut edits = plan(function, &units::find_again(function, units)?, may_rescale);
+/// `format_of` gives the format of each of `units` whose weight has just been solved, and so is ours to rescale.
+pub fn absorb_smoothing(
+    function: &mut Function,
+    units: &[Unit],
+    format_of: impl Fn(&Unit) -> Option<Format>,
+) -> Result<()> {
+    let mut edits = plan(function, &units::find_again(function, units)?, format_of);
     function.rewrite(|builder, mut op| {
         edits.apply_to(builder, &mut op);
         builder.push(op);
@@ -24,13 +28,13 @@ pub fn absorb_smoothing(function: &mut Function, units: &[Unit], may_rescale: im
     ir::finish_pass("absorb", function)
 }
 
-fn plan(function: &Function, units: &[Unit], may_rescale: impl Fn(&Unit) -> bool) -> Edits {
+fn plan(function: &Function, units: &[Unit], format_of: impl Fn(&Unit) -> Option<Format>) -> Edits {
     let index = Index::new(function);
     let constants = Constants::new(&index);
     let mut producers = HashMap::new();
     for unit in units {
         let tail = Tail::of(&constants, unit);
-        producers.insert(tail.output, Producer { unit, tail, may_rescale: may_rescale(unit) });
+        producers.insert(tail.output, Producer { unit, tail, format: format_of(unit) });
     }
     let absorber = Absorber { constants: &constants, producers };
 
@@ -78,6 +82,9 @@ impl Edits {
         }
         for (key, map) in self.marks.remove(&result).unwrap_or_default() {
             op.set(key, map.to_attribute());
+            if key == marks::OUTPUT_MAP {
+                Transform::AbsorbedSmoothing.record_on(op);
+            }
         }
     }
 }
@@ -85,7 +92,7 @@ impl Edits {
 struct Producer<'a> {
     unit: &'a Unit,
     tail: Tail,
-    may_rescale: bool,
+    format: Option<Format>,
 }
 
 /// The operations that smooth one input.
@@ -112,8 +119,8 @@ impl<'a> Absorber<'a> {
         let multiply = step(add.map_or(smoothed, |add| add.operands[0]), "multiply")?;
         let axes = index.definition(multiply.operands[1])?.attribute("broadcast_dimensions")?.as_axes()?;
         let scale = self.constants.per_channel(multiply.operands[1], &axes)?;
-        let own_add = add.filter(|_| index.only_reader(multiply.results[0]).is_some());
-        let shift = own_add.and_then(|add| self.constants.per_channel(add.operands[1], &axes));
+        let movable_add = add.filter(|_| index.only_reader(multiply.results[0]).is_some());
+        let shift = movable_add.and_then(|add| self.constants.per_channel(add.operands[1], &axes));
         Some(Smoothing { multiply, factors: ChannelMap::scaling(axes, scale), shift })
     }
 
@@ -129,10 +136,10 @@ impl<'a> Absorber<'a> {
             let op = index.definition(value).filter(|op| op.attribute(marks::RESULT).is_none())?;
             producer = producer.or(self.producers.get(&value));
             if let Some(producer) = producer.filter(|producer| producer.unit.result == value) {
-                if !producer.may_rescale || producer.tail.axes != axes {
+                if producer.tail.axes != axes {
                     return None;
                 }
-                edits.types.push(self.rescaled(producer.unit, &map.scale)?);
+                edits.types.push(self.rescaled(producer.unit, producer.format?, &map.scale)?);
                 let output_map = ChannelMap::scaling(producer.tail.output_axes.clone(), map.scale.clone());
                 edits.marks.entry(value).or_default().push((marks::OUTPUT_MAP, output_map));
                 break;
@@ -191,21 +198,21 @@ impl<'a> Absorber<'a> {
     }
 
     /// The weight constant of `unit`, and its type once each output channel is multiplied by `scale`.
-    fn rescaled(&self, unit: &Unit, scale: &[f32]) -> Option<(Value, QuantizedType)> {
+    fn rescaled(&self, unit: &Unit, format: Format, scale: &[f32]) -> Option<(Value, QuantizedType)> {
         let index = self.constants.index;
         let weight = unit.operands.iter().rev().find(|operand| self.constants.is_table(operand.value))?.value;
-        let is_own = |op: &Operation| {
+        let serves_only_unit = |op: &Operation| {
             let only_moves = op.is_data_movement() || op.is_dequantize() || op.stablehlo() == "convert";
             only_moves && index.only_reader(op.results[0]).is_some()
         };
-        let constant = index.source(weight, is_own);
+        let constant = index.source(weight, serves_only_unit);
         index.only_reader(constant)?;
         let ty = index.ty(constant).quantized()?;
         let is_batched = matches!(&unit.geometry, Geometry::Dot(dot) if !dot.batching[0].is_empty());
         if is_batched || ty.granularity == Granularity::Tensor || ty.scales.len() % scale.len() != 0 {
             return None;
         }
-        let scales = solve::rescaled(&ty.scales, &scale.iter().map(|&factor| factor.into()).collect::<Vec<_>>());
+        let scales = format.rescaled(&ty.scales, &scale.iter().map(|&factor| factor.into()).collect::<Vec<_>>())?;
         Some((constant, QuantizedType { scales, ..(**ty).clone() }))
     }
 }

@@ -10,7 +10,7 @@ use crate::budget::Budget;
 use crate::error::Result;
 use crate::ir::{self, Builder, Function, Index, Operation, Tensor, Value};
 use crate::model::Constants;
-use crate::model::units::{self, Geometry, Tail, Unit, WeightId, WeightView};
+use crate::model::units::{self, Geometry, Tail, Transform, Unit, WeightId, WeightView};
 
 /// Folds those of `units` that are `selected`. New weights are made a block at a time, and the old
 /// ones freed in between.
@@ -180,6 +180,9 @@ fn emit_unit(builder: &mut Builder, mut op: Operation, edit: &Edit, renamed: &mu
             Some(data) => builder.constant(data.clone()),
             None => builder.transpose(op.operands[side], &view.matrix_order()),
         };
+        if folded.has_scale {
+            Transform::FoldedScale.record_on(&mut op);
+        }
         if folded.is_reordered {
             put_summed_axes_first(&mut op, &edit.unit.geometry, side, view);
         }

@@ -5,7 +5,7 @@ use ndarray::Array2;
 use crate::error::{Result, error};
 use crate::ir::{Builder, Operation, Scalar, Tensor, inverse_permutation, pick};
 use crate::model::Constants;
-use crate::model::units::Unit;
+use crate::model::units::{Transform, Unit};
 
 /// With a row for each summed index.
 pub fn load(constants: &Constants, unit: &Unit) -> Result<Array2<f32>> {
@@ -26,4 +26,5 @@ pub fn replace(builder: &mut Builder, op: &mut Operation, unit: &Unit, matrix: &
     let stored = builder.constant(matrix.clone().reshaped(&pick(&view.shape, &order)));
     let weight = builder.transpose(stored, &inverse_permutation(&order));
     op.operands[side] = builder.convert(weight, unit.operands[side].ty.scalar().unwrap_or(Scalar::F32));
+    Transform::Rotation.record_on(op);
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Groups;
 use crate::ir::{
     Attribute, Elements, Granularity, Index, Operation, QuantizedType, Tensor, Value, inverse_permutation, pick,
 };
@@ -110,23 +111,26 @@ pub struct StoredGroups {
     pub weight: StoredWeight,
     /// The operand's axes in the order of the rows and then the channels.
     pub matrix_order: Vec<usize>,
+    pub may_be_fractions: bool,
 }
 
 impl StoredGroups {
-    pub fn behind(index: &Index, value: Value) -> Option<Self> {
+    /// `None` also if more than a reshape and a transpose lie between the groups and the `unit`.
+    pub(super) fn behind(index: &Index, unit: &Operation, value: Value) -> Option<Self> {
+        let Groups { sizes, may_be_fractions, .. } = Groups::of(index, unit, value)?;
         let transposed = index.source(value, |op| op.stablehlo() == "convert");
         let transpose = index.definition(transposed).filter(|op| op.stablehlo() == "transpose");
         let reshaped = transpose.map_or(transposed, |op| op.operands[0]);
         let grouped = index.source(reshaped, |op| op.stablehlo() == "reshape");
         let weight = StoredWeight::behind(index, grouped)?;
-        if weight.permutation != [1, 0, 2] || weight.scale_axes != [1, 2] {
+        if weight.value_shape() != sizes || weight.value_axes() != [0, 2] {
             return None;
         }
         let matrix_order = match transpose {
             Some(op) => inverse_permutation(&op.attribute("permutation")?.as_axes()?),
             None => (0..index.ty(value).rank()?).collect(),
         };
-        Some(Self { weight, matrix_order })
+        Some(Self { weight, matrix_order, may_be_fractions })
     }
 }
 

@@ -5,12 +5,14 @@
 
 mod codes;
 mod grid;
+mod groups;
 mod version_1;
 
 use std::collections::HashMap;
 
 pub use codes::{StoredActivation, StoredGroups, StoredWeight};
 use grid::OperandGrid;
+pub use groups::{GroupScales, Groups};
 
 use crate::choice::Choice;
 use crate::error::Result;
@@ -51,7 +53,15 @@ pub struct SavedOperand<'a> {
     /// The type that it has, or had before it was dequantized and moved.
     pub quantized: Option<&'a QuantizedType>,
     pub weight: Option<StoredWeight>,
+    pub groups: Option<StoredGroups>,
     pub activation: Option<StoredActivation>,
+}
+
+impl SavedOperand<'_> {
+    /// The quantized constant behind it, in groups or not.
+    pub fn codes(&self) -> Option<&StoredWeight> {
+        self.groups.as_ref().map(|groups| &groups.weight).or(self.weight.as_ref())
+    }
 }
 
 /// What was decided for a unit.
@@ -111,14 +121,15 @@ impl<'a> SavedUnit<'a> {
         for (side, operand) in unit.operands.iter().enumerate() {
             let quantized = codes::quantized_origin(index, operand.value);
             let activation = StoredActivation::behind(index, operand.value);
-            let own_grid = || match &activation {
-                Some(own) if own.row_scales.is_some() => OperandGrid::dynamic(&own.ty),
+            let grid_of_types = || match &activation {
+                Some(cast) if cast.row_scales.is_some() => OperandGrid::dynamic(&cast.ty),
                 _ => OperandGrid::of(quantized, &operand.ty),
             };
             operands.push(SavedOperand {
-                grid: OperandGrid::recorded(op, side).unwrap_or_else(own_grid),
+                grid: OperandGrid::recorded(op, side).unwrap_or_else(grid_of_types),
                 quantized,
                 weight: StoredWeight::behind(index, operand.value),
+                groups: StoredGroups::behind(index, op, operand.value),
                 activation,
             });
         }

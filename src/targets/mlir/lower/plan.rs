@@ -68,14 +68,14 @@ struct Planner<'a> {
     constants: &'a Constants<'a>,
     recipe: &'a SavedRecipe<'a>,
     domains: Domains,
-    matrices: Matrices<'a>,
+    matrices: Matrices,
     output: Output,
     findings: Findings,
 }
 
 impl<'a> Planner<'a> {
     fn new(constants: &'a Constants<'a>, recipe: &'a SavedRecipe<'a>, output: Output) -> Self {
-        let (domains, matrices) = (Domains::find(constants), Matrices::new(constants.index, recipe));
+        let (domains, matrices) = (Domains::find(constants), Matrices::new(recipe));
         Self { constants, recipe, domains, matrices, output, findings: Findings::default() }
     }
 

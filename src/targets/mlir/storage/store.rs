@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::decoder::{Decoder, Dequantize};
 use super::file::WeightsFile;
-use super::groups::GroupScales;
+use super::groups::{Grouping, Groupings};
 use super::packing::{Layout, Packing};
 use super::{DIGEST_MARK, FILE_MARK, arguments, parameters};
 use crate::error::Result;
@@ -39,7 +39,7 @@ pub fn deployed_bytes(module: &Module) -> Result<u64> {
         return Ok(weight_bytes(module));
     }
     let (mut rest, mut packed_bytes) = (module.clone(), 0);
-    carry_out(&mut rest, plans_in_place(module), |builder, plan| {
+    carry_out(&mut rest, plans_in_place(module)?, |builder, plan| {
         packed_bytes += plan.decoder.layouts.iter().map(Layout::bytes).sum::<usize>();
         let placeholder =
             |layout: &Layout| Elements::splat(&layout.packed_shape(), Tensor::zeros(layout.packed_scalar(), &[]));
@@ -58,7 +58,7 @@ pub fn size_outside(mut module: Module) -> Result<u64> {
 /// Moves the weights to a file that the module calls `name`. Only scales of groups that are no fractions are rounded,
 /// and those of quantized types become the `f32` numbers that they are computed with.
 pub fn store_outside(module: &mut Module, name: &str, access: Access) -> Result<WeightsFile> {
-    let (groups, mut file) = (GroupScales::find(module), WeightsFile::default());
+    let (groups, mut file) = (Groupings::find(module)?, WeightsFile::default());
     let plans = plan(module, |index, op| {
         let mut plan = Plan::of(index, op)?;
         if !plan.take_fractions(index, op, &groups) {
@@ -96,23 +96,23 @@ pub fn store_outside(module: &mut Module, name: &str, access: Access) -> Result<
 /// Packs a quantized module's narrow constants where they are, since MLIR gives each code a byte. It loses nothing.
 /// Consumers of the qdq form look for `uniform_dequantize`, so its constants stay.
 pub fn pack_in_place(module: &mut Module) -> Result<()> {
-    carry_out(module, plans_in_place(module), |builder, plan| {
+    carry_out(module, plans_in_place(module)?, |builder, plan| {
         let parts = plan.tensors.iter().zip(&plan.decoder.layouts);
         parts.map(|(tensor, layout)| builder.constant(layout.pack(tensor))).collect()
     })
 }
 
-fn plans_in_place(module: &Module) -> Vec<HashMap<Value, Plan>> {
+fn plans_in_place(module: &Module) -> Result<Vec<HashMap<Value, Plan>>> {
     let has_units = |function: &Function| function.operations().iter().any(|op| op.attribute(marks::BITS).is_some());
     if !module.functions.iter().any(has_units) {
-        return Vec::new();
+        return Ok(Vec::new());
     }
-    let groups = GroupScales::find(module);
-    plan(module, |index, op| {
+    let groups = Groupings::find(module)?;
+    Ok(plan(module, |index, op| {
         let mut plan = Plan::of(index, op).filter(|_| op.stablehlo() != "uniform_dequantize")?;
         let has_fractions = plan.take_fractions(index, op, &groups);
         (has_fractions || plan.decoder.layouts[0].packing.is_narrow()).then_some(plan)
-    })
+    }))
 }
 
 /// How one constant is stored.
@@ -170,19 +170,20 @@ impl Plan {
         Some(())
     }
 
-    /// If it holds the scales of groups: the number of their channels.
-    fn channels(&self, index: &Index, op: &Operation, groups: &GroupScales) -> Option<usize> {
+    /// `None` unless it holds the scales of groups.
+    fn grouping(&self, index: &Index, op: &Operation, groups: &Groupings) -> Option<Grouping> {
         match op.operands.first().and_then(|&codes| index.ty(codes).quantized()) {
-            Some(ty) => groups.channels_of_type(ty),
-            None => groups.channels_of_constant(&self.tensors[0]).filter(|_| self.tensors[0].scalar() == Scalar::F32),
+            Some(ty) => groups.of_type(ty),
+            None => groups.of_constant(&self.tensors[0]).filter(|_| self.tensors[0].scalar() == Scalar::F32),
         }
     }
 
     /// Stores scales as the fractions that they are. False if they are none.
-    fn take_fractions(&mut self, index: &Index, op: &Operation, groups: &GroupScales) -> bool {
-        let (Some(channels), part) = (self.channels(index, op, groups), self.decoder.part_of_scales()) else {
+    fn take_fractions(&mut self, index: &Index, op: &Operation, groups: &Groupings) -> bool {
+        let Some(Grouping { channels, may_be_fractions: true }) = self.grouping(index, op, groups) else {
             return false;
         };
+        let part = self.decoder.part_of_scales();
         let scales = &self.tensors[part];
         let found = Fractions::of(&scales.numbers().collect::<Vec<_>>(), channels);
         let Some(Fractions { units, fractions }) = found.filter(|_| scales.scalar() == Scalar::F32) else {
@@ -196,8 +197,8 @@ impl Plan {
         true
     }
 
-    fn round_scales(&mut self, index: &Index, op: &Operation, groups: &GroupScales) {
-        let (is_grouped, part) = (self.channels(index, op, groups).is_some(), self.decoder.part_of_scales());
+    fn round_scales(&mut self, index: &Index, op: &Operation, groups: &Groupings) {
+        let (is_grouped, part) = (self.grouping(index, op, groups).is_some(), self.decoder.part_of_scales());
         if !is_grouped && self.decoder.dequantize.is_none() {
             return;
         }

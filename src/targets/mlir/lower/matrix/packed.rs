@@ -5,6 +5,7 @@
 
 use super::ratios::Ratios;
 use crate::ir::{Builder, QuantizedType, Scalar, Tensor, Value};
+use crate::solve::Fractions;
 use crate::targets::mlir::bit_planes::BitPlanes;
 use crate::targets::mlir::lower::expansion::Expansion;
 
@@ -39,10 +40,11 @@ impl PackedCodes {
     }
 
     /// `codes` are `[groups, rows of a group, channels]`. Also returns each channel's scale.
-    pub fn in_groups(codes: &Tensor, ty: &QuantizedType) -> Option<(Self, Vec<f64>)> {
+    pub fn in_groups(codes: &Tensor, ty: &QuantizedType, may_be_fractions: bool) -> Option<(Self, Vec<f64>)> {
         let &[groups, _, channels] = codes.shape() else { return None };
         let zero_points: Vec<_> = ty.zero_points.iter().map(|&zero_point| zero_point as i8).collect();
-        let (ratios, scales) = Ratios::new(&ty.scales, &largest_levels(codes, &zero_points), channels)?;
+        let fractions = may_be_fractions.then(|| Fractions::of(&ty.scales, channels)).flatten();
+        let (ratios, scales) = Ratios::new(&ty.scales, fractions, &largest_levels(codes, &zero_points), channels)?;
         let has_zero_points = zero_points.iter().any(|&zero_point| zero_point != 0);
         let zero_points = has_zero_points.then(|| Tensor::new(&[groups, channels], zero_points));
         Some((Self { ratios: Some(ratios), zero_points, ..Self::of(codes, ty.storage.bits())? }, scales))

@@ -25,8 +25,13 @@ pub struct Ratios {
 impl Ratios {
     /// `levels` tell how far each group's codes reach. Also returns each channel's scale. `None` if 16 bits cannot
     /// hold the ratios.
-    pub fn new(scales: &[f64], levels: &[u8], channels: usize) -> Option<(Self, Vec<f64>)> {
-        let (mut ratios, channel_scales) = match Fractions::of(scales, channels) {
+    pub fn new(
+        scales: &[f64],
+        fractions: Option<Fractions>,
+        levels: &[u8],
+        channels: usize,
+    ) -> Option<(Self, Vec<f64>)> {
+        let (mut ratios, channel_scales) = match fractions {
             Some(fractions) => Self::of_fractions(&fractions, levels),
             None => Self::of_any_scales(scales, levels, channels)?,
         };
@@ -37,20 +42,24 @@ impl Ratios {
         Some((ratios, channel_scales))
     }
 
-    fn of_fractions(own: &Fractions, levels: &[u8]) -> (Self, Vec<f64>) {
-        let channels = own.units.len();
+    fn of_fractions(scales: &Fractions, levels: &[u8]) -> (Self, Vec<f64>) {
+        let channels = scales.units.len();
         let mut reaches = vec![1.0f64; channels];
-        for (place, (&level, &fraction)) in levels.iter().zip(&own.fractions).enumerate() {
+        for (place, (&level, &fraction)) in levels.iter().zip(&scales.fractions).enumerate() {
             let reach = &mut reaches[place % channels];
             *reach = reach.max(f64::from(level) * f64::from(fraction));
         }
         // Rounding a factor moves the largest byte by far less than a half.
         let factors: Vec<_> = reaches.iter().map(|reach| f16::from_f64(LARGEST_BYTE / reach)).collect();
-        let scales = own.units.iter().zip(&factors).map(|(&unit, factor)| f64::from(unit) / factor.to_f64()).collect();
-        let scalar = Scalar::int(if own.bits() < 7 { 8 } else { 16 });
-        let fractions = own.fractions.iter().map(|&fraction| fraction as u64);
+        let channel_scales =
+            scales.units.iter().zip(&factors).map(|(&unit, factor)| f64::from(unit) / factor.to_f64()).collect();
+        let scalar = Scalar::int(if scales.bits() < 7 { 8 } else { 16 });
+        let fractions = scales.fractions.iter().map(|&fraction| fraction as u64);
         let of_groups = Tensor::from_bits(scalar, &[levels.len() / channels, channels], fractions);
-        (Self { of_groups, factors: Some(Tensor::from_vec(F16, &[channels], factors)), fit_bytes: true }, scales)
+        (
+            Self { of_groups, factors: Some(Tensor::from_vec(F16, &[channels], factors)), fit_bytes: true },
+            channel_scales,
+        )
     }
 
     fn of_any_scales(group_scales: &[f64], levels: &[u8], channels: usize) -> Option<(Self, Vec<f64>)> {

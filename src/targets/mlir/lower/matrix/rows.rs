@@ -30,8 +30,8 @@ impl PackedLookup {
     /// The products must have been planned, since a table that they read another way would be stored twice.
     pub fn find(saved: &SavedUnit, matrices: &mut Matrices) -> Option<Self> {
         rows_looked_up(saved)?;
-        let table = matrices.stored(saved, 0)?;
-        if table.ty.storage.bits() >= 8 || (table.is_shared && !matrices.holds(&table)) {
+        let table = saved.operands[0].codes()?;
+        if table.ty.storage.bits() >= 8 || (table.is_shared && !matrices.holds(table)) {
             return None;
         }
         let matrix = matrices.of(saved, 0).filter(|matrix| matches!(matrix.codes, Codes::Packed(_)))?;

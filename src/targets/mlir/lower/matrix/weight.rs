@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::packed::PackedCodes;
 use super::rows::rows_looked_up;
-use crate::ir::{Index, QuantizedType, Scalar, Tensor};
+use crate::ir::{QuantizedType, Scalar, Tensor};
 use crate::model::units::{Geometry, Unit};
 use crate::rewrite::recipe::{SavedRecipe, SavedUnit, StoredGroups, StoredWeight};
 
@@ -47,22 +47,20 @@ impl Matrix {
 }
 
 /// Lays out each stored constant once, however many units read it.
-pub struct Matrices<'a> {
-    index: &'a Index<'a>,
+pub struct Matrices {
     /// The addresses of the constants that a gather reads too, in a way that it cannot read packed codes.
     tables: HashSet<usize>,
     /// By the constant's address and the terms of a sum.
     known: HashMap<(usize, usize), Option<Rc<Matrix>>>,
 }
 
-impl<'a> Matrices<'a> {
-    pub fn new(index: &'a Index<'a>, recipe: &SavedRecipe) -> Self {
+impl Matrices {
+    pub fn new(recipe: &SavedRecipe) -> Self {
         let mut tables = HashSet::new();
         for saved in recipe.units.iter().filter(|saved| saved.unit.is_gather() && rows_looked_up(saved).is_none()) {
-            let groups = StoredGroups::behind(index, saved.unit.operands[0].value).map(|groups| groups.weight);
-            tables.extend(groups.iter().chain(&saved.operands[0].weight).map(StoredWeight::address));
+            tables.extend(saved.operands[0].codes().map(StoredWeight::address));
         }
-        Self { index, tables, known: HashMap::new() }
+        Self { tables, known: HashMap::new() }
     }
 
     /// Whether some product reads this table, and so has its rows one after the other.
@@ -72,18 +70,11 @@ impl<'a> Matrices<'a> {
 
     /// The kernel of a plain convolution, if it is in groups.
     pub fn grouped_kernel(&mut self, saved: &SavedUnit) -> Option<Rc<Matrix>> {
-        let Geometry::Convolution(convolution) = &saved.unit.geometry else { return None };
-        if convolution.feature_groups > 1 || convolution.batch_groups > 1 || saved.unit.is_layer_of_loop() {
+        let is_convolution = matches!(saved.unit.geometry, Geometry::Convolution(_));
+        if !is_convolution || !is_plain(&saved.unit) || saved.operands[1].groups.is_none() {
             return None;
         }
-        StoredGroups::behind(self.index, saved.unit.operands[1].value)?;
         self.of(saved, 1)
-    }
-
-    /// The constant behind operand `side`, in groups or not.
-    pub fn stored(&self, saved: &SavedUnit, side: usize) -> Option<StoredWeight> {
-        let groups = StoredGroups::behind(self.index, saved.unit.operands[side].value);
-        groups.map(|groups| groups.weight).or_else(|| saved.operands[side].weight.clone())
     }
 
     /// Operand `side` of a lookup, a convolution or a dot without batch axes, if it is a weight that the fast spellings can read.
@@ -97,13 +88,13 @@ impl<'a> Matrices<'a> {
             return None;
         }
 
-        if let Some(StoredGroups { weight, matrix_order }) = StoredGroups::behind(self.index, operand.value) {
-            let is_in_order = matrix_order == [summed, free].concat() && weight.value_shape()[2] == channels;
+        if let Some(StoredGroups { weight, matrix_order, may_be_fractions }) = &saved.operands[side].groups {
+            let is_in_order = *matrix_order == [summed, free].concat() && weight.value_shape()[2] == channels;
             if !is_in_order || !is_narrow(&weight.ty) || self.tables.contains(&weight.address()) {
                 return None;
             }
-            return self.remembered(&weight, terms, || {
-                let (narrow, scales) = PackedCodes::in_groups(&weight.codes_in(0..3), &weight.ty)?;
+            return self.remembered(weight, terms, || {
+                let (narrow, scales) = PackedCodes::in_groups(&weight.codes_in(0..3), &weight.ty, *may_be_fractions)?;
                 Some(Matrix { terms, scales, codes: Codes::Packed(narrow) })
             });
         }
@@ -142,13 +133,17 @@ impl<'a> Matrices<'a> {
 
 /// Whether a target's integer kernels could still take the weight of `unit` if it were in whole groups.
 pub fn can_turn_groups_into_bytes(unit: &Unit) -> bool {
-    let is_plain = match &unit.geometry {
-        Geometry::Convolution(convolution) => convolution.feature_groups == 1,
+    is_plain(unit) && unit.weight().is_some_and(|(_, view)| has_fitting_size(unit, view.rows(), view.channels()))
+}
+
+/// True if the unit multiplies by one matrix, and is no layer of a loop.
+fn is_plain(unit: &Unit) -> bool {
+    let has_one_matrix = match &unit.geometry {
+        Geometry::Convolution(convolution) => convolution.feature_groups == 1 && convolution.batch_groups == 1,
         Geometry::Dot(dot) => dot.batching[0].is_empty() && unit.result_type.shape().is_some(),
         Geometry::Gather(_) => true,
     };
-    let fits = unit.weight().is_some_and(|(_, view)| has_fitting_size(unit, view.rows(), view.channels()));
-    is_plain && fits && !unit.is_layer_of_loop()
+    has_one_matrix && !unit.is_layer_of_loop()
 }
 
 /// A convolution uses each weight many times, so even a small one takes long.
