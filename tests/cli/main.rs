@@ -34,6 +34,7 @@ mod sizes;
 mod specs;
 mod spellings;
 mod storage;
+mod stored_files;
 mod support;
 mod tensorflow;
 mod tflite;
