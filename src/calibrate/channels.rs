@@ -1,9 +1,16 @@
 //! What each channel of an activation holds.
 
+use std::collections::{BTreeMap, HashMap};
+
 use rayon::prelude::*;
 
-use crate::ir::{Tensor, other_axes, pick};
+use crate::data::Dataset;
+use crate::error::Result;
+use crate::execute::{Pass, Program, Watcher};
+use crate::ir::{Tensor, Value, other_axes, pick};
+use crate::model::Model;
 use crate::model::units::ChannelMap;
+use crate::progress::Progress;
 use crate::solve::Range;
 
 /// A tensor as `[outer, channels, inner]`.
@@ -187,6 +194,50 @@ impl Channels {
     /// By how much a channel's peak must pass a typical one to be more than chance.
     pub fn chance_margin(&self) -> f32 {
         6.0 / self.count.sqrt()
+    }
+}
+
+/// The channels of some values, over all calls that it has seen. `None` for a value that was not always finite.
+pub struct ChannelObserver<'a> {
+    /// For each value, the axis of its channels.
+    axes: &'a HashMap<Value, usize>,
+    seen: BTreeMap<Value, Option<Channels>>,
+}
+
+impl<'a> ChannelObserver<'a> {
+    /// Of the values in `axes` that `samples` reach and that stay finite. `name` is what the user is told meanwhile.
+    pub fn measure(
+        model: &Model,
+        axes: &'a HashMap<Value, usize>,
+        samples: &Dataset,
+        name: &str,
+        progress: &dyn Progress,
+    ) -> Result<BTreeMap<Value, Channels>> {
+        let mut total = Self { axes, seen: BTreeMap::new() };
+        if !axes.is_empty() {
+            let program = Program::observing(model, samples, &axes.keys().copied().collect::<Vec<_>>())?;
+            let merge = |sample: Self| {
+                sample.seen.into_iter().for_each(|(value, channels)| total.add(value, channels));
+                Ok(())
+            };
+            Pass { name, programs: &[&program], samples, progress }
+                .watch(|_| Self { axes, seen: BTreeMap::new() }, merge)?;
+        }
+        Ok(total.seen.into_iter().filter_map(|(value, channels)| Some((value, channels?))).collect())
+    }
+
+    fn add(&mut self, value: Value, channels: Option<Channels>) {
+        let merged = match self.seen.remove(&value) {
+            Some(earlier) => earlier.zip(channels).map(|(earlier, later)| earlier.merged(&later)),
+            None => channels,
+        };
+        self.seen.insert(value, merged);
+    }
+}
+
+impl Watcher for ChannelObserver<'_> {
+    fn observe(&mut self, value: Value, tensor: &Tensor) {
+        self.add(value, Channels::of(&[tensor.clone().widened()], &[self.axes[&value]]));
     }
 }
 

@@ -2,36 +2,38 @@
 
 mod channels;
 mod exact_sum;
+mod fidelity;
 mod file;
 mod fingerprint;
 mod first_probes;
 mod histogram;
 mod instrumented;
 mod observer;
+mod padding;
 mod probes;
 mod rooms;
 mod shards;
 mod summary;
 
-pub use channels::{ByChannel, Channels, as_matrix, normalized, typical};
-pub use rooms::Needs;
 use std::collections::{BTreeMap, HashSet};
 
+pub use channels::{ByChannel, ChannelObserver, Channels, as_matrix, normalized, typical};
+pub use fidelity::{Fidelity, sqnr_of};
 pub use fingerprint::{Fingerprint, fingerprint};
 pub use instrumented::instrument;
+pub use padding::{DiscardedRows, Padding, Positions, kept_positions};
 pub use probes::{Probe, Probes};
+pub use rooms::Needs;
 pub use shards::{Shard, Shards};
 pub use summary::Summary;
 
-use crate::data::{ColumnNames, Dataset};
-use crate::engine::{self, Plan};
+use crate::data::{ColumnNames, Dataset, Run};
 use crate::error::{Error, Result, error};
-use crate::execute::runner::{self, Program, Watcher};
+use crate::execute::{Pass, Program};
 use crate::ir::Value;
-use crate::model::Model;
-use crate::model::inputs_of;
+use crate::model::{Model, inputs_of};
 use crate::progress::Progress;
-use observer::Observer;
+use observer::{Observer, SampleObserver};
 
 /// What was measured on one model, by the names of [`Probes`].
 #[derive(Clone, Debug, PartialEq)]
@@ -112,41 +114,14 @@ pub fn collect(
     }
     let probes: Vec<_> = probes.iter().copied().filter(|probe| reached.contains(&probe.value)).collect();
     let (observer, values) = (Observer::new(&probes), probes.iter().map(|probe| probe.value).collect::<Vec<_>>());
-    if Program::is_needed(model, samples) {
-        observe_runs(&Program::new(model, samples, &values)?, &observer, samples, progress)?;
-    } else {
-        observe_calls(&part, &values, &observer, samples, progress)?;
-    }
+    let program = Program::observing(model, samples, &values)?;
+    // The tensors of a run of several calls fit no one function.
+    let inputs = || if samples.calling().is_some() { Vec::new() } else { inputs_of(&part.function) };
+    let finish = |run: &Run, mut observers: Vec<SampleObserver>| observers.remove(0).finish(run, inputs);
+    Pass { name: "Calibrating", programs: &[&program], samples, progress }.run(
+        |_| observer.start_sample(),
+        finish,
+        Ok,
+    )?;
     Ok(observer.finish())
-}
-
-/// Nothing after the last of `values` is computed.
-fn observe_calls(
-    model: &Model,
-    values: &[Value],
-    observer: &Observer,
-    samples: &Dataset,
-    progress: &dyn Progress,
-) -> Result<()> {
-    let plan = Plan::new(&model.rest, &model.function.without_results(), values)?;
-    let measure = |number: usize| {
-        let (sample, mut own) = (samples.load(number)?, observer.start_sample());
-        plan.run_observed_unordered(&sample.inputs, &mut |value, tensor| own.observe(value, tensor))
-            .map_err(|error| error.note(format!("while running sample {}", sample.name)))?;
-        own.finish(&sample, || inputs_of(&model.function))
-    };
-    progress.begin("Calibrating", samples.len());
-    engine::map_samples(samples.len(), measure, |_, ()| {
-        progress.advance();
-        Ok(())
-    })
-}
-
-fn observe_runs(program: &Program, observer: &Observer, samples: &Dataset, progress: &dyn Progress) -> Result<()> {
-    for batch in runner::batches(program, samples, |_| 0, "Calibrating", progress)? {
-        for (number, own) in batch.run(program, |_| observer.start_sample(), progress)?.into_iter().enumerate() {
-            own.finish(&batch.samples.load(number)?, Vec::new)?;
-        }
-    }
-    Ok(())
 }

@@ -5,9 +5,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::summary::Extremes;
 use super::{Probe, Summary};
-use crate::data::Sample;
+use crate::data::{Run, Sample};
 use crate::error::{Result, error};
-use crate::execute::runner::Watcher;
+use crate::execute::Watcher;
 use crate::ir::{Tensor, Value};
 use crate::model::Input;
 
@@ -39,12 +39,15 @@ impl<'a> Observer<'a> {
     }
 
     pub fn finish(self) -> BTreeMap<String, Summary> {
-        let summaries = self.summaries.into_iter().map(|own| own.into_inner().unwrap_or_else(PoisonError::into_inner));
+        let summaries =
+            self.summaries.into_iter().map(|summary| summary.into_inner().unwrap_or_else(PoisonError::into_inner));
         self.probes.iter().map(|probe| probe.name.clone()).zip(summaries).collect()
     }
 }
 
 impl Watcher for SampleObserver<'_> {
+    const NEEDS_ORDER: bool = false;
+
     fn observe(&mut self, value: Value, tensor: &Tensor) {
         let (position, data) = (self.observer.positions[&value], tensor.to_f32());
         let Some(extremes) = Extremes::of(&data, self.observer.probes[position].floor) else {
@@ -57,9 +60,11 @@ impl Watcher for SampleObserver<'_> {
 }
 
 impl SampleObserver<'_> {
-    /// `inputs` names the tensors of `sample`, for an error.
-    pub fn finish(self, sample: &Sample, inputs: impl FnOnce() -> Vec<Input>) -> Result<()> {
+    /// `inputs` names the tensors of `run`, for an error.
+    pub fn finish(self, run: &Run, inputs: impl FnOnce() -> Vec<Input>) -> Result<()> {
         if let Some(position) = self.first_nan {
+            let tensors = run.calls.iter().flat_map(|call| call.inputs.clone()).collect();
+            let sample = Sample { name: run.name.clone(), inputs: tensors };
             let error = error!("a NaN reaches {}", self.observer.probes[position].describe()).in_file(&sample.name);
             return Err(error.note(sample.cause_of_nan(&inputs())).help("remove or repair this sample"));
         }

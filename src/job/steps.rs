@@ -7,7 +7,7 @@ use super::entry_samples::EntryLoader;
 use super::{LabelSource, Messages, ModelOptions, SampleSource};
 use crate::data::{Purpose, Run, SampleOptions};
 use crate::error::{Result, bail};
-use crate::execute::runner::{self, Program, Watcher};
+use crate::execute::{Pass, Program, Watcher};
 use crate::ir::{Module, Tensor};
 use crate::progress::Progress;
 
@@ -55,18 +55,18 @@ pub fn run_steps(
         LastEntry { is_kept: is_kept.collect(), results: BTreeMap::new() }
     };
     let mut all = Vec::new();
-    for batch in runner::batches(&program, &samples, |_| 0, "Running", progress)? {
-        for LastEntry { results, .. } in batch.run(&program, watch, progress)? {
-            let mut own = Vec::new();
-            for (position, steps) in results {
-                let mut steps: Vec<_> = steps.into_values().collect();
-                if steps.iter().any(|step| step.shape() != steps[0].shape()) {
-                    bail!("out{position} has different shapes in different steps, so it cannot be stacked");
-                }
-                own.push(if slots[position].is_some() { steps.remove(0) } else { Tensor::stacked(&steps) });
+    let stack_steps = |LastEntry { results, .. }| {
+        let mut stacked = Vec::new();
+        for (position, steps) in results {
+            let mut steps: Vec<_> = steps.into_values().collect();
+            if steps.iter().any(|step| step.shape() != steps[0].shape()) {
+                bail!("out{position} has different shapes in different steps, so it cannot be stacked");
             }
-            all.push(own);
+            stacked.push(if slots[position].is_some() { steps.remove(0) } else { Tensor::stacked(&steps) });
         }
-    }
+        all.push(stacked);
+        Ok(())
+    };
+    Pass { name: "Running", programs: &[&program], samples: &samples, progress }.watch(watch, stack_steps)?;
     Ok((all, messages))
 }

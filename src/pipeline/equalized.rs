@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use super::Job;
 use crate::error::Result;
-use crate::execute::runner::Program;
-use crate::ir::{Index, Operation, Scalar, Value};
+use crate::ir::{Index, Scalar, Value};
 use crate::model::units::{self, Unit};
 use crate::options::spec::{Effort, Setting, Settings};
 use crate::refine::Refinement;
@@ -34,18 +33,11 @@ impl Job<'_> {
             notes.push("channels are not equalized, since the given ranges would no longer hold".into());
             return Ok(None);
         }
-        if Program::is_needed(&float.model, samples) || float.model.is_joined() {
-            notes.push(
-                "channels are equalized only in a model with one entry point, no state, and weights that fit in memory"
-                    .into(),
-            );
-            return Ok(None);
-        }
 
         let index = Index::new(&float.model.function);
         let is_free = |unit: &&Unit| {
-            let is_own = unit.weight_id.is_some_and(|id| float.weights[id].uses.len() == 1);
-            is_own && is_folded(&index, unit) && takes_factors(&settings.units[unit.id])
+            let is_unshared = unit.weight_id.is_some_and(|id| float.weights[id].uses.len() == 1);
+            is_unshared && is_folded(&index, unit) && takes_factors(&settings.units[unit.id])
         };
         let free: Vec<_> = float.units.iter().filter(is_free).collect();
         let mut network = float.clone();
@@ -61,7 +53,8 @@ fn is_folded(index: &Index, unit: &Unit) -> bool {
     let Some((1, view)) = unit.weight().filter(|_| !unit.is_nested) else { return false };
     let weight = &unit.operands[1];
     let is_batched = matches!(&unit.geometry, units::Geometry::Dot(dot) if !dot.batching[0].is_empty());
-    let is_stored = index.definition(weight.value).is_some_and(Operation::is_constant);
+    // A mapped weight stays in its file, behind a transpose or a conversion.
+    let is_stored = view.value == weight.value && view.stored(index).is_some();
     is_stored && !is_batched && view.matrix_order().is_sorted() && weight.ty.scalar() == Some(Scalar::F32)
 }
 

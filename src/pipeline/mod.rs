@@ -14,7 +14,6 @@ pub use safety::unfitness;
 use crate::data::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
-use crate::execute::runner::Program;
 use crate::import;
 use crate::ir::CastDialect;
 use crate::model::state::NarrowState;
@@ -108,8 +107,7 @@ impl Job<'_> {
     /// Its refinement is checked on the whole network.
     pub fn quantize(&self, network: Network, settings: Settings) -> Result<Outcome> {
         let draft = self.draft(network, settings)?;
-        // Trying a large model's variants would take more memory than making one.
-        let can_check = draft.effort > Effort::Quick && !Program::is_large(&draft.float.model);
+        let can_check = draft.effort > Effort::Quick;
         let Some(samples) = self.evidence.samples.filter(|_| can_check) else { return self.unchecked(draft) };
         let checked = self.checked(&draft, samples)?;
         Ok(draft.finish(checked))

@@ -7,12 +7,10 @@ use std::collections::BTreeMap;
 
 use super::{Job, Measured};
 use crate::data::Dataset;
-use crate::engine::{self, Plan};
 use crate::error::Result;
-use crate::execute::runner::Program;
 use crate::model::units::{Unit, UnitId};
 use crate::options::spec::{Flags, Preset, Setting, Settings, Spec, UsualScales};
-use crate::report::{Report, ResultErrors, ranked_results};
+use crate::report::{Report, ranked_results};
 use crate::solve::Method;
 use crate::transform::Network;
 use crate::wording::{self, decibels};
@@ -108,12 +106,8 @@ impl Job<'_> {
     /// What the results keep with each unit alone quantized, in decibels, the costliest first.
     fn effects(&self, measured: &Measured, samples: &Dataset) -> Result<Vec<(UnitId, f64)>> {
         let outcome = &measured.outcome;
-        // Trying each unit takes the whole model in memory, several times over.
-        if Program::is_large(&outcome.float.model) {
-            return Ok(Vec::new());
-        }
         let mut report = Report::default();
-        outcome.add_units(&mut report, Some(&worst_samples(measured, samples)?), self.progress)?;
+        outcome.add_units(&mut report, Some(&worst_samples(&measured.report, samples)), self.progress)?;
         let effect_of = |unit: &Unit| {
             let effect = report.units[unit.id].effect_db?;
             Some((unit.id, if effect.is_nan() { f64::NEG_INFINITY } else { effect }))
@@ -190,22 +184,9 @@ fn symptom(report: &Report) -> String {
 }
 
 /// A fault may show in a few samples only, and units are measured on a few.
-fn worst_samples(measured: &Measured, samples: &Dataset) -> Result<Dataset> {
-    if samples.calling().is_some() {
-        return Ok(samples.spread(WORST_SAMPLES));
+fn worst_samples(report: &Report, samples: &Dataset) -> Dataset {
+    if report.samples != samples.len() || report.changed_samples.is_empty() {
+        return samples.spread(WORST_SAMPLES);
     }
-    let [float, quantized] = [&measured.outcome.float.model, &measured.model].map(|model| model.part(&[0]));
-    let exact = Plan::new(&float.rest, &float.function, &[])?;
-    let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
-    let noise_of = |number: usize| {
-        let inputs = samples.load(number)?.inputs;
-        Ok(ResultErrors::of(&exact.run(&inputs)?, &approximate.run(&inputs)?).relative_noise())
-    };
-    let mut noises = Vec::new();
-    engine::map_samples(samples.len(), noise_of, |number, noise| {
-        noises.push((noise, number));
-        Ok(())
-    })?;
-    noises.sort_by(|a, b| b.0.total_cmp(&a.0));
-    Ok(samples.subset(noises.into_iter().take(WORST_SAMPLES).map(|(_, number)| number)))
+    samples.subset(report.changed_samples.iter().take(WORST_SAMPLES).map(|sample| sample.number))
 }

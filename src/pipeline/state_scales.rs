@@ -2,7 +2,7 @@
 
 use crate::data::{Dataset, Run};
 use crate::error::{Result, error};
-use crate::execute::runner::{self, Program, Watcher};
+use crate::execute::{Pass, Program, Watcher};
 use crate::ir::Tensor;
 use crate::model::Model;
 use crate::model::state::{self, NarrowState, SlotScales};
@@ -18,7 +18,7 @@ pub fn measure(float: &Model, samples: Option<&Dataset>, progress: &dyn Progress
         return Err(error!("--quantize-state needs calibration samples that carry a state")
             .help("pass text with --calib and --tokenizer, or arrays of steps; name the state with --state"));
     };
-    let (program, wiring) = (Program::new(float, samples, &[])?, &calling.wiring);
+    let (program, wiring) = (Program::observing(float, samples, &[])?, &calling.wiring);
     let mut scales = Vec::new();
     for (slot, ty) in wiring.slots.iter().enumerate() {
         scales.push(SlotScales::new(ty, calling.batch, state::position_axis(wiring, &program.entries, slot)));
@@ -27,13 +27,13 @@ pub fn measure(float: &Model, samples: Option<&Dataset>, progress: &dyn Progress
     let watch = |run: &Run| Peaks { scales: empty.clone(), slots: written_slots(&program, run) };
     // A slow rotary channel turns into its partner only after thousands of positions.
     for runs in std::iter::once(&samples.spread(MOST_RUNS)).chain(&calling.late_runs) {
-        for batch in runner::batches(&program, runs, |_| 0, "Measuring state", progress)? {
-            for peaks in batch.run(&program, watch, progress)? {
-                for (total, seen) in scales.iter_mut().flatten().zip(peaks.scales.iter().flatten()) {
-                    total.merge(seen);
-                }
+        let merge = |peaks: Peaks| {
+            for (total, seen) in scales.iter_mut().flatten().zip(peaks.scales.iter().flatten()) {
+                total.merge(seen);
             }
-        }
+            Ok(())
+        };
+        Pass { name: "Measuring state", programs: &[&program], samples: runs, progress }.watch(watch, merge)?;
     }
     Ok(NarrowState { wiring: wiring.clone(), scales })
 }

@@ -8,9 +8,8 @@ use std::f64::consts::GOLDEN_RATIO;
 use std::sync::Arc;
 
 use crate::data::{Dataset, Run, holds_nan, vocabulary_sizes};
-use crate::engine::Plan;
 use crate::error::Result;
-use crate::execute::runner::Program;
+use crate::execute::{Program, Runner, Watcher};
 use crate::ir::{Function, Tensor};
 use crate::model::state::Ports;
 use crate::transform::Network;
@@ -43,13 +42,21 @@ pub fn added_to(samples: &Dataset, network: &Network) -> Result<Option<Dataset>>
         Ok(run)
     };
     let extended = samples.extended(count, Arc::new(make));
-    if Program::is_needed(&network.model, samples) {
-        return Ok(Some(extended));
-    }
     // A model may rely on more than valid rows, such as on an end token.
-    let first = network.model.part(&[0]);
-    let results = Plan::new(&first.rest, &first.function, &[])?.run(&extended.load(samples.len())?.inputs);
-    Ok(results.is_ok_and(|results| !results.iter().any(holds_nan)).then_some(extended))
+    let program = Program::new(&network.model, samples, &[])?;
+    let checks = Runner::new(&program, [(&extended.load_run(samples.len())?, NanCheck::default())]).finish(&|| {});
+    Ok(checks.is_ok_and(|checks| !checks[0].has_seen_nan).then_some(extended))
+}
+
+#[derive(Default)]
+struct NanCheck {
+    has_seen_nan: bool,
+}
+
+impl Watcher for NanCheck {
+    fn result(&mut self, _: usize, _: usize, tensor: &Tensor) {
+        self.has_seen_nan |= holds_nan(tensor);
+    }
 }
 
 /// Beside a cache, positions also say where to write, so only the tokens of the largest table change.

@@ -102,7 +102,7 @@ impl Fitter<'_> {
     }
 
     fn polishes(&self) -> bool {
-        self.follows_quantized() && self.steps.has(Refinement::Rounding) && self.steps.has(Refinement::Polish)
+        self.steps.has(Refinement::Rounding) && self.steps.has(Refinement::Polish)
     }
 
     fn smoothed<'w>(&self, input: &InputEncoding, weights: ArrayView2<'w, f32>) -> CowArray<'w, f32, Ix2> {

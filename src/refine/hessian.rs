@@ -7,9 +7,9 @@ use std::ops::Range;
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
-use super::linear::{add_gram, cholesky, mirrored, product};
+use super::linear::{mirrored, product};
 use super::separable::Separable;
-use crate::engine::matmul;
+use crate::execute::backend;
 
 /// The fewer rows there are for each weight, the more a [`Separable`] covariance counts, up to this share.
 const MOST_TRUST_IN_SEPARABLE: f32 = 0.8;
@@ -83,7 +83,7 @@ impl Moments {
         self.fed_sum += &centred.sum_axis(Axis(0));
         self.exact_sum += &(exact.sum_axis(Axis(0)) - origin * fed.nrows() as f32);
         match &mut self.squares {
-            Squares::All(gram) => add_gram(gram.view_mut(), centred.view(), 1.0),
+            Squares::All(gram) => backend().add_to_hessian(gram.view_mut(), centred.view()),
             Squares::Diagonal(squares) => *squares += &centred.pow2().sum_axis(Axis(0)),
         }
         if refitted.is_empty() {
@@ -91,7 +91,7 @@ impl Moments {
         }
         let lost = &exact - &fed;
         for (gradient, weight) in self.gradients.iter_mut().zip(refitted) {
-            matmul(centred.t(), product(lost.view(), weight.view()).view(), gradient.view_mut(), true);
+            backend().add_product(gradient.view_mut(), centred.t(), product(lost.view(), weight.view()).view());
         }
     }
 
@@ -183,7 +183,7 @@ fn damped_factor(
                 }
             },
         );
-        if let Some(upper) = cholesky(Array2::from_shape_vec((width, width), damped).ok()?) {
+        if let Some(upper) = backend().cholesky(Array2::from_shape_vec((width, width), damped).ok()?) {
             return Some(upper);
         }
     }

@@ -1,27 +1,15 @@
-//! The linear algebra behind error-compensated rounding, on the engine's matrix product.
+//! The linear algebra behind error-compensated rounding, on the backend's matrix product.
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
 
-use crate::engine::matmul;
+use crate::execute::backend;
 
 pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
-    let mut c = Array2::zeros((a.nrows(), b.ncols()));
-    matmul(a, b, c.view_mut(), false);
-    c
+    backend().product(a, b)
 }
 
 pub fn squared_error(errors: &Array2<f32>) -> f64 {
     errors.outer_iter().map(|row| f64::from(row.dot(&row))).sum()
-}
-
-/// Adds `sign * xᵀx` to the upper triangle of `gram`, and leaves rubbish in the lower one.
-pub fn add_gram(mut gram: ArrayViewMut2<f32>, x: ArrayView2<f32>, sign: f32) {
-    const BAND: usize = 384;
-    for start in (0..x.ncols()).step_by(BAND) {
-        let band = start..x.ncols().min(start + BAND);
-        let left = x.slice(s![.., band.clone()]).mapv(|value| sign * value);
-        matmul(left.t(), x.slice(s![.., start..]), gram.slice_mut(s![band, start..]), true);
-    }
 }
 
 /// The symmetric matrix with the upper triangle of `matrix`.
@@ -36,31 +24,6 @@ pub fn mirrored(mut matrix: Array2<f32>) -> Array2<f32> {
         }
     }
     matrix
-}
-
-/// The upper triangular `U` with `UᵀU = matrix`. `None` unless that is positive definite.
-pub fn cholesky(mut matrix: Array2<f32>) -> Option<Array2<f32>> {
-    const BAND: usize = 96;
-    let size = matrix.nrows();
-    for start in (0..size).step_by(BAND) {
-        let end = size.min(start + BAND);
-        let (mut band, rest) = matrix.slice_mut(s![start.., ..]).split_at(Axis(0), end - start);
-        for row in start..end {
-            let (above, mut below) = band.view_mut().split_at(Axis(0), row - start);
-            let (mut left, mut current) = below.row_mut(0).split_at(Axis(0), row);
-            left.fill(0.0);
-            for earlier in above.outer_iter() {
-                current.scaled_add(-earlier[row], &earlier.slice(s![row..]));
-            }
-            let pivot = current[0];
-            if pivot <= 0.0 || !pivot.is_finite() {
-                return None;
-            }
-            current /= pivot.sqrt();
-        }
-        add_gram(rest.slice_move(s![.., end..]), band.slice(s![.., end..]), -1.0);
-    }
-    Some(matrix)
 }
 
 /// Settles the rows of `rows` from the last to the first. When `settle` gets row `k`, the sum of
@@ -81,7 +44,7 @@ fn sweep_from(
         let half = count / 2;
         let (mut top, mut bottom) = rows.split_at(Axis(0), half);
         sweep_from(first + half, upper.slice(s![half.., half..]), bottom.view_mut(), settle);
-        matmul(upper.slice(s![..half, half..]), bottom.view(), top.view_mut(), true);
+        backend().add_product(top.view_mut(), upper.slice(s![..half, half..]), bottom.view());
         return sweep_from(first, upper.slice(s![..half, ..half]), top, settle);
     }
     for row in (0..count).rev() {
@@ -117,14 +80,14 @@ mod tests {
         };
         let (x, expected) = (Array2::from_shape_fn((900, 410), noise), Array2::from_shape_fn((410, 3), noise));
         let mut gram = Array2::zeros((410, 410));
-        add_gram(gram.view_mut(), x.view(), 1.0);
+        backend().add_to_hessian(gram.view_mut(), x.view());
         let b = product(x.t(), product(x.view(), expected.view()).view());
-        let solved = solve(cholesky(gram).unwrap().view(), b.view());
+        let solved = solve(backend().cholesky(gram).unwrap().view(), b.view());
         assert!((solved - expected).iter().all(|error| error.abs() < 1e-3));
     }
 
     #[test]
     fn a_singular_matrix_is_refused() {
-        assert!(cholesky(ndarray::array![[1.0, 1.0], [1.0, 1.0]]).is_none());
+        assert!(backend().cholesky(ndarray::array![[1.0, 1.0], [1.0, 1.0]]).is_none());
     }
 }

@@ -6,27 +6,27 @@
 //! the units would otherwise go unseen.
 
 mod attention;
-mod feed;
 mod fit;
 mod gptq;
 mod grouped;
 mod hessian;
 mod input;
+mod inputs;
 mod journal;
 mod linear;
 mod observations;
 mod outliers;
-mod padding;
 mod pool;
+mod recorder;
 mod row_scales;
 mod rows;
-mod run_streams;
 mod schedule;
 mod separable;
 mod shortfall;
 mod smoothing;
 mod steady;
 mod steps;
+mod stops;
 mod streams;
 mod tasks;
 #[cfg(test)]
@@ -37,28 +37,25 @@ mod validation;
 pub use journal::Journal;
 pub use steps::{Refinement, Refinements};
 
+use crate::calibrate::DiscardedRows;
 use crate::data::Dataset;
 use crate::error::{Result, error};
-use crate::execute::runner::Program;
-use crate::execute::stages::Liveness;
-use crate::ir::{Index, Tensor, Value};
+use crate::ir::{Index, Tensor};
 use crate::limits::check_cancelled;
 use crate::model::units::{Geometry, Peers, Tail, Unit, UnitId};
 use crate::model::{Constants, Model};
 use crate::options::spec::Effort;
 use crate::progress::Progress;
 use crate::rewrite::recipe::{Cast, Recipe};
-use feed::Feed;
 use fit::{Fitter, FloatWeight};
 use observations::Observations;
-use padding::Padding;
 use pool::Pool;
 use row_scales::RowScaleGain;
-use run_streams::RunStreams;
 use shortfall::{Shortfall, Shortfalls};
 use steady::Origin;
+use stops::Stops;
 use streams::Streams;
-use tasks::{Task, WeightTask, Work};
+use tasks::{Task, WeightTask};
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -83,21 +80,28 @@ pub fn refine(
     let mut refiner = Refiner {
         constants: &constants,
         units,
-        peers,
         options,
         has_met_steady_feature: false,
         row_scale_gain: RowScaleGain::default(),
     };
     let mut shortfalls = Shortfalls::default();
-    let used = if samples.calling().is_some() {
-        refiner.refine_on_runs(model, recipe, samples, &mut shortfalls, progress)?
-    } else {
-        refiner.refine_on_calls(&model.part(&[0]), recipe, samples, &mut shortfalls, progress)?
-    };
-    // Samples that we have added take the place of some of the user's, but the user's number is still met.
-    let given = samples.len() - options.added_samples;
-    if let Some(used) = used.filter(|&used| used < given) {
-        recipe.notes.push(format!("rounding and smoothing use {used} of the {given} samples, to bound memory"));
+    let mut tasks = tasks::plan(&index, units, peers, recipe, &mut shortfalls);
+    if !tasks.is_empty() {
+        let stops = Stops::new(model, &index, &mut tasks, samples)?;
+        let discarded = DiscardedRows::find(model, samples, &stops.by_task.concat())?;
+        let follows_quantized = options.effort == Effort::High || has_lasting_errors(units, recipe);
+        let mut streams = Streams::new(&stops, units, samples, discarded, follows_quantized)?;
+        refiner.work_through(&tasks, &mut streams, recipe, &mut shortfalls, progress)?;
+
+        if options.effort == Effort::High && !streams.follows_quantized() {
+            let note = "each call needs a state that later layers compute, so units are fitted to float activations";
+            recipe.notes.push(note.into());
+        }
+        // Samples that we have added take the place of some of the user's, but the user's number is still met.
+        let (used, given) = (streams.len(), samples.len() - options.added_samples);
+        if used < given {
+            recipe.notes.push(format!("rounding and smoothing use {used} of the {given} samples, to bound their time"));
+        }
     }
     recipe.notes.extend(shortfalls.notes(units));
     if recipe.between.is_none() {
@@ -109,104 +113,48 @@ pub fn refine(
 struct Refiner<'a> {
     constants: &'a Constants<'a>,
     units: &'a [Unit],
-    peers: &'a Peers,
     options: Options<'a>,
     has_met_steady_feature: bool,
     row_scale_gain: RowScaleGain,
 }
 
+/// Whether the casts leave errors that only the units after them can make up for.
+fn has_lasting_errors(units: &[Unit], recipe: &Recipe) -> bool {
+    let has_such_cast = |unit: &Unit| {
+        let Some(encoding) = recipe.encoding(unit.id) else { return false };
+        // An activation piles its values up, at a bound or where the image is flat, and there all round the same way.
+        // A depthwise convolution passes that error on unmixed.
+        let is_grouped = matches!(&unit.geometry, Geometry::Convolution(convolution) if convolution.feature_groups > 1);
+        let has_static_input = encoding.casts[0].as_ref().is_some_and(Cast::is_static);
+        // The noise of fp8 is some 10 dB above that of bytes, and no range lessens it.
+        let has_fp8_input = encoding.casts.iter().flatten().any(|cast| cast.format.element.float.is_some());
+        is_grouped && has_static_input || has_fp8_input
+    };
+    recipe.between.is_some() || units.iter().any(has_such_cast)
+}
+
 impl Refiner<'_> {
-    /// Returns how many of the samples it has used, as the next does.
-    fn refine_on_calls(
-        &mut self,
-        model: &Model,
-        recipe: &mut Recipe,
-        samples: &Dataset,
-        shortfalls: &mut Shortfalls,
-        progress: &dyn Progress,
-    ) -> Result<Option<usize>> {
-        let index = Index::new(&model.function);
-        let Some(mut liveness) = Liveness::new(&Constants::new(&index)) else {
-            recipe.notes.push("the model passes tuples or tokens between its layers, so the effort is quick".into());
-            return Ok(None);
-        };
-        // A value inside a loop or a branch is observed while that runs.
-        let position_of = |value: Value| liveness.birth(value).or_else(|| Some(liveness.owner(value)? + 1));
-        let tasks = tasks::plan(self.constants.index, &position_of, self.units, self.peers, recipe, shortfalls);
-        for task in &tasks {
-            for input in task.inputs() {
-                liveness.keep(input, task.position);
-            }
-        }
-        let padding = Padding::find(model, &liveness, &tasks, samples)?;
-        let mut streams = Streams::new(model, &liveness, self.units, &tasks, padding, samples)?;
-        let has_lasting_errors =
-            recipe.between.is_some() || self.has_unmixed_errors(recipe) || self.has_fp8_casts(recipe);
-        if self.options.effort == Effort::High || has_lasting_errors {
-            streams.follow_quantized();
-        }
-        self.work_through(&tasks, Feed::Calls(streams), recipe, shortfalls, progress)
-    }
-
-    /// An activation piles its values up, at a bound or where the image is flat, and there all round the same way.
-    /// A depthwise convolution passes that error on unmixed, and only the units after it can make up for it.
-    fn has_unmixed_errors(&self, recipe: &Recipe) -> bool {
-        let is_grouped = |unit: &&Unit| matches!(&unit.geometry, Geometry::Convolution(own) if own.feature_groups > 1);
-        let is_cast = |unit: &Unit| {
-            recipe.encoding(unit.id).is_some_and(|own| own.casts[0].as_ref().is_some_and(Cast::is_static))
-        };
-        self.units.iter().filter(is_grouped).any(is_cast)
-    }
-
-    /// Their noise is some 10 dB above that of bytes, and no range lessens it.
-    fn has_fp8_casts(&self, recipe: &Recipe) -> bool {
-        let mut casts =
-            self.units.iter().filter_map(|unit| recipe.encoding(unit.id)).flat_map(|own| own.casts.iter().flatten());
-        casts.any(|cast| cast.format.element.float.is_some())
-    }
-
-    fn refine_on_runs(
-        &mut self,
-        model: &Model,
-        recipe: &mut Recipe,
-        samples: &Dataset,
-        shortfalls: &mut Shortfalls,
-        progress: &dyn Progress,
-    ) -> Result<Option<usize>> {
-        if self.options.effort == Effort::High {
-            let note = "runs of several calls are followed through the float model only, so the effort is standard";
-            recipe.notes.push(note.into());
-        }
-        let sources = run_streams::sources(self.constants.index, self.units);
-        let program = Program::new(model, samples, &sources.values().copied().collect::<Vec<_>>())?;
-        let depths = program.depths_of_observed();
-        let position_of = |value: Value| depths.get(sources.get(&value)?).copied();
-        let tasks = tasks::plan(self.constants.index, &position_of, self.units, self.peers, recipe, shortfalls);
-        let streams = RunStreams::new(&program, &sources, &tasks, samples)?;
-        self.work_through(&tasks, Feed::Runs(streams), recipe, shortfalls, progress)
-    }
-
     fn work_through(
         &mut self,
         tasks: &[Task],
-        mut feed: Feed,
+        streams: &mut Streams,
         recipe: &mut Recipe,
         shortfalls: &mut Shortfalls,
         progress: &dyn Progress,
-    ) -> Result<Option<usize>> {
+    ) -> Result<()> {
         progress.begin("Refining", tasks.len());
-        for task in tasks {
+        for (number, task) in tasks.iter().enumerate() {
             check_cancelled()?;
-            feed.advance(task.position, recipe)?;
-            match &task.work {
-                Work::Weights(task) => self.refine_weights(task, &feed, recipe, shortfalls)?,
-                Work::Attention { unit, inputs } => {
-                    self.refine_attention(*unit, feed.pairs(*inputs)?, recipe, shortfalls)
+            streams.advance(number, recipe)?;
+            match task {
+                Task::Weights(task) => self.refine_weights(task, streams, recipe, shortfalls)?,
+                Task::Attention { unit, inputs } => {
+                    self.refine_attention(*unit, streams.pairs(*inputs), recipe, shortfalls)
                 }
             }
             progress.advance();
         }
-        Ok(Some(feed.len()).filter(|_| !tasks.is_empty()))
+        Ok(())
     }
 
     fn refine_attention(
@@ -226,11 +174,11 @@ impl Refiner<'_> {
     fn refine_weights(
         &mut self,
         task: &WeightTask,
-        feed: &Feed,
+        streams: &Streams,
         recipe: &mut Recipe,
         shortfalls: &mut Shortfalls,
     ) -> Result<()> {
-        let pool = Pool::gather(task, feed, recipe)?;
+        let pool = Pool::gather(task, streams, recipe);
         let mut steps = self.options.steps;
         if self.options.effort < Effort::High {
             steps = steps.without(&[Refinement::Polish]);

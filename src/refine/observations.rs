@@ -4,10 +4,10 @@ use ndarray::{Array1, Array2, ArrayView1};
 
 use super::fit::FloatWeight;
 use super::input::InputEncoding;
+use super::inputs::Inputs;
 use super::rows::{Place, RowLayout};
 use super::shortfall::Shortfall;
 use super::steady::Origin;
-use super::streams::Inputs;
 use crate::calibrate::{Channels, typical};
 use crate::model::units::ChannelMap;
 use crate::solve::Format;

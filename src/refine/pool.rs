@@ -3,12 +3,11 @@
 //! Each use's input is first divided by its magnitude. A use with small values then weighs as much
 //! as any other, and gets a range, a shift and a correction in proportion.
 
-use super::feed::Feed;
 use super::fit::FittedWeight;
 use super::input::InputEncoding;
-use super::streams::Inputs;
+use super::inputs::Inputs;
+use super::streams::Streams;
 use super::tasks::{Site, WeightTask};
-use crate::error::Result;
 use crate::ir::Tensor;
 use crate::model::units::{ChannelMap, Geometry, Unit};
 use crate::rewrite::recipe::{Cast, Recipe};
@@ -26,8 +25,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn gather(task: &WeightTask, feed: &Feed, recipe: &Recipe) -> Result<Self> {
-        let mut inputs = task.sites.iter().map(|site| feed.inputs(task, site)).collect::<Result<Vec<_>>>()?;
+    pub fn gather(task: &WeightTask, streams: &Streams, recipe: &Recipe) -> Self {
+        let mut inputs: Vec<_> = task.sites.iter().map(|site| streams.inputs(task, site)).collect();
         let quick_cast = |site: &Site| recipe.encoding(site.units[0])?.casts[site.side].as_ref();
         let (casts, dynamic): (Vec<_>, Vec<_>) =
             task.sites.iter().filter_map(quick_cast).partition(|cast| cast.is_static());
@@ -39,12 +38,12 @@ impl Pool {
         let ranges: Vec<_> =
             casts.iter().zip(&magnitudes).map(|(cast, magnitude)| cast.range().scaled(magnitude.recip())).collect();
         let pooled = casts.first().map(|cast| Cast::per_tensor(cast.format, Range::union(&ranges)));
-        Ok(Self {
+        Self {
             quick_cast: pooled.or(dynamic.first().copied().cloned()),
             inputs: if inputs.len() == 1 { inputs.remove(0) } else { interleaved(inputs, &magnitudes) },
             magnitudes,
             ranges,
-        })
+        }
     }
 
     /// False if one range would waste many codes on some use, as it does if only some are rectified.
@@ -133,6 +132,7 @@ fn divided(tensor: Tensor, divisor: f64) -> Tensor {
         return tensor;
     }
     Tensor::new(tensor.shape(), tensor.data::<f32>().iter().map(|value| value / divisor as f32).collect())
+        .parked(tensor.pager())
 }
 
 fn root_mean_square(inputs: &Inputs) -> f64 {

@@ -1,103 +1,100 @@
-//! How many samples fit in memory at each depth of the network.
+//! How many samples each task is fitted on. That bounds the time, and does not depend on the memory budget.
 
-use std::collections::HashMap;
-
+use super::recorder::Recorder;
+use super::stops::Stops;
 use super::tuning;
-use crate::engine::Plan;
+use crate::data::Dataset;
 use crate::error::Result;
-use crate::execute::stages::Liveness;
-use crate::ir::{Tensor, Value};
-use crate::model::Model;
+use crate::execute::Runner;
+use crate::ir::Tensor;
 
-/// Fewer would give little but chance, so these are taken whatever they cost.
-const LEAST_SAMPLES: usize = 16;
-
-/// Time must not grow with the samples, so only a tiny model takes more than this many.
-const MOST_SAMPLES: usize = 128;
-const MOST_SAMPLES_IF_TINY: usize = 8192;
-
-/// A convolutional network's first layers hold the most, and its last ones need the most samples.
-/// So some samples go through from the start, and the others join where all of them fit.
-#[derive(Debug, PartialEq)]
+/// A convolutional network's first layers get many rows from each sample, and its last ones need the most samples.
+/// So some samples go through from the start, and the others join where the activations have become small.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
     pub early: usize,
     pub total: usize,
-    /// The stop at which the others join, if they ever fit.
-    pub late_stop: Option<usize>,
+    /// The task at which the others join, if they ever do.
+    pub late_task: Option<usize>,
+    /// The most that one sample holds at any task.
+    pub peak_bytes: usize,
 }
 
-/// `bytes` is what one of the `available` samples holds at each stop.
-pub fn schedule(bytes: &[usize], available: usize) -> Schedule {
-    let mut peaks_from = vec![1; bytes.len() + 1];
-    for stop in (0..bytes.len()).rev() {
-        peaks_from[stop] = peaks_from[stop + 1].max(bytes[stop]);
-    }
-    let total =
-        (tuning::NEGLIGIBLE_ACTIVATION_BYTES / peaks_from[0]).clamp(MOST_SAMPLES, MOST_SAMPLES_IF_TINY).min(available);
-    let early = (tuning::ENOUGH_ACTIVATION_BYTES / peaks_from[0]).max(LEAST_SAMPLES).min(total);
-    let late_stop =
-        (0..bytes.len()).find(|&stop| peaks_from[stop].saturating_mul(total) <= tuning::ENOUGH_ACTIVATION_BYTES);
-    Schedule { early, total, late_stop }
+/// The input of a weight, in one sample.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct InputSize {
+    elements: usize,
+    /// The weight's rows.
+    width: usize,
 }
 
-/// What a sample like `inputs` holds at each position, with one trip's worth of the `nested` values.
-pub fn live_bytes(model: &Model, liveness: &Liveness, nested: &[Value], inputs: &[Tensor]) -> Result<Vec<usize>> {
-    let mut lives: Vec<_> = liveness.lives().collect();
-    for &value in nested {
-        lives.extend(liveness.owner(value).map(|owner| (value, owner + 1..owner + 2)));
-    }
-    let counts = element_counts(model, lives.iter().map(|(value, _)| *value), inputs)?;
-    let mut changes = vec![0i128; liveness.end() + 2];
-    for (value, life) in lives {
-        let bytes = counts[&value] as i128 * size_of::<f32>() as i128;
-        changes[life.start] += bytes;
-        changes[life.end] -= bytes;
-    }
-    let (mut totals, mut total) = (Vec::new(), 0);
-    for change in changes {
-        total += change;
-        totals.push(usize::try_from(total).unwrap_or(usize::MAX));
-    }
-    Ok(totals)
-}
-
-/// Only a run tells the size of a dynamic axis.
-fn element_counts(
-    model: &Model,
-    values: impl Iterator<Item = Value>,
-    inputs: &[Tensor],
-) -> Result<HashMap<Value, usize>> {
-    let (mut counts, mut dynamic) = (HashMap::new(), Vec::new());
-    for value in values {
-        let count = model.function.values[value].element_count();
-        if count.is_none() {
-            dynamic.push(value);
+impl Schedule {
+    /// Takes the first of `samples` through the network, since only a run tells the size of a dynamic axis.
+    pub fn measure(stops: &Stops, samples: &Dataset) -> Result<Self> {
+        let recorder = Recorder::new(stops, 0, samples.len().min(tuning::MOST_SAMPLES), 0);
+        let mut runner = Runner::new(&stops.program, [(&samples.load_run(0)?, recorder)]);
+        let (mut bytes, mut largest) = (Vec::new(), InputSize::default());
+        for (task, values) in stops.by_task.iter().enumerate() {
+            runner.watchers_mut().for_each(|recorder| recorder.move_on_to(task));
+            runner.advance_to(values, None)?;
+            let mut held = runner.unobserved_elements();
+            for (value, recording) in runner.watchers().flat_map(Recorder::recordings) {
+                // A loop's trips are thinned out to fit, so only one counts.
+                let counted = if stops.program.stops_at(value) { usize::MAX } else { 1 };
+                let elements = recording.tensors().take(counted).map(Tensor::len).sum();
+                held += elements;
+                let width = stops.retentions[&value].width;
+                if width > 0 && stops.program.stops_at(value) {
+                    largest = largest.max(InputSize { elements, width });
+                }
+            }
+            bytes.push(held * size_of::<f32>());
         }
-        counts.insert(value, count.unwrap_or(0));
+        Ok(Self::new(&bytes, largest, samples.len()))
     }
-    if !dynamic.is_empty() {
-        let plan = Plan::new(&model.rest, &model.function.without_results(), &dynamic)?;
-        plan.run_observed(inputs, &mut |value, tensor| {
-            counts.insert(value, tensor.len());
-        })?;
+
+    /// `bytes` is what one of the `available` samples holds at each task.
+    fn new(bytes: &[usize], largest: InputSize, available: usize) -> Self {
+        let mut peaks_from = vec![1; bytes.len() + 1];
+        for task in (0..bytes.len()).rev() {
+            peaks_from[task] = peaks_from[task + 1].max(bytes[task]);
+        }
+        let peak_bytes = peaks_from[0];
+        let free_of_cost = tuning::NEGLIGIBLE_ACTIVATION_BYTES / peak_bytes;
+        let total = free_of_cost.clamp(tuning::MOST_SAMPLES, tuning::MOST_SAMPLES_IF_TINY).min(available);
+
+        let for_activations = tuning::ENOUGH_ACTIVATION_BYTES / peak_bytes;
+        let for_hessian = (tuning::ROWS_PER_HESSIAN_COLUMN * largest.width.pow(2)).div_ceil(largest.elements.max(1));
+        let early = for_activations.max(for_hessian).max(tuning::LEAST_SAMPLES).min(total);
+        let is_cheap = |&task: &usize| peaks_from[task].saturating_mul(total) <= tuning::ENOUGH_ACTIVATION_BYTES;
+        Self { early, total, late_task: (0..bytes.len()).find(is_cheap), peak_bytes }
     }
-    Ok(counts)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn counts(bytes: &[usize], elements: usize, width: usize, available: usize) -> (usize, usize, Option<usize>) {
+        let schedule = Schedule::new(bytes, InputSize { elements, width }, available);
+        (schedule.early, schedule.total, schedule.late_task)
+    }
+
     #[test]
-    fn samples_that_do_not_fit_at_first_join_where_they_do() {
+    fn further_samples_join_where_the_activations_have_become_small() {
         let bytes = [100, 350, 50, 10].map(|share| share * tuning::ENOUGH_ACTIVATION_BYTES / 7000);
-        assert_eq!(schedule(&bytes, 500), Schedule { early: 20, total: 128, late_stop: Some(2) });
-        assert_eq!(schedule(&[1 << 30], 500), Schedule { early: 16, total: 128, late_stop: None });
+        assert_eq!(counts(&bytes, 1 << 20, 576, 500), (20, 128, Some(2)));
+        assert_eq!(counts(&[1 << 30], 1 << 28, 576, 500), (16, 128, None));
+    }
+
+    #[test]
+    fn a_wide_language_model_is_fitted_on_every_sample() {
+        let (tokens, width) = (256, 8192);
+        assert_eq!(counts(&[14 << 20; 3], tokens * width, width, 64), (64, 64, None));
     }
 
     #[test]
     fn a_tiny_model_takes_every_sample() {
-        let all = Schedule { early: 500, total: 500, late_stop: Some(0) };
-        assert_eq!(schedule(&[8192], 500), all);
+        assert_eq!(counts(&[8192], 64, 64, 500), (500, 500, Some(0)));
     }
 }

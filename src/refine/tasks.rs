@@ -1,4 +1,4 @@
-//! Decides which units are fitted together, and where the samples wait for them.
+//! Decides which units are fitted together.
 
 use std::collections::HashSet;
 
@@ -11,13 +11,7 @@ use crate::rewrite::recipe::{EncodedId, EncodedWeight, Encoding, Recipe};
 use crate::rewrite::stats_behind;
 use crate::solve::Method;
 
-pub struct Task {
-    /// Where all its inputs have been computed.
-    pub position: usize,
-    pub work: Work,
-}
-
-pub enum Work {
+pub enum Task {
     Weights(WeightTask),
     /// A product of two activations.
     Attention {
@@ -32,6 +26,8 @@ pub struct WeightTask {
     /// One for each use of the weights.
     pub sites: Vec<Site>,
     pub layout: RowLayout,
+    /// The rows of each weight.
+    pub width: usize,
     setting: Option<ActivationSetting>,
     /// False if the user or the module has fixed the ranges.
     pub may_move_ranges: bool,
@@ -60,28 +56,16 @@ impl Site {
     }
 }
 
-/// The position at which the samples have given a value; `None` if they never do.
-pub type Positions<'a> = &'a dyn Fn(Value) -> Option<usize>;
-
 impl Task {
-    pub fn inputs(&self) -> Vec<Value> {
-        match &self.work {
-            Work::Weights(task) => task.all_sites().filter(|site| site.is_sampled).map(|site| site.input).collect(),
-            Work::Attention { inputs, .. } => inputs.to_vec(),
-        }
+    /// The uses of its weights that the samples reach.
+    pub fn sampled_sites(&self) -> impl Iterator<Item = &Site> {
+        let weights = if let Self::Weights(task) = self { Some(task) } else { None };
+        weights.into_iter().flat_map(WeightTask::all_sites).filter(|site| site.is_sampled)
     }
 }
 
-/// The tasks, in the order in which their inputs come to exist.
-pub fn plan(
-    index: &Index,
-    position_of: Positions,
-    units: &[Unit],
-    peers: &Peers,
-    recipe: &Recipe,
-    shortfalls: &mut Shortfalls,
-) -> Vec<Task> {
-    let planner = Planner { index, position_of, units, peers, recipe, hidden: hidden_values(index, units) };
+pub fn plan(index: &Index, units: &[Unit], peers: &Peers, recipe: &Recipe, shortfalls: &mut Shortfalls) -> Vec<Task> {
+    let planner = Planner { index, units, peers, recipe, hidden: hidden_values(index, units) };
     let mut tasks = Vec::new();
     for weight in &recipe.weights {
         // An embedding's rows are looked up whole, so nearest rounding is the best that there is.
@@ -90,20 +74,19 @@ pub fn plan(
             continue;
         }
         match planner.weight_task(weight, &uses) {
-            Ok((position, task)) => join_or_push(&mut tasks, position, task),
+            Ok(task) => join_or_push(&mut tasks, task),
             Err(shortfall) => shortfalls.add(shortfall, &uses),
         }
     }
     tasks.extend(units.iter().filter_map(|unit| planner.attention_task(unit)));
-    tasks.sort_by_key(|task| task.position);
     tasks
 }
 
-fn join_or_push(tasks: &mut Vec<Task>, position: usize, new: WeightTask) {
+fn join_or_push(tasks: &mut Vec<Task>, new: WeightTask) {
     /// Units that read one input lie close together.
     const MOST_TASKS_BACK: usize = 16;
     for task in tasks.iter_mut().rev().take(MOST_TASKS_BACK) {
-        if let Work::Weights(task) = &mut task.work
+        if let Task::Weights(task) = task
             && task.reads_like(&new)
         {
             task.weights.extend(new.weights);
@@ -117,7 +100,7 @@ fn join_or_push(tasks: &mut Vec<Task>, position: usize, new: WeightTask) {
             return;
         }
     }
-    tasks.push(Task { position, work: Work::Weights(new) });
+    tasks.push(Task::Weights(new));
 }
 
 impl WeightTask {
@@ -139,7 +122,6 @@ impl WeightTask {
 
 struct Planner<'a> {
     index: &'a Index<'a>,
-    position_of: Positions<'a>,
     units: &'a [Unit],
     peers: &'a Peers,
     recipe: &'a Recipe,
@@ -147,7 +129,7 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn weight_task(&self, weight: &EncodedWeight, uses: &[UnitId]) -> Result<(usize, WeightTask), Shortfall> {
+    fn weight_task(&self, weight: &EncodedWeight, uses: &[UnitId]) -> Result<WeightTask, Shortfall> {
         if weight.must_keep_sign {
             return Err(Shortfall::Domain);
         }
@@ -157,18 +139,14 @@ impl Planner<'_> {
         let (leaders, followers): (Vec<_>, Vec<_>) = uses.iter().copied().partition(leads);
         let &first = leaders.first().ok_or(Shortfall::TooFewRows)?;
         let mut task = WeightTask { sites: Vec::new(), ..self.task_of_one(weight, first).ok_or(Shortfall::Unusual)? };
-        let mut position = 0;
         for (order, &unit) in leaders.iter().chain(&followers).enumerate() {
-            let mut own = self.task_of_one(weight, unit).ok_or(Shortfall::Unusual)?;
-            let site = own.sites.remove(0);
-            if site.is_sampled {
-                position = position.max((self.position_of)(site.input).ok_or(Shortfall::Unusual)?);
-            }
-            if (&task.layout, task.setting) != (&own.layout, own.setting) {
+            let mut single = self.task_of_one(weight, unit).ok_or(Shortfall::Unusual)?;
+            let site = single.sites.remove(0);
+            if (&task.layout, task.setting) != (&single.layout, single.setting) {
                 return Err(Shortfall::UnlikeUses);
             }
-            task.may_move_ranges &= own.may_move_ranges;
-            task.may_smooth &= own.may_smooth;
+            task.may_move_ranges &= single.may_move_ranges;
+            task.may_smooth &= single.may_smooth;
             if order < leaders.len() {
                 task.sites.push(site);
             } else {
@@ -176,7 +154,7 @@ impl Planner<'_> {
             }
         }
         task.may_smooth &= self.tables_can_undo_smoothing(weight, &task.layout);
-        Ok((position, task))
+        Ok(task)
     }
 
     /// That of its leader, or of the one with the widest range if it has several.
@@ -186,7 +164,7 @@ impl Planner<'_> {
             (self.peers.leaders[follower].contains(&site.units[0]), cast.map_or(0.0, |cast| cast.range().width()))
         };
         let best =
-            (1..sites.len()).fold(0, |best, own| if merit(&sites[own]) > merit(&sites[best]) { own } else { best });
+            (1..sites.len()).fold(0, |best, next| if merit(&sites[next]) > merit(&sites[best]) { next } else { best });
         &mut sites[best]
     }
 
@@ -218,6 +196,7 @@ impl Planner<'_> {
                 axes,
             }],
             layout,
+            width: rows,
             setting: encoding.setting.activations,
         })
     }
@@ -236,12 +215,14 @@ impl Planner<'_> {
 
     fn attention_task(&self, unit: &Unit) -> Option<Task> {
         let encoding = self.recipe.encoding(unit.id).filter(|encoding| encoding.casts.iter().all(Option::is_some))?;
-        if !matches!(unit.geometry, Geometry::Dot(_)) || !self.may_move_ranges(unit, encoding) {
+        if !matches!(unit.geometry, Geometry::Dot(_))
+            || !self.peers.is_sampled[unit.id]
+            || !self.may_move_ranges(unit, encoding)
+        {
             return None;
         }
         let inputs = [0, 1].map(|side| unit.operands[side].value);
-        let position = (self.position_of)(inputs[0])?.max((self.position_of)(inputs[1])?);
-        Some(Task { position, work: Work::Attention { unit: unit.id, inputs } })
+        Some(Task::Attention { unit: unit.id, inputs })
     }
 
     fn may_move_ranges(&self, unit: &Unit, encoding: &Encoding) -> bool {

@@ -19,3 +19,19 @@ pub const WEIGHT_BLOCK_BYTES: usize = 64 << 20;
 pub fn widest_hessian(rows: usize) -> usize {
     (4 * rows).clamp(5120, 16_384)
 }
+
+/// Fewer samples would give little but chance.
+pub const LEAST_SAMPLES: usize = 16;
+
+/// Time must not grow with the samples, so only a tiny model takes more than the first of these.
+pub const MOST_SAMPLES: usize = 128;
+pub const MOST_SAMPLES_IF_TINY: usize = 8192;
+
+/// A wide input gets as many samples and calls as give this many rows for each column of its Hessian.
+pub const ROWS_PER_HESSIAN_COLUMN: usize = 4;
+
+/// What is kept of a weight's input over all calls, unless its Hessian needs more.
+pub const MOST_CALL_INPUT_BYTES: usize = 448 << 20;
+
+/// The same for an operand of attention. Each decode step has a whole cache, and a few of them suffice.
+pub const MOST_ATTENTION_INPUT_BYTES: usize = 56 << 20;

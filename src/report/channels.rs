@@ -2,8 +2,8 @@
 
 use std::ops::AddAssign;
 
-use super::fidelity::Fidelity;
 use super::format::WorstChannel;
+use crate::calibrate::Fidelity;
 
 /// Below this, the noise is half as large as the signal.
 pub const LOST_DB: f64 = 6.0;

@@ -219,6 +219,9 @@ pub struct Suggestion {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ChangedSample {
+    /// Its place among the samples that were compared.
+    #[serde(skip)]
+    pub number: usize,
     pub name: String,
     pub sqnr_db: f64,
     pub agreement: Option<f64>,

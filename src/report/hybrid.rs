@@ -1,12 +1,13 @@
 //! Runs the float model with any of its units replaced by their quantized twins.
 
-use super::fidelity::Fidelity;
-use super::padding::{Padding, Positions};
+use std::ops::Range;
+
 use super::stand_in::Original;
+use crate::calibrate::Fidelity;
+use crate::calibrate::{Padding, Positions};
 use crate::data::Dataset;
-use crate::engine::Plan;
 use crate::error::Result;
-use crate::execute::stages::{self, Liveness, Stage, State};
+use crate::execute::{self, Boundary, Liveness, Routine, State};
 use crate::ir::{Tensor, Type, Value};
 use crate::model::units::{Unit, UnitId};
 use crate::model::{Constants, Model};
@@ -29,10 +30,30 @@ pub struct HybridStep {
     stage: Stage,
 }
 
+struct Stage {
+    routine: Routine,
+    boundary: Boundary,
+}
+
+impl Stage {
+    fn new(model: &Model, liveness: &Liveness, positions: Range<usize>) -> Result<Self> {
+        let (function, boundary) = liveness.segment(positions, &[], &[])?;
+        Ok(Self { routine: Routine::new(model, function)?, boundary })
+    }
+
+    fn advance(&self, state: &mut State) -> Result<()> {
+        self.boundary.cross(state, |inputs| self.routine.run(inputs))
+    }
+}
+
 impl Hybrid {
     /// `None` if the model cannot be cut. Units inside loops and branches get no step.
     pub fn new(model: &Model, constants: &Constants, units: &[Unit]) -> Result<Option<Self>> {
         let Some(mut liveness) = Liveness::new(constants) else { return Ok(None) };
+        let returned = model.function.body().returned();
+        for &result in returned {
+            liveness.keep(result, liveness.end());
+        }
         let mut ends = Vec::new();
         for unit in units {
             let original = Original::new(constants, unit);
@@ -47,17 +68,16 @@ impl Hybrid {
         ends.sort_by_key(|(end, ..)| *end);
         let (mut start, mut steps) = (0, Vec::new());
         for (end, unit, original) in ends {
-            steps.push(HybridStep { unit, original, stage: liveness.segment(start..end)?.plan(&model.rest, &[])? });
+            steps.push(HybridStep { unit, original, stage: Stage::new(model, &liveness, start..end)? });
             start = end;
         }
-        let returned = model.function.body().returned();
         let has_floats = returned.iter().any(|&result| constants.index.ty(result).is_float());
         let is_scored = |&(_, &result): &(usize, &Value)| {
             liveness.birth(result).is_some() && constants.index.ty(result).is_float() == has_floats
         };
         let (positions, results): (_, Vec<Value>) = returned.iter().enumerate().filter(is_scored).unzip();
         let result_types = results.iter().map(|&result| constants.index.ty(result).clone()).collect();
-        let last = liveness.segment(start..liveness.end())?.plan(&model.rest, &[])?;
+        let last = Stage::new(model, &liveness, start..liveness.end())?;
         let arguments = model.function.arguments().to_vec();
         Ok(Some(Self { steps, last, arguments, results, positions, result_types, padding: None }))
     }
@@ -85,7 +105,7 @@ impl Hybrid {
 
     /// Runs every step, and shows `visit` the state after each.
     pub fn walk(&self, inputs: &[Tensor], visit: impl FnMut(usize, &mut State) -> Result<()>) -> Result<Vec<Tensor>> {
-        self.finish(stages::start(&self.arguments, inputs), 0, visit)
+        self.finish(self.arguments.iter().copied().zip(inputs.iter().cloned()).collect(), 0, visit)
     }
 
     /// As [`Self::walk`], from step number `first` on.
@@ -100,7 +120,7 @@ impl Hybrid {
             visit(number, &mut state)?;
         }
         self.last.advance(&mut state)?;
-        stages::read(&state, &self.results)
+        execute::read(&state, &self.results)
     }
 
     /// The results if step `number`, after which the state is `state`, had given `output`.
@@ -110,12 +130,16 @@ impl Hybrid {
         self.finish(state, number + 1, |_, _| Ok(()))
     }
 
-    /// The results with each unit replaced for which `replacement` has the plan of a stand-in.
-    pub fn run<'a>(&self, inputs: &[Tensor], replacement: impl Fn(UnitId) -> Option<&'a Plan>) -> Result<Vec<Tensor>> {
+    /// The results with each unit replaced for which `replacement` has a stand-in.
+    pub fn run<'a>(
+        &self,
+        inputs: &[Tensor],
+        replacement: impl Fn(UnitId) -> Option<&'a Routine>,
+    ) -> Result<Vec<Tensor>> {
         self.walk(inputs, |number, state| {
             let step = &self.steps[number];
-            if let Some(plan) = replacement(step.unit) {
-                let output = plan.run(&step.arguments(state, inputs)?)?.swap_remove(0);
+            if let Some(stand_in) = replacement(step.unit) {
+                let output = stand_in.run(&step.arguments(state, inputs)?)?.swap_remove(0);
                 state.insert(step.original.output, output);
             }
             Ok(())
@@ -126,7 +150,7 @@ impl Hybrid {
 impl HybridStep {
     /// What a stand-in for this step's unit takes.
     pub fn arguments(&self, state: &State, model_inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        Ok([&stages::read(state, &self.original.inputs)?, model_inputs].concat())
+        Ok([&execute::read(state, &self.original.inputs)?, model_inputs].concat())
     }
 }
 

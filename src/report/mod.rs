@@ -3,26 +3,24 @@
 mod accuracy;
 mod channels;
 mod classes;
-mod fidelity;
+mod comparison;
 mod format;
 mod harm;
 mod hybrid;
 mod language;
 mod nested;
 mod outputs;
-mod padding;
 mod probe;
 mod ranking;
 pub mod render;
 mod rotation;
-mod runs;
 mod sensitivity;
 mod stand_in;
 mod totals;
 mod twins;
 mod units;
 
-pub use fidelity::{Fidelity, sqnr_of};
+pub use crate::calibrate::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, Runtime, SearchReport, Verified};
 pub use harm::{ExactResults, Harm};
 pub use hybrid::{Hybrid, ResultErrors};
@@ -32,16 +30,15 @@ pub use rotation::check_rotation;
 pub use twins::Twins;
 pub use units::{add_units, samples_for_effects};
 
+use crate::calibrate::Padding;
 use crate::data::Dataset;
-use crate::engine::{self, Plan};
+use crate::engine;
 use crate::error::{Result, error};
-use crate::execute::runner::Program;
 use crate::ir::{Function, Scalar, Tensor, Type, agree};
 use crate::model::Model;
 use crate::model::state::Ports;
 use crate::progress::Progress;
 use format::VERSION;
-use padding::Padding;
 use totals::{SampleFigures, Totals};
 
 /// How much: the figures of the outputs and, with labels, of the task. The caller knows the sizes.
@@ -52,36 +49,20 @@ pub fn compare(float: &Model, quantized: &Model, samples: Option<&Dataset>, prog
     }
     let report = match samples {
         None => Report::default(),
-        Some(samples) if Program::is_needed(float, samples) => {
-            runs::compare(float, Some(quantized), samples, progress)?
-        }
-        Some(samples) => {
-            let [float, quantized] = [float, quantized].map(|model| model.part(&[0]));
-            let exact = Plan::new(&float.rest, &float.function, &[])?;
-            let approximate = Plan::new(&quantized.rest, &quantized.function, &[])?;
-            let run = |inputs: &[Tensor]| Ok([exact.run(inputs)?, approximate.run(inputs)?]);
-            let padding = Padding::find(samples, &|inputs| exact.run(inputs))?;
-            compare_runs(&result_types(&float.function), samples, padding.as_ref(), &run, progress)?
-        }
+        Some(samples) => comparison::compare(float, Some(quantized), samples, progress)?,
     };
     Ok(Report { version: VERSION, ..report })
 }
 
 /// The float model against itself, which shows whether the samples and labels can judge anything.
 pub fn baseline(float: &Model, samples: &Dataset, progress: &dyn Progress) -> Result<Report> {
-    if Program::is_needed(float, samples) {
-        return runs::compare(float, None, samples, progress);
-    }
-    let float = float.part(&[0]);
-    let plan = Plan::new(&float.rest, &float.function, &[])?;
-    let run = |inputs: &[Tensor]| plan.run(inputs).map(|results| [results.clone(), results]);
-    let padding = Padding::find(samples, &|inputs| plan.run(inputs))?;
-    compare_runs(&result_types(&float.function), samples, padding.as_ref(), &run, progress)
+    comparison::compare(float, None, samples, progress)
 }
 
 /// Gives the exact results of a sample, and the approximate ones.
 type Runs<'a> = dyn Fn(&[Tensor]) -> Result<[Vec<Tensor>; 2]> + Sync + 'a;
 
+/// The same figures for results that come from elsewhere.
 pub fn compare_runs(
     types: &[Type],
     samples: &Dataset,
@@ -97,19 +78,6 @@ pub fn compare_runs(
         totals.add(figures, samples)
     })?;
     Ok(totals.finish(types))
-}
-
-/// The types of the tensors that a run of `function` gives.
-fn result_types(function: &Function) -> Vec<Type> {
-    function.result_types.iter().flat_map(tensors_in).cloned().collect()
-}
-
-fn tensors_in(ty: &Type) -> Vec<&Type> {
-    match ty {
-        Type::Tuple(parts) => parts.iter().flat_map(tensors_in).collect(),
-        _ if ty.element().is_some_and(|element| element.stored().is_some()) => vec![ty],
-        _ => Vec::new(),
-    }
 }
 
 /// The state, which `ports` tell from the rest, may have any element type.

@@ -3,8 +3,8 @@
 use super::hybrid::Hybrid;
 use super::probe::{Probe, UnitSums};
 use super::stand_in::{Original, StandIn};
-use crate::engine::Plan;
 use crate::error::Result;
+use crate::execute::Program;
 use crate::ir::{Attribute, Function, Operation, Tensor, Value};
 use crate::model::Model;
 
@@ -16,9 +16,9 @@ pub struct NestedProbe {
     /// The unit's inputs, and then its output.
     observed: Vec<Value>,
     /// The float model, showing those.
-    observer: Plan,
+    observer: Program,
     /// The float model with only this unit quantized.
-    hybrid: Plan,
+    hybrid: Program,
 }
 
 impl NestedProbe {
@@ -35,9 +35,12 @@ impl NestedProbe {
         callees.functions.push(Function { name: STAND_IN.into(), ..stand_in.function.clone() });
         Ok(Self {
             probe,
-            observer: Plan::new(&float.rest, &float.function.without_results(), &observed)?,
+            observer: Program::for_calls(&Model::new(float.function.without_results(), float.rest.clone()), &observed)?,
             observed,
-            hybrid: Plan::new(&callees, &with_call(&float.function, original, &stand_in.function)?, &[])?,
+            hybrid: Program::for_calls(
+                &Model::new(with_call(&float.function, original, &stand_in.function)?, callees),
+                &[],
+            )?,
         })
     }
 
@@ -47,8 +50,8 @@ impl NestedProbe {
         let (output, positions) = (self.observed.len() - 1, scorer.positions(inputs));
         // An input from outside the loop is computed once, and holds for all trips.
         let mut latest: Vec<Option<Tensor>> = vec![None; output];
-        self.observer.run_observed(inputs, &mut |value, tensor| {
-            for (slot, _) in latest.iter_mut().zip(&self.observed).filter(|(_, own)| **own == value) {
+        self.observer.call(inputs, |value, tensor| {
+            for (slot, _) in latest.iter_mut().zip(&self.observed).filter(|(_, observed)| **observed == value) {
                 *slot = Some(tensor.clone());
             }
             if value != self.observed[output] {
@@ -63,7 +66,7 @@ impl NestedProbe {
         if let Some(error) = failure {
             return Err(error);
         }
-        sums.effect = scorer.errors(inputs, exact_results, &scorer.scored(self.hybrid.run(inputs)?));
+        sums.effect = scorer.errors(inputs, exact_results, &scorer.scored(self.hybrid.call(inputs, |_, _| {})?));
         Ok(sums)
     }
 }

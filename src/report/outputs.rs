@@ -2,9 +2,9 @@
 
 use super::channels::{self, ChannelSums};
 use super::classes::{Classes, are_fractions};
-use super::fidelity::Fidelity;
 use super::format::OutputReport;
-use super::padding::kept_positions;
+use crate::calibrate::Fidelity;
+use crate::calibrate::kept_positions;
 use crate::ir::{Scalar, Tensor, Type};
 
 /// Sums over samples.

@@ -1,21 +1,21 @@
 //! Runs one unit's stand-in beside the float unit, and sums up how they differ.
 
-use super::fidelity::{Fidelity, sqnr_of};
 use super::format::{HistogramReport, UnitReport};
 use super::hybrid::ResultErrors;
-use super::padding::Positions;
 use super::stand_in::StandIn;
+use crate::calibrate::Positions;
 use crate::calibrate::Summary;
-use crate::engine::Plan;
+use crate::calibrate::{Fidelity, sqnr_of};
 use crate::error::Result;
+use crate::execute::Routine;
 use crate::ir::Tensor;
 use crate::model::Model;
 use crate::model::units::Unit;
 use crate::rewrite::recipe::SavedUnit;
 
 pub struct Probe {
-    pub whole: Plan,
-    weights_only: Option<Plan>,
+    pub whole: Routine,
+    weights_only: Option<Routine>,
     /// The position and the reach of each operand that is cast.
     casts: Vec<(usize, Option<[f32; 2]>)>,
 }
@@ -24,8 +24,8 @@ impl Probe {
     pub fn new(stand_in: &StandIn, saved: &SavedUnit, quantized: &Model) -> Result<Self> {
         let reach = |side: usize| saved.operands.get(side)?.grid.reach();
         Ok(Self {
-            whole: stand_in.plan(quantized)?,
-            weights_only: stand_in.with_float_activations().map(|part| part.plan(quantized)).transpose()?,
+            whole: stand_in.routine(quantized)?,
+            weights_only: stand_in.with_float_activations().map(|part| part.routine(quantized)).transpose()?,
             casts: stand_in.cast_sides().map(|side| (side, reach(side))).collect(),
         })
     }
@@ -36,8 +36,8 @@ impl Probe {
         let output = cast_inputs.remove(0);
         let (exact, counted) = (&positions.counted_rows(exact), positions.counted_rows(&output));
         let mut sums = UnitSums { own: Fidelity::of(exact, &counted), ..UnitSums::default() };
-        if let Some(plan) = &self.weights_only {
-            let half_way = positions.counted_rows(&plan.run(arguments)?.swap_remove(0));
+        if let Some(routine) = &self.weights_only {
+            let half_way = positions.counted_rows(&routine.run(arguments)?.swap_remove(0));
             sums.weight_noise = Fidelity::of(exact, &half_way).noise;
             sums.activation_noise = Fidelity::of(&half_way, &counted).noise;
         }

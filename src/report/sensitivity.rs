@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::fidelity::{Fidelity, sqnr_of};
 use super::hybrid::{Hybrid, ResultErrors};
 use super::nested::NestedProbe;
 use super::probe::{Probe, UnitSums};
 use super::stand_in::Original;
 use super::twins::Twins;
+use crate::calibrate::{Fidelity, sqnr_of};
 use crate::data::Dataset;
-use crate::engine::{self, Plan};
+use crate::engine;
 use crate::error::Result;
+use crate::execute::Program;
 use crate::ir::{Tensor, Value};
 use crate::model::Model;
 use crate::model::units::{Unit, UnitId};
@@ -21,7 +22,7 @@ pub struct Sensitivity {
     /// By unit.
     probes: Vec<Option<UnitProbe>>,
     /// The whole quantized model, showing a comparable form of each unit's output.
-    observer: Plan,
+    observer: Program,
     exits: HashMap<Value, UnitId>,
 }
 
@@ -63,7 +64,7 @@ impl Sensitivity {
                 UnitProbe::Step(Box::new(probe))
             }));
         }
-        let (observer, exits) = plan_with_exits(quantized, units, originals, twins)?;
+        let (observer, exits) = program_with_exits(quantized, units, originals, twins)?;
         Ok(Self { hybrid, probes, observer, exits })
     }
 
@@ -93,7 +94,7 @@ impl Sensitivity {
 
     fn measure_sample(&self, inputs: &[Tensor]) -> Result<Sensitivities> {
         let mut reached = HashMap::new();
-        let results = self.observer.run_observed(inputs, &mut |value, tensor| {
+        let results = self.observer.call(inputs, |value, tensor| {
             reached.insert(self.exits[&value], tensor.clone());
         })?;
         let positions = self.hybrid.positions(inputs);
@@ -103,8 +104,8 @@ impl Sensitivity {
             let step = &self.hybrid.steps[number];
             let (exact, sums) = (&state[&step.original.output], &mut units[step.unit]);
             if let Some(probe) = self.probe(step.unit) {
-                let (own, output) = probe.measure(&step.arguments(state, inputs)?, exact, &positions)?;
-                *sums = own;
+                let (alone, output) = probe.measure(&step.arguments(state, inputs)?, exact, &positions)?;
+                *sums = alone;
                 sums.effect =
                     self.hybrid.errors(inputs, &exact_results, &self.hybrid.results_with(number, state, output)?);
             }
@@ -128,9 +129,9 @@ impl Sensitivity {
             let exact = self.hybrid.run(&inputs, |_| None)?;
             let mut errors = Vec::new();
             for count in 0..=units.len() {
-                let plan =
+                let stand_in =
                     |unit| self.probe(unit).filter(|_| !units[..count].contains(&unit)).map(|probe| &probe.whole);
-                errors.push(self.hybrid.errors(&inputs, &exact, &self.hybrid.run(&inputs, plan)?));
+                errors.push(self.hybrid.errors(&inputs, &exact, &self.hybrid.run(&inputs, stand_in)?));
             }
             Ok(errors)
         };
@@ -150,13 +151,13 @@ impl Sensitivity {
     }
 }
 
-/// Plans the quantized model to show each twin's output as the float unit has it.
-fn plan_with_exits(
+/// The quantized model, showing each twin's output as the float unit has it.
+fn program_with_exits(
     quantized: &Model,
     units: &[Unit],
     originals: &[Original],
     twins: &Twins,
-) -> Result<(Plan, HashMap<Value, UnitId>)> {
+) -> Result<(Program, HashMap<Value, UnitId>)> {
     let mut by_exit = HashMap::new();
     for unit in units.iter().filter(|unit| !unit.is_nested) {
         if let Some(twin) = twins.get(unit, &originals[unit.id]).filter(|twin| !twin.saved.unit.is_nested) {
@@ -175,5 +176,5 @@ fn plan_with_exits(
         Ok(())
     })?;
     let observed: Vec<_> = exits.keys().copied().collect();
-    Ok((Plan::new(&quantized.rest, &function, &observed)?, exits))
+    Ok((Program::for_calls(&Model::new(function, quantized.rest.clone()), &observed)?, exits))
 }

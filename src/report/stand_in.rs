@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::engine::Plan;
 use crate::error::Result;
+use crate::execute::Routine;
 use crate::ir::{Block, Builder, Extractor, Function, Operation, Scalar, Type, Value, inverse_permutation};
 use crate::model::units::marks::Step;
 use crate::model::units::{ChannelMap, Tail, Unit};
@@ -76,7 +76,7 @@ impl<'a> Twin<'a> {
             !axes.is_empty() && axes.iter().all(|&axis| Some(axis) < constants.index.ty(saved.result).rank());
         let exit = Tail::following(constants, saved.result, has_tail.then_some(axes)).output;
 
-        let varying = saved.op.operands.iter().enumerate().filter(|(_, operand)| !is_fixed(constants, **operand));
+        let varying = saved.op.operands.iter().enumerate().filter(|(_, operand)| !constants.is_fixed(**operand));
         // A weight whose expansion waits for the input only seems to vary.
         let varying = varying.take(original.inputs.len());
         let inputs = varying.map(|(side, &operand)| Preparation::of(constants, side, operand)).collect();
@@ -115,15 +115,11 @@ fn fitting<'m>(map: &'m Option<ChannelMap>, ty: &Type) -> Option<&'m ChannelMap>
     map.as_ref().filter(|map| map.fits(ty))
 }
 
-fn is_fixed(constants: &Constants, value: Value) -> bool {
-    constants.is_constant(constants.index.source(value, |op| op.is_broadcast() || op.is_rearrangement()))
-}
-
 impl Original {
     pub fn new(constants: &Constants, unit: &Unit) -> Self {
         let op = constants.index.definition(unit.result).expect("a unit is an operation of its function");
         let tail = Tail::of(constants, unit);
-        let inputs: Vec<_> = op.operands.iter().copied().filter(|&operand| !is_fixed(constants, operand)).collect();
+        let inputs: Vec<_> = op.operands.iter().copied().filter(|&operand| !constants.is_fixed(operand)).collect();
         let ty = |value: &Value| constants.index.ty(*value).clone();
         Self {
             input_types: inputs.iter().map(ty).collect(),
@@ -175,7 +171,7 @@ impl StandIn {
         let mut function = extractor.extract(&given, &[twin.exit]).ok()?;
         let mut operations = std::mem::take(&mut function.body_mut().operations);
         operations.pop();
-        operations.iter().find(|own| own.results == op.results)?;
+        operations.iter().find(|kept| kept.results == op.results)?;
 
         let mut builder = Builder::new(&mut function.values);
         let model_types = model_arguments.iter().map(|&argument| &quantized.values[argument]);
@@ -222,7 +218,8 @@ impl StandIn {
         Some(Self { function, casts: Vec::new() })
     }
 
-    pub fn plan(&self, model: &Model) -> Result<Plan> {
-        Plan::new(&model.rest, &self.function, &[])
+    /// `model` is the one that it was cut from.
+    pub fn routine(&self, model: &Model) -> Result<Routine> {
+        Routine::new(model, self.function.clone())
     }
 }

@@ -4,7 +4,7 @@ use super::Runs;
 use super::accuracy::Scores;
 use super::format::{ChangedSample, Report};
 use super::outputs::OutputSums;
-use super::padding::{Padding, Positions};
+use crate::calibrate::{Padding, Positions};
 use crate::data::{Dataset, holds_nan};
 use crate::error::{Error, Result, error};
 use crate::ir::{Tensor, Type};
@@ -103,7 +103,7 @@ impl Totals {
         let Some(worst) = worst.filter(|worst| worst.fidelity.noise > 0.0) else { return };
         let changed = &mut self.report.changed_samples;
         let (sqnr_db, agreement) = (worst.fidelity.decibels(), worst.agreement());
-        changed.push(ChangedSample { name: sample.name.clone(), sqnr_db, agreement });
+        changed.push(ChangedSample { number: self.report.samples - 1, name: sample.name.clone(), sqnr_db, agreement });
         changed.sort_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db));
         changed.truncate(CHANGED_SAMPLES);
     }

@@ -1,14 +1,14 @@
 //! Where the error comes from: the figures of each unit, and the rules that would help most.
 
-use super::fidelity::Fidelity;
 use super::format::{OperandReport, Report, Suggestion, UnitReport};
 use super::hybrid::Hybrid;
 use super::sensitivity::{Sensitivities, Sensitivity};
 use super::stand_in::Original;
 use super::twins::Twins;
+use crate::calibrate::Fidelity;
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::execute::runner;
+use crate::execute;
 use crate::ir::Index;
 use crate::model::units::{Role, Unit, UnitId};
 use crate::model::{Constants, Model};
@@ -44,7 +44,7 @@ pub fn add_units(
         sampled.push(Unit { id: UnitId::next_in(&sampled), ..unit.clone() });
         ids.push(unit.id);
     }
-    let (part_of, calls) = runner::single_calls(float, samples)?;
+    let (part_of, calls) = execute::single_calls(float, samples)?;
     let mut all = std::mem::take(&mut report.units);
     add_units_of_one_call(report, &part_of(float), &sampled, &part_of(quantized), Some(&calls), progress)?;
     for (id, measured) in ids.into_iter().zip(std::mem::take(&mut report.units)) {

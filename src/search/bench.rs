@@ -2,8 +2,9 @@
 
 use super::ladder::Ladder;
 use crate::data::Dataset;
-use crate::engine::{self, Plan};
+use crate::engine;
 use crate::error::{Result, error};
+use crate::execute::Routine;
 use crate::ir::{Index, Tensor};
 use crate::model::units::UnitId;
 use crate::model::{Constants, Model};
@@ -16,7 +17,7 @@ pub struct Bench {
     hybrid: Hybrid,
     units: usize,
     /// By rung, then by unit. `None` is float.
-    plans: Vec<Vec<Option<Plan>>>,
+    stand_ins: Vec<Vec<Option<Routine>>>,
     part_of: Box<dyn Fn(&Model) -> Model + Sync>,
 }
 
@@ -38,23 +39,23 @@ impl Bench {
         };
         let mut hybrid = hybrid.ok_or_else(unsupported)?;
         hybrid.find_padding(calls)?;
-        Ok(Self { hybrid, units: float.units.len(), plans: Vec::new(), part_of: Box::new(part_of) })
+        Ok(Self { hybrid, units: float.units.len(), stand_ins: Vec::new(), part_of: Box::new(part_of) })
     }
 
     /// `quantized` is the model with every unit on the next rung; `None` if that is float.
     pub fn add_rung(&mut self, float: &Network, quantized: Option<&Model>) -> Result<()> {
-        let mut plans: Vec<_> = float.units.iter().map(|_| None).collect();
+        let mut stand_ins: Vec<_> = float.units.iter().map(|_| None).collect();
         if let Some(quantized) = &quantized.map(&self.part_of) {
             Twins::with(&quantized.function, |twins| {
                 for step in &self.hybrid.steps {
                     if let Some(stand_in) = twins.stand_in(&float.units[step.unit], &step.original) {
-                        plans[step.unit] = Some(stand_in.plan(quantized)?);
+                        stand_ins[step.unit] = Some(stand_in.routine(quantized)?);
                     }
                 }
                 Ok(())
             })?;
         }
-        self.plans.push(plans);
+        self.stand_ins.push(stand_ins);
         Ok(())
     }
 
@@ -64,7 +65,7 @@ impl Bench {
         /// Keeps an infinite noise from making every gain a NaN.
         const MOST_NOISE: f64 = 1e6;
         let samples = samples.spread(report::samples_for_effects(self.units));
-        let mut totals = vec![StepErrors::new(self.plans.len()); self.hybrid.steps.len()];
+        let mut totals = vec![StepErrors::new(self.stand_ins.len()); self.hybrid.steps.len()];
         progress.begin("Weighing units", samples.len());
         let measure = |number: usize| self.measure(&samples.load(number)?.inputs);
         engine::map_samples(samples.len(), measure, |_, steps| {
@@ -88,12 +89,12 @@ impl Bench {
     fn measure(&self, inputs: &[Tensor]) -> Result<Vec<StepErrors>> {
         let hybrid = &self.hybrid;
         let exact = hybrid.run(inputs, |_| None)?;
-        let mut steps = vec![StepErrors::new(self.plans.len()); hybrid.steps.len()];
+        let mut steps = vec![StepErrors::new(self.stand_ins.len()); hybrid.steps.len()];
         hybrid.walk(inputs, |number, state| {
             let (step, errors) = (&hybrid.steps[number], &mut steps[number]);
-            for (rung, plans) in self.plans.iter().enumerate() {
-                let Some(plan) = &plans[step.unit] else { continue };
-                let output = plan.run(&step.arguments(state, inputs)?)?.swap_remove(0);
+            for (rung, stand_ins) in self.stand_ins.iter().enumerate() {
+                let Some(stand_in) = &stand_ins[step.unit] else { continue };
+                let output = stand_in.run(&step.arguments(state, inputs)?)?.swap_remove(0);
                 errors.own[rung] = Fidelity::of(&state[&step.original.output], &output).noise;
                 if rung == 0 {
                     errors.effect = hybrid.errors(inputs, &exact, &hybrid.results_with(number, state, output)?);
@@ -114,13 +115,13 @@ impl Bench {
         progress: &dyn Progress,
     ) -> Result<Vec<Option<Harm>>> {
         let (hybrid, quantized) = (&self.hybrid, (self.part_of)(quantized));
-        let mut plans = Vec::new();
+        let mut stand_ins = Vec::new();
         Twins::with(&quantized.function, |twins| {
             for step in &hybrid.steps {
                 let unit = Some(&float.units[step.unit]).filter(|unit| unit.weight().is_some());
                 let stand_in = unit.and_then(|unit| twins.stand_in(unit, &step.original));
-                let stand_in = stand_in.map(|own| own.with_float_activations().unwrap_or(own));
-                plans.push(stand_in.map(|own| own.plan(&quantized)).transpose()?);
+                let stand_in = stand_in.map(|whole| whole.with_float_activations().unwrap_or(whole));
+                stand_ins.push(stand_in.map(|stand_in| stand_in.routine(&quantized)).transpose()?);
             }
             Ok(())
         })?;
@@ -131,8 +132,8 @@ impl Bench {
             let exact = ExactResults::new(positions.counted(&hybrid.run(&inputs, |_| None)?));
             let mut harms = Vec::new();
             hybrid.walk(&inputs, |number, state| {
-                let (step, Some(plan)) = (&hybrid.steps[number], &plans[number]) else { return Ok(()) };
-                let output = plan.run(&step.arguments(state, &inputs)?)?.swap_remove(0);
+                let (step, Some(stand_in)) = (&hybrid.steps[number], &stand_ins[number]) else { return Ok(()) };
+                let output = stand_in.run(&step.arguments(state, &inputs)?)?.swap_remove(0);
                 harms.push((step.unit, exact.harm(&positions.counted(&hybrid.results_with(number, state, output)?))));
                 progress.advance();
                 Ok(())
@@ -140,7 +141,7 @@ impl Bench {
             Ok(harms)
         };
         let mut totals: Vec<Option<Harm>> = vec![None; self.units];
-        progress.begin("Weighing units", samples.len() * plans.iter().flatten().count());
+        progress.begin("Weighing units", samples.len() * stand_ins.iter().flatten().count());
         engine::map_samples(samples.len(), measure, |_, harms| {
             for (unit, harm) in harms {
                 totals[unit].get_or_insert_default().merge(&harm);
@@ -158,12 +159,12 @@ impl Bench {
     /// The outputs' figures with each unit on its rung.
     pub fn try_mix(&self, rungs: &[usize], samples: &Dataset, progress: &dyn Progress) -> Result<Report> {
         let hybrid = &self.hybrid;
-        let plan = |unit: UnitId| self.plans[rungs[unit]][unit].as_ref();
+        let stand_in = |unit: UnitId| self.stand_ins[rungs[unit]][unit].as_ref();
         report::compare_runs(
             &hybrid.result_types,
             samples,
             hybrid.padding.as_ref(),
-            &|inputs| Ok([hybrid.run(inputs, |_| None)?, hybrid.run(inputs, plan)?]),
+            &|inputs| Ok([hybrid.run(inputs, |_| None)?, hybrid.run(inputs, stand_in)?]),
             progress,
         )
     }

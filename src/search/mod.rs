@@ -22,7 +22,7 @@ pub use written::written_bytes;
 use crate::choice::Choice;
 use crate::data::Dataset;
 use crate::error::{Result, error};
-use crate::execute::runner;
+use crate::execute;
 use crate::model::Model;
 use crate::options::spec::{Effort, Flags, Numbers, Rotate, Settings, Spec};
 use crate::pipeline::{Job, Measured, Outcome};
@@ -101,7 +101,7 @@ fn climb(job: Job, network: Network, quest: Quest, split: &Split) -> Result<(Out
     let ladder = Ladder::new(quest.spec, quest.flags, &network.units, job.output)?;
     let trial = job.fitted_on(split.fitting.as_ref());
     let float = network.clone().fully_folded()?;
-    let (part_of, single_calls) = runner::single_calls(&float.model, &split.searching)?;
+    let (part_of, single_calls) = execute::single_calls(&float.model, &split.searching)?;
     let mut bench = Bench::new(&float, split.searching.entries(), &single_calls, part_of)?;
     quantize_rungs(&mut bench, &trial, &float, &ladder)?;
     let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &single_calls, job.progress)?);

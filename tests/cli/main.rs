@@ -21,6 +21,7 @@ mod library;
 mod limits;
 mod loops;
 mod main_job;
+mod memory;
 mod mixed_precision;
 mod newest;
 mod numerics;

@@ -7,6 +7,8 @@ mod text;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 pub use steps::open_steps;
 pub use text::{Purpose, open_text};
 
@@ -163,6 +165,12 @@ impl Dataset {
             }
         }
         Ok(None)
+    }
+
+    /// The error is that of the first run that cannot be read.
+    pub fn load_runs(&self, indices: Range<usize>) -> Result<Vec<Run>> {
+        let runs: Vec<_> = indices.into_par_iter().map(|index| self.load_run(index)).collect();
+        runs.into_iter().collect()
     }
 
     pub fn load_run(&self, index: usize) -> Result<Run> {

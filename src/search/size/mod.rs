@@ -9,7 +9,7 @@ use super::split::Split;
 use super::{Finding, Quest, Size, quantize_trial, written_bytes};
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::execute::runner;
+use crate::execute;
 use crate::model::units::Unit;
 use crate::options::spec::{Effort, Settings};
 use crate::pipeline::{Job, Measured, Outcome};
@@ -95,7 +95,7 @@ impl Search<'_> {
         let trial = quantize_trial(&job.fitted_on(fitting.as_ref()), &float, settings)?;
         let other_bytes = self.sizes(&trial, &tried)?.0 - menu.bytes(&tried);
 
-        let (part_of, calls) = runner::single_calls(&float.model, &split.searching)?;
+        let (part_of, calls) = execute::single_calls(&float.model, &split.searching)?;
         let calls = calls.spread(samples_for_weighing(&float.units, job.evidence.samples.map_or(0, Dataset::len)));
         let bench = Bench::new(&float, split.searching.entries(), &calls, part_of)?;
         let harms = bench.harm_of_weights(&float, &trial.neutral, &calls, job.progress)?;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::data::{Dataset, Run, Sample, made_up_tensor};
 use crate::error::Result;
-use crate::execute::runner::{Program, Runner, Watcher};
+use crate::execute::{Program, Runner, Watcher};
 use crate::ir::{Function, Module, Tensor, Type};
 use crate::limits::check_cancelled;
 use crate::model::units::marks::Step;

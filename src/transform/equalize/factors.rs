@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::groups::{Group, Member, channels_read};
-use crate::calibrate::{Channels, Needs, normalized};
+use super::groups::{Group, channels_read};
+use crate::calibrate::{ChannelObserver, Channels, Needs, normalized};
 use crate::data::Dataset;
-use crate::engine::{self, Plan};
 use crate::error::Result;
-use crate::ir::{Tensor, Value};
+use crate::ir::Tensor;
 use crate::model::units::{Geometry, Unit};
 use crate::model::{Constants, Model};
 use crate::progress::Progress;
@@ -38,63 +37,21 @@ pub fn choose(
     progress: &dyn Progress,
 ) -> Result<Vec<Option<Factors>>> {
     let rounded: Vec<_> = groups.iter().map(|group| group.rounded(constants)).collect();
-    let members: Vec<_> = rounded.iter().flatten().map(|&(member, _)| member).collect();
-    let seen = observe(model, &members, &samples.spread(MOST_SAMPLES), progress)?;
+    let axes: HashMap<_, _> = rounded.iter().flatten().map(|(member, _)| (member.value, member.axis)).collect();
+    let seen = ChannelObserver::measure(model, &axes, &samples.spread(MOST_SAMPLES), "Equalizing", progress)?;
     let mut factors = Vec::new();
     for (group, rounded) in groups.iter().zip(rounded) {
-        let tensors = rounded
-            .iter()
-            .map(|&(member, floor)| Some(Rounded { channels: seen.get(&member.value)?.as_ref()?, floor }));
+        let tensors =
+            rounded.iter().map(|&(member, floor)| Some(Rounded { channels: seen.get(&member.value)?, floor }));
         let mut readers = Vec::new();
         for (unit, input) in &group.consumers {
             let weights = constants.get(unit.operands[1].value)?.widened();
-            readers.extend(seen.get(&input.value).and_then(Option::as_ref).map(|input| Reader {
-                unit,
-                weights,
-                input,
-            }));
+            readers.extend(seen.get(&input.value).map(|input| Reader { unit, weights, input }));
         }
         let tensors: Option<Vec<_>> = tensors.collect();
         factors.push(tensors.and_then(|tensors| best_factors(&tensors, &readers)));
     }
     Ok(factors)
-}
-
-/// `None` for a value that is not finite on every sample.
-fn observe(
-    model: &Model,
-    members: &[Member],
-    samples: &Dataset,
-    progress: &dyn Progress,
-) -> Result<HashMap<Value, Option<Channels>>> {
-    let axes: HashMap<_, _> = members.iter().map(|member| (member.value, member.axis)).collect();
-    let mut totals: HashMap<Value, Option<Channels>> = HashMap::new();
-    if axes.is_empty() {
-        return Ok(totals);
-    }
-    let mut values: Vec<_> = axes.keys().copied().collect();
-    values.sort_unstable();
-    let plan = Plan::new(&model.rest, &model.function.without_results(), &values)?;
-    let of_sample = |number: usize| {
-        let mut seen = Vec::new();
-        plan.run_observed(&samples.load(number)?.inputs, &mut |value, tensor| {
-            seen.push((value, Channels::of(&[tensor.clone().widened()], &[axes[&value]])));
-        })?;
-        Ok(seen)
-    };
-    progress.begin("Equalizing", samples.len());
-    engine::map_samples(samples.len(), of_sample, |_, seen| {
-        for (value, own) in seen {
-            let merged = match totals.remove(&value) {
-                Some(total) => total.zip(own).map(|(total, own)| total.merged(&own)),
-                None => own,
-            };
-            totals.insert(value, merged);
-        }
-        progress.advance();
-        Ok(())
-    })?;
-    Ok(totals)
 }
 
 /// A tensor that gets a cast.

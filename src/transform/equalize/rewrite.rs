@@ -67,6 +67,10 @@ impl Edits {
                 };
                 edits.gates.insert(pattern.output, gate);
             }
+            for unit in group.producers.iter().chain(group.consumers.iter().map(|(unit, _)| unit)) {
+                let pager = constants.origin(unit.operands[1].value).and_then(Tensor::pager);
+                edits.weights.entry(unit.result).and_modify(|weights| *weights = weights.clone().parked(pager));
+            }
         }
         Ok(edits)
     }

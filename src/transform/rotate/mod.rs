@@ -11,12 +11,10 @@ mod weights;
 
 use std::collections::HashMap;
 
-use crate::calibrate::Channels;
+use crate::calibrate::{ChannelObserver, Channels};
 use crate::choice::Choice;
 use crate::data::Dataset;
-use crate::engine::{self, Plan};
 use crate::error::Result;
-use crate::execute::runner::{self, Program};
 use crate::ir::{Function, Index, Module, Value};
 use crate::model::units::{Geometry, Unit, marks};
 use crate::model::{Constants, Model};
@@ -98,7 +96,7 @@ pub fn at_run_time(
         wanted(unit) && !is_rotated(unit) && unit.weight().is_some() && matches!(unit.geometry, Geometry::Dot(_))
     };
     let families = run_time::families(units, is_wanted);
-    let sizes = match samples.filter(|_| !Program::is_large(model) && !families.is_empty()) {
+    let sizes = match samples {
         Some((samples, means)) => channel_sizes(model, units, &families, samples, means, progress)?,
         None => vec![None; families.len()],
     };
@@ -130,34 +128,23 @@ fn channel_sizes(
     means: Means,
     progress: &dyn Progress,
 ) -> Result<Vec<Option<Vec<f32>>>> {
-    let (entry_of, mut family_of) = (model.entries_of(units), HashMap::<Value, usize>::new());
+    let (mut family_of, mut axes) = (HashMap::<Value, usize>::new(), HashMap::new());
     for (number, family) in families.iter().enumerate() {
-        let sampled = family.dots.iter().filter(|&&unit| samples.entries().contains(&entry_of[unit]));
-        family_of.extend(sampled.filter_map(|&unit| run_time::input_of(&units[unit])).map(|input| (input, number)));
-    }
-    let (part_of, calls) = runner::single_calls(model, samples)?;
-    let (part, calls) = (part_of(model), calls.spread(MOST_SAMPLES));
-    let mut observed: Vec<_> = family_of.keys().copied().collect();
-    observed.sort_unstable();
-    let plan = Plan::new(&part.rest, &part.function.without_results(), &observed)?;
-
-    let measure = |number: usize| {
-        let mut seen = Vec::new();
-        plan.run_observed(&calls.load(number)?.inputs, &mut |value, tensor| {
-            let channels = Channels::of(&[tensor.clone().widened()], &[tensor.shape().len() - 1]);
-            seen.extend(channels.map(|channels| (family_of[&value], channels)));
-        })?;
-        Ok(seen)
-    };
-    let mut totals: Vec<Option<Channels>> = vec![None; families.len()];
-    progress.begin("Rotating", calls.len());
-    engine::map_samples(calls.len(), measure, |_, seen| {
-        for (family, channels) in seen {
-            totals[family] = Some(totals[family].take().map_or(channels.clone(), |total| total.merged(&channels)));
+        for input in family.dots.iter().filter_map(|&unit| run_time::input_of(&units[unit])) {
+            family_of.insert(input, number);
+            axes.insert(input, model.function.values[input].rank().unwrap_or(1) - 1);
         }
-        progress.advance();
-        Ok(())
-    })?;
+    }
+    let mut totals: Vec<Option<Channels>> = vec![None; families.len()];
+    for (input, channels) in
+        ChannelObserver::measure(model, &axes, &samples.spread(MOST_SAMPLES), "Rotating", progress)?
+    {
+        let total = &mut totals[family_of[&input]];
+        *total = Some(match total.take() {
+            Some(earlier) => earlier.merged(&channels),
+            None => channels,
+        });
+    }
     let power = if means == Means::Removed { Channels::variance } else { Channels::power };
     let sizes = |total: Channels| (0..total.len()).map(|channel| power(&total, channel).sqrt()).collect();
     Ok(totals.into_iter().map(|total| total.map(sizes)).collect())

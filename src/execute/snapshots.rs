@@ -1,5 +1,6 @@
 //! Single calls out of runs, for the stages that try one unit at a time in the float model.
 
+use super::run_state::{Argument, ResultId, arguments_of};
 use super::{Program, Runner, Watcher};
 use crate::data::{Dataset, Run, Sample};
 use crate::error::{Result, error};
@@ -29,9 +30,9 @@ pub fn single_calls(float: &Model, samples: &Dataset) -> Result<(impl Fn(&Model)
         return Ok((part_of, samples.clone()));
     }
 
-    let program = Program::new(float, samples, &[])?;
+    let program = Program::observing(float, samples, &[])?;
     let few = samples.spread(if samples.wiring().is_some() { MOST_SNAPSHOTS } else { 4 * MOST_SNAPSHOTS });
-    let mut runs = (0..few.len()).map(|number| few.load_run(number)).collect::<Result<Vec<_>>>()?;
+    let mut runs = few.load_runs(0..few.len())?;
     for &entry in samples.entries() {
         if !runs.iter().any(|run| run.calls_entry(entry)) {
             let never_called = || error!("no sample calls @{}", program.entries[entry].name).help("give more samples");
@@ -49,7 +50,9 @@ pub fn single_calls(float: &Model, samples: &Dataset) -> Result<(impl Fn(&Model)
         for &entry in samples.entries() {
             // A run may not call every entry point.
             let mut candidates = std::iter::once(picker).chain(&pickers);
-            inputs.extend(candidates.find_map(|own| own.arguments[entry].as_ref()).into_iter().flatten().cloned());
+            inputs.extend(
+                candidates.find_map(|candidate| candidate.arguments[entry].as_ref()).into_iter().flatten().cloned(),
+            );
         }
         snapshots.push(Sample { name: run.name.clone(), inputs });
     }
@@ -60,30 +63,33 @@ pub fn single_calls(float: &Model, samples: &Dataset) -> Result<(impl Fn(&Model)
 struct Picker {
     /// By entry point.
     arguments: Vec<Option<Vec<Tensor>>>,
-    /// A call and its result, and the entry point and the argument that this becomes.
-    wanted: Vec<([usize; 2], [usize; 2])>,
+    awaited: Vec<Awaited>,
+}
+
+/// A result that becomes an argument of a picked call.
+struct Awaited {
+    result: ResultId,
+    entry: usize,
+    argument: usize,
 }
 
 impl Picker {
+    /// Picks the call that lies this `share` of the way through those of its entry point.
     fn new(program: &Program, run: &Run, share: f64) -> Self {
-        let mut picker = Self { arguments: vec![None; program.entries.len()], wanted: Vec::new() };
-        for (entry, (function, ports)) in program.entries.iter().zip(&program.wiring.ports).enumerate() {
-            let own: Vec<_> = (0..run.calls.len()).filter(|&call| run.calls[call].entry == entry).collect();
-            let Some(&picked) = own.get((share * own.len() as f64) as usize) else { continue };
-            let start = (0..=picked).rev().find(|&call| run.calls[call].starts_afresh).unwrap_or(0);
-
-            let (mut given, mut arguments) = (run.calls[picked].inputs.iter().cloned(), Vec::new());
-            for (position, slot) in ports.arguments.iter().enumerate() {
-                let Some(slot) = *slot else {
-                    arguments.extend(given.next());
-                    continue;
-                };
-                arguments.push(state::initial(&function.values[function.arguments()[position]], program.batch));
-                let result_of =
-                    |call: usize| Some([call, program.wiring.ports[run.calls[call].entry].result_for(slot)?]);
-                picker
-                    .wanted
-                    .extend((start..picked).rev().find_map(result_of).map(|origin| (origin, [entry, position])));
+        let mut picker = Self { arguments: vec![None; program.entries.len()], awaited: Vec::new() };
+        let sources = arguments_of(program, run);
+        for (entry, function) in program.entries.iter().enumerate() {
+            let calls: Vec<_> = (0..run.calls.len()).filter(|&call| run.calls[call].entry == entry).collect();
+            let Some(&picked) = calls.get((share * calls.len() as f64) as usize) else { continue };
+            let mut arguments = Vec::new();
+            for (source, ty) in sources[picked].iter().zip(function.argument_types()) {
+                if let Argument::Carried(result) = *source {
+                    picker.awaited.push(Awaited { result, entry, argument: arguments.len() });
+                }
+                arguments.push(match source {
+                    Argument::Given(tensor) => tensor.clone(),
+                    Argument::Initial | Argument::Carried(_) => state::initial(ty, program.batch()),
+                });
             }
             picker.arguments[entry] = Some(arguments);
         }
@@ -93,9 +99,9 @@ impl Picker {
 
 impl Watcher for Picker {
     fn result(&mut self, call: usize, position: usize, tensor: &Tensor) {
-        for &(_, [entry, argument]) in self.wanted.iter().filter(|(origin, _)| *origin == [call, position]) {
-            if let Some(arguments) = &mut self.arguments[entry] {
-                arguments[argument] = tensor.clone();
+        for awaited in self.awaited.iter().filter(|awaited| awaited.result == ResultId { call, position }) {
+            if let Some(arguments) = &mut self.arguments[awaited.entry] {
+                arguments[awaited.argument] = tensor.clone();
             }
         }
     }

@@ -1,18 +1,16 @@
-//! Compares two models over runs of calls. Each carries its own state, so drift shows.
+//! Compares the results of two models. In a run of calls each carries its own state, so drift shows.
 
 use std::collections::HashMap;
 
-use rayon::prelude::*;
-
 use super::accuracy::Scores;
-use super::fidelity::Fidelity;
 use super::format::{Report, StateReport};
 use super::outputs::OutputSums;
-use super::padding::Positions;
 use super::totals::{SampleFigures, Totals, scores_of};
+use crate::calibrate::Fidelity;
+use crate::calibrate::{Padding, Positions};
 use crate::data::{Call, CallLabels, Dataset, Run, holds_nan};
-use crate::error::{Result, error};
-use crate::execute::runner::{self, Program, Watcher};
+use crate::error::{Error, Result, error};
+use crate::execute::{Pass, Program, Watcher, bytes_of};
 use crate::ir::{Function, Tensor, Type};
 use crate::model::{Model, state};
 use crate::progress::Progress;
@@ -29,6 +27,7 @@ struct Output {
 struct Results {
     wanted: Vec<Vec<bool>>,
     kept: HashMap<(usize, usize), Tensor>,
+    expected_bytes: usize,
 }
 
 impl Watcher for Results {
@@ -37,35 +36,41 @@ impl Watcher for Results {
             self.kept.insert((call, position), tensor.clone());
         }
     }
+
+    fn expected_bytes(&self) -> usize {
+        self.expected_bytes
+    }
+
+    fn held(&mut self) -> Vec<&mut Tensor> {
+        self.kept.values_mut().collect()
+    }
 }
 
 struct Comparer<'a> {
-    programs: [&'a Program<'a>; 2],
+    programs: [&'a Program; 2],
     outputs: Vec<Output>,
+    padding: Option<Padding>,
 }
 
 /// Without a `quantized` model, the float one is compared with itself.
 pub fn compare(float: &Model, quantized: Option<&Model>, samples: &Dataset, progress: &dyn Progress) -> Result<Report> {
     let exact = Program::new(float, samples, &[])?;
     let approximate = quantized.map(|model| Program::new(model, samples, &[])).transpose()?;
-    let comparer =
-        Comparer { programs: [&exact, approximate.as_ref().unwrap_or(&exact)], outputs: outputs(&exact, samples) };
+    let comparer = Comparer {
+        programs: [&exact, approximate.as_ref().unwrap_or(&exact)],
+        outputs: outputs(&exact, samples),
+        padding: Padding::find(samples, &|inputs| exact.call(inputs, |_, _| {}))?,
+    };
     let (mut totals, mut state) = (Totals::new(comparer.outputs.len()), Fidelity::default());
-
-    let batches = runner::batches(&exact, samples, |run| 2 * comparer.kept_bytes(run), "Comparing", progress)?;
-    progress.begin("Comparing", batches.len() * (exact.depth() + approximate.as_ref().map_or(0, Program::depth)));
-    for batch in batches {
-        let watch = |run: &Run| Results { wanted: comparer.wanted(run), kept: HashMap::new() };
-        let first = batch.run(&exact, watch, progress)?;
-        let second = approximate.as_ref().map(|program| batch.run(program, watch, progress)).transpose()?;
-        let (runs, second) = (batch.load()?, second.as_ref().unwrap_or(&first));
-        let measure = |number: usize| comparer.measure(&runs[number], [&first[number], &second[number]]);
-        for figures in (0..runs.len()).into_par_iter().map(measure).collect::<Vec<_>>() {
-            let (figures, own_state) = figures?;
-            totals.add(figures, samples)?;
-            state += own_state;
-        }
-    }
+    let programs: Vec<_> = std::iter::once(&exact).chain(&approximate).collect();
+    Pass { name: "Comparing", programs: &programs, samples, progress }.run(
+        |run| comparer.watch(run),
+        |run, results| comparer.measure(run, [&results[0], &results[programs.len() - 1]]),
+        |(figures, last_state)| {
+            state += last_state;
+            totals.add(figures, samples)
+        },
+    )?;
 
     let mut report = totals.finish(&comparer.outputs.iter().map(|output| output.ty.clone()).collect::<Vec<_>>());
     for (figures, output) in report.outputs.iter_mut().zip(&comparer.outputs) {
@@ -83,7 +88,7 @@ fn outputs(program: &Program, samples: &Dataset) -> Vec<Output> {
     for &entry in samples.entries() {
         let function = &program.entries[entry];
         let prefix = if samples.entries().len() > 1 { format!("{}.", function.name) } else { String::new() };
-        for (position, ty) in function.result_types.iter().enumerate() {
+        for (position, ty) in program.result_types(entry).enumerate() {
             if ports(entry)[position].is_none() || !has_others {
                 outputs.push(Output { entry, position, name: format!("{prefix}out{position}"), ty: ty.clone() });
             }
@@ -97,7 +102,7 @@ fn describe_state(program: &Program, fidelity: Fidelity) -> StateReport {
     let (mut bytes_per_token, mut tensors) = (None, 0);
     for slot in 0..wiring.slots.len() {
         let read_as = |(entry, ports): (&Function, &state::Ports)| {
-            let position = ports.arguments.iter().position(|&own| own == Some(slot))?;
+            let position = ports.arguments.iter().position(|&read| read == Some(slot))?;
             Some((entry.values[entry.arguments()[position]].clone(), ports.result_for(slot).is_some()))
         };
         let Some((ty, is_updated)) = program.entries.iter().zip(&wiring.ports).find_map(read_as) else { continue };
@@ -124,31 +129,32 @@ impl Comparer<'_> {
         let (mut is_final, mut wanted) = (vec![true; wiring.slots.len()], Vec::new());
         for call in run.calls.iter().rev() {
             let slots = wiring.ports[call.entry].results.iter();
-            let mut own: Vec<_> =
+            let mut of_call: Vec<_> =
                 slots.map(|slot| slot.is_some_and(|slot| std::mem::take(&mut is_final[slot]))).collect();
             for output in self.outputs.iter().filter(|output| output.entry == call.entry) {
-                own[output.position] = true;
+                of_call[output.position] = true;
             }
-            wanted.push(own);
+            wanted.push(of_call);
         }
         wanted.reverse();
         wanted
     }
 
-    fn kept_bytes(&self, run: &Run) -> usize {
-        let mut elements = 0;
-        for (call, wanted) in run.calls.iter().zip(self.wanted(run)) {
-            let types = self.programs[0].entries[call.entry].result_types.iter().zip(wanted).filter(|own| own.1);
-            elements +=
-                types.map(|(ty, _)| ty.dims().unwrap_or_default().iter().flatten().product::<usize>()).sum::<usize>();
+    fn watch(&self, run: &Run) -> Results {
+        let (wanted, mut expected_bytes) = (self.wanted(run), 0);
+        for (call, wanted) in run.calls.iter().zip(&wanted) {
+            let types = self.programs[0].result_types(call.entry).zip(wanted);
+            expected_bytes += types.filter(|(_, is_wanted)| **is_wanted).map(|(ty, _)| bytes_of(ty)).sum::<usize>();
         }
-        elements * size_of::<f32>()
+        Results { wanted, kept: HashMap::new(), expected_bytes }
     }
 
     /// The figures of the outputs, and the error of the last state.
     fn measure(&self, run: &Run, results: [&Results; 2]) -> Result<(SampleFigures, Fidelity)> {
         let mut outputs = vec![OutputSums::default(); self.outputs.len()];
         let (mut scores, mut state, mut float_gives_nan) = (Ok(Scores::default()), Fidelity::default(), false);
+        let positions = Positions::of_run(self.padding.as_ref(), run);
+        let in_sample = |error: Error| error.note(format!("in sample {}", run.name));
         for (number, call) in run.calls.iter().enumerate() {
             let slots = &self.programs[0].wiring.ports[call.entry].results;
             let mut is_first = true;
@@ -160,20 +166,27 @@ impl Comparer<'_> {
                 if exact.shape() != approximate.shape() {
                     let error =
                         error!("the float model gives {}, and the quantized one {}", exact.ty(), approximate.ty());
-                    return Err(error.note(format!("in sample {}", run.name)));
+                    return Err(in_sample(error));
                 }
                 if slots[position].is_some() {
                     state += Fidelity::of(&exact, &approximate);
                 }
                 let Some(line) =
-                    self.outputs.iter().position(|own| (own.entry, own.position) == (call.entry, position))
+                    self.outputs.iter().position(|output| (output.entry, output.position) == (call.entry, position))
                 else {
                     continue;
                 };
-                outputs[line].merge(OutputSums::of(&exact, &approximate, &self.outputs[line].ty, None));
+                outputs[line].merge(OutputSums::of(
+                    &exact,
+                    &approximate,
+                    &self.outputs[line].ty,
+                    positions.of_result(position, &exact),
+                ));
                 float_gives_nan |= holds_nan(&exact);
                 if std::mem::take(&mut is_first) {
-                    scores = scores.and_then(|earlier| add_scores(earlier, call, [exact, approximate]));
+                    scores = scores.and_then(|earlier| {
+                        add_scores(earlier, call, &positions, [exact, approximate]).map_err(in_sample)
+                    });
                 }
             }
         }
@@ -181,12 +194,17 @@ impl Comparer<'_> {
     }
 }
 
-fn add_scores(mut scores: Scores, call: &Call, [exact, approximate]: [Tensor; 2]) -> Result<Scores> {
+fn add_scores(
+    mut scores: Scores,
+    call: &Call,
+    positions: &Positions,
+    [exact, approximate]: [Tensor; 2],
+) -> Result<Scores> {
     match &call.labels {
         CallLabels::None => {}
         CallLabels::NextTokens(rows) => scores.continue_sequences([&exact, &approximate], rows),
         CallLabels::Of(samples, number) => {
-            scores.merge(scores_of(samples, *number, &Positions::default(), [&[exact], &[approximate]])?)
+            scores.merge(scores_of(samples, *number, positions, [&[exact], &[approximate]])?)
         }
     }
     Ok(scores)

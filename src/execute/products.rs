@@ -1,8 +1,11 @@
 //! One matrix product for the rows of many calls. A single row would wait for memory, not for arithmetic.
 
-use super::trip::Trip;
-use super::{Program, Turn, Watcher};
-use crate::engine::{self, Plan};
+use super::backend::Executable;
+use super::program::{Program, StageId};
+use super::run_state::RunState;
+use super::runner::Watcher;
+use super::spill::Spill;
+use crate::engine;
 use crate::error::Result;
 use crate::ir::{DotDimensions, Function, Tensor, Type};
 
@@ -38,30 +41,36 @@ pub(super) fn stacked(function: &Function) -> Option<Function> {
     Some(stacked)
 }
 
-pub(super) fn run_stacked<W: Watcher>(program: &Program, turn: Turn, plan: &Plan, trips: &mut [Trip<W>]) -> Result<()> {
+pub(super) fn run_stacked<W: Watcher>(
+    program: &Program,
+    id: StageId,
+    executable: &dyn Executable,
+    runs: &mut [RunState<W>],
+    spill: &Spill,
+) -> Result<()> {
+    struct Place {
+        run: usize,
+        call: usize,
+    }
     let (mut places, mut inputs) = (Vec::new(), Vec::new());
-    for (number, trip) in trips.iter_mut().enumerate() {
-        for call in trip.calls_at(program, turn) {
-            places.push((number, call));
-            inputs.extend(trip.enter(program, turn, call)?);
+    for (number, run) in runs.iter_mut().enumerate() {
+        for call in run.calls_ready_for(program, id) {
+            places.push(Place { run: number, call });
+            inputs.extend(run.enter(program, id, call)?);
         }
     }
     let rows: usize = inputs[0].shape().iter().rev().skip(1).product();
-    let calls_at_once = ROWS_AT_ONCE.div_ceil(rows.max(1));
-    let chunks: Vec<_> = inputs.chunks(calls_at_once).collect();
-    let stage = program.stage(turn);
+    let chunks: Vec<_> = inputs.chunks(ROWS_AT_ONCE.div_ceil(rows.max(1))).collect();
 
-    let multiply = |chunk: usize| Ok(plan.run(&[Tensor::stacked(chunks[chunk])])?.remove(0));
+    let mut places = places.into_iter().peekable();
+    let multiply = |chunk: usize| Ok(executable.run(&[Tensor::stacked(chunks[chunk])])?.remove(0));
     engine::map_samples(chunks.len(), multiply, |chunk, products| {
-        for (row, input) in chunks[chunk].iter().enumerate() {
-            let (number, call) = places[chunk * calls_at_once + row];
-            let output = products.part(row..row + 1).reshaped(&products.shape()[1..]);
-            for (value, tensor) in [(stage.inputs[0], input), (stage.outputs[0], &output)] {
-                if stage.observed.contains(&value) {
-                    trips[number].watcher.observe(value, tensor);
-                }
+        for row in 0..chunks[chunk].len() {
+            let Some(Place { run, call }) = places.next() else { break };
+            runs[run].leave(program, id, call, vec![products.part(row..row + 1).reshaped(&products.shape()[1..])]);
+            if places.peek().is_none_or(|next| next.run != run) {
+                spill.fit(&mut runs[run]);
             }
-            trips[number].leave(program, turn, call, vec![output]);
         }
         Ok(())
     })

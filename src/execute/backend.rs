@@ -1,0 +1,80 @@
+//! What does the arithmetic: it runs parts of a model, and the linear algebra of refinement.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+
+use super::cpu::Cpu;
+use crate::budget::Budget;
+use crate::error::Result;
+use crate::ir::{Function, Module, Tensor, Value};
+use crate::model::Model;
+
+/// A result must have the same bits at any thread count, and wherever a function is cut into stages.
+pub trait Backend: Sync {
+    /// `function` may call the functions of `callees`. A run shows the `observed` values.
+    fn compile(&self, callees: &Module, function: &Function, observed: &[Value]) -> Result<Arc<dyn Executable>>;
+
+    /// Adds `a b` to `sum`.
+    fn add_product(&self, sum: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>);
+
+    fn product(&self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32>;
+
+    /// Adds `rowsᵀ rows` to the upper triangle of `hessian`. The lower one may be overwritten.
+    fn add_to_hessian(&self, hessian: ArrayViewMut2<f32>, rows: ArrayView2<f32>);
+
+    /// The upper triangular `U` with `UᵀU = matrix`, from that one's upper triangle.
+    /// `None` unless the matrix is positive definite.
+    fn cholesky(&self, matrix: Array2<f32>) -> Option<Array2<f32>>;
+}
+
+/// Many threads may run one at once.
+pub trait Executable: Send + Sync {
+    /// Shows `observer` each observed value, every time that it is computed. Unless it `needs_order`,
+    /// the elements may come in any order, which saves a copy.
+    fn run_observed(&self, inputs: &[Tensor], needs_order: bool, observer: Observer) -> Result<Vec<Tensor>>;
+
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_observed(inputs, false, &mut |_, _| {})
+    }
+}
+
+pub type Observer<'a> = &'a mut dyn FnMut(Value, &Tensor);
+
+/// The one place that chooses a backend.
+pub fn backend() -> &'static dyn Backend {
+    &Cpu
+}
+
+/// Whether the budget has room for all of `model` to be compiled at once, which may expand every weight to `f32`.
+pub(super) fn fits_budget(model: &Model) -> bool {
+    let constants = model.function.operations().into_iter().filter_map(|op| op.constant());
+    let elements: usize = constants.map(|constant| constant.data().len()).sum();
+    elements * size_of::<f32>() <= Budget::current().whole_model_bytes()
+}
+
+/// One of many parts of a model that are run in no fixed order.
+pub enum Routine {
+    Compiled(Arc<dyn Executable>),
+    /// It is compiled for each run, since the whole model would not fit in the budget.
+    Deferred(Box<(Module, Function)>),
+}
+
+impl Routine {
+    pub fn new(model: &Model, function: Function) -> Result<Self> {
+        if fits_budget(model) {
+            return backend().compile(&model.rest, &function, &[]).map(Self::Compiled);
+        }
+        Ok(Self::Deferred(Box::new((model.rest.clone(), function))))
+    }
+
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        match self {
+            Self::Compiled(executable) => executable.run(inputs),
+            Self::Deferred(source) => {
+                let (callees, function) = &**source;
+                backend().compile(callees, function, &[])?.run(inputs)
+            }
+        }
+    }
+}
