@@ -2,6 +2,8 @@
 
 pub mod litert;
 pub mod mlir;
+mod nibbles;
 pub mod python;
+mod raise;
 pub mod tensorflow;
 pub mod verify;

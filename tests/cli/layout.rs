@@ -92,3 +92,12 @@ fn every_module_has_its_place_in_the_order() {
         assert!(!path.is_dir() || name == "tests" || ORDER.contains(&name), "src/{name} is not in ORDER");
     }
 }
+
+#[test]
+fn raising_knows_no_target() {
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/targets/raise")).unwrap() {
+        let path = file.unwrap().path();
+        let source = std::fs::read_to_string(&path).unwrap().to_lowercase();
+        assert!(!["targets::", "super::super", "litert"].iter().any(|word| source.contains(word)), "{path:?}");
+    }
+}

@@ -122,6 +122,16 @@ fn groups_are_packed_without_a_record_as_they_are_with_one() {
 }
 
 #[test]
+fn a_module_without_records_gives_the_tflite_file_of_one_with_them() {
+    let folder = with_stored_files(&["without_records"]);
+    folder.write("spec.toml", "weights = { symmetric = true, scale_bits = 16 }");
+    folder.quantize("float.mlir --preset w4a8 --activations dynamic --spec spec.toml -o new.mlir").succeeds();
+    folder.quantize("convert new.mlir -o new.tflite").succeeds();
+    folder.quantize("convert blocks.mlir -o old.tflite").succeeds();
+    assert!(fs::read(folder.path("new.tflite")).unwrap() == fs::read(folder.path("old.tflite")).unwrap());
+}
+
+#[test]
 fn stored_statistics_give_the_module_that_their_samples_gave() {
     let folder = with_stored_files(&["without_records"]);
     folder.quantize("float.mlir --stats float.stats -o new.mlir").succeeds();

@@ -4,11 +4,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::grid::I16;
 use crate::error::Result;
 use crate::ir::{self, Convolution, DotDimensions, Function, Index, Operation, Scalar, Storage, Value, other_axes};
 use crate::model::Constants;
 use crate::model::units::{decoding_values, marks};
+use crate::targets::raise::grid::I16;
 
 /// A last layer whose kernel finds the scales of its input as it runs.
 pub struct ScaledAtRunTime {

@@ -1,10 +1,5 @@
 //! What a signature takes and gives: the names, the types and the layout of images.
 
-use super::graph::{Graph, Port, TensorInfo};
-use super::grid::Grid;
-use super::operator::Builtin;
-use super::raise::Raiser;
-use super::view::{View, order_of, shape_in};
 use super::{IoType, Options};
 use crate::choice::Choice;
 use crate::error::{Result, error};
@@ -12,6 +7,11 @@ use crate::ir::{Convolution, Function, Index, Scalar, Value};
 use crate::model::patterns::MOST_BYTE_CLASSES;
 use crate::model::{Constants, inputs_of};
 use crate::report::{Direction, PortReport};
+use crate::targets::raise::Raiser;
+use crate::targets::raise::graph::{Graph, Port, TensorInfo};
+use crate::targets::raise::grid::Grid;
+use crate::targets::raise::operator::Opcode;
+use crate::targets::raise::view::{View, order_of, shape_in};
 use crate::wording::printable;
 
 /// Returns whether an input has become NHWC.
@@ -76,11 +76,11 @@ pub fn add_outputs(raiser: &mut Raiser, function: &Function, io_type: IoType) ->
 pub fn warn_of_coarse_probabilities(graph: &Graph) -> impl Iterator<Item = String> {
     graph.outputs.iter().filter_map(|port| {
         let mut node = graph.producer(port.tensor)?;
-        while matches!(node.operator.builtin, Builtin::Quantize | Builtin::Dequantize | Builtin::Reshape | Builtin::Transpose) {
+        while matches!(node.operator.opcode, Opcode::Quantize | Opcode::Dequantize | Opcode::Reshape | Opcode::Transpose) {
             node = graph.producer(node.inputs[0])?;
         }
         let classes = *graph.shape(node.output).last()?;
-        let is_coarse = node.operator.builtin == Builtin::Softmax && graph.tensors[port.tensor].scalar.bits() == 8;
+        let is_coarse = node.operator.opcode == Opcode::Softmax && graph.tensors[port.tensor].scalar.bits() == 8;
         (is_coarse && classes > MOST_BYTE_CLASSES).then(|| {
             format!(
                 "output `{}` is a softmax of {classes} classes in steps of 1/256, so most are 0; return the logits, or use --io-type float",

@@ -1,70 +1,99 @@
 //! Chooses between an operator's integer kernel and its float one, and casts what does not fit it.
 
-use super::graph::{Graph, Quantization, TensorId, TensorInfo};
-use super::grid::{Grid, I16};
-use super::operator::{Builtin, FusedActivation, Operator};
+use super::write::tensor_type;
+use super::{BLOCK_MULTIPLE, refusals};
+use crate::error::Error;
 use crate::ir::{Scalar, Tensor};
-use crate::model::patterns::{SIGMOID_RANGE, TANH_RANGE};
+use crate::model::patterns::{Activation, SIGMOID_RANGE, TANH_RANGE};
 use crate::model::units::Bounds;
 use crate::solve::Range;
+use crate::targets::raise::graph::{Graph, TensorId, TensorInfo};
+use crate::targets::raise::grid::{Grid, I16};
+use crate::targets::raise::kernels::{Filter, Finish, Kernels, Product, Unsupported};
+use crate::targets::raise::operator::{FusedActivation, Opcode, Operator, Options};
 
-/// What the model does to an operator's result, and a kernel can do at no cost.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Finish {
-    pub bounds: Bounds,
-    /// `None` if the result stays float.
-    pub grid: Option<Grid>,
-}
+pub struct LitertKernels;
 
-impl Finish {
-    pub fn on(grid: Option<Grid>) -> Self {
-        Self { grid, ..Self::default() }
+impl Kernels for LitertKernels {
+    fn has_tensors_of(&self, scalar: Scalar) -> bool {
+        tensor_type(scalar).is_some() && scalar.bits() != 4
+    }
+
+    fn takes_blocks(&self, bits: u32, size: usize) -> bool {
+        bits == 4 && size.is_multiple_of(BLOCK_MULTIPLE)
+    }
+
+    fn refuse(&self, what: Unsupported) -> Error {
+        refusals::explain(what)
+    }
+
+    fn compute(
+        &self,
+        graph: &mut Graph,
+        operator: Operator,
+        inputs: &[TensorId],
+        extra: &[TensorId],
+        shape: &[usize],
+        finish: Finish,
+    ) -> TensorId {
+        match operator.opcode {
+            Opcode::Rsqrt => graph.reciprocal_root(inputs[0], finish),
+            Opcode::Sum => graph.sum(inputs[0], extra[0], shape, finish),
+            Opcode::SelectV2 => graph.select([inputs[0], inputs[1], inputs[2]], shape),
+            _ => graph.compute(operator, inputs, extra, shape, finish),
+        }
+    }
+
+    fn activation(&self, graph: &mut Graph, activation: Activation, input: TensorId, finish: Finish) -> TensorId {
+        let shape = graph.shape(input);
+        let scalar = graph.grid(input).and(finish.grid).map(|grid| graph.kernel_scalar(&[input], grid));
+        let (operator, gate) = match (activation, scalar) {
+            (Activation::Sigmoid, _) => (Opcode::Logistic.into(), None),
+            (Activation::Tanh, _) => (Opcode::Tanh.into(), None),
+            (Activation::Elu, _) => (Opcode::Elu.into(), None),
+            (Activation::Gelu { is_approximate }, _) => (Opcode::Gelu.with(Options::Gelu { is_approximate }), None),
+            (Activation::LeakyRelu { slope }, _) => (Opcode::LeakyRelu.with(Options::Slope(slope)), None),
+            (Activation::HardSwish, None) => (Opcode::HardSwish.into(), None),
+            // XNNPACK has no integer HARD_SWISH.
+            (Activation::HardSwish, Some(scalar)) => (Opcode::Mul.into(), Some(graph.hard_sigmoid(input, scalar))),
+            (Activation::Silu, _) => {
+                let grid = scalar.and_then(|scalar| fixed_grid(Opcode::Logistic, scalar));
+                (Opcode::Mul.into(), Some(graph.compute(Opcode::Logistic, &[input], &[], &shape, Finish::on(grid))))
+            }
+        };
+        let inputs: Vec<_> = [input].into_iter().chain(gate).collect();
+        graph.compute(operator, &inputs, &[], &shape, finish)
+    }
+
+    fn product(&self, graph: &mut Graph, input: TensorId, product: Product) -> TensorId {
+        graph.product(input, product)
+    }
+
+    fn scale_channels(
+        &self,
+        graph: &mut Graph,
+        input: TensorId,
+        scale: &[f64],
+        shift: &[f64],
+        finish: Finish,
+    ) -> TensorId {
+        graph.scale_channels(input, scale, shift, finish)
+    }
+
+    fn look_up(&self, graph: &mut Graph, table: Filter, rows: TensorId, grid: Option<Grid>) -> TensorId {
+        let shape = [graph.shape(rows)[0], table.codes.shape()[1]];
+        let Some(grid) = grid.filter(|grid| grid.scalar == Scalar::I8) else {
+            let table = graph.filter(table, true);
+            return graph.emit(Opcode::EmbeddingLookup, &[rows, table], TensorInfo::plain(&shape, Scalar::F32));
+        };
+        // With the table in the codes of the result, the lookup needs no float.
+        let values = graph.constant(table.dequantized());
+        let codes = graph.on_grid(values, grid);
+        graph.moved(Opcode::Gather, &[codes, rows], &shape)
     }
 }
 
 impl Graph {
-    /// `tensor` as floats, if it is quantized.
-    pub fn real(&mut self, tensor: TensorId) -> TensorId {
-        if self.grid(tensor).is_none() {
-            return tensor;
-        }
-        self.emit(Builtin::Dequantize, &[tensor], TensorInfo::plain(&self.shape(tensor), Scalar::F32))
-    }
-
-    pub fn on_grid(&mut self, tensor: TensorId, grid: Grid) -> TensorId {
-        if self.grid(tensor).is_some_and(|own| own == grid || self.stand_ins.contains(&(grid, own))) {
-            return tensor;
-        }
-        self.requantize(tensor, grid)
-    }
-
-    fn requantize(&mut self, tensor: TensorId, grid: Grid) -> TensorId {
-        if self.grid(tensor) == Some(grid) {
-            return tensor;
-        }
-        if let Some(data) = self.data(tensor) {
-            let values = data.to_f32();
-            let codes = Tensor::from_numbers(grid.scalar, data.shape(), values.iter().map(|&value| grid.code(value)));
-            return self.quantized_constant(codes, Quantization::Tensor(grid));
-        }
-        self.emit(Builtin::Quantize, &[tensor], TensorInfo::on_grid(&self.shape(tensor), grid))
-    }
-
-    /// `tensors` with one type and scale, as an operator that mixes their elements needs them.
-    pub fn alike(&mut self, tensors: &[TensorId], wanted: Option<Grid>) -> Vec<TensorId> {
-        let own = self.grid(tensors[0]).filter(|&grid| tensors.iter().all(|&other| self.grid(other) == Some(grid)));
-        match own.or(wanted.filter(|_| self.have_codes(tensors))) {
-            Some(grid) => tensors.iter().map(|&tensor| self.requantize(tensor, grid)).collect(),
-            None => tensors.iter().map(|&tensor| self.real(tensor)).collect(),
-        }
-    }
-
-    /// True if each is quantized, or a constant that can be.
-    fn have_codes(&self, tensors: &[TensorId]) -> bool {
-        let is_finite = |data: &Tensor| data.scalar().is_float() && data.numbers().all(f64::is_finite);
-        tensors.iter().all(|&tensor| self.grid(tensor).is_some() || self.data(tensor).is_some_and(is_finite))
-    }
-
     /// The type that an integer kernel from `inputs` to `result` computes in: the widest among them.
     pub(super) fn kernel_scalar(&self, inputs: &[TensorId], result: Grid) -> Scalar {
         let has_wide_input = inputs.iter().any(|&input| self.grid(input).is_some_and(|grid| grid.scalar == I16));
@@ -82,7 +111,7 @@ impl Graph {
     }
 
     /// Applies an operator whose result has the kind of elements that its `inputs` have. `extra` holds its axes.
-    pub fn compute(
+    pub(super) fn compute(
         &mut self,
         operator: impl Into<Operator>,
         inputs: &[TensorId],
@@ -91,7 +120,7 @@ impl Graph {
         finish: Finish,
     ) -> TensorId {
         let operator = operator.into();
-        let grid = finish.grid.filter(|_| operator.builtin.has_integer_kernel() && self.have_codes(inputs));
+        let grid = finish.grid.filter(|_| has_integer_kernel(operator.opcode) && self.have_codes(inputs));
         let Some(grid) = grid else {
             let mut operands: Vec<_> = inputs.iter().map(|&input| self.real(input)).collect();
             let result = TensorInfo::plain(shape, self.tensors[operands[0]].scalar);
@@ -101,14 +130,14 @@ impl Graph {
         let scalar = self.kernel_scalar(inputs, grid);
         let mut operands: Vec<_> = inputs.iter().map(|&input| self.codes_in(input, scalar)).collect();
         let scales = operands.iter().filter_map(|&operand| Some(self.grid(operand)?.scale));
-        let grid = match operator.builtin {
-            Builtin::Mul | Builtin::BatchMatmul => self.not_too_fine(grid, scales.product()),
-            Builtin::Add | Builtin::Sub | Builtin::Mean => self.not_too_fine(grid, scales.fold(0.0, f32::max)),
+        let grid = match operator.opcode {
+            Opcode::Mul | Opcode::BatchMatmul => self.not_too_fine(grid, scales.product()),
+            Opcode::Add | Opcode::Sub | Opcode::Mean => self.not_too_fine(grid, scales.fold(0.0, f32::max)),
             _ => grid,
         };
         operands.extend(extra);
-        let own = fixed_grid(operator.builtin, scalar).unwrap_or(grid.widened_to(scalar));
-        self.emit_integer(operator, &operands, TensorInfo::on_grid(shape, own), finish.bounds, grid)
+        let kernel_grid = fixed_grid(operator.opcode, scalar).unwrap_or(grid.widened_to(scalar));
+        self.emit_integer(operator, &operands, TensorInfo::on_grid(shape, kernel_grid), finish.bounds, grid)
     }
 
     /// XNNPACK refuses a whole file if a result's steps are far finer than the `step` of the kernel's own integers,
@@ -155,25 +184,26 @@ impl Graph {
     }
 
     fn clamp(&mut self, mut tensor: TensorId, bounds: Bounds) -> TensorId {
-        for (builtin, bound) in [(Builtin::Maximum, bounds.lower), (Builtin::Minimum, bounds.upper)] {
+        for (builtin, bound) in [(Opcode::Maximum, bounds.lower), (Opcode::Minimum, bounds.upper)] {
             let Some(bound) = bound else { continue };
             let bound = self.number_like(tensor, bound);
             tensor = self.moved(builtin, &[tensor, bound], &self.shape(tensor));
         }
         tensor
     }
+}
 
-    /// A constant of rank 0 with the type and scale of `tensor`.
-    pub fn number_like(&mut self, tensor: TensorId, number: f64) -> TensorId {
-        let Some(grid) = self.grid(tensor) else { return self.number(self.tensors[tensor].scalar, number) };
-        let number = self.number(Scalar::F32, number);
-        self.on_grid(number, grid)
-    }
+/// Whether it computes on codes, from any scales to any other.
+fn has_integer_kernel(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(opcode, Add | Sub | Mul | Mean | BatchMatmul | Abs | Rsqrt | Logistic | Tanh | Softmax | Gelu | LeakyRelu)
 }
 
 /// Lets `operator` apply as much of `bounds` as it can, and returns the rest.
 fn fuse_activation(operator: &mut Operator, bounds: Bounds) -> Bounds {
-    if !operator.builtin.takes_activation() {
+    use Opcode::*;
+    if !matches!(operator.opcode, Add | Sub | Mul | Conv2d | DepthwiseConv2d | TransposeConv | Conv3d | FullyConnected)
+    {
         return bounds;
     }
     let (activation, left) = match (bounds.lower, bounds.upper) {
@@ -187,10 +217,10 @@ fn fuse_activation(operator: &mut Operator, bounds: Bounds) -> Bounds {
 }
 
 /// The one grid that some kernels can give.
-pub(super) fn fixed_grid(builtin: Builtin, scalar: Scalar) -> Option<Grid> {
+fn fixed_grid(builtin: Opcode, scalar: Scalar) -> Option<Grid> {
     let range = match builtin {
-        Builtin::Logistic | Builtin::Softmax => SIGMOID_RANGE,
-        Builtin::Tanh => TANH_RANGE,
+        Opcode::Logistic | Opcode::Softmax => SIGMOID_RANGE,
+        Opcode::Tanh => TANH_RANGE,
         _ => return None,
     };
     Some(if scalar == I16 {

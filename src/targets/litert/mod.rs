@@ -1,19 +1,16 @@
 //! Writes a module in the qcast form as a .tflite file of LiteRT's builtin operators: see `docs/litert.md`.
 //!
-//! `raise` turns operations into operators, `kernels` and `products` choose their integer or float kernels,
+//! The shared `raise` turns operations into operators, `kernels` and `products` choose their integer or float kernels,
 //! `loops` turns the steps of a recurrent layer into a loop, and `write` stores the graph.
 
 mod decoding;
 mod detours;
-mod graph;
-mod grid;
 mod interface;
 mod kernels;
 mod loops;
 mod masked_rows;
-mod operator;
 mod products;
-mod raise;
+mod refusals;
 mod row_scales;
 mod runtimes;
 mod settings;
@@ -22,7 +19,6 @@ mod simulation;
 mod spread_weights;
 #[cfg(test)]
 mod tests;
-mod view;
 mod write;
 
 use std::collections::BTreeMap;
@@ -34,11 +30,11 @@ use crate::error::{Result, error};
 use crate::ir::{Index, Scalar, inline_calls};
 use crate::model::{Constants, Model, layers};
 use crate::report::PortReport;
+use crate::targets::raise::Raiser;
+use crate::targets::raise::graph::{Graph, Node, Quantization};
+use crate::targets::raise::operator::Opcode;
 use crate::transform::fold;
 use crate::wording;
-use graph::{Graph, Node};
-use operator::Builtin;
-use raise::Raiser;
 
 /// The weights that share a scale within a row come in multiples of this.
 const BLOCK_MULTIPLE: usize = 32;
@@ -126,7 +122,7 @@ fn graphs_of(model: &Model, options: Options, notes: &mut Vec<String>) -> Result
 
         let index = Index::new(&function);
         let constants = Constants::new(&index);
-        let mut raiser = Raiser::new(&constants);
+        let mut raiser = Raiser::new(&constants, &kernels::LitertKernels);
         raiser.avoids_floats = options.needs_static_scales();
         raiser.graph.name = function.name.clone();
         has_turned_an_image |= interface::add_inputs(&mut raiser, &constants, options, notes)?;
@@ -139,19 +135,19 @@ fn graphs_of(model: &Model, options: Options, notes: &mut Vec<String>) -> Result
 }
 
 fn has_floats(graph: &Graph, node: &Node) -> bool {
-    let is_cast = matches!(node.operator.builtin, Builtin::Quantize | Builtin::Dequantize | Builtin::While);
+    let is_cast = matches!(node.operator.opcode, Opcode::Quantize | Opcode::Dequantize | Opcode::While);
     !is_cast && node.inputs.iter().chain([&node.output]).any(|&tensor| graph.tensors[tensor].scalar == Scalar::F32)
 }
 
 fn has_codes(graph: &Graph, node: &Node) -> bool {
-    node.inputs.iter().any(|&tensor| graph.tensors[tensor].quantization != graph::Quantization::None)
+    node.inputs.iter().any(|&tensor| graph.tensors[tensor].quantization != Quantization::None)
 }
 
 fn count_operators(graphs: &[Graph], is_counted: impl Fn(&Graph, &Node) -> bool) -> Vec<(String, usize)> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     for graph in graphs.iter().flat_map(Graph::with_subgraphs) {
         for node in graph.live_nodes().into_iter().filter(|node| is_counted(graph, node)) {
-            *counts.entry(node.operator.builtin.into()).or_default() += 1;
+            *counts.entry(node.operator.opcode.into()).or_default() += 1;
         }
     }
     counts.into_iter().map(|(name, count)| (name.to_owned(), count)).collect()

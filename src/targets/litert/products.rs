@@ -1,73 +1,16 @@
 //! The kernels that multiply by weights: in integers, with run-time scales, or in float.
 
-use super::graph::{Graph, Quantization, TensorId, TensorInfo};
-use super::grid::{Grid, I16};
-use super::kernels::Finish;
-use super::operator::{Builtin, Operator, Options, Window};
 use crate::ir::{FloatKind, Scalar, Tensor};
+use crate::targets::raise::graph::{Graph, Quantization, TensorId, TensorInfo};
+use crate::targets::raise::grid::I16;
+use crate::targets::raise::kernels::{Filter, Finish, Product, Weights};
+use crate::targets::raise::operator::{Opcode, Options, Window};
 
 pub const I4: Scalar = Scalar::int(4);
 
-/// A quantized weight, in the layout that its operator takes.
-#[derive(Clone)]
-pub struct Filter {
-    /// One `i8` for each weight, whatever `bits` says.
-    pub codes: Tensor,
-    pub bits: u32,
-    pub channel_axis: usize,
-    /// One for each channel, or for each block of each channel.
-    pub scales: Vec<f32>,
-    pub block_size: Option<usize>,
-}
-
-pub enum Weights {
-    Quantized(Filter),
-    /// A float constant, or an activation.
-    Tensor(TensorId),
-}
-
-/// An operator with weights, and all that it needs besides its input.
-pub struct Product {
-    pub operator: Operator,
-    pub weights: Weights,
-    /// One for each channel.
-    pub bias: Vec<f64>,
-    pub shape: Vec<usize>,
-    pub finish: Finish,
-}
-
 impl Filter {
-    /// For a depthwise convolution that multiplies each channel's sum over a window by its factor.
-    pub fn of_factors(window: &[usize], factors: &[f64]) -> Self {
-        let taps: usize = window.iter().product();
-        let signs = factors.iter().map(|&factor| if factor == 0.0 { 0 } else { 127 * factor.signum() as i8 });
-        Self {
-            codes: Tensor::new(&[1, window[0], window[1], factors.len()], signs.collect::<Vec<i8>>().repeat(taps)),
-            bits: 8,
-            channel_axis: 3,
-            scales: factors
-                .iter()
-                .map(|&factor| if factor == 0.0 { 1.0 } else { factor.abs() as f32 } / 127.0)
-                .collect(),
-            block_size: None,
-        }
-    }
-
-    /// The channel of each code in turn.
-    fn channels(&self) -> impl Iterator<Item = usize> + use<> {
-        let shape = self.codes.shape();
-        let (count, inner) = (shape[self.channel_axis], shape[self.channel_axis + 1..].iter().product::<usize>());
-        (0..self.codes.len()).map(move |position| position / inner % count)
-    }
-
-    pub fn dequantized(&self) -> Tensor {
-        let codes = self.codes.data::<i8>().iter().zip(self.channels()).enumerate();
-        let scale = |position: usize, channel| self.scales[self.block_size.map_or(channel, |size| position / size)];
-        let values = codes.map(|(position, (&code, channel))| f32::from(code) * scale(position, channel));
-        Tensor::new(self.codes.shape(), values.collect())
-    }
-
-    /// Coarsens the channels whose bias would not fit in 32 bits at their scale.
+    /// Coarsens the channels whose bias would not fit in 32 bits at their scale. The solver has made room for the
+    /// biases of units, but not for those of pools and affine maps, nor for an input that has got another grid.
     fn make_room_for_bias(&mut self, bias: &[f64], input_scale: f32) {
         const LARGEST_BIAS: f64 = (1 << 30) as f64;
         let excess = |(bias, scale): (&f64, &f32)| (bias.abs() / f64::from(scale * input_scale) / LARGEST_BIAS) as f32;
@@ -86,29 +29,29 @@ impl Filter {
 }
 
 impl Graph {
-    pub fn product(&mut self, input: TensorId, product: Product) -> TensorId {
+    pub(super) fn product(&mut self, input: TensorId, product: Product) -> TensorId {
         let Product { operator, weights, bias, shape, finish } = product;
-        let builtin = operator.builtin;
+        let builtin = operator.opcode;
         let weights = match (weights, self.grid(input).and(finish.grid)) {
             (Weights::Quantized(mut filter), Some(grid))
-                if filter.block_size.is_none() && builtin != Builtin::Conv3d =>
+                if filter.block_size.is_none() && builtin != Opcode::Conv3d =>
             {
                 let scalar = self.kernel_scalar(&[input], grid);
                 let input = self.codes_in(input, scalar);
-                let input_scale = self.grid(input).map_or(1.0, |own| own.scale);
+                let input_scale = self.grid(input).map_or(1.0, |input_grid| input_grid.scale);
                 if scalar != I16 {
                     filter.make_room_for_bias(&bias, input_scale);
                 }
                 let grid = self.not_too_fine(grid, input_scale * filter.scales.iter().copied().fold(0.0, f32::max));
                 let bias = self.integer_bias(&bias, &filter, input_scale, scalar);
-                let filter = self.filter(filter, matches!(builtin, Builtin::Conv2d | Builtin::FullyConnected));
+                let filter = self.filter(filter, matches!(builtin, Opcode::Conv2d | Opcode::FullyConnected));
                 let operands = self.operands(builtin, [input, filter, bias], &shape);
                 let result = TensorInfo::on_grid(&shape, grid.widened_to(scalar));
                 return self.emit_integer(operator, &operands, result, finish.bounds, grid);
             }
-            (Weights::Quantized(filter), _) if builtin == Builtin::Conv3d => self.constant(filter.dequantized()),
+            (Weights::Quantized(filter), _) if builtin == Opcode::Conv3d => self.constant(filter.dequantized()),
             // The kernel finds a scale for each row of its float input.
-            (Weights::Quantized(filter), _) => self.filter(filter, builtin == Builtin::FullyConnected),
+            (Weights::Quantized(filter), _) => self.filter(filter, builtin == Opcode::FullyConnected),
             (Weights::Tensor(tensor), _) => self.real(tensor),
         };
         let input = self.real(input);
@@ -117,15 +60,15 @@ impl Graph {
         self.emit_bounded(operator, &operands, TensorInfo::plain(&shape, Scalar::F32), finish.bounds)
     }
 
-    fn operands(&mut self, builtin: Builtin, [input, weights, bias]: [TensorId; 3], shape: &[usize]) -> Vec<TensorId> {
+    fn operands(&mut self, builtin: Opcode, [input, weights, bias]: [TensorId; 3], shape: &[usize]) -> Vec<TensorId> {
         match builtin {
-            Builtin::TransposeConv => vec![self.integer_list(shape), weights, input, bias],
+            Opcode::TransposeConv => vec![self.integer_list(shape), weights, input, bias],
             _ => vec![input, weights, bias],
         }
     }
 
     /// Codes of 4 bits take a byte each unless the kernel `takes_nibbles`.
-    pub fn filter(&mut self, filter: Filter, takes_nibbles: bool) -> TensorId {
+    pub(super) fn filter(&mut self, filter: Filter, takes_nibbles: bool) -> TensorId {
         let Filter { codes, bits, channel_axis, scales, block_size } = filter;
         let quantization = match block_size {
             Some(size) => {
@@ -150,7 +93,7 @@ impl Graph {
 
     /// `input * scale + shift` on codes, with one of each for every index of the last axis. A depthwise
     /// convolution holds both exactly, where a multiplication and an addition would round them to 8 bits.
-    pub fn scale_channels(&mut self, input: TensorId, scale: &[f64], shift: &[f64], finish: Finish) -> TensorId {
+    pub(super) fn scale_channels(&mut self, input: TensorId, scale: &[f64], shift: &[f64], finish: Finish) -> TensorId {
         let shape = self.shape(input);
         let pixels = shape.iter().product::<usize>() / scale.len();
         let is_image = shape.len() == 4 && shape[3] == scale.len();
@@ -158,7 +101,7 @@ impl Graph {
         let image = self.reshape(input, &image_shape);
         let options = Options::Depthwise { window: Window::of_one_pixel(), multiplier: 1 };
         let product = Product {
-            operator: Builtin::DepthwiseConv2d.with(options),
+            operator: Opcode::DepthwiseConv2d.with(options),
             weights: Weights::Quantized(Filter::of_factors(&[1, 1], scale)),
             bias: shift.to_vec(),
             shape: image_shape,
@@ -166,11 +109,5 @@ impl Graph {
         };
         let scaled = self.product(image, product);
         self.reshape(scaled, &shape)
-    }
-
-    /// The rows of `table` in the codes of `grid`, so that a lookup needs no float.
-    pub fn table_on_grid(&mut self, table: &Filter, grid: Grid) -> TensorId {
-        let values = self.constant(table.dequantized());
-        self.on_grid(values, grid)
     }
 }

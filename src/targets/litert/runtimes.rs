@@ -4,13 +4,13 @@
 
 use std::collections::BTreeSet;
 
-use super::graph::{Graph, Node};
-use super::grid::I16;
-use super::operator::Builtin::*;
 use super::products::I4;
 use super::write::versions;
 use super::{Options, has_codes, has_floats};
 use crate::ir::Scalar;
+use crate::targets::raise::graph::{Graph, Node};
+use crate::targets::raise::grid::I16;
+use crate::targets::raise::operator::Opcode::*;
 use crate::wording::list;
 
 /// A line for each runtime that sets a limit.
@@ -40,7 +40,7 @@ pub fn describe(graphs: &[Graph], options: Options) -> Vec<String> {
 }
 
 fn name_of(node: &Node) -> &'static str {
-    node.operator.builtin.into()
+    node.operator.opcode.into()
 }
 
 fn oldest_release(nodes: &[(&Graph, &Node)]) -> String {
@@ -66,7 +66,7 @@ fn has_nibbles(graph: &Graph, node: &Node) -> bool {
 }
 
 fn missing_on_microcontrollers(graph: &Graph, node: &Node) -> Option<String> {
-    let (builtin, name, input) = (node.operator.builtin, name_of(node), &graph.tensors[node.inputs[0]]);
+    let (builtin, name, input) = (node.operator.opcode, name_of(node), &graph.tensors[node.inputs[0]]);
     let multiplies = matches!(builtin, Conv2d | DepthwiseConv2d | TransposeConv | FullyConnected);
     match builtin {
         Gelu | Pow | Atan2 | Sign | Conv3d | ReduceProd | ReduceAny => Some(name.to_owned()),
@@ -92,6 +92,6 @@ fn refused_by_vela(graph: &Graph, node: &Node) -> Option<String> {
 
 /// An Ethos-U computes on integers only.
 fn left_to_the_cpu_by_vela(graph: &Graph, node: &Node) -> Option<String> {
-    (has_floats(graph, node) || matches!(node.operator.builtin, While | BroadcastTo | Cumsum))
+    (has_floats(graph, node) || matches!(node.operator.opcode, While | BroadcastTo | Cumsum))
         .then(|| name_of(node).to_owned())
 }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::grid::{Grid, I16};
 use super::{IoType, Options, decoding, row_scales};
 use crate::error::Result;
 use crate::ir::{self, Function, Index, Scalar};
 use crate::model::{Model, layers};
+use crate::targets::raise::grid::{Grid, I16};
 
 pub fn as_it_runs(model: &Model, options: Options) -> Result<Model> {
     let mut model = model.clone();

@@ -1,14 +1,14 @@
-use super::graph::{Graph, Port, TensorInfo};
-use super::grid::{Grid, I16};
-use super::kernels::Finish;
-use super::operator::{Builtin, FusedActivation};
-use super::view::{View, order_of};
 use crate::ir::{Scalar, Tensor};
 use crate::model::units::Bounds;
 use crate::solve::Range;
+use crate::targets::raise::graph::{Graph, Port, TensorInfo};
+use crate::targets::raise::grid::{Grid, I16};
+use crate::targets::raise::kernels::Finish;
+use crate::targets::raise::operator::{FusedActivation, Opcode};
+use crate::targets::raise::view::{View, order_of};
 
-fn builtins(graph: &Graph) -> Vec<Builtin> {
-    graph.nodes.iter().map(|node| node.operator.builtin).collect()
+fn builtins(graph: &Graph) -> Vec<Opcode> {
+    graph.nodes.iter().map(|node| node.operator.opcode).collect()
 }
 
 fn grid(min: f64, max: f64) -> Grid {
@@ -24,7 +24,7 @@ fn elements_move_only_when_their_order_changes() {
 
     let turned = graph.plain(&nhwc);
     assert_eq!((graph.plain(&nhwc), graph.shape(turned)), (turned, vec![1, 4, 5, 3]));
-    assert_eq!(builtins(&graph), [Builtin::Transpose]);
+    assert_eq!(builtins(&graph), [Opcode::Transpose]);
 }
 
 #[test]
@@ -33,20 +33,20 @@ fn a_bound_is_fused_or_left_to_saturation_or_applied() {
         let mut graph = Graph::default();
         let input = graph.add(TensorInfo::on_grid(&[4], grid(-8.0, 8.0)));
         let finish = Finish { bounds: Bounds { lower: Some(lower), upper: Some(upper) }, grid: Some(result) };
-        graph.compute(Builtin::Add, &[input, input], &[], &[4], finish);
+        graph.compute(Opcode::Add, &[input, input], &[], &[4], finish);
         (graph.nodes[0].operator.activation, builtins(&graph))
     };
-    assert_eq!(bounded(0.0, 6.0, grid(0.0, 8.0)), (FusedActivation::Relu6, vec![Builtin::Add]));
-    assert_eq!(bounded(0.0, 2.0, grid(0.0, 2.0)), (FusedActivation::Relu, vec![Builtin::Add]));
-    assert_eq!(bounded(0.0, 2.0, grid(0.0, 8.0)), (FusedActivation::Relu, vec![Builtin::Add, Builtin::Minimum]));
+    assert_eq!(bounded(0.0, 6.0, grid(0.0, 8.0)), (FusedActivation::Relu6, vec![Opcode::Add]));
+    assert_eq!(bounded(0.0, 2.0, grid(0.0, 2.0)), (FusedActivation::Relu, vec![Opcode::Add]));
+    assert_eq!(bounded(0.0, 2.0, grid(0.0, 8.0)), (FusedActivation::Relu, vec![Opcode::Add, Opcode::Minimum]));
 }
 
 #[test]
 fn a_sigmoid_gives_the_one_grid_that_its_kernel_has() {
     let mut graph = Graph::default();
     let input = graph.add(TensorInfo::on_grid(&[4], grid(-8.0, 8.0)));
-    graph.compute(Builtin::Logistic, &[input], &[], &[4], Finish::on(Some(grid(0.0, 0.5))));
-    assert_eq!(builtins(&graph), [Builtin::Logistic, Builtin::Quantize]);
+    graph.compute(Opcode::Logistic, &[input], &[], &[4], Finish::on(Some(grid(0.0, 0.5))));
+    assert_eq!(builtins(&graph), [Opcode::Logistic, Opcode::Quantize]);
     assert_eq!(
         graph.grid(graph.nodes[0].output),
         Some(Grid { scalar: Scalar::I8, scale: 1.0 / 256.0, zero_point: -128 })
@@ -70,7 +70,7 @@ fn constants_are_aligned_and_written_once() {
     graph.inputs.push(Port { name: "x".into(), tensor });
     for byte in [0x55i8, 0x66, 0x55] {
         let constant = graph.constant(Tensor::new(&[101], vec![byte; 101]));
-        tensor = graph.moved(Builtin::Maximum, &[tensor, constant], &[101]);
+        tensor = graph.moved(Opcode::Maximum, &[tensor, constant], &[101]);
     }
     graph.outputs.push(Port { name: "y".into(), tensor });
     let bytes = super::write::write(&[graph]).unwrap();

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::runs::{Run, Source};
 use crate::ir::{Scalar, Tensor};
-use crate::targets::litert::graph::{Graph, Loop, Node, Port, Quantization, TensorId, TensorInfo};
-use crate::targets::litert::operator::{Builtin, Options};
+use crate::targets::raise::graph::{Graph, Loop, Node, Port, Quantization, TensorId, TensorInfo};
+use crate::targets::raise::operator::{Opcode, Options};
 
 /// One tensor of a loop's state.
 struct Slot {
@@ -41,7 +41,7 @@ pub fn emit_loop(graph: &mut Graph, run: &Run, steps: &[Node], later: &mut [Node
     let Builder { mut body, slots, .. } = builder;
     let outputs: Vec<_> = slots.iter().map(|slot| graph.add(like(&graph.tensors[slot.initial]))).collect();
     let inputs: Vec<_> = slots.iter().map(|slot| slot.initial).collect();
-    let operator = Builtin::While.with(Options::Loop(graph.loops.len()));
+    let operator = Opcode::While.with(Options::Loop(graph.loops.len()));
     graph.push(Node { more_outputs: outputs[1..].to_vec(), ..Node::new(operator, &inputs, outputs[0]) });
     let condition = condition_of(&body, &slots, run.trips, format!("{name}_condition"));
     body.name = format!("{name}_body");
@@ -67,7 +67,7 @@ fn condition_of(body: &Graph, slots: &[Slot], trips: usize, name: String) -> Gra
     condition.name = name;
     let state: Vec<_> = slots.iter().map(|slot| condition.add(like(&body.tensors[slot.old]))).collect();
     let limit = condition.number(Scalar::I32, trips as f64);
-    let goes_on = condition.emit(Builtin::Less, &[state[0], limit], TensorInfo::plain(&[], Scalar::Bool));
+    let goes_on = condition.emit(Opcode::Less, &[state[0], limit], TensorInfo::plain(&[], Scalar::Bool));
     condition.inputs = ports(state.into_iter(), "old");
     condition.outputs = vec![Port { name: "goes_on".into(), tensor: goes_on }];
     condition
@@ -89,7 +89,7 @@ fn wanted_stacks(
         }
     }
     for node in later {
-        let (Builtin::Concatenation, &Options::Axis(axis)) = (node.operator.builtin, &node.operator.options) else {
+        let (Opcode::Concatenation, &Options::Axis(axis)) = (node.operator.opcode, &node.operator.options) else {
             continue;
         };
         for pair in node.inputs.windows(2) {
@@ -123,7 +123,7 @@ impl Builder<'_> {
         let old = self.slots[slot].old;
         let step =
             self.body.constant(Tensor::new(&self.body.shape(old), step.iter().map(|&size| size as i32).collect()));
-        self.slots[slot].new = self.body.moved(Builtin::Add, &[old, step], &self.body.shape(old));
+        self.slots[slot].new = self.body.moved(Opcode::Add, &[old, step], &self.body.shape(old));
         old
     }
 
@@ -178,7 +178,7 @@ impl Builder<'_> {
         }
         let zero = Tensor::zeros(part.scalar, &vec![1; shape.len()]);
         let (zero, sizes) = (self.graph.quantized_constant(zero, part.quantization), self.graph.integer_list(&shape));
-        let empty = self.graph.moved(Builtin::BroadcastTo, &[zero, sizes], &shape);
+        let empty = self.graph.moved(Opcode::BroadcastTo, &[zero, sizes], &shape);
         let slot = self.slot(empty);
         let Some(Stack { axis, is_reversed }) = stack else {
             self.slots[slot].new = result;
@@ -190,7 +190,7 @@ impl Builder<'_> {
         kept_shape[axis] -= part.shape[axis];
         let kept = self.body.slice(self.slots[slot].old, &starts, &kept_shape, &vec![1; shape.len()]);
         let parts = if is_reversed { [result, kept] } else { [kept, result] };
-        self.slots[slot].new = self.body.moved(Builtin::Concatenation.with(Options::Axis(axis)), &parts, &shape);
+        self.slots[slot].new = self.body.moved(Opcode::Concatenation.with(Options::Axis(axis)), &parts, &shape);
         slot
     }
 }
@@ -207,8 +207,8 @@ struct Results<'a> {
 impl Results<'_> {
     fn hand_over(&self, graph: &mut Graph, later: &mut [Node]) {
         for node in later {
-            let joined_axis = match (node.operator.builtin, &node.operator.options) {
-                (Builtin::Concatenation, &Options::Axis(axis)) => Some(axis),
+            let joined_axis = match (node.operator.opcode, &node.operator.options) {
+                (Opcode::Concatenation, &Options::Axis(axis)) => Some(axis),
                 _ => None,
             };
             let neighbours = node

@@ -7,7 +7,7 @@ mod build;
 mod order;
 mod runs;
 
-use super::graph::Graph;
+use crate::targets::raise::graph::Graph;
 
 /// A loop costs time, and some runtimes have none, so it has to save a good deal.
 const FEWEST_TRIPS: usize = 8;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::FEWEST_TRIPS;
-use crate::targets::litert::graph::{Graph, Node, TensorId};
-use crate::targets::litert::operator::Builtin;
+use crate::targets::raise::graph::{Graph, Node, TensorId};
+use crate::targets::raise::operator::Opcode;
 
 /// Exporters slice all steps from a sequence at once, and shape all results for their concatenation at once. Here
 /// each slice is made anew for the operator that reads it, and each result is shaped as soon as it is made.
@@ -12,7 +12,7 @@ pub fn by_steps(graph: &mut Graph) -> Vec<Node> {
     let live: Vec<Node> = graph.live_nodes().into_iter().cloned().collect();
     let mut slices: HashMap<_, usize> = HashMap::new();
     let kind_of = |node: &Node| (node.inputs[0], graph.shape(node.output));
-    let is_slice = |node: &Node| node.operator.builtin == Builtin::Slice && graph.data(node.inputs[1]).is_some();
+    let is_slice = |node: &Node| node.operator.opcode == Opcode::Slice && graph.data(node.inputs[1]).is_some();
     for node in live.iter().filter(|node| is_slice(node)) {
         *slices.entry(kind_of(node)).or_default() += 1;
     }
@@ -21,7 +21,7 @@ pub fn by_steps(graph: &mut Graph) -> Vec<Node> {
     let mut is_made = vec![false; graph.tensors.len()];
     for node in &live {
         let (input, is_returned) = (node.inputs[0], graph.outputs.iter().any(|port| port.tensor == node.output));
-        let recasts = matches!(node.operator.builtin, Builtin::Reshape | Builtin::Quantize | Builtin::Dequantize);
+        let recasts = matches!(node.operator.opcode, Opcode::Reshape | Opcode::Quantize | Opcode::Dequantize);
         let takes_step = is_slice(node) && slices[&kind_of(node)] >= FEWEST_TRIPS;
         if !is_returned && (takes_step || (recasts && order.on_demand.contains_key(&input))) {
             order.on_demand.insert(node.output, node.clone());

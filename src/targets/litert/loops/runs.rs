@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::FEWEST_TRIPS;
-use crate::targets::litert::graph::{Graph, Node, Quantization, TensorId};
-use crate::targets::litert::operator::Builtin;
+use crate::targets::raise::graph::{Graph, Node, Quantization, TensorId};
+use crate::targets::raise::operator::Opcode;
 
 /// `trips` times the same `period` operators.
 pub struct Run {
@@ -47,9 +47,9 @@ pub fn first(graph: &Graph, nodes: &[Node]) -> Option<Run> {
 
 /// The input that says where a slice is read or written.
 fn place_of_slice(node: &Node) -> Option<usize> {
-    match node.operator.builtin {
-        Builtin::Slice => Some(1),
-        Builtin::DynamicUpdateSlice => Some(2),
+    match node.operator.opcode {
+        Opcode::Slice => Some(1),
+        Opcode::DynamicUpdateSlice => Some(2),
         _ => None,
     }
 }

@@ -1,5 +1,6 @@
 //! Writes graphs as a flatbuffer of `schemas/tflite.fbs`. It knows the format, and nothing of quantization.
 
+mod codes;
 mod options;
 mod table;
 pub mod versions;
@@ -8,11 +9,11 @@ use std::collections::HashMap;
 
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
-use super::graph::{Graph, Node, Port, Quantization, TensorId, TensorInfo};
-use super::operator::Builtin;
 use super::products::I4;
 use crate::error::{Result, error};
 use crate::ir::{FloatKind, Scalar, Tensor};
+use crate::targets::nibbles::pack_nibbles;
+use crate::targets::raise::graph::{Graph, Node, Port, Quantization, TensorId, TensorInfo};
 use table::{Field, Offset, table};
 
 const SCHEMA_VERSION: u32 = 3;
@@ -87,7 +88,8 @@ struct Writer {
     integer_lists: HashMap<Vec<i32>, Offset>,
     zero_point_lists: HashMap<(i64, usize), Offset>,
     float_lists: HashMap<Vec<u32>, Offset>,
-    operator_codes: Vec<(Builtin, i32)>,
+    /// Each with its version.
+    operator_codes: Vec<(i32, i32)>,
     /// The number of the first subgraph that belongs to a loop of the graph being written.
     first_of_loops: usize,
 }
@@ -144,8 +146,8 @@ impl Writer {
     }
 
     fn buffer(&mut self, data: &Tensor) -> Result<u32> {
-        let packed = (data.scalar() == I4).then(|| packed_nibbles(data.data()));
-        let bytes = packed.as_deref().unwrap_or(data.data());
+        let packed = (data.scalar() == I4).then(|| pack_nibbles(data.data()));
+        let bytes = packed.as_deref().map_or(data.data(), bytemuck::cast_slice);
         let hash = xxhash_rust::xxh3::xxh3_128(bytes);
         if let Some(&known) = self.buffer_of_hash.get(&hash) {
             return Ok(known);
@@ -169,7 +171,7 @@ impl Writer {
     }
 
     fn operator(&mut self, graph: &Graph, node: &Node, numbers: &HashMap<TensorId, i32>) -> Offset {
-        let code = (node.operator.builtin, versions::of(graph, node));
+        let code = (codes::of_operator(node.operator.opcode), versions::of(graph, node));
         let index = self.operator_codes.iter().position(|&known| known == code).unwrap_or(self.operator_codes.len());
         if index == self.operator_codes.len() {
             self.operator_codes.push(code);
@@ -203,8 +205,8 @@ impl Writer {
         let mut codes = Vec::new();
         for &(builtin, version) in &self.operator_codes {
             // Old runtimes read the first field, in which 127 points to the last.
-            let short = Field::Byte((builtin as i32).min(127) as i8);
-            let fields = [short, Field::Absent, Field::Integer(version), Field::Integer(builtin as i32)];
+            let short = Field::Byte(builtin.min(127) as i8);
+            let fields = [short, Field::Absent, Field::Integer(version), Field::Integer(builtin)];
             codes.push(table(&mut self.builder, &fields));
         }
         let buffers = std::mem::take(&mut self.buffers);
@@ -246,9 +248,4 @@ impl Writer {
         let list = self.zero_point_lists.entry((zero_point, count));
         Field::Offset(*list.or_insert_with(|| self.builder.create_vector(&vec![zero_point; count]).as_union_value()))
     }
-}
-
-/// Two codes to a byte, the first in the low half.
-fn packed_nibbles(codes: &[u8]) -> Vec<u8> {
-    codes.chunks(2).map(|pair| (pair[0] & 0xF) | pair.get(1).map_or(0, |second| second << 4)).collect()
 }

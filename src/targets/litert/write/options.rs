@@ -1,16 +1,16 @@
 //! The table of options of each operator that has one.
 
 use super::table::Field::{self, Absent, Byte, Flag, Float};
-use super::tensor_type;
-use crate::targets::litert::graph::{Graph, Node};
-use crate::targets::litert::operator::{Builtin, Options, Window};
+use super::{codes, tensor_type};
+use crate::targets::raise::graph::{Graph, Node};
+use crate::targets::raise::operator::{Opcode, Options, Window};
 
 /// The table's place in the union `BuiltinOptions`, and its fields.
 pub fn of(graph: &Graph, node: &Node, first_of_loops: usize) -> Option<(i8, Vec<Field>)> {
-    use Builtin::*;
-    let activation = Byte(node.operator.activation as i8);
+    use Opcode::*;
+    let activation = Byte(codes::of_activation(node.operator.activation));
     let has_float_input = graph.tensors[node.inputs[0]].scalar.is_float();
-    Some(match (node.operator.builtin, &node.operator.options) {
+    Some(match (node.operator.opcode, &node.operator.options) {
         (Conv2d, Options::Window(window)) => {
             (1, [moves(window), vec![activation], width_first(&window.dilations)].concat())
         }
@@ -56,7 +56,7 @@ pub fn of(graph: &Graph, node: &Node, first_of_loops: usize) -> Option<(i8, Vec<
 
 /// The padding and the strides, with which the table of every windowed operator starts.
 fn moves(window: &Window) -> Vec<Field> {
-    [vec![Byte(window.padding as i8)], width_first(&window.strides)].concat()
+    [vec![Byte(codes::of_padding(window.padding))], width_first(&window.strides)].concat()
 }
 
 /// The schema has the width ahead of the height.

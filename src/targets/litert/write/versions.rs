@@ -4,16 +4,16 @@
 //! Where that table gives an integer kernel the version of the float one, ours is the version that brought the kernel.
 
 use crate::ir::Scalar;
-use crate::targets::litert::graph::{Graph, Node, Quantization};
-use crate::targets::litert::grid::I16;
-use crate::targets::litert::operator::Builtin::{self, *};
-use crate::targets::litert::operator::{FusedActivation, Options};
 use crate::targets::litert::products::I4;
+use crate::targets::raise::graph::{Graph, Node, Quantization};
+use crate::targets::raise::grid::I16;
+use crate::targets::raise::operator::Opcode::{self, *};
+use crate::targets::raise::operator::{FusedActivation, Options};
 
 const I8: Scalar = Scalar::I8;
 
 pub fn of(graph: &Graph, node: &Node) -> i32 {
-    let builtin = node.operator.builtin;
+    let builtin = node.operator.opcode;
     if matches!(builtin, Conv2d | DepthwiseConv2d | FullyConnected | TransposeConv) {
         return of_product(graph, node);
     }
@@ -54,7 +54,7 @@ pub fn of(graph: &Graph, node: &Node) -> i32 {
 }
 
 /// For float, int8 and int16.
-fn of_types(builtin: Builtin) -> [i32; 3] {
+fn of_types(builtin: Opcode) -> [i32; 3] {
     match builtin {
         BroadcastTo => [2, 3, 3],
         Mul | Gather | Maximum | Minimum | Slice => [1, 2, 4],
@@ -62,7 +62,7 @@ fn of_types(builtin: Builtin) -> [i32; 3] {
         Abs | BatchMatmul | ReduceMax | ReduceMin | Rsqrt => [1, 2, 3],
         Sub | Transpose => [1, 2, 5],
         ResizeBilinear | ResizeNearestNeighbor => [3, 3, 4],
-        ArgMax | ArgMin | Sum | StridedSlice => [1, 2, 1],
+        ArgMax | ArgMin | StridedSlice => [1, 2, 1],
         Gelu => [1, 2, 2],
         LeakyRelu => [1, 1, 2],
         ReverseV2 => [1, 3, 1],
@@ -76,7 +76,7 @@ fn of_product(graph: &Graph, node: &Node) -> i32 {
     let has_run_time_scales = input.scalar.is_float() && !weights.scalar.is_float();
     let is_dilated =
         |options: &Options| matches!(options, Options::Depthwise { window, .. } if window.dilations != [1, 1]);
-    match node.operator.builtin {
+    match node.operator.opcode {
         // A runtime that knows only version 7 reads these as bytes.
         Conv2d if input.scalar == I16 && weights.scalar == I4 => 8,
         Conv2d if weights.scalar == I4 => 7,
@@ -123,7 +123,7 @@ pub fn first_release(graph: &Graph, node: &Node, version: i32) -> u32 {
     let has_blocks =
         node.inputs.iter().any(|&input| matches!(graph.tensors[input].quantization, Quantization::Blocks { .. }));
     let input = graph.tensors[node.inputs[0]].scalar;
-    match (node.operator.builtin, version) {
+    match (node.operator.opcode, version) {
         // These kernels came without a version of their own. 2.14 refuses them, and the releases are on the safe side.
         _ if has_blocks => 20,
         (Gelu, _) if input == I16 => 20,

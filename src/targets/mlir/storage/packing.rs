@@ -5,6 +5,7 @@ use rayon::prelude::*;
 
 use crate::ir::{Attribute, Attributes, Builder, FloatKind, Scalar, Signedness, Tensor, Type, Value};
 use crate::targets::mlir::bit_planes::BitPlanes;
+use crate::targets::nibbles::pack_nibbles;
 
 const F16: Scalar = Scalar::Float(FloatKind::F16);
 const ELEMENTS_PER_TASK: usize = 1 << 16;
@@ -133,9 +134,7 @@ impl Layout {
             Packing::Whole => tensor.clone(),
             Packing::Bytes => with_width(tensor, Scalar::I8),
             Packing::Nibbles => {
-                let bytes = with_width(tensor, Scalar::I8);
-                let pairs = bytes.data::<i8>().par_chunks(2).with_min_len(ELEMENTS_PER_TASK);
-                let packed: Vec<i8> = pairs.map(|pair| pair[0] & 0xF | pair.get(1).unwrap_or(&0) << 4).collect();
+                let packed = pack_nibbles(with_width(tensor, Scalar::I8).data());
                 Tensor::new(&[packed.len()], packed)
             }
             Packing::Bits { bits, offset } => {

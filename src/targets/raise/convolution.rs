@@ -1,12 +1,12 @@
 //! Convolutions: plain, grouped, depthwise and transposed, in one to three dimensions.
 
+use super::Raiser;
+use super::kernels::{Product, Weights};
+use super::operator::{Opcode, Options, Padding};
+use super::view::{Order, View, order_of, shape_in};
 use super::windows::{STILL, window_of};
-use super::{Raiser, no_builtin};
 use crate::error::Result;
 use crate::ir::{Convolution, Operation, Tensor, WindowAxis, row_major_strides};
-use crate::targets::litert::operator::{Builtin, Options, Padding};
-use crate::targets::litert::products::{Product, Weights};
-use crate::targets::litert::view::{Order, View, order_of, shape_in};
 
 impl Raiser<'_> {
     pub(super) fn convolution(&mut self, op: &Operation) -> Result<()> {
@@ -22,11 +22,11 @@ impl Raiser<'_> {
             dimensions.to_channels_last().map(|order| with_unit_axes(&order, added_axes));
 
         let channels = input.shape[dimensions.input_feature];
-        let builtin = self.builtin_for(op, &convolution, &axes, channels)?;
+        let opcode = self.opcode_for(op, &convolution, &axes, channels)?;
         let image = self.graph.spread(&input, &input_order);
         let image_shape = self.graph.shape(image);
         let mut sums_shape = shape_in(&output_order, &shape);
-        let (image, window, starts) = if builtin == Builtin::TransposeConv {
+        let (image, window, starts) = if opcode == Opcode::TransposeConv {
             let (padding, starts) = transposed_padding(&axes, &image_shape, &mut sums_shape);
             let strided: Vec<_> = axes.iter().map(|axis| WindowAxis { stride: axis.input_dilation, ..*axis }).collect();
             (image, window_of(&strided, padding), starts)
@@ -34,37 +34,41 @@ impl Raiser<'_> {
             let (image, window) = self.graph.under_window(image, &axes, 0.0);
             (image, window, vec![0; sums_shape.len()])
         };
-        let options = match builtin {
-            Builtin::DepthwiseConv2d => {
+        let options = match opcode {
+            Opcode::DepthwiseConv2d => {
                 Options::Depthwise { window, multiplier: shape[dimensions.output_feature] / channels }
             }
             _ => Options::Window(window),
         };
 
-        let mut weights = self.kernel(op, &convolution, builtin, added_axes)?;
+        let mut weights = self.kernel(op, &convolution, opcode, added_axes)?;
         let epilogue = self.epilogue(result, vec![dimensions.output_feature], &mut weights);
-        let (operator, bias, finish) = (builtin.with(options), epilogue.bias, epilogue.finish);
-        let sums = self.graph.product(image, Product { operator, weights, bias, shape: sums_shape, finish });
+        let (operator, bias, finish) = (opcode.with(options), epilogue.bias, epilogue.finish);
+        let sums = self.kernels.product(
+            &mut self.graph,
+            image,
+            Product { operator, weights, bias, shape: sums_shape, finish },
+        );
         let sums = self.graph.slice(sums, &starts, &shape_in(&output_order, &shape), &vec![1; starts.len()]);
         self.define_fused(result, epilogue.output, &View::new(sums, &shape, &output_order))
     }
 
-    fn builtin_for(
+    fn opcode_for(
         &self,
         op: &Operation,
         convolution: &Convolution,
         axes: &[WindowAxis],
         channels: usize,
-    ) -> Result<Builtin> {
+    ) -> Result<Opcode> {
         let (groups, has_constant_kernel) = (convolution.feature_groups, self.constants.is_constant(op.operands[1]));
         if !self.index.ty(op.results[0]).is_float() {
-            return Err(no_builtin(op, "on plain integers"));
+            return Err(self.no_operator(op, "on plain integers"));
         } else if convolution.batch_groups > 1 {
-            return Err(no_builtin(op, "with groups of samples"));
+            return Err(self.no_operator(op, "with groups of samples"));
         } else if axes.len() > 3 || (axes.len() == 3 && groups > 1) {
-            return Err(no_builtin(op, "with so many spatial axes"));
+            return Err(self.no_operator(op, "with so many spatial axes"));
         } else if !has_constant_kernel && convolution.reversed.contains(&true) {
-            return Err(no_builtin(op, "with a computed kernel that is reversed"));
+            return Err(self.no_operator(op, "with a computed kernel that is reversed"));
         }
         // Any other spread input gets its zeros from a pad.
         let is_transposed = axes.iter().any(|axis| axis.input_dilation > 1)
@@ -73,27 +77,27 @@ impl Raiser<'_> {
                 axis.stride == 1 && axis.dilation == 1 && axis.size >= axis.input_dilation && stays_within
             });
         Ok(match axes.len() {
-            3 => Builtin::Conv3d,
-            _ if groups > 1 && groups == channels => Builtin::DepthwiseConv2d,
-            _ if groups == 1 && is_transposed && has_constant_kernel => Builtin::TransposeConv,
-            _ => Builtin::Conv2d,
+            3 => Opcode::Conv3d,
+            _ if groups > 1 && groups == channels => Opcode::DepthwiseConv2d,
+            _ if groups == 1 && is_transposed && has_constant_kernel => Opcode::TransposeConv,
+            _ => Opcode::Conv2d,
         })
     }
 
-    /// The kernel in the layout that `builtin` takes.
+    /// The kernel in the layout that `opcode` takes.
     fn kernel(
         &mut self,
         op: &Operation,
         convolution: &Convolution,
-        builtin: Builtin,
+        opcode: Opcode,
         added_axes: usize,
     ) -> Result<Weights> {
         let (value, dimensions) = (op.operands[1], &convolution.dimensions);
         let (inputs, outputs, spatial) =
             (dimensions.kernel_input, dimensions.kernel_output, &dimensions.kernel_spatial[..]);
-        let (order, first_spatial, channel_axis) = match builtin {
-            Builtin::Conv3d => ([spatial, &[inputs, outputs]].concat(), 0, 4),
-            Builtin::DepthwiseConv2d => ([&[inputs], spatial, &[outputs]].concat(), 1, 3),
+        let (order, first_spatial, channel_axis) = match opcode {
+            Opcode::Conv3d => ([spatial, &[inputs, outputs]].concat(), 0, 4),
+            Opcode::DepthwiseConv2d => ([&[inputs], spatial, &[outputs]].concat(), 1, 3),
             _ => ([&[outputs], spatial, &[inputs]].concat(), 1, 0),
         };
         let padded_order = with_unit_axes(&order, added_axes);
@@ -103,11 +107,11 @@ impl Raiser<'_> {
         }
 
         // A transposed convolution scatters through the kernel that StableHLO's gathers through, mirrored.
-        let is_mirrored = |axis: &usize| convolution.reversed[*axis] != (builtin == Builtin::TransposeConv);
+        let is_mirrored = |axis: &usize| convolution.reversed[*axis] != (opcode == Opcode::TransposeConv);
         let mirrored: Vec<_> =
             (0..spatial.len()).filter(is_mirrored).map(|axis| first_spatial + added_axes + axis).collect();
         let shape = shape_in(&padded_order, &self.shape(value)?);
-        if let Some(mut filter) = self.filter(value, &order, &shape, channel_axis)? {
+        if let Some(mut filter) = self.filter(op, 1, &order, &shape, channel_axis)? {
             filter.codes = reversed(filter.codes, &mirrored);
             return Ok(Weights::Quantized(filter));
         }
@@ -149,8 +153,8 @@ fn reversed(mut tensor: Tensor, axes: &[usize]) -> Tensor {
         for block in tensor.data_mut::<u8>().chunks_mut(size * slab) {
             // The first reverses the order of the slabs, and the second restores that within each.
             block.reverse();
-            for own in block.chunks_mut(slab) {
-                own.reverse();
+            for bytes in block.chunks_mut(slab) {
+                bytes.reverse();
             }
         }
     }

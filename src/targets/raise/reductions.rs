@@ -1,14 +1,14 @@
 //! Reductions over whole axes.
 
-use super::{Raiser, no_builtin};
+use super::Raiser;
+use super::graph::{TensorId, TensorInfo};
+use super::grid::I16;
+use super::kernels::Finish;
+use super::operator::Opcode;
+use super::view::{Order, View, place_of};
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, Value, other_axes, pick};
 use crate::model::patterns::{Combiner, Pattern, combiner_of};
-use crate::targets::litert::graph::{TensorId, TensorInfo};
-use crate::targets::litert::grid::I16;
-use crate::targets::litert::kernels::Finish;
-use crate::targets::litert::operator::Builtin;
-use crate::targets::litert::view::{Order, View, place_of};
 
 /// A tensor that is ready for an operator which keeps the reduced axes, at size 1.
 struct Reduction {
@@ -34,34 +34,31 @@ impl Raiser<'_> {
             return self.arg_extreme(op, &axes);
         }
         let combiner =
-            combiner_of(self.constants, op).ok_or_else(|| no_builtin(op, "with such a body or initial value"))?;
+            combiner_of(self.constants, op).ok_or_else(|| self.no_operator(op, "with such a body or initial value"))?;
         let (result, reduction) = (op.results[0], self.reduction(op.operands[0], &axes)?);
-        let builtin = match combiner {
-            Combiner::Sum => Builtin::Sum,
-            Combiner::Product => Builtin::ReduceProd,
-            Combiner::Maximum => Builtin::ReduceMax,
-            Combiner::Minimum => Builtin::ReduceMin,
-            Combiner::Any => Builtin::ReduceAny,
-            Combiner::All => Builtin::ReduceAll,
+        let opcode = match combiner {
+            Combiner::Sum => Opcode::Sum,
+            Combiner::Product => Opcode::ReduceProd,
+            Combiner::Maximum => Opcode::ReduceMax,
+            Combiner::Minimum => Opcode::ReduceMin,
+            Combiner::Any => Opcode::ReduceAny,
+            Combiner::All => Opcode::ReduceAll,
         };
         let Reduction { input, axes, shape, .. } = &reduction;
         if matches!(combiner, Combiner::Maximum | Combiner::Minimum) {
-            let extreme = self.graph.moved(builtin, &[*input, *axes], shape);
+            let extreme = self.graph.moved(opcode, &[*input, *axes], shape);
             self.define(result, reduction.view(extreme));
             return Ok(());
         }
         let (finish, output) = self.finish_after(result);
-        let reduced = match combiner {
-            Combiner::Sum => self.graph.sum(*input, *axes, shape, finish),
-            _ => self.graph.compute(builtin, &[*input], &[*axes], shape, finish),
-        };
+        let reduced = self.compute(opcode, &[*input], &[*axes], shape, finish);
         self.define_fused(result, output, &reduction.view(reduced))
     }
 
     pub(super) fn mean(&mut self, pattern: &Pattern, axes: &[usize]) -> Result<()> {
         let reduction = self.reduction(pattern.input, axes)?;
         let finish = Finish::on(self.grid_after(pattern.output));
-        let mean = self.graph.compute(Builtin::Mean, &[reduction.input], &[reduction.axes], &reduction.shape, finish);
+        let mean = self.compute(Opcode::Mean, &[reduction.input], &[reduction.axes], &reduction.shape, finish);
         self.define_fused(pattern.output, pattern.output, &reduction.view(mean))
     }
 
@@ -88,9 +85,9 @@ impl Raiser<'_> {
     /// The reduction of values together with their positions, which exporters write for `argmax` and `argmin`.
     fn arg_extreme(&mut self, op: &Operation, axes: &[usize]) -> Result<()> {
         let (find, keep) = match self.direction_of_search(op, axes) {
-            Some("GT" | "GE") => (Builtin::ArgMax, Builtin::ReduceMax),
-            Some("LT" | "LE") => (Builtin::ArgMin, Builtin::ReduceMin),
-            _ => return Err(no_builtin(op, "of several tensors, other than argmax and argmin")),
+            Some("GT" | "GE") => (Opcode::ArgMax, Opcode::ReduceMax),
+            Some("LT" | "LE") => (Opcode::ArgMin, Opcode::ReduceMin),
+            _ => return Err(self.no_operator(op, "of several tensors, other than argmax and argmin")),
         };
         let reduction = self.reduction(op.operands[0], axes)?;
         let Reduction { input, axes, shape, .. } = &reduction;
@@ -101,9 +98,9 @@ impl Raiser<'_> {
         without_axis.remove(self.graph.data(*axes).map_or(0, |list| list.integer_at(0) as usize));
         let scalar = self.scalar(op.results[1])?;
         if !matches!(scalar, Scalar::I32 | Scalar::I64) {
-            return Err(no_builtin(op, &format!("with positions of {scalar}")));
+            return Err(self.no_operator(op, &format!("with positions of {scalar}")));
         }
-        // It has no kernel for 16 bits.
+        // Runtimes have no such kernel for 16 bits.
         let values = if self.graph.tensors[*input].scalar == I16 { self.graph.real(*input) } else { *input };
         let positions = self.graph.emit(find, &[values, *axes], TensorInfo::plain(&without_axis, scalar));
         let positions = self.graph.reshape(positions, shape);

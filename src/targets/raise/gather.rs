@@ -1,22 +1,22 @@
 //! A gather, as a lookup of rows in a table.
 
+use super::graph::{Quantization, TensorId};
+use super::grid::Grid;
+use super::kernels::Finish;
 use super::movement::AxisPadding;
+use super::operator::Opcode;
+use super::view::{View, order_of};
 use super::weights::CodedWeight;
-use super::{Raiser, no_builtin, without_repeats};
+use super::{Raiser, without_repeats};
 use crate::error::Result;
 use crate::ir::{Attribute, GatherDimensions, Operation, Scalar, Tensor, other_axes, pick, row_major_strides};
-use crate::targets::litert::graph::{Quantization, TensorId, TensorInfo};
-use crate::targets::litert::grid::Grid;
-use crate::targets::litert::kernels::Finish;
-use crate::targets::litert::operator::Builtin;
-use crate::targets::litert::view::{View, order_of};
 
 impl Raiser<'_> {
     pub(super) fn gather(&mut self, op: &Operation) -> Result<()> {
         let (gather, sizes) = (GatherDimensions::of(op)?, op.required("slice_sizes", Attribute::as_axes)?);
         let (table_shape, shape) = (self.shape(op.operands[0])?, self.shape(op.results[0])?);
         if gather.start_index_map.iter().any(|&axis| sizes[axis] != 1) {
-            return Err(no_builtin(op, "of overlapping windows"));
+            return Err(self.no_operator(op, "of overlapping windows"));
         }
         let row_axes = [&gather.operand_batching_dims[..], &gather.start_index_map].concat();
         let inner_axes = other_axes(table_shape.len(), &row_axes);
@@ -55,29 +55,18 @@ impl Raiser<'_> {
                 return Ok(self.look_up_matrices(stack, rows, self.grid_after(op.results[0])));
             }
         }
-        let filter = if takes_whole_rows { self.filter(op.operands[0], &order, &[height, width], 0)? } else { None };
-        let table = match (filter, self.grid_after(op.results[0])) {
-            (Some(filter), Some(grid)) if grid.scalar == Scalar::I8 => self.graph.table_on_grid(&filter, grid),
-            (Some(filter), _) => {
-                let table = self.graph.filter(filter, true);
-                return Ok(self.graph.emit(
-                    Builtin::EmbeddingLookup,
-                    &[rows, table],
-                    TensorInfo::plain(&shape, Scalar::F32),
-                ));
-            }
-            (None, _) => {
-                let view = self.view(op.operands[0])?;
-                let whole = self.graph.spread(&view, &order_of(order.iter().copied()));
-                let unread =
-                    |axis: usize| if row_axes.contains(&axis) { 0 } else { (table_shape[axis] - sizes[axis]) as i64 };
-                let cuts: Vec<_> =
-                    order.iter().map(|&axis| AxisPadding { ends: [0, -unread(axis)], interior: 0 }).collect();
-                let read = self.graph.pad(whole, &cuts, 0.0);
-                self.graph.reshape(read, &[height, width])
-            }
-        };
-        Ok(self.graph.moved(Builtin::Gather, &[table, rows], &shape))
+        let filter = if takes_whole_rows { self.filter(op, 0, &order, &[height, width], 0)? } else { None };
+        if let Some(table) = filter {
+            let grid = self.grid_after(op.results[0]);
+            return Ok(self.kernels.look_up(&mut self.graph, table, rows, grid));
+        }
+        let view = self.view(op.operands[0])?;
+        let whole = self.graph.spread(&view, &order_of(order.iter().copied()));
+        let unread = |axis: usize| if row_axes.contains(&axis) { 0 } else { (table_shape[axis] - sizes[axis]) as i64 };
+        let cuts: Vec<_> = order.iter().map(|&axis| AxisPadding { ends: [0, -unread(axis)], interior: 0 }).collect();
+        let read = self.graph.pad(whole, &cuts, 0.0);
+        let table = self.graph.reshape(read, &[height, width]);
+        Ok(self.graph.moved(Opcode::Gather, &[table, rows], &shape))
     }
 
     /// A lookup of experts. Each has a scale for every column, which no operator's table can hold.
@@ -90,17 +79,17 @@ impl Raiser<'_> {
             let values =
                 graph.constant(Tensor::new(&shape, pairs.map(|(&code, scale)| f32::from(code) * scale).collect()));
             let codes = graph.on_grid(values, grid);
-            return graph.moved(Builtin::Gather, &[codes, rows], &picked(&shape, count));
+            return graph.moved(Opcode::Gather, &[codes, rows], &picked(&shape, count));
         }
 
         let whole_steps = Quantization::Tensor(Grid { scalar: Scalar::I8, scale: 1.0, zero_point: 0 });
         let codes = graph.quantized_constant(stack.codes, whole_steps);
-        let codes = graph.moved(Builtin::Gather, &[codes, rows], &picked(&shape, count));
+        let codes = graph.moved(Opcode::Gather, &[codes, rows], &picked(&shape, count));
         let mut scales = graph.constant(without_repeats(stack.scales));
         if graph.shape(scales)[0] > 1 {
-            scales = graph.moved(Builtin::Gather, &[scales, rows], &picked(&graph.shape(scales), count));
+            scales = graph.moved(Opcode::Gather, &[scales, rows], &picked(&graph.shape(scales), count));
         }
-        graph.compute(Builtin::Mul, &[codes, scales], &[], &picked(&shape, count), Finish::default())
+        self.compute(Opcode::Mul, &[codes, scales], &[], &picked(&shape, count), Finish::default())
     }
 
     /// The row that each index vector stands for, in a table whose rows are numbered along axes of `row_sizes`.
@@ -118,7 +107,7 @@ impl Raiser<'_> {
         let highest: Vec<_> = row_sizes[batch_strides.len()..].iter().map(|size| size - 1).collect();
         let mut offsets = vec![0; count];
         for (axis, stride) in gather.start_indices_batching_dims.iter().zip(batch_strides) {
-            let place = lookup_axes.iter().take_while(|own| *own != axis).count();
+            let place = lookup_axes.iter().take_while(|other| *other != axis).count();
             let inner: usize = lookup_shape[place + 1..].iter().product();
             for (lookup, offset) in offsets.iter_mut().enumerate() {
                 *offset += lookup / inner % lookup_shape[place] * stride;
@@ -136,13 +125,13 @@ impl Raiser<'_> {
         let mut rows = self.graph.clamp_indices(vectors, &highest);
         if length > 1 {
             let (strides, last_axis) = (self.graph.integer_list(strides), self.graph.integer_list(&[1]));
-            let terms = self.graph.moved(Builtin::Mul, &[rows, strides], &[count, length]);
-            rows = self.graph.moved(Builtin::Sum, &[terms, last_axis], &[count, 1]);
+            let terms = self.graph.moved(Opcode::Mul, &[rows, strides], &[count, length]);
+            rows = self.graph.moved(Opcode::Sum, &[terms, last_axis], &[count, 1]);
         }
         rows = self.graph.reshape(rows, &[count]);
         if offsets.iter().any(|&offset| offset > 0) {
             let offsets = self.graph.integer_list(&offsets);
-            rows = self.graph.moved(Builtin::Add, &[rows, offsets], &[count]);
+            rows = self.graph.moved(Opcode::Add, &[rows, offsets], &[count]);
         }
         Ok(rows)
     }

@@ -1,35 +1,45 @@
-//! Raises a function in the qcast form to LiteRT's operators. `patterns` says what exporters have taken apart.
+//! Raises a function in the qcast form to a graph of the operators that runtimes have, such as convolutions with their
+//! bias, softmax and resizes. `model::patterns` says what exporters have taken apart.
+//!
+//! A writer implements [`Kernels`], defines the arguments, calls [`Raiser::raise_body`], and stores the graph.
 
 mod activations;
+mod casts;
 mod convolution;
 mod dot;
 mod elementwise;
 mod gather;
+pub mod graph;
+pub mod grid;
+pub mod kernels;
 mod movement;
+pub mod operator;
 mod pools;
 mod reductions;
 mod resize;
+pub mod view;
 mod weights;
 mod windows;
 
 use std::collections::HashMap;
 
-use super::graph::Graph;
-use super::grid::Grid;
-use super::kernels::Finish;
-use super::view::View;
-use super::write::tensor_type;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result};
 use crate::ir::{Extractor, Index, Operation, Scalar, Signedness, Tensor, Value, row_major_strides};
 use crate::limits::check_size;
 use crate::model::Constants;
 use crate::model::patterns::{Kind, Pattern, Patterns};
 use crate::model::units::{Affine, Bounds};
+use graph::{Graph, TensorId};
+use grid::Grid;
+use kernels::{Finish, Kernels, Unsupported};
+use operator::Operator;
+use view::View;
 
 pub struct Raiser<'a> {
     pub graph: Graph,
     /// Floats are worth avoiding, even where that takes a newer runtime.
     pub avoids_floats: bool,
+    kernels: &'a dyn Kernels,
     index: &'a Index<'a>,
     constants: &'a Constants<'a>,
     extractor: Extractor<'a>,
@@ -39,11 +49,12 @@ pub struct Raiser<'a> {
 }
 
 impl<'a> Raiser<'a> {
-    pub fn new(constants: &'a Constants<'a>) -> Self {
+    pub fn new(constants: &'a Constants<'a>, kernels: &'a dyn Kernels) -> Self {
         let function = constants.index.function;
         Self {
             graph: Graph::default(),
             avoids_floats: false,
+            kernels,
             index: constants.index,
             constants,
             extractor: Extractor::new(function),
@@ -85,8 +96,7 @@ impl<'a> Raiser<'a> {
             return self.cast(op);
         }
         if op.operands.iter().any(|&operand| self.index.ty(operand).quantized().is_some()) {
-            return Err(error!("`{}` computes on quantized types, as in the fused form", op.name)
-                .help("write the .tflite file from the float model, or from a module in the default form"));
+            return Err(self.kernels.refuse(Unsupported::FusedOperation(op)));
         }
         if let Some(affine) = Affine::starting_at(self.constants, op) {
             return self.affine(op, &affine);
@@ -109,14 +119,26 @@ impl<'a> Raiser<'a> {
     fn cast(&mut self, op: &Operation) -> Result<()> {
         let (mut view, result) = (self.view(op.operands[0])?, op.results[0]);
         if let Some(ty) = self.index.ty(result).quantized() {
-            let grid = Grid::of(ty).ok_or_else(|| {
-                error!("LiteRT has no kernels for activations of type {ty}")
-                    .help("they take one scale for a tensor, with 8 bits or with 16 symmetric ones")
-            })?;
+            let grid = Grid::of(ty).ok_or_else(|| self.kernels.refuse(Unsupported::Activations(ty)))?;
             view = view.of(self.graph.on_grid(view.tensor, grid));
         }
         self.define(result, view);
         Ok(())
+    }
+
+    fn compute(
+        &mut self,
+        operator: impl Into<Operator>,
+        inputs: &[TensorId],
+        extra: &[TensorId],
+        shape: &[usize],
+        finish: Finish,
+    ) -> TensorId {
+        self.kernels.compute(&mut self.graph, operator.into(), inputs, extra, shape, finish)
+    }
+
+    fn no_operator(&self, op: &Operation, form: &str) -> Error {
+        self.kernels.refuse(Unsupported::Operation(op, form))
     }
 
     pub fn define(&mut self, value: Value, view: View) {
@@ -160,16 +182,16 @@ impl<'a> Raiser<'a> {
         let data = without_repeats(self.constants.get(source)?);
         let data =
             if data.scalar() == scalar { data } else { Tensor::from_numbers(scalar, data.shape(), data.numbers()) };
-        let own_shape = data.shape().to_vec();
-        Ok(View::plain(self.graph.constant(data), &own_shape).broadcast(&places, &shape))
+        let stored_shape = data.shape().to_vec();
+        Ok(View::plain(self.graph.constant(data), &stored_shape).broadcast(&places, &shape))
     }
 
     pub fn shape(&self, value: Value) -> Result<Vec<usize>> {
         let ty = self.index.ty(value);
-        let shape = ty.shape().ok_or_else(|| error!("a .tflite file needs static shapes, and the model has {ty}"))?;
+        let shape = ty.shape().ok_or_else(|| self.kernels.refuse(Unsupported::DynamicShape(ty)))?;
         check_size(&shape, 0)?;
         if shape.contains(&0) {
-            return Err(error!("LiteRT's kernels take no empty tensor, and the model has {ty}"));
+            return Err(self.kernels.refuse(Unsupported::EmptyTensor(ty)));
         }
         Ok(shape)
     }
@@ -183,8 +205,8 @@ impl<'a> Raiser<'a> {
             other => other,
         };
         scalar
-            .filter(|&own| tensor_type(own).is_some() && own.bits() != 4)
-            .ok_or_else(|| error!("LiteRT has no tensors of type {ty}"))
+            .filter(|&scalar| self.kernels.has_tensors_of(scalar))
+            .ok_or_else(|| self.kernels.refuse(Unsupported::Elements(ty)))
     }
 
     /// The grid that `value` is cast to, if nothing reads it before that.
@@ -215,11 +237,4 @@ fn without_repeats(mut data: Tensor) -> Tensor {
         }
     }
     data
-}
-
-/// `what` follows the operation's name, and is empty if no form of it has a builtin.
-fn no_builtin(op: &Operation, what: &str) -> Error {
-    let name = [&op.name, what].join("` ");
-    error!("LiteRT has no builtin operator for `{}", name.trim_end())
-        .help("export the model without that step, or write MLIR for --target xla or --target iree")
 }

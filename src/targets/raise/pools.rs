@@ -1,16 +1,15 @@
 //! Reductions over windows: pools and running sums.
 
+use super::Raiser;
+use super::graph::TensorId;
+use super::kernels::{Filter, Finish, Product, Weights};
+use super::operator::{Opcode, Options};
+use super::view::{View, order_of, place_of, shape_in};
 use super::windows::STILL;
-use super::{Raiser, no_builtin};
 use crate::error::Result;
 use crate::ir::{Operation, Value, WindowAxis, other_axes};
 use crate::model::patterns::{Combiner, combiner_of};
 use crate::model::units::Tail;
-use crate::targets::litert::graph::TensorId;
-use crate::targets::litert::kernels::Finish;
-use crate::targets::litert::operator::{Builtin, Options};
-use crate::targets::litert::products::{Filter, Product, Weights};
-use crate::targets::litert::view::{View, order_of, place_of, shape_in};
 
 /// A value as an image whose channels come last.
 struct Image {
@@ -32,13 +31,13 @@ impl Raiser<'_> {
             return self.running_sum(op, &input, axis);
         }
         if moving.len() > 2 || !self.index.ty(op.results[0]).is_float() {
-            return Err(no_builtin(op, "over more than two axes, or on integers"));
+            return Err(self.no_operator(op, "over more than two axes, or on integers"));
         }
         let image = self.as_image(&input, &axes, &moving);
         match combiner {
             Some(Combiner::Maximum) if axes.iter().all(|axis| axis.dilation == 1) => self.max_pool(op, &input, &image),
             Some(Combiner::Sum) => self.sum_pool(op, &input, &image),
-            _ => Err(no_builtin(op, "other than a sum or a maximum of neighbours")),
+            _ => Err(self.no_operator(op, "other than a sum or a maximum of neighbours")),
         }
     }
 
@@ -67,11 +66,11 @@ impl Raiser<'_> {
         let pixels = self.graph.spread(input, &order_of(image.order.clone()));
         let pixels = self.graph.reshape(pixels, &image.input_shape);
         let (padded, window) = self.graph.under_window(pixels, &image.axes, f64::NEG_INFINITY);
-        let pooled = self.graph.moved(Builtin::MaxPool2d.with(Options::Window(window)), &[padded], &image.output_shape);
+        let pooled = self.graph.moved(Opcode::MaxPool2d.with(Options::Window(window)), &[padded], &image.output_shape);
         self.define_image(op, op.results[0], pooled, image)
     }
 
-    /// A depthwise convolution: AVERAGE_POOL_2D cannot change the scale, and XNNPACK has none for integers.
+    /// A depthwise convolution: an average pool cannot change the scale, and often has no integer kernel.
     fn sum_pool(&mut self, op: &Operation, input: &View, image: &Image) -> Result<()> {
         let tail = Tail::following(self.constants, op.results[0], Some(Vec::new()));
         let (finish, output) = self.finish_after(tail.linear);
@@ -85,10 +84,10 @@ impl Raiser<'_> {
             Some(_) => Weights::Quantized(filter),
             None => Weights::Tensor(self.graph.constant(filter.dequantized())),
         };
-        let operator = Builtin::DepthwiseConv2d.with(Options::Depthwise { window, multiplier: 1 });
+        let operator = Opcode::DepthwiseConv2d.with(Options::Depthwise { window, multiplier: 1 });
         let product =
             Product { operator, weights, bias: tail.bias.repeat(channels), shape: image.output_shape.to_vec(), finish };
-        let pooled = self.graph.product(padded, product);
+        let pooled = self.kernels.product(&mut self.graph, padded, product);
         self.define_image(op, output, pooled, image)
     }
 
@@ -102,7 +101,7 @@ impl Raiser<'_> {
         let order = self.graph.whole_order(input);
         let terms = self.graph.spread(input, &order);
         let place = self.graph.integer_list(&[place_of(&order, axis)]);
-        let sums = self.graph.compute(Builtin::Cumsum, &[terms], &[place], &self.graph.shape(terms), Finish::default());
+        let sums = self.compute(Opcode::Cumsum, &[terms], &[place], &self.graph.shape(terms), Finish::default());
         self.define(op.results[0], View::new(sums, &input.shape, &order));
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! needs another order, so an NCHW network turns to NHWC once, at its first convolution.
 
 use super::graph::{Graph, TensorId};
-use super::operator::Builtin;
+use super::operator::Opcode;
 use crate::ir::{other_axes, pick};
 
 #[derive(Clone, Debug)]
@@ -124,7 +124,7 @@ impl Graph {
             return tensor;
         }
         let sizes = self.integer_list(&shape);
-        self.moved(Builtin::BroadcastTo, &[tensor, sizes], &shape)
+        self.moved(Opcode::BroadcastTo, &[tensor, sizes], &shape)
     }
 
     /// A tensor with the value's own shape.

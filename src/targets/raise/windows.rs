@@ -1,9 +1,9 @@
-//! Fits a window's padding to LiteRT's, which is `SAME` or none.
+//! Fits a window's padding to an operator's, which is `SAME` or none.
 
+use super::graph::{Graph, TensorId};
 use super::movement::AxisPadding;
+use super::operator::{Padding, Window};
 use crate::ir::{WindowAxis, padded_size};
-use crate::targets::litert::graph::{Graph, TensorId};
-use crate::targets::litert::operator::{Padding, Window};
 
 /// The axis that an image of one dimension gets, so that it has two.
 pub(super) const STILL: WindowAxis = WindowAxis { size: 1, stride: 1, padding: [0, 0], input_dilation: 1, dilation: 1 };
@@ -28,8 +28,8 @@ impl Graph {
             }
         }
         let mut padding = vec![AxisPadding::default(); shape.len()];
-        for (own, axis) in padding[1..].iter_mut().zip(axes) {
-            *own = AxisPadding { ends: axis.padding, interior: axis.input_dilation - 1 };
+        for (axis_padding, axis) in padding[1..].iter_mut().zip(axes) {
+            *axis_padding = AxisPadding { ends: axis.padding, interior: axis.input_dilation - 1 };
         }
         (self.pad(image, &padding, filler), window_of(axes, Padding::Valid))
     }

@@ -1,4 +1,4 @@
-//! The scale and zero point of an activation, as LiteRT stores them.
+//! The scale and zero point of an activation, as runtimes store them.
 
 use crate::ir::{Granularity, QuantizedType, Scalar, Storage};
 use crate::solve::{Format, Range};

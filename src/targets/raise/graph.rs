@@ -1,9 +1,9 @@
-//! The tensors and operators of one LiteRT subgraph, while it is built.
+//! The tensors and operators of one raised function, while it is built.
 
 use std::collections::HashMap;
 
 use super::grid::Grid;
-use super::operator::{Builtin, Operator};
+use super::operator::{Opcode, Operator};
 use crate::ir::{Scalar, Tensor, pick};
 use crate::model::units::id;
 
@@ -72,7 +72,7 @@ impl Node {
     }
 }
 
-/// The subgraphs of a WHILE. Both take its state.
+/// The subgraphs of a `While`. Both take its state.
 pub struct Loop {
     pub condition: Graph,
     pub body: Graph,
@@ -201,7 +201,7 @@ impl Graph {
     }
 
     pub fn reshape(&mut self, mut tensor: TensorId, shape: &[usize]) -> TensorId {
-        if let Some(earlier) = self.producer(tensor).filter(|node| node.operator.builtin == Builtin::Reshape) {
+        if let Some(earlier) = self.producer(tensor).filter(|node| node.operator.opcode == Opcode::Reshape) {
             tensor = earlier.inputs[0];
         }
         if self.tensors[tensor].shape == shape {
@@ -211,7 +211,7 @@ impl Graph {
             return self.constant(data.clone().reshaped(shape));
         }
         let sizes = self.integer_list(shape);
-        self.moved(Builtin::Reshape, &[tensor, sizes], shape)
+        self.moved(Opcode::Reshape, &[tensor, sizes], shape)
     }
 
     pub fn transpose(&mut self, tensor: TensorId, permutation: &[usize]) -> TensorId {
@@ -219,14 +219,14 @@ impl Graph {
             return self.constant(data.transposed(permutation));
         }
         let axes = self.integer_list(permutation);
-        self.moved(Builtin::Transpose, &[tensor, axes], &pick(&self.shape(tensor), permutation))
+        self.moved(Opcode::Transpose, &[tensor, axes], &pick(&self.shape(tensor), permutation))
     }
 
     /// A tensor of its own with the same elements.
     pub fn copy(&mut self, tensor: TensorId) -> TensorId {
         let shape = self.shape(tensor);
         let sizes = self.integer_list(&shape);
-        self.append(Builtin::Reshape.into(), &[tensor, sizes], self.tensors[tensor].shaped(&shape))
+        self.append(Opcode::Reshape.into(), &[tensor, sizes], self.tensors[tensor].shaped(&shape))
     }
 
     /// The operators that the outputs need, in their order.

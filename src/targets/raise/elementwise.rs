@@ -1,15 +1,15 @@
 //! Operations that work on each element by itself.
 
-use super::{Raiser, no_builtin};
+use super::Raiser;
+use super::graph::{TensorId, TensorInfo};
+use super::kernels::Finish;
+use super::operator::Opcode;
+use super::view::{Order, View};
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, Tensor, pick};
 use crate::model::units::Affine;
-use crate::targets::litert::graph::{TensorId, TensorInfo};
-use crate::targets::litert::kernels::Finish;
-use crate::targets::litert::operator::Builtin;
-use crate::targets::litert::view::{Order, View};
 
-/// Operands in one order of axes, in which LiteRT broadcasts those of size 1.
+/// Operands in one order of axes, in which an operator broadcasts those of size 1.
 struct Aligned {
     tensors: Vec<TensorId>,
     order: Order,
@@ -20,9 +20,9 @@ struct Aligned {
 impl Raiser<'_> {
     pub(super) fn elementwise(&mut self, op: &Operation) -> Result<()> {
         let result = op.results[0];
-        let is_known = builtin_for(op, Scalar::F32).or(builtin_for(op, Scalar::Bool)).is_some() || is_composed(op);
+        let is_known = opcode_for(op, Scalar::F32).or(opcode_for(op, Scalar::Bool)).is_some() || is_composed(op);
         if !is_known {
-            return Err(no_builtin(op, ""));
+            return Err(self.no_operator(op, ""));
         }
         let views = op.operands.iter().map(|&operand| self.view(operand)).collect::<Result<Vec<_>>>()?;
         let (shape, scalar) = (self.shape(result)?, self.scalar(result)?);
@@ -34,8 +34,8 @@ impl Raiser<'_> {
             self.composed(op, &aligned, scalar, finish)
         } else {
             let operand = self.scalar(op.operands[op.operands.len() - 1])?;
-            let builtin = builtin_for(op, operand).ok_or_else(|| no_builtin(op, &format!("on {operand}")))?;
-            self.apply(builtin, &aligned, scalar, finish)
+            let opcode = opcode_for(op, operand).ok_or_else(|| self.no_operator(op, &format!("on {operand}")))?;
+            self.apply(opcode, &aligned, scalar, finish)
         };
         self.define_fused(result, output, &View::new(tensor, &shape, &aligned.order))
     }
@@ -55,83 +55,76 @@ impl Raiser<'_> {
         let varying = (0..shape.len()).filter(|&axis| views.iter().any(|view| view.varies_along(axis)));
         let order = self.graph.order_with(lead, varying);
         let tensors: Vec<_> = views.iter().map(|view| self.graph.arrange(view, &order)).collect();
-        let size = |place: usize| tensors.iter().map(|&own| self.graph.tensors[own].shape[place]).max().unwrap_or(1);
+        let size =
+            |place: usize| tensors.iter().map(|&tensor| self.graph.tensors[tensor].shape[place]).max().unwrap_or(1);
         Aligned { shape: (0..order.len()).map(size).collect(), tensors, order }
     }
 
-    fn apply(&mut self, builtin: Builtin, aligned: &Aligned, scalar: Scalar, finish: Finish) -> TensorId {
+    fn apply(&mut self, opcode: Opcode, aligned: &Aligned, scalar: Scalar, finish: Finish) -> TensorId {
         let Aligned { tensors, shape, .. } = aligned;
-        match builtin {
-            Builtin::Maximum | Builtin::Minimum => {
+        match opcode {
+            Opcode::Maximum | Opcode::Minimum => {
                 let operands = self.graph.alike(tensors, finish.grid);
-                self.graph.moved(builtin, &operands, shape)
+                self.graph.moved(opcode, &operands, shape)
             }
-            Builtin::Rsqrt => self.graph.reciprocal_root(tensors[0], finish),
-            Builtin::SelectV2
-                if scalar == Scalar::I32 && tensors.iter().all(|&own| self.graph.shape(own) == *shape) =>
-            {
-                self.graph.select_integers([tensors[0], tensors[1], tensors[2]], shape)
-            }
-            Builtin::Div
+            Opcode::Div
                 if scalar.is_float()
                     && let Some(divisors) = self.graph.data(tensors[1]) =>
             {
                 let factors = Tensor::from_numbers(scalar, divisors.shape(), divisors.numbers().map(f64::recip));
                 let factors = self.graph.constant(factors);
-                self.graph.compute(Builtin::Mul, &[tensors[0], factors], &[], shape, finish)
+                self.compute(Opcode::Mul, &[tensors[0], factors], &[], shape, finish)
             }
-            Builtin::SelectV2 => {
-                let [on_true, on_false] = [1, 2].map(|side| self.graph.real(tensors[side]));
-                self.graph.emit(builtin, &[tensors[0], on_true, on_false], TensorInfo::plain(shape, scalar))
-            }
-            _ if scalar == Scalar::Bool => {
+            _ if scalar == Scalar::Bool && opcode != Opcode::SelectV2 => {
                 let operands: Vec<_> = tensors.iter().map(|&tensor| self.graph.real(tensor)).collect();
-                self.graph.emit(builtin, &operands, TensorInfo::plain(shape, scalar))
+                self.graph.emit(opcode, &operands, TensorInfo::plain(shape, scalar))
             }
-            _ => self.graph.compute(builtin, tensors, &[], shape, finish),
+            _ => self.compute(opcode, tensors, &[], shape, finish),
         }
     }
 
-    /// An operation that LiteRT has to put together from others.
+    /// An operation that is put together from others.
     fn composed(&mut self, op: &Operation, aligned: &Aligned, scalar: Scalar, finish: Finish) -> TensorId {
-        let (graph, first, shape) = (&mut self.graph, aligned.tensors[0], &aligned.shape[..]);
+        let (first, shape) = (aligned.tensors[0], &aligned.shape[..]);
         let float = Finish::default();
         match op.stablehlo() {
             "convert"
-                if graph.tensors[first].scalar == scalar || (graph.grid(first).is_some() && scalar.is_float()) =>
+                if self.graph.tensors[first].scalar == scalar
+                    || (self.graph.grid(first).is_some() && scalar.is_float()) =>
             {
                 first
             }
             "convert" => {
-                let real = graph.real(first);
-                graph.emit(Builtin::Cast, &[real], TensorInfo::plain(shape, scalar))
+                let real = self.graph.real(first);
+                self.graph.emit(Opcode::Cast, &[real], TensorInfo::plain(shape, scalar))
             }
-            _ if op.name == "chlo.square" => graph.compute(Builtin::Mul, &[first, first], &[], shape, finish),
+            _ if op.name == "chlo.square" => self.compute(Opcode::Mul, &[first, first], &[], shape, finish),
             "negate" => {
-                let minus_one = graph.number(scalar, -1.0);
-                graph.compute(Builtin::Mul, &[first, minus_one], &[], shape, finish)
+                let minus_one = self.graph.number(scalar, -1.0);
+                self.compute(Opcode::Mul, &[first, minus_one], &[], shape, finish)
             }
             "clamp" => {
-                let [lower, value, upper] = [0, 1, 2].map(|side| graph.real(aligned.tensors[side]));
-                let size = |place: usize| graph.tensors[value].shape[place].max(graph.tensors[lower].shape[place]);
+                let [lower, value, upper] = [0, 1, 2].map(|side| self.graph.real(aligned.tensors[side]));
+                let size =
+                    |place: usize| self.graph.tensors[value].shape[place].max(self.graph.tensors[lower].shape[place]);
                 let raised_shape: Vec<_> = (0..shape.len()).map(size).collect();
-                let raised = graph.moved(Builtin::Maximum, &[value, lower], &raised_shape);
-                graph.moved(Builtin::Minimum, &[raised, upper], shape)
+                let raised = self.graph.moved(Opcode::Maximum, &[value, lower], &raised_shape);
+                self.graph.moved(Opcode::Minimum, &[raised, upper], shape)
             }
             "exponential_minus_one" => {
                 let (power, one) =
-                    (graph.compute(Builtin::Exp, &[first], &[], shape, float), graph.number(scalar, 1.0));
-                graph.compute(Builtin::Sub, &[power, one], &[], shape, float)
+                    (self.compute(Opcode::Exp, &[first], &[], shape, float), self.graph.number(scalar, 1.0));
+                self.compute(Opcode::Sub, &[power, one], &[], shape, float)
             }
             "log_plus_one" => {
-                let one = graph.number(scalar, 1.0);
-                let sum = graph.compute(Builtin::Add, &[first, one], &[], shape, float);
-                graph.compute(Builtin::Log, &[sum], &[], shape, float)
+                let one = self.graph.number(scalar, 1.0);
+                let sum = self.compute(Opcode::Add, &[first, one], &[], shape, float);
+                self.compute(Opcode::Log, &[sum], &[], shape, float)
             }
             _ => {
-                let size = graph.compute(Builtin::Abs, &[first], &[], shape, float);
-                let infinity = graph.number(Scalar::F32, f64::INFINITY);
-                graph.emit(Builtin::Less, &[size, infinity], TensorInfo::plain(shape, Scalar::Bool))
+                let size = self.compute(Opcode::Abs, &[first], &[], shape, float);
+                let infinity = self.graph.number(Scalar::F32, f64::INFINITY);
+                self.graph.emit(Opcode::Less, &[size, infinity], TensorInfo::plain(shape, Scalar::Bool))
             }
         }
     }
@@ -148,20 +141,20 @@ impl Raiser<'_> {
 
         let mut steps = Vec::new();
         if affine.has_scale() {
-            steps.push((Builtin::Mul, &affine.scale));
+            steps.push((Opcode::Mul, &affine.scale));
         }
-        // XNNPACK takes bounds only as part of an operator, so bounds alone come with an addition of zero.
+        // Some kernels take bounds only as part of an operator, so bounds alone come with an addition of zero.
         if affine.has_shift() || steps.is_empty() {
-            steps.push((Builtin::Add, &affine.shift));
+            steps.push((Opcode::Add, &affine.shift));
         }
         let axes = affine.axis.as_slice();
         let sizes = pick(&view.shape, axes);
-        for (position, &(builtin, numbers)) in steps.iter().enumerate() {
+        for (position, &(opcode, numbers)) in steps.iter().enumerate() {
             let constant = self.graph.constant(Tensor::from_numbers(Scalar::F32, &sizes, numbers.iter().copied()));
             let constant = View::plain(constant, &sizes).broadcast(axes, &view.shape);
             let aligned = self.align(&[view.clone(), constant], &view.shape);
             let finish = if position + 1 == steps.len() { finish } else { Finish::default() };
-            view = View::new(self.apply(builtin, &aligned, Scalar::F32, finish), &view.shape, &aligned.order);
+            view = View::new(self.apply(opcode, &aligned, Scalar::F32, finish), &view.shape, &aligned.order);
         }
         self.define_fused(op.results[0], affine.output, &view)
     }
@@ -174,8 +167,13 @@ impl Raiser<'_> {
         }
         let tensor = self.graph.spread(view, &order);
         let repeats = self.graph.shape(tensor).last().map_or(1, |channels| channels / affine.scale.len());
-        let scaled =
-            self.graph.scale_channels(tensor, &affine.scale.repeat(repeats), &affine.shift.repeat(repeats), finish);
+        let scaled = self.kernels.scale_channels(
+            &mut self.graph,
+            tensor,
+            &affine.scale.repeat(repeats),
+            &affine.shift.repeat(repeats),
+            finish,
+        );
         View::new(scaled, &view.shape, &order)
     }
 }
@@ -189,8 +187,8 @@ fn is_composed(op: &Operation) -> bool {
 }
 
 /// The operator that does `op` on elements of `scalar`.
-fn builtin_for(op: &Operation, scalar: Scalar) -> Option<Builtin> {
-    use Builtin::*;
+fn opcode_for(op: &Operation, scalar: Scalar) -> Option<Opcode> {
+    use Opcode::*;
     let direction = op.attribute("comparison_direction").and_then(Attribute::as_str);
     let has_arithmetic = matches!(scalar, Scalar::F32 | Scalar::I32 | Scalar::I64);
     Some(match (op.stablehlo(), direction) {

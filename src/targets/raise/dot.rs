@@ -1,18 +1,17 @@
 //! A dot, as a fully connected layer or a batched product of matrices.
 
-use super::{Raiser, no_builtin};
+use super::Raiser;
+use super::graph::TensorId;
+use super::kernels::{Finish, Product, Weights};
+use super::operator::{Opcode, Options};
+use super::view::{Order, View, order_of, place_of, shape_in};
 use crate::error::Result;
 use crate::ir::{DotDimensions, Operation, pick};
-use crate::targets::litert::graph::TensorId;
-use crate::targets::litert::kernels::Finish;
-use crate::targets::litert::operator::{Builtin, Options};
-use crate::targets::litert::products::{Product, Weights};
-use crate::targets::litert::view::{Order, View, order_of, place_of, shape_in};
 
 impl Raiser<'_> {
     pub(super) fn dot(&mut self, op: &Operation) -> Result<()> {
         if !op.operands.iter().chain(&op.results).all(|&value| self.index.ty(value).is_float()) {
-            return Err(no_builtin(op, "on plain integers"));
+            return Err(self.no_operator(op, "on plain integers"));
         }
         let dot = DotDimensions::of(op, &self.index.function.values)?;
         match [1, 0].into_iter().find(|&side| self.constants.is_constant(op.operands[side])) {
@@ -42,7 +41,7 @@ impl Raiser<'_> {
         let rows = self.graph.reshape(rows, &[&row_sizes[..], &[depth]].concat());
 
         let weight_order = [&channel_axes[..], &dot.contracting[side]].concat();
-        let mut weights = match self.filter(weight, &weight_order, &[channels, depth], 0)? {
+        let mut weights = match self.filter(op, side, &weight_order, &[channels, depth], 0)? {
             Some(filter) => Weights::Quantized(filter),
             None => {
                 let matrix = self.constants.get(weight)?.widened().transposed(&weight_order);
@@ -53,16 +52,16 @@ impl Raiser<'_> {
         let result_channels = first_channel..first_channel + channel_axes.len();
         let epilogue = self.epilogue(result, result_channels.clone().collect(), &mut weights);
         let product = Product {
-            operator: Builtin::FullyConnected.into(),
+            operator: Opcode::FullyConnected.into(),
             weights,
             bias: epilogue.bias,
             shape: [&row_sizes[..], &[channels]].concat(),
             finish: epilogue.finish,
         };
-        let sums = self.graph.product(rows, product);
+        let sums = self.kernels.product(&mut self.graph, rows, product);
 
         let sums = self.graph.reshape(sums, &[row_sizes, channel_sizes].concat());
-        let in_result = |axis: usize| first_row + row_axes.iter().take_while(|&&own| own != axis).count();
+        let in_result = |axis: usize| first_row + row_axes.iter().take_while(|&&row_axis| row_axis != axis).count();
         let order: Order = row_order.iter().map(|held| held.map(in_result)).chain(result_channels.map(Some)).collect();
         self.define_fused(result, epilogue.output, &View::new(sums, &self.shape(result)?, &order))
     }
@@ -86,8 +85,8 @@ impl Raiser<'_> {
         shape.pop();
         shape.push(pick(&right.shape, &right_free).iter().product());
         let finish = Finish::on(self.grid_after(result));
-        let operator = Builtin::BatchMatmul.with(Options::BatchMatmul { is_right_transposed });
-        let sums = self.graph.compute(operator, &operands, &[], &shape, finish);
+        let operator = Opcode::BatchMatmul.with(Options::BatchMatmul { is_right_transposed });
+        let sums = self.compute(operator, &operands, &[], &shape, finish);
         let view = self.graph.reshaped_view(&View::plain(sums, &shape), &self.shape(result)?);
         self.define(result, view);
         Ok(())

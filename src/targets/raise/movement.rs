@@ -1,11 +1,11 @@
 //! Operations that only move elements.
 
-use super::{Raiser, no_builtin};
+use super::Raiser;
+use super::graph::{Graph, TensorId, TensorInfo};
+use super::operator::{Opcode, Options};
+use super::view::{View, order_of, place_of, shape_in};
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, Tensor, Value, padded_size};
-use crate::targets::litert::graph::{Graph, TensorId, TensorInfo};
-use crate::targets::litert::operator::{Builtin, Options};
-use crate::targets::litert::view::{View, order_of, place_of, shape_in};
 
 pub(super) fn is_movement(op: &Operation) -> bool {
     let is_other = matches!(op.stablehlo(), "slice" | "pad" | "concatenate" | "dynamic_slice" | "dynamic_update_slice");
@@ -56,12 +56,14 @@ impl Raiser<'_> {
             "reverse" => {
                 for axis in axes("dimensions")?.into_iter().filter(|&axis| shape[axis] > 1) {
                     let place = self.graph.integer_list(&[place_of(&order, axis)]);
-                    tensor = self.graph.moved(Builtin::ReverseV2, &[tensor, place], &self.graph.shape(tensor));
+                    tensor = self.graph.moved(Opcode::ReverseV2, &[tensor, place], &self.graph.shape(tensor));
                 }
             }
             _ => {
-                let filler =
-                    self.constants.uniform(op.operands[1]).ok_or_else(|| no_builtin(op, "with a computed filler"))?;
+                let filler = self
+                    .constants
+                    .uniform(op.operands[1])
+                    .ok_or_else(|| self.no_operator(op, "with a computed filler"))?;
                 let [low, high] =
                     ["edge_padding_low", "edge_padding_high"].map(|name| op.required(name, Attribute::as_integers));
                 let (low, high, interior) = (low?, high?, axes("interior_padding")?);
@@ -82,7 +84,7 @@ impl Raiser<'_> {
         let parts: Vec<_> = op.operands.iter().filter(has_elements).copied().collect();
         let views = parts.into_iter().map(|part| self.view(part)).collect::<Result<Vec<_>>>()?;
         let lead = views.iter().find(|view| self.graph.data(view.tensor).is_none()).unwrap_or(&views[0]);
-        let order = self.graph.order_with(lead, (0..shape.len()).filter(|&own| shape[own] != 1 || own == axis));
+        let order = self.graph.order_with(lead, (0..shape.len()).filter(|&other| shape[other] != 1 || other == axis));
 
         let tensors: Vec<_> = views.iter().map(|view| view.tensor).collect();
         let alike = self.graph.alike(&tensors, self.grid_after(op.results[0]));
@@ -90,7 +92,7 @@ impl Raiser<'_> {
         for (view, tensor) in views.iter().zip(alike) {
             parts.push(self.graph.spread(&view.of(tensor), &order));
         }
-        let operator = Builtin::Concatenation.with(Options::Axis(place_of(&order, axis)));
+        let operator = Opcode::Concatenation.with(Options::Axis(place_of(&order, axis)));
         Ok(View::new(self.graph.moved(operator, &parts, &shape_in(&order, shape)), shape, &order))
     }
 
@@ -112,7 +114,7 @@ impl Raiser<'_> {
             let update = self.graph.plain(&update);
             let parts = self.graph.alike(&[whole, update], None);
             return Ok(View::plain(
-                self.graph.moved(Builtin::DynamicUpdateSlice, &[parts[0], parts[1], starts], shape),
+                self.graph.moved(Opcode::DynamicUpdateSlice, &[parts[0], parts[1], starts], shape),
                 shape,
             ));
         }
@@ -123,7 +125,7 @@ impl Raiser<'_> {
             return Ok(View::plain(self.graph.slice(whole, &starts, shape, &vec![1; shape.len()]), shape));
         }
         let (starts, sizes) = (self.graph.clamp_indices(starts, &last_starts), self.graph.integer_list(shape));
-        Ok(View::plain(self.graph.moved(Builtin::Slice, &[whole, starts, sizes], shape), shape))
+        Ok(View::plain(self.graph.moved(Opcode::Slice, &[whole, starts, sizes], shape), shape))
     }
 
     fn index_list(&mut self, indices: &[Value]) -> Result<TensorId> {
@@ -136,7 +138,7 @@ impl Raiser<'_> {
             let part = self.graph.arrange(&view, &[None]);
             parts.push(self.graph.as_i32(part));
         }
-        Ok(self.graph.moved(Builtin::Concatenation.with(Options::Axis(0)), &parts, &[parts.len()]))
+        Ok(self.graph.moved(Opcode::Concatenation.with(Options::Axis(0)), &parts, &[parts.len()]))
     }
 }
 
@@ -148,21 +150,21 @@ impl Graph {
         let first = self.integer_list(starts);
         if strides.iter().all(|&stride| stride == 1) {
             let sizes = self.integer_list(shape);
-            return self.moved(Builtin::Slice, &[tensor, first, sizes], shape);
+            return self.moved(Opcode::Slice, &[tensor, first, sizes], shape);
         }
         let ends: Vec<_> = (0..shape.len()).map(|axis| starts[axis] + (shape[axis] - 1) * strides[axis] + 1).collect();
         let operands = [tensor, first, self.integer_list(&ends), self.integer_list(strides)];
-        self.moved(Builtin::StridedSlice, &operands, shape)
+        self.moved(Opcode::StridedSlice, &operands, shape)
     }
 
     pub(super) fn pad(&mut self, mut tensor: TensorId, padding: &[AxisPadding], filler: f64) -> TensorId {
-        for (axis, own) in padding.iter().enumerate().filter(|(_, own)| own.interior > 0) {
-            tensor = self.pad_interior(tensor, axis, own.interior, filler);
+        for (axis, pad) in padding.iter().enumerate().filter(|(_, pad)| pad.interior > 0) {
+            tensor = self.pad_interior(tensor, axis, pad.interior, filler);
         }
-        let added: Vec<_> = padding.iter().map(|own| own.ends.map(|end| end.max(0) as usize)).collect();
+        let added: Vec<_> = padding.iter().map(|pad| pad.ends.map(|end| end.max(0) as usize)).collect();
         tensor = self.pad_ends(tensor, &added, filler);
 
-        let cuts: Vec<_> = padding.iter().map(|own| own.ends.map(|end| (-end).max(0) as usize)).collect();
+        let cuts: Vec<_> = padding.iter().map(|pad| pad.ends.map(|end| (-end).max(0) as usize)).collect();
         let starts: Vec<_> = cuts.iter().map(|[low, _]| *low).collect();
         let shape: Vec<_> = self.shape(tensor).iter().zip(&cuts).map(|(size, [low, high])| size - low - high).collect();
         self.slice(tensor, &starts, &shape, &vec![1; shape.len()])
@@ -175,13 +177,13 @@ impl Graph {
         let shape: Vec<_> = self.shape(tensor).iter().zip(ends).map(|(size, [low, high])| size + low + high).collect();
         let numbers = ends.concat().into_iter().map(|end| end as i32).collect();
         let amounts = self.constant(Tensor::new(&[ends.len(), 2], numbers));
-        // PAD fills with the zero point, and XNNPACK takes no PADV2.
+        // `Pad` fills with the zero point, and has faster kernels.
         let is_zero_point = self.grid(tensor).is_some_and(|grid| grid.code(filler as f32) == grid.zero_point as f64);
         if filler == 0.0 || is_zero_point {
-            return self.moved(Builtin::Pad, &[tensor, amounts], &shape);
+            return self.moved(Opcode::Pad, &[tensor, amounts], &shape);
         }
         let filler = self.number_like(tensor, filler);
-        self.moved(Builtin::Padv2, &[tensor, amounts, filler], &shape)
+        self.moved(Opcode::Padv2, &[tensor, amounts, filler], &shape)
     }
 
     /// Puts `gap` fillers between the neighbours along `axis`.
@@ -203,14 +205,14 @@ impl Graph {
         if let Some(data) = self.data(tensor) {
             return self.constant(Tensor::from_numbers(Scalar::I32, data.shape(), data.numbers()));
         }
-        self.emit(Builtin::Cast, &[tensor], TensorInfo::plain(&self.shape(tensor), Scalar::I32))
+        self.emit(Opcode::Cast, &[tensor], TensorInfo::plain(&self.shape(tensor), Scalar::I32))
     }
 
-    /// StableHLO moves an index that is out of range to the nearest valid one, where LiteRT would fail.
+    /// StableHLO moves an index that is out of range to the nearest valid one, where a runtime would fail.
     /// `highest` has one entry for each index of the last axis.
     pub(super) fn clamp_indices(&mut self, indices: TensorId, highest: &[usize]) -> TensorId {
         let (shape, zero, highest) = (self.shape(indices), self.integer_list(&[0]), self.integer_list(highest));
-        let raised = self.moved(Builtin::Maximum, &[indices, zero], &shape);
-        self.moved(Builtin::Minimum, &[raised, highest], &shape)
+        let raised = self.moved(Opcode::Maximum, &[indices, zero], &shape);
+        self.moved(Opcode::Minimum, &[raised, highest], &shape)
     }
 }

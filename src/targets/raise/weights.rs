@@ -1,13 +1,12 @@
 //! Finds the codes and scales behind a dequantized weight, in the layout that its operator takes.
 
 use super::Raiser;
+use super::kernels::{Filter, Finish, Unsupported, Weights};
 use crate::engine::Plan;
-use crate::error::{Error, Result, error};
+use crate::error::Result;
 use crate::ir::{Granularity, Module, Operation, QuantizedType, Scalar, Tensor, Value, row_major_strides};
 use crate::model::units::Tail;
-use crate::targets::litert::BLOCK_MULTIPLE;
-use crate::targets::litert::kernels::Finish;
-use crate::targets::litert::products::{Filter, Weights};
+use crate::rewrite::recipe::Groups;
 
 /// What an operator with weights can do to its own result.
 pub(super) struct Epilogue {
@@ -24,24 +23,24 @@ pub(super) struct CodedWeight {
     bits: u32,
 }
 
-fn unfit() -> Error {
-    error!("LiteRT's kernels take weights of 8 or 4 bits with no zero point, and one scale for a channel or a block")
-        .help("quantize the model with -o model.tflite, and with no --weight-granularity or --group-size")
-}
-
 impl Raiser<'_> {
-    /// The weight `value`, with its axes put in `order` and then reshaped to `shape`. `None` unless it is quantized.
+    /// Operand `side` of `unit`, with its axes put in `order` and then reshaped to `shape`. `None` unless it is quantized.
     pub(super) fn filter(
         &self,
-        value: Value,
+        unit: &Operation,
+        side: usize,
         order: &[usize],
         shape: &[usize],
         channel_axis: usize,
     ) -> Result<Option<Filter>> {
+        let value = unit.operands[side];
         let Some(CodedWeight { codes, scales, bits }) = self.coded_weight(value, order, shape)? else {
             return Ok(None);
         };
-        let (scales, block_size) = distinct_scales(&scales, channel_axis, bits).ok_or_else(unfit)?;
+        let group_size = Groups::of(self.index, unit, value).map(|groups| groups.sizes[1]);
+        let block_size = group_size.filter(|&size| self.kernels.takes_blocks(bits, size));
+        let distinct = distinct_scales(&scales, channel_axis, block_size);
+        let (scales, block_size) = distinct.ok_or_else(|| self.kernels.refuse(Unsupported::Weights))?;
         Ok(Some(Filter { codes, bits, channel_axis, scales, block_size }))
     }
 
@@ -55,11 +54,11 @@ impl Raiser<'_> {
         };
         let is_narrow = ty.storage.scalar.is_integer() && ty.storage.min >= -128 && ty.storage.max <= 127;
         if !is_narrow || ty.zero_points.iter().any(|&zero_point| zero_point != 0) {
-            return Err(unfit());
+            return Err(self.kernels.refuse(Unsupported::Weights));
         }
 
         let stored = self.constants.get(cast.operands[0])?;
-        let scales = scale_of_each_code(ty, stored.shape()).ok_or_else(unfit)?;
+        let scales = scale_of_each_code(ty, stored.shape()).ok_or_else(|| self.kernels.refuse(Unsupported::Weights))?;
         let [codes, scales] = self.moved_as_weight(cast, value, [stored, scales])?;
         let [codes, scales] = [codes, scales].map(|tensor| tensor.transposed(order).reshaped(shape));
         let bits = if ty.storage.min >= -8 && ty.storage.max <= 7 { 4 } else { 8 };
@@ -117,16 +116,19 @@ fn scale_of_each_code(ty: &QuantizedType, shape: &[usize]) -> Option<Tensor> {
 }
 
 /// One of `scales` for each channel, or else for each block of a matrix's rows, with the size of those.
-fn distinct_scales(scales: &Tensor, channel_axis: usize, bits: u32) -> Option<(Vec<f32>, Option<usize>)> {
+fn distinct_scales(
+    scales: &Tensor,
+    channel_axis: usize,
+    block_size: Option<usize>,
+) -> Option<(Vec<f32>, Option<usize>)> {
     let (shape, all) = (scales.shape(), scales.data::<f32>());
     let (channels, stride) = (shape[channel_axis], row_major_strides(shape)[channel_axis]);
     let firsts: Vec<_> = (0..channels).map(|channel| all[channel * stride]).collect();
     if all.iter().enumerate().all(|(position, &scale)| scale == firsts[position / stride % channels]) {
         return Some((firsts, None));
     }
-    let &[_, width] = shape else { return None };
+    let (&[_, width], Some(size)) = (shape, block_size) else { return None };
     let is_even = |block: &[f32]| block.iter().all(|&scale| scale == block[0]);
-    let mut sizes = (1..=width / BLOCK_MULTIPLE).rev().map(|multiple| multiple * BLOCK_MULTIPLE);
-    let size = sizes.find(|&size| bits == 4 && width.is_multiple_of(size) && all.chunks(size).all(is_even))?;
-    Some((all.iter().step_by(size).copied().collect(), Some(size)))
+    let has_whole_blocks = width.is_multiple_of(size) && all.chunks(size).all(is_even);
+    has_whole_blocks.then(|| (all.iter().step_by(size).copied().collect(), block_size))
 }
