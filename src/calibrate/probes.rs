@@ -64,7 +64,7 @@ impl Probes {
         let order: HashMap<_, _> = function.operations().iter().flat_map(|op| &op.results).zip(0..).collect();
         let layers: Vec<_> = units.iter().filter(|unit| unit.has_integer_result()).collect();
         let first = first_probes::find(&constants, &contractions);
-        for (prefix, mut sources) in [("", first), ("more", Between::find(&constants, &layers).classes.concat())] {
+        for (prefix, mut sources) in [("", first), ("more", Between::find(&constants, &layers).classes.sources())] {
             sources.sort_by_key(|value| (order.get(value), *value));
             for (number, value) in sources.into_iter().enumerate() {
                 add(format!("between:{prefix}{number}"), value);

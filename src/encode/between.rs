@@ -8,7 +8,7 @@ use crate::calibrate::Measurements;
 use crate::ir::{Operation, Value};
 use crate::model::Constants;
 use crate::model::patterns::{Kind, MOST_BYTE_CLASSES, Patterns};
-use crate::model::units::{Between, Domains, Joining, Part, Tail, Unit};
+use crate::model::units::{Between, Domains, Joining, Part, ScaleClass, Tail, Unit};
 use crate::options::spec::ActivationSetting;
 use crate::rewrite::recipe::{BetweenCasts, Cast};
 use crate::solve::{Method, Range};
@@ -46,10 +46,10 @@ pub(super) fn choose(
     };
     let tensors = Between::find_with(constants, &units, &joining);
     let classes_of = |values: &mut dyn Iterator<Item = Value>| -> HashSet<usize> {
-        values.filter_map(|value| tensors.class_of.get(&value).copied()).collect()
+        values.filter_map(|value| tensors.classes.of(value)).collect()
     };
     let unit_inputs = units.iter().flat_map(|unit| unit.activations()).map(|(_, input)| input);
-    let sources = tensors.classes.iter().flatten().copied().collect();
+    let sources = tensors.classes.sources().into_iter().collect();
     let mut last_results = ends.last_layers.iter().filter_map(|&(_, output)| measurements.of(output)?.distribution());
     let mut chooser = Chooser {
         finds_rare_events: last_results.any(|distribution| outputs::has_rare_peaks(&distribution)),
@@ -67,8 +67,8 @@ pub(super) fn choose(
     chooser.state = chooser.state_sources();
     let mut casts = chooser.casts();
     // A grid would round away the epsilon that keeps a logarithm or a quotient finite.
-    for (&value, &class) in &tensors.class_of {
-        if domains.is_next_to_restriction(value) && !tensors.variances.contains(&value) {
+    for (value, class) in tensors.classes.members() {
+        if domains.is_next_to_restriction(value) && !tensors.hints(value).is_variance {
             casts[class] = None;
         }
     }
@@ -126,11 +126,11 @@ struct Chooser<'a> {
 
 impl Chooser<'_> {
     fn casts(&self) -> Vec<Option<Cast>> {
-        let (settings, classes) = (self.class_settings(), &self.tensors.classes);
+        let (settings, classes) = (self.class_settings(), &self.tensors.classes.all);
         let mut ranges: Vec<Option<Range>> = Vec::new();
         for (class, setting) in settings.iter().enumerate() {
             let range_of = |&source: &Value| self.range_of(source, class, (*setting)?);
-            let of_sources: Option<Vec<_>> = classes[class].iter().map(range_of).collect();
+            let of_sources: Option<Vec<_>> = classes[class].sources.iter().map(range_of).collect();
             ranges.push(of_sources.map(|ranges| Range::union(&ranges)));
         }
         self.share_among_steps(&mut ranges);
@@ -142,11 +142,11 @@ impl Chooser<'_> {
     /// A tensor takes the most bits of any unit that makes or reads it, and the last such unit's method.
     fn class_settings(&self) -> Vec<Option<ActivationSetting>> {
         let Self { subject, tensors, .. } = self;
-        let mut chosen: Vec<Option<ActivationSetting>> = vec![None; tensors.classes.len()];
+        let mut chosen: Vec<Option<ActivationSetting>> = vec![None; tensors.classes.all.len()];
         for unit in subject.units {
             let Some(setting) = subject.settings.units[unit.id].activations else { continue };
             let touched = unit.activations().map(|(_, value)| value).chain([Tail::of(self.constants, unit).output]);
-            for &class in touched.filter_map(|value| tensors.class_of.get(&value)) {
+            for class in touched.filter_map(|value| tensors.classes.of(value)) {
                 if chosen[class].is_none_or(|before| before.bits <= setting.bits) {
                     chosen[class] = Some(setting);
                 }
@@ -155,18 +155,15 @@ impl Chooser<'_> {
 
         let wide_ends = if subject.has_byte_ports { HashSet::new() } else { self.wide_ends() };
         let arguments = subject.function.arguments();
-        for (class, sources) in tensors.classes.iter().enumerate() {
+        for (class, ScaleClass { sources, is_mixed }) in tensors.classes.all.iter().enumerate() {
             chosen[class] = chosen[class].or(subject.settings.default.activations);
             let Some(setting) = &mut chosen[class] else { continue };
-            let is_wide = |source: &Value| tensors.wide.contains(source) || wide_ends.contains(source);
+            let is_wide = |source: &Value| tensors.hints(*source).is_in_norm || wide_ends.contains(source);
             let is_byte_port = subject.has_byte_ports && sources.iter().any(|source| arguments.contains(source));
             let holds_state = sources.iter().any(|source| self.state.contains(source));
             if holds_state && is_byte_port {
                 setting.bits = 8;
-            } else if holds_state
-                || tensors.mixed.contains(&class)
-                || (!sources.is_empty() && sources.iter().all(is_wide))
-            {
+            } else if holds_state || *is_mixed || (!sources.is_empty() && sources.iter().all(is_wide)) {
                 *setting = ActivationSetting { bits: 16, symmetric: None, method: Method::Auto, ..*setting };
             }
         }
@@ -177,7 +174,7 @@ impl Chooser<'_> {
     fn state_sources(&self) -> HashSet<Value> {
         let mut state = self.subject.recurrence.carried.clone();
         for op in self.subject.recurrence.carried.iter().filter_map(|&value| self.constants.index.definition(value)) {
-            state.extend(op.operands.iter().filter(|operand| self.tensors.fixed_ranges.contains_key(operand)));
+            state.extend(op.operands.iter().filter(|&&operand| self.tensors.hints(operand).fixed.is_some()));
         }
         let parts: HashSet<_> = state.iter().filter_map(|value| self.parts.get(value)).collect();
         state.extend(self.parts.iter().filter(|(_, part)| parts.contains(part)).map(|(value, _)| value));
@@ -202,9 +199,9 @@ impl Chooser<'_> {
             _ => false,
         };
         let is_coarse = |&value: &Value| {
-            let is_free = !self.tensors.fixed_ranges.contains_key(&value);
+            let is_free = self.tensors.hints(value).fixed.is_none();
             is_long_softmax(value)
-                || self.tensors.class_of.get(&value).is_some_and(|class| self.tensors.mixed.contains(class))
+                || self.tensors.classes.of(value).is_some_and(|class| self.tensors.classes.all[class].is_mixed)
                 || (is_free && seen(value).is_some_and(outputs::is_far_from_zero))
         };
         let later = || {
@@ -227,7 +224,7 @@ impl Chooser<'_> {
         let is_equalized = self
             .subject
             .equalized
-            .is_some_and(|values| self.tensors.classes[class].iter().any(|other| values.contains(other)));
+            .is_some_and(|values| self.tensors.classes.all[class].sources.iter().any(|other| values.contains(other)));
         if is_equalized || is_decoding || (is_automatic && (is_exposed || self.finds_rare_events)) {
             setting.method = Method::MinMax;
         }
@@ -235,9 +232,9 @@ impl Chooser<'_> {
         let has_bits_to_spare = setting.bits == 16
             && (self.ends.is_last_result(source) || (is_state && !self.narrowed_classes.contains(&class)));
         let is_given = self.constants.index.definition(source).is_none() && !is_state;
-        let range = match (self.tensors.fixed_ranges.get(&source), self.tables.get(&source)) {
+        let range = match (self.tensors.hints(source).fixed, self.tables.get(&source)) {
             (Some(_), _) if setting.bits == 16 => return Some(WIDE_FIXED_RANGE),
-            (Some(&fixed), _) if setting.bits == 8 => return Some(fixed),
+            (Some(fixed), _) if setting.bits == 8 => return Some(fixed),
             (_, Some(&table)) if is_automatic => table,
             _ if is_automatic && has_bits_to_spare => outputs::with_wide_headroom(distribution.extremes),
             _ if is_automatic && (is_exposed || is_state) && !is_given => outputs::with_headroom(&distribution),
@@ -245,15 +242,14 @@ impl Chooser<'_> {
         };
         // A score, or a gate of a slow memory, tells more values apart than an activation within the network does.
         let reach = if is_decoding || is_state { 2.0 } else { 1.0 };
-        Some(self.tensors.useful_ranges.get(&source).map_or(range, |useful| range.within(useful.scaled(reach))))
+        Some(self.tensors.hints(source).useful.map_or(range, |useful| range.within(useful.scaled(reach))))
     }
 
     /// Gives one range to the classes that play one part in the steps of a recurrent layer. The steps can then be a
     /// loop again, and each has seen all the samples.
     fn share_among_steps(&self, ranges: &mut [Option<Range>]) {
         let mut shared: HashMap<Part, Range> = HashMap::new();
-        let members =
-            || self.parts.iter().filter_map(|(value, &part)| Some((*self.tensors.class_of.get(value)?, part)));
+        let members = || self.parts.iter().filter_map(|(&value, &part)| Some((self.tensors.classes.of(value)?, part)));
         // A class may hold several parts, which the second round passes on.
         for _ in 0..2 {
             for (class, part) in members() {

@@ -58,7 +58,7 @@ pub fn wanted_values(subject: Subject) -> Vec<Value> {
         values.extend(inputs);
     }
     if subject.full_integer {
-        values.extend(between::integer_tensors(&constants, subject).classes.concat());
+        values.extend(between::integer_tensors(&constants, subject).classes.sources());
     }
     values.retain(|&value| stats_behind(&index, value).is_none());
     values

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 
 use crate::model::units::{Unit, UnitId, WeightId};
+use crate::options::spec::WeightSetting;
+use crate::solve::WeightFormat;
 
 /// What units may have in common that holds them together.
 #[derive(PartialEq, Eq, Hash)]
@@ -41,4 +43,13 @@ pub fn groups(units: &[Unit], pinned: &[bool], head: TiedHead) -> Vec<Vec<UnitId
     }
     groups.retain(|group| !group.is_empty());
     groups
+}
+
+/// Of the weight of `unit`, which is float without a `setting`.
+pub fn stored_bytes(unit: &Unit, setting: Option<WeightSetting>) -> f64 {
+    let Some((side, view)) = unit.weight() else { return 0.0 };
+    match setting {
+        Some(setting) => setting.format.bytes(view.rows(), view.channels()),
+        None => (view.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64,
+    }
 }

@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::groups::{TiedHead, groups};
+use super::groups::{TiedHead, groups, stored_bytes};
 use super::ladder::Ladder;
 use crate::model::units::{Unit, UnitId};
 use crate::options::spec::Settings;
-use crate::solve::WeightFormat;
 
 /// One group of units on one rung.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +44,7 @@ impl Path {
             let rungs = if ladder.pinned[group[0]] { 1 } else { ladder.rungs.len() };
             let mut by_rung = Vec::new();
             for (rung, settings) in ladder.rungs[..rungs].iter().enumerate() {
-                let mut choice = Choice { bytes: stored_bytes(units, group, settings), ..Choice::default() };
+                let mut choice = Choice { bytes: bytes_of_group(units, group, settings), ..Choice::default() };
                 for &unit in group {
                     let width = settings.units[unit].activations.map_or(4.0, |inputs| f64::from(inputs.bits) / 8.0);
                     choice.noise += effects[unit][rung];
@@ -142,15 +141,13 @@ impl Path {
 }
 
 /// Each weight of a group counts once. A head that is tied to a table adds none while it is quantized.
-fn stored_bytes(units: &[Unit], group: &[UnitId], settings: &Settings) -> f64 {
+fn bytes_of_group(units: &[Unit], group: &[UnitId], settings: &Settings) -> f64 {
     let (mut bytes, mut seen) = (0.0, HashSet::new());
     for unit in group.iter().map(|&unit| &units[unit]).filter(|unit| seen.insert(unit.weight_id)) {
-        let Some((side, view)) = unit.weight() else { continue };
-        bytes += match settings.units[unit.id].weights {
-            Some(_) if unit.is_tied => 0.0,
-            Some(setting) => setting.format.bytes(view.rows(), view.channels()),
-            None => (view.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64,
-        };
+        let setting = settings.units[unit.id].weights;
+        if !(unit.is_tied && setting.is_some()) {
+            bytes += stored_bytes(unit, setting);
+        }
     }
     bytes
 }

@@ -124,9 +124,13 @@ fn is_bound_on(constants: &Constants, op: &Operation, input: Value) -> bool {
 const POINTWISE: &str = "abs add and clamp compare convert divide exponential exponential_minus_one log log_plus_one logistic \
     maximum minimum multiply negate not or power rsqrt select sign sqrt subtract tanh";
 
-fn is_pointwise(op: &Operation) -> bool {
+/// True for the operations on single elements that activation functions are made of.
+pub fn is_pointwise_stablehlo(op: &Operation) -> bool {
     POINTWISE.split_whitespace().any(|name| name == op.stablehlo())
-        || matches!(&*op.name, "chlo.erf" | "chlo.erfc" | "chlo.square")
+}
+
+fn is_pointwise(op: &Operation) -> bool {
+    is_pointwise_stablehlo(op) || matches!(&*op.name, "chlo.erf" | "chlo.erfc" | "chlo.square")
 }
 
 /// The operations that compute each element from that of `input` and from single numbers, each after its operands.

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::HashMap;
 
-pub use activations::Activation;
+pub use activations::{Activation, is_pointwise_stablehlo};
 pub use reductions::{Combiner, SoftmaxGuard, combiner_of};
 pub use resize::Interpolation;
 

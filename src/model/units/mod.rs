@@ -28,7 +28,7 @@ mod weights;
 use std::collections::{HashMap, HashSet};
 
 pub use affine::{Affine, Bounds};
-pub use between::{Between, Joining};
+pub use between::{Between, Joining, ScaleClass};
 pub use channel_map::ChannelMap;
 pub use checkpoint::{name_from_checkpoint, trace_bound_weights};
 pub use decoding::decoding_values;
@@ -116,6 +116,11 @@ impl Geometry {
             Self::Convolution(_) => "conv",
             Self::Gather(_) => "gather",
         }
+    }
+
+    /// True for a convolution each of whose outputs reads only some of the input's channels, as a depthwise one does.
+    pub fn has_feature_groups(&self) -> bool {
+        matches!(self, Self::Convolution(convolution) if convolution.feature_groups > 1)
     }
 
     /// The axes that operand `side` is summed over; for a table, those within a row.

@@ -151,7 +151,7 @@ pub struct BetweenCasts {
 
 impl BetweenCasts {
     pub fn cast_of(&self, value: Value) -> Option<&Cast> {
-        self.casts[*self.tensors.class_of.get(&value)?].as_ref()
+        self.casts[self.tensors.classes.of(value)?].as_ref()
     }
 }
 

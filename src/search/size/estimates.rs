@@ -11,7 +11,7 @@ use super::menu::{Menu, MenuWeight, distinct_weights};
 use crate::error::Result;
 use crate::ir::Index;
 use crate::model::Constants;
-use crate::model::units::{Geometry, Unit};
+use crate::model::units::Unit;
 use crate::options::spec::WeightSetting;
 use crate::pipeline::Outcome;
 use crate::report::Harm;
@@ -64,7 +64,7 @@ impl Estimates {
         let mut sensitivities = Vec::new();
         for ((weight, errors), &tried) in menu.weights.iter().zip(&errors).zip(tried) {
             let measured = weight.units.iter().filter_map(|&unit| harms[unit].as_ref()).map(estimate_of);
-            sensitivities.push(measured.reduce(Estimate::plus).map(|own| own.times(errors[tried].recip())));
+            sensitivities.push(measured.reduce(Estimate::plus).map(|total| total.times(errors[tried].recip())));
         }
         let typical = median(sensitivities.iter().flatten().copied().collect());
         let mut all: Vec<Vec<_>> = Vec::new();
@@ -89,17 +89,17 @@ impl Estimates {
 
     /// By weight, then by format.
     pub fn items(&self, menu: &Menu) -> Vec<Vec<Item>> {
-        let cost = |own: &Estimate| {
-            let noise = own.noise / self.total.noise.max(f64::MIN_POSITIVE);
+        let cost = |estimate: &Estimate| {
+            let noise = estimate.noise / self.total.noise.max(f64::MIN_POSITIVE);
             if !self.has_kl() {
                 return noise;
             }
-            self.share_of_noise * noise + (1.0 - self.share_of_noise) * own.kl / self.total.kl
+            self.share_of_noise * noise + (1.0 - self.share_of_noise) * estimate.kl / self.total.kl
         };
         let mut classes = Vec::new();
         for (weight, estimates) in menu.weights.iter().zip(&self.all) {
             let pairs = weight.formats.iter().zip(estimates);
-            classes.push(pairs.map(|(format, own)| Item { bytes: format.bytes, cost: cost(own) }).collect());
+            classes.push(pairs.map(|(format, estimate)| Item { bytes: format.bytes, cost: cost(estimate) }).collect());
         }
         classes
     }
@@ -153,7 +153,6 @@ fn sampled_columns(constants: &Constants, unit: &Unit) -> Result<Array2<f32>> {
 
 /// The factors that the trial has divided the rows by. Those of a convolution repeat for each place in its window.
 fn smoothing_of<'a>(trial: &'a Outcome, unit: &Unit) -> Option<&'a [f32]> {
-    let is_grouped = matches!(&unit.geometry, Geometry::Convolution(own) if own.feature_groups > 1);
     let map = trial.recipe.encoding(unit.id)?.smoothing.iter().flatten().next()?;
-    (unit.weight().is_some() && !is_grouped).then_some(&map.scale)
+    (unit.weight().is_some() && !unit.geometry.has_feature_groups()).then_some(&map.scale)
 }

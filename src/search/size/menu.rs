@@ -5,8 +5,8 @@ use crate::model::units::{Unit, UnitId};
 use crate::options::spec::{Flags, Granularity, Preset, Settings, WEIGHT_BITS, WeightSetting};
 use crate::pipeline::Job;
 use crate::search::Quest;
-use crate::search::groups::{TiedHead, groups};
-use crate::solve::{Sharing, WeightFormat};
+use crate::search::groups::{TiedHead, groups, stored_bytes};
+use crate::solve::Sharing;
 use crate::targets::litert;
 use crate::targets::mlir::lower::{Output, can_turn_groups_into_bytes};
 
@@ -158,12 +158,4 @@ pub fn distinct_weights<'a>(units: &'a [Unit], group: &[UnitId]) -> Vec<&'a Unit
         }
     }
     firsts
-}
-
-fn stored_bytes(unit: &Unit, setting: Option<WeightSetting>) -> f64 {
-    let Some((side, view)) = unit.weight() else { return 0.0 };
-    match setting {
-        Some(setting) => setting.format.bytes(view.rows(), view.channels()),
-        None => (view.len() * unit.operands[side].ty.scalar().map_or(4, |scalar| scalar.bytes())) as f64,
-    }
 }

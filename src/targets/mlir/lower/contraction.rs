@@ -119,18 +119,14 @@ impl Contraction {
                 (right, unit.geometry.clone(), unit.result_type.dims().unwrap_or_default().to_vec(), 0)
             }
         };
-        Ok(Self {
-            left,
-            right,
-            geometry,
-            dims,
-            channel_axis,
-            bias: None,
-            output: unit.result,
-            is_layer: unit.is_layer_of_loop(),
-            grouped: None,
-            swapped_axes: if side == 0 { unit.result_channels(0).len() } else { 0 },
-        })
+        let swapped_axes = if side == 0 { unit.result_channels(0).len() } else { 0 };
+        Ok(Self { swapped_axes, ..Self::new(unit, left, right, geometry, dims, channel_axis) })
+    }
+
+    /// With no bias, and the weight's codes stored as they are.
+    fn new(unit: &Unit, left: Left, right: Right, geometry: Geometry, dims: Vec<Dim>, channel_axis: usize) -> Self {
+        let (output, is_layer) = (unit.result, unit.is_layer_of_loop());
+        Self { left, right, geometry, dims, channel_axis, bias: None, output, is_layer, grouped: None, swapped_axes: 0 }
     }
 
     /// A convolution on the bytes that its `kernel` in groups becomes. `Ok(None)` if its input is float.
@@ -159,19 +155,10 @@ impl Contraction {
             zero_points: vec![0; kernel.scales.len()],
         };
         let codes = Tensor::new(&shape, packed.bytes_by_group().flatten().collect::<Vec<_>>());
-        let on_bytes = Self {
-            left: Left::Codes(input.clone()),
-            right: Right::Weight { codes, ty },
-            geometry: Geometry::Convolution(with_kernel_channels_last(convolution)),
-            dims: dims.to_vec(),
-            channel_axis: convolution.dimensions.output_feature,
-            bias: None,
-            output: unit.result,
-            is_layer: false,
-            grouped: Some(kernel),
-            swapped_axes: 0,
-        };
-        on_bytes.with_bias(constants, domains, unit).map(Some)
+        let (left, right) = (Left::Codes(input.clone()), Right::Weight { codes, ty });
+        let geometry = Geometry::Convolution(with_kernel_channels_last(convolution));
+        let on_bytes = Self::new(unit, left, right, geometry, dims.to_vec(), convolution.dimensions.output_feature);
+        Self { grouped: Some(kernel), ..on_bytes }.with_bias(constants, domains, unit).map(Some)
     }
 
     pub fn packed(&self) -> Option<&PackedCodes> {
@@ -369,9 +356,9 @@ fn canonical(unit: &Unit, side: usize, weight: &StoredWeight) -> Option<(Right, 
 
 fn with_kernel_channels_last(convolution: &Convolution) -> Convolution {
     let mut convolution = convolution.clone();
-    let own = &mut convolution.dimensions;
-    let last = ConvolutionDimensions::channels_last(own.kernel_spatial.len());
-    (own.kernel_spatial, own.kernel_input, own.kernel_output) =
+    let axes = &mut convolution.dimensions;
+    let last = ConvolutionDimensions::channels_last(axes.kernel_spatial.len());
+    (axes.kernel_spatial, axes.kernel_input, axes.kernel_output) =
         (last.kernel_spatial, last.kernel_input, last.kernel_output);
     convolution
 }

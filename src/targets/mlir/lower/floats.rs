@@ -78,7 +78,7 @@ fn plan(function: &Function) -> Result<HashMap<Value, (Operation, Replacement)>>
 fn product_of_codes(saved: &SavedUnit) -> Option<Contraction> {
     let is_fp8 = |ty: &QuantizedType| stores_floats(ty) && ty.storage.scalar.bits() == 8;
     // No fp8 kernel takes groups of features, and IREE fails on them.
-    let is_grouped = matches!(&saved.unit.geometry, Geometry::Convolution(own) if own.feature_groups > 1);
+    let is_grouped = saved.unit.geometry.has_feature_groups();
     if saved.unit.is_gather() || is_grouped || !saved.operands.iter().all(|own| own.quantized.is_some_and(is_fp8)) {
         return None;
     }

@@ -12,6 +12,7 @@ use crate::ir::{
     Attribute, Builder, Convolution, ConvolutionDimensions, Function, Granularity, Operation, Tensor, Value,
     inverse_permutation, pick,
 };
+use crate::model::patterns::is_pointwise_stablehlo;
 use crate::model::units::marks::{self, Step};
 
 pub fn move_channels_last(function: &mut Function) -> Result<()> {
@@ -118,9 +119,6 @@ fn moved(axes: &[usize], permutation: &[usize]) -> Vec<usize> {
     pick(&inverse_permutation(permutation), axes)
 }
 
-const ELEMENTWISE: &str = "abs add and clamp compare convert divide exponential exponential_minus_one floor log log_plus_one logistic \
-    maximum minimum multiply negate not or power rsqrt select sign sqrt subtract tanh uniform_dequantize uniform_quantize";
-
 /// `op` for operands in the order `permutation`, and the order of its result.
 fn permuted(op: &Operation, permutation: &[usize]) -> Option<(Operation, Vec<usize>)> {
     let mut twin = op.clone();
@@ -153,7 +151,8 @@ fn permuted(op: &Operation, permutation: &[usize]) -> Option<(Operation, Vec<usi
             let kept = permutation.iter().filter(|axis| !axes.contains(axis));
             return Some((twin, kept.map(|&axis| axis - axes.iter().filter(|&&gone| gone < axis).count()).collect()));
         }
-        name if ELEMENTWISE.split_whitespace().any(|known| known == name) => {}
+        "floor" | "uniform_dequantize" | "uniform_quantize" => {}
+        _ if is_pointwise_stablehlo(op) => {}
         _ => return None,
     }
     Some((twin, permutation.to_vec()))

@@ -1,0 +1,158 @@
+//! What lies between units and has an integer kernel: arithmetic, activation functions, pools, data movement.
+
+mod classes;
+mod kernels;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{Tail, Unit, marks};
+use crate::ir::{Operation, Value};
+use crate::model::Constants;
+use crate::solve::Range;
+pub use classes::ScaleClass;
+use classes::ScaleClasses;
+use kernels::{Kernel, KernelFinder, Kind};
+
+/// The tensors that `--full-integer` quantizes.
+#[derive(Clone, Debug, Default)]
+pub struct Between {
+    pub classes: ScaleClasses,
+    /// The values that are quantized where they are made.
+    pub produced: HashSet<Value>,
+    /// The first results of the operations, other than units, that read quantized operands.
+    pub readers: HashSet<Value>,
+    /// How many operations of each name still compute on float activations.
+    pub still_float: BTreeMap<String, usize>,
+    hints: HashMap<Value, RangeHints>,
+}
+
+/// What the kernels around a tensor say about its range.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RangeHints {
+    /// The one range that its kernel can give.
+    pub fixed: Option<Range>,
+    /// Beyond this, the activation function that reads it no longer tells its values apart.
+    pub useful: Option<Range>,
+    /// Values within a norm need 16 bits.
+    pub is_in_norm: bool,
+    /// It only leads to a reciprocal root, whose kernel takes a zero.
+    pub is_variance: bool,
+}
+
+/// What a concatenation does with the scales of its operands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Joining {
+    /// They and the result have one.
+    Shared,
+    /// Each keeps its scale, and the result has one that covers them all.
+    Apart,
+    /// The same, with 16 bits for the result.
+    Wide,
+    /// Each keeps its scale, and the result is float.
+    Float,
+}
+
+/// Decides for a concatenation, from its result and the sources of its operands.
+type Joiner<'a> = dyn Fn(Value, &[Value]) -> Joining + 'a;
+
+impl Between {
+    /// `units` are the ones whose activations are quantized, and the embeddings.
+    pub fn find(constants: &Constants, units: &[&Unit]) -> Self {
+        Self::find_with(constants, units, &|_, _| Joining::Shared)
+    }
+
+    pub fn find_with(constants: &Constants, units: &[&Unit], joining: &Joiner) -> Self {
+        let (index, finder) = (constants.index, KernelFinder::new(constants, units));
+        // `covered` holds the results of operations that an earlier kernel does too.
+        let (mut between, mut covered) = (Self::default(), HashSet::new());
+        for op in index.function.operations().into_iter().filter(|op| !op.results.is_empty()) {
+            let result = op.results[0];
+            if covered.contains(&result) || finder.patterns.is_inside(result) || !finder.is_activation(result) {
+                continue;
+            }
+            let output = if let Some(unit) = finder.units.get(&result) {
+                for (_, value) in unit.activations() {
+                    between.classes.insert(value);
+                }
+                Tail::of(constants, unit).output
+            } else if let Some(kernel) =
+                finder.kernel_of(op, &between).and_then(|kernel| between.joined(op, kernel, joining))
+            {
+                between.add_kernel(&finder, op, &kernel);
+                kernel.output
+            } else {
+                between.count_as_float(&finder, op);
+                continue;
+            };
+            between.classes.insert(output);
+            between.produced.insert(output);
+            let next = |&value: &Value| index.only_reader(value).filter(|_| value != output).map(|op| op.results[0]);
+            covered.extend(std::iter::successors(Some(result), next));
+        }
+        between
+    }
+
+    pub fn hints(&self, value: Value) -> RangeHints {
+        self.hints.get(&value).copied().unwrap_or_default()
+    }
+
+    fn hints_mut(&mut self, value: Value) -> &mut RangeHints {
+        self.hints.entry(value).or_default()
+    }
+
+    /// `kernel` as `joining` wants it, if it is a concatenation.
+    fn joined(&self, op: &Operation, kernel: Kernel, joining: &Joiner) -> Option<Kernel> {
+        if op.stablehlo() != "concatenate" || kernel.output != op.results[0] {
+            return Some(kernel);
+        }
+        let kind = match joining(kernel.output, &self.classes.sources_of(&kernel.inputs)) {
+            Joining::Shared => Kind::SameScale,
+            Joining::Apart => Kind::Apart { is_wide: false },
+            Joining::Wide => Kind::Apart { is_wide: true },
+            Joining::Float => return None,
+        };
+        Some(Kernel { kind, ..kernel })
+    }
+
+    fn add_kernel(&mut self, finder: &KernelFinder, op: &Operation, kernel: &Kernel) {
+        let Kernel { inputs, output, kind } = kernel;
+        let classes: Vec<_> = inputs.iter().map(|&input| self.classes.insert(input)).collect();
+        self.readers.insert(op.results[0]);
+        let pattern = finder.patterns.ending_in(op.results[0]);
+        self.readers.extend(pattern.iter().flat_map(|pattern| &pattern.inside));
+        if let Some((input, range)) = finder.useful_range(op, pattern) {
+            self.hints_mut(input).useful = Some(range);
+        }
+        match *kind {
+            Kind::SameScale => self.classes.unite(&classes, *output),
+            Kind::Apart { is_wide } => {
+                self.classes.add(*output, ScaleClass { sources: self.classes.sources_of(inputs), is_mixed: is_wide });
+            }
+            Kind::Fixed(range) => self.hints_mut(*output).fixed = Some(range),
+            Kind::Arithmetic | Kind::Statistic => {}
+        }
+        let follows_statistic = *kind == Kind::Statistic || inputs.iter().any(|&input| self.hints(input).is_in_norm);
+        if follows_statistic && !finder.leaves_the_norm(*output) {
+            self.hints_mut(*output).is_in_norm = true;
+        }
+        if op.stablehlo() == "rsqrt" {
+            let only_input = |&value: &Value| {
+                let op = finder.constants.index.definition(value)?;
+                let mut activations = op.operands.iter().filter(|&&operand| finder.is_activation(operand));
+                activations.next().copied().filter(|_| activations.next().is_none() && op.regions.is_empty())
+            };
+            for variance in std::iter::successors(Some(inputs[0]), only_input) {
+                self.hints_mut(variance).is_variance = true;
+            }
+        }
+    }
+
+    fn count_as_float(&mut self, finder: &KernelFinder, op: &Operation) {
+        let computes = !op.is_data_movement() && op.quant().is_empty() && !marks::is_trip_boundary(op);
+        if computes && finder.constants.index.ty(op.results[0]).rank() != Some(0) {
+            let pattern = finder.patterns.ending_in(op.results[0]);
+            let name = pattern.map_or(op.name.rsplit('.').next().unwrap_or(""), |pattern| pattern.kind.name());
+            *self.still_float.entry(name.into()).or_default() += 1;
+        }
+    }
+}
