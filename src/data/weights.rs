@@ -73,9 +73,12 @@ impl Checkpoint {
         Ok(weights)
     }
 
-    /// The weights that it has given out, with their keys.
+    /// The weights that it has given out, in the order of their keys.
     pub fn into_loaded(self) -> Vec<(String, Tensor)> {
-        self.loaded.into_iter().map(|((array, _), tensor)| (self.arrays[array].name.clone(), tensor)).collect()
+        let named = self.loaded.into_iter().map(|((array, _), tensor)| (self.arrays[array].name.clone(), tensor));
+        let mut weights: Vec<_> = named.collect();
+        weights.sort_by(|a, b| a.0.cmp(&b.0));
+        weights
     }
 
     /// The inputs that have a weight here, in their order, each with the position of its array.

@@ -205,32 +205,36 @@ fn experts_that_a_layer_picks_from_its_slice_are_weights() {
     }
 }
 
-#[test]
-fn each_layer_records_its_part_of_the_checkpoints_stack() {
-    let folder = Folder::new();
-    folder.write(
-        "model.mlir",
-        r#"!t = tensor<1x8xf32>
-        !stack = tensor<3x8x8xf32>
-        func.func @main(%x: !t, %stack: !stack loc("stack")) -> !t {
+/// Three layers, whose stack is an argument.
+fn taking_its_stack(width: usize) -> String {
+    format!(
+        r#"!t = tensor<1x{width}xf32>
+        !stack = tensor<3x{width}x{width}xf32>
+        func.func @main(%x: !t, %stack: !stack loc("stack")) -> !t {{
           %zero = stablehlo.constant dense<0> : tensor<i32>
           %one = stablehlo.constant dense<1> : tensor<i32>
           %three = stablehlo.constant dense<3> : tensor<i32>
           %end:2 = stablehlo.while(%i = %zero, %h = %x) : tensor<i32>, !t
-          cond {
+          cond {{
             %goes_on = stablehlo.compare LT, %i, %three : (tensor<i32>, tensor<i32>) -> tensor<i1>
             stablehlo.return %goes_on : tensor<i1>
-          } do {
-            %part = stablehlo.dynamic_slice %stack, %i, %zero, %zero, sizes = [1, 8, 8]
-              : (!stack, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x8x8xf32>
-            %w = stablehlo.reshape %part : (tensor<1x8x8xf32>) -> tensor<8x8xf32>
-            %y = stablehlo.dot_general %h, %w, contracting_dims = [1] x [1] : (!t, tensor<8x8xf32>) -> !t
+          }} do {{
+            %part = stablehlo.dynamic_slice %stack, %i, %zero, %zero, sizes = [1, {width}, {width}]
+              : (!stack, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x{width}x{width}xf32>
+            %w = stablehlo.reshape %part : (tensor<1x{width}x{width}xf32>) -> tensor<{width}x{width}xf32>
+            %y = stablehlo.dot_general %h, %w, contracting_dims = [1] x [1] : (!t, tensor<{width}x{width}xf32>) -> !t
             %next = stablehlo.add %i, %one : tensor<i32>
             stablehlo.return %next, %y : tensor<i32>, !t
-          }
+          }}
           return %end#1 : !t
-        }"#,
-    );
+        }}"#
+    )
+}
+
+#[test]
+fn each_layer_records_its_part_of_the_checkpoints_stack() {
+    let folder = Folder::new();
+    folder.write("model.mlir", taking_its_stack(8));
     folder.write_npy("arrays/stack.npy", &[3, 8, 8], &noise(1, 3 * 8 * 8));
     folder.write_npz("weights.npz", "arrays", &["stack"]);
     for flags in ["", "--names weights.npz"] {
@@ -244,4 +248,19 @@ fn each_layer_records_its_part_of_the_checkpoints_stack() {
             assert!(converted.contains(&origin), "{converted}");
         }
     }
+}
+
+#[test]
+fn the_origins_of_layers_in_half_floats_do_not_depend_on_the_budget() {
+    const WIDTH: usize = 1024;
+    let folder = Folder::new();
+    folder.write("model.mlir", taking_its_stack(WIDTH));
+    let halves = noise(1, 3 * WIDTH * WIDTH).into_iter().flat_map(|value| half::f16::from_f32(value).to_le_bytes());
+    let bytes: Vec<_> = halves.collect();
+    let stack = safetensors::tensor::TensorView::new(safetensors::Dtype::F16, vec![3, WIDTH, WIDTH], &bytes).unwrap();
+    folder.write("weights.safetensors", safetensors::serialize([("stack", stack)], None).unwrap());
+    let job = "model.mlir --weights weights.safetensors --preset w8 -o -";
+    let [in_memory, mapped] =
+        ["", "--memory 16MB"].map(|flags| folder.quantize(&format!("{job} {flags}")).succeeds().stdout);
+    assert!(in_memory == mapped && mapped.contains(&format!("offset = {}", 2 * WIDTH * WIDTH)));
 }

@@ -8,19 +8,40 @@ use super::{Layer, Origin, Unit, WeightRecord, layer};
 use crate::ir::{Function, Index, Scalar, Tensor, Value};
 use crate::model::Constants;
 
-/// Records the origins of the weights that were bound to arguments, and so share the memory of the `bound` tensors.
+/// Records the origins of the weights that come from the `bound` tensors, which have taken the place of arguments.
 pub fn trace_bound_weights(function: &mut Function, units: &[Unit], bound: &[(String, Tensor)]) {
-    let within_bound = |constant: &Tensor| {
-        bound.iter().find_map(|(key, tensor)| {
-            // A layer of a loop reads one part of a stack.
-            let start = constant.address().checked_sub(tensor.address()).filter(|&start| start < tensor.bytes())?;
-            Some(Origin::contiguous(key, start / tensor.scalar().bytes(), constant.shape()))
-        })
-    };
     let index = Index::new(function);
-    let origin_of = |unit: &Unit| Some((unit.result, Origin::trace(&index, unit.weight()?.1, within_bound)?));
+    let origin_of = |unit: &Unit| {
+        let of_constant = |constant: &Tensor| {
+            let place = |tensor: &Tensor| (tensor.address(), tensor.len());
+            let (key, offset) = match bound.iter().find(|(_, tensor)| place(tensor) == place(constant)) {
+                Some((key, _)) => (key, 0),
+                // Whether a layer's part shares the memory of its stack depends on the budget, so its values tell.
+                None if unit.is_layer_of_loop() => {
+                    bound.iter().find_map(|(key, stack)| Some((key, offset_in_stack(stack, constant)?)))?
+                }
+                None => return None,
+            };
+            Some(Origin::contiguous(key, offset, constant.shape()))
+        };
+        Some((unit.result, Origin::trace(&index, unit.weight()?.1, of_constant)?))
+    };
     let origins = units.iter().filter_map(origin_of).collect();
     record_origins(function, origins);
+}
+
+/// The first element of the part of `stack` that has the values of `layer`.
+fn offset_in_stack(stack: &Tensor, layer: &Tensor) -> Option<usize> {
+    /// So many elements rule out nearly every other part.
+    const PREVIEW: usize = 64;
+    let length = layer.len();
+    if !stack.scalar().is_float() || !stack.len().is_multiple_of(length) {
+        return None;
+    }
+    let [stack, layer] = [stack, layer].map(|tensor| tensor.clone().reshaped(&[tensor.len()]));
+    let agrees =
+        |offset: usize, count: usize| stack.part(offset..offset + count).to_f32() == layer.part(0..count).to_f32();
+    (0..stack.len()).step_by(length).find(|&offset| agrees(offset, length.min(PREVIEW)) && agrees(offset, length))
 }
 
 /// Names the units whose weights have the values of a tensor of `checkpoint`, and records their origins. Returns how
