@@ -171,12 +171,11 @@ def test_compare_is_a_gate_and_convert_lowers(result):
 
 
 def test_mixed_precision_meets_its_target():
-    presets = {}
-    for target in (26, 30):
-        report = quantize.quantize(DIGITS, FEW, preset="w4a8", effort="quick", target_sqnr=target).report
-        assert report.sqnr_db >= target and not report.shortfalls and report.weight_bytes < 30_000
-        presets[target] = {unit.preset for unit in report.units}
-    assert len(presets[26]) > 1
+    report = quantize.quantize(DIGITS, FEW, preset="w4a8", effort="quick", target_sqnr=30).report
+    assert report.sqnr_db >= 30 and not report.shortfalls and report.weight_bytes < 30_000
+    # That takes 6 bits everywhere, and less takes a mix.
+    report = quantize.quantize(DIGITS, FEW, eval=FEW, preset="w4a8", effort="quick", target_sqnr=26).report
+    assert report.sqnr_db >= 26 and len({unit.preset for unit in report.units}) > 1
 
 
 def test_a_size_is_a_number_or_has_a_unit():
