@@ -55,7 +55,7 @@ pub fn tfrecord(bytes: &[u8]) -> Result<()> {
     let record = [checked(&(bytes.len() as u64).to_le_bytes()), checked(bytes)].concat();
     // The same bytes again stand for a second record, whose framing is damaged.
     let tail = if bytes.len().is_multiple_of(8) { bytes } else { &[] };
-    within_low_limits(|| read_arrays(file_with(&[&record, tail].concat(), ".tfrecord").path()).map(drop))
+    within_low_limits(|| read_arrays(&file_with(&[&record, tail].concat(), ".tfrecord").path().into()).map(drop))
 }
 
 /// Ours or TensorFlow's.

@@ -17,10 +17,25 @@
 //! quantized.write(std::io::stdout())?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Each command of the command line is a function here, and each flag a field of [`Options`].
+//!
+//! ```
+//! use quantize::{Effort, Options};
+//!
+//! let mut options = Options::default();
+//! options.calib = vec!["calibration/digits/calib.npy".into()];
+//! options.effort = Some(Effort::Quick);
+//! options.form.target = Some("litert".into());
+//! let delivery = quantize::quantize("examples/digits/model.mlir", &options)?.result;
+//! let mut tflite = Vec::new();
+//! delivery.module.write(&mut tflite)?;
+//! assert_eq!(&tflite[4..8], b"TFL3");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![warn(missing_docs)]
 
-mod api;
 mod calibrate;
 mod cli;
 mod data;
@@ -43,12 +58,28 @@ mod targets;
 mod tests;
 mod transform;
 
-use quantize_base::{budget, choice, error, limits, progress, wording};
+use quantize_base::{budget, choice, error, flag, limits, progress, wording};
 use {quantize_engine as engine, quantize_ir as ir, quantize_syntax as syntax};
 
-pub use api::{Element, Module, Quantizer, Report, Sample};
 #[doc(hidden)]
-pub use cli::{Allocator, hosted, main};
+pub use cli::{main, run_program};
 pub use error::{Error, Result};
+pub use flag::Notation;
+pub use ir::CastDialect;
+pub use job::{
+    Delivery, Finished, Listing, Messages, ModelSource, Module, Quantizer, Report, Results, Signature, Speeds,
+    Statistics, bench, calibrate, compare, convert, inspect, merge, quantize, run, signatures,
+};
+#[doc(hidden)]
+pub use job::{files::remove_drafts, memory::Allocator};
 pub use limits::Cancel;
+pub use model::state::Link;
 pub use ndarray;
+pub use options::spec::{Effort, Granularity, Preset, Refinement, Rotate, Scales};
+pub use options::{
+    Binding, Caller, CarriedState, Element, Evaluation, Form, ImagePreprocess, ImageSize, InputFile, IoType, Machine,
+    ModelOptions, Options, OutputForm, Precision, Reading, Sample, Samples, Shard, TextLayout, Verify,
+};
+pub use progress::Progress;
+pub use solve::Method;
+pub use targets::python::set_python;

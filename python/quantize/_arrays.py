@@ -1,14 +1,11 @@
 """The tensors of every framework as NumPy's, and their types."""
 
-import zipfile
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ._trees import TreePath, leaves_of, map_leaves
-from ._workspace import writing
 
 #: A name stands for a size that may vary. Axes with the same name vary together.
 Size = int | str
@@ -76,12 +73,3 @@ def with_arrays(tree: Any, arrays: Iterable[Any]) -> Any:
 
 def map_arrays(function: Any, tree: Any) -> Any:
     return map_leaves(lambda _, leaf: function(leaf) if is_array(leaf) else leaf, tree)
-
-
-def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """As `numpy.savez`, which would take some keys for its own options."""
-    with writing(path), zipfile.ZipFile(path, "w") as archive:
-        for key, array in arrays.items():
-            is_foreign = is_float(array.dtype) and not np.issubdtype(array.dtype, np.floating)
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array.astype(np.float32) if is_foreign else array, allow_pickle=False)

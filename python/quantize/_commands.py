@@ -1,99 +1,62 @@
-"""The commands. Each exports the model and writes the samples if they are objects, and runs the library's job."""
+"""The commands. Each exports the model and reads the samples if they are objects, and runs the library's job."""
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import os
+from collections.abc import Iterable
 from typing import Any
 
-from . import _frontends, _jobs
-from ._errors import Error, UsageError, is_on, with_help
-from ._flags import Options
+from . import _frontends, _native
+from ._errors import is_on
 from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source
-from ._inputs import Version, checkpoint_of, input_files
-from ._option_files import WRITERS, write_objects
-from ._progress import Callback, Progress
+from ._inputs import AS_FILE, replace_objects
+from ._jobs import Options, finish, native_options
+from ._progress import Progress, ProgressChoice
 from ._report import Figures, Report, Units
-from ._results import Module, Origin, Result, Statistics, Stored, StrPath
+from ._results import Made, Module, Result, Statistics, StrPath
 from ._samples import is_path
-from ._workspace import Workspace
-
-ProgressChoice = bool | Callback | None
 
 
-class Job:
-    """One command, from the user's objects to its transcript."""
+class Call:
+    """One command, from the user's objects to what the library takes."""
 
-    def __init__(self, command: str, options: Options, progress: ProgressChoice) -> None:
-        self.command, self.options = command, options
+    def __init__(self, model: Any, options: Options, progress: ProgressChoice, earlier: Any = None, is_checked: bool = True) -> None:
+        """`earlier` may have been made of the same model, whose export then gets the same shapes."""
         self.progress_choice = False if is_on("quiet", options.pop("quiet", None)) else progress
         self.progress = Progress(self.progress_choice)
-        self.workspace = Workspace()
-        self.source = Source()
-        self.inputs: dict[str, Version] = {}
-        self.kept_files: set[str] = set()
+        export, kept_files = ExportOptions.take_from(options), checkpoint_of(model)
+        if isinstance(options.get("stats"), Statistics):
+            kept_files += options["stats"]._native.inputs()
+            options["stats"] = options["stats"]._native.to_input()
 
-    @contextmanager
-    def running(self) -> Iterator["Job"]:
-        """A failure removes the files at once: a notebook keeps the last traceback, and all that it refers to."""
-        try:
-            yield self
-        except BaseException:
-            self.workspace.remove()
-            raise
-        finally:
-            self.progress.clear()
-
-    def output(self, suffix: str) -> Path:
-        """The user's file, or else a temporary one."""
-        if self.options.get("output") is None:
-            if self.options.get("external_weights") is not None:
-                advice = "pass `output` too, or give `external_weights` to `save`"
-                raise UsageError(with_help("a weights file belongs beside a module", advice))
-            self.options["output"] = self.workspace.folder / f"quantized{suffix}"
-        return Path(self.options["output"]).absolute()
-
-    def measure_units(self) -> None:
-        """The library measures each unit for a job that writes a report."""
-        if is_on("measure_units", self.options.pop("measure_units")) and not self.options.get("report"):
-            self.options["report"] = self.workspace.folder / "report.json"
-
-    def prepare(self, model: Any, *others: Any, earlier: Any = None) -> None:
-        """`others` are the files that follow the model. `earlier` may have been made of the same model."""
-        export = ExportOptions.take_from(self.options)
         # Bad options are refused before the export and the samples take their time.
-        objects = {name: "-" for name in (*SAMPLE_OPTIONS, *WRITERS) if self.options.get(name) is not None}
-        _jobs.check(self.command, ["model", *others], self.options | objects)
+        objects = {name: "-" for name in (*SAMPLE_OPTIONS, *AS_FILE) if options.get(name) is not None}
+        native_options(options | objects).check_target()
 
         # One set that serves for both is read once.
-        is_one_set = self.options.get("calib") is not None and self.options.get("eval") is self.options["calib"]
+        is_one_set = options.get("calib") is not None and options.get("eval") is options["calib"]
         if is_one_set:
-            del self.options["eval"]
-
-        made_from = earlier._source if isinstance(earlier, Stored) else Source()
-        is_checked = self.command != "inspect"
-        request = Request(self.options, export, self.workspace, self.progress, made_from, is_checked)
-        self.source = _frontends.prepare(model, request)
+            del options["eval"]
+        made_from = earlier._source if isinstance(earlier, Made) else Source()
+        request = Request(options, export, self.progress, made_from, is_checked)
+        try:
+            if isinstance(model, Module):
+                self.source = dataclasses.replace(model._source, model=model._native)
+                _frontends.prepare_samples(request)
+            else:
+                self.source = _frontends.prepare(model, request)
+        finally:
+            self.progress.clear()
         if is_one_set:
-            self.options["eval"] = self.options["calib"]
-        if isinstance(model, Stored):
-            self.source = dataclasses.replace(model._source, files=[model])
-        write_objects(self.options, self.workspace)
-        self.kept_files.update(checkpoint_of(model))
+            options["eval"] = options["calib"]
+        replace_objects(options)
+        self.model, self.options = self.source.model, native_options(options, kept_files)
 
-    def run(self, *others: Any) -> _jobs.Transcript:
-        files = [*self.source.files, *others]
-        _jobs.check(self.command, files, self.options)
-        self.inputs = input_files(self.command, files, self.options)
-        self.kept_files.update(self.inputs)
-        for given in [*files, *self.options.values()]:
-            if isinstance(given, Stored):
-                self.kept_files |= given._origin.kept_files
-        return _jobs.run(self.command, files, self.options, self.workspace, self.progress, self.kept_files)
 
-    def as_origin(self) -> Origin:
-        return Origin(self.source, self.workspace, self.options, self.progress_choice, self.inputs, self.kept_files)
+def checkpoint_of(model: Any) -> list[Any]:
+    """The folder that a Hugging Face model was loaded from, if it was."""
+    folder = getattr(model, "name_or_path", None)
+    return [os.path.abspath(folder)] if is_path(folder) and folder and os.path.isdir(folder) else []
 
 
 def quantize(
@@ -129,48 +92,39 @@ def quantize(
         Error: The model, the samples or an option do not suit.
     """
     named = {"calib": calib, "eval": eval, "preset": preset, "spec": spec, "effort": effort, "example": example}
-    with Job("quantize", {**named, "measure_units": measure_units, **options}, progress).running() as job:
-        # Only text keeps all that a later `save` needs to give the bytes of a direct run.
-        path = job.output(".mlir")
-        job.measure_units()
-        job.prepare(model, earlier=options.get("stats"))
-        report = job.run().report
-        return Result(path, job.as_origin(), report)
+    call = Call(model, {**named, "measure_units": measure_units, **options}, progress, earlier=options.get("stats"))
+    module, report = finish(_native.quantize(call.model, call.options), call.progress)
+    return Result(module, call.source, options, call.progress_choice, report)
 
 
 def inspect(model: Any, example: Any = None, *, progress: ProgressChoice = None, **options: Any) -> Any:
     """The model's `Units`, with their layers, shapes and settings. With `spec_template=True`, the text of a spec."""
-    with Job("inspect", {"example": example, **options}, progress).running() as job:
-        job.prepare(model)
-        if options.get("spec_template"):
-            return job.run().printed
-        job.options["json"] = True
-        return Units(map(Figures, json.loads(job.run().printed)["units"]))
+    as_template = is_on("spec_template", options.pop("spec_template", None))
+    options.pop("json", None)
+    call = Call(model, {"example": example, **options}, progress, is_checked=False)
+    text = finish(_native.inspect(call.model, as_template, call.options), call.progress)
+    return text if as_template else Units(map(Figures, json.loads(text)["units"]))
 
 
 def calibrate(model: Any, calib: Any, *, progress: ProgressChoice = None, **options: Any) -> Statistics:
     """Runs the samples once. `quantize(model, stats=...)` then needs none, for any preset."""
-    with Job("calibrate", {"calib": calib, **options}, progress).running() as job:
-        path = job.output(".stats")
-        job.prepare(model)
-        job.run()
-        return Statistics(path, job.as_origin())
+    call = Call(model, {"calib": calib, **options}, progress)
+    return Statistics(finish(_native.calibrate(call.model, call.options), call.progress), call.source)
 
 
-def merge(stats: Iterable[StrPath], **options: Any) -> Statistics:
+def merge(stats: Iterable[Statistics | StrPath], **options: Any) -> Statistics:
     """Joins the statistics of shards, which are `Statistics` or paths."""
-    shards: list[Any] = [stats] if is_path(stats) else list(stats)
-    with Job("merge", options, False).running() as job:
-        path = job.output(".stats")
-        job.run(*shards)
-        if isinstance(shards[0], Stored):
-            job.source = shards[0]._source
-        return Statistics(path, job.as_origin())
+    shards: list[Any] = [stats] if is_path(stats) or isinstance(stats, Statistics) else list(stats)
+    made = [shard for shard in shards if isinstance(shard, Statistics)]
+    parts = [shard._native.to_input() if isinstance(shard, Statistics) else _native.InputFile.at(shard) for shard in shards]
+    options.pop("quiet", None)
+    kept_files = [path for shard in made for path in shard._native.inputs()]
+    return Statistics(finish(_native.merge(parts, native_options(options, kept_files))), made[0]._source if made else Source())
 
 
 def compare(
     model: Any,
-    quantized: StrPath,
+    quantized: Module | StrPath,
     eval: Any,
     *,
     measure_units: bool = False,
@@ -181,25 +135,19 @@ def compare(
 
     If it misses `target_sqnr` or `max_drop`, there is an `AccuracyWarning`, and the report has `shortfalls`.
     """
-    with Job("compare", {"eval": eval, "measure_units": measure_units, **options}, progress).running() as job:
-        job.measure_units()
-        job.prepare(model, quantized, earlier=quantized)
-        report = job.run(quantized).report
-        assert report is not None
-        return report
+    call = Call(model, {"eval": eval, "measure_units": measure_units, **options}, progress, earlier=quantized)
+    twin = quantized._native if isinstance(quantized, Module) else [_native.InputFile.at(quantized)]
+    return Report(finish(_native.compare(call.model, twin, call.options), call.progress))
 
 
 def convert(model: Any, output: StrPath | None = None, *, progress: ProgressChoice = None, **options: Any) -> Module:
     """Lowers a quantized module to another form, as `target="iree"` asks. A model object is exported as it is."""
-    with Job("convert", {"output": output, **options}, progress).running() as job:
-        path = job.output(".mlir")
-        job.prepare(model)
-        job.run()
-        return Module(path, job.as_origin())
+    call = Call(model, {"output": output, **options}, progress)
+    module, _ = finish(_native.convert(call.model, call.options), call.progress)
+    return Module(module, call.source, options, call.progress_choice)
 
 
 def load(path: StrPath) -> Module:
     """A saved module, to compile or to save in another form. Its functions take and give plain arrays."""
-    if not Path(path).is_file():
-        raise Error(f"cannot read {Path(path)}: there is no such file")
-    return Module(Path(path).absolute(), Origin(Source([path]), Workspace()))
+    module, _ = finish(_native.convert([_native.InputFile.at(path)], native_options({})))
+    return Module(module, Source(), {}, None)

@@ -1,56 +1,108 @@
-"""The files that a job has read. Nothing that is made of its result may overwrite them, or take others for them."""
+"""Arrays, specs and tokenizers as the library takes them: in memory, in the place of files."""
 
-import os
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from . import _native
-from ._errors import Error
-from ._flags import Options, command_line
+import numpy as np
+
+from ._arrays import is_array, is_float, to_numpy
+from ._errors import Error, UsageError
+from ._native import InputFile
 from ._samples import is_path
+from ._spec import json_of
+from ._trees import leaves_of
 
-#: When a file was last changed, and its size. None if there is no such file.
-Version = tuple[int, int] | None
+#: How MLIR spells NumPy's types.
+ELEMENTS = {
+    "bool": "i1",
+    "bfloat16": "bf16",
+    "complex64": "complex<f32>",
+    "complex128": "complex<f64>",
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+}
 
-#: The options that name files to read.
-INPUT_OPTIONS = ("calib", "eval", "stats", "spec", "tokenizer", "labels", "weights", "names")
-
-
-def version_of(path: str | Path) -> Version:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
-
-
-def input_files(command: str, files: list[Any], options: Options) -> dict[str, Version]:
-    """By their absolute paths, with shards, weights files and the samples of folders."""
-    paths = _native.input_files(command_line(command, files, options))
-    return {os.path.abspath(path): version_of(path) for path in paths}
+CHUNK_ELEMENTS = 1 << 18
 
 
-def checkpoint_of(model: Any) -> list[str]:
-    """The files in the folder that a Hugging Face model was loaded from."""
-    folder = getattr(model, "name_or_path", None)
-    if not is_path(folder) or not folder or not os.path.isdir(folder):
-        return []
-    return list(input_files("convert", [folder], {"weights": folder}))
+def add_arrays(file: InputFile, group: str, arrays: Mapping[str, Any]) -> None:
+    """Those of one sample, batch or checkpoint, which messages call `group`."""
+    if not arrays:
+        raise Error(f"{group}: it holds no arrays")
+    for key, given in arrays.items():
+        element, array = as_plain_numbers(given)
+        if element is None:
+            raise Error(f"{group}: `{key}` holds {array.dtype}, which is not plain numbers")
+        file.add_array(group, key, element, array.shape, chunks_of(array))
 
 
-def as_seen_from(folder: Path, value: Any) -> Any:
-    """An option's paths, for a process that has left the working `folder` in which they were given."""
-    if isinstance(value, Mapping):
-        return {key: as_seen_from(folder, item) for key, item in value.items()}
-    if is_path(value) and folder != Path.cwd() and (folder / value).exists():
-        return folder / value
-    return value
+def as_plain_numbers(given: Any) -> tuple[str | None, np.ndarray]:
+    """`bfloat16` keeps its bits, since a checkpoint would double in size otherwise."""
+    if str(given.dtype) == "torch.bfloat16":
+        return "bf16", to_numpy(given.view(sys.modules["torch"].int16))
+    array = to_numpy(given)
+    if array.dtype.name == "bfloat16":
+        return "bf16", array.view(np.int16)
+    if is_float(array.dtype) and array.dtype.name not in ELEMENTS:
+        array = array.astype(np.float32)
+    return ELEMENTS.get(array.dtype.name), array
 
 
-def write_file(path: str | os.PathLike[str], kind: str, content: bytes, inputs: Iterable[str]) -> None:
-    """As a command writes its output: whole or not at all, and never over one of `inputs`."""
-    try:
-        _native.write_file(path, kind, content, list(inputs))
-    except ValueError as error:
-        raise Error(str(error)) from None
+def chunks_of(array: np.ndarray) -> Iterator[bytes]:
+    """In row-major order and this machine's byte order, however the array lies in memory."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    native = array.dtype.newbyteorder("=")
+    for chunk in np.nditer(array, flags, op_dtypes=[native], order="C", buffersize=CHUNK_ELEMENTS):
+        yield np.asarray(chunk).tobytes()
+
+
+def as_numpy(element: str, shape: list[int], data: bytes) -> np.ndarray:
+    """A result of the library. Integers of fewer than 8 bits take a byte."""
+    dtypes = {spelled: name for name, spelled in ELEMENTS.items()}
+    dtype = dtypes.get(element.removeprefix("s"), "uint8" if element.startswith("u") else "int8")
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def file_of_arrays(name: str, groups: Iterable[tuple[str, Mapping[str, Any]]]) -> InputFile:
+    file = InputFile.of_arrays(name)
+    for group, arrays in groups:
+        add_arrays(file, group, arrays)
+    return file
+
+
+def spec_file(spec: Any) -> InputFile:
+    return InputFile.in_memory("spec.json", json_of(spec).encode())
+
+
+def tokenizer_file(tokenizer: Any) -> InputFile:
+    """One of the package `tokenizers`, or one of `transformers` around it."""
+    inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if not hasattr(inner, "to_str"):
+        raise UsageError(f"`tokenizer` is a path or a fast Hugging Face tokenizer, not {type(tokenizer).__name__}")
+    return InputFile.in_memory("tokenizer.json", inner.to_str().encode())
+
+
+def labels_file(labels: Any) -> InputFile:
+    return file_of_arrays("labels", [("labels", {"labels": labels if is_array(labels) else np.asarray(labels)})])
+
+
+def weights_file(weights: Any) -> InputFile:
+    """A state dict, or nested dicts of parameters."""
+    leaves = leaves_of(weights)
+    if not isinstance(weights, Mapping) or not all(map(is_array, leaves.values())):
+        raise UsageError("`weights` is a path or a dict of arrays")
+    arrays = {".".join(map(str, path)): array for path, array in leaves.items()}
+    return file_of_arrays("weights", [("weights", arrays)])
+
+
+#: The options that are files on the command line, and may be objects in Python.
+AS_FILE = {"spec": spec_file, "tokenizer": tokenizer_file, "labels": labels_file, "weights": weights_file}
+
+
+def replace_objects(options: dict[str, Any]) -> None:
+    for name, as_file in AS_FILE.items():
+        value = options.get(name)
+        if value is not None and not is_path(value) and not isinstance(value, InputFile):
+            options[name] = as_file(value)

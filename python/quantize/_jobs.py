@@ -1,19 +1,23 @@
-"""Runs one of the library's commands, and turns what it says into exceptions, warnings and log records."""
+"""Runs one of the library's jobs, and turns what it says into warnings and log records."""
 
 import atexit
+import contextlib
 import json
-from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from . import _native
-from ._errors import AccuracyWarning, Error, InternalError, UsageError, log, warn, with_help
-from ._flags import Options, as_keywords, command_line
+from ._errors import AccuracyWarning, Error, UsageError, log, warn
 from ._interface import ModuleSignature
+from ._native import InputFile
 from ._progress import Progress
-from ._report import Report
-from ._workspace import Workspace
+
+Options = dict[str, Any]
+Result = TypeVar("Result")
+
+#: The options that hold sets of samples.
+SETS = ("calib", "eval", "inputs")
 
 POLL_MILLISECONDS = 50
 #: How long an interrupted job is given to end. One that takes longer ends in the background.
@@ -22,79 +26,67 @@ GRACE_MILLISECONDS = 400
 atexit.register(_native.remove_drafts)
 
 
-@dataclass
-class Transcript:
-    printed: str
-    report: Report | None
-    #: As in a JSON report, if the written file was run.
-    verified: dict[str, Any] | None
-    shortfalls: list[str]
+def native_options(options: Options, kept_files: Sequence[Any] = ()) -> _native.Options:
+    """Refuses bad ones, without reading a file. An option that is None is left out."""
+    keywords, files = {}, {}
+    samples: list[tuple[str, str | None, InputFile]] = []
+    for keyword, value in options.items():
+        if keyword in SETS and isinstance(value, Mapping):
+            samples += [(keyword, entry, as_file(given)) for entry, given in value.items()]
+        elif keyword in SETS and isinstance(value, InputFile):
+            samples.append((keyword, None, value))
+        elif isinstance(value, InputFile):
+            files[keyword] = value
+        elif value is not None:
+            keywords[keyword] = plain(keyword, value)
+    if "-" in (keywords.get("output"), keywords.get("write_spec")):
+        raise UsageError("`output` must be a file, since a library does not write to stdout")
+    return _native.Options(json.dumps(keywords), files, samples, list(kept_files))
 
 
-def check(command: str, files: list[Any], options: Options) -> None:
-    """Refuses bad options without reading a file."""
-    words = command_line(command, files, options)
+def as_file(given: Any) -> InputFile:
+    return given if isinstance(given, InputFile) else InputFile.at(given)
+
+
+def plain(keyword: str, value: Any) -> Any:
+    """As JSON holds it."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(keyword, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(keyword, item) for item in value]
+    if not isinstance(value, str | int | float):
+        raise UsageError(f"`{keyword}` takes a path, a name or a number, not {value!r:.60}")
+    return value
+
+
+def finish(job: "_native.Job[Result]", progress: Progress | None = None) -> Result:
+    """Waits in short turns, between which Python handles signals and the bar is drawn."""
+    progress = progress or Progress(False)
     try:
-        _native.check(words)
-    except ValueError as error:
-        raise UsageError(as_keywords(str(error))) from None
+        while (outcome := job.wait(POLL_MILLISECONDS)) is None:
+            progress.show(*job.progress())
+    except BaseException:
+        job.cancel()
+        with contextlib.suppress(Error, MemoryError):
+            job.wait(GRACE_MILLISECONDS)
+        raise
+    finally:
+        progress.clear()
 
-
-def run(
-    command: str,
-    files: list[Any],
-    options: Options,
-    workspace: Workspace,
-    progress: Progress,
-    kept_files: Collection[str] = (),
-) -> Transcript:
-    """Neither the job nor its report's `save` overwrites `kept_files`."""
-    check(command, files, options)
-    record = finish(_native.Job.start(command_line(command, files, options), list(kept_files)), workspace, progress)
-    notes, warnings, shortfalls = (
-        [as_keywords(workspace.rename_in(message)) for message in record[kind]]
-        for kind in ("notes", "warnings", "shortfalls")
-    )
+    result, notes, warnings, shortfalls = outcome
     for note in notes:
         log.info(note)
     for warning in warnings:
         warn(warning)
     for shortfall in shortfalls:
         warn(shortfall, AccuracyWarning)
-
-    report = None
-    if rendered := record["report"]:
-        forms = {form: workspace.rename_in(rendered[form]) for form in ("json", "html", "markdown", "text")}
-        sqnr_db = float(rendered["sqnr_db"]) if rendered["sqnr_db"] else None
-        report = Report(forms, sqnr_db, warnings, shortfalls, kept_files)
-    return Transcript("".join(record["printed"]), report, record["verified"], shortfalls)
+    return result
 
 
-def signatures(module: Path, workspace: Workspace) -> dict[str, ModuleSignature]:
+def signatures(model: _native.Module | list[InputFile]) -> dict[str, ModuleSignature]:
     """Of each public function."""
-    record = finish(_native.Job.list_signatures(module), workspace, Progress(False))
-    return {name: ModuleSignature(**fields) for name, fields in json.loads("".join(record["printed"])).items()}
-
-
-def finish(job: _native.Job, workspace: Workspace, progress: Progress) -> dict[str, Any]:
-    """Waits in short turns, between which Python handles signals and the bar is drawn."""
-    try:
-        while (transcript := job.wait(POLL_MILLISECONDS)) is None:
-            progress.show(*job.progress())
-    except BaseException:
-        job.cancel()
-        job.wait(GRACE_MILLISECONDS)
-        raise
-    finally:
-        progress.clear()
-
-    record: dict[str, Any] = json.loads(transcript)
-    match record["ending"]:
-        case {"kind": "failed", "cause": cause}:
-            raise Error(as_keywords(workspace.rename_in(cause)))
-        case {"kind": "panicked", "cause": cause}:
-            raise InternalError(with_help(cause, "this is a bug in quantize; please report it, with the model"))
-        case {"kind": "out_of_memory"}:
-            advice = "use fewer `threads`, or smaller samples; what the job holds is freed only when Python ends"
-            raise MemoryError(with_help("the job needs more memory than there is", advice))
-    return record
+    return {name: ModuleSignature(*fields) for name, fields in finish(_native.signatures(model, native_options({})))}

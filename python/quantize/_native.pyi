@@ -1,26 +1,73 @@
-"""The extension module. Its jobs are the command line's, given as its words."""
+"""The extension module: the Rust library's API. Its errors are those of `_errors`."""
 
+from collections.abc import Iterator, Sequence
 from os import PathLike
-from typing import final
+from pathlib import Path
+from typing import Generic, TypeVar, final
 
-__all__ = ["VERSION", "Job", "check", "flags", "input_files", "remove_drafts", "run_program", "write_file"]
+_Result = TypeVar("_Result")
+_Path = str | PathLike[str]
 
 VERSION: str
 
 @final
-class Job:
+class InputFile:
+    """A path, or what a file would hold. Of that, 16 MB stay in memory, and the rest waits in a temporary file."""
+
+    @staticmethod
+    def at(path: _Path) -> InputFile: ...
+    @staticmethod
+    def in_memory(name: str, content: bytes) -> InputFile:
+        """Messages call it `name`, whose extension tells its format."""
+
+    @staticmethod
+    def of_arrays(name: str) -> InputFile: ...
+    def add_array(self, group: str, key: str, element: str, shape: Sequence[int], chunks: Iterator[bytes]) -> None:
+        """A group stands for one .npz file. `element` is a type as MLIR spells it."""
+
+    def read(self) -> bytes: ...
+
+@final
+class Options:
+    def __new__(
+        cls,
+        keywords: str,
+        files: dict[str, InputFile],
+        samples: list[tuple[str, str | None, InputFile]],
+        kept_files: Sequence[_Path],
+    ) -> Options:
+        """`keywords` is a JSON object. Each set of `samples` has its keyword, and perhaps an entry point."""
+
+    def check_target(self) -> None: ...
+
+@final
+class Module:
+    def is_mlir(self) -> bool: ...
+    def has_narrow_floats(self) -> bool: ...
+
+@final
+class Report:
+    def sqnr_db(self) -> float | None: ...
+    def warnings(self) -> list[str]: ...
+    def shortfalls(self) -> list[str]: ...
+    def to_text(self) -> str: ...
+    def to_json(self) -> str: ...
+    def to_html(self) -> str: ...
+    def to_markdown(self) -> str: ...
+    def save(self, path: _Path) -> None: ...
+
+@final
+class Statistics:
+    def to_input(self) -> InputFile: ...
+    def inputs(self) -> list[Path]: ...
+    def save(self, path: _Path) -> None: ...
+
+@final
+class Job(Generic[_Result]):
     """Work on threads that never hold the GIL. It is cancelled when nothing refers to it any more."""
 
-    @staticmethod
-    def start(arguments: list[str], earlier_inputs: list[str]) -> Job:
-        """It never overwrites `earlier_inputs`. Raises ValueError if `arguments` are no command line."""
-
-    @staticmethod
-    def list_signatures(module: str | PathLike[str]) -> Job:
-        """A job that prints, as JSON, the arguments and results of each public function."""
-
-    def wait(self, milliseconds: int) -> str | None:
-        """All that the job has said, as JSON, if it ends in that time."""
+    def wait(self, milliseconds: int) -> tuple[_Result, list[str], list[str], list[str]] | None:
+        """The result, and the notes, warnings and shortfalls, if the job ends in that time."""
 
     def progress(self) -> tuple[str, int, int]:
         """The stage at hand, its finished steps, and all its steps."""
@@ -28,18 +75,21 @@ class Job:
     def cancel(self) -> None:
         """Makes the job end soon, without putting any more files in place."""
 
-def check(arguments: list[str]) -> None:
-    """Raises ValueError if these are no command line. It reads no file."""
+_Model = Module | list[InputFile]
+_Delivery = tuple[Module, Report | None]
+_Signature = tuple[list[list[str]], list[int | None], list[str | None], list[str]]
 
-def input_files(arguments: list[str]) -> list[str]:
-    """The files that this command reads. Raises ValueError if these are no command line."""
+def quantize(model: _Model, options: Options) -> Job[_Delivery]: ...
+def convert(model: _Model, options: Options) -> Job[_Delivery]: ...
+def save(module: Module, options: Options) -> Job[_Delivery]: ...
+def compare(float: _Model, quantized: _Model, options: Options) -> Job[Report]: ...
+def calibrate(model: _Model, options: Options) -> Job[Statistics]: ...
+def merge(parts: list[InputFile], options: Options) -> Job[Statistics]: ...
+def inspect(model: _Model, as_spec_template: bool, options: Options) -> Job[str]: ...
+def run(model: _Model, options: Options) -> Job[list[list[tuple[str, list[int], bytes]]]]:
+    """For each sample, the element type, the shape and the bytes of each result."""
 
-def write_file(path: str | PathLike[str], kind: str, content: bytes, inputs: list[str]) -> None:
-    """`kind` is `module`, `statistics` or `report`. Raises ValueError if `path` is one of `inputs` or is unfit."""
-
-def flags() -> str:
-    """As JSON: for each command, its flags by their long names."""
-
+def signatures(model: _Model, options: Options) -> Job[list[tuple[str, _Signature]]]: ...
 def remove_drafts() -> None:
     """Removes the unfinished files of all jobs."""
 

@@ -11,6 +11,7 @@ from ._errors import is_on
 
 #: Takes the stage's name, its finished steps, and all its steps or 0 if their number is unknown.
 Callback = Callable[[str, int, int], object]
+ProgressChoice = bool | Callback | None
 
 SECONDS_BETWEEN_DRAWINGS = 0.1
 
@@ -18,7 +19,7 @@ SECONDS_BETWEEN_DRAWINGS = 0.1
 class Progress:
     """`choice` is the option `progress`. By default a bar is drawn wherever somebody can see it."""
 
-    def __init__(self, choice: bool | Callback | None) -> None:
+    def __init__(self, choice: ProgressChoice) -> None:
         self.callback = choice if callable(choice) else None
         self.bar: TerminalBar | NotebookBar | None = None
         if not self.callback and (choice is None or is_on("progress", choice)):

@@ -5,13 +5,9 @@ import html
 import json
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-from ._errors import UsageError
-from ._inputs import write_file
-
-FORMS = {".html": "html", ".htm": "html", ".json": "json", ".md": "markdown", ".markdown": "markdown"}
+from . import _native
 
 
 class Figures:
@@ -59,26 +55,15 @@ class Report(Figures):
     #: Why the result misses its target or is unfit for use. Empty if all is well.
     shortfalls: list[str]
 
-    def __init__(
-        self,
-        forms: dict[str, str],
-        sqnr_db: float | None,
-        warnings: list[str],
-        shortfalls: list[str],
-        inputs: Iterable[str] = (),
-    ) -> None:
-        """`inputs` are the files that `save` must keep."""
-        super().__init__({"language": None, "state": None, "ports": None, "verified": None} | json.loads(forms["json"]))
-        self._forms, self._inputs = forms, list(inputs)
-        self.sqnr_db, self.warnings, self.shortfalls = sqnr_db, warnings, shortfalls
+    def __init__(self, native: _native.Report) -> None:
+        optional = {"language": None, "state": None, "ports": None, "verified": None}
+        super().__init__(optional | json.loads(native.to_json()))
+        self._native = native
+        self.sqnr_db, self.warnings, self.shortfalls = native.sqnr_db(), native.warnings(), native.shortfalls()
 
-    def _of_file(self, verified: dict[str, Any] | None, shortfalls: list[str]) -> "Report":
-        """The same report, with what the runtime has made of a file that was written later."""
-        if not verified and not shortfalls:
-            return self
-        data = self.to_dict() | ({"verified": verified} if verified else {})
-        forms = self._forms | {"json": json.dumps(data, indent=2) + "\n"}
-        return Report(forms, self.sqnr_db, self.warnings, [*self.shortfalls, *shortfalls], self._inputs)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its figures can go to another process."""
+        return Figures, (self._data | {"sqnr_db": self.sqnr_db, "warnings": self.warnings, "shortfalls": self.shortfalls},)
 
     def to_dict(self) -> dict[str, Any]:
         """As it is in JSON."""
@@ -86,24 +71,21 @@ class Report(Figures):
         return data
 
     def to_json(self) -> str:
-        return self._forms["json"]
+        return self._native.to_json()
 
     def to_html(self) -> str:
         """One page that needs no network."""
-        return self._forms["html"]
+        return self._native.to_html()
 
     def to_markdown(self) -> str:
-        return self._forms["markdown"]
+        return self._native.to_markdown()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an .html, .json or .md file."""
-        form = FORMS.get(Path(path).suffix.lower())
-        if form is None:
-            raise UsageError(f"cannot write {os.fspath(path)}: a report's name ends in .html, .json or .md")
-        write_file(path, "report", self._forms[form].encode(), self._inputs)
+        self._native.save(path)
 
     def __repr__(self) -> str:
-        return self._forms["text"].rstrip()
+        return self._native.to_text().rstrip()
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and script from the notebook's.

@@ -1,4 +1,4 @@
-"""Reads a set of samples once, item by item, and keeps them as files that the library streams."""
+"""Reads a set of samples once, item by item, for the library to keep."""
 
 import functools
 import itertools
@@ -8,12 +8,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ._arrays import is_array, is_float, to_numpy, write_npz
+from ._arrays import is_array, is_float, to_numpy
 from ._errors import Error, UsageError, with_help
 from ._progress import Progress
 from ._trees import map_leaves
@@ -36,7 +35,7 @@ class Share:
         return np.sort((np.arange(kept) * count // max(kept, 1) + self.shift) % max(count, 1))
 
 
-#: Gives an item's arrays by their keys in a file, and the number of samples that they make. It may keep only a share.
+#: Gives an item's arrays by their keys, and the number of samples that they make. It may keep only a share.
 Splitter = Callable[[Any, Share | None], tuple[dict[str, np.ndarray], float]]
 
 
@@ -116,8 +115,10 @@ class SampleSet:
             return (samples.collate_fn(fetch(samples.dataset, indices)) for indices in batches)
         return (item for position, item in enumerate(self.rest, 1) if position in wanted)
 
-    def write(self, folder: Path, split: Splitter, limit: int | None, progress: Progress) -> Path:
-        """One file for each item that is read. The library then spreads `limit` over what the files hold."""
+    def read(
+        self, split: Splitter, limit: int | None, progress: Progress
+    ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+        """The name and the arrays of each item that is needed. The library then spreads `limit` over their rows."""
 
         def split_item(position: int, item: Any, share: Share | None) -> tuple[dict[str, np.ndarray], float]:
             try:
@@ -125,7 +126,6 @@ class SampleSet:
             except Error as error:
                 raise Error(f"{self.name}[{position}]: {error}") from None
 
-        folder.mkdir()
         limit = None if limit is None or self.is_in_memory else int(limit)
         most_items, samples_each = None, None
         if limit and self.can_spread:
@@ -138,12 +138,11 @@ class SampleSet:
         samples = 0.0
         for done, (position, item) in enumerate(self.spread(most_items), 1):
             arrays, count = split_item(position, item, Share(samples_each, position) if samples_each else None)
-            write_npz(folder / f"{position}.npz", arrays)
+            yield f"{self.name}[{position}]", arrays
             progress.show("Reading samples", done, item_count if done <= item_count else 0)
             samples += count
             if limit and not self.can_spread and samples >= limit:
                 break
-        return folder
 
 
 def is_plain_loader(samples: Any) -> bool:

@@ -1,19 +1,36 @@
-//! `quantize._native`: the library's hosted jobs, for Python. `quantize/_native.pyi` documents each item.
+//! `quantize._native`: the library's API, for Python. `quantize/_native.pyi` documents each item.
+
+mod inputs;
+mod job;
+mod results;
 
 use pyo3::prelude::*;
 
 #[global_allocator]
 static ALLOCATOR: quantize::Allocator = quantize::Allocator;
 
+pyo3::import_exception!(quantize._errors, Error);
+pyo3::import_exception!(quantize._errors, UsageError);
+
+fn raised(error: quantize::Error) -> PyErr {
+    if error.is_usage() { UsageError::new_err(error.to_string()) } else { Error::new_err(error.to_string()) }
+}
+
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
     use std::path::PathBuf;
-    use std::time::Duration;
 
-    use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
-    use quantize::hosted;
+
+    use crate::inputs::Model;
+    #[pymodule_export]
+    use crate::inputs::{InputFile, Options};
+    #[pymodule_export]
+    use crate::job::Job;
+    #[pymodule_export]
+    use crate::results::{Module, Report, Statistics};
+    use crate::results::{arrays_of, delivered};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -22,68 +39,73 @@ mod _native {
     #[pymodule_init]
     fn remember_interpreter(module: &Bound<'_, PyModule>) -> PyResult<()> {
         if let Some(interpreter) = module.py().import("sys")?.getattr("executable")?.extract::<Option<PathBuf>>()? {
-            hosted::set_python(interpreter);
+            quantize::set_python(interpreter);
         }
         Ok(())
     }
 
-    #[pyclass(frozen)]
-    struct Job(hosted::Job);
-
-    #[pymethods]
-    impl Job {
-        #[staticmethod]
-        fn start(arguments: Vec<OsString>, earlier_inputs: Vec<PathBuf>) -> PyResult<Self> {
-            hosted::Job::start(arguments, earlier_inputs).map(Self).map_err(PyValueError::new_err)
-        }
-
-        #[staticmethod]
-        fn list_signatures(module: PathBuf) -> Self {
-            Self(hosted::Job::list_signatures(module))
-        }
-
-        fn wait(&self, py: Python<'_>, milliseconds: u64) -> Option<String> {
-            py.detach(|| self.0.wait(Duration::from_millis(milliseconds)))
-        }
-
-        fn progress(&self) -> (String, usize, usize) {
-            self.0.progress()
-        }
-
-        fn cancel(&self) {
-            self.0.cancel();
-        }
+    #[pyfunction(name = "quantize")]
+    fn quantize_model(model: Model, options: &Options) -> Job {
+        Job::start(options, |options| ::quantize::quantize(model, options), delivered)
     }
 
     #[pyfunction]
-    fn check(arguments: Vec<OsString>) -> PyResult<()> {
-        hosted::check(arguments).map_err(PyValueError::new_err)
+    fn convert(model: Model, options: &Options) -> Job {
+        Job::start(options, |options| quantize::convert(model, options), delivered)
     }
 
     #[pyfunction]
-    fn input_files(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<Vec<OsString>> {
-        let files = py.detach(|| hosted::input_files(arguments)).map_err(PyValueError::new_err)?;
-        Ok(files.into_iter().map(PathBuf::into_os_string).collect())
+    fn save(module: Module, options: &Options) -> Job {
+        Job::start(options, move |options| module.0.save(options), delivered)
     }
 
     #[pyfunction]
-    fn write_file(py: Python<'_>, path: PathBuf, kind: &str, content: &[u8], inputs: Vec<PathBuf>) -> PyResult<()> {
-        let written = py.detach(|| hosted::write_file(&path, kind, content, inputs));
-        written.map_err(|error| PyValueError::new_err(error.to_string()))
+    fn compare(float: Model, quantized: Model, options: &Options) -> Job {
+        Job::start(options, |options| quantize::compare(float, quantized, options), |report| Ok(Report(report)))
     }
 
     #[pyfunction]
-    fn flags() -> String {
-        hosted::flags()
+    fn calibrate(model: Model, options: &Options) -> Job {
+        Job::start(options, |options| quantize::calibrate(model, options), |statistics| Ok(Statistics(statistics)))
+    }
+
+    #[pyfunction]
+    fn merge(parts: Vec<InputFile>, options: &Options) -> Job {
+        let parts: Vec<_> = parts.into_iter().map(|part| part.0).collect();
+        Job::start(options, move |options| quantize::merge(&parts, options), |statistics| Ok(Statistics(statistics)))
+    }
+
+    #[pyfunction]
+    fn inspect(model: Model, as_spec_template: bool, options: &Options) -> Job {
+        let text = move |listing: quantize::Listing| {
+            if as_spec_template { listing.to_spec_template() } else { listing.to_json() }
+        };
+        Job::start(options, |options| quantize::inspect(model, options), text)
+    }
+
+    #[pyfunction]
+    fn run(model: Model, options: &Options) -> Job {
+        let arrays = |results: quantize::Results| Ok(results.samples.iter().map(arrays_of).collect::<Vec<_>>());
+        Job::start(options, |options| quantize::run(model, options), arrays)
+    }
+
+    #[pyfunction]
+    fn signatures(model: Model, options: &Options) -> Job {
+        let fields = |(name, signature): (String, quantize::Signature)| {
+            let quantize::Signature { argument_names, vocabularies, result_names, argument_types } = signature;
+            (name, (argument_names, vocabularies, result_names, argument_types))
+        };
+        let listed = move |all: std::collections::BTreeMap<_, _>| Ok(all.into_iter().map(fields).collect::<Vec<_>>());
+        Job::start(options, |options| quantize::signatures(model, options), listed)
     }
 
     #[pyfunction]
     fn remove_drafts() {
-        hosted::remove_drafts();
+        quantize::remove_drafts();
     }
 
     #[pyfunction]
     fn run_program(py: Python<'_>, words: Vec<OsString>) -> u8 {
-        py.detach(|| hosted::run_program(words))
+        py.detach(|| quantize::run_program(words))
     }
 }

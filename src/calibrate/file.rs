@@ -5,9 +5,10 @@ use prost::Message;
 use super::exact_sum::ExactSum;
 use super::histogram::{BINS, HALF, Histogram, LEAST_EXPONENT};
 use super::summary::{Extremes, Summary};
-use super::{Fingerprint, Shard, Shards, Statistics};
+use super::{Fingerprint, Shards, Statistics};
 use crate::data::ColumnNames;
 use crate::error::{Result, error};
+use crate::options::Shard;
 use crate::solve::CEILING;
 
 mod schema {

@@ -24,7 +24,7 @@ pub use instrumented::instrument;
 pub use padding::{DiscardedRows, Padding, Positions, kept_positions};
 pub use probes::{Probe, Probes};
 pub use rooms::Needs;
-pub use shards::{Shard, Shards};
+pub use shards::Shards;
 pub use summary::Summary;
 
 use crate::data::{ColumnNames, Dataset, Run};

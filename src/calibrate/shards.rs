@@ -1,20 +1,8 @@
 //! Which shards of a set of samples some statistics cover.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
-/// Every `count`th sample, starting at number `index`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Shard {
-    pub count: usize,
-    pub index: usize,
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.count)
-    }
-}
+use crate::options::Shard;
 
 /// The shards that still lack others. A complete set is forgotten, so that its merge equals a single run.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,24 +1,20 @@
 //! The terminal: results on stdout; progress, notes and errors on stderr.
 
 use std::io::{ErrorKind, Write};
-use std::sync::Arc;
 
 use anstream::stderr;
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::transcript::Transcript;
+use super::Status;
 use crate::error::{Error, Result};
 use crate::job::Messages;
 use crate::progress::Progress;
-use crate::report::{Report, Verified};
 
 pub struct Console {
     is_quiet: bool,
     /// Draws only on a terminal.
     bar: ProgressBar,
-    /// Takes the terminal's place in a hosted job.
-    transcript: Option<Arc<Transcript>>,
 }
 
 impl Console {
@@ -27,31 +23,11 @@ impl Console {
         let style = ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}, {eta} left");
         let bar = ProgressBar::with_draw_target(None, target)
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { is_quiet, bar, transcript: None }
-    }
-
-    pub fn recording(transcript: Arc<Transcript>) -> Self {
-        Self { is_quiet: true, bar: ProgressBar::hidden(), transcript: Some(transcript) }
-    }
-
-    /// Hands a host the report. A terminal shows it in the command's own words.
-    pub fn keep(&self, report: &Report) -> Result<()> {
-        self.transcript.as_ref().map_or(Ok(()), |transcript| transcript.keep(report))
-    }
-
-    /// The same for the figures of a file that has no report of its own.
-    pub fn keep_verified(&self, verified: &Verified) {
-        if let Some(transcript) = &self.transcript {
-            transcript.keep_verified(verified.clone());
-        }
+        Self { is_quiet, bar }
     }
 
     /// A command's result. A reader that has gone away is no error.
     pub fn print(&self, text: &str) -> Result<()> {
-        if let Some(transcript) = &self.transcript {
-            transcript.print(text.to_owned());
-            return Ok(());
-        }
         self.clear();
         let mut stdout = std::io::stdout();
         match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -73,25 +49,15 @@ impl Console {
     }
 
     /// A job's notes, warnings and shortfalls. Its verdicts belong to the command's result.
-    pub fn tell(&self, messages: &Messages) {
-        if let Some(transcript) = &self.transcript {
-            return transcript.tell(messages.clone());
-        }
-        if !self.is_quiet {
-            for note in &messages.notes {
-                self.label("note", AnsiColor::Cyan, note);
-            }
+    pub fn tell(&self, messages: &Messages) -> Status {
+        self.clear();
+        for note in messages.notes.iter().filter(|_| !self.is_quiet) {
+            self.label("note", AnsiColor::Cyan, note);
         }
         for warning in messages.warnings.iter().chain(&messages.shortfalls) {
-            self.warn(warning);
+            self.label("warning", AnsiColor::Yellow, warning);
         }
-    }
-
-    pub fn warn(&self, warning: &str) {
-        if let Some(transcript) = &self.transcript {
-            return transcript.warn(warning.to_owned());
-        }
-        self.label("warning", AnsiColor::Yellow, warning);
+        if messages.shortfalls.is_empty() { Status::Done } else { Status::FallsShort }
     }
 
     pub fn error(&self, error: &Error) {
@@ -117,24 +83,12 @@ impl Console {
 
 impl Progress for Console {
     fn begin(&self, stage: &str, steps: usize) {
-        if let Some(transcript) = &self.transcript {
-            return transcript.begin(stage, steps);
-        }
         self.bar.reset();
         self.bar.set_length(steps as u64);
         self.bar.set_message(stage.to_owned());
     }
 
     fn advance(&self) {
-        match &self.transcript {
-            Some(transcript) => transcript.advance(),
-            None => self.bar.inc(1),
-        }
-    }
-}
-
-impl Drop for Console {
-    fn drop(&mut self) {
-        self.clear();
+        self.bar.inc(1);
     }
 }

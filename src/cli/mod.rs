@@ -1,56 +1,32 @@
-//! The command line: flags, progress, files and exit codes. Only this module prints.
+//! The command line: it fills [`Options`], calls a job, and prints. Only this module prints.
 
 mod args;
-mod bench;
-mod compare;
+mod commands;
 mod console;
-mod convert;
-mod entries;
-pub mod hosted;
-mod inputs;
-mod inspect;
-mod memory;
-mod module_files;
-mod modules;
-mod output;
-mod quantize;
-mod reports;
-mod run;
-mod statistics;
+mod parts;
 mod summary;
-mod transcript;
-mod values;
-mod verification;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
-use crate::limits::{Cancel, Limits};
+use crate::flag::Notation;
+use crate::job::{files, memory};
+use crate::options::{Caller, Options};
 use args::{Command, CommandLine};
 use console::Console;
-pub use memory::Allocator;
-use output::Outputs;
 
-/// How a command that ran to its end came out.
+/// The exit status.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
 enum Status {
     Done = 0,
     Failed = 1,
+    BadUsage = 2,
     FallsShort = 3,
-}
-
-impl From<crate::job::Status> for Status {
-    fn from(status: crate::job::Status) -> Self {
-        match status {
-            crate::job::Status::Done => Self::Done,
-            crate::job::Status::FallsShort => Self::FallsShort,
-        }
-    }
 }
 
 /// Runs the `quantize` program on the arguments of this process.
@@ -63,12 +39,15 @@ pub fn main() -> ExitCode {
 pub fn run_program(words: Vec<OsString>) -> u8 {
     memory::exit_when_refused();
     let line = CommandLine::try_parse_from(words).unwrap_or_else(|error| reworded(error).exit());
-    output::clean_up_on_sudden_exits();
-    let console = Console::new(line.machine().quiet);
-    let status = execute(&line, &[], &console, &Cancel::default()).unwrap_or_else(|error| {
+    files::clean_up_on_sudden_exits();
+    let console = Arc::new(Console::new(line.quiet));
+    let caller =
+        Caller { progress: Some(console.clone()), notation: Notation::Flags, is_one_off: true, ..Caller::default() };
+    let status = dispatch(line, Options { caller, ..Options::default() }, &console).unwrap_or_else(|error| {
         console.error(&error);
-        Status::Failed
+        if error.is_usage() { Status::BadUsage } else { Status::Failed }
     });
+    console.clear();
     status as u8
 }
 
@@ -82,35 +61,20 @@ fn reworded(error: clap::Error) -> clap::Error {
     CommandLine::command().error(ErrorKind::TooManyValues, advice)
 }
 
-/// `earlier_inputs` are those of the jobs that this one builds on. It overwrites them no more than its own.
-fn execute(line: &CommandLine, earlier_inputs: &[PathBuf], console: &Console, cancel: &Cancel) -> Result<Status> {
-    let (machine, usual) = (line.machine(), Limits::default());
-    let limits = Limits {
-        most_elements: machine.max_elements.unwrap_or(usual.most_elements),
-        most_loop_trips: machine.max_loop_trips.unwrap_or(usual.most_loop_trips),
-        notation: quantize_base::flag::Notation::Flags,
-        memory: machine.memory.map_or(usual.memory, |bytes| usize::try_from(bytes).unwrap_or(usize::MAX)),
-    };
-    let threads = machine.threads.map_or(0, usize::from);
-    limits.run(threads, cancel, || {
-        let outputs = &mut Outputs::new(|| [&inputs::files_read_by(line), earlier_inputs].concat());
-        dispatch(line, outputs, console)
-    })
-}
-
-fn dispatch(line: &CommandLine, outputs: &mut Outputs, console: &Console) -> Result<Status> {
-    match &line.command {
-        None => quantize::run(&line.quantize, outputs, console),
-        Some(Command::Inspect(args)) => inspect::run(args, console),
-        Some(Command::Calibrate(args)) => statistics::calibrate(args, outputs, console),
-        Some(Command::Merge(args)) => statistics::merge(args, outputs, console),
-        Some(Command::Compare(args)) => compare::run(args, outputs, console),
-        Some(Command::Run(args)) => run::run(args, outputs, console),
-        Some(Command::Convert(args)) => convert::run(args, outputs, console),
-        Some(Command::Bench(args)) => bench::run(args, console),
+/// `usual` is what all commands start from.
+fn dispatch(line: CommandLine, usual: Options, console: &Console) -> Result<Status> {
+    match line.command {
+        None => commands::quantize(line.quantize, usual, console),
+        Some(Command::Inspect(args)) => commands::inspect(args, usual, console),
+        Some(Command::Calibrate(args)) => commands::calibrate(args, usual, console),
+        Some(Command::Merge(args)) => commands::merge(args, usual, console),
+        Some(Command::Compare(args)) => commands::compare(args, usual, console),
+        Some(Command::Run(args)) => commands::run(args, usual, console),
+        Some(Command::Convert(args)) => commands::convert(args, usual, console),
+        Some(Command::Bench(args)) => commands::bench(args, usual, console),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut CommandLine::command(), "quantize", &mut script);
+            clap_complete::generate(shell, &mut CommandLine::command(), "quantize", &mut script);
             console.print(&String::from_utf8_lossy(&script)).map(|()| Status::Done)
         }
     }

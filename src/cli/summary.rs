@@ -1,123 +1,139 @@
-//! What the main command says when it is done.
+//! What the commands say when they are done.
 
 use std::path::{Path, PathBuf};
 
-use super::args::Quantize;
-use super::output::is_standard_stream;
-use crate::choice::Choice;
-use crate::ir::{Function, Module};
-use crate::job::Delivery;
-use crate::report::{Report, render};
-use crate::targets::litert;
-use crate::targets::mlir::lower::{Form, IREE_FLAGS, Target};
-use crate::wording::count;
+use serde::Serialize;
 
-/// `path` was written, and the lines `about_file` follow its name.
-pub fn closing_lines(args: &Quantize, delivery: &Delivery, about_file: Vec<String>, path: &Path) -> String {
-    let output = args.form.output(path);
-    let form = output.form();
-    let mut lines = delivery.messages.verdicts.clone();
-    if let Some(prepared) = delivery.prepared {
-        lines.push(format!("Prepared {} of {} as TensorFlow does", prepared.quantized, count(prepared.all, "unit")));
-        lines.extend(delivery.report.as_ref().and_then(figures));
-    } else if let Some(report) = delivery.report.as_ref().filter(|_| form != Form::Stats) {
+use crate::error::{Result, error};
+use crate::ir::Tensor;
+use crate::job::files::is_standard_stream;
+use crate::job::{Delivery, Speeds, Statistics};
+use crate::options::{Form, InputFile, Options, Sample};
+use crate::report::render;
+use crate::targets::Product;
+use crate::targets::mlir::quoted;
+use crate::wording::{self, bytes, count};
+
+/// Of the main command, which has written `path` of the `model`.
+pub fn closing_lines(
+    model: &[PathBuf],
+    options: &Options,
+    path: &Path,
+    delivery: &Delivery,
+    verdicts: &[String],
+) -> String {
+    let mut lines = verdicts.to_vec();
+    let report = delivery.report.as_ref().map(|report| &report.figures);
+    let report = report.filter(|_| options.tf_compatible || delivery.constraints.product != Product::Ranges);
+    if let Some(report) = report.filter(|_| !options.tf_compatible) {
         lines.push(render::unit_line(report));
         lines.extend(render::float_lines(report));
-        lines.extend(delivery.still_float.as_deref().filter(|_| output.tflite.is_none()).map(still_float_line));
         lines.push(render::size_line(report));
-        lines.extend(figures(report));
     }
-    lines.extend(delivery.tflite.iter().flat_map(tflite_lines));
+    lines.extend_from_slice(&delivery.summary);
+    lines.extend(report.and_then(render::figures));
     if !is_standard_stream(path) {
-        let mut written = vec![path.display().to_string()];
-        written.extend(args.form.external_weights.iter().map(|path| path.display().to_string()));
-        written.extend(args.evaluation.report.iter().map(|(path, _)| path.display().to_string()));
-        written.extend(args.write_spec.iter().map(|path| path.display().to_string()));
+        let beside = options.form.external_weights.iter().chain(&options.evaluation.report).chain(&options.write_spec);
+        let written: Vec<_> =
+            [path].into_iter().chain(beside.map(PathBuf::as_path)).map(|path| path.display().to_string()).collect();
         lines.push(format!("Wrote {}", written.join(", ")));
-        lines.extend(about_file);
-        lines.extend(next_step(args, &args.model, path).map(|step| format!("Next: {step}")));
+        lines.push(delivery.verdict.clone());
+        lines.extend(delivery.compile_command.clone());
+        lines.extend(next_step(model, options, path, delivery).map(|step| format!("Next: {step}")));
     }
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
-/// How `module`, which goes to `path`, is compiled for the figures of docs/targets.md.
-pub fn compile_line(target: Target, module: &Module, path: &Path) -> String {
-    let is_static = |main: &Function| main.arguments().iter().all(|&argument| main.values[argument].shape().is_some());
-    let has_static_main = module.function("main").is_some_and(is_static);
-    let (module, compiled) = (quoted(path), |extension| quoted(&path.with_extension(extension)));
-    match target {
-        Target::Iree => format!("Compile: iree-compile {module} -o {} {}", compiled("vmfb"), IREE_FLAGS.join(" ")),
-        // XLA itself takes only a `main` of known sizes.
-        Target::Xla if !has_static_main => format!("Compile, in Python: quantize.load({path:?}).compile(\"xla\")"),
-        Target::Xla => format!(
-            "Compile, in Python and with no flags: jax.extend.backend.get_backend().compile_and_load(open({path:?}, \"rb\").read(), jax.devices()[:1])"
-        ),
-        Target::Litert => format!("Compile: python examples/targets/to_tflite.py {module} {}", compiled("tflite")),
-    }
-}
-
-pub fn figures(report: &Report) -> Option<String> {
-    (report.samples > 0).then(|| format!("{}:\n\n{}", render::sample_line(report), render::text(report)))
-}
-
-fn still_float_line(kinds: &[(String, usize)]) -> String {
-    format!("Still float between units: {}", counted(kinds, "nothing"))
-}
-
-/// What computes in float, and what the file takes and gives.
-pub fn tflite_lines(file: &litert::File) -> Vec<String> {
-    let mut lines = vec![format!("Float operators: {}", counted(&file.float_operators, "none"))];
-    if !file.run_time_scaled.is_empty() {
-        lines.push(format!("Integer weights and run-time scales: {}", counted(&file.run_time_scaled, "none")));
-    }
-    lines.extend(render::port_lines(&file.ports));
-    lines.extend_from_slice(&file.runtimes);
-    lines
-}
-
-fn counted(kinds: &[(String, usize)], if_empty: &str) -> String {
-    let kinds: Vec<_> = kinds.iter().map(|(name, count)| format!("{count} {name}")).collect();
-    if kinds.is_empty() { if_empty.into() } else { kinds.join(", ") }
-}
-
-fn next_step(args: &Quantize, model: &[PathBuf], path: &Path) -> Option<String> {
-    let converted = match (&args.form.external_weights, path.extension()) {
+fn next_step(model: &[PathBuf], options: &Options, path: &Path, delivery: &Delivery) -> Option<String> {
+    let converted = match (&options.form.external_weights, path.extension()) {
         (Some(_), _) => "model.xla.mlirbc --external-weights model.xla.safetensors",
         (None, Some(extension)) if extension == "mlirbc" => "model.xla.mlirbc",
         (None, _) => "model.xla.mlir",
     };
-    let output = args.form.output(path);
     let (model, path) = (model.iter().map(|file| quoted(file)).collect::<Vec<_>>().join(" "), quoted(path));
-    let entry = args.source.entry.as_ref().map_or(String::new(), |name| format!(" --entry {}", quoted(name.as_ref())));
-    let weights = args.source.weights.as_ref().map_or(String::new(), |file| format!(" --weights {}", quoted(file)));
-    match output.form() {
-        _ if args.tf_compatible || output.tflite.is_some() => None,
-        Form::Instrumented => {
+    let repeated =
+        |flag: &str, value: Option<&Path>| value.map_or(String::new(), |value| format!(" {flag} {}", quoted(value)));
+    let entry = repeated("--entry", options.model.entry.as_ref().map(Path::new));
+    let weights = repeated("--weights", options.model.weights.as_ref().map(InputFile::name));
+    match delivery.constraints.product {
+        _ if options.tf_compatible || !delivery.module.is_mlir() => None,
+        Product::Instrumented => {
             Some("run it on your samples, save all results as .npz, and pass them to `quantize merge`".to_owned())
         }
-        Form::Stats => Some(format!("quantize {path}{entry}")),
-        _ if args.evaluation.eval.is_empty() => {
-            let tokenizer =
-                args.samples.tokenizer.as_ref().map_or(String::new(), |file| format!(" --tokenizer {}", quoted(file)));
+        Product::Ranges => Some(format!("quantize {path}{entry}")),
+        _ if options.evaluation.eval.is_empty() => {
+            let tokenizer = repeated("--tokenizer", options.reading.tokenizer.as_ref().map(InputFile::name));
             let state: String =
-                args.carried.state.iter().map(|link| format!(" --state {}", quoted(link.text().as_ref()))).collect();
+                options.carried.state.iter().map(|link| repeated("--state", Some(link.text().as_ref()))).collect();
             Some(format!(
                 "quantize compare {model} {path}{entry}{weights}{state}{tokenizer} --eval SAMPLES --report report.html"
             ))
         }
-        Form::Qcast | Form::Qdq => Some(format!("quantize convert {path}{entry} --target xla -o {converted}")),
-        Form::Fused | Form::Integer => {
-            let target = args.form.target.filter(|&target| target != Target::Litert)?;
-            Some(format!("quantize bench {model} {path}{entry}{weights} --target {}", target.name()))
-        }
+        _ => match &options.form.target {
+            Some(target) => Some(format!("quantize bench {model} {path}{entry}{weights} --target {target}")),
+            None if matches!(options.form.emit, Some(Form::Fused | Form::Integer)) => None,
+            None => Some(format!("quantize convert {path}{entry} --target xla -o {converted}")),
+        },
     }
 }
 
-/// As a shell would need it.
-fn quoted(path: &Path) -> String {
-    let text = path.display().to_string();
-    if text.chars().all(|letter| letter.is_alphanumeric() || "/._-+=:".contains(letter)) {
-        return text;
+pub fn of_statistics(statistics: &Statistics, path: &Path) -> String {
+    let (statistics, path) = (&statistics.content, path.display());
+    let (tensors, samples) = (count(statistics.tensors.len(), "tensor"), count(statistics.samples as usize, "sample"));
+    let next = match statistics.shards.describe_missing() {
+        Some(_) => format!("merge {path} OTHER_SHARDS... -o STATS"),
+        None => format!("--stats {path} MODEL"),
+    };
+    format!("Wrote {path}: {tensors} over {samples}\nNext: quantize {next}\n")
+}
+
+pub fn of_results(results: &Sample) -> String {
+    results.0.iter().enumerate().map(|(position, tensor)| describe(position, tensor)).collect()
+}
+
+fn describe(position: usize, tensor: &Tensor) -> String {
+    const SHOWN: usize = 8;
+    let mut shown: Vec<_> = if tensor.scalar().is_integer() {
+        tensor.integers().take(SHOWN).map(|integer| integer.to_string()).collect()
+    } else {
+        tensor.numbers().take(SHOWN).map(|number| (number as f32).to_string()).collect()
+    };
+    if tensor.len() > SHOWN {
+        shown.push("...".to_owned());
     }
-    format!("'{}'", text.replace('\'', r"'\''"))
+    format!("out{position}: {} [{}]\n", tensor.ty(), shown.join(", "))
+}
+
+pub fn of_speeds(entries: &[Speeds], target: &str, threads: usize, as_json: bool) -> Result<String> {
+    #[derive(Serialize)]
+    struct Json<'a> {
+        target: &'a str,
+        threads: usize,
+        /// The first entry point's figures.
+        #[serde(flatten)]
+        first: &'a Speeds,
+        entries: &'a [Speeds],
+    }
+
+    if as_json {
+        let text = serde_json::to_string_pretty(&Json { target, threads, first: &entries[0], entries });
+        return Ok(text.map_err(|cause| error!("cannot write JSON: {cause}"))? + "\n");
+    }
+    Ok(format!("On {target}, with {}:\n\n{}", count(threads, "thread"), table(entries)))
+}
+
+fn table(entries: &[Speeds]) -> String {
+    let header = ["Function", "Float", "Quantized", "Speed-up", "Float size", "Quantized size"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for speeds in entries {
+        rows.push(vec![
+            wording::printable(&speeds.entry),
+            format!("{:.3} ms", speeds.float_ms),
+            format!("{:.3} ms", speeds.quantized_ms),
+            format!("{:.2}", speeds.speed_up),
+            bytes(speeds.float_bytes),
+            bytes(speeds.quantized_bytes),
+        ]);
+    }
+    wording::table(&rows, &[1, 2, 3, 4, 5])
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::arrays::is_weights_file;
 use super::labels::is_label_name;
 use crate::error::{Error, Result, error};
+use crate::options::InputFile;
 use crate::wording::list;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,14 +56,15 @@ pub fn sample_files(path: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// Whether the samples at `path` would be read as text.
-pub fn holds_text(path: &Path) -> bool {
-    sort_out(path, true).is_ok_and(|found| found.kind == FileKind::Text)
+/// Whether the samples would be read as text.
+pub fn holds_text(set: &InputFile) -> bool {
+    sort_out(set, true).is_ok_and(|found| found.kind == FileKind::Text)
 }
 
-/// The samples at `path`, all of one kind, in natural order.
-pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(FileKind, Vec<PathBuf>)> {
-    let Found { kind, samples, others } = sort_out(path, wants_text)?;
+/// The samples of `set`, all of one kind, in natural order.
+pub fn find(set: &InputFile, wants_text: bool, notes: &mut Vec<String>) -> Result<(FileKind, Vec<InputFile>)> {
+    let Found { kind, samples, others } = sort_out(set, wants_text)?;
+    let Some(path) = set.on_disk() else { return Ok((kind, vec![set.clone()])) };
     let stems: HashSet<_> = samples.iter().map(|sample| stem_of(sample)).collect();
     let lost: Vec<_> = others.iter().filter(|file| may_be_sample(file, &stems)).cloned().collect();
     if lost.len() > samples.len() {
@@ -75,7 +77,7 @@ pub fn find(path: &Path, wants_text: bool, notes: &mut Vec<String>) -> Result<(F
     if !others.is_empty() {
         notes.push(format!("passed over in {}: {}", path.display(), names_in(path, &others)));
     }
-    Ok((kind, samples))
+    Ok((kind, samples.into_iter().map(InputFile::from).collect()))
 }
 
 struct Found {
@@ -84,10 +86,11 @@ struct Found {
     others: Vec<PathBuf>,
 }
 
-fn sort_out(path: &Path, wants_text: bool) -> Result<Found> {
-    if !path.metadata().map_err(|cause| Error::io("read", path, &cause))?.is_dir() {
+fn sort_out(set: &InputFile, wants_text: bool) -> Result<Found> {
+    let path = set.name();
+    if set.on_disk().is_none() || !path.metadata().map_err(|cause| Error::io("read", path, &cause))?.is_dir() {
         // TensorFlow's saver writes TFRecord files under any name.
-        let kind = kind_of(path).unwrap_or(FileKind::Arrays);
+        let kind = kind_of(path).filter(|_| set.arrays().is_none()).unwrap_or(FileKind::Arrays);
         return Ok(Found { kind, samples: vec![path.to_owned()], others: Vec::new() });
     }
     let mut files = Vec::new();

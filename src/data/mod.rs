@@ -20,7 +20,6 @@ mod table;
 mod text;
 mod weights;
 
-use std::path::Path;
 use std::sync::Arc;
 
 #[cfg(fuzzing)]
@@ -32,7 +31,7 @@ pub use files::{holds_text, sample_files};
 pub use labels::Labels;
 pub use lookups::vocabulary_sizes;
 pub use made_up::made_up_tensor;
-pub use options::{ColumnNames, ImagePreprocess, ImageSize, SampleKind, SampleOptions, TextLayout};
+pub use options::{ColumnNames, SampleKind, SampleOptions};
 pub use readers::tokenizer_file;
 pub use runs::{Call, CallLabels, Purpose, Run, open_steps, open_text};
 pub use screening::screen;
@@ -42,6 +41,7 @@ pub use weights::Checkpoint;
 use crate::error::{Error, Result};
 use crate::ir::Tensor;
 use crate::model::Input;
+use crate::options::InputFile;
 use readers::Source;
 
 /// The arguments of one run.
@@ -89,13 +89,8 @@ enum Labelling {
 impl Dataset {
     /// Opens a file or a folder of samples for a model that takes `inputs`, and adds to `notes` what
     /// the user should know about how the files were read.
-    pub fn open(path: &Path, inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Self> {
-        readers::open(path, inputs, options, notes).map(Self::whole)
-    }
-
-    /// Takes each list of tensors as a file with one array for each input, in order.
-    pub fn from_tensors(samples: Vec<Vec<Tensor>>, inputs: &[Input], notes: &mut Vec<String>) -> Result<Self> {
-        readers::from_tensors(samples, inputs, notes).map(Self::whole)
+    pub fn open(file: &InputFile, inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Self> {
+        readers::open(file, inputs, options, notes).map(Self::whole)
     }
 
     /// Samples that fit the model as they are.
@@ -159,7 +154,7 @@ impl Dataset {
     }
 
     /// The labels in a file, in a folder's class subfolders, or in the column or key of that name.
-    pub fn read_labels(&self, place: &Path) -> Result<Labels> {
+    pub fn read_labels(&self, place: &InputFile) -> Result<Labels> {
         labels::read(place, &self.source)
     }
 

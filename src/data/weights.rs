@@ -1,7 +1,6 @@
 //! Finds, in a checkpoint, the values of the arguments that are weights.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use crate::budget::Budget;
 use crate::error::{Result, error};
 use crate::ir::{Mapped, Pager, Scalar, Tensor};
 use crate::model::Input;
+use crate::options::InputFile;
 use crate::wording::list;
 
 /// Gives all functions that read a weight the same memory. It holds what it has read until it is dropped.
@@ -28,19 +28,19 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn open(path: &Path, budget: Budget) -> Result<Self> {
-        let arrays = open_checkpoint(path)?;
+    pub fn open(checkpoint: &InputFile, budget: Budget) -> Result<Self> {
+        let arrays = open_checkpoint(checkpoint)?;
         let elements = arrays.iter().map(Array::len).fold(0, usize::saturating_add);
         let pager = (elements > budget.whole_model_bytes() / size_of::<f32>()).then(|| Pager::new(budget));
         let mut files = HashMap::new();
         for array in &arrays {
             if let Some(pager) = pager.as_ref().filter(|_| !files.contains_key(&array.path))
-                && let Ok(mapped) = File::open(&array.path).and_then(|file| pager.map(&file))
+                && let Some(Ok(mapped)) = array.file().map(|file| pager.map(&file))
             {
                 files.insert(array.path.clone(), mapped);
             }
         }
-        Ok(Self { path: path.to_owned(), arrays, pager, files, loaded: HashMap::new() })
+        Ok(Self { path: checkpoint.name().to_owned(), arrays, pager, files, loaded: HashMap::new() })
     }
 
     /// False for a function that takes no weight from here, which [`Self::weights_for`] refuses.

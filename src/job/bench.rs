@@ -2,17 +2,19 @@
 
 use serde::Serialize;
 
-use super::{Messages, ModelOptions};
-use crate::choice::Choice;
+use super::context::run_job;
+use super::{Finished, Messages, ModelSource};
 use crate::error::{Result, error};
+use crate::flag;
 use crate::import;
 use crate::ir::{Attribute, Dim, Function, Module};
-use crate::model::Model;
 use crate::model::units::marks;
-use crate::model::weight_bytes;
+use crate::model::{Model, weight_bytes};
+use crate::options::{ModelOptions, Options};
 use crate::progress::Progress;
+use crate::targets;
 use crate::targets::mlir::bench::{Compiler, Program};
-use crate::targets::mlir::lower::{self, Output, Target};
+use crate::targets::mlir::lower::{self, Lowering};
 use crate::wording::{list, printable};
 
 /// With more in its constants, a module takes minutes to compile, or cannot be compiled at all.
@@ -20,6 +22,7 @@ const MOST_EMBEDDED_BYTES: u64 = 1 << 30;
 
 /// Of one entry point.
 #[derive(Clone, Serialize)]
+#[allow(missing_docs)]
 pub struct Speeds {
     pub entry: String,
     pub float_ms: f64,
@@ -30,34 +33,51 @@ pub struct Speeds {
     pub quantized_bytes: u64,
 }
 
-/// The float model gets the target's layout and work-arounds too, so that it is at its best.
+/// Times each entry point of `float` and of `quantized` with the compiler of `options.form.target`, which has to be
+/// installed. The float model gets the target's layout and work-arounds too, so that it is at its best.
 pub fn bench(
+    float: impl Into<ModelSource>,
+    quantized: impl Into<ModelSource>,
+    options: &Options,
+) -> Result<Finished<Vec<Speeds>>> {
+    let (float, quantized) = (float.into(), quantized.into());
+    run_job(&[], options, |context| {
+        let compiler = targets::lookup(&options.form, None)?.open(&options.form)?.compiler()?;
+        context.messages.uses(&[flag::TARGET]);
+        time([float.read()?, quantized.read()?], &options.model, &*compiler, &mut context.messages, context.progress)
+    })
+}
+
+fn time(
     [float, quantized]: [Module; 2],
     options: &ModelOptions,
-    target: Target,
+    compiler: &dyn Compiler,
+    messages: &mut Messages,
     progress: &dyn Progress,
-) -> Result<(Vec<Speeds>, Messages)> {
-    let (compiler, mut messages) = (Compiler::find(target)?, Messages::default());
+) -> Result<Vec<Speeds>> {
+    let lowering = compiler.lowering();
     let has_weights_file = quantized.stored_bytes.is_some();
-    let float = options.model(float, &mut messages)?;
-    let quantized = ModelOptions { weights: None, ..options.clone() }.model(quantized, &mut messages)?;
+    let float = options.model(float, messages)?;
+    let quantized = ModelOptions { weights: None, ..options.clone() }.model(quantized, messages)?;
     if float.function.operations().iter().any(|op| op.attribute(marks::BITS).is_some()) {
         messages.warnings.push("the first module is quantized too; the float one comes first".into());
     }
     let pairs = entry_pairs(&float, &quantized)?;
-    let float = lowered(float, target, &mut Vec::new())?;
-    let quantized = lowered(quantized, target, &mut messages.notes)?;
+    let float = lowered(float, lowering, &mut Vec::new())?;
+    let quantized = lowered(quantized, lowering, &mut messages.notes)?;
     let has_weights_file = has_weights_file || weight_bytes(&float) > MOST_EMBEDDED_BYTES;
 
     let mut all = Vec::new();
     for [entry, twin] in pairs {
         let programs = [
-            Program::new(float.clone(), &entry, &compiler, has_weights_file)?,
-            Program::new(quantized.clone(), &twin, &compiler, has_weights_file)?,
+            Program::new(float.clone(), &entry, compiler, has_weights_file)?,
+            Program::new(quantized.clone(), &twin, compiler, has_weights_file)?,
         ];
         let timings = compiler.time(&programs, progress)?;
         let milliseconds = |side: usize, kind: &str| {
-            timings[side].clone().map_err(|why| error!("{} cannot run the {kind} @{entry}: {why}", target.name()))
+            timings[side]
+                .clone()
+                .map_err(|why| error!("{} cannot run the {kind} @{entry}: {why}", lowering.target.unwrap_or_default()))
         };
         let (float_ms, quantized_ms) = (milliseconds(0, "float")?, milliseconds(1, "quantized")?);
         let [float_bytes, quantized_bytes] = programs.map(|program| program.bytes);
@@ -70,7 +90,7 @@ pub fn bench(
             quantized_bytes,
         });
     }
-    Ok((all, messages))
+    Ok(all)
 }
 
 /// The name of each float entry point, and that of its twin.
@@ -98,15 +118,16 @@ fn input_sizes(function: &Function) -> Vec<Option<&[Dim]>> {
     function.arguments().iter().map(|&argument| function.values[argument].dims()).collect()
 }
 
-/// A module that was written for `target` is timed as it is.
-fn lowered(mut model: Model, target: Target, notes: &mut Vec<String>) -> Result<Module> {
+/// A module that was written for the target is timed as it is.
+fn lowered(mut model: Model, lowering: Lowering, notes: &mut Vec<String>) -> Result<Module> {
+    let target = lowering.target.unwrap_or_default();
     match model.function.attributes.get(marks::TARGET).and_then(Attribute::as_str) {
-        Some(own) if own == target.name() => {}
+        Some(recorded) if recorded == target => {}
         Some(other) => {
-            return Err(error!("the module was written for {}, not for {}", printable(other), target.name())
+            return Err(error!("the module was written for {}, not for {target}", printable(other))
                 .help("time it with that --target, or pass the module in its default form"));
         }
-        None => notes.extend(lower::lower(&mut model, Output { target: Some(target), ..Output::default() })?),
+        None => notes.extend(lower::lower(&mut model, lowering)?),
     }
     let mut module = model.into_module();
     import::settle_shardings(&mut module, false)?;

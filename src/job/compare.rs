@@ -1,63 +1,95 @@
 //! Measures a quantized module, from any tool, against its float original.
 
-use super::samples::Samples;
-use super::{Comparison, Detail, Messages};
+use super::context::run_job;
+use super::delivery::{runtime_of, verify};
+use super::report::ReportFiles;
+use super::samples::JobSamples;
+use super::{Finished, ModelSource, Report, plan};
 use crate::data::Dataset;
 use crate::error::{Result, error};
+use crate::flag;
 use crate::import;
 use crate::ir::{Function, Module};
 use crate::model::{Model, units};
 use crate::options::spec::Rotate;
+use crate::options::{Options, OutputForm, Verify};
 use crate::progress::Progress;
-use crate::report::{self, Report};
-use crate::targets::mlir::storage;
-use crate::targets::verify::Trial;
+use crate::report;
+use crate::search::Goal;
+use crate::targets::mlir::storage::{self, ModuleFile};
+use crate::targets::verify::{OnDisk, Trial, Verifier};
+use crate::targets::{self, Content};
 use crate::transform::{Loops, Network, rotate};
 use crate::wording::list;
 
+/// Measures `quantized`, from any tool, against its `float` original, on the samples in `options.evaluation.eval`.
+/// `target_sqnr` and `max_drop` are gates, and a miss is a shortfall.
 pub fn compare(
-    float: Module,
-    quantized: Module,
-    comparison: &Comparison,
-    progress: &dyn Progress,
-) -> Result<(Report, Messages, Option<Trial>)> {
-    let Comparison { names: [float_name, quantized_name], model, evaluation, sample_options, goals, wants_trial } =
-        comparison;
-    let mut messages = Messages::default();
-    let has_default = float.entry(model.entry.as_deref()).is_ok();
-    let float =
-        model.whole_network(float, Loops::AsLayers, &mut messages).map_err(|error| error.in_module(float_name))?;
-    let weight_bytes = storage::deployed_bytes(&quantized)?;
-    // Units can be compared only in one basis.
-    let rotation = rotate::recorded_in(&quantized);
-    let unrotated = (rotation != Rotate::Off).then(|| float.model.clone());
-    let float = float.rotated(rotation, &mut Vec::new()).and_then(Network::fully_folded);
-    let float = float.map_err(|error| error.in_module(float_name))?;
-    let quantized = import_like(&float.model, quantized, model.entry.as_deref())
-        .map_err(|error| error.in_module(quantized_name))?;
+    float: impl Into<ModelSource>,
+    quantized: impl Into<ModelSource>,
+    options: &Options,
+) -> Result<Finished<Report>> {
+    let (float, quantized) = (float.into(), quantized.into());
+    run_job(&[&float, &quantized], options, |context| {
+        let (names, progress) = ([float.name(), quantized.name()], context.progress);
+        let reports = ReportFiles::claim(context)?;
+        let (float_module, quantized_module) = (float.read()?, quantized.read()?);
 
-    let samples =
-        Samples::load(model.callee(&float.model, has_default), None, evaluation, sample_options, &mut messages)
-            .map_err(|error| error.in_module(float_name))?;
-    for goal in goals {
-        goal.check_samples(samples.judged())?;
-    }
-    if let Some((unrotated, samples)) = unrotated.zip(samples.judged()) {
-        report::check_rotation(&unrotated, &float.model, samples, progress)?;
-    }
-    let trial = wants_trial.then(|| Trial::new(float.model.clone(), quantized.clone(), samples.judged()));
-    let mut report = compare_models(&float, quantized, samples.judged(), evaluation.detail, progress)
-        .map_err(|error| error.in_module(format!("{float_name} or {quantized_name}")))?;
+        let file = if let ModelSource::Files(files) = &quantized {
+            files.first().filter(|file| file.on_disk().is_some())
+        } else {
+            None
+        };
+        let registration = targets::recorded_in(&quantized_module);
+        let target = registration.map(|target| target.open(&OutputForm::default())).transpose()?;
+        let mode = options.verify.unwrap_or(Verify::Never);
+        let verifier = Verifier::new(mode, runtime_of(target.as_deref(), file.map(|file| file.name())))?;
+        let content = Content::from(if verifier.wants_trial() { quantized_module.clone() } else { Module::default() });
 
-    for goal in goals {
-        goal.check_baseline(&report)?;
-        let (is_met, verdict) = goal.judge(&report);
-        messages.add_verdict(is_met, verdict);
-    }
-    messages.notes.append(&mut report.notes);
-    let (float_model, quantized_model, notes) = (float_name.clone(), quantized_name.clone(), messages.all());
-    messages.warnings.extend(report.warnings_of_lost_parts());
-    Ok((Report { float_model, quantized_model, weight_bytes, notes, ..report }, messages, trial))
+        let messages = &mut context.messages;
+        messages.uses(&[flag::EVAL, flag::LABELS, flag::NO_LABELS, flag::VERIFY, flag::TARGET_SQNR, flag::MAX_DROP]);
+        let has_default = float_module.entry(options.model.entry.as_deref()).is_ok();
+        let in_float = |error: crate::error::Error| error.in_module(&names[0]);
+        let float = options.model.whole_network(float_module, Loops::AsLayers, messages).map_err(in_float)?;
+        let weight_bytes = storage::deployed_bytes(&quantized_module)?;
+        // Units can be compared only in one basis.
+        let rotation = rotate::recorded_in(&quantized_module);
+        let unrotated = (rotation != Rotate::Off).then(|| float.model.clone());
+        let float = float.rotated(rotation, &mut Vec::new()).and_then(Network::fully_folded).map_err(in_float)?;
+        let quantized = import_like(&float.model, quantized_module, options.model.entry.as_deref())
+            .map_err(|error| error.in_module(&names[1]))?;
+
+        let samples = JobSamples::load(&float.model, has_default, &[], None, options, messages).map_err(in_float)?;
+        let samples = samples.judged().ok_or_else(|| error!("comparing needs samples in --eval").of_usage())?;
+        let mut goals = plan::goals(options);
+        goals.retain(|goal| !matches!(goal, Goal::Size(_)));
+        for goal in &goals {
+            goal.check_samples(Some(samples))?;
+        }
+        if let Some(unrotated) = unrotated {
+            report::check_rotation(&unrotated, &float.model, samples, progress)?;
+        }
+        let trial = verifier.wants_trial().then(|| Trial::new(float.model.clone(), quantized.clone(), Some(samples)));
+        let mut figures =
+            compare_models(&float, quantized, Some(samples), options.evaluation.measures_units(), progress)
+                .map_err(|error| error.in_module(names.join(" or ")))?;
+        for goal in goals {
+            goal.check_baseline(&figures)?;
+            let (is_met, verdict) = goal.judge(&figures);
+            messages.add_verdict(is_met, verdict);
+        }
+
+        if mode != Verify::Never {
+            let weights = file.and_then(|file| ModuleFile::open(file).ok()?.weights_path());
+            let on_disk = file.map(|file| OnDisk { file: file.name(), weights: weights.as_deref() });
+            let registration = registration.map_or_else(|| targets::lookup(&OutputForm::default(), None), Ok)?;
+            let verdict = verify(&verifier, verifier.affordable(trial), on_disk, (&content, registration), context)?;
+            figures.verified = verdict.verified();
+            context.messages.verdicts.extend(figures.verified.is_none().then(|| verdict.line()));
+        }
+        let [float_model, quantized_model] = names.clone();
+        reports.finish(report::Report { float_model, quantized_model, weight_bytes, ..figures }, context)
+    })
 }
 
 /// The entry points of `quantized` that `float` has, in the same order.
@@ -88,12 +120,12 @@ pub(super) fn compare_models(
     float: &Network,
     mut quantized: Model,
     samples: Option<&Dataset>,
-    detail: Detail,
+    measures_units: bool,
     progress: &dyn Progress,
-) -> Result<Report> {
+) -> Result<report::Report> {
     let mut report = report::compare(&float.model, &quantized, samples, progress)?;
     units::tag_after(&mut quantized.function, &float.units)?;
-    let mut unit_samples = samples.filter(|_| detail == Detail::Units);
+    let mut unit_samples = samples.filter(|_| measures_units);
     let elements = |model: &Model| model.function.result_types.iter().map(|ty| ty.scalar()).collect::<Vec<_>>();
     if unit_samples.is_some() && elements(&float.model) != elements(&quantized) {
         report
@@ -102,5 +134,5 @@ pub(super) fn compare_models(
         unit_samples = None;
     }
     report::add_units(&mut report, &float.model, &float.units, &quantized, unit_samples, progress)?;
-    Ok(Report { float_weight_bytes: float.weight_bytes, ..report })
+    Ok(report::Report { float_weight_bytes: float.weight_bytes, ..report })
 }

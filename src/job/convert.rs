@@ -1,40 +1,65 @@
-//! Lowers a saved module to another form.
+//! Writes a saved module in another form.
 
-use super::{Messages, ModelOptions};
+use super::context::{Context, run_job};
+use super::delivery::{Destination, Made};
+use super::{Delivery, Finished, ModelSource, quantize};
 use crate::error::{Result, error};
-use crate::ir::Module;
-use crate::targets::mlir::lower::{self, Form, Output};
+use crate::import::{self, Arithmetic};
+use crate::ir::{Index, Module};
+use crate::model::Constants;
+use crate::options::{Options, OutputForm};
+use crate::rewrite::QuantizedModel;
+use crate::rewrite::recipe::{SavedRecipe, SavedUnit};
 use crate::targets::verify::Trial;
+use crate::targets::{Content, Product, Written};
 
-#[derive(Clone, Copy)]
-pub struct Conversion<'a> {
-    pub model: &'a ModelOptions,
-    pub output: Output,
-    pub open_sizes: &'a [usize],
-    /// The caller is going to run the written file in its runtime.
-    pub wants_trial: bool,
+/// Lowers a quantized module to the form in `options.form`. Without one, the module is only read and written again.
+pub fn convert(model: impl Into<ModelSource>, options: &Options) -> Result<Finished<Delivery>> {
+    let model = model.into();
+    run_job(&[&model], options, |context| {
+        let destination = Destination::claim(context)?;
+        let asks_for_no_form = OutputForm { external_weights: None, ..options.form.clone() } == OutputForm::default();
+        let only_prints = asks_for_no_form
+            && options.model.weights.is_none()
+            && destination.target.constraints().product == Product::Casts;
+        let made = match &model {
+            // A job's result is as it should be written, whatever its form.
+            ModelSource::Module(module)
+                if asks_for_no_form && module.origin.as_ref().is_some_and(|origin| origin.has_form(options)) =>
+            {
+                Written::from(module.content.clone()).into()
+            }
+            _ if only_prints => model.with_module(printed)?,
+            _ => model.with_module(|module| lower(module, &destination, context))?,
+        };
+        destination.deliver(made, context)
+    })
 }
 
-pub fn convert(module: Module, conversion: Conversion, messages: &mut Messages) -> Result<(Module, Option<Trial>)> {
-    let Conversion { model: options, output, open_sizes, wants_trial } = conversion;
-    if output.form() == Form::Instrumented {
-        return Ok((options.network(module, messages)?.instrumented()?.into_module(), None));
+fn printed(mut module: Module) -> Result<Made> {
+    import::downgrade(&mut module, Arithmetic::Portable)?;
+    let notes = Vec::from_iter(import::notes_on_new_operations(&module));
+    Ok(Written { notes, ..Content::from(module).into() }.into())
+}
+
+fn lower(module: Module, destination: &Destination, context: &mut Context) -> Result<Made> {
+    let target = &*destination.target;
+    match target.constraints().product {
+        Product::Instrumented => return quantize::instrument(module, target, context),
+        Product::Ranges => {
+            let error = error!("stats ops come from samples");
+            return Err(error.help("quantize the float model with --calib PATH and --emit stats"));
+        }
+        Product::Casts | Product::Lowered => {}
     }
-    if output.form() == Form::Stats {
-        return Err(
-            error!("stats ops come from samples").help("run `quantize --calib PATH --emit stats` on the float model")
-        );
+    let model = QuantizedModel::read(context.options.model.model(module, &mut context.messages)?)?;
+    let index = Index::new(&model.graph.function);
+    for preset in SavedRecipe::read(&Constants::new(&index))?.units.iter().filter_map(SavedUnit::preset) {
+        target.check_preset(preset)?;
     }
-    let mut model = options.model(module, messages)?;
-    lower::check_open_sizes(&model, output, open_sizes)?;
-    let neutral = wants_trial.then(|| model.clone());
-    if lower::needs_fixed_sizes(&model, output, open_sizes) {
-        let (module, notes) = lower::lower_for_fixed_sizes(model, output, open_sizes)?;
-        messages.notes.extend(notes);
-        let trial = neutral.map(|neutral| Trial::of_conversion(neutral.clone(), neutral).for_fixed_sizes(&module));
-        return Ok((module, trial.transpose()?));
-    }
-    messages.notes.extend(lower::lower(&mut model, output)?);
-    let trial = neutral.map(|neutral| Trial::of_conversion(neutral, model.clone()));
-    Ok((model.into_module(), trial))
+    target.check_model(&model.graph)?;
+    let lowered = target.lower(&model)?;
+    let trial =
+        destination.verifier.wants_trial().then(|| Trial::of_conversion(model.graph.clone(), lowered.model.clone()));
+    Ok(Made { trial, ..target.write(&model, lowered)?.into() })
 }

@@ -1,60 +1,61 @@
 //! Decides which entry points a set of samples is for, and whether its samples are runs that carry a state.
 
-use std::path::{Path, PathBuf};
-
-use super::samples::Loader;
-use super::{LabelSource, Messages, SampleSource};
+use super::Messages;
+use super::samples::{LabelSource, Loader};
 use crate::data::{self, Dataset, Purpose, SampleOptions};
 use crate::error::{Error, Result, error};
+use crate::flag;
 use crate::ir::Function;
 use crate::model::Model;
-use crate::model::state::{Link, Wiring};
+use crate::model::state::Wiring;
+use crate::options::{InputFile, Options, Samples};
 use crate::wording::{count, list};
 
-/// A model, and how its entry points are called.
-#[derive(Clone, Copy)]
-pub struct Callee<'a> {
-    pub model: &'a Model,
-    /// `--state`.
-    pub links: &'a [Link],
-    /// The first entry point is `@main`, or the only one, so samples without a name are its own.
-    pub has_default: bool,
-}
-
 pub(super) struct EntryLoader<'a> {
-    callee: Callee<'a>,
+    model: &'a Model,
+    /// The first entry point is `@main`, or the only one, so samples without a name are its own.
+    has_default: bool,
+    /// The user has said what is carried from call to call.
+    has_links: bool,
     entries: Vec<Function>,
     wiring: Wiring,
     pub options: SampleOptions,
 }
 
 /// An entry point's samples.
-struct Assignment {
+struct Assignment<'a> {
     entry: usize,
-    source: SampleSource,
+    source: &'a InputFile,
     /// They have its name; other samples are its only if they fit.
     is_named: bool,
 }
 
 impl<'a> EntryLoader<'a> {
-    pub fn new(callee: Callee<'a>, options: &SampleOptions) -> Result<Self> {
-        let entries = callee.model.entry_functions();
-        Ok(Self { wiring: Wiring::find(&entries, callee.links)?, callee, entries, options: options.clone() })
+    pub fn new(model: &'a Model, has_default: bool, options: &Options) -> Result<Self> {
+        let (entries, links) = (model.entry_functions(), &options.carried.state);
+        Ok(Self {
+            model,
+            has_default: has_default || !model.is_joined(),
+            has_links: !links.is_empty(),
+            wiring: Wiring::find(&entries, links)?,
+            entries,
+            options: SampleOptions::new(&options.reading),
+        })
     }
 
     /// Samples that give every argument are single calls, unless the user has named a state.
     pub fn load(
         &self,
-        source: &SampleSource,
-        labels: &LabelSource,
+        sets: &[Samples],
+        labels: LabelSource,
         purpose: Purpose,
         messages: &mut Messages,
     ) -> Result<Dataset> {
-        let assignments = self.assign(source)?;
-        if !self.callee.links.is_empty() {
+        let assignments = self.assign(sets)?;
+        if self.has_links {
             return self.runs(&assignments, labels, purpose, messages);
         }
-        if self.wiring.is_empty() || matches!(source, SampleSource::Memory(_)) {
+        if self.wiring.is_empty() {
             return self.single_calls(&assignments, labels, messages);
         }
 
@@ -76,32 +77,33 @@ impl<'a> EntryLoader<'a> {
         Ok(samples)
     }
 
-    fn assign(&self, source: &SampleSource) -> Result<Vec<Assignment>> {
-        let mut assignments: Vec<Assignment> = Vec::new();
-        let mut unnamed = Some(source.clone());
-        if let SampleSource::ByEntry(sets) = source {
-            unnamed = sets.iter().find(|(name, _)| name.is_none()).map(|(_, path)| SampleSource::Files(path.clone()));
-            for (name, path) in sets.iter().filter_map(|(name, path)| Some((name.as_ref()?, path))) {
-                let entry = self.entry_named(name, path)?;
-                assignments.push(Assignment { entry, source: SampleSource::Files(path.clone()), is_named: true });
+    fn assign<'s>(&self, sets: &'s [Samples]) -> Result<Vec<Assignment<'s>>> {
+        let mut assignments = Vec::new();
+        for set in sets {
+            if let Some(name) = &set.entry {
+                assignments.push(Assignment {
+                    entry: self.entry_named(name, &set.file)?,
+                    source: &set.file,
+                    is_named: true,
+                });
             }
         }
-        for entry in 0..self.entries.len() {
-            if let Some(source) = unnamed.clone().filter(|_| assignments.iter().all(|own| own.entry != entry)) {
-                assignments.push(Assignment { entry, source, is_named: false });
+        if let Some(Samples { file: source, .. }) = sets.iter().find(|set| set.entry.is_none()) {
+            let has_none = |&entry: &usize| assignments.iter().all(|named| named.entry != entry);
+            let others: Vec<_> = (0..self.entries.len()).filter(has_none).collect();
+            if others.is_empty() {
+                return Err(error!("every entry point has samples of its own, so none is left for {source}"));
             }
+            assignments.extend(others.into_iter().map(|entry| Assignment { entry, source, is_named: false }));
         }
-        if let Some(source) = unnamed.filter(|_| assignments.iter().all(|own| own.is_named)) {
-            return Err(error!("every entry point has samples of its own, so none is left for {source}"));
-        }
-        assignments.sort_by_key(|own| own.entry);
+        assignments.sort_by_key(|assignment| assignment.entry);
         Ok(assignments)
     }
 
-    fn entry_named(&self, name: &str, path: &Path) -> Result<usize> {
+    fn entry_named(&self, name: &str, file: &InputFile) -> Result<usize> {
         self.entries.iter().position(|entry| entry.name == name).ok_or_else(|| {
-            let (name, path) = (name.escape_debug(), path.display());
-            error!("there is no file `{name}={path}`, and no entry point @{name}")
+            let name = name.escape_debug();
+            error!("there is no file `{name}={file}`, and no entry point @{name}")
                 .help(format!("the entry points are {}", list(self.entries.iter().map(|entry| &entry.name))))
         })
     }
@@ -109,24 +111,28 @@ impl<'a> EntryLoader<'a> {
     fn single_calls(
         &self,
         assignments: &[Assignment],
-        labels: &LabelSource,
+        labels: LabelSource,
         messages: &mut Messages,
     ) -> Result<Dataset> {
-        let is_for_default = |own: &Assignment| self.callee.has_default && own.entry == 0 && !own.is_named;
+        let is_for_default =
+            |assignment: &Assignment| self.has_default && assignment.entry == 0 && !assignment.is_named;
         let default_takes_unnamed = assignments.iter().any(is_for_default);
         let (mut sets, mut refusal) = (Vec::new(), None);
-        for own in assignments.iter().filter(|own| own.is_named || own.entry == 0 || !default_takes_unnamed) {
-            let model = self.callee.model.part(&[own.entry]);
+        for assignment in assignments
+            .iter()
+            .filter(|assignment| assignment.is_named || assignment.entry == 0 || !default_takes_unnamed)
+        {
+            let model = self.model.part(&[assignment.entry]);
             let mut loader = Loader::new(&model, &self.options, messages);
-            let labels = if sets.is_empty() { labels } else { &LabelSource::None };
-            let loaded = loader.load(&own.source, labels).and_then(|set| loader.screen(&set).map(|()| set));
+            let labels = if sets.is_empty() { labels } else { LabelSource::None };
+            let loaded = loader.load(assignment.source, labels).and_then(|set| loader.screen(&set).map(|()| set));
             let in_entry = |error: Error| match self.entries.len() {
                 1 => error,
                 _ => error.note(format!("for @{}", model.function.name)),
             };
             match loaded.map_err(in_entry) {
-                Ok(set) => sets.push((own.entry, set, own.is_named)),
-                Err(error) if own.is_named || is_for_default(own) => return Err(error),
+                Ok(set) => sets.push((assignment.entry, set, assignment.is_named)),
+                Err(error) if assignment.is_named || is_for_default(assignment) => return Err(error),
                 Err(error) => _ = refusal.get_or_insert(error),
             }
         }
@@ -140,45 +146,45 @@ impl<'a> EntryLoader<'a> {
     fn runs(
         &self,
         assignments: &[Assignment],
-        labels: &LabelSource,
+        labels: LabelSource,
         purpose: Purpose,
         messages: &mut Messages,
     ) -> Result<Dataset> {
         if matches!(labels, LabelSource::Named(_)) {
-            return Err(
-                error!("--labels cannot be used with carried state").help("leave it out: tokens are their own labels")
-            );
+            return Err(error!("--labels cannot be used with carried state")
+                .help("leave it out: tokens are their assignment labels"));
         }
         let mut paths = Vec::new();
-        for own in assignments {
-            match (&own.source, self.wiring.ports[own.entry].has_state()) {
-                (SampleSource::Files(path), true) => paths.push((own.entry, path.as_path(), own.is_named)),
-                (_, false) if !own.is_named => {}
-                _ => {
-                    return Err(error!("@{} has no part in the carried state", self.entries[own.entry].name)
+        for assignment in assignments {
+            match self.wiring.ports[assignment.entry].has_state() {
+                true => paths.push((assignment.entry, assignment.source, assignment.is_named)),
+                false if !assignment.is_named => {}
+                false => {
+                    return Err(error!("@{} has no part in the carried state", self.entries[assignment.entry].name)
                         .help("leave its samples out, and quantize it afterwards with --entry"));
                 }
             }
         }
         let (entries, wiring, options, notes) = (&self.entries, &self.wiring, &self.options, &mut messages.notes);
-        match &self.texts(assignments)[..] {
-            [] => data::open_steps(&paths, entries, wiring, options, notes),
-            texts => data::open_text(texts, entries, wiring, purpose, options, notes),
-        }
+        let samples = match &self.texts(assignments)[..] {
+            [] => data::open_steps(&paths, entries, wiring, options, notes)?,
+            texts => data::open_text(texts, entries, wiring, purpose, options, notes)?,
+        };
+        messages.uses(samples.kind().options());
+        messages.uses(&[flag::STATE]);
+        Ok(samples)
     }
 
-    /// The paths of the samples if those are text to tokenize, each once.
-    fn texts<'s>(&self, assignments: &'s [Assignment]) -> Vec<&'s Path> {
-        let mut paths: Vec<&PathBuf> = Vec::new();
-        for own in assignments {
-            if let SampleSource::Files(path) = &own.source
-                && !paths.contains(&path)
-            {
-                paths.push(path);
+    /// The sets of samples if those are text to tokenize, each once.
+    fn texts<'s>(&self, assignments: &[Assignment<'s>]) -> Vec<&'s InputFile> {
+        let mut sets: Vec<&InputFile> = Vec::new();
+        for assignment in assignments {
+            if sets.iter().all(|set| set.name() != assignment.source.name()) {
+                sets.push(assignment.source);
             }
         }
-        let are_text = self.options.tokenizer.is_some() && paths.iter().all(|path| data::holds_text(path));
-        paths.into_iter().filter(|_| are_text).map(PathBuf::as_path).collect()
+        let are_text = self.options.reading.tokenizer.is_some() && sets.iter().all(|set| data::holds_text(set));
+        if are_text { sets } else { Vec::new() }
     }
 
     fn describe_wiring(&self) -> String {
@@ -186,7 +192,7 @@ impl<'a> EntryLoader<'a> {
         else {
             return String::new();
         };
-        let keys: Vec<_> = (0..ports.arguments.len()).filter(|&own| ports.arguments[own].is_some()).collect();
+        let keys: Vec<_> = (0..ports.arguments.len()).filter(|&place| ports.arguments[place].is_some()).collect();
         let (first, last) = (entry.argument_key(keys[0]), entry.argument_key(keys[keys.len() - 1]));
         let which = if first == last { first } else { format!("from {first} to {last}") };
         format!(

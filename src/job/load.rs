@@ -1,40 +1,30 @@
 //! Opens what comes with a model: its weights, its layer names, a spec and statistics.
 
-use std::path::{Path, PathBuf};
-
 use super::Messages;
-use super::entry_samples::Callee;
 use crate::budget::Budget;
 use crate::calibrate::{self, Statistics};
 use crate::data::{self, Checkpoint};
 use crate::error::{Error, Result, error};
+use crate::flag;
 use crate::import;
 use crate::ir::{Function, Index, Module, Operation, Tensor};
 use crate::model::distinct_weight_bytes;
 use crate::model::inputs_of;
-use crate::model::state::Link;
 use crate::model::weight_bytes;
 use crate::model::{Model, units};
-use crate::options::spec::Spec;
+use crate::options::spec::{Settings, Spec};
+use crate::options::{InputFile, ModelOptions, Options};
 use crate::targets::tensorflow::{Restated, TfSpec, TfStatistics};
 use crate::transform::{Loops, Network};
 use crate::wording::{count, list};
-
-/// Each stands for the flag of the same name.
-#[derive(Clone, Default)]
-pub struct ModelOptions {
-    pub entry: Option<String>,
-    pub weights: Option<PathBuf>,
-    pub names: Option<PathBuf>,
-    pub state: Vec<Link>,
-}
 
 /// Each with its key in the checkpoint.
 type BoundWeights = Vec<(String, Tensor)>;
 
 impl ModelOptions {
     /// `module` with the entry's arguments that are weights turned into constants.
-    pub fn with_weights(&self, mut module: Module) -> Result<Module> {
+    pub(super) fn with_weights(&self, mut module: Module, messages: &mut Messages) -> Result<Module> {
+        messages.uses(&[flag::ENTRY, flag::WEIGHTS]);
         if let Some(mut checkpoint) = self.checkpoint()? {
             let entry = module.entry(self.entry.as_deref())?;
             bind_weights(&mut module.functions[entry], &mut checkpoint)?;
@@ -43,15 +33,16 @@ impl ModelOptions {
     }
 
     fn checkpoint(&self) -> Result<Option<Checkpoint>> {
-        self.weights.as_deref().map(|path| Checkpoint::open(path, Budget::current())).transpose()
+        self.weights.as_ref().map(|path| Checkpoint::open(path, Budget::current())).transpose()
     }
 
     /// Every public function, unless `entry` names one.
-    pub fn model(&self, module: Module, messages: &mut Messages) -> Result<Model> {
+    pub(super) fn model(&self, module: Module, messages: &mut Messages) -> Result<Model> {
         self.import(self.with_all_weights(module, |_, _| ())?.0, messages)
     }
 
     fn import(&self, module: Module, messages: &mut Messages) -> Result<Model> {
+        messages.uses(&[flag::ENTRY, flag::WEIGHTS]);
         match self.entry.as_deref() {
             None => import::import_all(module, &mut messages.notes),
             entry => import::import(module, entry),
@@ -87,12 +78,12 @@ impl ModelOptions {
     }
 
     /// Of one entry point.
-    pub fn network(&self, module: Module, messages: &mut Messages) -> Result<Network> {
-        self.named(Network::new(self.with_weights(module)?, self.entry.as_deref())?, messages)
+    pub(super) fn network(&self, module: Module, messages: &mut Messages) -> Result<Network> {
+        self.named(Network::new(self.with_weights(module, messages)?, self.entry.as_deref())?, messages)
     }
 
     /// Of every public function, unless `entry` names one.
-    pub fn whole_network(&self, module: Module, loops: Loops, messages: &mut Messages) -> Result<Network> {
+    pub(super) fn whole_network(&self, module: Module, loops: Loops, messages: &mut Messages) -> Result<Network> {
         let (module, fingerprint, bound) = self.with_all_weights(module, calibrate::fingerprint)?;
         let (mut weight_bytes, as_read) = (weight_bytes(&module), module.clone());
         let model = self.import(module, messages)?;
@@ -105,13 +96,14 @@ impl ModelOptions {
         self.named(network, messages)
     }
 
-    /// `has_default` says whether the module had an entry point that needs no name.
-    pub(super) fn callee<'a>(&'a self, model: &'a Model, has_default: bool) -> Callee<'a> {
-        Callee { model, links: &self.state, has_default: has_default || !model.is_joined() }
+    /// For a job that neither shows layers nor selects them.
+    pub(super) fn unnamed(&self) -> Self {
+        Self { names: None, ..self.clone() }
     }
 
     fn named(&self, mut network: Network, messages: &mut Messages) -> Result<Network> {
         if let Some(path) = &self.names {
+            messages.uses(&[flag::NAMES]);
             name_layers(&mut network, path, messages)?;
         }
         Ok(network)
@@ -124,21 +116,17 @@ fn bind_weights(function: &mut Function, checkpoint: &mut Checkpoint) -> Result<
     Ok(())
 }
 
-fn name_layers(network: &mut Network, checkpoint: &Path, messages: &mut Messages) -> Result<()> {
+fn name_layers(network: &mut Network, checkpoint: &InputFile, messages: &mut Messages) -> Result<()> {
     let arrays = data::read_arrays(checkpoint)?;
     let named = units::name_from_checkpoint(&mut network.model.function, &mut network.units, &arrays);
     if named == 0 {
         return Err(error!("none of the model's weights is in this checkpoint")
-            .in_file(checkpoint.display())
+            .in_file(checkpoint)
             .help("pass the checkpoint that the model was exported from"));
     }
     let weighted = network.units.iter().filter(|unit| unit.weight().is_some()).count();
     if named < weighted {
-        messages.notes.push(format!(
-            "{} holds the weights of {named} of {}",
-            checkpoint.display(),
-            count(weighted, "unit")
-        ));
+        messages.notes.push(format!("{} holds the weights of {named} of {}", checkpoint, count(weighted, "unit")));
     }
     Ok(())
 }
@@ -169,16 +157,17 @@ pub enum SpecFile {
 }
 
 impl SpecFile {
-    pub fn read(path: &Path) -> Result<Self> {
-        if let Some(spec) = TfSpec::read(path)? {
-            return Ok(Self::TensorFlow(spec.into()));
+    pub fn of(options: &Options) -> Result<Option<Self>> {
+        let Some(file) = &options.precision.spec else { return Ok(None) };
+        if let Some(spec) = file.on_disk().map(TfSpec::read).transpose()?.flatten() {
+            return Ok(Some(Self::TensorFlow(spec.into())));
         }
-        let spec = Spec::parse(&data::read_text(path)?, &path.display().to_string())?;
-        Ok(Self::Own(spec.into()))
+        Ok(Some(Self::Own(Spec::parse(&data::read_text(file)?, &file.to_string())?.into())))
     }
 
     /// What `file` asks for on `network`, as a spec of our own. Without a file, that is the empty one.
     pub fn restate(file: Option<&Self>, network: &Network, messages: &mut Messages) -> Result<Restated> {
+        messages.uses(&[flag::SPEC]);
         match file {
             None => Ok(Restated::default()),
             Some(Self::Own(spec)) => Ok(Restated { spec: (**spec).clone(), samples: None }),
@@ -190,7 +179,7 @@ impl SpecFile {
 }
 
 pub struct StatisticsFile {
-    pub(super) path: PathBuf,
+    name: String,
     pub(super) content: AnyStatistics,
 }
 
@@ -207,27 +196,54 @@ impl StatisticsFile {
     }
 
     /// Our statistics or TensorFlow's.
-    pub fn read(path: &Path) -> Result<Self> {
-        let content = match read_statistics(path) {
+    pub fn read(file: &InputFile) -> Result<Self> {
+        let content = match read_statistics(file) {
             Ok(own) => AnyStatistics::Own(own),
             Err(error) => {
-                let theirs = std::fs::read(path).ok().and_then(|bytes| TfStatistics::decode(&bytes));
+                let theirs = file.read().ok().and_then(|bytes| TfStatistics::decode(&bytes));
                 AnyStatistics::TensorFlow(theirs.ok_or(error)?)
             }
         };
-        Ok(Self { path: path.to_owned(), content })
+        Ok(Self { name: file.to_string(), content })
+    }
+
+    /// Our own statistics go to the pipeline. TensorFlow's become stats ops in `network`.
+    pub fn for_network(
+        self,
+        network: &mut Network,
+        settings: &Settings,
+        messages: &mut Messages,
+    ) -> Result<Option<Statistics>> {
+        let name = self.name;
+        match self.content {
+            AnyStatistics::Own(own) if !own.fingerprint.matches(network.fingerprint) => {
+                Err(Statistics::of_another_model().in_file(name))
+            }
+            AnyStatistics::Own(own) => {
+                if let Some(missing) = own.shards.describe_missing() {
+                    messages.warnings.push(format!("{name} lacks {missing}, so its ranges may be too narrow"));
+                }
+                Ok(Some(own))
+            }
+            AnyStatistics::TensorFlow(map) => {
+                map.apply(network, settings).map_err(|error| error.in_file(name))?;
+                if settings.has_static() {
+                    messages.uses(&[flag::STATS, flag::METHOD]);
+                }
+                Ok(None)
+            }
+        }
     }
 }
 
 /// A statistics file of ours, or an .npz file with the results of an instrumented module.
-pub fn read_statistics(path: &Path) -> Result<Statistics> {
-    let in_file = |error: Error| error.in_file(path.display());
-    let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
+pub fn read_statistics(file: &InputFile) -> Result<Statistics> {
+    let (bytes, in_file) = (file.read()?, |error: Error| error.in_file(file));
     if !bytes.starts_with(b"PK") {
         return Statistics::decode(&bytes).map_err(in_file);
     }
     let number_in = |name: &str| name.trim_start_matches(|letter: char| !letter.is_ascii_digit()).parse::<usize>().ok();
-    let mut results = data::read_arrays(path)?;
+    let mut results = data::read_arrays(file)?;
     results.sort_by_key(|(name, _)| number_in(name));
     Statistics::from_results(&results.into_iter().map(|(_, tensor)| tensor).collect::<Vec<_>>()).map_err(in_file)
 }

@@ -3,62 +3,79 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::entry_samples::{Callee, EntryLoader};
-use super::{Evaluation, LabelSource, Messages, SampleSource};
+use super::Messages;
+use super::entry_samples::EntryLoader;
 use crate::calibrate::Statistics;
-use crate::data::{self, Dataset, Labels, Purpose, Sample, SampleKind, SampleOptions};
-use crate::engine::Plan;
+use crate::data::{self, ColumnNames, Dataset, Labels, Purpose, Sample, SampleKind, SampleOptions};
 use crate::error::{Result, error};
+use crate::execute::Program;
+use crate::flag::{self, Flag};
 use crate::ir::Tensor;
 use crate::model::inputs_of;
 use crate::model::{Input, Model};
+use crate::options::{InputFile, Options, Samples};
 use crate::report::Fidelity;
 
-/// The samples of a job.
-pub(super) struct Samples {
+#[derive(Clone, Copy)]
+pub(super) enum LabelSource<'a> {
+    /// Whatever the samples hold under a usual name. If that does not fit, it is dropped with a note.
+    Guessed,
+    /// A file, a folder, a column or a key. If that does not fit, the job fails.
+    Named(&'a InputFile),
+    None,
+}
+
+pub(super) struct JobSamples {
     pub calibration: Option<Dataset>,
     pub evaluation: Option<Dataset>,
     /// The calibration text as it would be generated, if there is no other to judge by.
     generation: Option<Dataset>,
 }
 
-impl Samples {
-    /// The labels go to the evaluation samples, or else to the calibration samples.
+impl JobSamples {
+    /// The labels go to the evaluation samples, or else to the calibration samples. `has_default` says whether the
+    /// module had an entry point that needs no name, and `column_order` is that of the tables behind some statistics.
     pub fn load(
-        callee: Callee,
-        calibration: Option<&SampleSource>,
-        evaluation: &Evaluation,
-        options: &SampleOptions,
+        model: &Model,
+        has_default: bool,
+        calibration: &[Samples],
+        column_order: Option<ColumnNames>,
+        options: &Options,
         messages: &mut Messages,
     ) -> Result<Self> {
-        let mut loader = EntryLoader::new(callee, options)?;
-        loader.options.no_labels = evaluation.labels == LabelSource::None;
-        if let LabelSource::Named(place) = &evaluation.labels {
-            if calibration.is_none() && evaluation.samples.is_none() {
+        let evaluation = &options.evaluation;
+        let mut loader = EntryLoader::new(model, has_default, options)?;
+        (loader.options.no_labels, loader.options.column_order) = (evaluation.no_labels, column_order);
+        let labels = match &evaluation.labels {
+            None if evaluation.no_labels => LabelSource::None,
+            None => LabelSource::Guessed,
+            Some(_) if calibration.is_empty() && evaluation.eval.is_empty() => {
                 return Err(error!("--labels needs samples").help("pass the labelled samples with --eval"));
             }
-            loader.options.label_column = (!place.exists()).then(|| place.to_string_lossy().into_owned());
+            Some(place) => {
+                loader.options.label_column = place.on_disk().filter(|path| !path.exists()).map(|_| place.to_string());
+                LabelSource::Named(place)
+            }
+        };
+        for (flag, sets) in [(flag::CALIB, calibration), (flag::EVAL, &evaluation.eval)] {
+            check_names(flag, sets)?;
         }
-        let own_labels = if evaluation.samples.is_some() { &LabelSource::None } else { &evaluation.labels };
-        let mut load = |loader: &EntryLoader, source: Option<&SampleSource>, labels, purpose| {
-            source.map(|source| loader.load(source, labels, purpose, messages)).transpose()
+        let own_labels = if evaluation.eval.is_empty() { labels } else { LabelSource::None };
+        let mut load = |loader: &EntryLoader, sets: &[Samples], labels, purpose| {
+            (!sets.is_empty()).then(|| loader.load(sets, labels, purpose, messages)).transpose()
         };
         let calibration_set = load(&loader, calibration, own_labels, Purpose::Calibration)?;
         if let Some(order) = calibration_set.as_ref().and_then(Dataset::column_names) {
             loader.options.column_order = Some(order);
         }
-        let mut evaluation_set = load(&loader, evaluation.samples.as_ref(), &evaluation.labels, Purpose::Evaluation)?;
+        let mut evaluation_set = load(&loader, &evaluation.eval, labels, Purpose::Evaluation)?;
 
         // Calibration hurries through a text, where a user's model goes token by token.
         let is_driven = |set: &Dataset| set.wiring().is_some() && set.kind() == SampleKind::Text;
         let stands_in = evaluation_set.is_none() && calibration_set.as_ref().is_some_and(is_driven);
-        if let Some(source) = calibration.filter(|_| stands_in) {
-            evaluation_set = Some(loader.load(source, own_labels, Purpose::Evaluation, &mut Messages::default())?);
-        }
-        let sets = || calibration_set.iter().chain(&evaluation_set);
-        messages.warnings.extend(options.unused_by(&sets().map(Dataset::kind).collect::<Vec<_>>()));
-        if !callee.links.is_empty() && sets().next().is_none() {
-            messages.warnings.push("--state has no effect, since there are no samples".into());
+        if stands_in {
+            evaluation_set =
+                Some(loader.load(calibration, own_labels, Purpose::Evaluation, &mut Messages::default())?);
         }
         let (evaluation, generation) = if stands_in { (None, evaluation_set) } else { (evaluation_set, None) };
         Ok(Self { calibration: calibration_set, evaluation, generation })
@@ -85,11 +102,16 @@ impl Samples {
     }
 }
 
-/// The samples at `path` as their files group them, for a caller that only runs the model.
-pub fn open_samples(path: &Path, model: &Model, options: &SampleOptions, messages: &mut Messages) -> Result<Dataset> {
-    let samples = Loader::new(model, options, messages).open(&SampleSource::Files(path.to_owned()))?;
-    messages.warnings.extend(options.unused_by(&[samples.kind()]));
-    Ok(samples.spread(options.limit.unwrap_or(usize::MAX)))
+fn check_names(flag: Flag, sets: &[Samples]) -> Result<()> {
+    for (number, set) in sets.iter().enumerate() {
+        if sets[..number].iter().any(|earlier| earlier.entry == set.entry) {
+            let whose = set.entry.as_ref().map_or("without a name".into(), |name| format!("for @{name}"));
+            return Err(error!("{flag} is given twice {whose}").help(format!(
+                "put the samples in one folder, or give each entry point its own with {flag} NAME=PATH"
+            )));
+        }
+    }
+    Ok(())
 }
 
 pub(super) struct Loader<'a> {
@@ -98,15 +120,15 @@ pub(super) struct Loader<'a> {
     options: SampleOptions,
     messages: &'a mut Messages,
     /// Made only if some check has to run the model.
-    plan: Option<Plan>,
+    program: Option<Program>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(model: &'a Model, options: &SampleOptions, messages: &'a mut Messages) -> Self {
-        Self { model, inputs: inputs_of(&model.function), options: options.clone(), messages, plan: None }
+        Self { model, inputs: inputs_of(&model.function), options: options.clone(), messages, program: None }
     }
 
-    pub fn load(&mut self, source: &SampleSource, labels: &LabelSource) -> Result<Dataset> {
+    pub fn load(&mut self, source: &InputFile, labels: LabelSource) -> Result<Dataset> {
         let samples = self.open(source)?;
         let samples = self.with_rows_apart(samples)?;
         // A sample that does not fit should fail now, not after calibration.
@@ -117,33 +139,28 @@ impl<'a> Loader<'a> {
             LabelSource::Named(place) => {
                 let scores = self.shape_of_scores(&first)?;
                 let labelled = samples.read_labels(place).and_then(|labels| self.fit(&samples, labels, &scores));
-                labelled.map_err(|error| error.in_file(place.display()))?
+                labelled.map_err(|error| error.in_file(place))?
             }
         };
-        Ok(samples.spread(self.options.limit.unwrap_or(usize::MAX)))
+        Ok(samples.spread(self.options.limit().unwrap_or(usize::MAX)))
     }
 
-    fn open(&mut self, source: &SampleSource) -> Result<Dataset> {
-        match source {
-            SampleSource::Memory(tensors) => {
-                Dataset::from_tensors(tensors.clone(), &self.inputs, &mut self.messages.notes)
-            }
-            SampleSource::Files(path) if holds_statistics(path) => {
-                Err(error!("this file holds statistics, not samples")
-                    .in_file(path.display())
-                    .help("pass it with --stats"))
-            }
-            SampleSource::ByEntry(_) => Err(error!("this command takes the samples of one entry point")),
-            SampleSource::Files(path) => Dataset::open(path, &self.inputs, &self.options, &mut self.messages.notes),
+    /// The samples as their files group them.
+    pub fn open(&mut self, file: &InputFile) -> Result<Dataset> {
+        if file.on_disk().is_some_and(holds_statistics) {
+            return Err(error!("this file holds statistics, not samples").in_file(file).help("pass it with --stats"));
         }
+        let samples = Dataset::open(file, &self.inputs, &self.options, &mut self.messages.notes)?;
+        self.messages.uses(samples.kind().options());
+        Ok(samples)
     }
 
     fn run(&mut self, sample: &Sample) -> Result<Vec<Tensor>> {
-        let plan = match self.plan.take() {
-            Some(plan) => plan,
-            None => Plan::new(&self.model.rest, &self.model.function, &[])?,
+        let program = match self.program.take() {
+            Some(program) => program,
+            None => Program::for_calls(self.model, &[])?,
         };
-        let results = self.plan.insert(plan).run(&sample.inputs);
+        let results = self.program.insert(program).call(&sample.inputs, |_, _| {});
         results.map_err(|error| error.note(format!("while running sample {}", sample.name)))
     }
 
@@ -178,7 +195,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Labels that nobody asked for are a bonus, so a fault in them stops nothing.
-    fn with_guessed_labels(&mut self, samples: Dataset, first: &Sample, source: &SampleSource) -> Result<Dataset> {
+    fn with_guessed_labels(&mut self, samples: Dataset, first: &Sample, source: &InputFile) -> Result<Dataset> {
         let labelled = match samples.find_labels() {
             Ok(None) => return Ok(samples),
             Ok(Some(labels)) => {

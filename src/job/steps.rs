@@ -1,15 +1,15 @@
 //! Runs a model with carried state over the steps of each sample.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
+use super::context::Context;
 use super::entry_samples::EntryLoader;
-use super::{LabelSource, Messages, ModelOptions, SampleSource};
-use crate::data::{Purpose, Run, SampleOptions};
+use super::samples::LabelSource;
+use crate::data::{Purpose, Run};
 use crate::error::{Result, bail};
 use crate::execute::{Pass, Program, Watcher};
 use crate::ir::{Module, Tensor};
-use crate::progress::Progress;
+use crate::options::Samples;
 
 /// The results of the entry point that a run ends in.
 struct LastEntry {
@@ -28,23 +28,11 @@ impl Watcher for LastEntry {
 }
 
 /// For each sample, the results with the steps as a new first axis, and the state as the last step leaves it.
-pub fn run_steps(
-    module: Module,
-    options: &ModelOptions,
-    samples: &Path,
-    sample_options: &SampleOptions,
-    progress: &dyn Progress,
-) -> Result<(Vec<Vec<Tensor>>, Messages)> {
-    let mut messages = Messages::default();
-    let model = options.model(module, &mut messages)?;
-    let loader = EntryLoader::new(options.callee(&model, false), sample_options)?;
-    let samples = loader.load(
-        &SampleSource::Files(samples.to_owned()),
-        &LabelSource::None,
-        Purpose::Evaluation,
-        &mut messages,
-    )?;
-    messages.warnings.extend(sample_options.unused_by(&[samples.kind()]));
+pub(super) fn run_steps(module: Module, steps: &Samples, context: &mut Context) -> Result<Vec<Vec<Tensor>>> {
+    let (options, progress, messages) = (context.options, context.progress, &mut context.messages);
+    let model = options.model.model(module, messages)?;
+    let loader = EntryLoader::new(&model, false, options)?;
+    let samples = loader.load(std::slice::from_ref(steps), LabelSource::None, Purpose::Evaluation, messages)?;
 
     let program = Program::new(&model, &samples, &[])?;
     let entry = samples.load_run(0)?.calls.last().map_or(0, |call| call.entry);
@@ -68,5 +56,5 @@ pub fn run_steps(
         Ok(())
     };
     Pass { name: "Running", programs: &[&program], samples: &samples, progress }.watch(watch, stack_steps)?;
-    Ok((all, messages))
+    Ok(all)
 }

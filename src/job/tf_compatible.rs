@@ -1,47 +1,60 @@
 //! The main job under `--tf-compatible`, which only adds to the module as it was written.
 
+use super::Messages;
 use super::compare::compare_models;
-use super::load::AnyStatistics;
-use super::samples::Samples;
-use super::{Delivery, Detail, LabelSource, Messages, Request, SampleSource, SpecFile, idle_flags};
+use super::context::Context;
+use super::default_scales::has_ranges;
+use super::delivery::{Destination, Made};
+use super::load::{AnyStatistics, SpecFile, StatisticsFile};
+use super::samples::JobSamples;
 use crate::error::{Result, bail, error};
+use crate::flag;
 use crate::import;
 use crate::ir::{CastDialect, Module};
 use crate::model::weight_bytes;
-use crate::options::spec::{Setting, Spec};
+use crate::options::spec::{Effort, Flags, Granularity, Numbers, Rotate, Setting, Settings, Spec};
+use crate::options::{InputFile, Options};
 use crate::pipeline::unfitness;
 use crate::progress::Progress;
 use crate::report::Report;
-use crate::targets::mlir::lower::{self, Form, Output};
+use crate::rewrite::QuantizedModel;
+use crate::targets::Product;
+use crate::targets::mlir::lower::{self, Lowering};
+use crate::targets::mlir::storage::Access;
+use crate::targets::mlir::{self, Shardings};
 use crate::targets::tensorflow::{Findings, Preparation, Ranges, Survey, prepare};
 use crate::targets::verify::Trial;
 use crate::transform::Network;
+use crate::wording::count;
 
 /// What a look at the module has shown.
 struct Groundwork {
     usual: Setting,
     findings: Findings,
     /// `None` if the module cannot be imported.
-    float: Option<(Network, Samples)>,
+    float: Option<(Network, JobSamples)>,
 }
 
-pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> Result<Delivery> {
-    let (entry, output, mut messages) = (request.model.entry.as_deref(), request.output, Messages::default());
-    if output.form() == Form::Instrumented {
+pub(super) fn quantize(module: Module, destination: &Destination, context: &mut Context) -> Result<Made> {
+    let (options, progress, messages) = (context.options, context.progress, &mut context.messages);
+    let (target, entry) = (&*destination.target, options.model.entry.as_deref());
+    let product = target.constraints().product;
+    if product == Product::Instrumented {
         bail!("--tf-compatible has no instrumented form; calibrate with --calib");
     }
-    let mut module = request.model.with_weights(module)?;
-    let needs_survey = request.spec.is_some()
-        || request.calibration.is_some()
-        || request.statistics.is_some()
-        || entry.is_some()
-        || is_measured(request);
+    let mut module = options.model.with_weights(module, messages)?;
+    let has_spec = options.precision.spec.is_some();
+    let needs_survey =
+        has_spec || !options.calib.is_empty() || options.stats.is_some() || entry.is_some() || is_measured(options);
     let groundwork = match Survey::new(&module, entry) {
-        Ok(survey) => with_survey(survey, request, &mut messages, progress)?,
+        Ok(survey) => with_survey(survey, options, product, messages, progress)?,
         Err(error) if needs_survey => return Err(error),
+        // Where the stats ops are there, a module that cannot be imported is prepared all the same.
         Err(error) => {
             messages.notes.push(format!("only the module's own stats ops and constants are used: {}", error.message()));
-            without_survey(request, &mut messages)?
+            let settings = Spec::default().resolve(&Flags::of(options), &[])?;
+            check(&settings, options, product, messages)?;
+            Groundwork { usual: settings.default, findings: Findings::new(), float: None }
         }
     };
 
@@ -49,98 +62,127 @@ pub fn quantize(module: Module, request: &Request, progress: &dyn Progress) -> R
     let preparation = Preparation {
         usual: groundwork.usual,
         findings: &groundwork.findings,
-        has_spec: request.spec.is_some(),
-        dialect: output.dialect.or(written_dialect).unwrap_or(CastDialect::Quantfork),
-        stats_only: output.form() == Form::Stats,
+        has_spec,
+        dialect: options.form.cast_dialect.or(written_dialect).unwrap_or(CastDialect::Quantfork),
+        stats_only: product == Product::Ranges,
     };
-    let prepared = prepare(&mut module, &preparation)?;
+    let units = prepare(&mut module, &preparation)?;
+    let summary = vec![format!("Prepared {} of {} as TensorFlow does", units.quantized, count(units.all, "unit"))];
 
     let mut report = match &groundwork.float {
-        Some((float, samples)) if is_measured(request) => Some(measure(float, &module, samples, request, progress)?),
+        Some((float, samples)) if is_measured(options) => {
+            Some(measure(float, &module, samples, options, product, progress)?)
+        }
         _ => None,
     };
     let mut trial = None;
-    if !matches!(output.form(), Form::Stats | Form::Qcast) {
-        let mut model = import::import(module, entry)?;
-        messages.notes.extend(lower::lower(&mut model, output)?);
-        if let Some((float, samples)) = groundwork.float.as_ref().filter(|_| request.wants_trial) {
-            trial = Some(Trial::new(float.model.clone(), model.clone(), samples.judged()));
+    let written = if product == Product::Lowered {
+        target.check_preset(groundwork.usual.preset())?;
+        let model = QuantizedModel::read(import::import(module, entry)?)?;
+        target.check_model(&model.graph)?;
+        let lowered = target.lower(&model)?;
+        if let Some((float, samples)) = groundwork.float.as_ref().filter(|_| destination.verifier.wants_trial()) {
+            trial = Some(Trial::new(float.model.clone(), lowered.model.clone(), samples.judged()));
         }
-        module = model.into_module();
-    }
+        target.write(&model, lowered)?
+    } else {
+        mlir::written(module, Vec::new(), Shardings::InEffect, Access::Arguments)?
+    };
     if let (Some(report), Some((float, _))) = (&mut report, &groundwork.float) {
-        report.weight_bytes = weight_bytes(&module);
+        report.weight_bytes = written.content.module().map_or(0, weight_bytes);
         messages.shortfalls.extend(unfitness(float, report));
     }
-    Ok(Delivery { module, report, prepared: Some(prepared), trial, messages, ..Delivery::default() })
+    Ok(Made { report, trial, summary, ..written.into() })
 }
 
 /// Whether the user has asked for figures.
-pub fn is_measured(request: &Request) -> bool {
-    let evaluation = &request.evaluation;
-    evaluation.samples.is_some()
-        || evaluation.detail != Detail::Summary
-        || matches!(evaluation.labels, LabelSource::Named(_))
+fn is_measured(options: &Options) -> bool {
+    let evaluation = &options.evaluation;
+    !evaluation.eval.is_empty() || evaluation.measures_units() || evaluation.measure_all || evaluation.labels.is_some()
 }
 
 fn with_survey(
     survey: Survey,
-    request: &Request,
+    options: &Options,
+    product: Product,
     messages: &mut Messages,
     progress: &dyn Progress,
 ) -> Result<Groundwork> {
     let network = &survey.network;
-    let restated = SpecFile::restate(request.spec.as_ref(), network, messages)?;
-    let settings = restated.spec.resolve(&request.flags, &network.units)?;
+    let restated = SpecFile::restate(SpecFile::of(options)?.as_ref(), network, messages)?;
+    let settings = restated.spec.resolve(&Flags::of(options), &network.units)?;
+    check(&settings, options, product, messages)?;
+    if restated.spec.is_full_integer() {
+        messages.warnings.push("the spec's full-integer mode has no effect under --tf-compatible".to_owned());
+    }
 
-    let has_ranges =
-        request.statistics.is_some() || network.model.function.operations().iter().any(|op| op.quant() == "stats");
-    let from_spec = restated.samples.filter(|_| !has_ranges).map(SampleSource::Files);
-    let calibration = request.calibration.as_ref().or(from_spec.as_ref());
-    let samples = Samples::load(
-        request.model.callee(&network.model, true),
-        calibration,
-        &request.evaluation,
-        &request.sample_options,
-        messages,
-    )?;
-    let context = idle_flags::Context { request, spec: &restated.spec, units: &network.units, settings: &settings };
-    messages.warnings.extend(context.when_tf_compatible(samples.calibration.is_some())?);
-
-    let ranges = match (request.statistics.as_ref().map(|file| &file.content), &samples.calibration) {
+    let from_spec = restated.samples.filter(|_| !has_ranges(network, options)).map(|path| InputFile::from(path).into());
+    let calibration = if options.calib.is_empty() { from_spec.as_slice() } else { &options.calib };
+    let samples = JobSamples::load(&network.model, true, calibration, None, options, messages)?;
+    let statistics = options.stats.as_ref().map(StatisticsFile::read).transpose()?;
+    let (ranges, source) = match (statistics.as_ref().map(|file| &file.content), &samples.calibration) {
         (Some(AnyStatistics::Own(_)), _) => {
             let error = error!("--tf-compatible takes only TensorFlow's statistics files");
             return Err(error.help("pass the samples with --calib"));
         }
-        (Some(AnyStatistics::TensorFlow(statistics)), _) => Ranges::Statistics(statistics),
-        (None, Some(samples)) => Ranges::Samples(samples, progress),
-        (None, None) => Ranges::Written,
+        (Some(AnyStatistics::TensorFlow(statistics)), _) => (Ranges::Statistics(statistics), Some(flag::STATS)),
+        (None, Some(samples)) => (Ranges::Samples(samples, progress), Some(flag::CALIB)),
+        (None, None) => (Ranges::Written, None),
     };
+    if let Some(source) = source.filter(|_| settings.has_static()) {
+        messages.uses(&[source, flag::METHOD]);
+    }
+    if samples.judged().is_some() {
+        messages.uses(&[flag::EVAL, flag::LABELS, flag::NO_LABELS]);
+    }
+    if is_measured(options) && options.evaluation.eval.is_empty() {
+        messages.uses(&[flag::CALIB]);
+    }
     let findings = survey.findings(&settings, ranges)?;
     Ok(Groundwork { usual: settings.default, findings, float: Some((survey.network, samples)) })
 }
 
-/// Where the stats ops are there, a module that cannot be imported is prepared all the same.
-fn without_survey(request: &Request, messages: &mut Messages) -> Result<Groundwork> {
-    let spec = Spec::default();
-    let settings = spec.resolve(&request.flags, &[])?;
-    let context = idle_flags::Context { request, spec: &spec, units: &[], settings: &settings };
-    messages.warnings.extend(context.when_tf_compatible(false)?);
-    messages.warnings.extend(request.sample_options.unused_by(&[]));
-    Ok(Groundwork { usual: settings.default, findings: Findings::new(), float: None })
+/// Refuses the settings that TensorFlow's quantizer lacks. It takes ranges, and rounds to the nearest code.
+fn check(settings: &Settings, options: &Options, product: Product, messages: &mut Messages) -> Result<()> {
+    if settings.has_dynamic() {
+        return Err(error!("TensorFlow's quantizer has no dynamic scales").help("leave out --tf-compatible"));
+    }
+    let is_tensorflows = |setting: &Setting| {
+        setting.numbers() == Numbers::Int && matches!(setting.preset().bits().0, None | Some(4 | 8))
+    };
+    if settings.rotate != Rotate::Off || !settings.all().all(is_tensorflows) {
+        return Err(error!("TensorFlow's quantizer has only integer weights of 4 or 8 bits, and no rotations")
+            .help("leave out --tf-compatible"));
+    }
+    if settings.effort <= Some(Effort::Quick) {
+        messages.uses(&[flag::EFFORT]);
+    } else if options.effort.is_none() {
+        messages.warnings.push("the spec's effort has no effect under --tf-compatible".to_owned());
+    }
+    let has_such_scales =
+        product != Product::Ranges && options.precision.weight_granularity != Some(Granularity::Group);
+    for &option in &settings.flags_in_effect {
+        if matches!(option, flag::PRESET | flag::ACTIVATIONS) || (option == flag::WEIGHT_GRANULARITY && has_such_scales)
+        {
+            messages.uses(&[option]);
+        }
+    }
+    messages.uses(&[flag::TF_COMPATIBLE, flag::ROTATE]);
+    Ok(())
 }
 
 fn measure(
     float: &Network,
     prepared: &Module,
-    samples: &Samples,
-    request: &Request,
+    samples: &JobSamples,
+    options: &Options,
+    product: Product,
     progress: &dyn Progress,
 ) -> Result<Report> {
-    let mut model = import::import(prepared.clone(), request.model.entry.as_deref())?;
-    if request.output.form() != Form::Stats {
-        lower::lower(&mut model, Output::default())?;
+    let mut model = import::import(prepared.clone(), options.model.entry.as_deref())?;
+    if product != Product::Ranges {
+        lower::lower(&mut model, Lowering::default())?;
     }
-    let report = compare_models(float, model, samples.judged(), request.evaluation.detail, progress)?;
+    let report = compare_models(float, model, samples.judged(), options.evaluation.measures_units(), progress)?;
     Ok(Report { evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report })
 }

@@ -26,8 +26,8 @@ impl Job<'_> {
         notes: &mut Vec<String>,
     ) -> Result<Option<Equalized>> {
         let smooths = settings.effort > Some(Effort::Quick) && self.refinements.has(Refinement::Smoothing);
-        let Some(samples) = self.evidence.samples.filter(|_| smooths) else { return Ok(None) };
-        let has_ranges = self.evidence.statistics.is_some()
+        let Some(samples) = self.calibration.samples.filter(|_| smooths) else { return Ok(None) };
+        let has_ranges = self.calibration.statistics.is_some()
             || float.model.function.operations().iter().any(|op| !op.quant().is_empty());
         if has_ranges {
             notes.push("channels are not equalized, since the given ranges would no longer hold".into());

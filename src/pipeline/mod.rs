@@ -14,35 +14,33 @@ pub use safety::unfitness;
 use crate::data::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
-use crate::import;
 use crate::ir::CastDialect;
+use crate::model::Model;
 use crate::model::state::NarrowState;
 use crate::model::units::{Peers, Recurrence, Unit};
-use crate::model::{Model, layers};
-use crate::options::spec::{Effort, Numbers, Rotate, Settings};
+use crate::options::spec::{Effort, Rotate, Settings};
 use crate::progress::Progress;
 use crate::refine::{self, Journal, Refinements};
 use crate::report::{self, Report};
 use crate::rewrite::recipe::Recipe;
-use crate::rewrite::{self, Marker};
-use crate::targets::litert;
+use crate::rewrite::{self, Marker, QuantizedModel};
 use crate::targets::mlir::bench::{self, Compiler};
-use crate::targets::mlir::lower::{self, Form, Output};
-use crate::targets::mlir::storage;
+use crate::targets::mlir::{self, storage};
+use crate::targets::{Constraints, Content, Lowered, Product, Target};
 use crate::transform::rotate::{self, Means};
-use crate::transform::{Evidence, Network};
+use crate::transform::{CalibrationData, Network};
 
 /// All that stays the same while settings vary.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
-    pub evidence: Evidence<'a>,
+    pub calibration: CalibrationData<'a>,
     pub full_integer: bool,
     pub quantize_state: bool,
     pub refinements: Refinements,
     pub journal: Option<&'a Journal>,
-    pub output: Output,
+    pub target: &'a dyn Target,
     /// Under `--tune`.
-    pub tuner: Option<&'a Compiler>,
+    pub tuner: Option<&'a dyn Compiler>,
     pub progress: &'a dyn Progress,
 }
 
@@ -54,6 +52,8 @@ pub struct Outcome {
     pub recipe: Recipe,
     /// In the qcast form, or the stats form if that was asked for.
     pub neutral: Model,
+    /// Some range has come from samples or statistics, and not from the module itself.
+    pub has_measured_ranges: bool,
     /// Applied on the way out, so that `neutral` takes the float model's samples.
     state: Option<NarrowState>,
 }
@@ -68,6 +68,7 @@ struct Draft {
     peers: Peers,
     recurrence: Recurrence,
     quick: Recipe,
+    has_measured_ranges: bool,
     state: Option<NarrowState>,
     /// What refinement learns from.
     samples: Option<Dataset>,
@@ -81,14 +82,16 @@ struct Variant {
 
 impl Draft {
     fn finish(self, Variant { recipe, neutral }: Variant) -> Outcome {
-        Outcome { float: self.float, settings: self.settings, recipe, neutral, state: self.state }
+        let Self { float, settings, has_measured_ranges, state, .. } = self;
+        Outcome { float, settings, recipe, neutral, has_measured_ranges, state }
     }
 }
 
 /// An outcome in the form that was asked for, and what it has lost.
 pub struct Measured {
     pub outcome: Outcome,
-    pub model: Model,
+    pub quantized: QuantizedModel,
+    pub lowered: Lowered,
     /// Without the units, which [`Outcome::add_units`] adds.
     pub report: Report,
     pub notes: Vec<String>,
@@ -101,14 +104,14 @@ pub struct Measured {
 impl Job<'_> {
     /// The same job, fitted on other samples.
     pub fn fitted_on<'s>(&'s self, samples: Option<&'s Dataset>) -> Job<'s> {
-        Job { evidence: Evidence { samples, ..self.evidence }, ..*self }
+        Job { calibration: CalibrationData { samples, ..self.calibration }, ..*self }
     }
 
     /// Its refinement is checked on the whole network.
     pub fn quantize(&self, network: Network, settings: Settings) -> Result<Outcome> {
         let draft = self.draft(network, settings)?;
         let can_check = draft.effort > Effort::Quick;
-        let Some(samples) = self.evidence.samples.filter(|_| can_check) else { return self.unchecked(draft) };
+        let Some(samples) = self.calibration.samples.filter(|_| can_check) else { return self.unchecked(draft) };
         let checked = self.checked(&draft, samples)?;
         Ok(draft.finish(checked))
     }
@@ -127,25 +130,19 @@ impl Job<'_> {
     fn draft(&self, network: Network, mut settings: Settings) -> Result<Draft> {
         let (effort, note) = self.effort(settings.effort)?;
         settings.effort = Some(effort);
-        let full_integer = self.full_integer || self.output.needs_full_integer();
-        self.output.check_presets(settings.units.iter().map(|setting| setting.preset()))?;
-        self.check_scales(&settings, full_integer)?;
-
+        let (full_integer, constraints) = (self.full_integer, self.target.constraints());
         let mut notes = Vec::from_iter(note);
-        if self.output.tflite.is_some() {
-            litert::allow_zero_points(&mut settings, &network.units);
-            notes.extend(litert::fit_weights_to_kernels(&mut settings, &network.units));
-        }
+        notes.extend(self.target.narrow(&mut settings, &network.units));
 
         let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
-        let varied = match self.evidence.samples.filter(|_| effort > Effort::Quick) {
+        let varied = match self.calibration.samples.filter(|_| effort > Effort::Quick) {
             Some(samples) => Some(unseen_tokens::added_to(samples, &float)?.unwrap_or_else(|| samples.clone())),
             None => None,
         };
         let on_varied = self.fitted_on(varied.as_ref());
         let equalized = if full_integer { on_varied.equalized(&float, &settings, &mut notes)? } else { None };
         // Equalization leaves no room to spare, so its ranges must know all that its factors do.
-        let evidence = if equalized.is_some() { on_varied.evidence } else { self.evidence };
+        let calibration = if equalized.is_some() { on_varied.calibration } else { self.calibration };
         let (equalized, equalized_values) = equalized.map(|own| (own.network, own.values)).unzip();
         let changed = equalized.or(self.rotated_at_run_time(&float, &settings, &mut notes)?);
         let prepared = changed.as_ref().unwrap_or(&float);
@@ -164,20 +161,32 @@ impl Job<'_> {
             full_integer,
             equalized: equalized_values.as_ref(),
             recurrence: &recurrence,
-            has_byte_ports: self.output.has_byte_ports(),
+            has_byte_ports: !constraints.hides_wide_ports,
         };
-        let samples = self.evidence.samples;
+        let samples = self.calibration.samples;
         let state = self.quantize_state.then(|| state_scales::measure(model, samples, self.progress)).transpose()?;
         let peers = peers::find(prepared, samples.map_or(&[0], Dataset::entries), samples.and_then(Dataset::wiring));
         let wanted = peers::with_leaders(encode::wanted_values(subject), units, &peers);
-        let mut measurements = prepared.measure(&wanted, evidence, self.progress)?;
+        let mut measurements = prepared.measure(&wanted, calibration, self.progress)?;
         peers::pool_statistics(&mut measurements, units, &peers);
-        notes.extend(starved::forget(&mut measurements, &model.function, self.output));
+        notes.extend(starved::forget(&mut measurements, &model.function, constraints));
         let mut quick = encode::choose(subject, &measurements, self.progress)?;
         peers::explain_unsampled(&mut quick, &peers);
         quick.notes.extend(notes);
         quick.notes.extend(float.note_on_other_entries());
-        Ok(Draft { float, changed, settings, effort, peers, recurrence, quick, state, samples: varied })
+        let has_measured_ranges = !wanted.is_empty();
+        Ok(Draft {
+            float,
+            changed,
+            settings,
+            effort,
+            peers,
+            recurrence,
+            quick,
+            has_measured_ranges,
+            state,
+            samples: varied,
+        })
     }
 
     /// Refines the quick `recipe` of `draft`, and carries it out.
@@ -185,14 +194,14 @@ impl Job<'_> {
         let prepared = draft.changed.as_ref().unwrap_or(&draft.float);
         let Network { model, units, .. } = prepared;
         if let Some(samples) = draft.samples.as_ref().filter(|_| effort > Effort::Quick) {
-            let added_samples = samples.len() - self.evidence.samples.map_or(0, Dataset::len);
+            let added_samples = samples.len() - self.calibration.samples.map_or(0, Dataset::len);
             let options = refine::Options { effort, steps, journal: self.journal, added_samples };
             refine::refine(model, units, &draft.peers, &mut recipe, samples, options, self.progress)?;
             recurrent::share_corrections(&mut recipe, &draft.recurrence);
         }
 
-        let dialect = self.output.dialect.or(CastDialect::used_by(&model.function)).unwrap_or_default();
-        let marker = if self.output.form() == Form::Stats { Marker::Stats } else { Marker::Casts(dialect) };
+        let dialect = CastDialect::used_by(&model.function).unwrap_or_default();
+        let marker = if self.writes_only_ranges() { Marker::Stats } else { Marker::Casts(dialect) };
         let neutral = rewrite::carry_out(model, units, &recipe, marker)?;
         // The module holds the codes now.
         recipe.weights.clear();
@@ -202,21 +211,20 @@ impl Job<'_> {
     /// Lowers `outcome`, and compares it with the float model on `samples`.
     pub fn measure(&self, mut outcome: Outcome, samples: Option<&Dataset>) -> Result<Measured> {
         if let Some(compiler) = self.tuner {
-            let tuning = bench::tune(&mut outcome.neutral, self.output, compiler, self.progress)?;
+            let tuning = bench::tune(&mut outcome.neutral, compiler, self.progress)?;
             for unit in &outcome.float.units {
                 let own = &mut outcome.settings.units[unit.id].spelling;
                 *own = tuning.spellings.get(&unit.name).copied().or(*own);
             }
             outcome.recipe.notes.extend(tuning.notes);
         }
-        let (model, lowering_notes) = outcome.lowered(self.output)?;
-        let simulated = self.output.tflite.map(|options| litert::as_it_runs(&model, options)).transpose()?;
-        let mut report =
-            report::compare(&outcome.float.model, simulated.as_ref().unwrap_or(&model), samples, self.progress)?;
+        let (quantized, saving_notes) = outcome.quantized(self.target.constraints())?;
+        let lowered = self.target.lower(&quantized)?;
+        let mut report = report::compare(&outcome.float.model, &lowered.model, samples, self.progress)?;
         report.float_weight_bytes = outcome.float.weight_bytes;
-        report.weight_bytes = storage::deployed_bytes(&model.clone().into_module())?;
-        let notes = [&outcome.recipe.notes[..], &lowering_notes].concat();
-        Ok(Measured { outcome, model, report, notes, warnings: Vec::new(), failure: None })
+        report.weight_bytes = storage::deployed_bytes(&lowered.model.clone().into_module())?;
+        let notes = [&outcome.recipe.notes[..], &saving_notes].concat();
+        Ok(Measured { outcome, quantized, lowered, report, notes, warnings: Vec::new(), failure: None })
     }
 
     fn rotated_at_run_time(
@@ -229,37 +237,26 @@ impl Job<'_> {
             return Ok(None);
         }
         let means = if settings.effort > Some(Effort::Quick) { Means::Removed } else { Means::Kept };
-        let (mut network, samples) = (float.clone(), self.evidence.samples.map(|samples| (samples, means)));
+        let (mut network, samples) = (float.clone(), self.calibration.samples.map(|samples| (samples, means)));
         let is_quantized = |unit: &Unit| !settings.units[unit.id].is_float();
         notes.extend(rotate::at_run_time(&mut network.model, &float.units, is_quantized, samples, self.progress)?);
         network.after_rotation().map(Some)
     }
 
-    fn check_scales(&self, settings: &Settings, full_integer: bool) -> Result<()> {
-        if full_integer && settings.units.iter().any(|own| own.numbers() != Numbers::Int) {
-            return Err(error!("--full-integer has no place for small floats")
-                .help("leave it out, or use a preset of integers"));
-        }
-        let needs_ranges = full_integer || self.output.form() == Form::Stats;
-        if needs_ranges && settings.has_dynamic() {
-            return Err(error!(
-                "--full-integer, --target litert and --emit stats need ranges, and dynamic scales have none"
-            )
-            .help("use --activations static, and take `dynamic` out of the spec"));
-        }
-        Ok(())
+    fn writes_only_ranges(&self) -> bool {
+        self.target.constraints().product == Product::Ranges
     }
 
     /// The effort to use, and why, where that needs saying.
     fn effort(&self, requested: Option<Effort>) -> Result<(Effort, Option<String>)> {
         let quick_because = |cause: &str| Ok((Effort::Quick, Some(format!("{cause}, so the effort is quick"))));
-        match (requested, self.evidence.samples) {
+        match (requested, self.calibration.samples) {
             (Some(Effort::Quick), _) => Ok((Effort::Quick, None)),
             (Some(_), None) => {
                 Err(error!("an effort above quick needs samples").help("pass --calib PATH, or use --effort quick"))
             }
-            (None, _) if self.output.form() == Form::Stats => Ok((Effort::Quick, None)),
-            _ if self.output.form() == Form::Stats => quick_because("stats ops hold nothing but ranges"),
+            (None, _) if self.writes_only_ranges() => Ok((Effort::Quick, None)),
+            _ if self.writes_only_ranges() => quick_because("stats ops hold nothing but ranges"),
             (None, None) => quick_because("there are no samples"),
             (requested, Some(_)) => Ok((requested.unwrap_or(Effort::Standard), None)),
         }
@@ -267,24 +264,23 @@ impl Job<'_> {
 }
 
 impl Outcome {
-    /// The model to deliver, and notes on it.
-    pub fn lowered(&self, output: Output) -> Result<(Model, Vec<String>)> {
-        let mut model = self.neutral.clone();
-        let mut notes = Vec::new();
+    /// What a target with these `constraints` gets, and notes on it.
+    pub fn quantized(&self, constraints: Constraints) -> Result<(QuantizedModel, Vec<String>)> {
+        let mut graph = Lowered { model: self.neutral.clone(), notes: Vec::new() };
         if let Some(state) = &self.state {
-            state.apply(&mut model)?;
+            state.apply(&mut graph.model)?;
         }
-        // `convert` starts from the rolled loops and separate entry points, and this must give the same bytes.
-        if !matches!(output.form(), Form::Stats | Form::Qcast) {
-            notes.extend(layers::roll(&mut model.function)?);
-            if model.is_joined() {
-                model = import::import_all(model.into_module(), &mut Vec::new())?;
-            }
+        // `convert` starts from the saved module, and must give the same bytes.
+        if constraints.product == Product::Lowered {
+            graph = mlir::as_saved(graph.model)?;
         }
-        if output.form() != Form::Stats {
-            notes.extend(lower::lower(&mut model, output)?);
-        }
-        Ok((model, notes))
+        Ok((QuantizedModel::read(graph.model)?, graph.notes))
+    }
+
+    /// The file that `target` would make of it.
+    pub fn content(&self, target: &dyn Target) -> Result<Content> {
+        let (quantized, _) = self.quantized(target.constraints())?;
+        Ok(target.write(&quantized, target.lower(&quantized)?)?.content)
     }
 
     /// Lists the units in `report`, and measures each on `samples` if there are any.

@@ -6,19 +6,19 @@ use crate::ir::Index;
 use crate::model::units::{ChannelMap, Recurrence};
 use crate::options::spec::Settings;
 use crate::rewrite::recipe::Recipe;
-use crate::targets::mlir::lower::Target;
 use crate::transform::Network;
 
 impl Job<'_> {
-    /// Empty unless the state would be rounded, or the steps are to become a loop of a .tflite file.
+    /// Empty unless the state would be rounded, or the steps are to become a loop of the file.
     pub(super) fn recurrence(&self, network: &Network) -> Recurrence {
-        // LiteRT's converter takes no 16-bit products.
-        if !(self.full_integer || self.output.tflite.is_some()) || self.output.target == Some(Target::Litert) {
+        let constraints = self.target.constraints();
+        if !(self.full_integer || constraints.casts_between_units) {
             return Recurrence::default();
         }
         let mut states = Vec::new();
         // A state that leaves the file as bytes gains nothing from more bits within it.
-        if let Some(wiring) = self.evidence.samples.and_then(Dataset::wiring).filter(|_| !self.output.has_byte_ports())
+        if let Some(wiring) =
+            self.calibration.samples.and_then(Dataset::wiring).filter(|_| constraints.hides_wide_ports)
         {
             for (entry, ports) in network.model.entry_functions().iter().zip(&wiring.ports) {
                 for (&argument, slot) in entry.arguments().iter().zip(&ports.arguments) {

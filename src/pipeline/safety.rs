@@ -139,7 +139,7 @@ impl Job<'_> {
                 (Some(safer), Some(current)) => safer.bits >= current.bits,
                 (safer, _) => safer.is_none(),
             };
-            if safer != current && keeps_bits && self.output.check_presets([preset].into_iter()).is_ok() {
+            if safer != current && keeps_bits && self.target.check_preset(preset).is_ok() {
                 return Ok(Some((level, safer)));
             }
         }

@@ -7,12 +7,11 @@ use std::collections::HashSet;
 use crate::calibrate::{Measurements, Summary};
 use crate::ir::{Function, Index, Value};
 use crate::model::Constants;
-use crate::targets::litert;
-use crate::targets::mlir::lower::Output;
+use crate::targets::{Constraints, DynamicScales};
 
 /// Makes such values count as never reached, so that they stay float. If the output has no place for floats, they keep
 /// their ranges, and a note says so.
-pub fn forget(measurements: &mut Measurements, function: &Function, output: Output) -> Option<String> {
+pub fn forget(measurements: &mut Measurements, function: &Function, constraints: Constraints) -> Option<String> {
     let is_all_zero = |value: Value| {
         let seen = measurements.of(value).and_then(Summary::distribution);
         seen.is_some_and(|seen| seen.extremes.min == 0.0 && seen.extremes.max == 0.0)
@@ -26,7 +25,7 @@ pub fn forget(measurements: &mut Measurements, function: &Function, output: Outp
     let constants = Constants::new(&index);
     // A constant of zeros, such as a first state, will never be anything else.
     starved.retain(|&value| value.index() < function.values.len() && !constants.is_fixed(value));
-    if output.needs_full_integer() || output.tflite.is_some_and(litert::Options::needs_static_scales) {
+    if constraints.dynamic_scales == DynamicScales::Never {
         let first = measurements.probes.all.iter().find(|probe| starved.contains(&probe.value))?.describe();
         return Some(format!(
             "{first} is zero in all samples, and will stay zero in integers; if it should not, add samples"

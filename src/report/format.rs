@@ -137,7 +137,10 @@ pub enum Direction {
 /// The worst output of the written file, on a few samples.
 #[derive(Clone, Debug, Serialize)]
 pub struct Verified {
-    pub runtime: Runtime,
+    pub runtime: &'static str,
+    /// The same as sentences spell it.
+    #[serde(skip)]
+    pub title: &'static str,
     pub output: String,
     /// Against the float model, as the next is.
     pub sqnr_db: f64,
@@ -145,17 +148,6 @@ pub struct Verified {
     /// None, if the inputs were made up.
     pub samples: usize,
     pub agrees: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-pub enum Runtime {
-    #[strum(to_string = "XLA")]
-    Xla,
-    #[strum(to_string = "IREE")]
-    Iree,
-    #[strum(to_string = "LiteRT")]
-    Litert,
 }
 
 /// The quantized model's carried state.

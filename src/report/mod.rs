@@ -21,7 +21,7 @@ mod twins;
 mod units;
 
 pub use crate::calibrate::{Fidelity, sqnr_of};
-pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, Runtime, SearchReport, Verified};
+pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, SearchReport, Verified};
 pub use harm::{ExactResults, Harm};
 pub use hybrid::{Hybrid, ResultErrors};
 pub use ranking::ranked_results;

@@ -13,7 +13,6 @@ pub use stats_op::{recorded_cast, stats_behind};
 use std::collections::HashMap;
 
 pub use casts::{Marker, emit_row_scales, emit_stats};
-#[allow(unused_imports)]
 pub use quantized_model::QuantizedModel;
 
 use crate::budget::Budget;

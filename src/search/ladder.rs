@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::model::units::Unit;
 use crate::options::spec::{Flags, Numbers, Preset, Settings, Spec, WEIGHT_BITS};
-use crate::targets::mlir::lower::Output;
+use crate::targets::Target;
 
 pub struct Ladder {
     /// The first is where the search starts.
@@ -13,11 +13,11 @@ pub struct Ladder {
 }
 
 impl Ladder {
-    pub fn new(spec: &Spec, flags: &Flags, units: &[Unit], output: Output) -> Result<Self> {
+    pub fn new(spec: &Spec, flags: &Flags, units: &[Unit], target: &dyn Target) -> Result<Self> {
         let start = spec.resolve(flags, units)?;
         let presets = std::iter::successors(Some(start.default.preset()), |&preset| raised(preset)).skip(1);
         let mut rungs = vec![start];
-        for preset in presets.filter(|&preset| output.check_presets([preset].into_iter()).is_ok()) {
+        for preset in presets.filter(|&preset| target.check_preset(preset).is_ok()) {
             let mut rung = spec.resolve(&Flags { preset: Some(preset), ..flags.clone() }, units)?;
             // A table has more bits than its preset, and must not lose any on the way up.
             for (own, below) in rung.units.iter_mut().zip(&rungs[rungs.len() - 1].units) {

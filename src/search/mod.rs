@@ -12,24 +12,21 @@ mod size;
 mod split;
 #[cfg(test)]
 mod tests;
-mod written;
 
 use std::ops::Range;
 
 pub use goal::{Goal, Size};
-pub use written::written_bytes;
 
 use crate::choice::Choice;
 use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::execute;
-use crate::model::Model;
 use crate::options::spec::{Effort, Flags, Numbers, Rotate, Settings, Spec};
 use crate::pipeline::{Job, Measured, Outcome};
 use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
 use crate::rewrite::recipe::Decision;
-use crate::targets::mlir::lower::Form;
-use crate::transform::{Evidence, Network};
+use crate::targets::{Container, Product};
+use crate::transform::{CalibrationData, Network};
 use crate::wording::count;
 use bench::Bench;
 use ladder::Ladder;
@@ -54,24 +51,22 @@ pub struct Quest<'a> {
     pub flags: &'a Flags,
     pub goal: Goal,
     pub evaluation: Option<&'a Dataset>,
-    /// The bytes that a delivered model takes on disk.
-    pub size_on_disk: &'a dyn Fn(&Model) -> Result<u64>,
-    /// The model is written as text, which takes two letters for a weight of any width.
-    pub is_text: bool,
+    /// A size is about the file that holds the weights.
+    pub container: Container,
 }
 
 pub fn search(job: &Job, network: Network, quest: Quest) -> Result<(Outcome, Finding)> {
-    let split = Split::new(quest.goal, job.evidence.samples, quest.evaluation)?;
+    let split = Split::new(quest.goal, job.calibration.samples, quest.evaluation)?;
     let start = quest.spec.resolve(quest.flags, &network.units)?;
     check(job, &start, quest.goal)?;
     // Every trial takes its ranges from one calibration, unless it changes the channels and so their ranges.
-    let may_equalize = (job.full_integer || job.output.needs_full_integer()) && start.effort != Some(Effort::Quick);
+    let may_equalize = job.full_integer && start.effort != Some(Effort::Quick);
     let has_ranges = start.units.iter().any(|setting| setting.activations.is_some() && !setting.is_dynamic());
     let shares_ranges = has_ranges && !may_equalize && start.rotate != Rotate::RunTime;
-    let calibration = job.evidence.samples.filter(|_| shares_ranges && job.evidence.statistics.is_none());
+    let calibration = job.calibration.samples.filter(|_| shares_ranges && job.calibration.statistics.is_none());
     let measured = calibration.map(|samples| network.clone().calibrate(samples, job.progress)).transpose()?;
-    let statistics = measured.as_ref().or(job.evidence.statistics);
-    let job = Job { evidence: Evidence { statistics, ..job.evidence }, ..*job };
+    let statistics = measured.as_ref().or(job.calibration.statistics);
+    let job = Job { calibration: CalibrationData { statistics, ..job.calibration }, ..*job };
     match quest.goal {
         Goal::Size(limit) => size::search(&job, network, quest, limit, &split),
         Goal::Sqnr(_) | Goal::Drop(_) => climb(job, network, quest, &split),
@@ -79,26 +74,26 @@ pub fn search(job: &Job, network: Network, quest: Quest) -> Result<(Outcome, Fin
 }
 
 fn check(job: &Job, start: &Settings, goal: Goal) -> Result<()> {
-    if job.output.form() == Form::Stats {
+    if job.target.constraints().product == Product::Ranges {
         return Err(error!("a search needs a quantized form").help("leave out --emit stats"));
     }
     if start.default.is_float() {
         return Err(error!("there is nothing to raise from a float preset").help("choose a --preset to start from"));
     }
-    if matches!(goal, Goal::Size(_)) && job.output.form() == Form::Fused {
-        return Err(error!("the fused form, which --target litert writes too, stores narrow weights in 8 bits, so it cannot keep {goal}")
+    if matches!(goal, Goal::Size(_)) && job.target.constraints().widens_weights {
+        return Err(error!("the fused form stores narrow weights in 8 bits, so it cannot keep {goal}")
             .help("use the default form, --target xla, --target iree or a .tflite file"));
     }
     if matches!(goal, Goal::Size(_)) && start.default.numbers() != Numbers::Int {
         return Err(error!("{} has one size, so it cannot be fitted to {goal}", start.default.numbers().name())
             .help("leave out --preset, or give one of integers"));
     }
-    job.output.check_presets([start.default.preset()].into_iter())
+    Ok(())
 }
 
 /// Raises the cheapest units from the preset until the goal holds.
 fn climb(job: Job, network: Network, quest: Quest, split: &Split) -> Result<(Outcome, Finding)> {
-    let ladder = Ladder::new(quest.spec, quest.flags, &network.units, job.output)?;
+    let ladder = Ladder::new(quest.spec, quest.flags, &network.units, job.target)?;
     let trial = job.fitted_on(split.fitting.as_ref());
     let float = network.clone().fully_folded()?;
     let (part_of, single_calls) = execute::single_calls(&float.model, &split.searching)?;

@@ -1,7 +1,7 @@
 use super::ladder::Ladder;
 use super::moves::Path;
 use crate::options::spec::{Flags, Preset, Spec};
-use crate::targets::mlir::lower::Output;
+use crate::tests::fixtures::neutral;
 use crate::tests::fixtures::{constant, network, noise, row_model};
 
 /// The path for three dots, of which the first and the last share their weight.
@@ -14,7 +14,7 @@ fn path(noises: [f64; 3]) -> Path {
         %y = stablehlo.dot %1, %shared : (!t, !w) -> !t"
     )));
     let flags = Flags { preset: Some(Preset::W4a8), ..Flags::default() };
-    let ladder = Ladder::new(&Spec::default(), &flags, &network.units, Output::default()).unwrap();
+    let ladder = Ladder::new(&Spec::default(), &flags, &network.units, &*neutral(Default::default())).unwrap();
     let by_rung = |noise: f64| (0..ladder.rungs.len()).map(|rung| noise / 4f64.powi(rung as i32)).collect();
     Path::new(&network.units, &ladder, &noises.map(by_rung))
 }

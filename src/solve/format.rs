@@ -185,8 +185,9 @@ impl Parameters {
         Self { scale: (range.max / storage.max as f64).max(range.min / storage.min as f64), zero_point: 0 }
     }
 
-    /// The code of a constant. Ties go away from zero; only 8 bits add the zero point first.
-    #[inline]
+    /// The code of a constant. Ties go away from zero; only 8 bits add the zero point first. It is the plain twin
+    /// of [`Levels`].
+    #[cfg(test)]
     pub fn encode(self, value: f32, storage: Storage) -> i64 {
         let steps = f64::from(value) / self.scale;
         let code = match storage.scalar.bits() {

@@ -19,6 +19,7 @@ use super::{Format, Range, analytic, entropy, squared_error};
 )]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
 pub enum Method {
     /// Picks for each tensor
     #[default]
@@ -105,10 +106,15 @@ pub struct Distribution {
 }
 
 impl Method {
-    pub const PERCENTILES: Percentiles = [0.001, 99.999];
+    /// The others are only about the ranges of activations.
+    pub(crate) fn fits_weights_too(self) -> bool {
+        matches!(self, Self::Auto | Self::MinMax)
+    }
+
+    pub(crate) const PERCENTILES: Percentiles = [0.001, 99.999];
 
     /// The range to quantize `distribution` over. For integers it never exceeds what was seen.
-    pub fn range(self, distribution: &Distribution, format: Format, percentiles: Percentiles) -> Range {
+    pub(crate) fn range(self, distribution: &Distribution, format: Format, percentiles: Percentiles) -> Range {
         let Distribution { extremes, bins, .. } = distribution;
         let chosen = match self {
             Self::AverageMinMax => return distribution.mean_extremes.rounded(),
@@ -127,7 +133,7 @@ impl Method {
     }
 
     /// The range that a histogram method picks, between two bin centres. `bins` is not empty.
-    pub fn range_of_bins(self, bins: &Bins, zeros: f64, grid: Grid, percentiles: Percentiles) -> Range {
+    pub(crate) fn range_of_bins(self, bins: &Bins, zeros: f64, grid: Grid, percentiles: Percentiles) -> Range {
         let last = bins.counts.len() - 1;
         match self {
             Self::MinMax | Self::AverageMinMax => bins.range(0, last),

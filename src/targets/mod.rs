@@ -1,9 +1,165 @@
 //! The runtimes and file formats that a quantized model is written for.
+//!
+//! A target says what its runtime can hold before anything is solved, and then writes its file. To add one, implement
+//! [`Target`] in a folder of its own, and list its registration in `registry.rs`.
 
-pub mod litert;
+mod content;
+mod iree;
+mod litert;
 pub mod mlir;
+mod neutral;
 mod nibbles;
 pub mod python;
 mod raise;
+mod registry;
 pub mod tensorflow;
 pub mod verify;
+#[cfg(test)]
+mod weight_list_tests;
+mod xla;
+
+use std::path::Path;
+
+pub use content::{Container, Content};
+pub use registry::{Registration, TARGETS, lookup, recorded_in};
+
+use crate::error::{Result, error};
+use crate::model::Model;
+use crate::model::units::Unit;
+use crate::options::spec::{Preset, Settings};
+use crate::report::PortReport;
+use crate::rewrite::QuantizedModel;
+use mlir::bench::Compiler;
+use verify::Runtime;
+
+pub trait Target: Sync {
+    fn constraints(&self) -> Constraints {
+        Constraints::default()
+    }
+
+    /// Refuses a preset that the runtime has no kernels for. Searches and repairs pass over those.
+    fn check_preset(&self, _: Preset) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses settings that no change of ours should paper over.
+    fn check_settings(&self, _: &Settings) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses, ahead of the work, a model that could not be written.
+    fn check_model(&self, _: &Model) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it fixes the open sizes of this model, and takes them from the samples.
+    fn needs_sample_shapes(&self, _: &Model) -> bool {
+        false
+    }
+
+    /// Keeps `settings` to the formats that the kernels take. Returns what the user should know.
+    fn narrow(&self, _: &mut Settings, _: &[Unit]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The graph that computes what the file will. The report measures this one.
+    fn lower(&self, model: &QuantizedModel) -> Result<Lowered> {
+        Ok(Lowered { model: model.graph.clone(), notes: Vec::new() })
+    }
+
+    /// `lowered` is what [`Self::lower`] has made of `model`.
+    fn write(&self, model: &QuantizedModel, lowered: Lowered) -> Result<Written>;
+
+    /// The one in which the written file can be verified.
+    fn runtime(&self) -> Option<&'static Runtime> {
+        None
+    }
+
+    /// For timing modules, if it is installed.
+    fn compiler(&self) -> Result<Box<dyn Compiler>> {
+        Err(error!("only XLA and IREE can be timed").help("use --target xla or --target iree"))
+    }
+
+    /// What the user runs on `content`, once that lies at `path`.
+    fn compile_command(&self, _: &Content, _: &Path) -> Option<String> {
+        None
+    }
+}
+
+/// What the stages have to know of a target. The default is a runtime that takes any mix of floats and integers.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Constraints {
+    pub product: Product,
+    /// Static scales mean full-integer mode, and a recurrent layer's steps must be alike so that they form a loop.
+    pub casts_between_units: bool,
+    pub dynamic_scales: DynamicScales,
+    /// Inputs and outputs are floats in the file, so the codes behind them may have more than 8 bits.
+    pub hides_wide_ports: bool,
+    /// [`Target::narrow`] may change settings.
+    pub narrows_settings: bool,
+    /// Weights in groups meet no integer kernel, here or in what the output can be converted to.
+    pub lacks_kernels_for_groups: bool,
+    /// Narrow weights are stored in 8 bits, so no search can meet a size.
+    pub widens_weights: bool,
+}
+
+/// How far a job goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Product {
+    /// The float model, which returns its own statistics.
+    Instrumented,
+    /// The float model with its ranges.
+    Ranges,
+    /// The quantized model in the qcast form.
+    Casts,
+    /// Something that is made of that form.
+    #[default]
+    Lowered,
+}
+
+/// Which models get dynamic scales where no option says.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum DynamicScales {
+    #[default]
+    WithCache,
+    WithAttention,
+    /// The file has no place for floats.
+    Never,
+}
+
+impl Constraints {
+    /// Whether a model that was solved for `other` is also the one that would be solved for these.
+    pub fn solves_like(self, other: Self) -> bool {
+        let essence = |constraints: Self| {
+            let product = if constraints.product == Product::Casts { Product::Lowered } else { constraints.product };
+            Self { product, lacks_kernels_for_groups: false, widens_weights: false, ..constraints }
+        };
+        essence(self) == essence(other) && !self.narrows_settings
+    }
+}
+
+#[derive(Clone)]
+pub struct Lowered {
+    pub model: Model,
+    pub notes: Vec<String>,
+}
+
+/// A file in memory, and what is known about it.
+pub struct Written {
+    pub content: Content,
+    /// Where its inputs and outputs differ from the model's.
+    pub ports: Vec<PortReport>,
+    /// Images come as NHWC, though the model takes NCHW.
+    pub has_nhwc_input: bool,
+    /// Lines for the closing summary.
+    pub summary: Vec<String>,
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl From<Content> for Written {
+    fn from(content: Content) -> Self {
+        let (summary, notes, warnings) = Default::default();
+        Self { content, ports: Vec::new(), has_nhwc_input: false, summary, notes, warnings }
+    }
+}

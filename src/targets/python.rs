@@ -15,7 +15,7 @@ const FIND_PACKAGES: &str =
 pub struct Python(PathBuf);
 
 /// Makes `interpreter` the first that is searched for a runtime, ahead of those on the `PATH`.
-pub fn set_host(interpreter: PathBuf) {
+pub fn set_python(interpreter: PathBuf) {
     HOST.get_or_init(|| interpreter);
 }
 

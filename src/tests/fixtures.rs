@@ -4,15 +4,16 @@ use ndarray::Array2;
 
 use crate::data::Dataset;
 use crate::ir::Tensor;
-use crate::model::Model;
 use crate::model::inputs_of;
+use crate::model::{Input, Model};
 use crate::options::spec::{Flags, Spec};
+use crate::options::{Form, OutputForm, Sample, Samples};
 use crate::pipeline::{Job, Outcome};
 use crate::progress::Silent;
 use crate::refine::Journal;
 use crate::syntax;
-use crate::targets::mlir::lower::Output;
-use crate::transform::{Evidence, Network};
+use crate::targets::{self, Target};
+use crate::transform::{CalibrationData, Network};
 
 /// Roughly normal numbers, the same for the same seed.
 pub fn noise(seed: u64, rows: usize, columns: usize) -> Array2<f32> {
@@ -40,8 +41,23 @@ pub fn network(text: &str) -> Network {
 /// For a [`row_model`].
 pub fn samples(rows: &Array2<f32>) -> Dataset {
     let inputs = inputs_of(&network(&row_model("%y = stablehlo.abs %x : !t")).model.function);
-    let tensors = rows.outer_iter().map(|row| vec![Tensor::new(&[1, row.len()], row.to_vec())]).collect();
-    Dataset::from_tensors(tensors, &inputs, &mut Vec::new()).unwrap()
+    dataset(rows.outer_iter().map(|row| vec![Tensor::new(&[1, row.len()], row.to_vec())]).collect(), &inputs)
+}
+
+/// Each list has a tensor for each of the `inputs`.
+pub fn dataset(samples: Vec<Vec<Tensor>>, inputs: &[Input]) -> Dataset {
+    let samples = Samples::from_arrays("samples", samples.into_iter().map(Sample)).unwrap();
+    Dataset::open(&samples.file, inputs, &Default::default(), &mut Vec::new()).unwrap()
+}
+
+pub fn neutral(form: Form) -> Box<dyn Target> {
+    let form = OutputForm { emit: Some(form), ..OutputForm::default() };
+    targets::lookup(&form, None).unwrap().open(&form).unwrap()
+}
+
+pub fn lowered(outcome: &Outcome, form: Form) -> Model {
+    let target = neutral(form);
+    target.lower(&outcome.quantized(target.constraints()).unwrap().0).unwrap().model
 }
 
 /// The main job, as `spec` has it.
@@ -56,14 +72,15 @@ pub fn quantized_with_journal(
     journal: Option<&Journal>,
 ) -> Outcome {
     let settings = Spec::parse(spec, "spec.toml").unwrap().resolve(&Flags::default(), &network.units).unwrap();
+    let target = neutral(Form::Qcast);
     let job = Job {
         tuner: None,
         quantize_state: false,
-        evidence: Evidence { samples, statistics: None },
+        calibration: CalibrationData { samples, statistics: None },
         full_integer: false,
         refinements: Default::default(),
         journal,
-        output: Output::default(),
+        target: &*target,
         progress: &Silent,
     };
     job.quantize(network, settings).unwrap()

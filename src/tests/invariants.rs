@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
+use super::fixtures::lowered;
 use super::fixtures::{constant, network, noise, quantized, row_model, samples, text};
 use crate::engine::Plan;
 use crate::ir::{Function, Granularity, Index, Operation, Tensor, Type, Value};
 use crate::model::Constants;
 use crate::model::units::Tail;
+use crate::options::Form;
 use crate::rewrite::recipe::SavedRecipe;
-use crate::targets::mlir::lower::{self, Form, Output};
+use crate::targets::mlir::lower::{self, Lowering};
 use crate::transform::Network;
 use crate::{import, syntax};
 
@@ -24,10 +26,6 @@ fn two_layers() -> String {
         %3 = stablehlo.maximum %2, %zero : !t
         %y = stablehlo.dot %3, %second : (!t, !w) -> !t"
     ))
-}
-
-fn in_form(form: Form) -> Output {
-    Output { form: Some(form), ..Output::default() }
 }
 
 #[test]
@@ -60,11 +58,11 @@ fn a_pass_that_leaves_invalid_ir_is_named() {
 #[test]
 fn a_saved_module_converts_to_the_bytes_of_a_direct_run() {
     let outcome = quantized(network(&two_layers()), "", Some(&samples(&noise(4, 64, 8))));
-    let saved = text(&outcome.lowered(Output::default()).unwrap().0);
+    let saved = text(&lowered(&outcome, Form::Qcast));
     for form in [Form::Qdq, Form::Fused, Form::Integer] {
         let mut converted = import::import(syntax::parse(saved.as_bytes()).unwrap(), None).unwrap();
-        lower::lower(&mut converted, in_form(form)).unwrap();
-        assert_eq!(text(&converted), text(&outcome.lowered(in_form(form)).unwrap().0));
+        lower::lower(&mut converted, Lowering { form, ..Lowering::default() }).unwrap();
+        assert_eq!(text(&converted), text(&lowered(&outcome, form)));
     }
 }
 
@@ -94,7 +92,7 @@ fn every_form_gives_the_same_recipe_back() {
     let neutral = read(&outcome.neutral.function);
     assert_eq!((neutral[1].0.as_str(), neutral[1].1), ("dot_1", (Some(4), Some(8))));
     for form in [Form::Qdq, Form::Fused, Form::Integer] {
-        assert_eq!(read(&outcome.lowered(in_form(form)).unwrap().0.function), neutral);
+        assert_eq!(read(&lowered(&outcome, form).function), neutral);
     }
 }
 

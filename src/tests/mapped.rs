@@ -6,6 +6,7 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
+use super::fixtures::{dataset, lowered};
 use super::fixtures::{noise, quantized, text};
 use crate::budget::Budget;
 use crate::data::{Checkpoint, Dataset};
@@ -13,8 +14,8 @@ use crate::engine::Plan;
 use crate::ir::{FloatKind, Scalar, Tensor};
 use crate::model::Model;
 use crate::model::inputs_of;
+use crate::options::Form;
 use crate::syntax;
-use crate::targets::mlir::lower::{Form, Output};
 use crate::transform::Network;
 
 /// A tied table, a weight with its channels first, one with them last, and one with a scale to fold in.
@@ -49,7 +50,7 @@ fn save_checkpoint(path: &Path, kind: FloatKind, dtype: Dtype) {
 fn network(checkpoint: &Path, budget: Budget) -> Network {
     let mut module = syntax::parse(MODEL.as_bytes()).unwrap();
     let function = &mut module.functions[0];
-    let weights = Checkpoint::open(checkpoint, budget).unwrap().weights_for(&inputs_of(function)).unwrap();
+    let weights = Checkpoint::open(&checkpoint.into(), budget).unwrap().weights_for(&inputs_of(function)).unwrap();
     function.bind_arguments(weights.into_iter().map(|(position, tensor)| (position, tensor.into())).collect());
     Network::new(module, None).unwrap()
 }
@@ -60,7 +61,7 @@ fn ids(sample: i32) -> Vec<Tensor> {
 
 fn samples(network: &Network) -> Dataset {
     let inputs = inputs_of(&network.model.function);
-    Dataset::from_tensors((0..48).map(ids).collect(), &inputs, &mut Vec::new()).unwrap()
+    dataset((0..48).map(ids).collect(), &inputs)
 }
 
 fn result(model: &Model) -> Vec<Tensor> {
@@ -93,8 +94,7 @@ fn a_mapped_checkpoint_gives_the_same_fingerprint_results_and_bytes() {
         let samples = samples(&held);
         let outcomes = [held, mapped].map(|network| quantized(network, spec, Some(&samples)));
         for form in [Form::Qcast, Form::Integer] {
-            let output = Output { form: Some(form), ..Output::default() };
-            let [held, mapped] = outcomes.each_ref().map(|outcome| outcome.lowered(output).unwrap().0);
+            let [held, mapped] = outcomes.each_ref().map(|outcome| lowered(outcome, form));
             assert_eq!(are_mapped(&mapped), [true; 4], "{spec} as {form:?}");
             assert!(text(&held) == text(&mapped), "{spec} as {form:?}");
             assert_eq!(result(&held), result(&mapped));

@@ -5,4 +5,4 @@ pub mod fold;
 mod network;
 pub mod rotate;
 
-pub use network::{Evidence, Loops, Network};
+pub use network::{CalibrationData, Loops, Network};

@@ -35,7 +35,7 @@ pub enum Loops {
 
 /// What tells us about the values that flow through a model.
 #[derive(Clone, Copy, Default)]
-pub struct Evidence<'a> {
+pub struct CalibrationData<'a> {
     pub samples: Option<&'a Dataset>,
     pub statistics: Option<&'a Statistics>,
 }
@@ -144,8 +144,13 @@ impl Network {
 
     /// Statistics of the `wanted` values. They always come from the fully folded model, so that
     /// samples and a statistics file give the same bits under any spec.
-    pub fn measure(&self, wanted: &[Value], evidence: Evidence, progress: &dyn Progress) -> Result<Measurements> {
-        if evidence.statistics.is_some_and(|statistics| !statistics.fingerprint.matches(self.fingerprint)) {
+    pub fn measure(
+        &self,
+        wanted: &[Value],
+        calibration: CalibrationData,
+        progress: &dyn Progress,
+    ) -> Result<Measurements> {
+        if calibration.statistics.is_some_and(|statistics| !statistics.fingerprint.matches(self.fingerprint)) {
             return Err(Statistics::of_another_model());
         }
         if wanted.is_empty() {
@@ -153,7 +158,7 @@ impl Network {
         }
         let model = self.clone().fully_folded()?.model;
         let probes = Probes::of(&model.function)?;
-        let tensors = match (evidence.statistics, evidence.samples) {
+        let tensors = match (calibration.statistics, calibration.samples) {
             (Some(statistics), _) => statistics.tensors.clone(),
             (None, Some(samples)) => {
                 let mut needed: Vec<_> = wanted.iter().filter_map(|&value| probes.for_value(value)).collect();

@@ -84,7 +84,7 @@ fn a_search_keeps_the_groups_of_four_bit_weights() {
 #[test]
 fn what_needs_ranges_refuses_dynamic_scales() {
     let folder = uneven_rows();
-    for flag in ["--full-integer", "--target litert", "--emit stats", "--tf-compatible"] {
+    for flag in ["--full-integer", "--target litert --require-integer", "--emit stats", "--tf-compatible"] {
         folder.quantize(&format!("model.mlir --calib calib.npy --activations dynamic {flag}")).fails_with(&["dynamic"]);
     }
     folder.quantize("model.mlir --activations dynamic --method mse").succeeds().says(&["--method has no effect"]);

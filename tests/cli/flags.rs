@@ -3,7 +3,7 @@
 use crate::figures::with_dot;
 
 fn unmarked(module: &str) -> String {
-    let marks = regex::Regex::new(r"( attributes)? \{quantize\.[^}]*\}").unwrap();
+    let marks = regex::Regex::new(r"( attributes)? \{quantize\.([^{}]|\{[^{}]*\})*\}").unwrap();
     marks.replace_all(module, "").into_owned()
 }
 

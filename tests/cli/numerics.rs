@@ -53,7 +53,7 @@ fn the_epsilon_before_a_logarithm_survives_every_form() {
     let powers =
         noise(1, 96 * 8 * 65).into_iter().enumerate().map(|(at, value)| if is_silent(at) { 0.0 } else { 3.0 + value });
     let folder = scenario(&log_bands(1e-6), &[8, 65], &powers.collect::<Vec<_>>(), 64);
-    for flags in ["--target xla", "--emit fused", "--target litert", "--full-integer"] {
+    for flags in ["--target xla", "--emit fused", "--emit fused --full-integer", "--full-integer"] {
         assert!(folder.scored(&format!("--effort quick {flags}")) > 55.0, "{flags}");
     }
 }

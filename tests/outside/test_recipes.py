@@ -76,8 +76,7 @@ def test_new_operations_reach_iree_and_litert(name):
     (found,) = runtimes.compile_iree(runtimes.load(Path("iree.mlir")))([np.load(NEWEST / "x.npy")])
     assert sqnr_db(np.load(NEWEST / f"{name}.npy"), found) > 25
 
-    quantize(*arguments, "--target", "litert", "-o", "litert.mlir")
-    subprocess.run([sys.executable, ROOT / "examples/targets/to_tflite.py", "litert.mlir", "model.tflite"], check=True)
+    quantize(*arguments, "--target", "litert", "--verify", "always", "-o", "model.tflite")
 
 
 def test_the_table_of_operations_holds_the_pinned_release():

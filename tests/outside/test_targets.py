@@ -1,4 +1,4 @@
-"""Why each work-around of src/lower/target.rs is there. A failure here means that one can go."""
+"""Why each work-around of src/targets/xla and src/targets/iree is there. A failure here means that one can go."""
 
 import re
 import subprocess
@@ -8,36 +8,12 @@ from pathlib import Path
 import jax
 import models
 import numpy as np
-import operators
 import pytest
 import runtimes
-from conftest import DATA, DIGITS, ROOT, quantize
+from conftest import ROOT, quantize
 from test_forms import own_results, sqnr
 
 JUDGE = ROOT / "benches/judge/run.py"
-
-RUN_TFLITE = """
-import numpy as np
-from ai_edge_litert.interpreter import Interpreter
-
-model = Interpreter("model.tflite")
-types = {tensor["index"]: tensor["dtype"] for tensor in model.get_tensor_details()}
-convolutions = [op for op in model._get_ops_details() if "CONV" in op["op_name"]]
-print({types[op["inputs"][0]].__name__ for op in convolutions})
-model.allocate_tensors()
-results = []
-for sample in np.load("x.npy"):
-    model.set_tensor(model.get_input_details()[0]["index"], sample)
-    model.invoke()
-    results.append(model.get_tensor(model.get_output_details()[0]["index"]))
-np.save("tflite.npy", results)
-"""
-
-LIST_OPERATORS = """
-from ai_edge_litert.interpreter import Interpreter
-
-print([op["op_name"] for op in Interpreter("model.tflite")._get_ops_details()])
-"""
 
 
 def lowered(model, flags):
@@ -51,21 +27,6 @@ def is_right_on_iree():
     command = [sys.executable, JUDGE, "out.mlir", "first.npz", "-o", "iree.npz", "--runtime", "iree"]
     compiles = subprocess.run(command, capture_output=True).returncode == 0
     return compiles and sqnr(own_results("out.mlir")[0], np.load("iree.npz")["out0"]) > 20
-
-
-def converts_to_tflite():
-    command = [sys.executable, ROOT / "examples/targets/to_tflite.py", "out.mlir", "model.tflite"]
-    return subprocess.run(command, capture_output=True).returncode == 0
-
-
-def kernels_of_right_tflite():
-    """The types that its convolutions take."""
-    runtimes.load(Path("out.mlir"))
-    assert converts_to_tflite()
-    types = subprocess.check_output([sys.executable, "-c", RUN_TFLITE], text=True)
-    exact = own_results("model.mlir")
-    assert sqnr(exact, np.load("tflite.npy")) > sqnr(exact, own_results("out.mlir")) - 1
-    return types.strip()
 
 
 def test_iree_cannot_take_integer_depthwise_convolutions():
@@ -119,69 +80,3 @@ def test_xla_dequantizes_weights_while_it_compiles_unless_a_barrier_stops_it():
         return "s8[32,32]" in executable.hlo_modules()[0].to_string()
 
     assert compiled_keeps_codes("--target xla") and not compiled_keeps_codes("--emit integer")
-
-
-def test_litert_cannot_take_a_broadcast_bias():
-    quantize("--calib", DATA / "calib.npy", DIGITS, "-o", "out.mlir", "--emit", "fused", "--full-integer")
-    assert not converts_to_tflite()
-
-
-@pytest.mark.parametrize("preset", ["w8a8", "w4a8"])
-@pytest.mark.parametrize("model", ["convnet", "digits"])
-def test_litert_runs_its_target_with_integer_kernels(model, preset):
-    if model == "digits":
-        Path("model.mlir").write_text(DIGITS.read_text())
-        np.save("x.npy", np.load(DATA / "calib.npy")[:, None])
-    else:
-        models.export(model)
-    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert", "--preset", preset)
-    assert kernels_of_right_tflite() == "{'int8'}"
-
-
-def test_the_converter_takes_gates_pools_and_changes_of_scale_and_keeps_no_large_bias():
-    def network(x):
-        x = jax.lax.reduce_window(
-            operators.conv_nchw(x), -np.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)]
-        )
-        return operators.squeeze_and_excite(x)
-
-    samples = np.random.default_rng(0).normal(0, 1, (16, 1, 3, 64, 64)).astype(np.float32)
-    Path("model.mlir").write_text(jax.export.export(jax.jit(network))(samples[0]).mlir_module())
-    np.save("x.npy", samples)
-    Path("spec.toml").write_text('[[unit]]\nname = "conv_5"\nactivations = { symmetric = true }\n')
-    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert", "--spec", "spec.toml")
-    assert kernels_of_right_tflite() == "{'int8'}"
-    written = Path("model.tflite").read_bytes()
-    assert len(written) < 4 * 8 * 64 * 64 // 2 and "STABLEHLO" not in subprocess.check_output(
-        [sys.executable, "-c", LIST_OPERATORS], text=True
-    )
-
-
-def export_convolution(shape, kernel, padding="SAME", **options):
-    def network(x):
-        axes = jax.lax.conv_dimension_numbers(shape, kernel, ("NHWC", "OHWI", "NHWC") if len(shape) == 4 else None)
-        strides = [1] * (len(shape) - 2)
-        return jax.lax.conv_general_dilated(
-            x, models.weights(0, *kernel), strides, padding, dimension_numbers=axes, **options
-        )
-
-    samples = np.random.default_rng(0).normal(0, 1, (16, *shape)).astype(np.float32)
-    Path("model.mlir").write_text(jax.export.export(jax.jit(network))(samples[0]).mlir_module())
-    np.save("x.npy", samples)
-
-
-@pytest.mark.parametrize(
-    ("shape", "kernel", "groups"),
-    [((1, 6, 6, 8), (8, 3, 3, 4), 2), ((1, 6, 6, 4), (8, 3, 3, 1), 4), ((1, 4, 12), (6, 4, 3), 1)],
-)
-def test_litert_gets_unusual_convolutions_in_float(shape, kernel, groups):
-    export_convolution(shape, kernel, feature_group_count=groups)
-    quantize("--calib", "x.npy", "model.mlir", "-o", "out.mlir", "--target", "litert")
-    assert kernels_of_right_tflite() == "{'float32'}"
-
-
-def test_litert_is_refused_a_transposed_convolution():
-    export_convolution((1, 5, 5, 4), (4, 3, 3, 4), [(1, 2), (1, 2)], lhs_dilation=(2, 2))
-    command = ["quantize", "--calib", "x.npy", "model.mlir", "--target", "litert"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 1 and "is transposed" in result.stderr

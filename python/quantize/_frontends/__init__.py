@@ -1,11 +1,10 @@
-"""From a model and its samples to the files that the library reads. A framework is imported only for its own models."""
+"""From a model and its samples to what the library takes. A framework is imported only for its own models."""
 
 import dataclasses
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from .._errors import UsageError, is_on, require, with_help
@@ -14,7 +13,6 @@ from .._language_model import LanguageModel
 from .._progress import Progress
 from .._runtimes import Program
 from .._samples import SampleSet, is_path
-from .._workspace import Workspace
 
 SAMPLE_OPTIONS = ("calib", "eval")
 
@@ -53,10 +51,9 @@ class ExportOptions:
 
 @dataclass
 class Request:
-    #: The command's options. A frontend replaces the samples in them by paths, and may add others.
+    #: The command's options. A frontend replaces the samples in them by what it has read, and may add others.
     options: dict[str, Any]
     export: ExportOptions
-    workspace: Workspace
     progress: Progress
     #: An earlier export of the model, whose shapes this one must have. It is empty if there was none.
     earlier: "Source"
@@ -66,9 +63,10 @@ class Request:
 
 @dataclass
 class Source:
-    """A model as files."""
+    """A model as the library takes it, and how it is called."""
 
-    files: list[Any] = field(default_factory=list)
+    #: A module of the library, or a list of its files.
+    model: Any = field(default_factory=list)
     #: None for a model that came as files, and for a causal language model.
     interface: Interface | None = None
     as_language_model: Callable[[Program], LanguageModel] | None = None
@@ -84,6 +82,13 @@ def prepare(model: Any, request: Request) -> Source:
         return files.prepare(paths, request)
     with EXPORTING:
         return prepare_object(model, request)
+
+
+def prepare_samples(request: Request) -> None:
+    """For a model that is exported already."""
+    from . import files
+
+    files.prepare_samples(request)
 
 
 def prepare_object(model: Any, request: Request) -> Source:
@@ -124,7 +129,3 @@ def is_instance(value: object, package: str, path: str) -> bool:
 
 def is_causal(model: Any) -> bool:
     return bool(model.can_generate() and not model.config.is_encoder_decoder and model.main_input_name == "input_ids")
-
-
-def model_file(request: Request, suffix: str) -> Path:
-    return request.workspace.folder / f"model{suffix}"

@@ -1,6 +1,7 @@
 """A Hugging Face causal language model: its two functions, its weights as a checkpoint, and its samples as text."""
 
 import functools
+import io
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import WhitespaceSplit
@@ -19,11 +19,11 @@ from tokenizers.processors import TemplateProcessing
 
 from .._arrays import is_array, to_numpy
 from .._errors import Error, UsageError, log, with_help
+from .._inputs import replace_objects
 from .._language_model import LanguageModel, tokens_and_mask
-from .._option_files import write_objects
+from .._native import InputFile
 from .._samples import SampleSet, as_numpy, is_path, is_text
-from .._workspace import writing
-from . import SAMPLE_OPTIONS, Request, Source, causal_check, causal_export, model_file
+from . import SAMPLE_OPTIONS, Request, Source, causal_check, causal_export
 from .files import texts_in
 from .torch_state import inference_mode_of
 
@@ -50,27 +50,25 @@ def prepare(model: Any, request: Request) -> Source:
     if options.get("weights") is not None:
         raise UsageError("`weights` does not apply to a model that holds its own")
     refuse_quantized(model)
-    write_samples(model, request)
+    read_samples(model, request)
 
     request.progress.show("Exporting")
-    weights = {name: weight.detach().cpu().contiguous() for name, weight in model.named_parameters()}
+    weights = {name: weight.detach() for name, weight in model.named_parameters()}
     with inference_mode_of(model), eager_attention(model):
         exported = causal_export.export(model, {name: name for name in weights}, cache_length, prompt_length)
         if request.is_checked:
             request.progress.show("Checking")
             check(model, exported, opening_tokens(request, cache_length))
 
-    path, options["weights"] = model_file(request, ".mlir"), model_file(request, ".safetensors")
-    with writing(path):
-        path.write_text(with_module_paths(exported.text, model), "utf-8")
-        save_file(weights, options["weights"])
+    module = InputFile.in_memory("model", with_module_paths(exported.text, model).encode())
+    options["weights"] = weights
     end_tokens = special_tokens(model, "eos")
     # As in `generate` of transformers, an end token stands in for a pad token.
     pad_token = next(iter(special_tokens(model, "pad") + end_tokens), None)
     as_language_model = functools.partial(
         LanguageModel, end_tokens=end_tokens, to_output=as_output, pad_token=pad_token
     )
-    return Source([path], None, as_language_model, cache_length, prompt_length)
+    return Source([module], None, as_language_model, cache_length, prompt_length)
 
 
 def refuse_quantized(model: Any) -> None:
@@ -92,15 +90,17 @@ def check(model: Any, exported: causal_export.CausalExport, tokens: list[int]) -
 def opening_tokens(request: Request, count: int) -> list[int]:
     """Some of the samples, if they are plain text. Whatever is wrong with them is left for the job to tell."""
     options = request.options
-    texts = [Path(options[name]) for name in SAMPLE_OPTIONS if options.get(name) is not None]
-    if not texts or texts[0].suffix != ".txt" or not texts[0].is_file():
+    samples = next((options[name] for name in SAMPLE_OPTIONS if options.get(name) is not None), None)
+    if samples is None or (is_path(samples) and not (Path(samples).suffix == ".txt" and Path(samples).is_file())):
         return []
-    write_objects(options, request.workspace)
+    replace_objects(options)
     try:
-        file = Path(options["tokenizer"])
-        tokenizer = Tokenizer.from_file(str(file / "tokenizer.json" if file.is_dir() else file))
+        file = options["tokenizer"]
+        if is_path(file):
+            file = InputFile.at(Path(file, "tokenizer.json") if Path(file).is_dir() else file)
+        tokenizer = Tokenizer.from_buffer(file.read())
         tokenizer.no_padding()
-        with texts[0].open(encoding="utf-8") as text:
+        with open(samples, encoding="utf-8") if is_path(samples) else io.StringIO(samples.read().decode()) as text:
             ids: list[int] = tokenizer.encode(text.read(CHARACTERS_PER_TOKEN * count)).ids
     # The package raises no finer kind.
     except Exception:
@@ -141,9 +141,9 @@ def eager_attention(model: Any) -> Iterator[None]:
         model.set_attn_implementation(kind)
 
 
-def write_samples(model: Any, request: Request) -> None:
+def read_samples(model: Any, request: Request) -> None:
     """The library drives a cache from text, so token ids become a text of numbers with a tokenizer for it."""
-    options, folder = request.options, request.workspace.folder
+    options = request.options
     given = {name: options[name] for name in SAMPLE_OPTIONS if options.get(name) is not None}
     vocabulary, are_tokens = model.get_input_embeddings().num_embeddings, set()
     bos, starts_with_bos = next(iter(special_tokens(model, "bos")), None), False
@@ -151,9 +151,10 @@ def write_samples(model: Any, request: Request) -> None:
         if is_path(source):
             are_tokens.add(False)
             continue
-        samples, options[name] = SampleSet(name, source), folder / f"{name}.txt"
+        samples, text = SampleSet(name, source), io.StringIO()
         are_tokens.add(not is_text(text_or_tokens(samples.first)))
-        starts_with_bos |= write_text(samples, options[name], vocabulary, bos)
+        starts_with_bos |= write_text(samples, text, vocabulary, bos)
+        options[name] = InputFile.in_memory(f"{name}.txt", text.getvalue().encode())
 
     if len(are_tokens) > 1:
         raise UsageError("`calib` and `eval` must both be text, or both be token ids")
@@ -173,7 +174,7 @@ def text_or_tokens(item: Any) -> Any:
     return item
 
 
-def write_text(samples: SampleSet, path: Path, vocabulary: int, bos: int | None) -> bool:
+def write_text(samples: SampleSet, file: io.StringIO, vocabulary: int, bos: int | None) -> bool:
     """True for token ids that start with `bos`. That is then left to the tokenizer, which opens each window with it."""
     are_texts = is_text(text_or_tokens(samples.first))
 
@@ -193,15 +194,13 @@ def write_text(samples: SampleSet, path: Path, vocabulary: int, bos: int | None)
     most_items = math.ceil(MOST_CHARACTERS / item_length) if samples.can_spread else None
     if most_items and most_items < samples.count:
         log.info(f"{most_items} of the {samples.count} items of `{samples.name}` are read, which is plenty")
-    with path.open("w", encoding="utf-8") as file:
-        for number, item in samples.spread(most_items):
-            lines = (line.removeprefix(opening).removesuffix("\n") for line in lines_of(number, item))
-            with writing(path):
-                length += file.write("".join(f"{line}\n" for line in lines))
-            # Items that are spread may be longer than the first, and the last of them count as much.
-            if length >= MOST_CHARACTERS * (OVERRUN if most_items else 1):
-                log.info(f"`{samples.name}` is read only up to item {number}, which is plenty")
-                break
+    for number, item in samples.spread(most_items):
+        lines = (line.removeprefix(opening).removesuffix("\n") for line in lines_of(number, item))
+        length += file.write("".join(f"{line}\n" for line in lines))
+        # Items that are spread may be longer than the first, and the last of them count as much.
+        if length >= MOST_CHARACTERS * (OVERRUN if most_items else 1):
+            log.info(f"`{samples.name}` is read only up to item {number}, which is plenty")
+            break
     return bool(opening)
 
 

@@ -3,27 +3,21 @@
 The library's engine runs the export, so its import is checked too, and nothing has to be compiled.
 """
 
-import dataclasses
-import mmap
-import re
-from collections import defaultdict
-from pathlib import Path
-
 import numpy as np
 
-from .. import _jobs
-from .._arrays import arrays_in, write_npz
+from .. import _jobs, _native
+from .._arrays import arrays_in
 from .._errors import Error, log, summary_of, warn, with_help
-from .._progress import Progress
+from .._inputs import as_numpy, file_of_arrays
+from .._native import InputFile
 from .._readings import Arguments
 from .._trees import name_of
-from .._workspace import Workspace
 from . import SAMPLE_OPTIONS, Request, rows
 from .agreement import agrees, describe_difference, error_of, first_difference
 from .framework import Export, Framework, Perturbation, Tracing, changes_state
 
 #: The options of a job that hold for running its model here too.
-LIMITS = ("threads", "memory", "max_elements", "max_loop_trips")
+LIMITS = ("threads", "memory", "memory", "max_elements", "max_loop_trips")
 
 #: The noise that stands for another way of rounding, as a share of each value.
 NOISE, COARSE_NOISE = 1e-5, 2**-7
@@ -33,10 +27,9 @@ TRIALS = 10
 MARGIN = 4
 
 
-def check(model: Framework, tracing: Tracing, export: Export, request: Request) -> None:
+def check(model: Framework, tracing: Tracing, export: Export, module: InputFile, request: Request) -> None:
     # State shows only from the second call on.
     calls = tracing.calls * 2 if len(tracing.calls) == 1 else tracing.calls
-    scratch = Workspace()
     try:
         expected = model.run_in_turn(calls)
     except (Error, MemoryError):
@@ -45,7 +38,7 @@ def check(model: Framework, tracing: Tracing, export: Export, request: Request) 
         warn(f"the export is not checked, since the model fails on the call that is tried\n  {summary_of(cause)}")
         return
     try:
-        found = run_module(export.path, calls, request, scratch)
+        found = run_module(module, calls, request)
     except Error as error:
         # A job with samples meets the same failure, and says more about it.
         if all(request.options.get(name) is None for name in SAMPLE_OPTIONS):
@@ -57,7 +50,7 @@ def check(model: Framework, tracing: Tracing, export: Export, request: Request) 
         if len(exact) != len(exported):
             raise mismatch(f"it gives {len(exported)} arrays, and the model {len(exact)}", None)
         if differing(exact, exported, is_coarse):
-            is_coarse = is_coarse or has_narrow_floats(export.path, scratch)
+            is_coarse = is_coarse or has_narrow_floats(module)
         if not (suspects := differing(exact, exported, is_coarse)):
             continue
         if not model.draws_random_numbers and differing(exact, rows.flat(model.run(call)), is_coarse):
@@ -68,39 +61,22 @@ def check(model: Framework, tracing: Tracing, export: Export, request: Request) 
             raise mismatch(difference, first_layer(model, tracing, call, request, is_coarse))
 
 
-def run_module(module: Path, calls: list[Arguments], request: Request, scratch: Workspace) -> list[list[np.ndarray]]:
-    """The results of each call. Calls of one shape share a job, which stacks their results."""
-    groups: defaultdict[tuple[tuple[int, ...], ...], list[int]] = defaultdict(list)
-    for number, call in enumerate(calls):
-        groups[tuple(array.shape for array in arrays_in(call).values())].append(number)
-
-    results: list[list[np.ndarray]] = [[] for _ in calls]
-    for numbers in groups.values():
-        folder, output = scratch.new_file(""), scratch.new_file(".npz")
-        folder.mkdir()
-        for number in numbers:
-            arrays = arrays_in(calls[number]).values()
-            write_npz(folder / f"{number}.npz", {f"arg{place}": array for place, array in enumerate(arrays)})
-        options = {name: request.options.get(name) for name in LIMITS} | {"inputs": folder, "output": output}
-        _jobs.run("run", [module], options, scratch, Progress(False))
-        with np.load(output) as stored:
-            for key in stored.files:
-                stack = stored[key] if len(numbers) > 1 else stored[key][None]
-                for number, result in zip(numbers, stack, strict=True):
-                    results[number].append(np.asarray(result))
-    return results
+def run_module(module: InputFile, calls: list[Arguments], request: Request) -> list[list[np.ndarray]]:
+    """The results of each call."""
+    keyed = [{f"arg{place}": array for place, array in enumerate(arrays_in(call).values())} for call in calls]
+    inputs = file_of_arrays("calls", ((f"call {number}", arrays) for number, arrays in enumerate(keyed)))
+    options = _jobs.native_options({name: request.options.get(name) for name in LIMITS} | {"inputs": inputs})
+    return [[as_numpy(*result) for result in results] for results in _jobs.finish(_native.run([module], options))]
 
 
 def differing(exact: list[np.ndarray], found: list[np.ndarray], is_coarse: bool) -> list[int]:
     return [result for result, pair in enumerate(zip(exact, found, strict=True)) if not agrees(*pair, is_coarse)]
 
 
-def has_narrow_floats(module: Path, scratch: Workspace) -> bool:
+def has_narrow_floats(module: InputFile) -> bool:
     """A model of mixed precision may take and give `float32`, so only its module tells."""
-    text = scratch.new_file(".mlir")
-    _jobs.run("convert", [module], {"output": text}, scratch, Progress(False))
-    with text.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return re.search(rb"x(b?f16|f8E\w+)>", content) is not None
+    parsed, _ = _jobs.finish(_native.convert([module], _jobs.native_options({})))
+    return parsed.has_narrow_floats()
 
 
 def beyond_rounding(
@@ -123,15 +99,14 @@ def beyond_rounding(
 
 def first_layer(model: Framework, tracing: Tracing, call: Arguments, request: Request, is_coarse: bool) -> str | None:
     """Exports the model again, with all that passes between its layers as results."""
-    scratch = Workspace()
     try:
         if (recording := model.with_layer_record()) is None:
             return None
         layered, record = recording
         arrays = rows.flat(layered.run(call))
         exact = dict(zip(record.arrays, arrays, strict=False))
-        export = layered.export(dataclasses.replace(tracing, stem=scratch.new_file("")))
-        (results,) = run_module(export.path, [call], request, scratch)
+        export = layered.export(tracing)
+        (results,) = run_module(InputFile.in_memory("model", export.module), [call], request)
     except Exception as cause:
         # The mismatch is the news, with or without its place.
         log.info(f"cannot compare the layers one by one: {summary_of(cause)}")

@@ -1,18 +1,17 @@
 """A model that is exported already. The library binds the samples to its arguments, as it does those of any file."""
 
 import json
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._arrays import is_array
 from .._errors import Error, UsageError, with_help
+from .._inputs import file_of_arrays
+from .._native import InputFile
 from .._samples import SampleSet, is_path, is_text
 from .._trees import leaves_of
-from .._workspace import writing
 from . import SAMPLE_OPTIONS, Request, Source
 
 
@@ -23,16 +22,20 @@ def paths_of(model: Any) -> list[Any]:
 
 
 def prepare(paths: list[Any], request: Request) -> Source:
-    request.export.allow_only((), "a model that is exported already")
     if any(isinstance(path, str) and "\n" in path for path in paths):
         raise UsageError(with_help("`model` is text of several lines", "write the module to a file, and pass its path"))
+    prepare_samples(request)
+    return Source(list(map(InputFile.at, paths)))
+
+
+def prepare_samples(request: Request) -> None:
+    request.export.allow_only((), "a model that is exported already")
     for name in SAMPLE_OPTIONS:
         samples: Any = request.options.get(name)
         if is_by_entry(samples):
-            request.options[name] = {entry: path_of(f"{name}.{entry}", own, request) for entry, own in samples.items()}
+            request.options[name] = {entry: read(f"{name}.{entry}", given, request) for entry, given in samples.items()}
         elif samples is not None:
-            request.options[name] = path_of(name, samples, request)
-    return Source(paths)
+            request.options[name] = read(name, samples, request)
 
 
 def is_by_entry(samples: Any) -> bool:
@@ -40,17 +43,16 @@ def is_by_entry(samples: Any) -> bool:
     return isinstance(samples, Mapping) and not any(map(is_array, samples.values()))
 
 
-def path_of(name: str, samples: Any, request: Request) -> Any:
+def read(name: str, samples: Any, request: Request) -> Any:
     if is_path(samples):
         return samples
-    items, place = SampleSet(name, samples), request.workspace.folder / re.sub(r"[^\w.-]", "_", name)
+    items, limit = SampleSet(name, samples), request.options.get("limit")
     if not is_text(items.first):
-        limit = request.options.get("limit")
-        return items.write(place, lambda item, _: (arrays_by_key(item), 1), limit, request.progress)
+        return file_of_arrays(name, items.read(lambda item, _: (arrays_by_key(item), 1), limit, request.progress))
     if request.options.get("tokenizer") is None:
         advice = "pass `tokenizer` with them; for files, pass the path of their folder"
         raise UsageError(with_help(f"`{name}` holds strings", advice))
-    return write_texts(items, place.with_name(f"{place.name}.jsonl"), request)
+    return table_of_texts(items, limit)
 
 
 def arrays_by_key(item: Any) -> dict[str, np.ndarray]:
@@ -66,15 +68,14 @@ def arrays_by_key(item: Any) -> dict[str, np.ndarray]:
     return arrays
 
 
-def write_texts(items: SampleSet, path: Path, request: Request) -> Path:
-    """One row of a table for each string."""
-    with path.open("w", encoding="utf-8") as file:
-        for number, item in items.spread(None if items.is_in_memory else request.options.get("limit")):
-            if not is_text(item):
-                raise Error(f"{items.name}[{number}]: it is no text, unlike the first sample")
-            with writing(path):
-                file.writelines(json.dumps({"text": text}) + "\n" for text in texts_in(item))
-    return path
+def table_of_texts(items: SampleSet, limit: int | None) -> InputFile:
+    """One row for each string."""
+    rows = []
+    for number, item in items.spread(None if items.is_in_memory else limit):
+        if not is_text(item):
+            raise Error(f"{items.name}[{number}]: it is no text, unlike the first sample")
+        rows += [json.dumps({"text": text}) + "\n" for text in texts_in(item)]
+    return InputFile.in_memory(f"{items.name}.jsonl", "".join(rows).encode())
 
 
 def texts_in(item: Any) -> list[str]:

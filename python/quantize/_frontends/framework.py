@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from inspect import Signature
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,6 @@ class Tracing:
     arguments: Arguments
     #: For each size that may vary, the largest in the samples.
     largest: dict[str, int]
-    #: Where the module goes, but for the suffix.
-    stem: Path
     #: A few calls that fit these types, from the samples if there are any.
     calls: list[Arguments]
     #: The largest magnitude among the integers of all samples.
@@ -38,7 +35,8 @@ class Tracing:
 
 @dataclass
 class Export:
-    path: Path
+    #: As MLIR text or bytecode.
+    module: bytes
     #: The model's results, with a `TensorType` for each array.
     results: Any
     #: The places of the arrays that the model changes in place. The module gives their new values after the results.
@@ -86,7 +84,7 @@ class Framework(ABC):
 
     @abstractmethod
     def export(self, tracing: Tracing) -> Export:
-        """Writes a module that takes the arrays in their order."""
+        """A module that takes the arrays in their order."""
 
     @staticmethod
     @abstractmethod

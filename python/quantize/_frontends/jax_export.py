@@ -4,14 +4,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import Parameter, Signature
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from .._arrays import TensorType
 from .._trees import TreePath
-from .._workspace import writing
 
 
 @contextmanager
@@ -50,10 +48,3 @@ def with_names(results: Mapping[TreePath, Any]) -> Any:
         return tuple(results.values())
     # JAX would sort the keys of a plain dict.
     return OrderedDict(zip(names, results.values(), strict=True))
-
-
-def write(exported: jax.export.Exported, stem: Path) -> Path:
-    path = stem.with_suffix(".mlirbc")
-    with writing(path):
-        path.write_bytes(exported.mlir_module_serialized)
-    return path

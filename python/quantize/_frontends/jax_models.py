@@ -60,7 +60,7 @@ class JaxFunction(Framework):
             # A slice of a table of positions, for one, has a known length only if the sequence has a bound.
             bounds = [f"{name} <= {size}" for name, size in tracing.largest.items()]
             exported = jax_export.export(flat, names, tracing.types, bounds)
-        return Export(jax_export.write(exported, tracing.stem), traced[-1])
+        return Export(exported.mlir_module_serialized, traced[-1])
 
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
@@ -86,7 +86,7 @@ class ExportedFunction(JaxFunction):
         if len(exported.module_kept_var_idx) < len(exported.in_avals):
             return super().export(tracing)
         results = exported.out_tree.unflatten(map(TensorType.of, exported.out_avals))
-        return Export(jax_export.write(exported, tracing.stem), results)
+        return Export(exported.mlir_module_serialized, results)
 
 
 class NnxModule(JaxFunction):

@@ -12,7 +12,6 @@ import tensorflow as tf
 from .._arrays import TensorType, arrays_in, map_arrays
 from .._interface import signature_of
 from .._readings import Arguments
-from .._workspace import writing
 from .framework import Export, Framework, Tracing, changes_state
 
 
@@ -78,11 +77,7 @@ class TensorFlowFunction(Framework):
         frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
         # The debug info holds the names of the nodes.
         text = tf.mlir.experimental.convert_function(frozen, "tf-standard-pipeline", show_debug_info=True)
-
-        path = tracing.stem.with_suffix(".mlir")
-        with writing(path):
-            path.write_text(self.with_plain_names(text, frozen.name.decode()), "utf-8")
-        return Export(path, traced[-1])
+        return Export(self.with_plain_names(text, frozen.name.decode()).encode(), traced[-1])
 
     def with_plain_names(self, text: str, function: str) -> str:
         """Without the function's number and Python's tracebacks, a module is the same wherever it is made."""

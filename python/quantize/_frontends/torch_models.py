@@ -107,7 +107,7 @@ class TorchFramework(Framework):
             exported = jax_export.export(flat, names, types, bounds(program, inputs))
         pairs = zip(inputs, user_inputs(program), strict=True)
         embedded = [places[id(given)] for given, node in pairs if id(given) in places and is_embedded(node)]
-        return Export(jax_export.write(exported, tracing.stem), results, list(updated), embedded)
+        return Export(exported.mlir_module_serialized, results, list(updated), embedded)
 
     def refuse_changing_buffers(self, program: Any, tracing: Tracing) -> None:
         """A buffer may also be written with the value that it has, as the statistics of an instance norm are."""

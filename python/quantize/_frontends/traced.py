@@ -7,10 +7,12 @@ import numpy as np
 
 from .._arrays import Size, TensorType, arrays_in, map_arrays, with_arrays
 from .._errors import Error, UsageError, log, summary_of, with_help
+from .._inputs import file_of_arrays
 from .._interface import Interface
+from .._native import InputFile
 from .._readings import Arguments, Reading, as_labels
 from .._samples import SampleSet, Share, Splitter, is_text
-from . import Request, Source, checking, model_file, rows
+from . import Request, Source, checking, rows
 from .fitting import checked_arrays, reading_that_fits, reading_that_runs
 from .framework import Export, Framework, Tracing
 from .trial_calls import OPEN_ROWS, TrialCalls
@@ -77,18 +79,20 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
         unused_keys.update(reading.unused_keys(samples.first))
         if unused := [repr(key) for key in reading.unused_keys(samples.first) if key != reading.label_key]:
             log.info(f"the model is not given {', '.join(unused)} of `{samples.name}`")
-        folder, limit = request.workspace.folder / samples.name, request.options.get("limit")
         split = splitter(model, reading, usage, reading.unused_keys(samples.first))
-        request.options[samples.name] = samples.write(folder, split, limit, request.progress)
+        items = samples.read(split, request.options.get("limit"), request.progress)
+        request.options[samples.name] = file_of_arrays(samples.name, items)
 
     request.progress.show("Exporting")
     types, largest = types_for(usage, request)
     calls = usage.trial_calls.for_export(types, usage.example)
-    tracing = Tracing(types, largest, model_file(request, ""), calls, usage.trial_calls.largest_integer)
+    tracing = Tracing(types, largest, calls, usage.trial_calls.largest_integer)
     exported = export(model, tracing, usage)
+    # From here on the library holds the module, and a large one outside memory.
+    module, exported.module = InputFile.in_memory("model", exported.module), b""
     if request.is_checked:
         request.progress.show("Checking")
-        checking.check(model, tracing, exported, request)
+        checking.check(model, tracing, exported, module, request)
     interface = request.earlier.interface or Interface(
         model.signature,
         tracing.arguments,
@@ -101,7 +105,7 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
         exported.updated,
         exported.never_negative,
     )
-    return Source([exported.path], interface)
+    return Source([module], interface)
 
 
 def first_usage(model: Framework, sets: list[SampleSet], request: Request) -> tuple[Usage, dict[str, Reading]]:

@@ -42,7 +42,6 @@ def check_tensors(module: Path, weights: Path) -> None:
         advice = "write both again with `quantize convert`, or install the Python package, which can check them"
         warn(with_help(f"cannot tell whether {weights} holds the weights of this module", advice))
         return
-    from .. import _jobs
-    from .._workspace import Workspace
+    from .. import _jobs, _native
 
-    _jobs.signatures(module, Workspace())
+    _jobs.signatures([_native.InputFile.at(module)])

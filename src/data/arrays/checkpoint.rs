@@ -7,12 +7,14 @@ use super::{Array, is_weights_file, open_arrays};
 use crate::data::files::extension_of;
 use crate::data::read_text;
 use crate::error::{Error, Result, error};
+use crate::options::InputFile;
 
 /// The arrays of an npz or safetensors file, of a folder of them, or of a sharded checkpoint's index.
-pub fn open_checkpoint(path: &Path) -> Result<Vec<Array>> {
+pub fn open_checkpoint(checkpoint: &InputFile) -> Result<Vec<Array>> {
+    let Some(path) = checkpoint.on_disk() else { return open_arrays(checkpoint) };
     let mut arrays = Vec::new();
     for file in checkpoint_files(path)? {
-        arrays.extend(open_arrays(&file)?);
+        arrays.extend(open_arrays(&file.into())?);
     }
     Ok(arrays)
 }
@@ -34,7 +36,7 @@ pub fn checkpoint_files(path: &Path) -> Result<BTreeSet<PathBuf>> {
     if extension_of(path) != "json" {
         return Ok([path.to_owned()].into());
     }
-    let index: ShardIndex = serde_json::from_str(&read_text(path)?)
+    let index: ShardIndex = serde_json::from_str(&read_text(&path.into())?)
         .map_err(|cause| error!("this is not the index of a sharded checkpoint: {cause}").in_file(path.display()))?;
     Ok(index.weight_map.values().map(|shard| path.with_file_name(shard)).collect())
 }

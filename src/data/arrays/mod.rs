@@ -8,7 +8,7 @@ pub mod tfrecord;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tempfile::{NamedTempFile, TempPath};
@@ -20,6 +20,7 @@ pub use npy::write_npz;
 use crate::error::{Error, Result, error};
 use crate::ir::{Mapped, Scalar, Tensor, Type};
 use crate::limits::check_size;
+use crate::options::{InputFile, StoredArray};
 
 /// An array in a file, of which only the header has been read.
 pub struct Array {
@@ -50,17 +51,28 @@ enum Place {
         offset: u64,
         index: usize,
     },
-    Memory(Tensor),
+    Given(StoredArray),
 }
+
+/// Arrays that belong together, as those of one .npz file do, and their name in messages.
+pub type NamedArrays = (PathBuf, Vec<Array>);
 
 /// The arrays in a file, whose format is told by its content.
-pub fn open_arrays(path: &Path) -> Result<Vec<Array>> {
-    Ok(open_records(path)?.into_iter().flatten().collect())
+pub fn open_arrays(file: &InputFile) -> Result<Vec<Array>> {
+    Ok(open_records(file)?.into_iter().flat_map(|(_, arrays)| arrays).collect())
 }
 
-/// The arrays of each record of a TFRecord file. Any other file is one record.
-pub fn open_records(path: &Path) -> Result<Vec<Vec<Array>>> {
-    read_headers(path).map_err(|cause| unreadable(path, &cause))
+/// The arrays of each record of a TFRecord file, or of each group in memory. Any other file is one record.
+pub fn open_records(file: &InputFile) -> Result<Vec<NamedArrays>> {
+    if let Some(groups) = file.arrays() {
+        let open = |name: &Path, arrays: &[StoredArray]| arrays.iter().map(|array| Array::given(array, name)).collect();
+        return Ok(groups.iter().map(|(name, arrays)| (name.clone(), open(name, arrays))).collect());
+    }
+    let path = file.on_disk().ok_or_else(|| error!("{file} holds no arrays"))?;
+    let records = read_headers(path).map_err(|cause| unreadable(path, &cause))?;
+    let is_single = records.len() == 1;
+    let name_of = |number: usize| if is_single { path.to_owned() } else { format!("{file}[{number}]").into() };
+    Ok(records.into_iter().enumerate().map(|(number, arrays)| (name_of(number), arrays)).collect())
 }
 
 fn read_headers(path: &Path) -> io::Result<Vec<Vec<Array>>> {
@@ -84,9 +96,15 @@ fn read_headers(path: &Path) -> io::Result<Vec<Vec<Array>>> {
 }
 
 /// All arrays of numbers in a file or in a sharded checkpoint, with their names.
-pub fn read_arrays(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    let readable = open_checkpoint(path)?.into_iter().filter(|array| array.element.is_ok());
+pub fn read_arrays(file: &InputFile) -> Result<Vec<(String, Tensor)>> {
+    let readable = open_checkpoint(file)?.into_iter().filter(|array| array.element.is_ok());
     readable.map(|array| Ok((array.name.clone(), array.read()?))).collect()
+}
+
+fn read_given(array: &StoredArray, elements: Range<usize>) -> io::Result<Tensor> {
+    let mut tensor = Tensor::zeros(array.scalar, &[elements.len()]);
+    array.data.read_at(elements.start * array.scalar.bytes(), tensor.data_mut())?;
+    Ok(tensor)
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {
@@ -118,10 +136,15 @@ impl Array {
         Self::unchecked(name, Err(element), Vec::new(), path.clone(), Place::Plain(0))
     }
 
-    /// `path` is what messages call its sample.
-    pub fn in_memory(name: &str, tensor: Tensor, path: &Path) -> Self {
-        let (scalar, shape) = (tensor.scalar(), tensor.shape().to_vec());
-        Self::unchecked(name.to_owned(), Ok(scalar), shape, path.into(), Place::Memory(tensor))
+    /// One that a caller has handed over, in the group that messages call `name`.
+    fn given(array: &StoredArray, name: &Path) -> Self {
+        Self::unchecked(
+            array.key.clone(),
+            Ok(array.scalar),
+            array.shape.clone(),
+            name.into(),
+            Place::Given(array.clone()),
+        )
     }
 
     fn unchecked(
@@ -172,12 +195,24 @@ impl Array {
         self.read_whole(self.scalar()?).map_err(|cause| unreadable(&self.path, &cause))
     }
 
+    /// The file that holds it, to be mapped.
+    pub fn file(&self) -> Option<File> {
+        match &self.place {
+            Place::Given(array) => array.data.spill().map(|(file, _)| file),
+            _ => File::open(&self.path).ok(),
+        }
+    }
+
     /// The array where it lies in `file`, which is its own. `None` unless it is stored as a tensor holds it.
     pub fn in_place(&self, file: &Mapped) -> Option<Tensor> {
         let scalar = self.element.clone().ok().filter(|&scalar| scalar != Scalar::Bool && !self.is_big_endian)?;
-        // An archive's member is read, so that its checksum is verified.
-        let Place::Plain(_) = self.place else { return None };
-        Tensor::in_file(scalar, &self.shape, file, self.row_major_offset()?.try_into().ok()?)
+        let offset = match &self.place {
+            Place::Plain(_) => self.row_major_offset()?,
+            Place::Given(array) => array.data.spill()?.1,
+            // An archive's member is read, so that its checksum is verified.
+            Place::Member { .. } | Place::Record { .. } => return None,
+        };
+        Tensor::in_file(scalar, &self.shape, file, offset.try_into().ok()?)
     }
 
     /// A run of elements in row-major order, as a tensor of rank 1.
@@ -189,10 +224,12 @@ impl Array {
         }
         self.check_size(elements.len())?;
         let scalar = self.scalar()?;
-        let is_at_hand = matches!(self.place, Place::Memory(_)) || self.len() * scalar.bytes() <= SMALL_BYTES;
+        if let Place::Given(array) = &self.place {
+            return read_given(array, elements).map_err(|cause| unreadable(&self.path, &cause));
+        }
         let part = match self.row_major_offset() {
             Some(offset) => self.read_from(&self.path, offset, scalar, elements),
-            None if is_at_hand => {
+            None if self.len() * scalar.bytes() <= SMALL_BYTES => {
                 self.read_whole(scalar).map(|all| all.strided(&[elements.len()], &[1], elements.start))
             }
             None => self.unpacked(scalar).and_then(|path| self.read_from(&path, 0, scalar, elements)),
@@ -206,7 +243,7 @@ impl Array {
             _ if self.is_column_major => None,
             Place::Plain(offset) => Some(offset),
             Place::Member { header, stored_at, .. } => Some(stored_at? + header),
-            Place::Record { .. } | Place::Memory(_) => None,
+            Place::Record { .. } | Place::Given(_) => None,
         }
     }
 
@@ -217,8 +254,8 @@ impl Array {
     }
 
     fn read_whole(&self, scalar: Scalar) -> io::Result<Tensor> {
-        if let Place::Memory(tensor) = &self.place {
-            return Ok(tensor.clone());
+        if let Place::Given(array) = &self.place {
+            return Ok(read_given(array, 0..self.len())?.reshaped(&self.shape));
         }
         let flat = self.with_data(|data| self.decode(data, scalar, self.len()))?;
         Ok(self.in_row_major_order(flat))
@@ -240,7 +277,7 @@ impl Array {
             Ok(file)
         };
         match self.place {
-            Place::Memory(ref tensor) => read(&mut tensor.data()),
+            Place::Given(ref array) => read(&mut &array.data.read_all()?[..]),
             Place::Plain(offset) => read(&mut open_at(offset)?),
             Place::Record { offset, index } => read(&mut tfrecord::read_tensor(&mut open_at(offset)?, index)?.data()),
             Place::Member { index, header, .. } => {

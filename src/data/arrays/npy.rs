@@ -11,6 +11,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::{Array, Place};
 use crate::data::files::stem_of;
 use crate::ir::{FloatKind, Scalar, Tensor};
+use crate::options::for_numpy;
 
 pub fn open_npy(file: File, path: &Arc<Path>) -> io::Result<Array> {
     let size = file.metadata()?.len();
@@ -91,11 +92,7 @@ fn scalar_of(dtype: &DType) -> Option<(Scalar, bool)> {
 pub fn write_npz(arrays: &[(String, Tensor)], out: &mut dyn Write) -> io::Result<()> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, tensor) in arrays {
-        let widened = match tensor.scalar() {
-            Scalar::Float(FloatKind::F16 | FloatKind::F64) => tensor.clone(),
-            Scalar::Float(kind) if kind != FloatKind::F32 => Tensor::new(tensor.shape(), tensor.to_f32().into_owned()),
-            _ => tensor.clone(),
-        };
+        let widened = for_numpy(tensor);
         let data = widened.data::<u8>();
         let options = zip::write::SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)

@@ -1,7 +1,6 @@
 //! Reads the labels that `--labels` names, and joins them to the samples by file name or by id.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
 use super::{Labels, class_of, is_label_name};
 use crate::data::files::{FileKind, kind_of, natural_key, stem_of};
@@ -10,10 +9,12 @@ use crate::data::open_arrays;
 use crate::data::readers::Source;
 use crate::data::table::{Content, Table};
 use crate::error::{Result, bail, error};
+use crate::options::InputFile;
 use crate::wording::list;
 
 /// `place` is a file, a folder with class subfolders, or the name of a column or key of the samples.
-pub fn read(place: &Path, source: &Source) -> Result<Labels> {
+pub fn read(labels: &InputFile, source: &Source) -> Result<Labels> {
+    let Some(place) = labels.on_disk() else { return from_arrays(labels) };
     if place.is_dir() {
         let files = source.files.iter().map(|(file, items)| (file.as_path(), *items));
         let labels = Labels::from_subfolders(place, files)?;
@@ -24,13 +25,13 @@ pub fn read(place: &Path, source: &Source) -> Result<Labels> {
         return labels.ok_or_else(|| error!("--labels names no file, and no column or key of the samples"));
     }
     if kind_of(place) == Some(FileKind::Arrays) {
-        return from_arrays(place);
+        return from_arrays(labels);
     }
     from_table(&Table::read(place, Content::Labels)?, source)
 }
 
-fn from_arrays(path: &Path) -> Result<Labels> {
-    let arrays = open_arrays(path)?;
+fn from_arrays(file: &InputFile) -> Result<Labels> {
+    let arrays = open_arrays(file)?;
     let Some(array) = arrays.iter().find(|array| arrays.len() == 1 || is_label_name(&array.name)) else {
         bail!("none of these arrays is called `labels`: {}", list(arrays.iter().map(|array| &array.name)));
     };

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::cut::{Cut, Grouping, mismatch};
 use super::{Reader, Source};
-use crate::data::arrays::open_records;
+use crate::data::arrays::{NamedArrays, open_records};
 use crate::data::binding::bind;
 use crate::data::convert::{convert, is_convertible};
 use crate::data::files::{extension_of, natural_key, stem_of};
@@ -19,11 +19,9 @@ use crate::error::{Result, error};
 use crate::ir::Tensor;
 use crate::limits::check_size;
 use crate::model::Input;
+use crate::options::InputFile;
 
-/// Arrays that belong together, as those of one .npz file do, and their name in messages.
-type NamedArrays = (PathBuf, Vec<Array>);
-
-/// The same, bound to the model's inputs.
+/// The arrays of one record, bound to the model's inputs.
 struct Group {
     name: PathBuf,
     arrays: Vec<Array>,
@@ -38,32 +36,9 @@ struct Arrays {
     groups: Vec<Group>,
 }
 
-pub fn open(files: &[PathBuf], inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Source> {
-    let is_spread_out = inputs.len() > 1 && files.iter().all(|file| extension_of(file) == "npy");
+pub fn open(files: &[InputFile], inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Source> {
+    let is_spread_out = inputs.len() > 1 && files.iter().all(|file| extension_of(file.name()) == "npy");
     let found = if is_spread_out { one_file_per_input(files, inputs)? } else { all_inputs_in_each_file(files)? };
-    source_of(found, inputs, options, notes)
-}
-
-pub fn from_tensors(samples: Vec<Vec<Tensor>>, inputs: &[Input], notes: &mut Vec<String>) -> Result<Source> {
-    let mut found = Vec::new();
-    for (number, tensors) in samples.into_iter().enumerate() {
-        let name = PathBuf::from(format!("sample {number}"));
-        if tensors.len() != inputs.len() {
-            let error = error!("the model takes {} arguments, not {}", inputs.len(), tensors.len());
-            return Err(error.in_file(name.display()));
-        }
-        let arrays = inputs.iter().zip(tensors).map(|(input, tensor)| Array::in_memory(&input.names[0], tensor, &name));
-        found.push((name.clone(), arrays.collect()));
-    }
-    source_of(found, inputs, &SampleOptions::default(), notes)
-}
-
-fn source_of(
-    found: Vec<NamedArrays>,
-    inputs: &[Input],
-    options: &SampleOptions,
-    notes: &mut Vec<String>,
-) -> Result<Source> {
     let mut groups = Vec::new();
     let mut items = 0;
     for (name, arrays) in found {
@@ -84,39 +59,30 @@ fn source_of(
         matches!(group.cut.grouping, Grouping::Free(_)) && !group.arrays.iter().any(Array::is_in_record)
     };
     Ok(Source {
-        samples: samples_of(&groups, options.limit.is_some() && groups.len() == 1),
+        samples: samples_of(&groups, options.limit().is_some() && groups.len() == 1),
         files: groups.iter().map(|group| (group.name.clone(), group.cut.items)).collect(),
         has_free_batches: groups.iter().all(is_free),
         reader: Arc::new(Arrays { inputs: inputs.to_vec(), groups }),
     })
 }
 
-fn all_inputs_in_each_file(files: &[PathBuf]) -> Result<Vec<NamedArrays>> {
-    let opened: Vec<_> = files.par_iter().map(|file| open_records(file)).collect();
-    let mut found = Vec::new();
-    for (file, records) in files.iter().zip(opened) {
-        let records = records?;
-        let is_single = records.len() == 1;
-        for (number, arrays) in records.into_iter().enumerate() {
-            let name = if is_single { file.clone() } else { format!("{}[{number}]", file.display()).into() };
-            found.push((name, arrays));
-        }
-    }
-    Ok(found)
+fn all_inputs_in_each_file(files: &[InputFile]) -> Result<Vec<NamedArrays>> {
+    let opened: Vec<_> = files.par_iter().map(open_records).collect();
+    Ok(opened.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// Gathers `SAMPLE/INPUT.npy` or `INPUT/SAMPLE.npy`.
-fn one_file_per_input(files: &[PathBuf], inputs: &[Input]) -> Result<Vec<NamedArrays>> {
+fn one_file_per_input(files: &[InputFile], inputs: &[Input]) -> Result<Vec<NamedArrays>> {
     let folder_of = |file: &Path| file.parent().unwrap_or(file).to_owned();
     let names_input = |name: String| inputs.iter().any(|input| input.is_called(&name));
-    let folders_are_inputs = files.iter().all(|file| names_input(stem_of(&folder_of(file))));
+    let folders_are_inputs = files.iter().all(|file| names_input(stem_of(&folder_of(file.name()))));
     let mut groups = BTreeMap::new();
     for file in files {
-        let folder = folder_of(file);
+        let (path, folder) = (file.name(), folder_of(file.name()));
         let (sample, name, key) = if folders_are_inputs {
-            (stem_of(file), file.clone(), stem_of(&folder))
+            (stem_of(path), path.to_owned(), stem_of(&folder))
         } else {
-            (folder.display().to_string(), folder, stem_of(file))
+            (folder.display().to_string(), folder, stem_of(path))
         };
         let (_, arrays) = groups.entry(natural_key(&sample)).or_insert((name, Vec::new()));
         for mut array in open_arrays(file)? {
@@ -130,7 +96,7 @@ fn one_file_per_input(files: &[PathBuf], inputs: &[Input]) -> Result<Vec<NamedAr
 /// The array of each input, and how those arrays divide into items.
 fn fit(arrays: &[Array], inputs: &[Input], options: &SampleOptions) -> Result<(Vec<usize>, Cut)> {
     let keys: Vec<_> = arrays.iter().map(|array| array.name.as_str()).collect();
-    let bound = bind(inputs, &keys, &options.bindings, |input, key| suits(&arrays[key], input))?;
+    let bound = bind(inputs, &keys, &options.bindings(), |input, key| suits(&arrays[key], input))?;
     let mut types = Vec::new();
     for (input, &key) in inputs.iter().zip(&bound) {
         let array = &arrays[key];

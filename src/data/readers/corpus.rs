@@ -1,7 +1,5 @@
 //! Finds the sentences in text, table, JSON Lines and Parquet files.
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use crate::data::files::extension_of;
@@ -9,6 +7,7 @@ use crate::data::numbers::is_number;
 use crate::data::read_text;
 use crate::data::table::{Content, MESSAGE_KEYS, Records, Row, Table};
 use crate::error::{Result, error};
+use crate::options::InputFile;
 use crate::wording::{count, list};
 
 /// What `--input` calls the two sentences.
@@ -48,11 +47,11 @@ pub struct Corpus {
 
 impl Corpus {
     /// `chosen` holds the columns that the user named, if any.
-    pub fn read(path: &Path, chosen: &[&str], notes: &mut Vec<String>) -> Result<Self> {
-        let mut table = match extension_of(path).as_str() {
-            "txt" => plain_lines(path)?,
-            "jsonl" | "ndjson" => json_lines(path)?,
-            _ => Table::read(path, Content::Text(is_usual_heading))?,
+    pub fn read(file: &InputFile, chosen: &[&str], notes: &mut Vec<String>) -> Result<Self> {
+        let mut table = match extension_of(file.name()).as_str() {
+            "txt" => plain_lines(file)?,
+            "jsonl" | "ndjson" => json_lines(file)?,
+            _ => Table::read(file.name(), Content::Text(is_usual_heading))?,
         };
         notes.append(&mut table.notes);
 
@@ -176,16 +175,16 @@ fn numbered_lines(text: &str) -> impl Iterator<Item = (u32, &str)> {
     (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())
 }
 
-fn plain_lines(path: &Path) -> Result<Table> {
-    let text = read_text(path)?;
+fn plain_lines(file: &InputFile) -> Result<Table> {
+    let text = read_text(file)?;
     let rows = numbered_lines(&text).map(|(line, text)| Row { line, cells: vec![text.to_owned()] });
-    Ok(Table::new(path, vec![SENTENCE_KEYS[0].to_owned()], rows.collect()))
+    Ok(Table::new(file.name(), vec![SENTENCE_KEYS[0].to_owned()], rows.collect()))
 }
 
-fn json_lines(path: &Path) -> Result<Table> {
+fn json_lines(file: &InputFile) -> Result<Table> {
     let mut records = Records::default();
-    for (line, text) in numbered_lines(&read_text(path)?) {
-        let fault = |problem: &str| error!("this line is not {problem}").at_line(line, None).in_file(path.display());
+    for (line, text) in numbered_lines(&read_text(file)?) {
+        let fault = |problem: &str| error!("this line is not {problem}").at_line(line, None).in_file(file);
         let fields = match serde_json::from_str(text).map_err(|cause| fault("valid JSON").note(cause.to_string()))? {
             Value::Object(fields) => fields.into_iter().collect(),
             text @ Value::String(_) => vec![(SENTENCE_KEYS[0].to_owned(), text)],
@@ -193,7 +192,7 @@ fn json_lines(path: &Path) -> Result<Table> {
         };
         records.add(line, fields.into_iter().map(|(name, value)| (name, text_of(&value))).collect());
     }
-    Ok(records.into_table(path))
+    Ok(records.into_table(file.name()))
 }
 
 /// A list of strings, or of the messages of a chat, is one text.

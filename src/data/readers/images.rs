@@ -8,10 +8,11 @@ use image::DynamicImage;
 use super::{Reader, Source, pixels};
 use crate::data::convert::check_range;
 use crate::data::labels::Labels;
-use crate::data::{ImagePreprocess, ImageSize, Sample, SampleKind, SampleOptions};
+use crate::data::{Sample, SampleKind};
 use crate::error::{Result, bail, error};
 use crate::ir::{Dim, Scalar, Tensor};
 use crate::model::Input;
+use crate::options::{ImagePreprocess, ImageSize, Reading};
 
 struct Images {
     folder: PathBuf,
@@ -38,7 +39,7 @@ pub fn open(
     folder: &Path,
     files: Vec<PathBuf>,
     inputs: &[Input],
-    options: &SampleOptions,
+    options: &Reading,
     notes: &mut Vec<String>,
 ) -> Result<Source> {
     let [input] = inputs else {
@@ -69,7 +70,7 @@ pub fn open(
     Ok(Source::batched(reader, files.into_iter().map(|file| (file, 1)).collect(), batch))
 }
 
-fn crop_of(sides: [Dim; 2], options: &SampleOptions) -> Result<Option<[u32; 2]>> {
+fn crop_of(sides: [Dim; 2], options: &Reading) -> Result<Option<[u32; 2]>> {
     if let Some(side) = sides.into_iter().flatten().find(|&side| side == 0 || side > ImageSize::LONGEST_SIDE as usize) {
         bail!("the model takes images with a side of {side} pixels, which is not supported");
     }
@@ -87,7 +88,7 @@ fn crop_of(sides: [Dim; 2], options: &SampleOptions) -> Result<Option<[u32; 2]>>
     }
 }
 
-fn preprocess_of(input: &Input, options: &SampleOptions) -> Result<ImagePreprocess> {
+fn preprocess_of(input: &Input, options: &Reading) -> Result<ImagePreprocess> {
     match options.image_preprocess {
         Some(preprocess) => Ok(preprocess),
         None if !(options.mean.is_empty() && options.std.is_empty()) => Ok(ImagePreprocess::Unit),
@@ -115,7 +116,7 @@ fn per_channel(flag: &str, given: &[f32], usual: &[f32], channels: usize) -> Res
 }
 
 impl Scaling {
-    fn new(input: &Input, channels: usize, options: &SampleOptions) -> Result<Self> {
+    fn new(input: &Input, channels: usize, options: &Reading) -> Result<Self> {
         let preprocess = preprocess_of(input, options)?;
         let (mean, std): (&[f32], &[f32]) = match preprocess {
             ImagePreprocess::Imagenet => (&[0.485, 0.456, 0.406], &[0.229, 0.224, 0.225]),

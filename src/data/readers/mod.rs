@@ -13,7 +13,7 @@ mod tokens;
 mod waveforms;
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use tokenizer::tokenizer_file;
@@ -24,8 +24,8 @@ use super::labels::Labels;
 use super::table::Table;
 use super::{ColumnNames, Sample, SampleKind, SampleOptions};
 use crate::error::{Result, bail};
-use crate::ir::Tensor;
 use crate::model::Input;
+use crate::options::InputFile;
 
 pub trait Reader: Send + Sync {
     fn kind(&self) -> SampleKind;
@@ -57,23 +57,19 @@ pub struct Source {
     pub has_free_batches: bool,
 }
 
-pub fn open(path: &Path, inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Source> {
-    let (kind, files) = files::find(path, options.tokenizer.is_some(), notes)?;
-    let source = match (kind, &options.tokenizer) {
+pub fn open(set: &InputFile, inputs: &[Input], options: &SampleOptions, notes: &mut Vec<String>) -> Result<Source> {
+    let tokenizer = options.reading.tokenizer.as_ref();
+    let (kind, files) = files::find(set, tokenizer.is_some(), notes)?;
+    let paths = || files.iter().map(|file| file.name().to_owned()).collect::<Vec<_>>();
+    let source = match (kind, tokenizer) {
         (FileKind::Arrays, _) => arrays::open(&files, inputs, options, notes),
-        (FileKind::Images, _) => images::open(path, files, inputs, options, notes),
-        (FileKind::Sounds, _) => waveforms::open(path, files, inputs, notes),
+        (FileKind::Images, _) => images::open(set.name(), paths(), inputs, &options.reading, notes),
+        (FileKind::Sounds, _) => waveforms::open(set.name(), paths(), inputs, notes),
         (FileKind::Text, Some(tokenizer)) => tokens::open(&files, tokenizer, inputs, options, notes),
-        (FileKind::Text, None) => rows::open(&files, inputs, options, notes),
+        (FileKind::Text, None) => rows::open(&paths(), inputs, options, notes),
     };
-    let source = source.map_err(|error| error.in_file(path.display()))?;
-    source.check_batches(&path.display().to_string(), notes)?;
-    Ok(source)
-}
-
-pub fn from_tensors(samples: Vec<Vec<Tensor>>, inputs: &[Input], notes: &mut Vec<String>) -> Result<Source> {
-    let source = arrays::from_tensors(samples, inputs, notes)?;
-    source.check_batches("the set of samples", notes)?;
+    let source = source.map_err(|error| error.in_file(set))?;
+    source.check_batches(&set.to_string(), notes)?;
     Ok(source)
 }
 

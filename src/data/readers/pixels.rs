@@ -11,8 +11,8 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use crate::data::ImageSize;
 use crate::error::{Error, Result, bail, error};
+use crate::options::ImageSize;
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     error!("cannot read the image: {cause}")

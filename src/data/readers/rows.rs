@@ -104,8 +104,8 @@ impl Rows {
             return Ok(columns);
         }
         match first {
-            Some(first) if options.bindings.is_empty() => Err(other_columns(table, first)),
-            None if options.bindings.is_empty() => {
+            Some(first) if options.bindings().is_empty() => Err(other_columns(table, first)),
+            None if options.bindings().is_empty() => {
                 let (file, names) = (table.path.display(), list(names.concat()));
                 notes.push(format!("{file} lacks some of the columns {names}, so its own are taken in their order"));
                 self.bind(table, options)
@@ -117,7 +117,7 @@ impl Rows {
     /// By `--input`; by the inputs' names, if there are several; or else all columns that hold data.
     fn bind(&self, table: &Table, options: &SampleOptions) -> Result<Vec<Vec<usize>>> {
         let mut bound = Vec::new();
-        for (input, key) in self.inputs.iter().zip(requested(&self.inputs, &options.bindings)?) {
+        for (input, key) in self.inputs.iter().zip(requested(&self.inputs, &options.bindings())?) {
             let row_dims = &input.dims()[usize::from(self.batch.is_some())..];
             let width: Option<usize> = row_dims.iter().copied().product();
             if width.is_none() && row_dims.len() > 1 {

@@ -10,6 +10,7 @@ use tokenizers::{
 
 use crate::data::read_text;
 use crate::error::{Error, Result, bail, error};
+use crate::options::InputFile;
 
 /// Where neither the model nor the file limits a line.
 const LONGEST_FREE_LINE: usize = 512;
@@ -37,11 +38,11 @@ fn failed(cause: tokenizers::Error) -> Error {
 
 impl Tokenizer {
     /// `length` is the model's, if that is fixed.
-    pub fn open(path: &Path, length: Option<usize>) -> Result<Self> {
-        let path = tokenizer_file(path);
-        let text = read_text(&path)?;
+    pub fn open(given: &InputFile, length: Option<usize>) -> Result<Self> {
+        let file = given.on_disk().map_or_else(|| given.clone(), |path| tokenizer_file(path).into());
+        let text = read_text(&file)?;
         let mut inner =
-            tokenizers::Tokenizer::from_bytes(&text).map_err(|cause| refusal(&text, &cause).in_file(path.display()))?;
+            tokenizers::Tokenizer::from_bytes(&text).map_err(|cause| refusal(&text, &cause).in_file(&file))?;
 
         let truncation = inner.get_truncation().cloned();
         let mut padding = inner.get_padding().cloned().unwrap_or_else(|| PaddingParams {

@@ -12,10 +12,11 @@ use super::{Reader, Source};
 use crate::data::files::{self, extension_of};
 use crate::data::labels::Labels;
 use crate::data::table::Table;
-use crate::data::{Sample, SampleKind, SampleOptions, TextLayout, convert, read_text};
+use crate::data::{Sample, SampleKind, SampleOptions, convert, read_text};
 use crate::error::{Result, bail, error};
 use crate::ir::Tensor;
 use crate::model::Input;
+use crate::options::{InputFile, TextLayout};
 use crate::wording::list;
 
 /// The length of a window for a model that takes any.
@@ -42,8 +43,8 @@ enum Item {
 }
 
 pub fn open(
-    files: &[PathBuf],
-    tokenizer: &Path,
+    files: &[InputFile],
+    tokenizer: &InputFile,
     inputs: &[Input],
     options: &SampleOptions,
     notes: &mut Vec<String>,
@@ -53,15 +54,14 @@ pub fn open(
 
     // `--input` names the columns of text too.
     let names_column = |name: &str| SENTENCE_KEYS.contains(&name) && !inputs.iter().any(|input| input.is_called(name));
-    let (chosen, bindings): (Vec<_>, Vec<_>) =
-        options.bindings.iter().cloned().partition(|(name, _)| names_column(name));
+    let (chosen, bindings): (Vec<_>, Vec<_>) = options.bindings().into_iter().partition(|(name, _)| names_column(name));
     let column_of = |key: &str| chosen.iter().find(|(name, _)| name == key).map(|(_, column)| column.as_str());
     let columns: Vec<_> = SENTENCE_KEYS.into_iter().filter_map(column_of).collect();
 
     let roles = roles_of(inputs, &bindings, tokenizer.vocabulary())?;
-    let is_plain = columns.is_empty() && files.iter().all(|file| extension_of(file) == "txt");
+    let is_plain = columns.is_empty() && files.iter().all(|file| extension_of(file.name()) == "txt");
     let usual_layout = if is_plain && !roles.contains(&Role::Mask) { TextLayout::Windows } else { TextLayout::Lines };
-    let layout = options.text_layout.unwrap_or(usual_layout);
+    let layout = options.reading.text_layout.unwrap_or(usual_layout);
     let window = length.unwrap_or(FREE_WINDOW);
 
     let inputs = inputs.iter().cloned().zip(roles).collect();
@@ -69,13 +69,13 @@ pub fn open(
     let mut counted = Vec::new();
     for file in files {
         let before = reader.items.len();
-        let mut corpus = || Corpus::read(file, &columns, notes).map_err(|error| error.in_file(file.display()));
+        let mut corpus = || Corpus::read(file, &columns, notes).map_err(|error| error.in_file(file));
         match layout {
-            TextLayout::Windows if is_plain => reader.add_windows(file, &read_text(file)?, window)?,
-            TextLayout::Windows => reader.add_windows(file, &corpus()?.running_text(), window)?,
+            TextLayout::Windows if is_plain => reader.add_windows(file.name(), &read_text(file)?, window)?,
+            TextLayout::Windows => reader.add_windows(file.name(), &corpus()?.running_text(), window)?,
             TextLayout::Lines => reader.add_lines(corpus()?),
         }
-        counted.push((file.clone(), reader.items.len() - before));
+        counted.push((file.name().to_owned(), reader.items.len() - before));
     }
 
     if layout == TextLayout::Lines {
@@ -94,26 +94,27 @@ pub struct RunningText {
     pub ids: Vec<u32>,
 }
 
-/// The tokens of each text file at `path`.
+/// The tokens of each text file of `set`.
 pub fn running_text(
-    path: &Path,
+    set: &InputFile,
     options: &SampleOptions,
     notes: &mut Vec<String>,
 ) -> Result<Vec<(PathBuf, RunningText)>> {
-    let tokenizer = options.tokenizer.as_ref().ok_or_else(|| error!("text needs --tokenizer tokenizer.json"))?;
+    let tokenizer =
+        options.reading.tokenizer.as_ref().ok_or_else(|| error!("text needs --tokenizer tokenizer.json"))?;
     let tokenizer = Tokenizer::open(tokenizer, None)?;
-    let is_column = |(name, _): &&(String, String)| name == SENTENCE_KEYS[0];
-    let columns: Vec<_> = options.bindings.iter().filter(is_column).map(|(_, column)| column.as_str()).collect();
+    let of_text = options.reading.input.iter().filter(|binding| binding.argument == SENTENCE_KEYS[0]);
+    let columns: Vec<_> = of_text.map(|binding| binding.key.as_str()).collect();
     let mut texts = Vec::new();
-    for file in files::find(path, true, notes)?.1 {
-        let text = if columns.is_empty() && extension_of(&file) == "txt" {
+    for file in files::find(set, true, notes)?.1 {
+        let text = if columns.is_empty() && extension_of(file.name()) == "txt" {
             read_text(&file)?
         } else {
-            Corpus::read(&file, &columns, notes).map_err(|error| error.in_file(file.display()))?.running_text()
+            Corpus::read(&file, &columns, notes).map_err(|error| error.in_file(&file))?.running_text()
         };
         let mut opening = tokenizer.encode_running_text(&text)?;
         let ids = opening.split_off(tokenizer.opening().len());
-        texts.push((file, RunningText { opening, ids }));
+        texts.push((file.name().to_owned(), RunningText { opening, ids }));
     }
     Ok(texts)
 }

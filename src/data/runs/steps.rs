@@ -14,6 +14,7 @@ use crate::ir::{Function, Tensor};
 use crate::model::Input;
 use crate::model::fits;
 use crate::model::state::Wiring;
+use crate::options::InputFile;
 use crate::wording::list;
 
 /// The samples of one entry point.
@@ -47,7 +48,7 @@ struct Part {
 
 /// `paths` has the samples of each entry point. One that only might have them is passed over if they do not fit.
 pub fn open_steps(
-    paths: &[(usize, &Path, bool)],
+    paths: &[(usize, &InputFile, bool)],
     entries: &[Function],
     wiring: &Wiring,
     options: &SampleOptions,
@@ -56,7 +57,7 @@ pub fn open_steps(
     let (mut streams, mut last_error) = (Vec::new(), None);
     for &(entry, path, is_required) in paths {
         let opened = Stream::open(entry, path, entries, wiring, options, notes);
-        match opened.map_err(|error| error.note(format!("for @{}", entries[entry].name)).in_file(path.display())) {
+        match opened.map_err(|error| error.note(format!("for @{}", entries[entry].name)).in_file(path)) {
             Ok(stream) => streams.push(stream),
             Err(error) if is_required => return Err(error),
             Err(error) => last_error = Some(error),
@@ -90,7 +91,7 @@ pub fn open_steps(
     };
     let all = Dataset::of_made_runs(calling, SampleKind::Arrays, count, make);
     all.load_run(0)?;
-    Ok(all.spread(options.limit.unwrap_or(usize::MAX)))
+    Ok(all.spread(options.limit().unwrap_or(usize::MAX)))
 }
 
 fn check_streams(streams: &[Stream], entries: &[Function], wiring: &Wiring) -> Result<()> {
@@ -114,7 +115,7 @@ fn check_streams(streams: &[Stream], entries: &[Function], wiring: &Wiring) -> R
 impl Stream {
     fn open(
         entry: usize,
-        path: &Path,
+        path: &InputFile,
         entries: &[Function],
         wiring: &Wiring,
         options: &SampleOptions,
@@ -134,9 +135,9 @@ impl Stream {
         };
         let mut stream = Self { entry, inputs, records: Vec::new(), samples: Vec::new() };
         for file in files {
-            for arrays in open_records(&file)? {
+            for (name, arrays) in open_records(&file)? {
                 let record =
-                    stream.fit(&file, arrays, reads_state, options).map_err(|error| error.in_file(file.display()))?;
+                    stream.fit(&name, arrays, reads_state, options).map_err(|error| error.in_file(name.display()))?;
                 stream.samples.extend((0..record.samples).map(|own| (stream.records.len(), own)));
                 stream.records.push(record);
             }
@@ -146,12 +147,12 @@ impl Stream {
 
     fn fit(&self, file: &Path, arrays: Vec<Array>, has_steps: bool, options: &SampleOptions) -> Result<Record> {
         let keys: Vec<_> = arrays.iter().map(|array| array.name.as_str()).collect();
-        let is_bound = |input: &Input| options.bindings.iter().any(|(name, _)| input.is_called(name));
+        let is_bound = |input: &Input| options.reading.input.iter().any(|binding| input.is_called(&binding.argument));
         let is_read = |(input, role): &(Input, Option<Role>)| {
             role.is_none_or(|role| role == Role::Ids) || is_bound(input) || keys.iter().any(|key| input.is_called(key))
         };
         let read: Vec<_> = self.inputs.iter().filter(|own| is_read(own)).map(|(input, _)| input.clone()).collect();
-        let mut bindings = options.bindings.clone();
+        let mut bindings = options.bindings().clone();
         bindings.retain(|(name, _)| read.iter().any(|input| input.is_called(name)));
         let suits = |input: &Input, key: usize| Part::of(&arrays, key, input, has_steps).is_ok();
         let mut bound = bind(&read, &keys, &bindings, suits)?.into_iter();

@@ -1,15 +1,16 @@
 //! Runs from text: each window of tokens goes through a language model's prefill and decode functions.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::roles::{Step, TokenEntry};
 use super::{Call, CallLabels, Calling, Run, capacity, free_inputs};
 use crate::data::readers::{RunningText, running_text};
-use crate::data::{Dataset, SampleKind, SampleOptions, TextLayout};
+use crate::data::{Dataset, SampleKind, SampleOptions};
 use crate::error::{Error, Result, error};
 use crate::ir::{Function, Type};
 use crate::model::state::Wiring;
+use crate::options::{InputFile, TextLayout};
 use crate::wording::list;
 
 /// The window of a model whose state sets no limit, and its prompt if it takes any length.
@@ -69,20 +70,20 @@ struct Planned {
 }
 
 pub fn open_text(
-    paths: &[&Path],
+    paths: &[&InputFile],
     entries: &[Function],
     wiring: &Wiring,
     purpose: Purpose,
     options: &SampleOptions,
     notes: &mut Vec<String>,
 ) -> Result<Dataset> {
-    if options.text_layout == Some(TextLayout::Lines) {
+    if options.reading.text_layout == Some(TextLayout::Lines) {
         return Err(error!("a model with carried state reads running text").help("leave out --text-layout lines"));
     }
     let (takers, batch) = takers(entries, wiring, options)?;
     let mut texts = Vec::new();
     for path in paths {
-        texts.extend(running_text(path, options, notes).map_err(|error| error.in_file(path.display()))?);
+        texts.extend(running_text(path, options, notes).map_err(|error| error.in_file(path))?);
     }
     let limits = takers.iter().filter_map(|taker| taker.entry.most_positions());
     let room = capacity(entries, wiring).into_iter().chain(limits).min().unwrap_or(FREE_WINDOW);
@@ -90,7 +91,7 @@ pub fn open_text(
     let (length, most_at_once) = (room.min(LONGEST_WINDOW).min(longest_text), takers[takers.len() - 1].tokens);
     if length < most_at_once {
         return Err(error!("the text fills {length} positions, but one call takes {most_at_once} tokens")
-            .in_file(paths[0].display())
+            .in_file(paths[0])
             .help("give more text"));
     }
     if length < room && purpose == Purpose::Calibration {
@@ -100,9 +101,9 @@ pub fn open_text(
     let windows = windows(texts, length);
     let available = windows.len() / batch;
     let affordable = purpose.most_tokens(takers.len() > 1).div_ceil(length * batch);
-    let count = options.limit.unwrap_or(affordable).min(available);
-    if count < available && options.limit.is_none() {
-        let (path, tokens) = (paths[0].display(), length * batch);
+    let count = options.limit().unwrap_or(affordable).min(available);
+    if count < available && options.limit().is_none() {
+        let (path, tokens) = (paths[0], length * batch);
         notes.push(format!(
             "{count} of the {available} runs of {tokens} tokens in {path} are used; --limit sets how many"
         ));
@@ -135,7 +136,7 @@ fn takers(entries: &[Function], wiring: &Wiring, options: &SampleOptions) -> Res
             );
         }
         let open =
-            || TokenEntry::new(number, free_inputs(entries, wiring, number), ports.reads_state(), &options.bindings);
+            || TokenEntry::new(number, free_inputs(entries, wiring, number), ports.reads_state(), &options.bindings());
         let entry = open().map_err(in_entry)?;
         let (batch, tokens) = entry.batch_and_tokens(state_rows);
         batches.push(batch);
@@ -147,7 +148,7 @@ fn takers(entries: &[Function], wiring: &Wiring, options: &SampleOptions) -> Res
         }
         takers.push(Taker { entry, tokens: tokens.unwrap_or(FREE_PROMPT), scores_last_token });
     }
-    if let Some((name, _)) = options.bindings.iter().find(|(name, _)| !is_known(name, &takers)) {
+    if let Some((name, _)) = options.bindings().iter().find(|(name, _)| !is_known(name, &takers)) {
         return Err(error!("--input names `{}`, which is not an argument of the model", name.escape_debug()));
     }
     if batches.iter().any(|&batch| batch != batches[0]) {

@@ -58,7 +58,7 @@ impl Table {
         if extension_of(path) == "parquet" {
             return parquet::read(path, content);
         }
-        let mut rows = split::rows_of(&read_text(path)?, path, content);
+        let mut rows = split::rows_of(&read_text(&path.into())?, path, content);
         let width = split::usual_width(&rows);
         let mut skipped: Vec<_> = rows.drain(..header::count_titles(&rows, width, content)).collect();
 

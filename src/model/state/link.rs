@@ -8,6 +8,7 @@ use crate::ir::Function;
 use crate::model::inputs_of;
 use crate::wording::list;
 
+/// `ARG=RESULT`: results that are the next call's arguments.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Link {
     text: String,

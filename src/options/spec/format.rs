@@ -5,8 +5,10 @@ use std::fmt;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use super::preset::{Numbers, Preset, WEIGHT_BITS};
+use crate::options::Options;
 use crate::solve::{Method, Percentiles};
 
 pub const VERSION: u32 = 1;
@@ -14,20 +16,10 @@ pub const VERSION: u32 = 1;
 /// The `scale_bits` that stand for scales which are no fractions. A weights file keeps that many.
 pub const WHOLE_SCALE_BITS: u8 = 16;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Deserialize,
-    Serialize,
-    strum::EnumMessage,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
 pub enum Granularity {
     Tensor,
     Channel,
@@ -35,21 +27,11 @@ pub enum Granularity {
 }
 
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Deserialize,
-    Serialize,
-    strum::EnumMessage,
-    strum::IntoStaticStr,
-    strum::VariantArray,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
 pub enum Effort {
     /// Ranges and nearest rounding
     Quick,
@@ -59,19 +41,28 @@ pub enum Effort {
     High,
 }
 
+/// The steps of the higher efforts, which can be left out one by one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Refinement {
+    /// Moving outliers between an activation's channels and the other operand
+    Smoothing,
+    /// Choosing ranges by the error at a unit's output
+    Ranges,
+    /// Error-compensated rounding
+    Rounding,
+    /// Bias correction
+    Bias,
+    /// Stretching weight scales until a unit's output varies as much as in float
+    Spread,
+    /// Coordinate descent, under --effort high
+    Polish,
+}
+
 /// Where the scales of activations come from.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Deserialize,
-    Serialize,
-    strum::EnumMessage,
-    strum::IntoStaticStr,
-    strum::VariantArray,
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
@@ -85,18 +76,7 @@ pub enum Scales {
 
 /// The operations that a target is given for a unit.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Deserialize,
-    Serialize,
-    strum::EnumMessage,
-    strum::IntoStaticStr,
-    strum::VariantArray,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
@@ -117,17 +97,7 @@ pub enum Spelling {
 
 /// Which orthogonal transforms a model gets.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Deserialize,
-    Serialize,
-    strum::EnumMessage,
-    strum::IntoStaticStr,
-    strum::VariantArray,
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
@@ -171,9 +141,27 @@ pub struct Flags {
     pub effort: Option<Effort>,
     pub scales: Option<Scales>,
     pub rotate: Option<Rotate>,
+    pub full_integer: bool,
     pub usual_scales: UsualScales,
     /// No flag: tables get the preset's own width, as the search for a size needs.
     pub narrows_tables: bool,
+}
+
+impl Flags {
+    pub fn of(options: &Options) -> Self {
+        let precision = &options.precision;
+        Self {
+            preset: precision.preset,
+            granularity: precision.weight_granularity,
+            group_size: precision.group_size.map(usize::from),
+            method: precision.method,
+            effort: options.effort,
+            scales: precision.activations,
+            rotate: options.rotate,
+            full_integer: options.full_integer,
+            ..Self::default()
+        }
+    }
 }
 
 /// No flag: what holds where neither `--activations` nor the spec says.
@@ -256,11 +244,10 @@ pub struct ActivationChoices {
 impl ActivationChoices {
     /// True if it says something that only a static scale has.
     pub(super) fn needs_range(&self) -> bool {
-        let is_about_ranges = |method| !matches!(method, Method::Auto | Method::MinMax);
         self.range.is_some()
             || self.percentiles.is_some()
             || self.symmetric == Some(false)
-            || self.method.is_some_and(is_about_ranges)
+            || self.method.is_some_and(|method| !method.fits_weights_too())
     }
 }
 

@@ -12,8 +12,8 @@ mod write;
 
 pub use file::Spec;
 pub use format::{
-    ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Rotate, Rule, Scales, Spelling, UsualScales,
-    WeightChoices,
+    ActivationChoices, Document, Effort, Flags, Granularity, Pattern, Refinement, Rotate, Rule, Scales, Spelling,
+    UsualScales, WeightChoices,
 };
 pub use preset::{Numbers, Preset, WEIGHT_BITS};
 pub use resolve::Settings;

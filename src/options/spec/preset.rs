@@ -25,6 +25,7 @@ pub const WEIGHT_BITS: [u8; 6] = [2, 3, 4, 5, 6, 8];
 )]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
 pub enum Preset {
     #[default]
     W8a8,
@@ -91,18 +92,18 @@ const PRESETS: [(Preset, Option<u8>, Option<u8>); 28] = [
 
 impl Preset {
     /// The bits of the weights and of the activations; `None` is float.
-    pub fn bits(self) -> (Option<u8>, Option<u8>) {
+    pub(crate) fn bits(self) -> (Option<u8>, Option<u8>) {
         let (_, weights, activations) = PRESETS[self as usize];
         (weights, activations)
     }
 
     /// The preset of integers that has these widths.
-    pub fn from_bits(weights: Option<u8>, activations: Option<u8>) -> Self {
+    pub(crate) fn from_bits(weights: Option<u8>, activations: Option<u8>) -> Self {
         PRESETS.iter().find(|entry| (entry.1, entry.2) == (weights, activations)).map_or(Self::Float, |entry| entry.0)
     }
 
     /// Of its weights.
-    pub fn numbers(self) -> Numbers {
+    pub(crate) fn numbers(self) -> Numbers {
         match self {
             Self::Fp8 => Numbers::E4m3,
             Self::Mxfp4 => Numbers::Mxfp4,

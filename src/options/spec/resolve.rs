@@ -7,6 +7,7 @@ use super::{
 };
 use crate::choice::Choice;
 use crate::error::{Result, error};
+use crate::flag::{self, Flag};
 use crate::model::units::{Geometry, Unit};
 use crate::solve::{Format, Method, Range, ScaleKind, Sharing};
 
@@ -23,19 +24,33 @@ pub struct Settings {
     pub units: Vec<Setting>,
     /// The units that some rule has matched.
     pub ruled: Vec<bool>,
+    /// The flags that have left their mark on some unit, where rules may have overridden them.
+    pub flags_in_effect: Vec<Flag<'static>>,
     pub effort: Option<Effort>,
     pub rotate: Rotate,
 }
 
 impl Settings {
     pub fn has_dynamic(&self) -> bool {
-        self.units.iter().chain([&self.default]).any(Setting::is_dynamic)
+        self.all().any(Setting::is_dynamic)
+    }
+
+    /// Whether some activation needs a range.
+    pub fn has_static(&self) -> bool {
+        self.all().any(|setting| setting.activations.is_some() && !setting.is_dynamic())
+    }
+
+    /// Those of the units, and the default.
+    pub fn all(&self) -> impl Iterator<Item = &Setting> {
+        self.units.iter().chain([&self.default])
     }
 }
 
 /// What has been said about a unit so far. Bits are always known; `None` there means float.
 #[derive(Clone, Copy, Default)]
 struct Choices {
+    /// The last that was applied.
+    preset: Option<Preset>,
     weights: WeightChoices,
     activations: ActivationChoices,
     spelling: Option<Spelling>,
@@ -96,9 +111,15 @@ impl Spec {
                 ruled[unit.id] = true;
             }
         }
+        let serves_the_rest = units.is_empty() || document.full_integer || flags.full_integer;
+        let mut flags_in_effect = Vec::new();
+        for choices in choices.iter().chain(serves_the_rest.then_some(&shared)) {
+            let new: Vec<_> = choices.traces_of(flags).filter(|flag| !flags_in_effect.contains(flag)).collect();
+            flags_in_effect.extend(new);
+        }
         let units = choices.iter().map(Choices::finish).collect();
         let (effort, rotate) = (flags.effort.or(document.effort), flags.rotate.or(document.rotate).unwrap_or_default());
-        Ok(Settings { default: shared.finish(), units, ruled, effort, rotate })
+        Ok(Settings { default: shared.finish(), units, ruled, flags_in_effect, effort, rotate })
     }
 }
 
@@ -130,7 +151,7 @@ impl Choices {
         activations: Option<ActivationChoices>,
     ) {
         if let Some(preset) = preset {
-            (self.weights.bits, self.activations.bits) = preset.bits();
+            (self.preset, (self.weights.bits, self.activations.bits)) = (Some(preset), preset.bits());
             self.weights.format = Some(preset.numbers());
         }
         if let Some(weights) = weights {
@@ -243,6 +264,22 @@ impl Choices {
         weights.bits = Some(8);
         weights.format = weights.format.map(|numbers| if numbers == Numbers::Int { numbers } else { Numbers::E4m3 });
         weights.granularity = weights.granularity.filter(|&chosen| chosen != Granularity::Group);
+    }
+
+    /// Those of `flags` whose values still stand, and shape the setting.
+    fn traces_of(&self, flags: &Flags) -> impl Iterator<Item = Flag<'static>> + use<> {
+        let Setting { weights, activations, .. } = self.finish();
+        let is_grouped = weights.is_some_and(|weights| matches!(weights.format.sharing, Sharing::Group(_)));
+        let chooses_range = activations.is_some_and(|inputs| inputs.scales == Scales::Static && inputs.range.is_none());
+        let follows_method = chooses_range || (weights.is_some() && flags.method.is_some_and(Method::fits_weights_too));
+        let traces = [
+            (flag::PRESET, self.preset == flags.preset),
+            (flag::WEIGHT_GRANULARITY, weights.is_some() && self.weights.granularity == flags.granularity),
+            (flag::GROUP_SIZE, is_grouped && self.weights.group_size == flags.group_size),
+            (flag::METHOD, follows_method && self.activations.method == flags.method),
+            (flag::ACTIVATIONS, activations.is_some() && self.activations.scales == flags.scales),
+        ];
+        traces.into_iter().filter(|(_, stands)| *stands).map(|(flag, _)| flag)
     }
 
     fn finish(&self) -> Setting {

@@ -50,4 +50,15 @@ pub fn text(report: &Report) -> String {
     parts.join("\n")
 }
 
+/// The tables under the line that says what they rest on. `None` without samples.
+pub fn figures(report: &Report) -> Option<String> {
+    (report.samples > 0).then(|| format!("{}:\n\n{}", sample_line(report), text(report)))
+}
+
+/// Such as `2 add, 1 tanh`.
+pub fn counted(kinds: &[(String, usize)], if_empty: &str) -> String {
+    let kinds: Vec<_> = kinds.iter().map(|(name, count)| format!("{count} {name}")).collect();
+    if kinds.is_empty() { if_empty.into() } else { kinds.join(", ") }
+}
+
 pub use tables::{float_lines, port_lines, sample_line, size_line, unit_line};

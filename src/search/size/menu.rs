@@ -7,8 +7,8 @@ use crate::pipeline::Job;
 use crate::search::Quest;
 use crate::search::groups::{TiedHead, groups, stored_bytes};
 use crate::solve::Sharing;
-use crate::targets::litert;
-use crate::targets::mlir::lower::{Output, can_turn_groups_into_bytes};
+use crate::targets::Target;
+use crate::targets::mlir::lower::can_turn_groups_into_bytes;
 
 /// Smaller groups lose to a wider code at equal bytes: see `benches/levels.py`.
 const GROUP_SIZES: [usize; 3] = [32, 64, 128];
@@ -41,7 +41,7 @@ pub struct MenuFormat {
 impl Menu {
     pub fn new(job: &Job, quest: Quest, units: &[Unit]) -> Result<Self> {
         let start = quest.spec.resolve(quest.flags, units)?;
-        let alternatives = alternatives(quest, &start, units, job.output)?;
+        let alternatives = alternatives(quest, &start, units, job.target)?;
         let is_fixed: Vec<_> =
             start.units.iter().zip(&start.ruled).map(|(own, &ruled)| ruled || own.is_float()).collect();
         let mut weights = Vec::new();
@@ -111,7 +111,7 @@ fn has_own_granularity(quest: Quest) -> bool {
 }
 
 /// The model's settings for each width and size of groups that the user and the output leave open.
-fn alternatives(quest: Quest, start: &Settings, units: &[Unit], output: Output) -> Result<Vec<Settings>> {
+fn alternatives(quest: Quest, start: &Settings, units: &[Unit], target: &dyn Target) -> Result<Vec<Settings>> {
     let mut sharings = vec![(quest.flags.granularity, quest.flags.group_size)];
     if !has_own_granularity(quest) {
         sharings = vec![(Some(Granularity::Channel), None)];
@@ -120,16 +120,14 @@ fn alternatives(quest: Quest, start: &Settings, units: &[Unit], output: Output) 
     let mut all = Vec::new();
     for bits in WEIGHT_BITS {
         let preset = Preset::from_bits(Some(bits), start.default.preset().bits().1);
-        if output.check_presets([preset].into_iter()).is_err() {
+        if target.check_preset(preset).is_err() {
             continue;
         }
         for &(granularity, group_size) in &sharings {
             let flags =
                 Flags { preset: Some(preset), granularity, group_size, narrows_tables: true, ..quest.flags.clone() };
             let mut settings = quest.spec.resolve(&flags, units)?;
-            if output.tflite.is_some() {
-                litert::fit_weights_to_kernels(&mut settings, units);
-            }
+            target.narrow(&mut settings, units);
             all.push(settings);
         }
     }
@@ -144,7 +142,7 @@ fn suits(job: &Job, unit: &Unit, start: &Settings, setting: WeightSetting) -> bo
     let is_static = own.activations.is_some() && !own.is_dynamic();
     let keeps_kernel = setting.format.bits() <= MOST_BITS_INTO_BYTES
         && !job.full_integer
-        && job.output.has_kernels_for_groups()
+        && !job.target.constraints().lacks_kernels_for_groups
         && can_turn_groups_into_bytes(unit);
     setting.format.bits() < 8 && view.rows().is_multiple_of(size) && (!is_static || keeps_kernel)
 }

@@ -6,7 +6,7 @@ mod menu;
 
 use super::bench::Bench;
 use super::split::Split;
-use super::{Finding, Quest, Size, quantize_trial, written_bytes};
+use super::{Finding, Quest, Size, quantize_trial};
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute;
@@ -14,7 +14,7 @@ use crate::model::units::Unit;
 use crate::options::spec::{Effort, Settings};
 use crate::pipeline::{Job, Measured, Outcome};
 use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
-use crate::syntax;
+use crate::targets::Container;
 use crate::transform::Network;
 use crate::wording::{bytes, count, decibels};
 use estimates::Estimates;
@@ -96,7 +96,7 @@ impl Search<'_> {
         let other_bytes = self.sizes(&trial, &tried)?.0 - menu.bytes(&tried);
 
         let (part_of, calls) = execute::single_calls(&float.model, &split.searching)?;
-        let calls = calls.spread(samples_for_weighing(&float.units, job.evidence.samples.map_or(0, Dataset::len)));
+        let calls = calls.spread(samples_for_weighing(&float.units, job.calibration.samples.map_or(0, Dataset::len)));
         let bench = Bench::new(&float, split.searching.entries(), &calls, part_of)?;
         let harms = bench.harm_of_weights(&float, &trial.neutral, &calls, job.progress)?;
         Ok((Estimates::new(menu, &trial, &tried, &harms)?, other_bytes))
@@ -107,17 +107,20 @@ impl Search<'_> {
         if matches!(self.limit, Size::Bits(_)) {
             return Ok((self.menu.bytes(mix), None));
         }
-        let on_disk = (self.quest.size_on_disk)(&outcome.lowered(self.job.output)?.0)?;
+        // Text takes two letters for a weight of any width, so it is sized as it would be packed.
+        let packed =
+            if self.quest.container == Container::Text { Container::WeightsFile } else { self.quest.container };
+        let on_disk = outcome.content(self.job.target)?.size(packed)?;
         Ok((on_disk as f64, Some(on_disk)))
     }
 
     /// If that is how the model is written, and the limit is about its file.
     fn size_as_text(&self, outcome: &Outcome) -> Result<Option<u64>> {
-        if !self.quest.is_text || matches!(self.limit, Size::Bits(_)) {
+        if self.quest.container != Container::Text || matches!(self.limit, Size::Bits(_)) {
             return Ok(None);
         }
-        let module = outcome.lowered(self.job.output)?.0.into_module();
-        written_bytes(|writer| syntax::print(&module, writer)).map(Some)
+        let content = outcome.content(self.job.target)?;
+        content.module().map(|_| content.size(Container::Text)).transpose()
     }
 
     fn finding(&self, taken: f64, mix: &[usize], kl: Option<f64>, report: &Report) -> String {

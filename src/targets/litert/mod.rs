@@ -17,18 +17,19 @@ mod settings;
 mod shapes;
 mod simulation;
 mod spread_weights;
+mod target;
 #[cfg(test)]
 mod tests;
 mod write;
 
 use std::collections::BTreeMap;
 
-pub use settings::{allow_zero_points, check_preset, check_preset_for_converter, fit_weights_to_kernels};
-pub use simulation::as_it_runs;
+pub use target::REGISTRATION;
 
 use crate::error::{Result, error};
 use crate::ir::{Index, Scalar, inline_calls};
 use crate::model::{Constants, Model, layers};
+use crate::options::IoType;
 use crate::report::PortReport;
 use crate::targets::raise::Raiser;
 use crate::targets::raise::graph::{Graph, Node, Quantization};
@@ -51,15 +52,6 @@ impl Options {
     pub fn needs_static_scales(self) -> bool {
         self.requires_integer || self.io_type != IoType::Float
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
-#[strum(serialize_all = "kebab-case")]
-pub enum IoType {
-    #[default]
-    Float,
-    Int8,
-    Uint8,
 }
 
 pub struct File {

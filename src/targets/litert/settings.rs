@@ -1,33 +1,46 @@
 //! Keeps the solver to the formats that LiteRT has kernels for.
 
-use super::BLOCK_MULTIPLE;
+use super::{BLOCK_MULTIPLE, Options};
+use crate::choice::Choice;
 use crate::error::{Result, error};
 use crate::model::units::{Geometry, Unit};
+use crate::options::IoType;
 use crate::options::spec::{Numbers, Preset, Scales, Setting, Settings};
 use crate::solve::{ScaleKind, Sharing};
 use crate::wording;
 
-/// For a file that we write ourselves.
 pub fn check_preset(preset: Preset) -> Result<()> {
-    check_kernels(preset, &[8, 16])
-}
-
-/// For a module that goes through LiteRT's converter.
-pub fn check_preset_for_converter(preset: Preset) -> Result<()> {
-    check_kernels(preset, &[8])
-}
-
-fn check_kernels(preset: Preset, activation_bits: &[u8]) -> Result<()> {
     let (Some(weights), activations) = preset.bits() else { return Ok(()) };
     let has_kernels = matches!(weights, 4 | 8) && preset.numbers() == Numbers::Int;
-    if has_kernels && activations.is_some_and(|bits| activation_bits.contains(&bits)) {
+    if has_kernels && activations.is_some_and(|bits| matches!(bits, 8 | 16)) {
         return Ok(());
     }
     let nearest = Preset::from_bits(Some(if weights <= 4 { 4 } else { 8 }), Some(8));
-    let may_be_dynamic = activations.is_none() && activation_bits.len() > 1;
-    let samples = if may_be_dynamic { "; with --activations dynamic it needs no samples" } else { "" };
+    let samples = if activations.is_none() { "; with --activations dynamic it needs no samples" } else { "" };
     Err(error!("LiteRT's integer kernels cannot run {preset}")
         .help(format!("the nearest that they can run is --preset {nearest}{samples}")))
+}
+
+pub fn check_scales(settings: &Settings, options: Options) -> Result<()> {
+    if options.needs_static_scales() && settings.has_dynamic() {
+        let subject =
+            if options.requires_integer { "files with --require-integer" } else { "integer inputs and outputs" };
+        return Err(
+            error!("{subject} need static scales, since dynamic ones take floats").help("use --activations static")
+        );
+    }
+    let inputs_of_units = || settings.units.iter().filter_map(|setting| setting.activations);
+    let has_only_wide_units = inputs_of_units().map(|inputs| inputs.bits).min() == Some(16);
+    if options.io_type != IoType::Float && has_only_wide_units {
+        return Err(error!("the model cannot take and give {}: it has 16 bits", options.io_type.name())
+            .help("use --io-type float, or a preset with 8-bit activations"));
+    }
+    let is_wide = |setting: &Setting| setting.is_dynamic() && setting.activations.is_some_and(|own| own.bits != 8);
+    if settings.units.iter().any(is_wide) {
+        return Err(error!("LiteRT's run-time scales are for 8-bit activations")
+            .help("use --activations static, or --preset w8a8"));
+    }
+    Ok(())
 }
 
 /// BATCH_MATMUL takes a zero point on either side, which saves the right operand a second rounding.

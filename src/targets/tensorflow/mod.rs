@@ -13,7 +13,7 @@ mod spec_file;
 mod statistics;
 mod survey;
 
-pub use prepare::{Preparation, UnitCounts, prepare};
+pub use prepare::{Preparation, prepare};
 pub use spec_file::{Restated, TfSpec};
 pub use statistics::TfStatistics;
 pub use survey::{Findings, Ranges, Survey};

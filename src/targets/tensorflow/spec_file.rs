@@ -82,10 +82,10 @@ impl TfSpec {
         }
         let neither = || error!("this is neither a QuantizationConfig nor a QuantizationOptions message");
         let spec = if is_text {
-            Self::from_text(path, &read_text(path)?)
+            Self::from_text(path, &read_text(&path.into())?)
         } else {
             // Any other name, `.pb` too, may stand for text or for bytes.
-            let text = read_text(path).ok();
+            let text = read_text(&path.into()).ok();
             if !is_binary && text.as_ref().is_some_and(|text| text.trim().is_empty()) {
                 return Ok(None);
             }

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 
 use statrs::distribution::{ContinuousCDF, FisherSnedecor};
 
+use super::Runtime;
 use super::trial::{Call, Expected, Trial};
 use crate::ir::{Tensor, Value};
 use crate::model::{state, units};
-use crate::report::{Fidelity, Runtime, Verified, ranked_results};
+use crate::report::{Fidelity, Verified, ranked_results};
 
 /// A runtime's kernels may have twice the noise of ours, such as from a table in place of a function.
 const KERNEL_ALLOWANCE: f64 = 2.0;
@@ -34,7 +35,7 @@ struct Output {
     is_state: bool,
 }
 
-pub fn judge(runtime: Runtime, trial: &Trial, calls: &[Call], found: &[Vec<Tensor>]) -> Verified {
+pub fn judge(runtime: &Runtime, trial: &Trial, calls: &[Call], found: &[Vec<Tensor>]) -> Verified {
     let entries = trial.quantized().entry_functions();
     let mut outputs: BTreeMap<(&str, usize), Output> = BTreeMap::new();
     for (call, found) in calls.iter().zip(found) {
@@ -74,7 +75,8 @@ pub fn judge(runtime: Runtime, trial: &Trial, calls: &[Call], found: &[Vec<Tenso
     let worst = outputs.iter().min_by(|a, b| order(a.1).partial_cmp(&order(b.1)).unwrap_or(std::cmp::Ordering::Equal));
     let shown = wrong.or(worst);
     Verified {
-        runtime,
+        runtime: runtime.id,
+        title: runtime.title,
         sqnr_db: shown.map_or(f64::INFINITY, |(_, output)| output.runtime.decibels()),
         engine_sqnr_db: shown.map_or(f64::INFINITY, |(_, output)| output.engine.decibels()),
         output: shown.map_or(String::new(), |((entry, position), _)| match entries.len() {

@@ -9,11 +9,13 @@ mod trial;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use runtime::Runtime;
 pub use trial::Trial;
 
 use crate::error::{Result, error};
+use crate::options::Verify;
 use crate::progress::Progress;
-use crate::report::{Report, Runtime, Verified};
+use crate::report::Verified;
 use crate::targets::python::Python;
 use crate::wording::{count, decibels};
 use runtime::Answer;
@@ -24,46 +26,34 @@ const LEAST_ALLOWANCE: Duration = Duration::from_secs(5);
 /// When `auto` gives up on a compiler that it has underestimated, or that never finishes.
 const LEAST_DEADLINE: Duration = Duration::from_secs(90);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumMessage, strum::IntoStaticStr, strum::VariantArray)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Verify {
-    /// If the runtime is installed, and compiling would not outlast the job
-    #[default]
-    Auto,
-    /// However long it takes; fails at once if the runtime is not installed
-    Always,
-    /// Leave the file alone
-    Never,
-}
-
 /// A module or a .tflite file on disk.
 #[derive(Clone, Copy)]
-pub struct Written<'a> {
+pub struct OnDisk<'a> {
     pub file: &'a Path,
     pub weights: Option<&'a Path>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Verdict {
     /// With the reason.
     NotRun(String),
     /// The same under `always`.
     Missed(String),
     /// With the runtime's complaint.
-    Refused(Runtime, String),
+    Refused(&'static Runtime, String),
     Ran(Verified),
 }
 
 pub struct Verifier {
     /// Or why the file will not be run.
-    installed: Result<(Runtime, Python), String>,
+    installed: Result<(&'static Runtime, Python), String>,
     is_required: bool,
     job_start: Instant,
 }
 
 impl Verifier {
     /// `runtime` is the one that takes the file, or why none does. Fails ahead of the work if `always` cannot be met.
-    pub fn new(mode: Verify, runtime: Result<Runtime, String>) -> Result<Self> {
+    pub fn new(mode: Verify, runtime: Result<&'static Runtime, String>) -> Result<Self> {
         let installed = match runtime {
             _ if mode == Verify::Never => Err("--verify is never".to_owned()),
             Ok(runtime) => runtime.find().map(|python| (runtime, python)),
@@ -94,7 +84,7 @@ impl Verifier {
         Ok(trial)
     }
 
-    pub fn verify(&self, trial: Result<Trial, String>, written: Written, progress: &dyn Progress) -> Result<Verdict> {
+    pub fn verify(&self, trial: Result<Trial, String>, written: OnDisk, progress: &dyn Progress) -> Result<Verdict> {
         let (trial, (runtime, python)) = match (trial, &self.installed) {
             (Ok(trial), Ok(installed)) => (trial, installed),
             (Err(reason), _) => return Ok(self.not_run(reason)),
@@ -102,14 +92,14 @@ impl Verifier {
         };
         let deadline = (!self.is_required).then(|| LEAST_DEADLINE.max(3 * self.job_start.elapsed()));
         progress.begin("Verifying", 2);
-        let calls = match trial.calls()? {
+        let calls = match trial.calls(runtime)? {
             Ok(calls) => calls,
             Err(reason) => return Ok(self.not_run(reason)),
         };
         progress.advance();
-        match runtime.run(python, written, &calls, trial.tflite(), deadline)? {
-            Answer::Results(results) => Ok(Verdict::Ran(agreement::judge(*runtime, &trial, &calls, &results))),
-            Answer::Refused(complaint) => Ok(Verdict::Refused(*runtime, complaint)),
+        match runtime.run(python, written, &calls, trial.interface(), deadline)? {
+            Answer::Results(results) => Ok(Verdict::Ran(agreement::judge(runtime, &trial, &calls, &results))),
+            Answer::Refused(complaint) => Ok(Verdict::Refused(runtime, complaint)),
             Answer::Unusable(cause) => Ok(self.not_run(format!("{runtime} is installed, but does not start: {cause}"))),
             Answer::TooSlow => Ok(self.not_run(format!("{runtime} took too long; --verify always waits for it"))),
         }
@@ -138,7 +128,7 @@ impl Verdict {
             Self::Ran(verified) if !verified.agrees => Some(format!(
                 "{} disagrees with our engine, so the figures do not hold there: `{}` keeps {} instead of {}; \
                  try another target or another release of the runtime, and please report the model",
-                verified.runtime,
+                verified.title,
                 verified.output,
                 decibels(verified.sqnr_db),
                 decibels(verified.engine_sqnr_db)
@@ -147,12 +137,8 @@ impl Verdict {
         }
     }
 
-    pub fn add_to(&self, report: &mut Report) {
-        if let Self::Ran(verified) = self {
-            report.verified = Some(verified.clone());
-            report.notes.push(verified.line());
-        }
-        report.notes.extend(self.shortfall());
+    pub fn verified(&self) -> Option<Verified> {
+        if let Self::Ran(verified) = self { Some(verified.clone()) } else { None }
     }
 }
 
@@ -162,8 +148,8 @@ impl Verified {
         let (found, expected) = (decibels(self.sqnr_db), decibels(self.engine_sqnr_db));
         let lead = if self.agrees { "Verified" } else { "Not verified" };
         if self.sqnr_db == f64::INFINITY {
-            return format!("{lead}: the file gives the float model's results in {}, on {inputs}", self.runtime);
+            return format!("{lead}: the file gives the float model's results in {}, on {inputs}", self.title);
         }
-        format!("{lead}: the file keeps {found} in {}, and {expected} in our engine, on {inputs}", self.runtime)
+        format!("{lead}: the file keeps {found} in {}, and {expected} in our engine, on {inputs}", self.title)
     }
 }

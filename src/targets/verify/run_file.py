@@ -124,7 +124,7 @@ def load_iree() -> Caller:
     from iree.compiler.tools.binaries import find_tool
 
     binary = str(FOLDER / "module.vmfb")
-    command = [find_tool("iree-compile"), str(FILE.absolute()), "-o", binary, *JOB["iree_flags"]]
+    command = [find_tool("iree-compile"), str(FILE.absolute()), "-o", binary, *JOB["compiler_flags"]]
     compiler = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=JOB["seconds"])
     if compiler.returncode:
         errors = re.findall(r"error: (.*)", compiler.stderr)
@@ -156,13 +156,13 @@ def load_litert() -> Caller:
     interpreter = Interpreter(str(FILE))
 
     def ports_of(entry: str, direction: str) -> list[dict[str, Any]]:
-        return [port for port in JOB["tflite"]["ports"] if (port["signature"], port["direction"]) == (entry, direction)]
+        return [port for port in JOB["interface"]["ports"] if (port["signature"], port["direction"]) == (entry, direction)]
 
     def call(entry: str, inputs: list[Any]) -> list[Any]:
         arguments = {}
         for array, port in zip(inputs, ports_of(entry, "input")):
             if (
-                JOB["tflite"]["nhwc_input"]
+                JOB["interface"]["nhwc_input"]
                 and array.ndim == 4
                 and port["shape"][1:] == [*array.shape[2:], array.shape[1]]
             ):

@@ -1,5 +1,6 @@
 //! The runtimes, each reached through `run_file.py` in a process of its own, since a compiler may crash.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
@@ -8,17 +9,13 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Written;
-use super::trial::{Call, TfliteInterface};
-use crate::choice::Choice;
+use super::OnDisk;
+use super::trial::{Call, Interface};
 use crate::data::{read_arrays, write_npz};
 use crate::error::{Error, Result};
-use crate::ir::{Module, Operation, Tensor};
+use crate::ir::{Operation, Tensor};
 use crate::limits::check_cancelled;
 use crate::model::Model;
-use crate::model::units::marks;
-use crate::report::Runtime;
-use crate::targets::mlir::lower::{Form, IREE_FLAGS, Output, Target};
 use crate::targets::python::Python;
 use crate::wording::printable;
 
@@ -42,65 +39,60 @@ enum Ending {
     TooSlow,
 }
 
+pub struct Runtime {
+    /// What the script and reports call it.
+    pub id: &'static str,
+    pub title: &'static str,
+    /// What Python must be able to import, and what `pip` installs for that.
+    pub packages: &'static [&'static str],
+    pub distributions: &'static str,
+    pub compiler_flags: &'static [&'static str],
+    /// An open batch has become one row in its files.
+    pub takes_one_row: bool,
+    /// To load a file and make a few calls. The rates are rough, from one core and the benchmarks' models.
+    pub seconds_to_start: f64,
+    pub seconds_per_kernel: f64,
+    pub seconds_per_megabyte: f64,
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.title)
+    }
+}
+
 impl Runtime {
-    /// The one that takes `output` as it is, or why none does.
-    pub fn of(output: Output) -> Result<Self, String> {
-        match output.target {
-            _ if output.tflite.is_some() => Ok(Self::Litert),
-            Some(Target::Xla) => Ok(Self::Xla),
-            Some(Target::Iree) => Ok(Self::Iree),
-            None if output.form() == Form::Integer => Ok(Self::Xla),
-            _ => Err("no runtime takes this form as it is; see --target xla, --target iree and -o FILE.tflite".into()),
-        }
+    pub(super) fn find(&self) -> Result<Python, String> {
+        Python::with_packages(self.packages)
+            .ok_or_else(|| format!("{self} is not installed; `pip install {}` adds it", self.distributions))
     }
 
-    /// The one that `module` was written for, or why there is none.
-    pub fn recorded_in(module: &Module) -> Result<Self, String> {
-        let name = module.functions.iter().find_map(|function| function.attributes.get(marks::TARGET)?.as_str());
-        Self::of(Output { target: name.and_then(Target::from_name), ..Output::default() })
-    }
-
-    pub(super) fn find(self) -> Result<Python, String> {
-        let (packages, distributions): (&[&str], _) = match self {
-            Self::Xla => (&["jax"], "jax"),
-            Self::Iree => (&["iree.compiler", "iree.runtime"], "iree-base-compiler iree-base-runtime"),
-            Self::Litert => (&["ai_edge_litert"], "ai-edge-litert"),
-        };
-        Python::with_packages(packages)
-            .ok_or_else(|| format!("{self} is not installed; `pip install {distributions}` adds it"))
-    }
-
-    /// To load `model` and make a few calls. The rates are rough, from one core and the benchmarks' models.
-    pub(super) fn expected_time(self, model: &Model) -> Duration {
-        let (start, per_kernel, per_megabyte) = match self {
-            Self::Xla => (1.0, 0.02, 0.02),
-            Self::Iree => (1.0, 0.2, 0.05),
-            Self::Litert => (0.3, 0.0, 0.02),
-        };
+    pub(super) fn expected_time(&self, model: &Model) -> Duration {
         let operations = model.function.operations();
         let is_kernel = |op: &Operation| {
             matches!(op.stablehlo(), "dot" | "dot_general" | "convolution" | "reduce" | "reduce_window" | "gather")
         };
         let kernels = operations.iter().filter(|op| is_kernel(op)).count();
         let bytes: usize = operations.iter().filter_map(|op| op.constant()).map(|data| data.data().bytes()).sum();
-        Duration::from_secs_f64(start + per_kernel * kernels as f64 + per_megabyte * bytes as f64 / 1e6)
+        let work = self.seconds_per_kernel * kernels as f64 + self.seconds_per_megabyte * bytes as f64 / 1e6;
+        Duration::from_secs_f64(self.seconds_to_start + work)
     }
 
     pub(super) fn run(
-        self,
+        &self,
         python: &Python,
-        written: Written,
+        written: OnDisk,
         calls: &[Call],
-        tflite: Option<&TfliteInterface>,
+        interface: &Interface,
         deadline: Option<Duration>,
     ) -> Result<Answer> {
         let folder = tempfile::tempdir().map_err(|cause| Error::io("write", &std::env::temp_dir(), &cause))?;
         let folder = folder.path();
         let job = json!({
-            "runtime": self,
+            "runtime": self.id,
             "entries": calls.iter().map(|call| &call.entry).collect::<Vec<_>>(),
-            "iree_flags": IREE_FLAGS,
-            "tflite": tflite,
+            "compiler_flags": self.compiler_flags,
+            "interface": interface,
             "seconds": deadline.map(|deadline| deadline.as_secs()),
         });
         let log = folder.join("log.txt");
@@ -135,7 +127,7 @@ impl Runtime {
 }
 
 fn read_results(folder: &Path, call: usize) -> Result<Vec<Tensor>> {
-    let mut results = read_arrays(&folder.join(format!("results{call}.npz")))?;
+    let mut results = read_arrays(&folder.join(format!("results{call}.npz")).into())?;
     results.sort_by_key(|(name, _)| name.parse::<usize>().ok());
     Ok(results.into_iter().map(|(_, tensor)| tensor).collect())
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
+use super::Runtime;
 use crate::data::{Dataset, Run, Sample, made_up_tensor};
 use crate::error::Result;
 use crate::execute::{Program, Runner, Watcher};
@@ -12,7 +13,7 @@ use crate::limits::check_cancelled;
 use crate::model::units::marks::Step;
 use crate::model::{Input, Model, inputs_of, state};
 use crate::report::PortReport;
-use crate::targets::litert;
+use crate::targets::Written;
 
 /// As many as the summary's own figures rest on.
 const SAMPLES: usize = 4;
@@ -32,12 +33,12 @@ pub struct Trial {
     samples: Option<Dataset>,
     /// By entry point, what the file takes. Empty unless its sizes have been fixed.
     fixed_inputs: Vec<Vec<Input>>,
-    tflite: Option<TfliteInterface>,
+    interface: Interface,
 }
 
-/// How a .tflite file's inputs and outputs differ from the model's.
-#[derive(Serialize)]
-pub struct TfliteInterface {
+/// How a file's inputs and outputs differ from the model's.
+#[derive(Default, Serialize)]
+pub struct Interface {
     ports: Vec<PortReport>,
     nhwc_input: bool,
 }
@@ -57,7 +58,13 @@ pub struct Expected {
 
 impl Trial {
     pub fn new(float: Model, quantized: Model, samples: Option<&Dataset>) -> Self {
-        Self { reference: float, quantized, samples: samples.cloned(), fixed_inputs: Vec::new(), tflite: None }
+        Self {
+            reference: float,
+            quantized,
+            samples: samples.cloned(),
+            fixed_inputs: Vec::new(),
+            interface: Interface::default(),
+        }
     }
 
     /// For a module that `convert` has lowered from `neutral`. Two implementations round an activation near a tie
@@ -68,8 +75,22 @@ impl Trial {
         Self::new(neutral, lowered, None)
     }
 
-    /// The same for a file whose sizes have been fixed, as those of `module` are. Samples of other sizes cannot serve.
-    pub fn for_fixed_sizes(mut self, module: &Module) -> Result<Self> {
+    /// The same for the file that was written of the quantized model.
+    pub fn for_file(mut self, written: &Written) -> Result<Self> {
+        self.interface = Interface { ports: written.ports.clone(), nhwc_input: written.has_nhwc_input };
+        let has_other_sizes = |module: &&Module| {
+            self.quantized.entry_functions().iter().any(|open| {
+                module.function(&open.name).is_some_and(|fixed| !fixed.argument_types().eq(open.argument_types()))
+            })
+        };
+        match written.content.module().filter(has_other_sizes) {
+            Some(module) => self.for_fixed_sizes(module),
+            None => Ok(self),
+        }
+    }
+
+    /// Samples of other sizes than those of `module` cannot serve.
+    fn for_fixed_sizes(mut self, module: &Module) -> Result<Self> {
         // Our engine still runs the open model, so that a fault in fixing its sizes shows too.
         let names = self.quantized.entries().into_iter().map(|entry| module.entry(Some(entry.name())));
         self.fixed_inputs = names.map(|position| Ok(inputs_of(&module.functions[position?]))).collect::<Result<_>>()?;
@@ -87,13 +108,6 @@ impl Trial {
         Ok(self)
     }
 
-    /// The same for the .tflite `file` that was made of the quantized model.
-    pub fn for_tflite(mut self, file: &litert::File, options: litert::Options) -> Result<Self> {
-        self.tflite = Some(TfliteInterface { ports: file.ports.clone(), nhwc_input: options.nhwc_input });
-        self.quantized = litert::as_it_runs(&self.quantized, options)?;
-        Ok(self)
-    }
-
     pub(super) fn reference(&self) -> &Model {
         &self.reference
     }
@@ -102,8 +116,8 @@ impl Trial {
         &self.quantized
     }
 
-    pub(super) fn tflite(&self) -> Option<&TfliteInterface> {
-        self.tflite.as_ref()
+    pub(super) fn interface(&self) -> &Interface {
+        &self.interface
     }
 
     /// Whether the reference rounds activations as the quantized model does, and so shows none of their noise.
@@ -117,16 +131,16 @@ impl Trial {
     }
 
     /// Or why there are none.
-    pub(super) fn calls(&self) -> Result<Result<Vec<Call>, String>> {
+    pub(super) fn calls(&self, runtime: &Runtime) -> Result<Result<Vec<Call>, String>> {
         let entries = self.quantized.entry_functions();
         let mut types = entries.iter().flat_map(|entry| entry.argument_types().chain(&entry.result_types));
         if let Some(ty) = types.find(|ty| ty.scalar().is_none() || ty.rank().is_none()) {
             return Ok(Err(format!("a {ty} cannot be passed to a runtime")));
         }
         if let Some(samples) = &self.samples {
-            return self.calls_on(&few_of(samples), &entries).map(Ok);
+            return self.calls_on(&few_of(samples), &entries, runtime).map(Ok);
         }
-        let calls = self.calls_on(&self.made_up_samples(&entries), &entries);
+        let calls = self.calls_on(&self.made_up_samples(&entries), &entries, runtime);
         check_cancelled()?;
         Ok(calls.map_err(|error| format!("there are no samples, and made-up inputs fail: {}", error.message())))
     }
@@ -140,10 +154,10 @@ impl Trial {
         Dataset::side_by_side(entries, entries.iter().enumerate().map(set_for).collect())
     }
 
-    fn calls_on(&self, samples: &Dataset, entries: &[Function]) -> Result<Vec<Call>> {
+    fn calls_on(&self, samples: &Dataset, entries: &[Function], runtime: &Runtime) -> Result<Vec<Call>> {
         let mut runs = Vec::new();
         for number in 0..samples.len() {
-            runs.push(self.shortened(samples.load_run(number)?, entries));
+            runs.push(self.shortened(samples.load_run(number)?, entries, runtime));
         }
         let reference = Program::new(&self.reference, samples, &[])?;
         let quantized = Program::new(&self.quantized, samples, &[])?;
@@ -160,14 +174,13 @@ impl Trial {
 
     /// The first calls of each entry point, which make a valid run again unless they skip positions. Even then all
     /// three implementations get the same inputs.
-    fn shortened(&self, mut run: Run, entries: &[Function]) -> Run {
+    fn shortened(&self, mut run: Run, entries: &[Function], runtime: &Runtime) -> Run {
         let mut counts = vec![0; entries.len()];
         run.calls.retain(|call| {
             counts[call.entry] += 1;
             counts[call.entry] <= CALLS_PER_ENTRY
         });
-        if self.tflite.is_some() && self.samples.as_ref().is_none_or(|samples| samples.wiring().is_none()) {
-            // An open batch has become one row.
+        if runtime.takes_one_row && self.samples.as_ref().is_none_or(|samples| samples.wiring().is_none()) {
             for call in &mut run.calls {
                 for (input, ty) in call.inputs.iter_mut().zip(entries[call.entry].argument_types()) {
                     if ty.dims().is_some_and(|dims| dims.first() == Some(&None)) {

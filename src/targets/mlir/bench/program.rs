@@ -15,15 +15,15 @@ use crate::targets::mlir::storage;
 
 pub struct Program {
     folder: TempDir,
-    pub(super) inputs: Vec<Input>,
-    pub(super) has_weights_file: bool,
+    pub inputs: Vec<Input>,
+    pub has_weights_file: bool,
     /// Of the module and its weights on disk.
     pub bytes: u64,
 }
 
 /// Every element of it is 1, which is a valid token, position and mask.
 #[derive(Serialize)]
-pub(super) struct Input {
+pub struct Input {
     pub shape: Vec<usize>,
     /// As MLIR spells it.
     pub element: String,
@@ -31,7 +31,7 @@ pub(super) struct Input {
 
 impl Program {
     /// The function `entry` of a module that is lowered for `compiler`.
-    pub fn new(mut module: Module, entry: &str, compiler: &Compiler, has_weights_file: bool) -> Result<Self> {
+    pub fn new(mut module: Module, entry: &str, compiler: &dyn Compiler, has_weights_file: bool) -> Result<Self> {
         module.retain_reachable(&[entry]);
         for function in &mut module.functions {
             if function.name == entry {
@@ -51,15 +51,15 @@ impl Program {
         Ok(program)
     }
 
-    pub(super) fn module(&self) -> PathBuf {
+    pub fn module(&self) -> PathBuf {
         self.file("module.mlirbc")
     }
 
-    pub(super) fn weights(&self) -> PathBuf {
+    pub fn weights(&self) -> PathBuf {
         self.file("weights.safetensors")
     }
 
-    pub(super) fn file(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 }
@@ -78,7 +78,7 @@ fn inputs_of(function: &Function, name: &str) -> Result<Vec<Input>> {
 }
 
 /// Returns the file's size.
-pub(super) fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<u64> {
+pub fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<u64> {
     let written = File::create(path).map(BufWriter::new).and_then(|mut writer| {
         fill(&mut writer)?;
         writer.flush()?;

@@ -12,7 +12,7 @@ use crate::model::{Constants, Model};
 use crate::options::spec::Spelling;
 use crate::progress::Progress;
 use crate::rewrite::recipe::{SavedRecipe, SavedUnit};
-use crate::targets::mlir::lower::{self, Output};
+use crate::targets::mlir::lower::{self, Lowering};
 use crate::wording::{count, list};
 
 /// Timings vary, and a unit by itself finds its weight in the cache. So the table yields only to a clear gain.
@@ -33,12 +33,12 @@ struct Shape {
 }
 
 /// `model` is in the qcast form. Units that the spec gives a spelling keep it.
-pub fn tune(model: &mut Model, output: Output, compiler: &Compiler, progress: &dyn Progress) -> Result<Tuning> {
-    let shapes = distinct_shapes(&model.function, output)?;
+pub fn tune(model: &mut Model, compiler: &dyn Compiler, progress: &dyn Progress) -> Result<Tuning> {
+    let shapes = distinct_shapes(&model.function, compiler.lowering())?;
     let mut programs = Vec::new();
     for shape in &shapes {
         for &spelling in &shape.spellings {
-            programs.push(program_of(shape, spelling, output, compiler)?);
+            programs.push(program_of(shape, spelling, compiler)?);
         }
     }
     let mut timings = compiler.time(&programs, progress)?.into_iter();
@@ -75,12 +75,12 @@ fn winner(timings: &[Timing]) -> usize {
     best
 }
 
-fn distinct_shapes(function: &Function, output: Output) -> Result<Vec<Shape>> {
+fn distinct_shapes(function: &Function, lowering: Lowering) -> Result<Vec<Shape>> {
     let (index, extractor) = (Index::new(function), Extractor::new(function));
     let constants = Constants::new(&index);
     let recipe = SavedRecipe::read(&constants)?;
     let mut shapes: BTreeMap<String, Shape> = BTreeMap::new();
-    for (saved, spellings) in recipe.units.iter().zip(lower::spellings_of_units(&constants, &recipe, output)) {
+    for (saved, spellings) in recipe.units.iter().zip(lower::spellings_of_units(&constants, &recipe, lowering)) {
         // The layers of a loop must all be spelled alike, and what lies in one cannot run by itself.
         let is_apart = !saved.unit.is_nested && !saved.unit.is_layer_of_loop();
         let has_sizes = saved.unit.operands.iter().all(|operand| operand.ty.shape().is_some());
@@ -112,12 +112,12 @@ fn cut_out(constants: &Constants, extractor: &Extractor, saved: &SavedUnit) -> R
     extractor.extract(&inputs, &[saved.unit.result])
 }
 
-fn program_of(shape: &Shape, spelling: Spelling, output: Output, compiler: &Compiler) -> Result<Program> {
+fn program_of(shape: &Shape, spelling: Spelling, compiler: &dyn Compiler) -> Result<Program> {
     let mut function = shape.function.clone();
     mark(&mut function, &HashMap::from([(shape.names[0].clone(), spelling)]));
     let mut model =
         import::import(Module { functions: vec![function], ..Module::default() }, Some(&shape.function.name))?;
-    lower::lower(&mut model, output)?;
+    lower::lower(&mut model, compiler.lowering())?;
     Program::new(model.into_module(), &shape.function.name, compiler, false)
 }
 

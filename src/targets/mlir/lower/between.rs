@@ -2,11 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::target::Workarounds;
 use crate::error::Result;
-use crate::ir::{
-    self, Attribute, Builder, Dim, Element, Function, Index, Operation, QuantizedType, Tensor, Type, Value, padded_size,
-};
+use crate::ir::{self, Attribute, Builder, Element, Function, Index, Operation, QuantizedType, Tensor, Type, Value};
 use crate::model::units::marks;
 
 /// What takes the place of a quantize op, and of the float operations that lead to it.
@@ -17,7 +14,7 @@ enum Fusion {
     Operation(Operation, Vec<Option<Value>>),
 }
 
-pub fn fuse(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
+pub fn fuse(function: &mut Function) -> Result<()> {
     let index = Index::new(function);
     let casts = function.operations().into_iter().filter(|op| op.is_quantize());
     let mut fusions = HashMap::new();
@@ -32,9 +29,6 @@ pub fn fuse(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
             Some(Fusion::Requantize(codes, _)) if builder.values[codes] == builder.values[op.results[0]] => {
                 replacements.insert(op.results[0], codes);
             }
-            Some(Fusion::Requantize(codes, _)) if workarounds.no_requantize && !is_sum(&builder.values[codes]) => {
-                builder.push(op)
-            }
             Some(Fusion::Requantize(codes, mark)) => {
                 op.operands[0] = codes;
                 if let Some(mark) = mark {
@@ -42,7 +36,7 @@ pub fn fuse(function: &mut Function, workarounds: &Workarounds) -> Result<()> {
                 }
                 builder.push(op);
             }
-            Some(Fusion::Operation(inner, operands)) => emit(builder, inner, &operands, op.results[0], workarounds),
+            Some(Fusion::Operation(inner, operands)) => emit(builder, inner, &operands, op.results[0]),
             None => builder.push(op),
         }
         Ok(())
@@ -57,10 +51,6 @@ fn adds_only_floats(index: &Index, fusion: &Fusion, earlier: &HashMap<Value, Fus
     let was_float =
         |codes: &Value| index.definition(*codes).is_some_and(Operation::is_quantize) && !earlier.contains_key(codes);
     op.stablehlo() == "add" && operands.iter().flatten().all(was_float)
-}
-
-fn is_sum(ty: &Type) -> bool {
-    ty.quantized().is_some_and(|ty| ty.storage.scalar.bits() == 32)
 }
 
 fn find(index: &Index, cast: &Operation) -> Option<Fusion> {
@@ -107,13 +97,7 @@ fn implied_clamp(index: &Index, op: &Operation, ty: &QuantizedType) -> Option<Va
     }
 }
 
-fn emit(
-    builder: &mut Builder,
-    mut op: Operation,
-    operands: &[Option<Value>],
-    result: Value,
-    workarounds: &Workarounds,
-) {
+fn emit(builder: &mut Builder, mut op: Operation, operands: &[Option<Value>], result: Value) {
     let Some(ty) = builder.values[result].quantized().cloned() else { return };
     let element = Element::Quantized(ty.clone());
     let filler = if op.stablehlo() == "pad" { ty.zero_points[0] } else { ty.storage.min };
@@ -121,31 +105,8 @@ fn emit(
     let mut constant =
         || builder.op_with("stablehlo.constant", &[], Type::tensor(&[], element.clone()), [("value", filler.clone())]);
     op.operands = operands.iter().map(|operand| operand.unwrap_or_else(&mut constant)).collect();
-    if workarounds.explicit_pool_padding && op.stablehlo() == "reduce_window" {
-        pad_ahead_of_pool(builder, &mut op);
-    }
     for region in &mut op.regions {
         *region = builder.combiner("stablehlo.maximum", element.clone());
     }
     builder.push(Operation { results: vec![result], ..op });
-}
-
-fn pad_ahead_of_pool(builder: &mut Builder, pool: &mut Operation) {
-    let Some(ends) =
-        pool.attribute("padding").and_then(Attribute::as_integers).filter(|ends| ends.iter().any(|&end| end != 0))
-    else {
-        return;
-    };
-    let (pairs, _) = ends.as_chunks::<2>();
-    let grown = |(dim, &ends): (Dim, &[i64; 2])| dim.map(|size| padded_size(size, ends, 0) as usize);
-    let ty = builder
-        .ty(pool.operands[0])
-        .with_dims(builder.dims(pool.operands[0]).into_iter().zip(pairs).map(grown).collect());
-    let attributes = [
-        ("edge_padding_low", Attribute::i64_array(pairs.iter().map(|pair| pair[0]))),
-        ("edge_padding_high", Attribute::i64_array(pairs.iter().map(|pair| pair[1]))),
-        ("interior_padding", Attribute::axes(&vec![0; pairs.len()])),
-    ];
-    pool.operands[0] = builder.op_with("stablehlo.pad", &pool.operands, ty, attributes);
-    pool.remove("padding");
 }

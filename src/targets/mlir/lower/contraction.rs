@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use super::matrix::{Matrix, PackedCodes};
 use super::stored::emit_retyped;
-use super::target::Workarounds;
 use crate::ir::{
     Attributes, Builder, Convolution, ConvolutionDimensions, Dim, DotDimensions, Element, FloatKind, Granularity,
     Operation, QuantizedType, Scalar, Signedness, Storage, Tensor, Type, Value, pick,
@@ -18,7 +17,6 @@ use crate::rewrite::recipe::{SavedUnit, StoredActivation, StoredWeight};
 pub enum Obstacle {
     Unusual,
     GroupedConvolution,
-    UnusualConvolution,
     ZeroPoint,
     Overflow,
     UnevenGroups,
@@ -31,9 +29,6 @@ impl Obstacle {
         match self {
             Self::Unusual => "no integer kernel takes operands that are stored this way",
             Self::GroupedConvolution => "the target's grouped integer convolutions are slow or wrong",
-            Self::UnusualConvolution => {
-                "the target has integer kernels only for plain and depthwise convolutions in 2D"
-            }
             Self::ZeroPoint => "the right operand has a zero point",
             Self::Overflow => "the sums could overflow 32 bits",
             Self::UnevenGroups => "the groups of a channel differ too much in size to share 8-bit codes",
@@ -80,20 +75,15 @@ pub enum Right {
 
 impl Contraction {
     /// `Ok(None)` for a unit that is float or weight-only by design.
-    pub fn find(
-        constants: &Constants,
-        domains: &Domains,
-        saved: &SavedUnit,
-        workarounds: &Workarounds,
-    ) -> Result<Option<Self>, Obstacle> {
+    pub fn find(constants: &Constants, domains: &Domains, saved: &SavedUnit) -> Result<Option<Self>, Obstacle> {
         let is_dequantized =
             |side: usize| saved.operands[side].quantized.is_some() && saved.unit.operands[side].ty.is_float();
-        let found = Self::of(saved, workarounds).and_then(|found| found.with_bias(constants, domains, &saved.unit));
+        let found = Self::of(saved).and_then(|found| found.with_bias(constants, domains, &saved.unit));
         if is_dequantized(0) && is_dequantized(1) { found.map(Some) } else { Ok(found.ok()) }
     }
 
     /// Whatever its operands are stored in, and with no bias.
-    pub fn of(saved: &SavedUnit, workarounds: &Workarounds) -> Result<Self, Obstacle> {
+    pub fn of(saved: &SavedUnit) -> Result<Self, Obstacle> {
         let SavedUnit { unit, operands, .. } = saved;
         let weight = [1, 0].into_iter().find_map(|side| Some((side, operands[side].weight.as_ref()?)));
         let side = weight.map_or(1, |(side, _)| side);
@@ -103,11 +93,10 @@ impl Contraction {
             None if weight.is_some() && input.ty.scalar() == Some(Scalar::F32) => Left::Float(input.value),
             None => return Err(Obstacle::Unusual),
         };
-        if let Geometry::Convolution(convolution) = &unit.geometry {
-            check_convolution(unit, convolution, workarounds)?;
-            if convolution.batch_groups > 1 || weight.is_none() || side == 0 {
-                return Err(Obstacle::Unusual);
-            }
+        if let Geometry::Convolution(convolution) = &unit.geometry
+            && (convolution.batch_groups > 1 || weight.is_none() || side == 0)
+        {
+            return Err(Obstacle::Unusual);
         }
         let (right, geometry, dims, channel_axis) = match weight {
             Some((_, weight)) => canonical(unit, side, weight).ok_or(Obstacle::Unusual)?,
@@ -308,17 +297,6 @@ pub fn marks_of(op: &Operation) -> Attributes {
 pub fn drop_float_attributes(op: &mut Operation) {
     op.remove("precision_config");
     op.remove("algorithm");
-}
-
-fn check_convolution(unit: &Unit, convolution: &Convolution, workarounds: &Workarounds) -> Result<(), Obstacle> {
-    let (groups, axes) = (convolution.feature_groups, &convolution.dimensions);
-    let features = [(&unit.operands[0].ty, axes.input_feature), (&unit.result_type, axes.output_feature)];
-    let is_depthwise = features.iter().all(|(ty, axis)| ty.dims().is_some_and(|dims| dims[*axis] == Some(groups)));
-    let is_usual = axes.input_spatial.len() == 2 && (groups == 1 || is_depthwise);
-    if workarounds.float_unusual_convolutions && !is_usual {
-        return Err(Obstacle::UnusualConvolution);
-    }
-    Ok(())
 }
 
 /// The weight with its summed axes first, the operation that reads it so, and that one's result.

@@ -5,11 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::Workarounds;
 use super::contraction::{Contraction, Left, Right};
 use super::expansion::barrier;
 use super::lookup::Lookup;
 use super::stored::emit_plain_activation;
-use super::target::Workarounds;
 use super::{Form, arithmetic, finish_pass};
 use crate::error::Result;
 use crate::ir::{Builder, FloatKind, Function, Index, Operation, QuantizedType, Scalar, Tensor, Value};
@@ -82,7 +82,7 @@ fn product_of_codes(saved: &SavedUnit) -> Option<Contraction> {
     if saved.unit.is_gather() || is_grouped || !saved.operands.iter().all(|own| own.quantized.is_some_and(is_fp8)) {
         return None;
     }
-    Contraction::of(saved, &Workarounds::default()).ok().filter(|contraction| !contraction.is_hybrid())
+    Contraction::of(saved).ok().filter(|contraction| !contraction.is_hybrid())
 }
 
 fn emit_product(builder: &mut Builder, op: Operation, contraction: &Contraction) {

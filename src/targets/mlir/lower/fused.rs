@@ -2,41 +2,33 @@
 
 use super::contraction::{Contraction, Left, Right};
 use super::stored::{emit_activation, widened, widened_codes};
-use super::target::Workarounds;
-use super::windows::pad;
 use crate::ir::{
     Attribute, Builder, FloatKind, Granularity, Operation, QuantizedType, Scalar, Storage, Tensor, Type, Value,
 };
-use crate::model::units::{Geometry, marks};
+use crate::model::units::marks;
 
-pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction, workarounds: &Workarounds) {
+pub fn emit(builder: &mut Builder, op: Operation, contraction: &Contraction) {
     let name = marks::text(&op, marks::NAME).unwrap_or_default().to_owned();
     // The verifier wants one storage type for both operands, and no runtime multiplies i4 by i4.
-    let scalar = contraction.operand_scalar(if contraction.is_hybrid() && !workarounds.whole_bytes { 0 } else { 8 });
+    let scalar = contraction.operand_scalar(if contraction.is_hybrid() { 0 } else { 8 });
     let right = match &contraction.right {
         Right::Weight { codes, ty } => constant(builder, widened_codes(codes, scalar), widened(ty, scalar)),
         Right::Codes(activation) => emit_activation(builder, activation, scalar),
     };
-    let mut geometry = contraction.geometry.clone();
+    let geometry = &contraction.geometry;
     let real = match &contraction.left {
-        Left::Float(left) => contraction.emit_sums(builder, op, &geometry, [*left, right], Scalar::F32.into()),
+        Left::Float(left) => contraction.emit_sums(builder, op, geometry, [*left, right], Scalar::F32.into()),
         Left::Codes(left) => {
-            let (zero_point, mut left) = (left.ty.zero_points[0], emit_activation(builder, left, scalar));
-            if let Geometry::Convolution(convolution) = &mut geometry
-                && workarounds.explicit_strided_padding
-                && convolution.strides.iter().any(|&stride| stride > 1)
-            {
-                left = pad(builder, left, convolution, zero_point);
-            }
+            let left = emit_activation(builder, left, scalar);
             let mut sums = contraction.emit_sums(
                 builder,
                 op,
-                &geometry,
+                geometry,
                 [left, right],
                 sum_type(contraction, contraction.channel_axis).into(),
             );
             if let Some(bias) = &contraction.bias {
-                let bias = emit_bias(builder, contraction, bias, builder.ty(sums), workarounds);
+                let bias = emit_bias(builder, contraction, bias, builder.ty(sums));
                 sums = builder.binary("stablehlo.add", sums, bias);
             }
             builder.op("stablehlo.uniform_dequantize", &[sums], builder.ty(sums).with_element(Scalar::F32))
@@ -61,19 +53,9 @@ fn sum_type(contraction: &Contraction, axis: usize) -> QuantizedType {
     }
 }
 
-fn emit_bias(
-    builder: &mut Builder,
-    contraction: &Contraction,
-    bias: &[f64],
-    sums: Type,
-    workarounds: &Workarounds,
-) -> Value {
+fn emit_bias(builder: &mut Builder, contraction: &Contraction, bias: &[f64], sums: Type) -> Value {
     let axis = contraction.channel_axis;
     let codes = Tensor::from_numbers(Scalar::I32, &[bias.len()], bias.iter().copied());
-    if let Some(shape) = sums.shape().filter(|_| workarounds.full_size_bias) {
-        let strides: Vec<_> = (0..shape.len()).map(|other| usize::from(other == axis)).collect();
-        return constant(builder, codes.strided(&shape, &strides, 0), sum_type(contraction, axis));
-    }
     let vector = constant(builder, codes, sum_type(contraction, 0));
     builder.op_with("stablehlo.broadcast_in_dim", &[vector], sums, [("broadcast_dimensions", Attribute::axes(&[axis]))])
 }

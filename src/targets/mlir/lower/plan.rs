@@ -7,8 +7,8 @@ use super::expansion::Expansion;
 use super::experts::ExpertProduct;
 use super::lookup::Lookup;
 use super::matrix::{Matrices, MatrixProduct, PackedCodes, PackedLookup};
-use super::table::{Kind, spellings};
-use super::{Form, Output};
+use super::table::Kind;
+use super::{Form, Lowering};
 use crate::choice::Choice;
 use crate::error::Result;
 use crate::ir::{Function, Index, Operation, Value};
@@ -35,11 +35,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn of(function: &Function, output: Output) -> Result<Self> {
+    pub fn of(function: &Function, lowering: Lowering) -> Result<Self> {
         let index = Index::new(function);
         let constants = Constants::new(&index);
         let recipe = SavedRecipe::read(&constants)?;
-        let mut planner = Planner::new(&constants, &recipe, output);
+        let mut planner = Planner::new(&constants, &recipe, lowering);
         // A table's layout follows that of the product that shares it.
         let (tables, products): (Vec<_>, Vec<_>) = recipe.units.iter().partition(|saved| saved.unit.is_gather());
         let mut units = HashMap::new();
@@ -52,9 +52,9 @@ impl Plan {
     }
 }
 
-/// For each unit of `recipe`, the spellings that `output` can give it. The first is the table's choice.
-pub fn spellings_of_units(constants: &Constants, recipe: &SavedRecipe, output: Output) -> Vec<Vec<Spelling>> {
-    let mut planner = Planner::new(constants, recipe, output);
+/// For each unit of `recipe`, the spellings that `lowering` can give it. The first is the table's choice.
+pub fn spellings_of_units(constants: &Constants, recipe: &SavedRecipe, lowering: Lowering) -> Vec<Vec<Spelling>> {
+    let mut planner = Planner::new(constants, recipe, lowering);
     let mut all = Vec::new();
     for saved in &recipe.units {
         let matrix = planner.matrix(saved);
@@ -69,18 +69,18 @@ struct Planner<'a> {
     recipe: &'a SavedRecipe<'a>,
     domains: Domains,
     matrices: Matrices,
-    output: Output,
+    lowering: Lowering,
     findings: Findings,
 }
 
 impl<'a> Planner<'a> {
-    fn new(constants: &'a Constants<'a>, recipe: &'a SavedRecipe<'a>, output: Output) -> Self {
+    fn new(constants: &'a Constants<'a>, recipe: &'a SavedRecipe<'a>, lowering: Lowering) -> Self {
         let (domains, matrices) = (Domains::find(constants), Matrices::new(recipe));
-        Self { constants, recipe, domains, matrices, output, findings: Findings::default() }
+        Self { constants, recipe, domains, matrices, lowering, findings: Findings::default() }
     }
 
     fn replace(&mut self, saved: &SavedUnit) -> Replacement {
-        let form = self.output.form();
+        let form = self.lowering.form;
         if saved.unit.is_gather() {
             if let Some(lookup) = self.has_table().then(|| PackedLookup::find(saved, &mut self.matrices)).flatten() {
                 return Replacement::PackedLookup(lookup);
@@ -131,19 +131,19 @@ impl<'a> Planner<'a> {
         self.count_expansion(contraction.packed());
         let is_widened =
             !contraction.is_hybrid() && contraction.operand_scalar(8) != contraction.right_type().storage.scalar;
-        self.findings.widens_weights |= is_widened && self.output.form() == Form::Fused;
+        self.findings.widens_weights |= is_widened && self.lowering.form == Form::Fused;
         Replacement::Contraction(contraction, spelling)
     }
 
     fn count_expansion(&mut self, codes: Option<&PackedCodes>) {
-        if let Some(codes) = codes.filter(|_| self.output.workarounds().expansion == Expansion::AtLoad) {
+        if let Some(codes) = codes.filter(|_| self.lowering.workarounds.expansion == Expansion::AtLoad) {
             self.findings.expanded_at_load.insert(codes.packed.address(), [codes.packed.len(), codes.count()]);
         }
     }
 
-    /// Whether the output has a table of spellings.
+    /// Whether the target has a table of spellings.
     fn has_table(&self) -> bool {
-        self.output.target.is_some() && self.output.form() == Form::Integer
+        self.lowering.spellings.is_some()
     }
 
     fn matrix(&mut self, saved: &SavedUnit) -> Option<MatrixProduct> {
@@ -157,12 +157,12 @@ impl<'a> Planner<'a> {
         if let Some(kernel) = self.has_table().then(|| self.matrices.grouped_kernel(saved)).flatten() {
             return Contraction::with_grouped_kernel(self.constants, &self.domains, saved, kernel);
         }
-        let found = Contraction::find(self.constants, &self.domains, saved, &self.output.workarounds())?;
-        Ok(found.filter(|found| self.output.form() == Form::Fused || !found.is_hybrid()))
+        let found = Contraction::find(self.constants, &self.domains, saved)?;
+        Ok(found.filter(|found| self.lowering.form == Form::Fused || !found.is_hybrid()))
     }
 
     fn spellings(&self, kind: Kind) -> Vec<Spelling> {
-        spellings(self.output.target, kind, self.output.keeps_weights_packed)
+        self.lowering.spellings.map_or(vec![Spelling::Integer], |table| table(kind))
     }
 
     /// The unit's own choice if that is `possible`, or else the first.

@@ -1,6 +1,6 @@
 //! Emits the codes that a saved recipe holds.
 
-use super::target::Workarounds;
+use super::Workarounds;
 use crate::ir::{Builder, Operation, QuantizedType, Scalar, Storage, Tensor, Type, Value};
 use crate::rewrite::recipe::StoredActivation;
 

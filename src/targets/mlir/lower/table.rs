@@ -1,13 +1,9 @@
-//! Which spelling each kind of unit gets on each target. `benches/spellings.py` measures the alternatives.
+//! The kinds of unit that a target's table of spellings tells apart. `benches/spellings.py` measures the alternatives.
 
-use super::Target;
 use super::matrix::MatrixProduct;
 use crate::model::units::Geometry;
-use crate::options::spec::Spelling::{self, Float, Integer, Patches, Planes, Split, Taps};
+use crate::options::spec::Spelling::{self, Integer, Split};
 use crate::rewrite::recipe::SavedUnit;
-
-/// Up to here, XLA spends more on expanding a weight to floats than on multiplying by it.
-const FEW_ROWS: usize = 32;
 
 /// Each tap is several operations, so a larger window takes too long to compile.
 const MOST_TAPS: usize = 49;
@@ -62,46 +58,10 @@ fn depthwise_taps(saved: &SavedUnit) -> Option<usize> {
     if is_depthwise && is_on_bytes && !convolution.reversed.contains(&true) { Some(taps) } else { None }
 }
 
-/// The spellings that work, the usually fastest first.
-pub fn spellings(target: Option<Target>, kind: Kind, keeps_weights_packed: bool) -> Vec<Spelling> {
-    match target {
-        Some(Target::Xla) => on_xla(kind),
-        Some(Target::Iree) => on_iree(kind, keeps_weights_packed),
-        Some(Target::Litert) | None => vec![Integer],
-    }
-}
+/// The spellings that work for a kind of unit, the usually fastest first.
+pub type SpellingTable = fn(Kind) -> Vec<Spelling>;
 
-fn on_bytes(has_codes: bool) -> Spelling {
+/// The spelling that multiplies bytes.
+pub fn on_bytes(has_codes: bool) -> Spelling {
     if has_codes { Integer } else { Split }
-}
-
-/// jaxlib 0.10.2 has no fast integer kernel for one row, nor for groups of features. It does fuse the
-/// widening of a weight into a float dot with one row.
-fn on_xla(kind: Kind) -> Vec<Spelling> {
-    match kind {
-        Kind::Matrix { rows: 1, has_codes, has_planes: true } => vec![Planes, on_bytes(has_codes), Float],
-        Kind::Matrix { rows: 1, has_codes, .. } => vec![Float, on_bytes(has_codes)],
-        Kind::Matrix { has_codes: true, .. } | Kind::Other => vec![Integer, Float],
-        Kind::Matrix { rows: ..=FEW_ROWS, .. } => vec![Split, Float],
-        Kind::Matrix { .. } => vec![Float, Split],
-        Kind::UnevenMatrix { rows: 1, has_planes: true } => vec![Planes, Float],
-        Kind::Convolution => vec![Integer, Patches, Float],
-        Kind::Depthwise => vec![Taps, Float],
-        Kind::UnevenMatrix { .. } | Kind::Grouped => vec![Float],
-    }
-}
-
-/// IREE 3.14 has its fast kernels only for dots, and computes wrong numbers for an integer depthwise convolution.
-fn on_iree(kind: Kind, keeps_weights_packed: bool) -> Vec<Spelling> {
-    match kind {
-        Kind::Matrix { rows: 1, has_codes, has_planes: true } if keeps_weights_packed => {
-            vec![Planes, on_bytes(has_codes)]
-        }
-        Kind::Matrix { has_codes, .. } => vec![on_bytes(has_codes), Float],
-        Kind::UnevenMatrix { rows: 1, has_planes: true } => vec![Planes, Float],
-        Kind::Convolution => vec![Patches, Integer, Float],
-        Kind::Depthwise => vec![Taps, Float],
-        Kind::UnevenMatrix { .. } | Kind::Grouped => vec![Float],
-        Kind::Other => vec![Integer, Float],
-    }
 }

@@ -1,7 +1,7 @@
 use super::contraction::column_sums;
 use super::integer::result_axes;
-use super::target::Workarounds;
 use super::*;
+use crate::error::error;
 use crate::ir::{DotDimensions, Tensor};
 
 /// For the cases in `tests/cases/passes`.
@@ -14,14 +14,12 @@ pub fn run_pass(name: &str, function: &mut Function) -> Result<()> {
         }
         "channels-last" => layout::move_channels_last(function),
         "limit-fusion" => barriers::limit_fusion(function),
-        "lower-fused" => {
-            units::lower_units(function, Output { form: Some(Form::Fused), ..Output::default() }).map(drop)
-        }
+        "lower-fused" => units::lower_units(function, Lowering { form: Form::Fused, ..Lowering::default() }).map(drop),
         "lower-integer" => {
-            units::lower_units(function, Output { form: Some(Form::Integer), ..Output::default() }).map(drop)
+            units::lower_units(function, Lowering { form: Form::Integer, ..Lowering::default() }).map(drop)
         }
         "expand-casts" => arithmetic::expand_casts(function, &plain, |_| true),
-        "fuse-between" => between::fuse(function, &plain),
+        "fuse-between" => between::fuse(function),
         _ => Err(error!("there is no pass `{name}`")),
     }
 }

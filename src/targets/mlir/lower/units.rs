@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use super::plan::{Plan, Replacement};
-use super::{Form, Output, finish_pass, fused, integer};
+use super::{Form, Lowering, finish_pass, fused, integer};
 use crate::error::Result;
 use crate::ir::{Function, Operation};
 
 /// Returns notes on the units that do not get the form's own spelling.
-pub fn lower_units(function: &mut Function, output: Output) -> Result<Vec<String>> {
-    let Plan { mut units, notes } = Plan::of(function, output)?;
+pub fn lower_units(function: &mut Function, lowering: Lowering) -> Result<Vec<String>> {
+    let Plan { mut units, notes } = Plan::of(function, lowering)?;
     // A contraction that has taken over its bias defines the value that the addition did.
     let mut absorbed = HashMap::new();
     for (&result, (_, replacement)) in &units {
@@ -23,11 +23,11 @@ pub fn lower_units(function: &mut Function, output: Output) -> Result<Vec<String
         op.operands.iter().any(|operand| absorbed.get(operand).is_some_and(|sum| op.results == [*sum]))
     };
 
-    let (first_new, workarounds) = (function.values.len(), &output.workarounds());
+    let (first_new, workarounds) = (function.values.len(), &lowering.workarounds);
     function.rewrite(|builder, op| {
         match op.results.first().and_then(|result| units.remove(result)) {
-            Some((op, Replacement::Contraction(own, _))) if output.form() == Form::Fused => {
-                fused::emit(builder, op, &own, workarounds)
+            Some((op, Replacement::Contraction(own, _))) if lowering.form == Form::Fused => {
+                fused::emit(builder, op, &own)
             }
             Some((op, Replacement::Contraction(own, spelling))) => {
                 integer::emit(builder, op, &own, spelling, workarounds)

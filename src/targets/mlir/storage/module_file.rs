@@ -1,11 +1,12 @@
 //! A module's file, read with its weights: packed and external ones come back as ordinary constants.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::FILE_MARK;
 use super::restore::{restore, weights_path};
 use crate::error::Result;
 use crate::ir::Module;
+use crate::options::InputFile;
 use crate::syntax::{self, Source};
 
 /// Reads a module from memory. Errors have a line and a column, but no file name.
@@ -17,8 +18,13 @@ pub struct ModuleFile(Source);
 
 impl ModuleFile {
     /// `-` is standard input.
-    pub fn open(path: &Path) -> Result<Self> {
-        Source::open(path).map(Self)
+    pub fn open(file: &InputFile) -> Result<Self> {
+        let source = match (file.on_disk(), file.spill()) {
+            (Some(path), _) => Source::open(path),
+            (None, Some(spill)) => Source::of_file(file.name(), spill),
+            (None, None) => Source::of_bytes(file.name(), file.read()?),
+        };
+        source.map(Self)
     }
 
     /// What messages call this file.

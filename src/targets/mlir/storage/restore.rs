@@ -48,7 +48,7 @@ fn read_weights(module: &mut Module, path: Option<&Path>) -> Result<BTreeMap<Str
         Error::io("read the module's weights from", &path, &cause)
             .help(format!("the module looks for {name:?} from its own folder; move the two files together"))
     })?;
-    let arrays = data::read_arrays(&path).map_err(|error| error.help(PAIR_ADVICE))?;
+    let arrays = data::read_arrays(&path.as_path().into()).map_err(|error| error.help(PAIR_ADVICE))?;
     let tensors = arrays.into_iter().collect();
     let digest = module.attributes.remove(DIGEST_MARK);
     if digest.is_some_and(|digest| digest.as_str() != Some(&file::digest(&tensors))) {

@@ -16,11 +16,11 @@ pub use packed::PackedCodes;
 pub use rows::PackedLookup;
 pub use weight::{Matrices, Matrix, can_turn_groups_into_bytes};
 
+use super::Workarounds;
 use super::contraction::{drop_float_attributes, marks_of};
 use super::expansion::{Expansion, barrier};
 use super::stored::{emit_plain_activation, emit_retyped};
 use super::table::Kind;
-use super::target::Workarounds;
 use crate::ir::{Builder, DotDimensions, Operation, Scalar, Type, Value};
 use crate::model::units::Geometry;
 use crate::model::units::marks::{self, Step};

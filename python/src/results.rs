@@ -1,0 +1,88 @@
+//! What a job hands back to Python.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+use crate::inputs::InputFile;
+use crate::raised;
+
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub struct Module(pub quantize::Module);
+
+#[pymethods]
+impl Module {
+    fn is_mlir(&self) -> bool {
+        self.0.is_mlir()
+    }
+
+    fn has_narrow_floats(&self) -> bool {
+        self.0.has_narrow_floats()
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Report(pub quantize::Report);
+
+#[pymethods]
+impl Report {
+    fn sqnr_db(&self) -> Option<f64> {
+        self.0.sqnr_db()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().to_vec()
+    }
+
+    fn shortfalls(&self) -> Vec<String> {
+        self.0.shortfalls().to_vec()
+    }
+
+    fn to_text(&self) -> String {
+        self.0.to_text()
+    }
+
+    fn to_json(&self) -> PyResult<String> {
+        self.0.to_json().map_err(raised)
+    }
+
+    fn to_html(&self) -> PyResult<String> {
+        self.0.to_html().map_err(raised)
+    }
+
+    fn to_markdown(&self) -> PyResult<String> {
+        self.0.to_markdown().map_err(raised)
+    }
+
+    fn save(&self, path: PathBuf) -> PyResult<()> {
+        self.0.save(path).map_err(raised)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Statistics(pub quantize::Statistics);
+
+#[pymethods]
+impl Statistics {
+    fn to_input(&self) -> PyResult<InputFile> {
+        self.0.to_input().map(InputFile).map_err(raised)
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        self.0.inputs().to_vec()
+    }
+
+    fn save(&self, path: PathBuf) -> PyResult<()> {
+        self.0.save(path).map_err(raised)
+    }
+}
+
+pub fn delivered(delivery: quantize::Delivery) -> quantize::Result<(Module, Option<Report>)> {
+    Ok((Module(delivery.module), delivery.report.map(Report)))
+}
+
+/// The element type, the shape and the bytes of each. Floats that NumPy lacks are widened.
+pub fn arrays_of(results: &quantize::Sample) -> Vec<(String, Vec<usize>, Vec<u8>)> {
+    results.for_numpy().raw().map(|(element, shape, bytes)| (element, shape.to_vec(), bytes.to_vec())).collect()
+}

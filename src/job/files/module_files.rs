@@ -1,0 +1,81 @@
+//! A model on its way to disk, perhaps with its weights beside it.
+
+use std::path::{Component, Path};
+
+use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_stream};
+use crate::error::{Error, Result, error};
+use crate::syntax;
+use crate::targets::mlir::storage;
+use crate::targets::{Container, Content, Registration};
+
+pub struct ModuleFiles {
+    module: OutputFile,
+    container: Container,
+    /// With its name as seen from the module's folder.
+    weights: Option<(OutputFile, String)>,
+}
+
+/// What the name of a module's file asks for.
+pub fn container_for(path: &Path) -> Container {
+    if has_extension(path, "mlirbc") { Container::Bytecode } else { Container::Text }
+}
+
+impl ModuleFiles {
+    /// Refuses all that can be refused ahead of the work.
+    pub fn claim(
+        outputs: &mut Outputs,
+        path: &Path,
+        weights: Option<&Path>,
+        target: &'static Registration,
+    ) -> Result<Self> {
+        let mut files = Self {
+            module: outputs.claim(path, OutputKind::Model(target))?,
+            container: container_for(path),
+            weights: None,
+        };
+        if let Some(weights) = weights {
+            if !has_extension(weights, "safetensors") {
+                return Err(error!("cannot write weights to {}", weights.display()).help("name a .safetensors file"));
+            }
+            files.weights = Some((outputs.claim(weights, OutputKind::Weights)?, relative_name(weights, path)?));
+        }
+        Ok(files)
+    }
+
+    /// Returns the bytes of the weights, if they have a file.
+    pub fn write(&mut self, content: &Content) -> Result<Option<u64>> {
+        let (Some((file, name)), Content::Module { module, access }) = (&mut self.weights, content) else {
+            self.module.write(|writer| content.write(self.container, writer))?;
+            return Ok(None);
+        };
+        let mut module = module.clone();
+        let weights = storage::store_outside(&mut module, name, *access)?;
+        file.write(|writer| weights.write(writer))?;
+        self.module.write(|mut writer| match self.container {
+            Container::Bytecode => syntax::write_bytecode(&module, &mut writer),
+            _ => syntax::print(&module, &mut writer),
+        })?;
+        Ok(module.stored_bytes)
+    }
+
+    /// The weights go first, so that a new module never lacks them.
+    pub fn finish(self) -> Result<()> {
+        if let Some((weights, _)) = self.weights {
+            weights.finish()?;
+        }
+        self.module.finish()
+    }
+}
+
+/// `file` as seen from the folder of `module`, or from the current one if that is a stream.
+fn relative_name(file: &Path, module: &Path) -> Result<String> {
+    let resolved = |path: &Path| folder_of(path).canonicalize().map_err(|cause| Error::io("write", path, &cause));
+    let from = resolved(if is_stream(module) { Path::new("-") } else { module })?;
+    let to = resolved(file)?.join(file.file_name().unwrap_or_default());
+
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let steps = from.components().skip(shared).map(|_| Component::ParentDir).chain(to.components().skip(shared));
+    let steps: Option<Vec<_>> = steps.map(|step| step.as_os_str().to_str()).collect();
+    let not_text = || error!("a module cannot record the name {}", file.display()).help("choose a name in UTF-8");
+    Ok(steps.ok_or_else(not_text)?.join("/"))
+}

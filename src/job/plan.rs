@@ -1,0 +1,161 @@
+//! Resolves the options against the model, its samples and the target. All that can be refused is refused here, ahead
+//! of the long work.
+
+use super::context::Context;
+use super::default_scales;
+use super::load::{SpecFile, StatisticsFile, require_weights};
+use super::samples::JobSamples;
+use crate::calibrate::Statistics;
+use crate::error::{Result, error};
+use crate::flag;
+use crate::ir::Module;
+use crate::options::spec::{Flags, Numbers, Rotate, Settings, Spec};
+use crate::options::{InputFile, Options};
+use crate::report;
+use crate::search::{Goal, Size};
+use crate::solve::Sharing;
+use crate::targets::mlir::sample_shapes;
+use crate::targets::{Product, Target};
+use crate::transform::{Loops, Network};
+
+/// What the main job is going to do.
+pub(super) struct Plan {
+    /// With the rotations that fold into its weights.
+    pub network: Network,
+    pub samples: JobSamples,
+    pub statistics: Option<Statistics>,
+    /// With the defaults that follow from the model. A search resolves the spec with other flags too.
+    pub flags: Flags,
+    pub spec: Spec,
+    pub settings: Settings,
+    pub full_integer: bool,
+    pub goal: Option<Goal>,
+}
+
+pub(super) fn goals(options: &Options) -> Vec<Goal> {
+    let size = options.max_bits.map(Size::Bits).or(options.max_size.map(Size::Bytes));
+    [options.target_sqnr.map(Goal::Sqnr), options.max_drop.map(Goal::Drop), size.map(Goal::Size)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context) -> Result<Plan> {
+    let Context { options, progress, messages, .. } = context;
+    let (options, progress, constraints) = (*options, *progress, target.constraints());
+    let goal = match goals(options)[..] {
+        [] => None,
+        [goal] => Some(goal),
+        _ => return Err(error!("--target-sqnr cannot be used with --max-drop").of_usage()),
+    };
+    let spec_file = SpecFile::of(options)?;
+    let statistics_file = options.stats.as_ref().map(StatisticsFile::read).transpose()?;
+
+    let has_layers = statistics_file.as_ref().is_none_or(StatisticsFile::has_layers);
+    let has_default = module.entry(options.model.entry.as_deref()).is_ok();
+    let loops = if has_layers { Loops::AsLayers } else { Loops::Whole };
+    let mut network = options.model.whole_network(module, loops, messages)?;
+    let restated = SpecFile::restate(spec_file.as_ref(), &network, messages)?;
+    let spec = restated.spec;
+
+    // What the options say by themselves is checked before a sample is read.
+    let stated = spec.resolve(&Flags::of(options), &network.units)?;
+    let asks_full_integer = options.full_integer || spec.is_full_integer();
+    check(&stated, asks_full_integer, target)?;
+    if stated.default.activations.is_none() {
+        require_weights(&network)?;
+    }
+    let waits_for_samples = target.needs_sample_shapes(&network.model);
+    if !waits_for_samples {
+        target.check_model(&network.model)?;
+    }
+    let statistics = match statistics_file {
+        Some(file) => file.for_network(&mut network, &stated, messages)?,
+        None => None,
+    };
+
+    let from_spec = restated.samples.filter(|_| options.stats.is_none()).map(|path| InputFile::from(path).into());
+    let calibration = if options.calib.is_empty() { from_spec.as_slice() } else { &options.calib };
+    let column_order = statistics.as_ref().and_then(|statistics| statistics.column_order.clone());
+    let samples = JobSamples::load(&network.model, has_default, calibration, column_order, options, messages)?;
+    if let Some(samples) = samples.judged() {
+        sample_shapes::record(&mut network.model, samples, target)?;
+    }
+    if waits_for_samples {
+        target.check_model(&network.model)?;
+    }
+
+    if stated.rotate != Rotate::Off {
+        let needs_ranges =
+            asks_full_integer || constraints.casts_between_units || constraints.product == Product::Ranges;
+        check_rotation(&network, &stated, options, needs_ranges)?;
+        let unrotated = network.model.clone();
+        network = network.rotated(stated.rotate, &mut messages.notes)?;
+        if let Some(samples) = samples.judged() {
+            report::check_rotation(&unrotated, &network.model, samples, progress)?;
+        }
+    }
+
+    let flags = default_scales::flags_for(&mut network, &samples, options, &spec, target, messages)?;
+    let settings = spec.resolve(&flags, &network.units)?;
+    default_scales::explain(&network, &flags, &spec, &settings, messages)?;
+    if settings.default.is_dynamic() {
+        require_weights(&network)?;
+    }
+    if let Some(goal) = goal {
+        let judged = goal.check_samples(samples.judged())?;
+        goal.check_baseline(&report::baseline(&network.model, &goal.baseline_samples(judged), progress)?)?;
+    }
+
+    messages.uses(&[flag::ROTATE, flag::TARGET_SQNR, flag::MAX_DROP, flag::MAX_BITS, flag::MAX_SIZE]);
+    let is_grouped = |sharing: Sharing| matches!(sharing, Sharing::Group(_));
+    let has_groups =
+        settings.all().filter_map(|setting| setting.weights).any(|weights| is_grouped(weights.format.sharing));
+    // A size chooses its own widths.
+    if matches!(goal, Some(Goal::Size(_))) {
+        messages.uses(&[flag::GROUP_SIZE]);
+    } else if spec.has_scale_bits() && !has_groups {
+        messages.warnings.push("the spec's `scale_bits` has no effect, since no weights are in groups".into());
+    }
+    let full_integer = asks_full_integer || (constraints.casts_between_units && !settings.has_dynamic());
+    Ok(Plan { network, samples, statistics, flags, spec, settings, full_integer, goal })
+}
+
+fn check(settings: &Settings, asks_full_integer: bool, target: &dyn Target) -> Result<()> {
+    // The default comes first, since it is what the user has named. Tables and routers get more bits.
+    let is_in_use = settings.ruled.contains(&false);
+    for setting in is_in_use.then_some(&settings.default).into_iter().chain(&settings.units) {
+        target.check_preset(setting.preset())?;
+    }
+    target.check_settings(settings)?;
+    if asks_full_integer && settings.units.iter().any(|setting| setting.numbers() != Numbers::Int) {
+        return Err(
+            error!("--full-integer has no place for small floats").help("leave it out, or use a preset of integers")
+        );
+    }
+    if settings.has_dynamic() && (asks_full_integer || target.constraints().product == Product::Ranges) {
+        let mode = if asks_full_integer { flag::FULL_INTEGER } else { flag::EMIT_STATS };
+        return Err(error!("{mode} needs ranges, and dynamic scales have none").help("use static scales for all units"));
+    }
+    Ok(())
+}
+
+/// Ranges that were measured on the model as it is do not hold for its rotated channels.
+fn check_rotation(network: &Network, settings: &Settings, options: &Options, needs_ranges: bool) -> Result<()> {
+    let has_fixed_range =
+        settings.units.iter().filter_map(|setting| setting.activations).any(|inputs| inputs.range.is_some());
+    let has_casts = network.model.function.operations().iter().any(|op| !op.quant().is_empty() || op.is_dequantize());
+    if options.stats.is_some() || has_fixed_range || has_casts {
+        return Err(error!(
+            "a rotation changes the ranges that --stats, a spec's `range` or the module's own casts give"
+        )
+        .help("start from the float model and pass --calib PATH, or leave out --rotate"));
+    }
+    if settings.rotate == Rotate::RunTime && needs_ranges {
+        return Err(error!(
+            "--rotate run-time adds float products, which an output of integers or ranges has no place for"
+        )
+        .help("use --rotate folded"));
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! The options that say what is written, and whether it is then run.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
+
+use super::values::{self, choice, one_or_many};
+use crate::ir::CastDialect;
+
+/// What is written. Each target names those of these options that it takes.
+#[derive(Args, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[command(next_help_heading = "Output form")]
+#[serde(default)]
+pub struct OutputForm {
+    /// What the output holds [default: qcast]
+    #[arg(long, value_name = "FORM", value_parser = choice::<Form>())]
+    pub emit: Option<Form>,
+    /// The runtime that the output is for
+    #[arg(long, value_name = "NAME")]
+    pub target: Option<String>,
+    /// The prefix of qcast and dcast [default: that of the input's stats ops, or quant]
+    #[arg(long, value_name = "NAME", value_parser = choice::<CastDialect>())]
+    #[serde(deserialize_with = "values::by_name", serialize_with = "values::as_name")]
+    pub cast_dialect: Option<CastDialect>,
+    /// Keep the weights in this .safetensors file: parameters for IREE, else leading arguments
+    #[arg(long, value_name = "FILE")]
+    pub external_weights: Option<PathBuf>,
+    /// Never expand narrow weights to bytes at load: less memory, and less speed
+    #[arg(long)]
+    pub keep_weights_packed: bool,
+    /// For --target iree: fix the model's open sizes, with a number for each, or one for all lengths [default: as needed, from the longest sample]
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub open_sizes: Vec<NonZeroUsize>,
+    /// The type of a .tflite file's inputs and outputs [default: float]
+    #[arg(long, value_name = "TYPE", value_parser = choice::<IoType>())]
+    pub io_type: Option<IoType>,
+    /// Let a .tflite file take as NHWC the images that the model takes as NCHW
+    #[arg(long)]
+    pub nhwc_input: bool,
+    /// Fail if any operator of a .tflite file would compute in float
+    #[arg(long)]
+    pub require_integer: bool,
+}
+
+/// The ways to write a module for no runtime in particular.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Form {
+    /// The float module with its ranges as quantfork.stats
+    Stats,
+    /// qcast and dcast pairs, and integer weights; `convert` lowers it to the others
+    #[default]
+    Qcast,
+    /// The same with stablehlo.uniform_quantize and uniform_dequantize
+    Qdq,
+    /// Contractions on quantized operands
+    Fused,
+    /// Plain integer operations, and no quantized type
+    Integer,
+    /// The float module, returning its statistics as extra results
+    Instrumented,
+}
+
+/// The type of a file's inputs and outputs.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum IoType {
+    #[default]
+    Float,
+    Int8,
+    Uint8,
+}
+
+/// When the written file is run in its runtime.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Verify {
+    /// If the runtime is installed, and compiling would not outlast the job
+    #[default]
+    Auto,
+    /// However long it takes; fails at once if the runtime is not installed
+    Always,
+    /// Leave the file alone
+    Never,
+}

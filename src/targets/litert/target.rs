@@ -1,0 +1,129 @@
+//! LiteRT as a target: what its kernels allow, and the file.
+
+use std::sync::Arc;
+
+use super::{File, Options, settings, simulation};
+use crate::error::{Result, error};
+use crate::flag;
+use crate::ir::Index;
+use crate::model::units::Unit;
+use crate::model::units::marks::Step;
+use crate::model::{Constants, Model};
+use crate::options::spec::{Preset, Settings};
+use crate::options::{IoType, OutputForm};
+use crate::report::render;
+use crate::rewrite::QuantizedModel;
+use crate::rewrite::recipe::SavedRecipe;
+use crate::targets::mlir::{self, lower};
+use crate::targets::verify::Runtime;
+use crate::targets::{Constraints, Content, DynamicScales, Lowered, Registration, Target, Written};
+
+pub static REGISTRATION: Registration = Registration {
+    name: "litert",
+    help: "A .tflite file for LiteRT; -o FILE.tflite implies it",
+    extensions: &["tflite"],
+    options: &[flag::IO_TYPE, flag::NHWC_INPUT, flag::REQUIRE_INTEGER],
+    new,
+};
+
+static RUNTIME: Runtime = Runtime {
+    id: "litert",
+    title: "LiteRT",
+    packages: &["ai_edge_litert"],
+    distributions: "ai-edge-litert",
+    compiler_flags: &[],
+    takes_one_row: true,
+    seconds_to_start: 0.3,
+    seconds_per_kernel: 0.0,
+    seconds_per_megabyte: 0.02,
+};
+
+struct Litert(Options);
+
+fn new(form: &OutputForm) -> Result<Box<dyn Target>> {
+    let io_type = form.io_type.unwrap_or_default();
+    Ok(Box::new(Litert(Options { io_type, nhwc_input: form.nhwc_input, requires_integer: form.require_integer })))
+}
+
+impl Target for Litert {
+    fn constraints(&self) -> Constraints {
+        Constraints {
+            casts_between_units: true,
+            dynamic_scales: if self.0.needs_static_scales() {
+                DynamicScales::Never
+            } else {
+                DynamicScales::WithAttention
+            },
+            hides_wide_ports: self.0.io_type == IoType::Float,
+            narrows_settings: true,
+            lacks_kernels_for_groups: true,
+            ..Constraints::default()
+        }
+    }
+
+    fn check_preset(&self, preset: Preset) -> Result<()> {
+        settings::check_preset(preset)
+    }
+
+    fn check_settings(&self, settings: &Settings) -> Result<()> {
+        settings::check_scales(settings, self.0)
+    }
+
+    fn check_model(&self, model: &Model) -> Result<()> {
+        // Only a float model shows what LiteRT lacks any sooner than writing does.
+        if lower::has_casts(&model.function) { Ok(()) } else { super::check(model) }
+    }
+
+    fn narrow(&self, settings: &mut Settings, units: &[Unit]) -> Vec<String> {
+        settings::allow_zero_points(settings, units);
+        settings::fit_weights_to_kernels(settings, units)
+    }
+
+    fn lower(&self, model: &QuantizedModel) -> Result<Lowered> {
+        check_ranges_between_units(&model.graph)?;
+        Ok(Lowered { model: simulation::as_it_runs(&model.graph, self.0)?, notes: Vec::new() })
+    }
+
+    fn write(&self, model: &QuantizedModel, _: Lowered) -> Result<Written> {
+        // A module that is converted may be in the qdq form, or another tool's.
+        let Lowered { model, notes } = mlir::as_saved(model.graph.clone())?;
+        let file = super::export(&model, self.0)?;
+        Ok(Written {
+            summary: summary_of(&file),
+            content: Content::Bytes(Arc::new(file.bytes)),
+            ports: file.ports,
+            has_nhwc_input: self.0.nhwc_input,
+            notes: [notes, file.notes].concat(),
+            warnings: file.warnings,
+        })
+    }
+
+    fn runtime(&self) -> Option<&'static Runtime> {
+        Some(&RUNTIME)
+    }
+}
+
+/// Integer kernels hand their codes on, so with static scales every tensor needs a range.
+fn check_ranges_between_units(model: &Model) -> Result<()> {
+    let function = &model.function;
+    let has_dynamic_scales = function.operations().iter().any(|op| Step::of(op) == Some(Step::Rescale));
+    if has_dynamic_scales || !lower::has_casts(function) {
+        return Ok(());
+    }
+    if !SavedRecipe::read(&Constants::new(&Index::new(function)))?.is_full_integer {
+        return Err(error!("LiteRT needs ranges between the units too, and this module has none")
+            .help("quantize the float model again, straight to a .tflite file or with --full-integer"));
+    }
+    Ok(())
+}
+
+/// What computes in float, and what the file takes and gives.
+fn summary_of(file: &File) -> Vec<String> {
+    let mut lines = vec![format!("Float operators: {}", render::counted(&file.float_operators, "none"))];
+    if !file.run_time_scaled.is_empty() {
+        lines.push(format!("Integer weights and run-time scales: {}", render::counted(&file.run_time_scaled, "none")));
+    }
+    lines.extend(render::port_lines(&file.ports));
+    lines.extend_from_slice(&file.runtimes);
+    lines
+}
