@@ -64,9 +64,9 @@ impl Histogram {
                 let nearest = steps + ROUNDER;
                 // A tiny negative value underflows to zero steps, and still belongs below zero.
                 let rounded_up = (nearest - ROUNDER > steps) | ((steps == 0.0) & (value < 0.0));
-                let own = nearest.to_bits().wrapping_sub(ROUNDER.to_bits() - HALF as u32 + u32::from(rounded_up));
+                let place = nearest.to_bits().wrapping_sub(ROUNDER.to_bits() - HALF as u32 + u32::from(rounded_up));
                 let is_counted = (value != 0.0) & (value >= least) & (value <= greatest);
-                let bin = if is_counted { own % BINS as u32 } else { BINS as u32 + lane % SPARE };
+                let bin = if is_counted { place % BINS as u32 } else { BINS as u32 + lane % SPARE };
                 *counter = lane % TABLES as u32 * TABLE as u32 + bin;
                 zeros += u32::from(value == 0.0);
             }

@@ -1,5 +1,6 @@
 //! Runs samples through the model and gathers statistics that merge exactly, in any order.
 
+mod channel_ranges;
 mod channels;
 mod exact_sum;
 mod fidelity;
@@ -11,19 +12,18 @@ mod instrumented;
 mod observer;
 mod padding;
 mod probes;
-mod rooms;
 mod shards;
 mod summary;
 
 use std::collections::{BTreeMap, HashSet};
 
+pub use channel_ranges::ChannelRanges;
 pub use channels::{ByChannel, ChannelObserver, Channels, as_matrix, normalized, typical};
 pub use fidelity::{Fidelity, sqnr_of};
 pub use fingerprint::{Fingerprint, fingerprint};
 pub use instrumented::instrument;
 pub use padding::{DiscardedRows, Padding, Positions, kept_positions};
 pub use probes::{Probe, Probes};
-pub use rooms::Needs;
 pub use shards::Shards;
 pub use summary::Summary;
 

@@ -45,8 +45,8 @@ fn input_of(unit: &Unit) -> Option<Value> {
 
 /// Adds the inputs of the leaders whose followers' inputs are `wanted`.
 pub fn with_leaders(mut wanted: Vec<Value>, units: &[Unit], peers: &Peers) -> Vec<Value> {
-    let own: BTreeSet<_> = wanted.iter().copied().collect();
-    for unit in units.iter().filter(|unit| input_of(unit).is_some_and(|input| own.contains(&input))) {
+    let asked_for: BTreeSet<_> = wanted.iter().copied().collect();
+    for unit in units.iter().filter(|unit| input_of(unit).is_some_and(|input| asked_for.contains(&input))) {
         wanted.extend(peers.leaders[unit.id].iter().filter_map(|&leader| input_of(&units[leader])));
     }
     wanted
@@ -61,8 +61,8 @@ pub fn pool_statistics(measurements: &mut Measurements, units: &[Unit], peers: &
         pairs.extend(peers.leaders[unit.id].iter().filter_map(|&leader| name_of(unit.id).zip(name_of(leader))));
     }
     for (follower, leader) in &pairs {
-        if let Some(own) = tensors.remove(follower) {
-            tensors.entry(leader.clone()).or_default().merge(&own);
+        if let Some(summary) = tensors.remove(follower) {
+            tensors.entry(leader.clone()).or_default().merge(&summary);
         }
     }
     for (follower, leader) in pairs {

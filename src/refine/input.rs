@@ -1,12 +1,15 @@
 //! Chooses what happens to an activation on its way into the units: its smoothing and its range.
 
-use super::fit::FloatWeight;
+use ndarray::{ArrayView2, CowArray, Ix2};
+
+use super::clipping::best_range;
 use super::grouped::grouped_product;
 use super::linear::squared_error;
 use super::observations::Observations;
-use super::outliers::best_range;
-use super::smoothing::{Smoother, Smoothing};
-use super::steps::{Refinement, Refinements};
+use super::problem::LayerProblem;
+use super::rows::RowLayout;
+use super::smoothquant::{Smoother, Smoothing, divided};
+use super::steps::Refinement;
 use crate::model::units::ChannelMap;
 use crate::rewrite::recipe::Cast;
 use crate::solve::Range;
@@ -17,34 +20,32 @@ pub struct InputEncoding {
     pub cast: Option<Cast>,
 }
 
+impl InputEncoding {
+    /// The weights that give the same result from the mapped input.
+    pub fn smoothed<'w>(&self, weights: ArrayView2<'w, f32>, layout: &RowLayout) -> CowArray<'w, f32, Ix2> {
+        match &self.map {
+            Some(map) => divided(weights, layout, &map.scale).into(),
+            None => weights.into(),
+        }
+    }
+}
+
 /// The best of: the `quick` range, the range by output error, and that with smoothing.
-pub fn choose(
-    observations: &Observations,
-    weights: &[FloatWeight],
-    quick: &InputEncoding,
-    steps: Refinements,
-) -> InputEncoding {
+pub fn choose(observations: &Observations, quick: &InputEncoding) -> InputEncoding {
+    let (LayerProblem { inputs, steps, .. }, channels) = (observations.problem, &observations.channels);
     if !steps.has(Refinement::Smoothing) && !steps.has(Refinement::Ranges) {
         return quick.clone();
     }
-    let Observations { layout, channels, inputs, .. } = observations;
-    let matrices: Vec<_> = weights.iter().map(|weight| (&weight.matrix, weight.setting.format)).collect();
-    let format = quick.cast.as_ref().map(|cast| cast.format);
-    let mut smoother = Smoother::new(layout, channels, format, observations.origin, &matrices);
-    smoother.rows = Some(observations);
-    let is_tied = weights.iter().any(|weight| weight.is_tied);
-    if is_tied {
-        smoother.lookup_variance = observations.lookup_variance();
-    }
+    let smoother = Smoother::new(observations, quick.cast.as_ref().map(|cast| cast.format));
     let identity = smoother.identity();
-    let smoothing = if steps.has(Refinement::Smoothing) { smoother.best(&identity, is_tied) } else { None };
+    let smoothing = if steps.has(Refinement::Smoothing) { smoother.best(&identity) } else { None };
     let Some(quick_cast) = quick.cast.as_ref().filter(|cast| cast.is_static()) else {
         return InputEncoding { map: smoothing.map(|smoothing| smoothing.map), cast: quick.cast.clone() };
     };
 
     let widening = unseen_reach(observations, &identity, quick_cast.range());
     let mut best = quick.clone();
-    let mut least_error = expected_error(observations, weights, &identity, quick);
+    let mut least_error = expected_error(observations, &identity, quick);
     for candidate in [&identity].into_iter().chain(&smoothing) {
         let Smoothing { map, outliers, .. } = candidate;
         let range = if steps.has(Refinement::Ranges) {
@@ -55,7 +56,7 @@ pub fn choose(
         let range = range.scaled(widening).rounded();
         let map = Some(map.clone()).filter(|map| !map.is_identity());
         let encoding = InputEncoding { map, cast: Some(Cast::per_tensor(quick_cast.format, range)) };
-        let error = expected_error(observations, weights, candidate, &encoding);
+        let error = expected_error(observations, candidate, &encoding);
         if error < least_error {
             (best, least_error) = (encoding, error);
         }
@@ -66,7 +67,7 @@ pub fn choose(
 /// Calibration may have seen more samples or trips than refinement does. This is how far its range,
 /// `quick`, reaches past the values that are here.
 fn unseen_reach(observations: &Observations, identity: &Smoothing, quick: Range) -> f64 {
-    if observations.inputs.is_without_padding {
+    if observations.problem.inputs.is_without_padding {
         return 1.0;
     }
     let seen = observations.channels.extremes(&identity.map).for_activation();
@@ -75,15 +76,10 @@ fn unseen_reach(observations: &Observations, identity: &Smoothing, quick: Range)
 
 /// Per row of the result: what the cast costs on the held-out rows, what it is likely to cost on the
 /// outliers of new samples, and what rounding the smoothed weights will.
-fn expected_error(
-    observations: &Observations,
-    weights: &[FloatWeight],
-    smoothing: &Smoothing,
-    encoding: &InputEncoding,
-) -> f64 {
+fn expected_error(observations: &Observations, smoothing: &Smoothing, encoding: &InputEncoding) -> f64 {
     let encoded = observations.encoded(encoding, observations.held_out.clone());
     let lost = observations.mapped(Some(&smoothing.map.inverse()), encoded) - &observations.held_out;
-    let blocks = weights.iter().flat_map(|weight| weight.matrix.blocks());
+    let blocks = observations.problem.weights.iter().flat_map(|weight| weight.matrix.blocks());
     let at_output = blocks.map(|(_, block)| squared_error(&grouped_product(lost.view(), block.view())));
     let measured = at_output.sum::<f64>() / lost.nrows() as f64;
     let clipped = encoding.cast.as_ref().map_or(0.0, |cast| smoothing.outliers.clipping_error(cast.range()));

@@ -16,8 +16,9 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::fit::{Fit, FittedWeight, Fitter, FloatWeight};
+use super::dynamic_advice::InputNoise;
 use super::input::InputEncoding;
+use super::problem::{Fit, FittedWeight, FloatWeight, LayerProblem};
 use super::shortfall::Shortfall;
 use crate::ir::Tensor;
 use crate::model::units::ChannelMap;
@@ -70,14 +71,14 @@ impl Journal {
         notes
     }
 
-    /// What `fitter.fit(quick_cast)` gives.
-    pub(super) fn fit(&self, fitter: &Fitter, quick_cast: Option<&Cast>) -> Result<Fit, Shortfall> {
-        let path = self.folder.join(format!("{:032x}.{EXTENSION}", hash_of_problem(fitter, quick_cast)));
-        if let Some(fit) = read_checked(&path).and_then(|bytes| decode(&bytes, fitter.weights, quick_cast)) {
+    /// What `problem.fit()` gives.
+    pub(super) fn fit(&self, problem: &LayerProblem) -> Result<Fit, Shortfall> {
+        let path = self.folder.join(format!("{:032x}.{EXTENSION}", hash_of(problem)));
+        if let Some(fit) = read_checked(&path).and_then(|bytes| decode(&bytes, problem)) {
             self.resumed_weights.fetch_add(fit.weights.len(), Ordering::Relaxed);
             return Ok(fit);
         }
-        let fit = fitter.fit(quick_cast)?;
+        let fit = problem.fit()?;
         if Instant::now() >= self.keeps_from
             && self.failure.get().is_none()
             && let Err(cause) = self.write(&fit, &path)
@@ -121,18 +122,16 @@ fn read_checked(path: &Path) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-fn hash_of_problem(fitter: &Fitter, quick_cast: Option<&Cast>) -> u128 {
-    let Fitter { observations, weights, steady, steps } = fitter;
-    let inputs = observations.inputs;
-    let (version, rows) = (env!("CARGO_PKG_VERSION"), (observations.layout, observations.origin));
-    let mut hasher = Xxh3::new();
-    hasher.update(format!("{:?}", (version, rows, inputs.is_without_padding, steady, steps)).as_bytes());
+fn hash_of(problem: &LayerProblem) -> u128 {
+    let LayerProblem { layout, inputs, reads_features, quick_cast, weights, steps } = problem;
+    let (version, mut hasher) = (env!("CARGO_PKG_VERSION"), Xxh3::new());
+    hasher.update(format!("{:?}", (version, layout, reads_features, inputs.is_without_padding, steps)).as_bytes());
     hasher.update(format!("{:?}", (quick_cast, inputs.float.len())).as_bytes());
     for tensor in inputs.float.iter().chain(inputs.quantized.iter().flatten()) {
         hasher.update(format!("{:?}", tensor.shape()).as_bytes());
         hasher.update(tensor.data());
     }
-    for FloatWeight { matrix, nearest, setting, bias, is_tied } in *weights {
+    for FloatWeight { matrix, nearest, setting, bias, is_tied } in weights {
         hasher.update(format!("{:?}", (matrix.rows(), matrix.channels(), setting, bias, is_tied)).as_bytes());
         hasher.update(nearest.scales.data());
         for (_, block) in matrix.blocks() {
@@ -143,9 +142,11 @@ fn hash_of_problem(fitter: &Fitter, quick_cast: Option<&Cast>) -> u128 {
 }
 
 /// Formats and shapes are left out: they are those of the quick solution.
-fn encode(Fit { input, weights, is_too_wide }: &Fit) -> Vec<(String, Tensor)> {
+fn encode(Fit { input, input_noise, weights, is_too_wide }: &Fit) -> Vec<(String, Tensor)> {
     let floats = |values: &[f32]| Tensor::new(&[values.len()], values.to_vec());
     let mut arrays = vec![("is_too_wide".to_owned(), Tensor::new(&[1], vec![i8::from(*is_too_wide)]))];
+    let InputNoise { rows, with_static, with_dynamic } = *input_noise;
+    arrays.push(("input_noise".into(), Tensor::new(&[3], vec![rows, with_static, with_dynamic])));
     if let Some(ChannelMap { axes, scale, shift }) = &input.map {
         arrays.push(("axes".into(), Tensor::new(&[axes.len()], axes.iter().map(|&axis| axis as i64).collect())));
         arrays.push(("scale".into(), floats(scale)));
@@ -166,7 +167,8 @@ fn encode(Fit { input, weights, is_too_wide }: &Fit) -> Vec<(String, Tensor)> {
 }
 
 /// `None` for a file that is damaged.
-fn decode(bytes: &[u8], weights: &[FloatWeight], quick_cast: Option<&Cast>) -> Option<Fit> {
+fn decode(bytes: &[u8], problem: &LayerProblem) -> Option<Fit> {
+    let (weights, quick_cast) = (&problem.weights, problem.quick_cast.as_ref());
     let file = SafeTensors::deserialize(bytes).ok()?;
     let mut input = InputEncoding { map: None, cast: quick_cast.cloned() };
     if let Some(axes) = values::<i64>(&file, "axes") {
@@ -185,7 +187,8 @@ fn decode(bytes: &[u8], weights: &[FloatWeight], quick_cast: Option<&Cast>) -> O
             continue;
         };
         let like = |quick: &Tensor, part: &str| {
-            let bytes = values::<u8>(&file, &format!("{member}.{part}")).filter(|own| own.len() == quick.bytes())?;
+            let bytes =
+                values::<u8>(&file, &format!("{member}.{part}")).filter(|bytes| bytes.len() == quick.bytes())?;
             let mut tensor = Tensor::zeros(quick.scalar(), quick.shape());
             tensor.data_mut().copy_from_slice(&bytes);
             Some(tensor.parked(weight.matrix.pager()))
@@ -195,11 +198,13 @@ fn decode(bytes: &[u8], weights: &[FloatWeight], quick_cast: Option<&Cast>) -> O
             scales: like(&weight.nearest.scales, "scales")?,
             zero_points: like(&weight.nearest.zero_points, "zero_points")?,
             is_compensated: values::<i8>(&file, &format!("{member}.is_compensated"))? == [1],
-            ..*weight.nearest
+            ..weight.nearest
         };
         fitted.push(Some(FittedWeight { matrix, correction }));
     }
-    Some(Fit { input, weights: fitted, is_too_wide: values::<i8>(&file, "is_too_wide")? == [1] })
+    let [rows, with_static, with_dynamic] = values(&file, "input_noise")?.try_into().ok()?;
+    let input_noise = InputNoise { rows, with_static, with_dynamic };
+    Some(Fit { input, input_noise, weights: fitted, is_too_wide: values::<i8>(&file, "is_too_wide")? == [1] })
 }
 
 fn values<T: Pod>(file: &SafeTensors, name: &str) -> Option<Vec<T>> {

@@ -4,35 +4,43 @@
 //! Under `high` a second stream goes through the units fitted so far, and each unit learns to
 //! give the float output from that stream's input. So it does under `--full-integer`, whose casts between
 //! the units would otherwise go unseen.
+//!
+//! Each method has a file or a folder to itself, and `tuning` holds all thresholds.
+//!
+//! | Method | Module | `--without` |
+//! | --- | --- | --- |
+//! | SmoothQuant and AWQ | `smoothquant` | `smoothing` |
+//! | Clipping by the output's squared error | `clipping` | `ranges` |
+//! | Least squares on the quantized network's inputs | `least_squares` | |
+//! | GPTQ, and coordinate descent after it | `gptq` | `rounding`, `polish` |
+//! | Bias correction | `bias_correction` | `bias` |
+//! | Variance correction | `variance_correction` | `spread` |
+//!
+//! Cross-layer equalization changes the float model, so it lies in `transform::equalize`.
 
-mod attention;
-mod fit;
+mod activations;
+mod bias_correction;
+mod clipping;
+mod dynamic_advice;
 mod gptq;
 mod grouped;
-mod hessian;
 mod input;
-mod inputs;
 mod journal;
+mod least_squares;
 mod linear;
 mod observations;
-mod outliers;
 mod pool;
-mod recorder;
-mod row_scales;
+mod problem;
 mod rows;
-mod schedule;
-mod separable;
 mod shortfall;
-mod smoothing;
-mod steady;
+mod smoothquant;
 mod steps;
-mod stops;
-mod streams;
 mod tasks;
 #[cfg(test)]
 mod tests;
 mod tuning;
 mod validation;
+mod variance_correction;
 
 pub use journal::Journal;
 pub use steps::{Refinement, Refinements};
@@ -42,19 +50,17 @@ use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::ir::{Index, Tensor};
 use crate::limits::check_cancelled;
-use crate::model::units::{Geometry, Peers, Tail, Unit, UnitId};
+use crate::model::units::{Peers, Tail, Unit, UnitId};
 use crate::model::{Constants, Model};
 use crate::options::spec::Effort;
 use crate::progress::Progress;
 use crate::rewrite::recipe::{Cast, Recipe};
-use fit::{Fitter, FloatWeight};
-use observations::Observations;
+use activations::{Stops, Streams};
+use dynamic_advice::InputNoise;
 use pool::Pool;
-use row_scales::RowScaleGain;
+use problem::{FloatWeight, LayerProblem};
 use shortfall::{Shortfall, Shortfalls};
-use steady::Origin;
-use stops::Stops;
-use streams::Streams;
+use smoothquant::attention;
 use tasks::{Task, WeightTask};
 
 #[derive(Clone, Copy)]
@@ -77,21 +83,15 @@ pub fn refine(
 ) -> Result<()> {
     let index = Index::new(&model.function);
     let constants = Constants::new(&index);
-    let mut refiner = Refiner {
-        constants: &constants,
-        units,
-        options,
-        has_met_steady_feature: false,
-        row_scale_gain: RowScaleGain::default(),
-    };
     let mut shortfalls = Shortfalls::default();
     let mut tasks = tasks::plan(&index, units, peers, recipe, &mut shortfalls);
+    let mut refiner = Refiner { constants: &constants, units, options, shortfalls, input_noise: InputNoise::default() };
     if !tasks.is_empty() {
         let stops = Stops::new(model, &index, &mut tasks, samples)?;
         let discarded = DiscardedRows::find(model, samples, &stops.by_task.concat())?;
         let follows_quantized = options.effort == Effort::High || has_lasting_errors(units, recipe);
         let mut streams = Streams::new(&stops, units, samples, discarded, follows_quantized)?;
-        refiner.work_through(&tasks, &mut streams, recipe, &mut shortfalls, progress)?;
+        refiner.work_through(&tasks, &mut streams, recipe, progress)?;
 
         if options.effort == Effort::High && !streams.follows_quantized() {
             let note = "each call needs a state that later layers compute, so units are fitted to float activations";
@@ -103,9 +103,9 @@ pub fn refine(
             recipe.notes.push(format!("rounding and smoothing use {used} of the {given} samples, to bound their time"));
         }
     }
-    recipe.notes.extend(shortfalls.notes(units));
+    recipe.notes.extend(refiner.shortfalls.notes(units));
     if recipe.between.is_none() {
-        recipe.notes.extend(refiner.row_scale_gain.advice());
+        recipe.notes.extend(refiner.input_noise.advice());
     }
     Ok(())
 }
@@ -114,8 +114,8 @@ struct Refiner<'a> {
     constants: &'a Constants<'a>,
     units: &'a [Unit],
     options: Options<'a>,
-    has_met_steady_feature: bool,
-    row_scale_gain: RowScaleGain,
+    shortfalls: Shortfalls,
+    input_noise: InputNoise,
 }
 
 /// Whether the casts leave errors that only the units after them can make up for.
@@ -124,7 +124,7 @@ fn has_lasting_errors(units: &[Unit], recipe: &Recipe) -> bool {
         let Some(encoding) = recipe.encoding(unit.id) else { return false };
         // An activation piles its values up, at a bound or where the image is flat, and there all round the same way.
         // A depthwise convolution passes that error on unmixed.
-        let is_grouped = matches!(&unit.geometry, Geometry::Convolution(convolution) if convolution.feature_groups > 1);
+        let is_grouped = unit.geometry.has_feature_groups();
         let has_static_input = encoding.casts[0].as_ref().is_some_and(Cast::is_static);
         // The noise of fp8 is some 10 dB above that of bytes, and no range lessens it.
         let has_fp8_input = encoding.casts.iter().flatten().any(|cast| cast.format.element.float.is_some());
@@ -139,7 +139,6 @@ impl Refiner<'_> {
         tasks: &[Task],
         streams: &mut Streams,
         recipe: &mut Recipe,
-        shortfalls: &mut Shortfalls,
         progress: &dyn Progress,
     ) -> Result<()> {
         progress.begin("Refining", tasks.len());
@@ -147,38 +146,56 @@ impl Refiner<'_> {
             check_cancelled()?;
             streams.advance(number, recipe)?;
             match task {
-                Task::Weights(task) => self.refine_weights(task, streams, recipe, shortfalls)?,
-                Task::Attention { unit, inputs } => {
-                    self.refine_attention(*unit, streams.pairs(*inputs), recipe, shortfalls)
-                }
+                Task::Weights(task) => self.refine_weights(task, streams, recipe)?,
+                Task::Attention { unit, inputs } => self.refine_attention(*unit, streams.pairs(*inputs), recipe),
             }
             progress.advance();
         }
         Ok(())
     }
 
-    fn refine_attention(
-        &self,
-        unit: UnitId,
-        operands: [Vec<Tensor>; 2],
-        recipe: &mut Recipe,
-        shortfalls: &mut Shortfalls,
-    ) {
+    fn refine_attention(&mut self, unit: UnitId, operands: [Vec<Tensor>; 2], recipe: &mut Recipe) {
         let Some(encoding) = recipe.decisions[unit].encoding_mut() else { return };
         match attention::refine(&self.units[unit], encoding, operands, self.options.steps) {
             Ok(refined) => *encoding = refined,
-            Err(shortfall) => shortfalls.add(shortfall, [&unit]),
+            Err(shortfall) => self.shortfalls.add(shortfall, [&unit]),
         }
     }
 
-    fn refine_weights(
-        &mut self,
-        task: &WeightTask,
-        streams: &Streams,
-        recipe: &mut Recipe,
-        shortfalls: &mut Shortfalls,
-    ) -> Result<()> {
-        let pool = Pool::gather(task, streams, recipe);
+    fn refine_weights(&mut self, task: &WeightTask, streams: &Streams, recipe: &mut Recipe) -> Result<()> {
+        let (pool, inputs) = Pool::gather(task, streams, recipe);
+        let weights = (0..task.weights.len()).map(|member| self.load(task, member, &pool, recipe));
+        let problem = LayerProblem {
+            layout: task.layout.clone(),
+            inputs,
+            reads_features: task.reads_features,
+            quick_cast: pool.quick_cast.clone(),
+            weights: weights.collect::<Result<_>>()?,
+            steps: self.steps_for(task, &pool),
+        };
+        let fit = match self.options.journal.map_or_else(|| problem.fit(), |journal| journal.fit(&problem)) {
+            Ok(fit) => fit,
+            Err(shortfall) => {
+                self.shortfalls.add(shortfall, task.all_sites().flat_map(|site| &site.units));
+                return Ok(());
+            }
+        };
+        self.input_noise += fit.input_noise;
+        for (member, fitted) in fit.weights.into_iter().enumerate() {
+            let uses = task.all_sites().map(|site| &site.units[member]);
+            let Some(fitted) = fitted else {
+                self.shortfalls.add(Shortfall::NoGain, uses);
+                continue;
+            };
+            if fit.is_too_wide {
+                self.shortfalls.add(Shortfall::TooWide, uses);
+            }
+            pool.record(task, member, &fit.input, fitted, self.units, recipe);
+        }
+        Ok(())
+    }
+
+    fn steps_for(&self, task: &WeightTask, pool: &Pool) -> Refinements {
         let mut steps = self.options.steps;
         if self.options.effort < Effort::High {
             steps = steps.without(&[Refinement::Polish]);
@@ -189,52 +206,10 @@ impl Refiner<'_> {
         if !task.may_move_ranges || !pool.has_one_range() {
             steps = steps.without(&[Refinement::Ranges]);
         }
-        let weights = (0..task.weights.len()).map(|member| self.load(task, member, &pool, recipe));
-        let weights = weights.collect::<Result<Vec<_>>>()?;
-        let origin = if task.reads_features {
-            Origin::Features
-        } else if self.has_met_steady_feature {
-            Origin::AfterSteadyFeature
-        } else {
-            Origin::Hidden
-        };
-        let mut steady = Vec::new();
-        let fit = Observations::new(&task.layout, origin, &pool.inputs, &weights).and_then(|observations| {
-            if task.reads_features && task.layout.is_matrix() {
-                steady = steady::steady_features(&observations.channels, &weights);
-            }
-            let fitter = Fitter { observations: &observations, weights: &weights, steady: &steady, steps };
-            let fit = match self.options.journal {
-                Some(journal) => journal.fit(&fitter, pool.quick_cast.as_ref())?,
-                None => fitter.fit(pool.quick_cast.as_ref())?,
-            };
-            self.row_scale_gain.add(&observations, &fit.input);
-            Ok(fit)
-        });
-        self.has_met_steady_feature |= !steady.is_empty();
-
-        let fit = match fit {
-            Ok(fit) => fit,
-            Err(shortfall) => {
-                shortfalls.add(shortfall, task.all_sites().flat_map(|site| &site.units));
-                return Ok(());
-            }
-        };
-        for (member, fitted) in fit.weights.into_iter().enumerate() {
-            let uses = task.all_sites().map(|site| &site.units[member]);
-            let Some(fitted) = fitted else {
-                shortfalls.add(Shortfall::NoGain, uses);
-                continue;
-            };
-            if fit.is_too_wide {
-                shortfalls.add(Shortfall::TooWide, uses);
-            }
-            pool.record(task, member, &fit.input, fitted, self.units, recipe);
-        }
-        Ok(())
+        steps
     }
 
-    fn load<'r>(&self, task: &WeightTask, member: usize, pool: &Pool, recipe: &'r Recipe) -> Result<FloatWeight<'r>> {
+    fn load(&self, task: &WeightTask, member: usize, pool: &Pool, recipe: &Recipe) -> Result<FloatWeight> {
         let encoded = &recipe.weights[task.weights[member]];
         let first = &self.units[task.sites[0].units[member]];
         let (_, view) = first.weight().ok_or_else(|| error!("{} has no weight to refine", first.name))?;
@@ -242,7 +217,7 @@ impl Refiner<'_> {
         let matrix = view.load(self.constants)?;
         Ok(FloatWeight {
             matrix: if task.layout.groups() > 1 { matrix.whole() } else { matrix },
-            nearest: &encoded.matrix,
+            nearest: encoded.matrix.clone(),
             setting: encoded.setting,
             bias: pool.largest_bias(biases),
             is_tied: encoded.uses.iter().any(|&unit| self.units[unit].is_gather()),

@@ -2,25 +2,22 @@
 
 use ndarray::{Array1, Array2, ArrayView1};
 
-use super::fit::FloatWeight;
 use super::input::InputEncoding;
-use super::inputs::Inputs;
-use super::rows::{Place, RowLayout};
+use super::problem::LayerProblem;
+use super::rows::Place;
 use super::shortfall::Shortfall;
-use super::steady::Origin;
+use super::tuning;
 use crate::calibrate::{Channels, typical};
 use crate::model::units::ChannelMap;
 use crate::solve::Format;
 
-/// With fewer, no step can be told from chance.
-const LEAST_ROWS: usize = 14;
-
 pub struct Observations<'a> {
-    pub layout: &'a RowLayout,
-    pub inputs: &'a Inputs,
-    pub origin: Origin,
+    pub problem: &'a LayerProblem,
     /// Of all rows, since a range must see every value.
     pub channels: Channels,
+    /// Only if a table shares the weight. A lookup sees each weight's error by itself, where no other can make up for it.
+    /// That counts as if every channel had this much more variance, independent of the others.
+    pub lookup_variance: Option<f32>,
     pub training: Vec<Place>,
     /// As the quantized network gives them.
     pub held_out: Array2<f32>,
@@ -31,30 +28,29 @@ pub struct Observations<'a> {
 }
 
 impl<'a> Observations<'a> {
-    pub fn new(
-        layout: &'a RowLayout,
-        origin: Origin,
-        inputs: &'a Inputs,
-        weights: &[FloatWeight],
-    ) -> Result<Self, Shortfall> {
-        let (width, groups) = (weights[0].matrix.rows(), layout.groups());
+    pub fn new(problem: &'a LayerProblem) -> Result<Self, Shortfall> {
+        let LayerProblem { layout, inputs, weights, .. } = problem;
+        let (width, groups) = (problem.width(), layout.groups());
         let elements = weights.iter().map(|weight| width * weight.matrix.channels()).sum();
-        let (training, held_out) = wanted_rows(width, groups, elements, inputs.quantized.is_some());
+        let training = tuning::training_rows(width, groups > 1, inputs.quantized.is_some());
+        let held_out = tuning::held_out_rows(elements, groups > 1);
         let [training, held_out] = layout.split(&inputs.float, training, held_out);
         let is_aligned = inputs.float.iter().zip(inputs.fed()).all(|(exact, fed)| exact.shape() == fed.shape());
-        if training.len() < LEAST_ROWS || held_out.is_empty() || !is_aligned {
+        if training.len() < tuning::LEAST_ROWS || held_out.is_empty() || !is_aligned {
             return Err(Shortfall::TooFewRows);
         }
         let channel_of = |column: usize| layout.channel(column / width, column % width, width);
+        let channels =
+            Channels::of(&layout.in_pieces(inputs.fed()), &[layout.channel_axis()]).ok_or(Shortfall::NotFinite)?;
+        let typical_variance =
+            || typical(&(0..channels.len()).map(|channel| channels.variance(channel)).collect::<Vec<_>>());
         Ok(Self {
-            channels: Channels::of(&layout.in_pieces(inputs.fed()), &[layout.channel_axis()])
-                .ok_or(Shortfall::NotFinite)?,
+            lookup_variance: problem.is_tied().then(typical_variance),
             exact_held_out: inputs.quantized.is_some().then(|| layout.gather(&inputs.float, &held_out)),
             held_out: layout.gather(inputs.fed(), &held_out),
             column_channels: (0..groups * width).map(channel_of).collect(),
-            origin,
-            layout,
-            inputs,
+            problem,
+            channels,
             training,
         })
     }
@@ -64,10 +60,9 @@ impl<'a> Observations<'a> {
         self.column_channels.len()
     }
 
-    /// A lookup in a tied table sees each weight's error by itself, where no other can make up for it. That counts
-    /// as if every channel of the head's input had this much more variance, of its own.
-    pub fn lookup_variance(&self) -> f32 {
-        typical(&(0..self.channels.len()).map(|channel| self.channels.variance(channel)).collect::<Vec<_>>())
+    /// Whether the Hessian's diagonal has to do, since all of it would not be worth its memory.
+    pub fn is_too_wide(&self) -> bool {
+        self.problem.width() > tuning::widest_hessian(self.training.len())
     }
 
     pub fn exact_held_out(&self) -> &Array2<f32> {
@@ -105,17 +100,4 @@ impl<'a> Observations<'a> {
 
 fn peak(row: ArrayView1<f32>) -> f32 {
     row.fold(0.0, |peak, value| value.abs().max(peak))
-}
-
-/// How many rows to learn from and to hold out, for weights of so many `elements` in all.
-fn wanted_rows(width: usize, groups: usize, elements: usize, follows_quantized: bool) -> (usize, usize) {
-    /// The multiplications that validating one candidate may take.
-    const VALIDATION_WORK: usize = 1 << 30;
-    let (training, held_out) = if groups > 1 {
-        ((8 * width).clamp(2048, 8192), 512)
-    } else {
-        ((6 * width).clamp(4096, 8192), (VALIDATION_WORK / elements).clamp(256, 1024))
-    };
-    // Fitting the weights to the float output asks more of the same rows.
-    (if follows_quantized { 3 * training } else { training }, held_out)
 }

@@ -3,19 +3,17 @@
 //! Each use's input is first divided by its magnitude. A use with small values then weighs as much
 //! as any other, and gets a range, a shift and a correction in proportion.
 
-use super::fit::FittedWeight;
+use super::activations::Streams;
 use super::input::InputEncoding;
-use super::inputs::Inputs;
-use super::streams::Streams;
+use super::problem::{FittedWeight, Inputs};
 use super::tasks::{Site, WeightTask};
+use super::tuning;
 use crate::ir::Tensor;
 use crate::model::units::{ChannelMap, Geometry, Unit};
 use crate::rewrite::recipe::{Cast, Recipe};
 use crate::solve::Range;
 
 pub struct Pool {
-    /// For a dot, each tensor is a matrix of rows.
-    pub inputs: Inputs,
     /// What covers the ranges that `--effort quick` chose.
     pub quick_cast: Option<Cast>,
     /// For each site, relative to the largest.
@@ -25,7 +23,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn gather(task: &WeightTask, streams: &Streams, recipe: &Recipe) -> Self {
+    pub fn gather(task: &WeightTask, streams: &Streams, recipe: &Recipe) -> (Self, Inputs) {
         let mut inputs: Vec<_> = task.sites.iter().map(|site| streams.inputs(task, site)).collect();
         let quick_cast = |site: &Site| recipe.encoding(site.units[0])?.casts[site.side].as_ref();
         let (casts, dynamic): (Vec<_>, Vec<_>) =
@@ -38,19 +36,15 @@ impl Pool {
         let ranges: Vec<_> =
             casts.iter().zip(&magnitudes).map(|(cast, magnitude)| cast.range().scaled(magnitude.recip())).collect();
         let pooled = casts.first().map(|cast| Cast::per_tensor(cast.format, Range::union(&ranges)));
-        Self {
-            quick_cast: pooled.or(dynamic.first().copied().cloned()),
-            inputs: if inputs.len() == 1 { inputs.remove(0) } else { interleaved(inputs, &magnitudes) },
-            magnitudes,
-            ranges,
-        }
+        let quick_cast = pooled.or(dynamic.first().copied().cloned());
+        let inputs = if inputs.len() == 1 { inputs.remove(0) } else { interleaved(inputs, &magnitudes) };
+        (Self { quick_cast, magnitudes, ranges }, inputs)
     }
 
     /// False if one range would waste many codes on some use, as it does if only some are rectified.
     pub fn has_one_range(&self) -> bool {
-        const MOST_WIDENING: f64 = 1.3;
         let pooled = Range::union(&self.ranges).for_activation().width();
-        self.ranges.iter().all(|range| pooled <= MOST_WIDENING * range.for_activation().width())
+        self.ranges.iter().all(|range| pooled <= tuning::MOST_SHARED_WIDENING * range.for_activation().width())
     }
 
     /// For each channel, the bias that needs the widest scale, given that of each site.
@@ -79,7 +73,7 @@ impl Pool {
     ) {
         let sites = task.sites.iter().zip(&self.magnitudes);
         for (site, &magnitude) in
-            sites.flat_map(|(site, magnitude)| site.with_followers().map(move |own| (own, magnitude)))
+            sites.flat_map(|(site, magnitude)| site.with_followers().map(move |site| (site, magnitude)))
         {
             let unit = &units[site.units[member]];
             let Some(encoding) = recipe.decisions[unit.id].encoding_mut() else { continue };
@@ -92,7 +86,7 @@ impl Pool {
             if let Some(cast) = input.cast.as_ref().filter(|cast| cast.is_static() && has_moved) {
                 let range = cast.range().scaled(magnitude).rounded();
                 encoding.casts[site.side] =
-                    encoding.casts[site.side].take().map(|own| Cast::per_tensor(own.format, range));
+                    encoding.casts[site.side].take().map(|quick| Cast::per_tensor(quick.format, range));
             }
             let correction =
                 ChannelMap::shifting(unit.result_channels(1 - site.side), in_proportion(&fitted.correction));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use ndarray::Array2;
 use rayon::prelude::*;
 
+use super::tuning;
 use crate::ir::{Convolution, Tensor, pick, row_major_strides};
 use crate::model::units::{Geometry, Unit};
 
@@ -130,7 +131,8 @@ impl RowLayout {
             }
             places
         };
-        let (held_out_runs, training_runs) = (0..runs).partition(|run| run % 8 == 4);
+        let (held_out_runs, training_runs) =
+            (0..runs).partition(|run| run % tuning::HELD_OUT_PERIOD == tuning::HELD_OUT_PERIOD / 2);
         [places_in(training_runs, training), places_in(held_out_runs, held_out)]
     }
 

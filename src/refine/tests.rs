@@ -2,15 +2,16 @@
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::gptq::{Polish, round_with_compensation};
-use super::hessian::{Hessian, Moments};
+use super::gptq::{Hessian, Moments, Polish, round_with_compensation};
+use super::observations::Observations;
+use super::problem::{FloatWeight, Inputs, LayerProblem};
 use super::rows::RowLayout;
-use super::smoothing::{Smoother, divided};
-use super::steady::Origin;
+use super::smoothquant::{Smoother, divided};
 use super::validation::Validation;
-use crate::calibrate::Channels;
 use crate::ir::{Storage, Tensor};
 use crate::model::units::WeightMatrix;
+use crate::options::spec::{Flags, Spec};
+use crate::rewrite::recipe::EncodedMatrix;
 use crate::solve::{FittedGrid, Format, Parameters, QuantizedMatrix, RowLevels, Sharing, WeightFormat, WeightGrid};
 use crate::tests::fixtures::noise;
 
@@ -26,7 +27,43 @@ fn hessian(batches: &[Array2<f32>]) -> Hessian {
     for rows in batches {
         moments.add(rows.view(), rows.view(), &[]);
     }
-    moments.factor(&[], None, true).unwrap()
+    moments.factor(&[], false, true).unwrap()
+}
+
+/// The float weights are decoded in blocks of `block_width` columns.
+fn problem(rows: &Array2<f32>, weights: &Array2<f32>, preset: &str, block_width: usize) -> LayerProblem {
+    let tensor = |matrix: &Array2<f32>| Tensor::new(matrix.shape(), matrix.iter().copied().collect());
+    let spec = Spec::parse(&format!("preset = '{preset}'"), "spec.toml").unwrap();
+    let setting = spec.resolve(&Flags::default(), &[]).unwrap().default.weights.unwrap();
+    let nearest = WeightGrid::spanning(weights.view(), setting.format).round_to_nearest(weights.view());
+    LayerProblem {
+        layout: RowLayout::Matrix,
+        inputs: Inputs { float: vec![tensor(rows)], ..Inputs::default() },
+        reads_features: true,
+        quick_cast: None,
+        weights: vec![FloatWeight {
+            matrix: WeightMatrix::in_blocks(tensor(weights), false, block_width),
+            nearest: EncodedMatrix::new(nearest, None),
+            setting,
+            bias: Vec::new(),
+            is_tied: false,
+        }],
+        steps: Default::default(),
+    }
+}
+
+#[test]
+fn a_weight_that_is_decoded_in_blocks_is_fitted_as_well_as_in_one_piece() {
+    let (rows, weights) = (rows(), noise(5, WIDTH, 50));
+    let [whole, in_blocks] = [50, 7].map(|block_width| {
+        let mut fit = problem(&rows, &weights, "w4", block_width).fit().unwrap();
+        let fitted = fit.weights.remove(0).unwrap();
+        let scale = fit.input.map.map_or(Array1::ones(WIDTH), |map| map.scale.into());
+        let output =
+            (&rows * &scale).dot(&fitted.matrix.columns(0..50).dequantized()) + Array1::from(fitted.correction);
+        (output - rows.dot(&weights)).pow2().sum()
+    });
+    assert!(in_blocks < 1.05 * whole, "{in_blocks} against {whole}");
 }
 
 fn inverse(matrix: &Array2<f64>) -> Array2<f64> {
@@ -125,18 +162,11 @@ fn smoothing_keeps_the_product_and_tames_an_outlier_as_plain_rounding_confirms()
     let (mut rows, mut weights) = (noise(1, 600, WIDTH), noise(5, WIDTH, 8));
     rows.column_mut(7).mapv_inplace(|value| 50.0 * value);
     weights.row_mut(7).mapv_inplace(|value| value / 50.0);
-    let channels = Channels::of(&[Tensor::new(rows.shape(), rows.iter().copied().collect())], &[1]).unwrap();
-    let (format, weight_format) = (Format::activation(8, false), Format::weight(8, true, Sharing::Channel));
-    let stored = Tensor::new(weights.shape(), weights.iter().copied().collect());
-    let smoother = Smoother::new(
-        &RowLayout::Matrix,
-        &channels,
-        Some(format),
-        Origin::Features,
-        &[(&WeightMatrix::new(stored, false, None), weight_format)],
-    );
+    let (problem, format) = (problem(&rows, &weights, "w8", 8), Format::activation(8, false));
+    let observations = Observations::new(&problem).unwrap();
+    let (smoother, channels) = (Smoother::new(&observations, Some(format)), &observations.channels);
     let identity = smoother.identity();
-    let smoothing = smoother.best(&identity, false).unwrap();
+    let smoothing = smoother.best(&identity).unwrap();
 
     let error = |map: &crate::model::units::ChannelMap, rounds: bool| {
         let (scale, shift) = (Array1::from(map.scale.clone()), Array1::from(map.shift.clone()));

@@ -45,9 +45,9 @@ impl Predictions {
 
 /// With its 95% interval, which takes each sequence as one observation and so needs two.
 fn perplexity(sequences: &[Sequence], model: usize) -> (f64, Option<[f64; 2]>) {
-    let (count, tokens) = (sequences.len() as f64, sequences.iter().map(|own| own.tokens).sum::<f64>());
-    let loss = sequences.iter().map(|own| own.losses[model]).sum::<f64>() / tokens;
-    let squares: f64 = sequences.iter().map(|own| (own.losses[model] - loss * own.tokens).powi(2)).sum();
+    let (count, tokens) = (sequences.len() as f64, sequences.iter().map(|sequence| sequence.tokens).sum::<f64>());
+    let loss = sequences.iter().map(|sequence| sequence.losses[model]).sum::<f64>() / tokens;
+    let squares: f64 = sequences.iter().map(|sequence| (sequence.losses[model] - loss * sequence.tokens).powi(2)).sum();
     let deviation = (squares * count / (count - 1.0)).sqrt() / tokens;
     let reach = StudentsT::new(0.0, 1.0, count - 1.0).ok().map(|t| t.inverse_cdf(0.975) * deviation);
     (loss.exp(), reach.map(|reach| [(loss - reach).exp(), (loss + reach).exp()]))

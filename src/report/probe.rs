@@ -35,7 +35,7 @@ impl Probe {
         let mut cast_inputs = self.whole.run(arguments)?;
         let output = cast_inputs.remove(0);
         let (exact, counted) = (&positions.counted_rows(exact), positions.counted_rows(&output));
-        let mut sums = UnitSums { own: Fidelity::of(exact, &counted), ..UnitSums::default() };
+        let mut sums = UnitSums { alone: Fidelity::of(exact, &counted), ..UnitSums::default() };
         if let Some(routine) = &self.weights_only {
             let half_way = positions.counted_rows(&routine.run(arguments)?.swap_remove(0));
             sums.weight_noise = Fidelity::of(exact, &half_way).noise;
@@ -55,7 +55,7 @@ impl Probe {
     }
 
     pub fn write(&self, sums: &UnitSums, unit: &Unit, report: &mut UnitReport) {
-        report.sqnr_db = Some(sums.own.decibels());
+        report.sqnr_db = Some(sums.alone.decibels());
         report.effect_db = Some(sqnr_of(sums.effect.relative_noise()));
         let noise = sums.weight_noise + sums.activation_noise;
         if noise > 0.0 {
@@ -74,7 +74,7 @@ impl Probe {
 
 #[derive(Clone, Default)]
 pub struct UnitSums {
-    own: Fidelity,
+    alone: Fidelity,
     /// Of its output in the whole quantized model.
     pub accumulated: Option<Fidelity>,
     /// At the model's results, with only this unit quantized.
@@ -88,7 +88,7 @@ pub struct UnitSums {
 
 impl UnitSums {
     pub fn merge(&mut self, other: Self) {
-        self.own += other.own;
+        self.alone += other.alone;
         if let Some(accumulated) = other.accumulated {
             *self.accumulated.get_or_insert_default() += accumulated;
         }

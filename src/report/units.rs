@@ -166,8 +166,8 @@ fn describe(unit: &Unit, saved: Option<&SavedUnit>) -> UnitReport {
 /// For a unit that another tool quantized, perhaps to widths that no preset of ours has.
 fn preset_from_types(unit: &Unit, saved: &SavedUnit) -> Option<String> {
     let (mut weights, mut activations) = (None, None);
-    for ((float, own), stored) in unit.operands.iter().zip(&saved.unit.operands).zip(&saved.operands) {
-        let integer = own.ty.scalar().filter(|scalar| scalar.is_integer() && float.ty.is_float());
+    for ((float, twin), stored) in unit.operands.iter().zip(&saved.unit.operands).zip(&saved.operands) {
+        let integer = twin.ty.scalar().filter(|scalar| scalar.is_integer() && float.ty.is_float());
         let bits = stored.quantized.map(|ty| ty.storage.scalar).or(integer).map(|scalar| scalar.bits());
         let slot = if matches!(float.role, Role::Activation) { &mut activations } else { &mut weights };
         *slot = bits.or(*slot);

@@ -229,3 +229,27 @@ fn high_effort_does_not_shrink_the_outputs() {
     });
     assert!(shrunk < 0.95 && (kept - 1.0).abs() < 1.0 - shrunk, "{kept}, {shrunk}");
 }
+
+#[test]
+fn the_quick_result_is_kept_where_refinement_costs_the_whole_network() {
+    // The result is the one column that reads the first feature, which is large, and faint beside the other columns.
+    // So the range that is best for the unit as a whole clips all that the network needs.
+    let mut weights = weight(1, 16, 8);
+    for (place, value) in weights.iter_mut().enumerate().filter(|(place, _)| *place < 8 || place % 8 == 0) {
+        *value = if place == 0 { 1e-4 } else { 0.0 };
+    }
+    let (mut graph, x) = Graph::new(&[4, 16]);
+    let columns = graph.dot(&x, &weights);
+    let first = graph.op("slice", &[&columns], " [0:4, 0:1]", &[4, 1]);
+    let mut samples = noise(2, 96 * 4 * 16);
+    samples.iter_mut().step_by(16).for_each(|feature| *feature *= 50.0);
+    let folder = scenario(&graph.finish(&first), &[4, 16], &samples, 64);
+
+    folder.quantize_scenario("--effort quick").succeeds();
+    let quick = folder.read("out.mlir");
+    for memory in ["", "--memory 1KB"] {
+        let outcome = folder.quantize_scenario(&format!("--without smoothing {memory}")).succeeds();
+        outcome.says(&["the result is that of --effort quick"]);
+        assert_eq!(folder.read("out.mlir"), quick);
+    }
+}

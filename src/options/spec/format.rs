@@ -46,15 +46,15 @@ pub enum Effort {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Refinement {
-    /// Moving outliers between an activation's channels and the other operand
+    /// SmoothQuant and AWQ: moving outliers between an activation's channels and the other operand
     Smoothing,
-    /// Choosing ranges by the error at a unit's output
+    /// Clipping: choosing ranges by the error at a unit's output
     Ranges,
-    /// Error-compensated rounding
+    /// GPTQ: error-compensated rounding
     Rounding,
     /// Bias correction
     Bias,
-    /// Stretching weight scales until a unit's output varies as much as in float
+    /// Variance correction: stretching weight scales until a unit's output varies as much as in float
     Spread,
     /// Coordinate descent, under --effort high
     Polish,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::groups::{Group, channels_read};
-use crate::calibrate::{ChannelObserver, Channels, Needs, normalized};
+use crate::calibrate::{ChannelObserver, ChannelRanges, Channels, normalized};
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::ir::Tensor;
@@ -21,6 +21,9 @@ const LEAST_VALUES: f32 = 256.0;
 
 /// The share of the noise that factors may leave. Less gain is not worth the risk of clipping, or a gate's time.
 const MOST_NOISE_LEFT: f64 = 0.25;
+
+/// GPTQ will remove about half of the noise that rounding the weights to nearest adds.
+pub const WEIGHT_NOISE_LEFT: f64 = 0.5;
 
 pub struct Factors {
     pub scale: Vec<f32>,
@@ -65,10 +68,11 @@ impl Rounded<'_> {
         [self.channels.min[channel].max(self.floor).min(0.0), self.channels.max[channel].max(0.0)]
     }
 
-    fn rooms(&self, importance: &[f32], is_read_apart: bool) -> Vec<f32> {
+    /// The top of the range that each channel needs.
+    fn range_tops(&self, importance: &[f32], is_read_apart: bool) -> Vec<f32> {
         let ends = (0..self.channels.len()).map(|channel| self.ends(channel)).collect();
-        let needs = Needs { channels: self.channels, ends, importance };
-        if is_read_apart { needs.rooms_apart() } else { needs.rooms_in_a_sum() }
+        let ranges = ChannelRanges { channels: self.channels, ends, importance };
+        if is_read_apart { ranges.for_depthwise() } else { ranges.for_sum() }
     }
 
     /// The least value that matters, once the channels have their `factors`.
@@ -93,13 +97,11 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn is_depthwise(&self) -> bool {
-        matches!(&self.unit.geometry, Geometry::Convolution(own) if own.feature_groups == self.input.len())
+        matches!(&self.unit.geometry, Geometry::Convolution(convolution) if convolution.feature_groups == self.input.len())
     }
 
     /// The noise over the signal of its outputs, from its rounded input and its rounded weights.
     fn noise(&self, factors: &[f32]) -> f64 {
-        /// Error-compensated rounding will remove about half of the weights' noise.
-        const WEIGHT_NOISE_LEFT: f64 = 0.5;
         let step = Rounded { channels: self.input, floor: f32::NEG_INFINITY }.step(factors);
         let shape = self.weights.shape();
         let outputs = shape[shape.len() - 1];
@@ -137,9 +139,9 @@ fn best_factors(tensors: &[Rounded], readers: &[Reader]) -> Option<Factors> {
     let (mut best, mut least_noise) = (None, MOST_NOISE_LEFT * noise(&vec![1.0; sizes.len()]));
     for strength in STRENGTHS {
         let factors = normalized(sizes.iter().map(|&size| libm::powf(size, -strength)));
-        let own = noise(&factors);
-        if own < least_noise {
-            (best, least_noise) = (Some(factors), own);
+        let with_factors = noise(&factors);
+        if with_factors < least_noise {
+            (best, least_noise) = (Some(factors), with_factors);
         }
     }
     let scale = best?;
@@ -159,10 +161,10 @@ fn sizes_of_channels(tensors: &[Rounded], readers: &[Reader]) -> Option<Vec<f32>
     let is_read_apart = readers.iter().all(|reader| reader.is_depthwise());
     let mut sizes = vec![0.0f32; importance.len()];
     for tensor in tensors.iter().filter(|tensor| tensor.channels.count >= LEAST_VALUES) {
-        let rooms = tensor.rooms(&importance, is_read_apart);
-        let largest = rooms.iter().copied().fold(0.0, f32::max);
-        for (size, room) in sizes.iter_mut().zip(rooms) {
-            *size = size.max(room / largest);
+        let tops = tensor.range_tops(&importance, is_read_apart);
+        let largest = tops.iter().copied().fold(0.0, f32::max);
+        for (size, top) in sizes.iter_mut().zip(tops) {
+            *size = size.max(top / largest);
         }
     }
     Some(sizes)

@@ -35,8 +35,9 @@ pub fn find<'a>(constants: &Constants, units: &[&'a Unit]) -> Vec<Group<'a>> {
     let units: HashMap<_, _> = units.collect();
     for op in &constants.index.function.body().operations {
         let result = op.results.first();
-        let activation =
-            result.and_then(|&result| patterns.ending_in(result)).filter(|own| matches!(own.kind, Kind::Activation(_)));
+        let activation = result
+            .and_then(|&result| patterns.ending_in(result))
+            .filter(|pattern| matches!(pattern.kind, Kind::Activation(_)));
         if let Some(unit) = result.and_then(|result| units.get(result)) {
             finder.visit_unit(unit);
         } else if let Some(pattern) = activation {
@@ -152,11 +153,11 @@ impl<'a> Finder<'a, '_> {
         let (before, after) = (self.constants.index.ty(input).dims()?, self.constants.index.ty(op.results[0]).dims()?);
         let axes = |name: &str| op.attribute(name).and_then(Attribute::as_axes);
         let moved = match op.stablehlo() {
-            "transpose" => axes("permutation")?.iter().position(|&own| own == axis)?,
+            "transpose" => axes("permutation")?.iter().position(|&other| other == axis)?,
             "broadcast_in_dim" => axes("broadcast_dimensions")?[axis],
             "reduce" => {
                 let reduced = axes("dimensions").filter(|reduced| !reduced.contains(&axis))?;
-                axis - reduced.iter().filter(|&&own| own < axis).count()
+                axis - reduced.iter().filter(|&&other| other < axis).count()
             }
             "reduce_window" => Some(axis).filter(|_| {
                 WindowAxis::of(op).is_ok_and(|axes| axes[axis].size == 1 && axes[axis].padding == [0, 0])
@@ -167,10 +168,10 @@ impl<'a> Finder<'a, '_> {
             "reshape" => {
                 let inner =
                     |dims: &[Option<usize>], axis: usize| dims[axis + 1..].iter().copied().product::<Option<usize>>();
-                (0..after.len()).find(|&own| {
-                    after[own] == before[axis]
-                        && inner(after, own) == inner(before, axis)
-                        && inner(after, own).is_some()
+                (0..after.len()).find(|&other| {
+                    after[other] == before[axis]
+                        && inner(after, other) == inner(before, axis)
+                        && inner(after, other).is_some()
                 })?
             }
             _ => axis,
@@ -189,8 +190,8 @@ impl<'a> Finder<'a, '_> {
         group.biases.extend(other.biases);
         group.gated.extend(other.gated);
         group.is_frozen |= other.is_frozen;
-        for (own, _) in self.members.values_mut().filter(|(own, _)| *own == from) {
-            *own = into;
+        for (group, _) in self.members.values_mut().filter(|(group, _)| *group == from) {
+            *group = into;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Gives the channels of a tensor one size, so that one scale serves them all.
+//! Cross-layer equalization: gives the channels of a tensor one size, so that one scale serves them all.
 //!
 //! `--full-integer` cannot afford the multiplications that smoothing leaves. Here, as in cross-layer equalization
 //! (Nagel et al., 2019), the units that make a channel multiply it by a factor, and those that read it divide their
@@ -11,6 +11,8 @@ mod rewrite;
 mod tests;
 
 use std::collections::HashSet;
+
+pub use factors::WEIGHT_NOISE_LEFT;
 
 use crate::data::Dataset;
 use crate::error::Result;

@@ -28,7 +28,7 @@ fn equalized(activation: &str, result: &str) -> (bool, f32) {
 
     let inputs = samples.load(7).unwrap().inputs;
     let [before, after] =
-        [&float.model, &model].map(|own| Plan::new(&own.rest, &own.function, &[]).unwrap().run(&inputs).unwrap());
+        [&float.model, &model].map(|model| Plan::new(&model.rest, &model.function, &[]).unwrap().run(&inputs).unwrap());
     let moves = before[0].data::<f32>().iter().zip(after[0].data::<f32>()).map(|(a, b)| (a - b).abs());
     (!values.is_empty(), moves.fold(0.0, f32::max))
 }

@@ -119,8 +119,12 @@ fn emit_unit(builder: &mut Builder, mut op: Operation, unit: &Unit, new: &NewWei
     let product = builder.values.add(builder.ty(unit.result));
     op.results[0] = product;
     builder.push(op);
-    let sum =
-        builder.per_channel("stablehlo.add", product, &unit.result_channels(side), bias.iter().map(|&own| own.into()));
+    let sum = builder.per_channel(
+        "stablehlo.add",
+        product,
+        &unit.result_channels(side),
+        bias.iter().map(|&number| number.into()),
+    );
     builder.define(unit.result, sum);
 }
 
@@ -133,7 +137,7 @@ fn rotated_weight(
     let (mut matrix, mut bias) = (weights::load(constants, unit)?, None);
     if let Some((size, gain)) = &change.rows {
         if let Some(Gain { scale, shift }) = gain {
-            bias = shift.iter().any(|&own| own != 0.0).then(|| offset_at_output(shift, &matrix));
+            bias = shift.iter().any(|&number| number != 0.0).then(|| offset_at_output(shift, &matrix));
             matrix *= &ArrayView1::from(scale).insert_axis(Axis(1));
         }
         matrix = rotate_rows(matrix.view(), bases[size].view());

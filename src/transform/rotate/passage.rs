@@ -8,7 +8,8 @@ pub fn is_uniform(constants: &Constants, value: Value, axis: usize) -> bool {
     let index = constants.index;
     let Some((source, positions)) = constants.before_broadcasts(value) else { return false };
     let own_axis = positions.iter().position(|&position| position == axis);
-    let is_spread = own_axis.is_none_or(|own| index.ty(source).dims().is_some_and(|dims| dims[own] == Some(1)));
+    let is_spread =
+        own_axis.is_none_or(|source_axis| index.ty(source).dims().is_some_and(|dims| dims[source_axis] == Some(1)));
     is_spread || index.splat(value).is_some()
 }
 
@@ -27,18 +28,20 @@ pub fn alike(
     size: usize,
 ) -> Option<Vec<(Value, usize)>> {
     let index = constants.index;
-    let with_result = |operands: &[Value]| Some(operands.iter().chain(&op.results).map(|&own| (own, axis)).collect());
+    let with_result =
+        |operands: &[Value]| Some(operands.iter().chain(&op.results).map(|&value| (value, axis)).collect());
     let list = |name| op.attribute(name).and_then(Attribute::as_axes);
     let keeps_size =
         |a: Value, b: Value| index.ty(a).dims().map(|dims| dims[axis]) == index.ty(b).dims().map(|dims| dims[axis]);
-    let has_whole_runs =
-        |part: Value| index.ty(part).dims().and_then(|dims| dims[axis]).is_some_and(|own| own.is_multiple_of(size));
+    let has_whole_runs = |part: Value| {
+        index.ty(part).dims().and_then(|dims| dims[axis]).is_some_and(|length| length.is_multiple_of(size))
+    };
     let uniform = |operand: Value| is_uniform(constants, operand, axis);
     match (op.stablehlo(), &op.operands[..]) {
         ("add" | "subtract" | "negate" | "convert", operands) => with_result(operands),
         ("concatenate", operands) if operands.iter().all(|&part| has_whole_runs(part)) => with_result(operands),
-        ("multiply" | "divide", &[own, per_row]) if uniform(per_row) => with_result(&[own]),
-        ("multiply", &[per_row, own]) if uniform(per_row) => with_result(&[own]),
+        ("multiply" | "divide", &[rows, per_row]) if uniform(per_row) => with_result(&[rows]),
+        ("multiply", &[per_row, rows]) if uniform(per_row) => with_result(&[rows]),
         ("select", &[condition, on_true, on_false]) if uniform(condition) => with_result(&[on_true, on_false]),
         ("slice", &[whole]) => {
             let takes_runs = list("start_indices")?[axis].is_multiple_of(size) && list("strides")?[axis] == 1;

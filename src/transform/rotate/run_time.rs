@@ -193,7 +193,12 @@ impl Transform {
     fn emit_factors(&self, builder: &mut Builder, value: Value) -> Value {
         let last = builder.dims(value).len() - 1;
         let root = (self.block as f64).sqrt();
-        builder.per_channel("stablehlo.multiply", value, &[last], self.factors.iter().map(|&own| f64::from(own) / root))
+        builder.per_channel(
+            "stablehlo.multiply",
+            value,
+            &[last],
+            self.factors.iter().map(|&factor| f64::from(factor) / root),
+        )
     }
 
     /// Gives `[blocks, channels of a block]`.
@@ -204,7 +209,7 @@ impl Transform {
             Step::Rotation.mark(builder);
         }
         let scalar = ty.scalar().unwrap_or(Scalar::F32);
-        let signs: Vec<_> = hadamard(block).iter().map(|own| own.signum() as i8).collect();
+        let signs: Vec<_> = hadamard(block).iter().map(|entry| entry.signum() as i8).collect();
         let signs = builder.constant(Tensor::new(&[block, block], signs));
         let basis = builder.convert(signs, scalar);
         Step::Rotation.mark(builder);

@@ -72,7 +72,7 @@ fn channel_axis(unit: &Unit) -> Option<usize> {
             let (_, view) = unit.weight()?;
             (unit.is_embedding() && unit.result_type.dims()?[axis] == Some(view.rows())).then_some(axis)
         }
-        Geometry::Convolution(own) if own.feature_groups > 1 || own.batch_groups > 1 => None,
+        Geometry::Convolution(convolution) if convolution.feature_groups > 1 || convolution.batch_groups > 1 => None,
         Geometry::Convolution(_) | Geometry::Dot(_) => unit.result_channels(side).last().copied(),
     }
 }

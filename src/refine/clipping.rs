@@ -1,25 +1,15 @@
-//! The outliers that new samples are likely to bring, and the range that allows for them.
+//! Clipping: the range of an activation that gives the least squared error at the unit's output.
 //!
-//! Without this, smoothing looks good on the calibration samples and clips on others.
+//! The range is also charged for the outliers that new samples are likely to bring. Without that, smoothing looks good
+//! on the calibration samples and clips on others.
 
 use rayon::prelude::*;
 
+use super::tuning;
 use crate::calibrate::{ByChannel, Channels};
 use crate::ir::Tensor;
 use crate::model::units::ChannelMap;
 use crate::solve::{Bins, FLOAT_HEADROOM, Format, Grid, Method, Range};
-
-/// How many values a channel's record stands for: its neighbours are clipped with it, and the worst
-/// samples are rarer than any that we see. This and the next were tuned on the benchmark models.
-const RECORD_WEIGHT: f32 = 32.0;
-
-/// The share of a sparse channel's values that is taken to be as large as the large channels' peaks.
-const BURST_CHANCE: f32 = 2e-6;
-
-/// A channel whose peak is within this many standard deviations has no heavy tail.
-const GAUSSIAN_PEAK: f32 = 3.0;
-
-const BINS: usize = 2048;
 
 /// Values after a map, each with the weight of its error.
 pub struct Outliers(Vec<(f32, f64)>);
@@ -39,15 +29,20 @@ impl Outliers {
             outliers.push((value * scale, f64::from(times * importance[channel] / (scale * scale))));
         };
 
-        // Leave one out: without the sample that set a channel's record, the map would have amplified it further.
-        let records = peaks(&channels.min, &channels.max);
-        let (record_sizes, next_sizes) = (sizes(&records), sizes(&peaks(&channels.next_min, &channels.next_max)));
-        for (channel, &record) in records.iter().enumerate() {
-            let surprise = (record_sizes[channel] / next_sizes[channel]).clamp(1.0, 16.0);
-            expect(channel, record, map.scale[channel] * libm::powf(surprise, strength.max(0.5)), RECORD_WEIGHT);
+        // Leave one out: without the sample that set a channel's extreme, the map would have amplified it further.
+        let extremes = peaks(&channels.min, &channels.max);
+        let (extreme_sizes, next_sizes) = (sizes(&extremes), sizes(&peaks(&channels.next_min, &channels.next_max)));
+        for (channel, &extreme) in extremes.iter().enumerate() {
+            let surprise = (extreme_sizes[channel] / next_sizes[channel]).clamp(1.0, tuning::MOST_SURPRISE);
+            expect(
+                channel,
+                extreme,
+                map.scale[channel] * libm::powf(surprise, strength.max(0.5)),
+                tuning::EXTREME_WEIGHT,
+            );
         }
         for (channel, burst) in bursts(channels, gains).into_iter().enumerate() {
-            expect(channel, centred(channel, burst), map.scale[channel], BURST_CHANCE * channels.count);
+            expect(channel, centred(channel, burst), map.scale[channel], tuning::BURST_CHANCE * channels.count);
         }
         Self(outliers)
     }
@@ -71,9 +66,12 @@ fn bursts(channels: &Channels, gains: &[f32]) -> Vec<f32> {
     swings.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
     let large = swings[swings.len() * 9 / 10];
     let burst = |channel: usize| {
-        let (own, variance) = (swing(channel).abs(), channels.variance(channel));
-        let by_tail =
-            if variance > 0.0 { own * own * own / (GAUSSIAN_PEAK * GAUSSIAN_PEAK * variance) } else { f32::MAX };
+        let (reach, variance) = (swing(channel).abs(), channels.variance(channel));
+        let by_tail = if variance > 0.0 {
+            reach * reach * reach / (tuning::GAUSSIAN_PEAK * tuning::GAUSSIAN_PEAK * variance)
+        } else {
+            f32::MAX
+        };
         channels.mean(channel) + (large.abs() / gains[channel]).min(by_tail).copysign(large)
     };
     (0..channels.len()).map(burst).collect()
@@ -88,14 +86,14 @@ pub fn best_range(
     importance: &[f32],
     format: Format,
 ) -> Range {
-    const MOST_HEADROOM: f64 = 3.0;
     let seen = channels.extremes(map);
     if format.small_float().is_some() {
         return seen.scaled(FLOAT_HEADROOM).rounded();
     }
     let expected = outliers.0.iter().fold(seen, |all, &(value, _)| Range::union(&[all, Range::new(value, value)]));
-    let extremes = expected.within(seen.scaled(MOST_HEADROOM));
-    let histogram = Histogram { lower: extremes.min as f32, width: extremes.width() as f32 / BINS as f32 };
+    let extremes = expected.within(seen.scaled(tuning::MOST_HEADROOM));
+    let histogram =
+        Histogram { lower: extremes.min as f32, width: extremes.width() as f32 / tuning::HISTOGRAM_BINS as f32 };
     if format.bits() > 8 || histogram.width < 1e-20 {
         return extremes.rounded();
     }
@@ -116,18 +114,16 @@ struct Histogram {
 
 impl Histogram {
     fn bin_of(&self, value: f32) -> usize {
-        (((value - self.lower) / self.width) as i32).clamp(0, BINS as i32 - 1) as usize
+        (((value - self.lower) / self.width) as i32).clamp(0, tuning::HISTOGRAM_BINS as i32 - 1) as usize
     }
 
     /// Each mapped value counts as much as its error does at the output. Zeros are stored exactly.
     fn weighted_counts(&self, samples: &[Tensor], map: &ChannelMap, importance: &[f32]) -> Vec<f64> {
-        /// More would take time, and change no range.
-        const ENOUGH_VALUES: usize = 4 << 20;
-        let stride = samples.iter().map(Tensor::len).sum::<usize>().div_ceil(ENOUGH_VALUES).max(1);
+        let stride = samples.iter().map(Tensor::len).sum::<usize>().div_ceil(tuning::HISTOGRAM_VALUES).max(1);
         let weight = |(importance, scale): (&f32, &f32)| f64::from(importance / (scale * scale)) * stride as f64;
         let weights: Vec<_> = importance.iter().zip(&map.scale).map(weight).collect();
         let count_one = |sample: &Tensor| {
-            let mut counts = vec![0.0; BINS];
+            let mut counts = vec![0.0; tuning::HISTOGRAM_BINS];
             for (channel, run) in ByChannel::new(sample, &map.axes).runs() {
                 for value in run {
                     let mapped = value * map.scale[channel] + map.shift[channel];
@@ -136,7 +132,7 @@ impl Histogram {
             }
             counts
         };
-        let mut totals = vec![0.0; BINS];
+        let mut totals = vec![0.0; tuning::HISTOGRAM_BINS];
         for counts in samples.par_iter().step_by(stride).map(count_one).collect::<Vec<_>>() {
             for (total, count) in totals.iter_mut().zip(counts) {
                 *total += count;

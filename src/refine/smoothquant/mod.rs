@@ -1,39 +1,23 @@
-//! Moves outliers between an activation's channels and the weights that read them.
+//! SmoothQuant (Xiao et al., 2022) and AWQ (Lin et al., 2023): outliers move between an activation's channels and
+//! the weights that read them.
 //!
-//! As in SmoothQuant (Xiao et al., 2022) and AWQ (Lin et al., 2023), channel `c` is multiplied by
-//! `activation[c]^-a * weight[c]^b`, and its weights are divided by that. We may also shift it, and
-//! we search the strengths with an estimate of the noise at the output, in which each rounding adds
+//! Channel `c` is multiplied by `activation[c]^-a * weight[c]^b`, and its weights are divided by that. It may also be
+//! shifted. The strengths are searched with an estimate of the noise at the output, in which each rounding adds
 //! `step^2 / 12`.
+
+pub mod attention;
 
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
+use super::clipping::Outliers;
 use super::observations::Observations;
-use super::outliers::Outliers;
+use super::problem::FloatWeight;
 use super::rows::RowLayout;
-use super::steady::{Origin, STEADY_SHARE};
-use crate::calibrate::{Channels, Needs, normalized, typical};
-use crate::model::units::{ChannelMap, WeightMatrix};
+use super::tuning;
+use crate::calibrate::{ChannelRanges, Channels, normalized, typical};
+use crate::model::units::ChannelMap;
 use crate::solve::{Format, Range, WeightGrid};
-
-/// Error-compensated rounding will remove about half of the weights' noise.
-const WEIGHT_NOISE_LEFT: f64 = 0.5;
-
-/// A smaller gain is not worth a multiplication.
-pub const LEAST_GAIN: f64 = 0.93;
-
-/// The noise over signal, 25 dB, that smoothing may leave in a table that shares the weight.
-const MOST_TABLE_NOISE: f64 = 3e-3;
-
-/// A narrow table has more than that to begin with, and may have its noise multiplied by this.
-const MOST_TABLE_NOISE_GROWTH: f64 = 8.0;
-
-/// The share of its expected size that a quiet channel keeps room for.
-const LEAST_ROOM: f32 = 0.5;
-
-/// The pairs of `a` and `b`. Stronger ones gain little more, and leave no room for a channel to surprise.
-const STRENGTHS: [(f32, f32); 9] =
-    [(0.0, 0.0), (0.0, 0.5), (0.2, 0.0), (0.25, 0.25), (0.25, 0.6), (0.4, 0.0), (0.4, 0.4), (0.6, 0.0), (0.6, 0.4)];
 
 pub struct Smoothing {
     pub map: ChannelMap,
@@ -51,15 +35,11 @@ struct WeightSample {
 }
 
 pub struct Smoother<'a> {
-    /// Only dynamic scales need them.
-    pub rows: Option<&'a Observations<'a>>,
-    /// See [`Observations::lookup_variance`]; zero unless a table shares the weight.
-    pub lookup_variance: f32,
+    observations: &'a Observations<'a>,
     layout: &'a RowLayout,
     channels: &'a Channels,
     /// Of the activation; `None` if it stays float.
     format: Option<Format>,
-    origin: Origin,
     weights: Vec<WeightSample>,
     /// The sum of the squared weights that read each channel.
     pub importance: Vec<f32>,
@@ -68,18 +48,12 @@ pub struct Smoother<'a> {
 }
 
 impl<'a> Smoother<'a> {
-    pub fn new(
-        layout: &'a RowLayout,
-        channels: &'a Channels,
-        format: Option<Format>,
-        origin: Origin,
-        weights: &[(&WeightMatrix, Format)],
-    ) -> Self {
-        const SAMPLED_COLUMNS: usize = 128;
+    pub fn new(observations: &'a Observations<'a>, format: Option<Format>) -> Self {
+        let (layout, channels) = (&observations.problem.layout, &observations.channels);
         let (mut importance, mut weight_peaks) = (vec![0.0; channels.len()], vec![0.0f32; channels.len()]);
         let mut samples = Vec::new();
-        for &(matrix, format) in weights {
-            let stride = if layout.groups() > 1 { 1 } else { matrix.channels().div_ceil(SAMPLED_COLUMNS) };
+        for FloatWeight { matrix, setting, .. } in &observations.problem.weights {
+            let stride = if layout.groups() > 1 { 1 } else { matrix.channels().div_ceil(tuning::SAMPLED_COLUMNS) };
             let mut columns = Array2::zeros((matrix.rows(), matrix.channels().div_ceil(stride)));
             for (range, block) in matrix.blocks() {
                 let block = block.view();
@@ -94,19 +68,13 @@ impl<'a> Smoother<'a> {
                     columns.column_mut(sampled).assign(&block.column(sampled * stride - range.start));
                 }
             }
-            samples.push(WeightSample { share: matrix.channels() as f64 / columns.ncols() as f64, columns, format });
+            samples.push(WeightSample {
+                share: matrix.channels() as f64 / columns.ncols() as f64,
+                columns,
+                format: setting.format,
+            });
         }
-        Self {
-            rows: None,
-            lookup_variance: 0.0,
-            layout,
-            channels,
-            format,
-            origin,
-            weights: samples,
-            importance,
-            weight_peaks,
-        }
+        Self { observations, layout, channels, format, weights: samples, importance, weight_peaks }
     }
 
     pub fn identity(&self) -> Smoothing {
@@ -117,22 +85,25 @@ impl<'a> Smoother<'a> {
         let shift = centres.iter().zip(&scale).map(|(centre, scale)| 0.0 - centre * scale).collect();
         let map = ChannelMap { axes: vec![self.layout.channel_axis()], scale, shift };
         let outliers = Outliers::expected(self.channels, &map, strength, &self.importance, &self.gains());
-        let weight_noise = WEIGHT_NOISE_LEFT
-            * self.rounding_noise(&map, |channel| self.channels.variance(channel) + self.lookup_variance);
+        let lookup_variance = self.observations.lookup_variance.unwrap_or(0.0);
+        let weight_noise = tuning::WEIGHT_NOISE_LEFT
+            * self.rounding_noise(&map, |channel| self.channels.variance(channel) + lookup_variance);
         Smoothing { map, outliers, weight_noise }
     }
 
-    /// The best smoothing, if it promises a gain over `identity`. If the weight `is_tied`, lookups
-    /// read the same codes.
-    pub fn best(&self, identity: &Smoothing, is_tied: bool) -> Option<Smoothing> {
+    /// The best smoothing, if it promises a gain over `identity`.
+    pub fn best(&self, identity: &Smoothing) -> Option<Smoothing> {
         if self.format.is_some() && !self.channels.are_representative() {
             return None;
         }
-        let table_limit =
-            is_tied.then(|| MOST_TABLE_NOISE.max(MOST_TABLE_NOISE_GROWTH * self.table_noise(&identity.map)));
-        let spares_table = |own: &Smoothing| table_limit.is_none_or(|limit| self.table_noise(&own.map) <= limit);
+        // The lookups of a table that shares the weight read the same codes.
+        let is_tied = self.observations.problem.is_tied();
+        let table_limit = is_tied
+            .then(|| tuning::MOST_TABLE_NOISE.max(tuning::MOST_TABLE_NOISE_GROWTH * self.table_noise(&identity.map)));
+        let spares_table =
+            |candidate: &Smoothing| table_limit.is_none_or(|limit| self.table_noise(&candidate.map) <= limit);
         let mut families = vec![vec![0.0; self.channels.len()]];
-        if self.format.is_some() && !self.layout.has_padding() && self.origin != Origin::AfterSteadyFeature {
+        if self.format.is_some() && !self.layout.has_padding() {
             families.push(self.centres());
         }
 
@@ -142,7 +113,7 @@ impl<'a> Smoother<'a> {
             let candidates = self.candidates(&centres).into_iter().filter(spares_table);
             let scored = candidates.map(|candidate| (self.noise(&candidate), candidate));
             if let Some((noise, candidate)) = scored.min_by(|a, b| a.0.total_cmp(&b.0))
-                && noise < LEAST_GAIN * least_noise
+                && noise < tuning::MOST_NOISE_LEFT * least_noise
             {
                 (best, least_noise) = (Some(candidate), noise);
             }
@@ -158,12 +129,10 @@ impl<'a> Smoother<'a> {
             None => channels.variance(channel).sqrt(),
         };
         let seen: Vec<_> = centres.iter().enumerate().map(size).collect();
-        let room = match self.origin {
-            Origin::Features => LEAST_ROOM,
-            Origin::Hidden => LEAST_ROOM.min(channels.chance_margin()),
-            Origin::AfterSteadyFeature => 1.0,
-        };
-        let margin = room + channels.chance_margin();
+        // What the user feeds in may change, while a hidden channel is quiet for a reason.
+        let (least_share, chance) = (tuning::LEAST_SHARE_OF_EXPECTED_SIZE, channels.chance_margin());
+        let margin =
+            chance + if self.observations.problem.reads_features { least_share } else { least_share.min(chance) };
         let floors = self.expected_sizes(&seen).into_iter().map(|expected| margin * expected);
         let sizes = channels.cautious(seen.iter().zip(floors).map(|(size, floor)| size.max(floor)));
         let weight_peaks = channels.cautious(self.weight_peaks.iter().copied());
@@ -171,12 +140,17 @@ impl<'a> Smoother<'a> {
             let factor = |(&size, &peak): (&f32, &f32)| libm::powf(size, -a) * libm::powf(peak, b);
             self.smoothing(normalized(sizes.iter().zip(&weight_peaks).map(factor)), centres, a)
         };
-        let mut candidates: Vec<_> = STRENGTHS.into_par_iter().map(candidate).collect();
+        let mut candidates: Vec<_> = tuning::SMOOTHING_STRENGTHS.into_par_iter().map(candidate).collect();
         if self.is_depthwise() && self.format.is_some() {
             let ends =
-                (0..channels.len()).map(|own| [channels.min[own] - centres[own], channels.max[own] - centres[own]]);
-            let rooms = Needs { channels, ends: ends.collect(), importance: &self.importance }.rooms_apart();
-            candidates.push(self.smoothing(normalized(rooms.iter().map(|room| room.recip())), centres, 1.0));
+                |channel: usize| [channels.min[channel], channels.max[channel]].map(|end| end - centres[channel]);
+            let ranges =
+                ChannelRanges { channels, ends: (0..channels.len()).map(ends).collect(), importance: &self.importance };
+            candidates.push(self.smoothing(
+                normalized(ranges.for_depthwise().into_iter().map(f32::recip)),
+                centres,
+                1.0,
+            ));
         }
         candidates
     }
@@ -195,7 +169,7 @@ impl<'a> Smoother<'a> {
 
     /// The size that each channel's weights lead one to expect, given the `seen` ones: that at which it
     /// would add as much to the output as others do, and at most that of a typical channel. A channel
-    /// that stayed far below it was quiet by chance, or steady for now, and must keep its room.
+    /// that stayed far below it was quiet by chance, or steady for now, and must not be amplified.
     fn expected_sizes(&self, seen: &[f32]) -> Vec<f32> {
         let norms: Vec<_> = self.importance.iter().map(|importance| importance.sqrt()).collect();
         let contributions: Vec<_> = seen.iter().zip(&norms).map(|(size, norm)| size * norm).collect();
@@ -210,8 +184,7 @@ impl<'a> Smoother<'a> {
         let expected = self.expected_sizes(&deviations);
         let centre = |channel: usize| {
             let (mean, deviation) = (channels.mean(channel), deviations[channel]);
-            // A steady channel has not shown where it can go.
-            if deviation < STEADY_SHARE * expected[channel] {
+            if deviation < tuning::LEAST_VARIATION_TO_SHIFT * expected[channel] {
                 return 0.0;
             }
             // The middle of a channel that seldom fires lies far from its values, and says little.
@@ -228,7 +201,6 @@ impl<'a> Smoother<'a> {
     }
 
     fn activation_noise(&self, Smoothing { map, outliers, .. }: &Smoothing) -> f64 {
-        const HEADROOMS: [f64; 4] = [1.0, 1.2, 1.5, 2.0];
         let Some(format) = self.format else { return 0.0 };
         if let Some(float) = format.small_float() {
             return float.relative_noise() * self.output_power(map);
@@ -239,15 +211,18 @@ impl<'a> Smoother<'a> {
             let rounded_share = if is_shifted { 1.0 } else { self.channels.nonzero_share(channel) };
             gain += f64::from(rounded_share * self.importance[channel] / map.scale[channel].powi(2));
         }
-        if let Some(rows) = self.rows.filter(|_| format.is_run_time()) {
-            return rows.mean_square_step(map, format) / 12.0 * gain;
+        if format.is_run_time() {
+            return self.observations.mean_square_step(map, format) / 12.0 * gain;
         }
         let noise = |range: Range| {
             let rounding = format.parameters(range).scale.powi(2) / 12.0 * gain;
             rounding + outliers.clipping_error(range) / f64::from(self.channels.count)
         };
         let extremes = self.channels.extremes(map);
-        HEADROOMS.into_iter().map(|headroom| noise(extremes.scaled(headroom))).fold(f64::INFINITY, f64::min)
+        tuning::TRIED_HEADROOMS
+            .into_iter()
+            .map(|headroom| noise(extremes.scaled(headroom)))
+            .fold(f64::INFINITY, f64::min)
     }
 
     /// What the channels add to the power of the output, each counted apart, once they are shifted by `map`.
@@ -284,7 +259,7 @@ impl<'a> Smoother<'a> {
             for (group, parameters) in parameters.exact_chunks(per_group).into_iter().enumerate() {
                 let variance: f64 =
                     block_rows.clone().map(|row| variances[self.layout.channel(group, row, rows)]).sum();
-                noise += variance * parameters.fold(0.0, |sum, own| sum + own.scale * own.scale) / 12.0;
+                noise += variance * parameters.fold(0.0, |sum, column| sum + column.scale * column.scale) / 12.0;
             }
         }
         noise

@@ -2,11 +2,11 @@
 
 use super::recorder::Recorder;
 use super::stops::Stops;
-use super::tuning;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute::Runner;
 use crate::ir::Tensor;
+use crate::refine::tuning;
 
 /// A convolutional network's first layers get many rows from each sample, and its last ones need the most samples.
 /// So some samples go through from the start, and the others join where the activations have become small.

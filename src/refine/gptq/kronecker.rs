@@ -6,14 +6,14 @@
 
 use ndarray::Array2;
 
-pub struct Separable {
+pub struct Kronecker {
     between_taps: Array2<f32>,
     between_channels: Array2<f32>,
     /// For each value of a patch: its tap, its channel and its standard deviation.
     values: Vec<(usize, usize, f32)>,
 }
 
-impl Separable {
+impl Kronecker {
     /// A patch holds all channels of its first tap, then those of the next. `None` if it has one tap or one channel.
     pub fn fitted_to(covariance: impl Fn(usize, usize) -> f32, variances: &[f32], taps: usize) -> Option<Self> {
         let channels = variances.len() / taps;
@@ -32,7 +32,7 @@ impl Separable {
             (0..channels).map(|channel| correlation(a * channels + channel, b * channels + channel)).sum::<f32>()
         });
         // The channels that never vary have added nothing.
-        between_taps /= between_taps.diag().fold(1.0, |most: f32, &own| most.max(own));
+        between_taps /= between_taps.diag().fold(1.0, |most: f32, &sum| most.max(sum));
         let value = |(number, deviation): (usize, f32)| (number / channels, number % channels, deviation);
         Some(Self { between_taps, between_channels, values: deviations.into_iter().enumerate().map(value).collect() })
     }
@@ -56,7 +56,7 @@ mod tests {
             kron(&array![[1.0, 0.5], [0.5, 1.0]], &array![[1.0, -0.3, 0.0], [-0.3, 1.0, 0.2], [0.0, 0.2, 1.0]]);
         let deviations = [1.0, 2.0, 0.1, 3.0, 5.0, 0.5f32];
         let covariance = |a: usize, b: usize| correlations[[a, b]] * deviations[a] * deviations[b];
-        let fitted = Separable::fitted_to(covariance, &deviations.map(|own| own * own), 2).unwrap();
+        let fitted = Kronecker::fitted_to(covariance, &deviations.map(|deviation| deviation * deviation), 2).unwrap();
         for ((a, b), _) in correlations.indexed_iter() {
             assert!((fitted.covariance(a, b) - covariance(a, b)).abs() < 1e-5, "{a}, {b}");
         }

@@ -1,17 +1,24 @@
-//! Error-compensated rounding: each weight's error is made up for by those not yet rounded.
+//! GPTQ (Frantar et al., 2022): each weight's error is made up for by those not yet rounded.
 //!
-//! This is GPTQ (Frantar et al., 2022) in the form that needs one Cholesky factor and no inverse.
+//! This form needs one Cholesky factor and no inverse.
 //! With `H = UᵀU`, the error at the output is `|U (W - Ŵ)|²`, and row `k` of it involves only the
 //! rows from `k` on.
+
+mod coordinate_descent;
+mod hessian;
+mod kronecker;
 
 use std::ops::Range;
 
 use ndarray::{Array2, ArrayView2, Axis, aview1, s};
 use rayon::prelude::*;
 
+#[cfg(test)]
+pub use hessian::Moments;
+pub use hessian::{Hessian, hessians};
+
 use super::grouped::columns_of;
-use super::hessian::Hessian;
-use super::linear::{product, sweep_up};
+use super::linear::sweep_up;
 use crate::solve::{FittedGrid, RowLevels};
 
 /// Columns are independent, and this many make a task.
@@ -33,9 +40,9 @@ pub fn round_with_compensation<Grid: FittedGrid>(
 ) -> Grid::Matrix {
     let mut tasks = Vec::new();
     for (group, hessian) in hessians.iter().enumerate() {
-        let own = columns_of(group, hessians.len(), weights.ncols());
-        for first in own.clone().step_by(COLUMNS_PER_TASK) {
-            tasks.push((first..own.end.min(first + COLUMNS_PER_TASK), hessian));
+        let columns = columns_of(group, hessians.len(), weights.ncols());
+        for first in columns.clone().step_by(COLUMNS_PER_TASK) {
+            tasks.push((first..columns.end.min(first + COLUMNS_PER_TASK), hessian));
         }
     }
     let round =
@@ -69,7 +76,7 @@ fn round_columns(
 
     let (mut levels, errors) = sweep(&ordered, upper, &row_levels);
     if let (Polish::Yes, Some(damped)) = (polish, &hessian.damped) {
-        coordinate_descent(&mut levels, errors.view(), damped, &row_levels);
+        coordinate_descent::polish(&mut levels, errors.view(), damped, &row_levels);
     }
 
     let mut codes = Array2::zeros(levels.dim());
@@ -85,42 +92,18 @@ fn sweep(weights: &Array2<f32>, upper: &Array2<f32>, row_levels: &[&RowLevels]) 
     let (mut levels, mut errors) = (Array2::zeros(weights.dim()), Array2::zeros(weights.dim()));
     let (mut wanted, mut chosen) = (vec![0.0; weights.ncols()], vec![0.0; weights.ncols()]);
     sweep_up(upper.view(), errors.view_mut(), &mut |row, mut carried| {
-        let (own, inverse) = (weights.row(row), upper[[row, row]].recip());
-        for ((wanted, weight), carried) in wanted.iter_mut().zip(own).zip(&carried) {
+        let (exact, inverse) = (weights.row(row), upper[[row, row]].recip());
+        for ((wanted, weight), carried) in wanted.iter_mut().zip(exact).zip(&carried) {
             *wanted = weight + carried * inverse;
         }
         row_levels[row].nearest(&wanted, &mut chosen);
         // From here on the row holds its own error, for the rows above to make up for.
         for ((error, weight), (level, scale)) in
-            carried.iter_mut().zip(own).zip(chosen.iter().zip(&row_levels[row].scales))
+            carried.iter_mut().zip(exact).zip(chosen.iter().zip(&row_levels[row].scales))
         {
             *error = weight - level * scale;
         }
         levels.row_mut(row).assign(&aview1(&chosen));
     });
     (levels, errors)
-}
-
-/// Moves single weights to another level while that lowers the error.
-fn coordinate_descent(
-    levels: &mut Array2<f32>,
-    errors: ArrayView2<f32>,
-    hessian: &Array2<f32>,
-    row_levels: &[&RowLevels],
-) {
-    const SWEEPS: usize = 2;
-    let mut slopes = product(errors.t(), hessian.view());
-    for _ in 0..SWEEPS {
-        for row in (0..hessian.nrows()).rev() {
-            let coupling = hessian.row(row);
-            for (column, level) in levels.row_mut(row).iter_mut().enumerate() {
-                let grid = row_levels[row].column(column);
-                let better = grid.nearest_to_steps(*level + slopes[[column, row]] / (coupling[row] * grid.scale));
-                if better != *level {
-                    slopes.row_mut(column).scaled_add((*level - better) * grid.scale, &coupling);
-                    *level = better;
-                }
-            }
-        }
-    }
 }

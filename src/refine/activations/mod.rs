@@ -1,13 +1,16 @@
 //! The inputs of each task, gathered as the samples go through the float network and the quantized one.
 
+mod recorder;
+mod schedule;
+mod stops;
+
 use std::collections::HashMap;
 
 use rayon::prelude::*;
 
-use super::inputs::Inputs;
-use super::recorder::{Recorder, Recording};
-use super::schedule::Schedule;
-use super::stops::Stops;
+pub use stops::Stops;
+
+use super::problem::Inputs;
 use super::tasks::{Site, WeightTask};
 use crate::budget::Budget;
 use crate::calibrate::{DiscardedRows, Positions, as_matrix};
@@ -18,6 +21,8 @@ use crate::ir::{CastDialect, Function, Tensor, Value};
 use crate::model::units::Unit;
 use crate::rewrite::recipe::Recipe;
 use crate::rewrite::{self, Marker};
+use recorder::{Recorder, Recording};
+use schedule::Schedule;
 
 pub struct Streams<'a> {
     stops: &'a Stops,

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::tasks::{Site, Task};
-use super::tuning;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute::Program;
 use crate::ir::{Index, Value};
 use crate::model::Model;
+use crate::refine::tasks::{Site, Task};
+use crate::refine::tuning;
 
 pub struct Stops {
     pub program: Program,

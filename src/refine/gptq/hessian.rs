@@ -7,12 +7,50 @@ use std::ops::Range;
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
-use super::linear::{mirrored, product};
-use super::separable::Separable;
+use super::kronecker::Kronecker;
 use crate::execute::backend;
+use crate::refine::grouped::{columns_of, each_group};
+use crate::refine::input::InputEncoding;
+use crate::refine::linear::{mirrored, product};
+use crate::refine::observations::Observations;
+use crate::refine::problem::LayerProblem;
+use crate::refine::shortfall::Shortfall;
+use crate::refine::tuning;
 
-/// The fewer rows there are for each weight, the more a [`Separable`] covariance counts, up to this share.
-const MOST_TRUST_IN_SEPARABLE: f32 = 0.8;
+/// For each group of a convolution, with the rows encoded as `input`.
+pub fn hessians(observations: &Observations, input: &InputEncoding) -> Result<Vec<Hessian>, Shortfall> {
+    let problem @ LayerProblem { layout, inputs, .. } = observations.problem;
+    let (width, groups, has_covariance) = (problem.width(), layout.groups(), !observations.is_too_wide());
+    // A table that shares the weight must keep its meaning, so such a weight is not refitted.
+    let refits = inputs.quantized.is_some() && !problem.is_tied() && has_covariance;
+    let refitted = problem.weights.iter().filter(|_| refits);
+    let floats: Vec<_> = refitted.map(|weight| weight.matrix.columns(0..weight.matrix.channels())).collect();
+    let refitted: Vec<_> = floats.iter().map(|float| input.smoothed(float.view(), layout)).collect();
+    let refitted_in = |group: usize| -> Vec<_> {
+        refitted.iter().map(|all| all.slice(s![.., columns_of(group, groups, all.ncols())])).collect()
+    };
+
+    let mut moments: Vec<_> =
+        (0..groups).map(|group| Moments::new(width, layout.taps(), has_covariance, &refitted_in(group))).collect();
+    let rows_at_once = (tuning::HESSIAN_UPDATE_BYTES / size_of::<f32>() / observations.columns()).max(256);
+    for places in observations.training.chunks(rows_at_once) {
+        let exact = layout.gather(&inputs.float, places);
+        let fed = inputs.quantized.as_ref().map_or_else(|| exact.clone(), |fed| layout.gather(fed, places));
+        let (fed, exact) = (observations.encoded(input, fed), observations.mapped(input.map.as_ref(), exact));
+        each_group(&mut moments, |group, moments| {
+            let columns = s![.., group * width..(group + 1) * width];
+            moments.add(fed.slice(columns), exact.slice(columns), &refitted_in(group));
+        });
+    }
+    if let Some(variance) = observations.lookup_variance {
+        let factor = |channel: usize| input.map.as_ref().map_or(1.0, |map| map.scale[channel]);
+        moments[0].add_variances((0..width).map(|channel| variance * factor(channel).powi(2)));
+    }
+    let factor = |(group, moments): (usize, Moments)| {
+        moments.factor(&refitted_in(group), problem.reads_features, problem.polishes())
+    };
+    moments.into_iter().enumerate().map(factor).collect::<Option<_>>().ok_or(Shortfall::Singular)
+}
 
 /// Sums over the rows as the quantized unit gets them (`fed`) and as the float one does (`exact`).
 pub struct Moments {
@@ -96,7 +134,7 @@ impl Moments {
     }
 
     /// Gives each channel more variance, which is independent of the others'.
-    pub fn add_variances(&mut self, variances: impl Iterator<Item = f32>) {
+    fn add_variances(&mut self, variances: impl Iterator<Item = f32>) {
         let diagonal = match &mut self.squares {
             Squares::All(gram) => gram.diag_mut(),
             Squares::Diagonal(squares) => squares.view_mut(),
@@ -107,10 +145,7 @@ impl Moments {
     }
 
     /// `None` if no amount of damping makes the covariance positive definite.
-    ///
-    /// If the rows are the model's own features, `steady` lists those that hardly moved. Their means count
-    /// as variance, so that no correction is fitted to them.
-    pub fn factor(self, refitted: &[ArrayView2<f32>], steady: Option<&[usize]>, keeps_damped: bool) -> Option<Hessian> {
+    pub fn factor(self, refitted: &[ArrayView2<f32>], reads_features: bool, keeps_damped: bool) -> Option<Hessian> {
         let (count, width) = (self.count as f32, self.fed_sum.len());
         let (offset, origin) = (&self.fed_sum / count, self.origin?);
         let (diagonal, gram) = match self.squares {
@@ -119,16 +154,11 @@ impl Moments {
         };
         let mut variances: Vec<_> =
             (0..width).map(|row| (diagonal[row] / count - offset[row].powi(2)).max(0.0)).collect();
-        let (mut fed_mean, mut exact_mean) = (&origin + &offset, &origin + &self.exact_sum / count);
-        for &row in steady.unwrap_or_default() {
-            variances[row] += fed_mean[row].powi(2);
-            (fed_mean[row], exact_mean[row]) = (0.0, 0.0);
-        }
+        let (fed_mean, exact_mean) = (&origin + &offset, &origin + &self.exact_sum / count);
         let mut order: Vec<_> = (0..width).collect();
         order.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
-        if steady.is_some() {
-            // One that hardly varied here may vary elsewhere, so its weights are no free place for errors.
-            let floor = variances[order[width / 2]] / 16.0;
+        if reads_features {
+            let floor = variances[order[width / 2]] * tuning::LEAST_FEATURE_VARIANCE;
             for variance in &mut variances {
                 *variance = variance.max(floor);
             }
@@ -136,10 +166,10 @@ impl Moments {
         let mut upper = None;
         if let Some(gram) = gram {
             let measured = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b];
-            let separable = Separable::fitted_to(measured, &variances, self.taps);
-            let trust = (2.0 * width as f32 / count).min(MOST_TRUST_IN_SEPARABLE);
-            let covariance = |a: usize, b: usize| match &separable {
-                Some(separable) => (1.0 - trust) * measured(a, b) + trust * separable.covariance(a, b),
+            let kronecker = Kronecker::fitted_to(measured, &variances, self.taps);
+            let share = tuning::kronecker_share(width, count);
+            let covariance = |a: usize, b: usize| match &kronecker {
+                Some(kronecker) => (1.0 - share) * measured(a, b) + share * kronecker.covariance(a, b),
                 None => measured(a, b),
             };
             upper = Some(damped_factor(covariance, &variances, &order, count)?);
@@ -170,10 +200,8 @@ fn damped_factor(
     count: f32,
 ) -> Option<Array2<f32>> {
     let width = order.len();
-    // Few rows per weight give correlations that are mostly chance, so they are shrunk more.
-    let least_damping = (0.005 + 0.1 * width as f32 / count).min(1.0);
-    let floor = (0.1 * variances[order[width / 2]]).max(1e-6 * variances[order[width - 1]]).max(1e-20);
-    for damping in [1.0, 10.0, 100.0].map(|raise| raise * least_damping) {
+    let floor = tuning::damping_floor(variances[order[width / 2]], variances[order[width - 1]]);
+    for damping in tuning::DAMPING_RAISES.map(|raise| raise * tuning::damping(width, count)) {
         let mut damped = vec![0.0; width * width];
         damped.par_chunks_mut(width).zip(order).enumerate().with_min_len(64).for_each(
             |(position, (row, &original))| {

@@ -7,21 +7,16 @@
 use ndarray::{Array2, ArrayView2, s};
 use rayon::prelude::*;
 
-use super::linear::{product, squared_error};
-use super::outliers::{Outliers, best_range};
-use super::shortfall::Shortfall;
-use super::smoothing::LEAST_GAIN;
-use super::steps::{Refinement, Refinements};
 use crate::calibrate::{Channels, normalized, typical};
 use crate::ir::{DotDimensions, Tensor, pick, row_major_strides};
 use crate::model::units::{ChannelMap, Geometry, Unit};
+use crate::refine::clipping::{Outliers, best_range};
+use crate::refine::linear::{product, squared_error};
+use crate::refine::shortfall::Shortfall;
+use crate::refine::steps::{Refinement, Refinements};
+use crate::refine::tuning;
 use crate::rewrite::recipe::{Cast, Encoding};
 use crate::solve::{Format, Range};
-
-/// The strengths with which a channel's factor follows the left and the right operand's sizes.
-const STRENGTHS: [(f32, f32); 5] = [(0.25, 0.25), (0.5, 0.5), (0.75, 0.25), (0.25, 0.75), (0.5, 0.0)];
-
-const MOST_HELD_OUT: usize = 6;
 
 /// The best encoding on the samples that are held out, which may be `quick`.
 pub fn refine(
@@ -40,7 +35,7 @@ pub fn refine(
         && let Some((smoothed, encoding)) = product.with_smoothed_values(quick)
     {
         // Factors on the result cost a multiplication of their own.
-        best.error *= LEAST_GAIN;
+        best.error *= tuning::MOST_NOISE_LEFT;
         smoothed.balance(&encoding, steps, &mut best).ok_or(Shortfall::NotFinite)?;
     }
     Ok(best.encoding)
@@ -65,7 +60,7 @@ struct Product<'a> {
 impl<'a> Product<'a> {
     fn new(unit: &'a Unit, dot: &'a DotDimensions, operands: [Vec<Tensor>; 2], formats: [Format; 2]) -> Option<Self> {
         let [lefts, rights] = operands;
-        let period = lefts.len().div_ceil(MOST_HELD_OUT).max(4);
+        let period = lefts.len().div_ceil(tuning::MOST_HELD_OUT_PRODUCTS).max(4);
         let (mut training, mut held_out) = ([Vec::new(), Vec::new()], Vec::new());
         for (number, (left, right)) in lefts.into_iter().zip(rights).enumerate() {
             if number % period == 2 {
@@ -95,7 +90,7 @@ impl<'a> Product<'a> {
     fn balance(&self, base: &Encoding, steps: Refinements, best: &mut Scored) -> Option<()> {
         let axes = self.shared_axes();
         let channels = [Channels::of(&self.training[0], &axes[0])?, Channels::of(&self.training[1], &axes[1])?];
-        let sizes = channels.each_ref().map(|own| own.cautious((0..own.len()).map(|channel| own.peak(channel))));
+        let sizes = channels.each_ref().map(|side| side.cautious((0..side.len()).map(|channel| side.peak(channel))));
         let maps_for = |(a, b): (f32, f32)| {
             let factor = |(&left, &right): (&f32, &f32)| libm::powf(left, -a) * libm::powf(right, b);
             let scale = normalized(sizes[0].iter().zip(&sizes[1]).map(factor));
@@ -105,21 +100,23 @@ impl<'a> Product<'a> {
 
         let mut maps = maps_for((0.0, 0.0));
         let mut error = self.error(&unclipped(&maps));
-        let mut to_beat = LEAST_GAIN * error;
-        for candidate in STRENGTHS.into_iter().filter(|_| steps.has(Refinement::Smoothing)).map(maps_for) {
-            let own_error = self.error(&unclipped(&candidate));
-            if own_error < to_beat {
-                (maps, error, to_beat) = (candidate, own_error, own_error);
+        let mut to_beat = tuning::MOST_NOISE_LEFT * error;
+        for candidate in
+            tuning::ATTENTION_STRENGTHS.into_iter().filter(|_| steps.has(Refinement::Smoothing)).map(maps_for)
+        {
+            let candidate_error = self.error(&unclipped(&candidate));
+            if candidate_error < to_beat {
+                (maps, error, to_beat) = (candidate, candidate_error, candidate_error);
             }
         }
         best.consider(error, unclipped(&maps));
 
         if steps.has(Refinement::Ranges) {
             let clipped = self.encoding(base, &maps, |side| {
-                let (own, other) = (&channels[side], &channels[1 - side]);
+                let (operand, other) = (&channels[side], &channels[1 - side]);
                 let importance: Vec<_> = (0..other.len()).map(|channel| other.power(channel)).collect();
-                let outliers = Outliers::expected(own, &maps[side], 0.0, &importance, &vec![1.0; own.len()]);
-                best_range(own, &self.training[side], &maps[side], &outliers, &importance, self.formats[side])
+                let outliers = Outliers::expected(operand, &maps[side], 0.0, &importance, &vec![1.0; operand.len()]);
+                best_range(operand, &self.training[side], &maps[side], &outliers, &importance, self.formats[side])
             });
             best.consider(self.error(&clipped), clipped);
         }
@@ -140,7 +137,6 @@ impl<'a> Product<'a> {
     /// The same product with the outlier channels of its values brought down to the others, and the
     /// encoding that does so. `None` if there are no values, or no outliers among them.
     fn with_smoothed_values(&self, quick: &Encoding) -> Option<(Self, Encoding)> {
-        const LEAST_OUTLIER: f32 = 1.5;
         // The values are what probabilities are multiplied by.
         let is_never_negative =
             |side: usize| Channels::of(&self.training[side], &[]).is_some_and(|all| all.is_never_negative());
@@ -149,7 +145,7 @@ impl<'a> Product<'a> {
         let channels = Channels::of(&self.training[side], &axes)?;
         let peaks: Vec<_> = (0..channels.len()).map(|channel| channels.peak(channel)).collect();
         let ceiling = typical(&peaks) * (1.0 + channels.chance_margin());
-        if ceiling <= 0.0 || peaks.iter().all(|&peak| peak < LEAST_OUTLIER * ceiling) {
+        if ceiling <= 0.0 || peaks.iter().all(|&peak| peak < tuning::LEAST_VALUE_OUTLIER * ceiling) {
             return None;
         }
 
@@ -168,7 +164,7 @@ impl<'a> Product<'a> {
         let in_operand = self.dot.batching[side].iter().copied().chain(free);
         let in_result = (0..self.dot.batching[side].len()).chain(self.unit.result_channels(side));
         let result_dims = self.unit.result_type.dims()?;
-        let is_static = |&(own, result): &(usize, usize)| self.is_static(side, own) && result_dims[result].is_some();
+        let is_static = |&(axis, result): &(usize, usize)| self.is_static(side, axis) && result_dims[result].is_some();
         Some(in_operand.zip(in_result).filter(is_static).unzip())
     }
 
