@@ -1,4 +1,4 @@
-"""Time every spelling of each kind of unit, which is how the tables of src/targets/xla and src/targets/iree were chosen.
+"""Time every spelling of each kind of unit, which is how each target's spellings.rs was chosen.
 
 Each case is a chain of equal layers, too large for the caches in float. It is quantized once for each spelling, and
 `quantize bench` gives the speed over float on one thread. Needs the packages of judge/requirements.txt.

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from tensorflow.compiler.mlir.quantization.tensorflow.python import (
     representative_dataset,
 )
-
-import tensorflow as tf
 
 model = keras.Sequential(
     [

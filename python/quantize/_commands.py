@@ -20,7 +20,9 @@ from ._samples import is_path
 class Call:
     """One command, from the user's objects to what the library takes."""
 
-    def __init__(self, model: Any, options: Options, progress: ProgressChoice, earlier: Any = None, is_checked: bool = True) -> None:
+    def __init__(
+        self, model: Any, options: Options, progress: ProgressChoice, earlier: Any = None, is_checked: bool = True
+    ) -> None:
         """`earlier` may have been made of the same model, whose export then gets the same shapes."""
         self.progress_choice = False if is_on("quiet", options.pop("quiet", None)) else progress
         self.progress = Progress(self.progress_choice)
@@ -116,10 +118,14 @@ def merge(stats: Iterable[Statistics | StrPath], **options: Any) -> Statistics:
     """Joins the statistics of shards, which are `Statistics` or paths."""
     shards: list[Any] = [stats] if is_path(stats) or isinstance(stats, Statistics) else list(stats)
     made = [shard for shard in shards if isinstance(shard, Statistics)]
-    parts = [shard._native.to_input() if isinstance(shard, Statistics) else _native.InputFile.at(shard) for shard in shards]
+    parts = [
+        shard._native.to_input() if isinstance(shard, Statistics) else _native.InputFile.at(shard) for shard in shards
+    ]
     options.pop("quiet", None)
     kept_files = [path for shard in made for path in shard._native.inputs()]
-    return Statistics(finish(_native.merge(parts, native_options(options, kept_files))), made[0]._source if made else Source())
+    return Statistics(
+        finish(_native.merge(parts, native_options(options, kept_files))), made[0]._source if made else Source()
+    )
 
 
 def compare(

@@ -63,7 +63,9 @@ class Report(Figures):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its figures can go to another process."""
-        return Figures, (self._data | {"sqnr_db": self.sqnr_db, "warnings": self.warnings, "shortfalls": self.shortfalls},)
+        return Figures, (
+            self._data | {"sqnr_db": self.sqnr_db, "warnings": self.warnings, "shortfalls": self.shortfalls},
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """As it is in JSON."""

@@ -86,7 +86,9 @@ class Module(Made):
         module, report = _jobs.finish(_native.save(self._native, _jobs.native_options(options)), progress)
         return module, Report(report) if report else None
 
-    def _loaded(self, target: str, options: Options, has_weights_file: bool = False) -> tuple[_runtimes.Program, _native.Module]:
+    def _loaded(
+        self, target: str, options: Options, has_weights_file: bool = False
+    ) -> tuple[_runtimes.Program, _native.Module]:
         """The module in its runtime, and in the form that it has there. Compilers read files."""
         with tempfile.TemporaryDirectory(prefix="quantize-", ignore_cleanup_errors=True) as folder:
             path = Path(folder, "module.mlirbc")
@@ -146,7 +148,12 @@ class Result(Module):
     """A quantized module, and the report on it."""
 
     def __init__(
-        self, native: _native.Module, source: Source, options: Options, progress: ProgressChoice, report: _native.Report | None
+        self,
+        native: _native.Module,
+        source: Source,
+        options: Options,
+        progress: ProgressChoice,
+        report: _native.Report | None,
     ) -> None:
         super().__init__(native, source, options, progress)
         self._report = Report(report) if report else None

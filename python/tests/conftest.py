@@ -37,6 +37,11 @@ def command(*arguments):
     return result.stdout
 
 
+def saved(module):
+    module.save("saved.mlir")
+    return Path("saved.mlir").read_text()
+
+
 def sqnr_db(exact, found):
     exact, found = (np.asarray(own, np.float64) for own in (exact, found))
     assert exact.shape == found.shape

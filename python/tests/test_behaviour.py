@@ -108,18 +108,22 @@ print(len(quantize.inspect({str(DIGITS)!r})), "units")
     assert printed.startswith("the job needs more memory than there is") and printed.endswith("5 units\n")
 
 
-def test_samples_are_not_held_and_their_files_go_with_the_result(temporary):
-    rows = np.tile(CALIB[:64], (8, 1, 1, 1))
+def test_samples_beyond_the_first_wait_in_a_file_that_goes_with_the_result():
+    def unnamed_bytes():
+        links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
+        return sum(link.stat().st_size for link in links if link.stat().st_nlink == 0 and link.is_file())
+
+    rows, before = np.tile(CALIB[:64], (32, 1, 1, 1)), unnamed_bytes()
     tracemalloc.start()
     result = quantize.quantize(DIGITS, (rows + step / 100 for step in range(100)), effort="quick", limit=100)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert len(list(temporary.rglob("*.npz"))) == 100
     assert peak < 15 * rows.nbytes
+    assert 60 * rows.nbytes < unnamed_bytes() - before < 80 * rows.nbytes
 
     del result
     gc.collect()
-    assert not list(temporary.iterdir())
+    assert unnamed_bytes() - before < rows.nbytes
 
 
 def test_limit_ends_an_endless_generator():

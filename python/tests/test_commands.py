@@ -1,13 +1,14 @@
 """The commands on a model that is a file, beside the command line."""
 
 import json
+import pickle
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import quantize
-from conftest import DATA, DIGITS, assert_as_reported, batches, command
+from conftest import DATA, DIGITS, assert_as_reported, batches, command, saved
 from quantize import _runtimes
 
 CALIB, EVAL, LABELS = (np.load(DATA / f"{name}.npy") for name in ("calib", "eval", "labels"))
@@ -103,16 +104,29 @@ def test_a_saved_module_runs_as_reported(result, target):
         fast(np.zeros((2, 3), np.float32))
 
 
-def test_a_result_does_not_pass_for_what_has_overwritten_its_file():
+def test_a_result_outlives_its_file():
     first = quantize.quantize(DIGITS, preset="w8", output="m.mlir")
+    written = Path("m.mlir").read_text()
     quantize.quantize(DIGITS, preset="w4", output="m.mlir")
-    with pytest.raises(quantize.Error, match="m.mlir has been changed or removed"):
-        first.save("first.mlirbc")
+    assert saved(first) == written
+
+
+def test_arrays_cross_however_they_lie_in_memory():
+    rows = np.round(FEW * 16) / 16
+    twins = [np.asfortranarray(rows), rows.astype(">f8"), np.repeat(rows, 2, axis=0)[::2], rows.astype(np.float16)]
+    expected = saved(quantize.quantize(DIGITS, rows, effort="quick"))
+    assert all(saved(quantize.quantize(DIGITS, twin, effort="quick")) == expected for twin in twins)
+
+
+def test_a_reports_figures_can_be_pickled(result):
+    assert pickle.loads(pickle.dumps(result.report)).outputs[0].sqnr_db == result.report.sqnr_db
 
 
 def test_saving_and_compiling_ignore_no_option(result):
     with pytest.raises(quantize.UsageError, match="`output` does not apply to `save`"):
         result.save("a.mlir", output="b.mlir")
+    with pytest.raises(quantize.UsageError, match="`preset` does not apply to saving"):
+        result.save("a.mlir", preset="w4")
     with pytest.raises(quantize.UsageError, match="`external_weights` does not apply to `compile`"):
         result.compile(external_weights="w.safetensors")
     with pytest.raises(quantize.Error, match='add `output="model.tflite"`'):
@@ -167,7 +181,8 @@ def test_compare_is_a_gate_and_convert_lowers(result):
     assert all(unit.effect_db > 20 for unit in report.units)
 
     quantize.convert(result, "ours.mlir", emit="qdq")
-    assert Path("ours.mlir").read_text() == command("convert", Path(result), "--emit", "qdq")
+    result.save("neutral.mlir")
+    assert Path("ours.mlir").read_text() == command("convert", "neutral.mlir", "--emit", "qdq")
 
 
 def test_mixed_precision_meets_its_target():
@@ -198,12 +213,12 @@ def test_entry_points_take_their_own_samples():
     "options, message",
     [
         ({"groupsize": 8}, "no option `groupsize`\n  help: did you mean `group_size`"),
-        ({"preset": "w9"}, "invalid value 'w9' for `preset`(.|\n)*w8a8"),
-        ({"full_integer": "yes"}, "`full_integer` is True or False"),
-        ({"measure_units": "no"}, "`measure_units` is True or False"),
+        ({"preset": "w9"}, 'invalid value "w9" for `preset`.*w8a8'),
+        ({"full_integer": "yes"}, "for `full_integer`.*expected a boolean"),
+        ({"measure_units": "no"}, "for `measure_units`.*expected a boolean"),
         ({"progress": "off"}, "`progress` is True or False"),
-        ({"write_spec": True}, "`write_spec` takes a path, a name or a number, not True"),
-        ({"stats": {"a": 1}}, "`stats` takes a path"),
+        ({"write_spec": True}, "for `write_spec`.*expected path"),
+        ({"stats": {"a": 1}}, "for `stats`.*expected path"),
         ({"output": "-"}, "`output` must be a file"),
         ({"emit": "qdq", "target": "xla"}, "`emit` cannot be used with `target`"),
         ({"external_weights": "w.safetensors"}, "pass `output` too"),

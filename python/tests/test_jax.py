@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import quantize
-from conftest import assert_as_reported, batches, command, normal, sqnr_db
+from conftest import assert_as_reported, batches, command, normal, saved, sqnr_db
 
 W = normal(16, 8, seed=1)
 X = normal(50, 16)
@@ -66,7 +66,7 @@ def test_samples_of_any_form_give_the_same_model(samples, labelled):
 
     reference = quantize.quantize(model, batches(X, 7), effort="quick")
     result = quantize.quantize(model, samples, effort="quick")
-    assert Path(result).read_bytes() == Path(reference).read_bytes()
+    assert saved(result) == saved(reference)
     assert bool(result.report.accuracy) == labelled
 
 
@@ -83,7 +83,7 @@ def test_two_sets_may_draw_on_one_generator():
     samples = batches(X, 10)
     result = quantize.quantize(linear, itertools.islice(samples, 3), eval=samples)
     assert_as_reported(result.report, linear(X[30:]), result.compile()(X[30:]))
-    assert Path(result).read_bytes() == Path(quantize.quantize(linear, X[:30])).read_bytes()
+    assert saved(result) == saved(quantize.quantize(linear, X[:30]))
 
 
 def test_a_model_that_mixes_its_rows_gets_whole_batches():

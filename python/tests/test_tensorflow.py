@@ -3,15 +3,13 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import quantize
-from conftest import assert_as_reported, layers, normal
-
 import tensorflow as tf
+from conftest import assert_as_reported, layers, normal, saved
 
 IMAGES = normal(40, 8, 8, 3)
 
@@ -32,7 +30,7 @@ def test_a_keras_model_takes_a_dataset():
     assert isinstance(found, tf.Tensor)
     assert_as_reported(result.report, model(IMAGES), found)
 
-    assert Path(quantize.quantize(model, IMAGES)).read_bytes() == Path(result).read_bytes()
+    assert saved(quantize.quantize(model, IMAGES)) == saved(result)
     assert [unit.layer for unit in quantize.inspect(model)] == layers(result.report)
 
 

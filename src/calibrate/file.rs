@@ -8,6 +8,7 @@ use super::summary::{Extremes, Summary};
 use super::{Fingerprint, Shards, Statistics};
 use crate::data::ColumnNames;
 use crate::error::{Result, error};
+use crate::flag::CALIB;
 use crate::options::Shard;
 use crate::solve::CEILING;
 
@@ -54,7 +55,7 @@ impl Statistics {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         if !Self::is_encoded(bytes) {
             return Err(error!("this is not a statistics file")
-                .help("`quantize calibrate` writes one; pass samples with --calib"));
+                .help(format!("`quantize calibrate` writes one; pass samples with {CALIB}")));
         }
         let damaged = || error!("the statistics file is damaged or cut short").help("run `quantize calibrate` again");
         let message = schema::Statistics::decode(bytes).map_err(|_| damaged())?;

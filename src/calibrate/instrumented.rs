@@ -11,6 +11,7 @@ use super::histogram::{BINS, EXPONENT_BELOW_PEAK, HALF, Histogram, LEAST_EXPONEN
 use super::summary::Extremes;
 use super::{Fingerprint, Probe, Statistics, Summary};
 use crate::error::{Result, bail, error};
+use crate::flag::EMIT_INSTRUMENTED;
 use crate::ir::{Attribute, Block, Builder, Function, Operation, Scalar, Tensor, Type, Value, Values};
 use crate::solve::CEILING;
 
@@ -268,7 +269,7 @@ impl Statistics {
     pub fn from_results(results: &[Tensor]) -> Result<Self> {
         let foreign = || {
             error!("these arrays are not the results of an instrumented module")
-                .help("save all results of a module made with --emit instrumented, as out0, out1, ...")
+                .help(format!("save all results of a module made with {EMIT_INSTRUMENTED}, as out0, out1, ..."))
         };
         let (manifest, records) = results.split_last().ok_or_else(foreign)?;
         let length = manifest.shape().last().copied().unwrap_or(0);

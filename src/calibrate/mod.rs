@@ -30,6 +30,7 @@ pub use summary::Summary;
 use crate::data::{ColumnNames, Dataset, Run};
 use crate::error::{Error, Result, error};
 use crate::execute::{Pass, Program};
+use crate::flag::INPUT;
 use crate::ir::Value;
 use crate::model::{Model, inputs_of};
 use crate::progress::Progress;
@@ -66,7 +67,7 @@ impl Statistics {
             return Err(error!(
                 "these statistics come from tables whose columns are in another order than the first file's"
             )
-            .help("give all tables one order, or name the columns with --input, and calibrate again"));
+            .help(format!("give all tables one order, or name the columns with {INPUT}, and calibrate again")));
         }
         self.column_order = self.column_order.take().or_else(|| other.column_order.clone());
         self.fingerprint.details = self.fingerprint.details.or(other.fingerprint.details);

@@ -8,7 +8,7 @@ use crate::error::{Result, error};
 use crate::ir::Tensor;
 use crate::job::files::is_standard_stream;
 use crate::job::{Delivery, Speeds, Statistics};
-use crate::options::{Form, InputFile, Options, Sample};
+use crate::options::{InputFile, Options, Sample};
 use crate::report::render;
 use crate::targets::Product;
 use crate::targets::mlir::quoted;
@@ -71,7 +71,7 @@ fn next_step(model: &[PathBuf], options: &Options, path: &Path, delivery: &Deliv
         }
         _ => match &options.form.target {
             Some(target) => Some(format!("quantize bench {model} {path}{entry}{weights} --target {target}")),
-            None if matches!(options.form.emit, Some(Form::Fused | Form::Integer)) => None,
+            None if !delivery.constraints.is_convertible => None,
             None => Some(format!("quantize convert {path}{entry} --target xla -o {converted}")),
         },
     }

@@ -1,6 +1,7 @@
 //! Decides which of a file's keys feeds which input. Order in the file never decides.
 
 use crate::error::{Error, Result, bail, error, nearest};
+use crate::flag::{INPUT, WEIGHTS};
 use crate::model::Input;
 use crate::wording::list;
 
@@ -9,11 +10,11 @@ pub fn requested<'a>(inputs: &[Input], bindings: &'a [(String, String)]) -> Resu
     let mut keys = vec![None; inputs.len()];
     for (argument, key) in bindings {
         let Some(input) = inputs.iter().position(|input| input.is_called(argument)) else {
-            return Err(error!("--input names `{argument}`, which is not an argument of the model")
+            return Err(error!("{INPUT} names `{argument}`, which is not an argument of the model")
                 .help(format!("its arguments are {}", list(inputs))));
         };
         if let Some(earlier) = keys[input].filter(|earlier| earlier != key) {
-            bail!("--input binds {} both to `{earlier}` and to `{key}`", inputs[input]);
+            bail!("{INPUT} binds {} both to `{earlier}` and to `{key}`", inputs[input]);
         }
         keys[input] = Some(key.as_str());
     }
@@ -76,12 +77,12 @@ fn bind_by_name(inputs: &[Input], keys: &[&str], bindings: &[(String, String)]) 
 fn refusal(unbound: &[&Input], unused: &[&str]) -> Error {
     let typed = list(unbound.iter().map(|input| format!("{input}: {}", input.ty)));
     if unused.len() < unbound.len() {
-        return error!("the samples hold nothing for {typed}").help(
-            "if these arguments are weights, give their values with --weights FILE; else add them to each sample",
-        );
+        return error!("the samples hold nothing for {typed}").help(format!(
+            "if these arguments are weights, give their values with {WEIGHTS} FILE; else add them to each sample"
+        ));
     }
     let flags: Vec<_> =
-        unbound.iter().zip(unused).map(|(input, key)| format!("--input {}={key}", input.names[0])).collect();
+        unbound.iter().zip(unused).map(|(input, key)| format!("{INPUT} {}={key}", input.names[0])).collect();
     error!("cannot tell which data feeds {typed}")
         .help(format!("bind them by name, for instance with {}", flags.join(" ")))
 }

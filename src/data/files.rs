@@ -20,7 +20,7 @@ pub enum FileKind {
 
 const FORMATS: &str = "samples are .npz, .npy, .safetensors or .tfrecord files, \
     JPEG, PNG, WebP, BMP or TIFF images, WAV or FLAC sounds, .csv, .tsv or .parquet rows, \
-    or text (.txt, .tsv, .csv, .jsonl, .parquet) with --tokenizer";
+    or text (.txt, .tsv, .csv, .jsonl, .parquet) with a tokenizer";
 
 pub fn extension_of(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()

@@ -94,6 +94,16 @@ fn name_arguments_of_wrapper(module: &mut Module, entry: usize) {
     }
 }
 
+/// Text spells a plain reducer in one word, so it has the location of its reduction once it is read back. Giving it that
+/// at once makes the bytecode the same whether or not a module has been saved as text on the way.
+fn locate_reducer_at_reduction(op: &mut Operation) {
+    let (is_reduction, location) = (op.stablehlo() == "reduce", op.location.clone());
+    for body in op.blocks_mut().filter(|body| is_reduction && body.operations.len() == 2) {
+        body.argument_locations.clear();
+        body.operations.iter_mut().for_each(|inner| inner.location = location.clone());
+    }
+}
+
 fn has_layers(function: &Function) -> bool {
     function.operations().iter().any(|op| is_layer(op) || op.is_quantize() || op.is_dequantize())
 }
@@ -116,6 +126,7 @@ fn import_with(mut module: Module, entry: Option<&str>, arithmetic: Arithmetic) 
         dissolve(function)?;
         function.body_mut().walk_mut(&mut mhlo::respell);
         hlo::attach_reducers(function);
+        function.body_mut().walk_mut(&mut locate_reducer_at_reduction);
     }
     if is_tensorflow {
         tensorflow::prepare(&mut module, position)?;

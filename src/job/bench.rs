@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::context::run_job;
 use super::{Finished, Messages, ModelSource};
 use crate::error::{Result, error};
-use crate::flag;
+use crate::flag::{self, ENTRY, TARGET, WEIGHTS};
 use crate::import;
 use crate::ir::{Attribute, Dim, Function, Module};
 use crate::model::units::marks;
@@ -102,11 +102,13 @@ fn entry_pairs(float: &Model, quantized: &Model) -> Result<Vec<[String; 2]>> {
         let only = twins.first().filter(|_| floats.len() == 1 && twins.len() == 1);
         let Some(twin) = twins.iter().find(|twin| twin.name == *name).or(only) else {
             let names = list(twins.iter().map(|twin| format!("@{}", twin.name)));
-            return Err(error!("the quantized module has no @{name}, only {names}").help("choose one with --entry"));
+            return Err(
+                error!("the quantized module has no @{name}, only {names}").help(format!("choose one with {ENTRY}"))
+            );
         };
         if input_sizes(function) != input_sizes(twin) {
             return Err(error!("@{name} takes other inputs in the float module than in the quantized one")
-                .help("name the model that was quantized, and give it the same --weights"));
+                .help(format!("name the model that was quantized, and give it the same {WEIGHTS}")));
         }
         pairs.push([name.clone(), twin.name.clone()]);
     }
@@ -125,7 +127,7 @@ fn lowered(mut model: Model, lowering: Lowering, notes: &mut Vec<String>) -> Res
         Some(recorded) if recorded == target => {}
         Some(other) => {
             return Err(error!("the module was written for {}, not for {target}", printable(other))
-                .help("time it with that --target, or pass the module in its default form"));
+                .help(format!("time it with that {TARGET}, or pass the module in its default form")));
         }
         None => notes.extend(lower::lower(&mut model, lowering)?),
     }

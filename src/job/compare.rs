@@ -7,7 +7,7 @@ use super::samples::JobSamples;
 use super::{Finished, ModelSource, Report, plan};
 use crate::data::Dataset;
 use crate::error::{Result, error};
-use crate::flag;
+use crate::flag::{self, ENTRY, EVAL};
 use crate::import;
 use crate::ir::{Function, Module};
 use crate::model::{Model, units};
@@ -60,7 +60,7 @@ pub fn compare(
             .map_err(|error| error.in_module(&names[1]))?;
 
         let samples = JobSamples::load(&float.model, has_default, &[], None, options, messages).map_err(in_float)?;
-        let samples = samples.judged().ok_or_else(|| error!("comparing needs samples in --eval").of_usage())?;
+        let samples = samples.judged().ok_or_else(|| error!("comparing needs samples in {EVAL}").of_usage())?;
         let mut goals = plan::goals(options);
         goals.retain(|goal| !matches!(goal, Goal::Size(_)));
         for goal in &goals {
@@ -108,9 +108,8 @@ fn import_like(float: &Model, mut quantized: Module, entry: Option<&str>) -> Res
     quantized.functions.sort_by_key(order_of);
     let model = import::import_all(quantized, &mut Vec::new())?;
     if model.entries().len() != names.len() {
-        return Err(
-            error!("not all of {} can be read in the quantized module", list(&names)).help("choose one with --entry")
-        );
+        return Err(error!("not all of {} can be read in the quantized module", list(&names))
+            .help(format!("choose one with {ENTRY}")));
     }
     Ok(model)
 }

@@ -4,6 +4,7 @@ use super::context::{Context, run_job};
 use super::delivery::{Destination, Made};
 use super::{Delivery, Finished, ModelSource, quantize};
 use crate::error::{Result, error};
+use crate::flag::{CALIB, EMIT_STATS};
 use crate::import::{self, Arithmetic};
 use crate::ir::{Index, Module};
 use crate::model::Constants;
@@ -48,7 +49,7 @@ fn lower(module: Module, destination: &Destination, context: &mut Context) -> Re
         Product::Instrumented => return quantize::instrument(module, target, context),
         Product::Ranges => {
             let error = error!("stats ops come from samples");
-            return Err(error.help("quantize the float model with --calib PATH and --emit stats"));
+            return Err(error.help(format!("quantize the float model with {CALIB} PATH and {EMIT_STATS}")));
         }
         Product::Casts | Product::Lowered => {}
     }

@@ -4,6 +4,7 @@ use super::Messages;
 use super::samples::JobSamples;
 use crate::data::Dataset;
 use crate::error::Result;
+use crate::flag::{ACTIVATIONS_STATIC, METHOD, PRESET_W8A8};
 use crate::model::state::Wiring;
 use crate::model::units::{Geometry, Unit};
 use crate::options::Options;
@@ -35,7 +36,8 @@ pub(super) fn flags_for(
     let names_no_bits =
         flags.preset.is_none() && flags.scales.is_none() && flags.method.is_none() && !spec.has_preset();
     if options.max_size.is_some() && names_no_bits && target.check_preset(Preset::W8).is_ok() {
-        let note = "activations stay float, since rounding them saves no byte; --preset w8a8 quantizes them too";
+        let note =
+            format!("activations stay float, since rounding them saves no byte; {PRESET_W8A8} quantizes them too");
         messages.notes.push(note.into());
         flags.preset = Some(Preset::W8);
     }
@@ -75,12 +77,14 @@ pub(super) fn explain(
         if !is_dynamic_with(Flags { usual_scales: UsualScales::default(), ..flags.clone() })? {
             let feature = if has_cache(network) { "a KV cache" } else { "attention" };
             let note = format!(
-                "the model has {feature}, so activations get dynamic scales; --activations static calibrates them"
+                "the model has {feature}, so activations get dynamic scales; {ACTIVATIONS_STATIC} calibrates them"
             );
             messages.notes.push(note);
         }
     } else if is_dynamic_with(Flags { method: None, ..flags.clone() })? {
-        messages.notes.push("--method chooses ranges, so activations get static scales instead of dynamic ones".into());
+        messages
+            .notes
+            .push(format!("{METHOD} chooses ranges, so activations get static scales instead of dynamic ones"));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::report::ReportFiles;
 use super::saving::Origin;
 use super::{Module, Report};
 use crate::error::{Error, Result, error};
-use crate::flag;
+use crate::flag::{self, EXTERNAL_WEIGHTS, OUTPUT, TARGET_IREE, TARGET_LITERT, TARGET_XLA};
 use crate::options::values::from_name;
 use crate::options::{Options, Verify};
 use crate::report::{self, Verified};
@@ -68,7 +68,7 @@ impl Options {
         if self.output.is_none() && self.form.external_weights.is_some() {
             let error = error!("a weights file belongs beside a module");
             return Err(error
-                .help("pass --output too, or give --external-weights when you save the result")
+                .help(format!("pass {OUTPUT} too, or give {EXTERNAL_WEIGHTS} when you save the result"))
                 .of_usage());
         }
         targets::lookup(&self.form, self.output.as_deref())?.open(&self.form).map(drop)
@@ -139,8 +139,8 @@ fn usual_verification() -> Result<Verify> {
 /// The one that takes the file at `path` as it is, or why none does.
 pub(super) fn runtime_of(target: Option<&dyn Target>, path: Option<&Path>) -> Result<&'static Runtime, String> {
     let runtime = target.and_then(Target::runtime);
-    let runtime =
-        runtime.ok_or("no runtime takes this form as it is; see --target xla, --target iree and --target litert")?;
+    let runtime = runtime
+        .ok_or(format!("no runtime takes this form as it is; see {TARGET_XLA}, {TARGET_IREE} and {TARGET_LITERT}"))?;
     if path.is_some_and(is_stream) { Err("it is a stream".into()) } else { Ok(runtime) }
 }
 

@@ -4,7 +4,7 @@ use super::Messages;
 use super::samples::{LabelSource, Loader};
 use crate::data::{self, Dataset, Purpose, SampleOptions};
 use crate::error::{Error, Result, error};
-use crate::flag;
+use crate::flag::{self, ENTRY, LABELS, STATE};
 use crate::ir::Function;
 use crate::model::Model;
 use crate::model::state::Wiring;
@@ -151,7 +151,7 @@ impl<'a> EntryLoader<'a> {
         messages: &mut Messages,
     ) -> Result<Dataset> {
         if matches!(labels, LabelSource::Named(_)) {
-            return Err(error!("--labels cannot be used with carried state")
+            return Err(error!("{LABELS} cannot be used with carried state")
                 .help("leave it out: tokens are their assignment labels"));
         }
         let mut paths = Vec::new();
@@ -161,7 +161,7 @@ impl<'a> EntryLoader<'a> {
                 false if !assignment.is_named => {}
                 false => {
                     return Err(error!("@{} has no part in the carried state", self.entries[assignment.entry].name)
-                        .help("leave its samples out, and quantize it afterwards with --entry"));
+                        .help(format!("leave its samples out, and quantize it afterwards with {ENTRY}")));
                 }
             }
         }
@@ -196,7 +196,7 @@ impl<'a> EntryLoader<'a> {
         let (first, last) = (entry.argument_key(keys[0]), entry.argument_key(keys[keys.len() - 1]));
         let which = if first == last { first } else { format!("from {first} to {last}") };
         format!(
-            "@{} gets {} ({which}) from earlier calls; --state names others",
+            "@{} gets {} ({which}) from earlier calls; {STATE} names others",
             entry.name,
             count(keys.len(), "argument")
         )

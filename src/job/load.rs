@@ -5,7 +5,7 @@ use crate::budget::Budget;
 use crate::calibrate::{self, Statistics};
 use crate::data::{self, Checkpoint};
 use crate::error::{Error, Result, error};
-use crate::flag;
+use crate::flag::{self, WEIGHTS};
 use crate::import;
 use crate::ir::{Function, Index, Module, Operation, Tensor};
 use crate::model::distinct_weight_bytes;
@@ -148,7 +148,7 @@ pub(super) fn require_weights(network: &Network) -> Result<()> {
         return Ok(());
     }
     Err(error!("the model holds no weights, and these arguments look like weights: {}", list(weights))
-        .help("give their values with --weights FILE: an .npz or .safetensors file, keyed by these names"))
+        .help(format!("give their values with {WEIGHTS} FILE: an .npz or .safetensors file, keyed by these names")))
 }
 
 pub enum SpecFile {

@@ -59,7 +59,7 @@ fn refused() {
 
 fn give_up() -> ! {
     const MESSAGE: &str = "error: the job needs more memory than there is\n  \
-                           help: use fewer --threads, fewer or smaller samples, or a machine with more memory\n";
+                           help: give a smaller --memory, use fewer --threads or smaller samples, or a larger machine\n";
     // Other threads that run out meanwhile wait here.
     static REPORTED: Once = Once::new();
     REPORTED.call_once(|| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::saving::Origin;
 use crate::error::{Result, error};
+use crate::flag::CALIB;
 use crate::ir;
 use crate::options::InputFile;
 use crate::targets::mlir::storage::{self, ModuleFile};
@@ -107,9 +108,9 @@ impl ModelSource {
         for file in files {
             let stem = file.name().file_stem().unwrap_or_default().to_string_lossy();
             let part = ModuleFile::open(file).and_then(|file| file.parse()).map_err(|error| {
-                error.note(
-                    "several files are one model's entry points; samples go after --calib, and a command comes first",
-                )
+                error.note(format!(
+                    "several files are one model's entry points; samples go after {CALIB}, and a command comes first"
+                ))
             })?;
             model.link(part, &stem).map_err(|error| error.in_file(file))?;
         }

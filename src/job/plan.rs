@@ -7,7 +7,7 @@ use super::load::{SpecFile, StatisticsFile, require_weights};
 use super::samples::JobSamples;
 use crate::calibrate::Statistics;
 use crate::error::{Result, error};
-use crate::flag;
+use crate::flag::{self, CALIB, FULL_INTEGER, MAX_DROP, ROTATE, ROTATE_FOLDED, ROTATE_RUN_TIME, STATS, TARGET_SQNR};
 use crate::ir::Module;
 use crate::options::spec::{Flags, Numbers, Rotate, Settings, Spec};
 use crate::options::{InputFile, Options};
@@ -46,7 +46,7 @@ pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context
     let goal = match goals(options)[..] {
         [] => None,
         [goal] => Some(goal),
-        _ => return Err(error!("--target-sqnr cannot be used with --max-drop").of_usage()),
+        _ => return Err(error!("{TARGET_SQNR} cannot be used with {MAX_DROP}").of_usage()),
     };
     let spec_file = SpecFile::of(options)?;
     let statistics_file = options.stats.as_ref().map(StatisticsFile::read).transpose()?;
@@ -130,7 +130,7 @@ fn check(settings: &Settings, asks_full_integer: bool, target: &dyn Target) -> R
     target.check_settings(settings)?;
     if asks_full_integer && settings.units.iter().any(|setting| setting.numbers() != Numbers::Int) {
         return Err(
-            error!("--full-integer has no place for small floats").help("leave it out, or use a preset of integers")
+            error!("{FULL_INTEGER} has no place for small floats").help("leave it out, or use a preset of integers")
         );
     }
     if settings.has_dynamic() && (asks_full_integer || target.constraints().product == Product::Ranges) {
@@ -147,15 +147,15 @@ fn check_rotation(network: &Network, settings: &Settings, options: &Options, nee
     let has_casts = network.model.function.operations().iter().any(|op| !op.quant().is_empty() || op.is_dequantize());
     if options.stats.is_some() || has_fixed_range || has_casts {
         return Err(error!(
-            "a rotation changes the ranges that --stats, a spec's `range` or the module's own casts give"
+            "a rotation changes the ranges that {STATS}, a spec's `range` or the module's own casts give"
         )
-        .help("start from the float model and pass --calib PATH, or leave out --rotate"));
+        .help(format!("start from the float model and pass {CALIB} PATH, or leave out {ROTATE}")));
     }
     if settings.rotate == Rotate::RunTime && needs_ranges {
         return Err(error!(
-            "--rotate run-time adds float products, which an output of integers or ranges has no place for"
+            "{ROTATE_RUN_TIME} adds float products, which an output of integers or ranges has no place for"
         )
-        .help("use --rotate folded"));
+        .help(format!("use {ROTATE_FOLDED}")));
     }
     Ok(())
 }

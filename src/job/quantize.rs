@@ -9,7 +9,7 @@ use super::saving::{InputVersions, Origin};
 use super::{Delivery, Finished, Messages, ModelSource, tf_compatible};
 use crate::data::Dataset;
 use crate::error::{Result, error};
-use crate::flag;
+use crate::flag::{self, EMIT_INSTRUMENTED, REPORT, WRITE_SPEC};
 use crate::ir::Module;
 use crate::options::Options;
 use crate::options::spec::{self, Effort, Refinement};
@@ -37,9 +37,8 @@ pub fn quantize(model: impl Into<ModelSource>, options: &Options) -> Result<Fini
         let (target, inputs) = (&*destination.target, InputVersions::now(context));
         let is_instrumented = target.constraints().product == Product::Instrumented;
         if is_instrumented && (options.write_spec.is_some() || !options.evaluation.report.is_empty()) {
-            return Err(
-                error!("--report and --write-spec describe one quantized model").help("leave out --emit instrumented")
-            );
+            return Err(error!("{REPORT} and {WRITE_SPEC} describe one quantized model")
+                .help(format!("leave out {EMIT_INSTRUMENTED}")));
         }
         let spec_file =
             options.write_spec.as_ref().map(|path| context.outputs.claim(path, OutputKind::Spec)).transpose()?;

@@ -11,7 +11,7 @@ use crate::data::{self, Dataset, SampleOptions};
 use crate::engine;
 use crate::error::{Result, bail, error};
 use crate::execute::Program;
-use crate::flag;
+use crate::flag::{self, BENCH, INPUTS, STATE};
 use crate::import;
 use crate::ir::{Module, Tensor};
 use crate::limits::check_size;
@@ -39,7 +39,7 @@ pub fn run_keeping(model: ModelSource, options: &Options, keeps_all: bool) -> Re
         let (results, median_ms) = model.with_module(|module| match &options.inputs {
             _ if options.carried.state.is_empty() => run_model(module, keeps_all, context),
             Some(steps) if options.bench.is_none() => Ok((run_steps(module, steps, context)?, None)),
-            _ => bail!("--state runs the steps in --inputs, and cannot be timed with --bench"),
+            _ => bail!("{STATE} runs the steps in {INPUTS}, and cannot be timed with {BENCH}"),
         })?;
         if let Some(mut file) = file {
             let arrays = stack(&results)?;
@@ -88,7 +88,7 @@ fn zeros_for(model: &Model, is_benchmark: bool) -> Result<Vec<Tensor>> {
     for &argument in function.arguments() {
         let ty = &function.values[argument];
         let Some((scalar, shape)) = ty.scalar().zip(ty.shape()).filter(|_| is_benchmark) else {
-            return Err(error!("@{} takes arguments", function.name).help("pass samples with --inputs PATH"));
+            return Err(error!("@{} takes arguments", function.name).help(format!("pass samples with {INPUTS} PATH")));
         };
         check_size(&shape, scalar.bytes())?;
         zeros.push(Tensor::zeros(scalar, &shape));

@@ -9,7 +9,7 @@ use crate::calibrate::Statistics;
 use crate::data::{self, ColumnNames, Dataset, Labels, Purpose, Sample, SampleKind, SampleOptions};
 use crate::error::{Result, error};
 use crate::execute::Program;
-use crate::flag::{self, Flag};
+use crate::flag::{self, EVAL, Flag, LABELS, STATS};
 use crate::ir::Tensor;
 use crate::model::inputs_of;
 use crate::model::{Input, Model};
@@ -50,7 +50,7 @@ impl JobSamples {
             None if evaluation.no_labels => LabelSource::None,
             None => LabelSource::Guessed,
             Some(_) if calibration.is_empty() && evaluation.eval.is_empty() => {
-                return Err(error!("--labels needs samples").help("pass the labelled samples with --eval"));
+                return Err(error!("{LABELS} needs samples").help(format!("pass the labelled samples with {EVAL}")));
             }
             Some(place) => {
                 loader.options.label_column = place.on_disk().filter(|path| !path.exists()).map(|_| place.to_string());
@@ -148,7 +148,9 @@ impl<'a> Loader<'a> {
     /// The samples as their files group them.
     pub fn open(&mut self, file: &InputFile) -> Result<Dataset> {
         if file.on_disk().is_some_and(holds_statistics) {
-            return Err(error!("this file holds statistics, not samples").in_file(file).help("pass it with --stats"));
+            return Err(error!("this file holds statistics, not samples")
+                .in_file(file)
+                .help(format!("pass it with {STATS}")));
         }
         let samples = Dataset::open(file, &self.inputs, &self.options, &mut self.messages.notes)?;
         self.messages.uses(samples.kind().options());

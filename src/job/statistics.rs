@@ -11,7 +11,7 @@ use super::{Finished, ModelSource};
 use crate::calibrate::{self, Shards};
 use crate::data::SampleOptions;
 use crate::error::{Result, bail, error};
-use crate::flag;
+use crate::flag::{self, CALIB};
 use crate::options::{InputFile, Options, Samples, Shard};
 
 /// What [`calibrate`] has seen. It stands for the samples in a later job, with any preset.
@@ -43,7 +43,7 @@ pub fn calibrate(model: impl Into<ModelSource>, options: &Options) -> Result<Fin
     run_job(&[&model], options, |context| {
         let file = claim(context)?;
         let [Samples { entry: None, file: source }] = &options.calib[..] else {
-            return Err(error!("calibrating takes one set of samples in --calib, for one entry point").of_usage());
+            return Err(error!("calibrating takes one set of samples in {CALIB}, for one entry point").of_usage());
         };
         context.messages.uses(&[flag::CALIB, flag::SHARD]);
         let statistics = model.with_module(|module| {

@@ -8,7 +8,7 @@ use super::delivery::{Destination, Made};
 use super::load::{AnyStatistics, SpecFile, StatisticsFile};
 use super::samples::JobSamples;
 use crate::error::{Result, bail, error};
-use crate::flag;
+use crate::flag::{self, CALIB, TF_COMPATIBLE};
 use crate::import;
 use crate::ir::{CastDialect, Module};
 use crate::model::weight_bytes;
@@ -40,7 +40,7 @@ pub(super) fn quantize(module: Module, destination: &Destination, context: &mut 
     let (target, entry) = (&*destination.target, options.model.entry.as_deref());
     let product = target.constraints().product;
     if product == Product::Instrumented {
-        bail!("--tf-compatible has no instrumented form; calibrate with --calib");
+        bail!("{TF_COMPATIBLE} has no instrumented form; calibrate with {CALIB}");
     }
     let mut module = options.model.with_weights(module, messages)?;
     let has_spec = options.precision.spec.is_some();
@@ -113,7 +113,7 @@ fn with_survey(
     let settings = restated.spec.resolve(&Flags::of(options), &network.units)?;
     check(&settings, options, product, messages)?;
     if restated.spec.is_full_integer() {
-        messages.warnings.push("the spec's full-integer mode has no effect under --tf-compatible".to_owned());
+        messages.warnings.push(format!("the spec's full-integer mode has no effect under {TF_COMPATIBLE}"));
     }
 
     let from_spec = restated.samples.filter(|_| !has_ranges(network, options)).map(|path| InputFile::from(path).into());
@@ -122,8 +122,8 @@ fn with_survey(
     let statistics = options.stats.as_ref().map(StatisticsFile::read).transpose()?;
     let (ranges, source) = match (statistics.as_ref().map(|file| &file.content), &samples.calibration) {
         (Some(AnyStatistics::Own(_)), _) => {
-            let error = error!("--tf-compatible takes only TensorFlow's statistics files");
-            return Err(error.help("pass the samples with --calib"));
+            let error = error!("{TF_COMPATIBLE} takes only TensorFlow's statistics files");
+            return Err(error.help(format!("pass the samples with {CALIB}")));
         }
         (Some(AnyStatistics::TensorFlow(statistics)), _) => (Ranges::Statistics(statistics), Some(flag::STATS)),
         (None, Some(samples)) => (Ranges::Samples(samples, progress), Some(flag::CALIB)),
@@ -145,19 +145,19 @@ fn with_survey(
 /// Refuses the settings that TensorFlow's quantizer lacks. It takes ranges, and rounds to the nearest code.
 fn check(settings: &Settings, options: &Options, product: Product, messages: &mut Messages) -> Result<()> {
     if settings.has_dynamic() {
-        return Err(error!("TensorFlow's quantizer has no dynamic scales").help("leave out --tf-compatible"));
+        return Err(error!("TensorFlow's quantizer has no dynamic scales").help(format!("leave out {TF_COMPATIBLE}")));
     }
     let is_tensorflows = |setting: &Setting| {
         setting.numbers() == Numbers::Int && matches!(setting.preset().bits().0, None | Some(4 | 8))
     };
     if settings.rotate != Rotate::Off || !settings.all().all(is_tensorflows) {
         return Err(error!("TensorFlow's quantizer has only integer weights of 4 or 8 bits, and no rotations")
-            .help("leave out --tf-compatible"));
+            .help(format!("leave out {TF_COMPATIBLE}")));
     }
     if settings.effort <= Some(Effort::Quick) {
         messages.uses(&[flag::EFFORT]);
     } else if options.effort.is_none() {
-        messages.warnings.push("the spec's effort has no effect under --tf-compatible".to_owned());
+        messages.warnings.push(format!("the spec's effort has no effect under {TF_COMPATIBLE}"));
     }
     let has_such_scales =
         product != Product::Ranges && options.precision.weight_granularity != Some(Granularity::Group);

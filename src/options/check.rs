@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::Options;
 use crate::error::{Result, error, nearest};
-use crate::flag::{self, Flag};
+use crate::flag::{self, Flag, TARGET, TUNE};
 
 /// Each of the first options excludes each of the second.
 const CONFLICTS: [(&[Flag], &[Flag]); 6] = [
@@ -84,7 +84,7 @@ impl Options {
             }
         }
         if self.tune && self.form.target.is_none() {
-            return Err(error!("--tune needs --target").of_usage());
+            return Err(error!("{TUNE} needs {TARGET}").of_usage());
         }
         Ok(())
     }

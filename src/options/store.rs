@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{Error, Result};
+use crate::flag::LIMIT;
 
 /// How much of one input is held in memory. The rest waits in a temporary file, so that memory does not grow with the
 /// samples.
@@ -37,7 +38,7 @@ impl Store {
         }
         self.add_to_spill(length, data).map_err(|cause| {
             Error::io("write a temporary file in", &std::env::temp_dir(), &cause)
-                .help("set TMPDIR to a folder with more room, or read fewer samples with --limit")
+                .help(format!("set TMPDIR to a folder with more room, or read fewer samples with {LIMIT}"))
         })
     }
 

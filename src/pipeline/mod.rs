@@ -14,6 +14,7 @@ pub use safety::unfitness;
 use crate::data::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
+use crate::flag::{CALIB, EFFORT_QUICK};
 use crate::ir::CastDialect;
 use crate::model::Model;
 use crate::model::state::NarrowState;
@@ -253,7 +254,8 @@ impl Job<'_> {
         match (requested, self.calibration.samples) {
             (Some(Effort::Quick), _) => Ok((Effort::Quick, None)),
             (Some(_), None) => {
-                Err(error!("an effort above quick needs samples").help("pass --calib PATH, or use --effort quick"))
+                Err(error!("an effort above quick needs samples")
+                    .help(format!("pass {CALIB} PATH, or use {EFFORT_QUICK}")))
             }
             (None, _) if self.writes_only_ranges() => Ok((Effort::Quick, None)),
             _ if self.writes_only_ranges() => quick_because("stats ops hold nothing but ranges"),

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::{Job, Measured};
 use crate::data::Dataset;
 use crate::error::Result;
+use crate::flag::TARGET_SQNR;
 use crate::model::units::{Unit, UnitId};
 use crate::options::spec::{Flags, Preset, Setting, Settings, Spec, UsualScales};
 use crate::report::{Report, ranked_results};
@@ -92,7 +93,7 @@ impl Job<'_> {
             let worst: Vec<_> = effects.iter().take(NAMED_UNITS).map(|&(unit, _)| unit).collect();
             let lead = if worst.is_empty() { String::new() } else { format!(", though {} cost most", names(&worst)) };
             format!(
-                "no few units are to blame{lead}: choose a preset with more bits, or state a target with --target-sqnr"
+                "no few units are to blame{lead}: choose a preset with more bits, or state a target with {TARGET_SQNR}"
             )
         } else {
             format!(

@@ -3,6 +3,7 @@
 use crate::data::{Dataset, Run};
 use crate::error::{Result, error};
 use crate::execute::{Pass, Program, Watcher};
+use crate::flag::{CALIB, QUANTIZE_STATE, STATE, TOKENIZER};
 use crate::ir::Tensor;
 use crate::model::Model;
 use crate::model::state::{self, NarrowState, SlotScales};
@@ -15,8 +16,8 @@ pub fn measure(float: &Model, samples: Option<&Dataset>, progress: &dyn Progress
     let Some((samples, calling)) =
         samples.filter(|all| all.wiring().is_some()).and_then(|all| Some((all, all.calling()?)))
     else {
-        return Err(error!("--quantize-state needs calibration samples that carry a state")
-            .help("pass text with --calib and --tokenizer, or arrays of steps; name the state with --state"));
+        return Err(error!("{QUANTIZE_STATE} needs calibration samples that carry a state")
+            .help(format!("pass text with {CALIB} and {TOKENIZER}, or arrays of steps; name the state with {STATE}")));
     };
     let (program, wiring) = (Program::observing(float, samples, &[])?, &calling.wiring);
     let mut scales = Vec::new();

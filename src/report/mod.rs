@@ -34,6 +34,7 @@ use crate::calibrate::Padding;
 use crate::data::Dataset;
 use crate::engine;
 use crate::error::{Result, error};
+use crate::flag::WEIGHTS;
 use crate::ir::{Function, Scalar, Tensor, Type, agree};
 use crate::model::Model;
 use crate::model::state::Ports;
@@ -114,5 +115,7 @@ fn check_signatures(float: &Function, quantized: &Function, ports: Option<&Ports
     }
     Err(error!("the two models do not take and return the same types")
         .note(format!("float:     {float}\nquantized: {quantized}"))
-        .help("compare a model with the one it was made from; if that took its weights as arguments, pass --weights"))
+        .help(format!(
+            "compare a model with the one it was made from; if that took its weights as arguments, pass {WEIGHTS}"
+        )))
 }

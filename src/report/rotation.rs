@@ -3,6 +3,7 @@
 use super::compare;
 use crate::data::Dataset;
 use crate::error::{Result, error};
+use crate::flag::ROTATE;
 use crate::model::Model;
 use crate::progress::Progress;
 use crate::wording;
@@ -17,7 +18,7 @@ pub fn check_rotation(original: &Model, rotated: &Model, samples: &Dataset, prog
             "the rotated float model keeps only {} of the original's results",
             wording::decibels(sqnr_db)
         )
-        .help("leave out --rotate"));
+        .help(format!("leave out {ROTATE}")));
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use crate::data::Dataset;
 use crate::engine;
 use crate::error::{Result, error};
 use crate::execute::Routine;
+use crate::flag::SPEC;
 use crate::ir::{Index, Tensor};
 use crate::model::units::UnitId;
 use crate::model::{Constants, Model};
@@ -35,7 +36,7 @@ impl Bench {
         let hybrid = Hybrid::new(&model, &Constants::new(&index), &sampled)?;
         let unsupported = || {
             error!("the search cannot take a model that passes tuples or tokens between its layers")
-                .help("set units by hand with --spec")
+                .help(format!("set units by hand with {SPEC}"))
         };
         let mut hybrid = hybrid.ok_or_else(unsupported)?;
         hybrid.find_padding(calls)?;

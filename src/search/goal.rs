@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::data::Dataset;
 use crate::error::{Result, error};
+use crate::flag::{CALIB, EVAL, LABELS, MAX_DROP, TARGET_SQNR};
 use crate::report::{Accuracy, Metric, Report};
 use crate::wording::{bytes, count, decibels};
 
@@ -48,16 +49,17 @@ fn drop_of(score: &Accuracy) -> [f64; 3] {
 impl Goal {
     pub fn check_samples(self, samples: Option<&Dataset>) -> Result<&Dataset> {
         let Some(samples) = samples else {
-            return Err(error!("finding {self} needs samples").help("pass --calib PATH"));
+            return Err(error!("finding {self} needs samples").help(format!("pass {CALIB} PATH")));
         };
         if !matches!(self, Self::Drop(_)) || samples.has_labels() {
             return Ok(samples);
         }
         match samples.why_labels_were_dropped() {
-            Some(reason) => Err(reason.clone().note("--max-drop needs labels, and those of the samples do not fit")),
-            None => {
-                Err(error!("--max-drop needs labels").help("pass --eval PATH and --labels FILE, or use --target-sqnr"))
+            Some(reason) => {
+                Err(reason.clone().note(format!("{MAX_DROP} needs labels, and those of the samples do not fit")))
             }
+            None => Err(error!("{MAX_DROP} needs labels")
+                .help(format!("pass {EVAL} PATH and {LABELS} FILE, or use {TARGET_SQNR}"))),
         }
     }
 
@@ -77,7 +79,7 @@ impl Goal {
             return Ok(());
         }
         let Some(score) = report.accuracy.first() else {
-            let error = error!("--max-drop needs labels, and no sample has one that counts");
+            let error = error!("{MAX_DROP} needs labels, and no sample has one that counts");
             return Err(report.notes.iter().fold(error, |error, note| error.note(note)));
         };
         if score.is_at_chance {
@@ -85,7 +87,9 @@ impl Goal {
             return Err(error!(
                 "the float model's {title} is {float}, no better than chance, so the labels cannot show a drop"
             )
-            .help("check the labels' order and numbering, and how the samples are prepared; or use --target-sqnr"));
+            .help(format!(
+                "check the labels' order and numbering, and how the samples are prepared; or use {TARGET_SQNR}"
+            )));
         }
         Ok(())
     }

@@ -21,6 +21,7 @@ use crate::choice::Choice;
 use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::execute;
+use crate::flag::{EMIT_STATS, PRESET, TARGET_IREE, TARGET_XLA};
 use crate::options::spec::{Effort, Flags, Numbers, Rotate, Settings, Spec};
 use crate::pipeline::{Job, Measured, Outcome};
 use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
@@ -75,18 +76,20 @@ pub fn search(job: &Job, network: Network, quest: Quest) -> Result<(Outcome, Fin
 
 fn check(job: &Job, start: &Settings, goal: Goal) -> Result<()> {
     if job.target.constraints().product == Product::Ranges {
-        return Err(error!("a search needs a quantized form").help("leave out --emit stats"));
+        return Err(error!("a search needs a quantized form").help(format!("leave out {EMIT_STATS}")));
     }
     if start.default.is_float() {
-        return Err(error!("there is nothing to raise from a float preset").help("choose a --preset to start from"));
+        return Err(
+            error!("there is nothing to raise from a float preset").help(format!("choose a {PRESET} to start from"))
+        );
     }
     if matches!(goal, Goal::Size(_)) && job.target.constraints().widens_weights {
         return Err(error!("the fused form stores narrow weights in 8 bits, so it cannot keep {goal}")
-            .help("use the default form, --target xla, --target iree or a .tflite file"));
+            .help(format!("use the default form, {TARGET_XLA}, {TARGET_IREE} or a .tflite file")));
     }
     if matches!(goal, Goal::Size(_)) && start.default.numbers() != Numbers::Int {
         return Err(error!("{} has one size, so it cannot be fitted to {goal}", start.default.numbers().name())
-            .help("leave out --preset, or give one of integers"));
+            .help(format!("leave out {PRESET}, or give one of integers")));
     }
     Ok(())
 }

@@ -24,6 +24,7 @@ pub use content::{Container, Content};
 pub use registry::{Registration, TARGETS, lookup, recorded_in};
 
 use crate::error::{Result, error};
+use crate::flag::{TARGET_IREE, TARGET_XLA};
 use crate::model::Model;
 use crate::model::units::Unit;
 use crate::options::spec::{Preset, Settings};
@@ -77,7 +78,7 @@ pub trait Target: Sync {
 
     /// For timing modules, if it is installed.
     fn compiler(&self) -> Result<Box<dyn Compiler>> {
-        Err(error!("only XLA and IREE can be timed").help("use --target xla or --target iree"))
+        Err(error!("only XLA and IREE can be timed").help(format!("use {TARGET_XLA} or {TARGET_IREE}")))
     }
 
     /// What the user runs on `content`, once that lies at `path`.
@@ -101,6 +102,8 @@ pub struct Constraints {
     pub lacks_kernels_for_groups: bool,
     /// Narrow weights are stored in 8 bits, so no search can meet a size.
     pub widens_weights: bool,
+    /// `convert` can take the output on to other targets.
+    pub is_convertible: bool,
 }
 
 /// How far a job goes.
@@ -132,7 +135,13 @@ impl Constraints {
     pub fn solves_like(self, other: Self) -> bool {
         let essence = |constraints: Self| {
             let product = if constraints.product == Product::Casts { Product::Lowered } else { constraints.product };
-            Self { product, lacks_kernels_for_groups: false, widens_weights: false, ..constraints }
+            Self {
+                product,
+                lacks_kernels_for_groups: false,
+                widens_weights: false,
+                is_convertible: false,
+                ..constraints
+            }
         };
         essence(self) == essence(other) && !self.narrows_settings
     }

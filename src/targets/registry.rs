@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Target, iree, litert, neutral, xla};
 use crate::error::{Error, Result, error};
-use crate::flag::{self, Flag};
+use crate::flag::{self, Flag, TARGET};
 use crate::ir::Module;
 use crate::model::units::marks;
 use crate::options::{OutputForm, given_in};
@@ -43,12 +43,12 @@ pub fn lookup(form: &OutputForm, output: Option<&Path>) -> Result<&'static Regis
     let Some(target) = TARGETS.iter().find(|target| target.name == name) else {
         let names: Vec<_> = TARGETS.iter().map(|target| target.name).collect();
         return Err(
-            error!("invalid value '{}' for --target: choose one of {}", printable(name), names.join(", ")).of_usage()
+            error!("invalid value '{}' for {TARGET}: choose one of {}", printable(name), names.join(", ")).of_usage()
         );
     };
     match output.filter(|path| !target.writes(path)).and_then(Path::extension) {
         Some(extension) => {
-            Err(error!("--target does not go with a .{} file", extension.display()).help(target.advice_on_extensions()))
+            Err(error!("{TARGET} does not go with a .{} file", extension.display()).help(target.advice_on_extensions()))
         }
         None => Ok(target),
     }

@@ -4,6 +4,7 @@ use crate::budget::Budget;
 use crate::calibrate::{self, Measurements, Probes, Statistics};
 use crate::data::Dataset;
 use crate::error::{Result, error};
+use crate::flag::{ACTIVATIONS_DYNAMIC, CALIB, ENTRY, PRESET_W8, STATS};
 use crate::ir::{Function, Index, Module, Operation, Value};
 use crate::model::units::{self, Domains, Unit, Weight, marks};
 use crate::model::weight_bytes;
@@ -91,7 +92,7 @@ impl Network {
         }
         let (names, entry) = (wording::list(names), &self.model.function.name);
         Some(format!(
-            "{names}: left float, while @{entry} was quantized; leave out --entry to quantize all that can be"
+            "{names}: left float, while @{entry} was quantized; leave out {ENTRY} to quantize all that can be"
         ))
     }
 
@@ -171,7 +172,7 @@ impl Network {
             }
             (None, None) => {
                 return Err(error!("quantizing activations needs samples, and the model holds no stats ops")
-                    .help("pass --calib PATH or --stats FILE; or use --activations dynamic, or a weight-only preset: --preset w8 or w4"));
+                    .help(format!("pass {CALIB} PATH or {STATS} FILE; or use {ACTIVATIONS_DYNAMIC}, or a weight-only preset: {PRESET_W8} or w4")));
             }
         };
         Ok(Measurements { probes, tensors })

@@ -19,6 +19,26 @@ fn every_case_runs_and_quantizes() {
     }
 }
 
+#[test]
+#[ignore = "needs QUANTIZE_SHARED"]
+fn convert_gives_the_bytes_of_the_direct_command() {
+    let folder = Folder::new();
+    for (case, flags, output) in [
+        ("jax_plain_bytecode/model.mlirbc", "", "--target xla -o out.mlirbc"),
+        ("jax_attention/model.mlir", "--preset fp8", "--target iree -o out.mlirbc"),
+        ("jax_tied_weights/model.mlir", "--full-integer", "--io-type float -o out.tflite"),
+    ] {
+        let model = shared().join("exporters").join(case);
+        let job = format!("{} --calib {} {flags}", model.display(), model.with_file_name("calib").display());
+        let written_by = |command: &str| {
+            folder.quantize(&format!("{command} {output}")).succeeds();
+            std::fs::read(folder.path(output.rsplit(' ').next().unwrap())).unwrap()
+        };
+        folder.quantize(&format!("{job} -o neutral.mlir")).succeeds();
+        assert!(written_by(&job) == written_by("convert neutral.mlir"), "{case}");
+    }
+}
+
 fn check_case(case: &Path) {
     let (folder, path) = (Folder::new(), case.display());
     let model = format!("{path}/model.mlir{}", if case.join("model.mlirbc").exists() { "bc" } else { "" });

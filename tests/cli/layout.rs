@@ -101,3 +101,14 @@ fn raising_knows_no_target() {
         assert!(!["targets::", "super::super", "litert"].iter().any(|word| source.contains(word)), "{path:?}");
     }
 }
+
+#[test]
+fn only_the_targets_know_one_another() {
+    let names_a_target = Regex::new(r#"\b(xla|iree|litert|neutral)::|"(xla|iree|litert|tflite)"|\bForm::"#).unwrap();
+    // The options spell the forms, and a folder of samples may hold a model's file.
+    for module in ORDER.iter().filter(|module| !["targets", "options", "data"].contains(module)) {
+        for (path, code) in code_of(module) {
+            assert!(!names_a_target.is_match(&code), "{} asks which target it is", path.display());
+        }
+    }
+}

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from keras import layers
-
 import tensorflow as tf
+from keras import layers
 
 RANDOM = np.random.default_rng(0)
 

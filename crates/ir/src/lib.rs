@@ -5,6 +5,8 @@
 //! function's [`Values`] table, and keeps its meaning through every pass and every clone of the
 //! function, so analyses hand their findings on as plain data keyed by values.
 
+#![allow(clippy::len_without_is_empty, reason = "no caller asks whether a table of values is empty")]
+
 mod arguments;
 mod attribute;
 mod axes;

@@ -9,6 +9,7 @@ use crate::data::open_arrays;
 use crate::data::readers::Source;
 use crate::data::table::{Content, Table};
 use crate::error::{Result, bail, error};
+use crate::flag::LABELS;
 use crate::options::InputFile;
 use crate::wording::list;
 
@@ -22,7 +23,7 @@ pub fn read(labels: &InputFile, source: &Source) -> Result<Labels> {
     }
     if !place.exists() {
         let labels = source.reader.labels(Some(&place.to_string_lossy()))?;
-        return labels.ok_or_else(|| error!("--labels names no file, and no column or key of the samples"));
+        return labels.ok_or_else(|| error!("{LABELS} names no file, and no column or key of the samples"));
     }
     if kind_of(place) == Some(FileKind::Arrays) {
         return from_arrays(labels);

@@ -7,6 +7,7 @@ use crate::data::numbers::is_number;
 use crate::data::read_text;
 use crate::data::table::{Content, MESSAGE_KEYS, Records, Row, Table};
 use crate::error::{Result, error};
+use crate::flag::INPUT;
 use crate::options::InputFile;
 use crate::wording::{count, list};
 
@@ -73,7 +74,7 @@ impl Corpus {
             return Err(table
                 .error(first, format!("{dropped} of the {all} rows have no text in `{name}`"))
                 .note(format!("the columns are {}", list(&table.columns)))
-                .help("name another with --input text=COLUMN, or keep each row's text in the same column"));
+                .help(format!("name another with {INPUT} text=COLUMN, or keep each row's text in the same column")));
         }
         let (rows, lines) = (count(dropped.len(), "row"), list(dropped.iter().map(|row| row.line)));
         Ok(Some(format!("passed over in {}: {rows} without text in `{name}`, at line {lines}", table.path.display())))
@@ -149,7 +150,7 @@ fn note_on_unread_text(table: &Table, read: &[usize]) -> Option<String> {
     let names = |columns: &[usize]| list(columns.iter().map(|&column| format!("`{}`", table.columns[column])));
     (!unread.is_empty()).then(|| {
         let (file, read, unread) = (table.path.display(), names(read), names(&unread));
-        format!("the text of {file} is that of {read}, without {unread}; --input text=COLUMN chooses another")
+        format!("the text of {file} is that of {read}, without {unread}; {INPUT} text=COLUMN chooses another")
     })
 }
 
@@ -168,7 +169,7 @@ fn prose_columns(table: &Table) -> Result<Vec<usize>> {
     }
     Err(error!("cannot tell which column holds the text")
         .note(format!("the columns are {}", list(&table.columns)))
-        .help("name it with --input text=COLUMN, and a second sentence with --input text_pair=COLUMN"))
+        .help(format!("name it with {INPUT} text=COLUMN, and a second sentence with {INPUT} text_pair=COLUMN")))
 }
 
 fn numbered_lines(text: &str) -> impl Iterator<Item = (u32, &str)> {

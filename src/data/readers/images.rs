@@ -10,6 +10,7 @@ use crate::data::convert::check_range;
 use crate::data::labels::Labels;
 use crate::data::{Sample, SampleKind};
 use crate::error::{Result, bail, error};
+use crate::flag::{CROP, Flag, IMAGE_PREPROCESS, IMAGE_PREPROCESS_RAW, MEAN, STD, WEIGHTS};
 use crate::ir::{Dim, Scalar, Tensor};
 use crate::model::Input;
 use crate::options::{ImagePreprocess, ImageSize, Reading};
@@ -44,7 +45,7 @@ pub fn open(
 ) -> Result<Source> {
     let [input] = inputs else {
         return Err(error!("images fill one input, but the model has {}", inputs.len())
-            .help("save the samples as .npz files; if the other arguments are weights, pass --weights FILE"));
+            .help(format!("save the samples as .npz files; if the other arguments are weights, pass {WEIGHTS} FILE")));
     };
     let (batch, image) = input.dims().split_at(input.dims().len().saturating_sub(3));
     let (channels_first, channels, sides) = match (batch.len(), image) {
@@ -77,14 +78,14 @@ fn crop_of(sides: [Dim; 2], options: &Reading) -> Result<Option<[u32; 2]>> {
     let sides = sides.map(|side| side.map(|side| side as u32));
     if let Some(crop @ [height, width]) = options.crop.map(ImageSize::sides) {
         if sides.iter().zip(crop).any(|(side, crop)| side.is_some_and(|side| side != crop)) {
-            bail!("--crop gives images of {height}x{width}, which is not the model's input size");
+            bail!("{CROP} gives images of {height}x{width}, which is not the model's input size");
         }
         return Ok(Some(crop));
     }
     match sides {
         [Some(height), Some(width)] => Ok(Some([height, width])),
         [None, None] => Ok(None),
-        _ => Err(error!("the model fixes only one side of its images").help("give both with --crop HxW")),
+        _ => Err(error!("the model fixes only one side of its images").help(format!("give both with {CROP} HxW"))),
     }
 }
 
@@ -94,16 +95,19 @@ fn preprocess_of(input: &Input, options: &Reading) -> Result<ImagePreprocess> {
         None if !(options.mean.is_empty() && options.std.is_empty()) => Ok(ImagePreprocess::Unit),
         None if input.scalar()?.is_integer() => Ok(ImagePreprocess::Raw),
         None => Err(error!("input {input} takes floats, and nothing says how pixels were scaled in training")
-            .note("--image-preprocess imagenet   0..1, then ImageNet's mean and deviation (torchvision, timm)")
-            .note("--image-preprocess unit       0..1")
-            .note("--image-preprocess signed     -1..1")
-            .note("--image-preprocess raw        0..255")
-            .help("add one of these, or --mean R,G,B and --std R,G,B")),
+            .note(format!(
+                "{}   0..1, then ImageNet's mean and deviation (torchvision, timm)",
+                IMAGE_PREPROCESS.with("imagenet")
+            ))
+            .note(format!("{}       0..1", IMAGE_PREPROCESS.with("unit")))
+            .note(format!("{}     -1..1", IMAGE_PREPROCESS.with("signed")))
+            .note(format!("{IMAGE_PREPROCESS_RAW}        0..255"))
+            .help(format!("add one of these, or {MEAN} R,G,B and {STD} R,G,B"))),
     }
 }
 
 /// One value for each channel: those `given` with `flag`, or else the `usual` ones.
-fn per_channel(flag: &str, given: &[f32], usual: &[f32], channels: usize) -> Result<Vec<f32>> {
+fn per_channel(flag: Flag, given: &[f32], usual: &[f32], channels: usize) -> Result<Vec<f32>> {
     let values = if given.is_empty() { usual } else { given };
     if !values.iter().all(|value| value.is_finite()) {
         bail!("{flag} must be finite");
@@ -126,15 +130,15 @@ impl Scaling {
         let scaling = Self {
             scalar: input.scalar()?,
             is_raw: preprocess == ImagePreprocess::Raw,
-            mean: per_channel("--mean", &options.mean, mean, channels)?,
-            std: per_channel("--std", &options.std, std, channels)?,
+            mean: per_channel(MEAN, &options.mean, mean, channels)?,
+            std: per_channel(STD, &options.std, std, channels)?,
         };
         if scaling.std.iter().any(|&std| std <= 0.0) {
-            bail!("--std must be above zero");
+            bail!("{STD} must be above zero");
         }
         if !scaling.is_raw && scaling.mean.iter().any(|&mean| mean > 1.0) {
-            return Err(error!("--mean is above 1, but pixels are scaled to 0..1 first")
-                .help("for a mean in 0..255, add --image-preprocess raw"));
+            return Err(error!("{MEAN} is above 1, but pixels are scaled to 0..1 first")
+                .help(format!("for a mean in 0..255, add {IMAGE_PREPROCESS_RAW}")));
         }
         let every_byte = (0..=u8::MAX).flat_map(|byte| std::iter::repeat_n(f32::from(byte), channels));
         scaling.check(&scaling.scaled(every_byte, u8::MAX.into()))?;
@@ -164,9 +168,9 @@ impl Scaling {
     }
 
     fn check(&self, values: &[f32]) -> Result<()> {
-        const ADVICE: &str = "choose --image-preprocess, --mean and --std so that every pixel value fits";
+        let advice = || format!("choose {IMAGE_PREPROCESS}, {MEAN} and {STD} so that every pixel value fits");
         for &value in values {
-            check_range(value.into(), self.scalar).map_err(|error| error.help(ADVICE))?;
+            check_range(value.into(), self.scalar).map_err(|error| error.help(advice()))?;
         }
         Ok(())
     }
@@ -202,7 +206,9 @@ impl Reader for Images {
         for file in &self.files[items.clone()] {
             let (sides, pixels) = self.load(file).map_err(|error| error.in_file(file.display()))?;
             if !values.is_empty() && shape[1..3] != sides {
-                return Err(error!("the images of a batch differ in size").in_file(file.display()).help("add --crop"));
+                return Err(error!("the images of a batch differ in size")
+                    .in_file(file.display())
+                    .help(format!("add {CROP}")));
             }
             shape[1..3].copy_from_slice(&sides);
             values.extend(pixels);

@@ -12,6 +12,7 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::error::{Error, Result, bail, error};
+use crate::flag::RESIZE;
 use crate::options::ImageSize;
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
@@ -105,7 +106,7 @@ pub fn resize_and_crop(image: DynamicImage, resize: Option<ImageSize>, crop: Opt
     let [height, width] = [height as u32, width as u32];
     let [kept_height, kept_width] = crop.unwrap_or([height, width]);
     if height < kept_height || width < kept_width {
-        bail!("--resize makes this image {height}x{width}, smaller than the {kept_height}x{kept_width} to cut from it");
+        bail!("{RESIZE} makes this image {height}x{width}, smaller than the {kept_height}x{kept_width} to cut from it");
     }
     let resized = if [height, width] == own { image } else { resized(image, height, width) };
     Ok(resized.crop_imm(margin(width, kept_width), margin(height, kept_height), kept_width, kept_height))

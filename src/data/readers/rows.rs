@@ -12,6 +12,7 @@ use crate::data::numbers::is_number;
 use crate::data::table::{Content, Table};
 use crate::data::{ColumnNames, Sample, SampleKind, SampleOptions};
 use crate::error::{Error, Result, bail, error};
+use crate::flag::{INPUT, TOKENIZER};
 use crate::ir::Tensor;
 use crate::model::Input;
 use crate::wording::list;
@@ -57,7 +58,7 @@ fn batch_of(inputs: &[Input]) -> Option<usize> {
 fn read_numbers(file: &Path, inputs: &[Input]) -> Result<Table> {
     let needs_tokenizer = error!("the samples are text, not rows of numbers")
         .in_file(file.display())
-        .help("pass the model's tokenizer with --tokenizer tokenizer.json");
+        .help(format!("pass the model's tokenizer with {TOKENIZER} tokenizer.json"));
     let extension = extension_of(file);
     if matches!(extension.as_str(), "jsonl" | "ndjson") {
         return Err(needs_tokenizer);
@@ -204,14 +205,14 @@ fn wrong_width(table: &Table, input: &Input, width: Option<usize>, found: usize)
     let wanted = width.map_or("some".to_owned(), |width| width.to_string());
     error!("input {input} takes {wanted} numbers from each row, but {found} columns go to it")
         .note(format!("the columns are {}", list(&table.columns)))
-        .help(format!("choose them with --input {}=FIRST..LAST, or list them between commas", input.names[0]))
+        .help(format!("choose them with {INPUT} {}=FIRST..LAST, or list them between commas", input.names[0]))
 }
 
 fn other_columns(table: &Table, first: &BoundTable) -> Error {
     error!("this table's columns are not those of {}", first.table.path.display())
         .note(format!("there the inputs come from {}", list(first.column_names().concat())))
         .note(format!("here the columns are {}", list(&table.columns)))
-        .help("give the columns the same names, or choose them by number with --input ARG=FIRST..LAST")
+        .help(format!("give the columns the same names, or choose them by number with {INPUT} ARG=FIRST..LAST"))
 }
 
 impl Reader for Rows {

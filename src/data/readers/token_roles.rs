@@ -2,6 +2,7 @@
 
 use crate::data::binding::{position_of, requested};
 use crate::error::{Result, error};
+use crate::flag::INPUT;
 use crate::model::Input;
 use crate::wording::list;
 
@@ -29,7 +30,7 @@ pub fn roles_of(inputs: &[Input], bindings: &[(String, String)], vocabulary: usi
     let count = |role| roles.iter().filter(|&&found| found == Some(role)).count();
     if roles.contains(&None) || count(Role::Ids) == 0 || ROLES.into_iter().any(|role| count(role) > 1) {
         let flags: Vec<_> =
-            inputs.iter().zip(ROLE_KEYS).map(|(input, key)| format!("--input {}={key}", input.names[0])).collect();
+            inputs.iter().zip(ROLE_KEYS).map(|(input, key)| format!("{INPUT} {}={key}", input.names[0])).collect();
         return Err(error!("cannot tell which tokenizer output feeds which of {}", list(inputs))
             .note(format!("the tokenizer gives {}", list(ROLE_KEYS)))
             .help(format!("bind them by name, for instance with {}", flags.join(" "))));

@@ -14,6 +14,7 @@ use crate::data::labels::Labels;
 use crate::data::table::Table;
 use crate::data::{Sample, SampleKind, SampleOptions, convert, read_text};
 use crate::error::{Result, bail, error};
+use crate::flag::{TEXT_LAYOUT_LINES, TOKENIZER};
 use crate::ir::Tensor;
 use crate::model::Input;
 use crate::options::{InputFile, TextLayout};
@@ -83,7 +84,7 @@ pub fn open(
         reader.tokenizer.truncate_lines(length, has_pairs)?;
     } else if reader.items.is_empty() {
         return Err(error!("the text is shorter than one window of {window} tokens")
-            .help("give more text, or pad each line with --text-layout lines"));
+            .help(format!("give more text, or pad each line with {TEXT_LAYOUT_LINES}")));
     }
     Ok(Source::batched(reader, counted, batch))
 }
@@ -101,7 +102,7 @@ pub fn running_text(
     notes: &mut Vec<String>,
 ) -> Result<Vec<(PathBuf, RunningText)>> {
     let tokenizer =
-        options.reading.tokenizer.as_ref().ok_or_else(|| error!("text needs --tokenizer tokenizer.json"))?;
+        options.reading.tokenizer.as_ref().ok_or_else(|| error!("text needs {TOKENIZER} tokenizer.json"))?;
     let tokenizer = Tokenizer::open(tokenizer, None)?;
     let of_text = options.reading.input.iter().filter(|binding| binding.argument == SENTENCE_KEYS[0]);
     let columns: Vec<_> = of_text.map(|binding| binding.key.as_str()).collect();

@@ -3,6 +3,7 @@
 use crate::data::binding::position_of;
 use crate::data::convert;
 use crate::error::{Error, Result, error};
+use crate::flag::{INPUT, STATE, WEIGHTS};
 use crate::ir::{Scalar, Tensor};
 use crate::model::Input;
 use crate::wording::list;
@@ -144,9 +145,9 @@ fn has_shape_of_mask(input: &Input, tokens: Option<usize>) -> bool {
 
 fn unknown_roles(inputs: &[Input]) -> Error {
     let typed = list(inputs.iter().map(|input| format!("{input}: {}", input.ty)));
-    error!("cannot tell how text feeds {typed}")
-        .note(format!("text gives {}", list(ROLE_KEYS)))
-        .help("bind each with --input ARG=KEY, name carried state with --state, and give weights with --weights")
+    error!("cannot tell how text feeds {typed}").note(format!("text gives {}", list(ROLE_KEYS))).help(format!(
+        "bind each with {INPUT} ARG=KEY, name carried state with {STATE}, and give weights with {WEIGHTS}"
+    ))
 }
 
 pub fn tensor(input: &Input, role: Role, step: &Step) -> Result<Tensor> {

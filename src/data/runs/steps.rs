@@ -10,6 +10,7 @@ use crate::data::convert::{convert, is_convertible};
 use crate::data::files::{self, FileKind};
 use crate::data::{Array, Dataset, SampleKind, SampleOptions};
 use crate::error::{Result, error};
+use crate::flag::{CALIB, TOKENIZER};
 use crate::ir::{Function, Tensor};
 use crate::model::Input;
 use crate::model::fits;
@@ -106,7 +107,7 @@ fn check_streams(streams: &[Stream], entries: &[Function], wiring: &Wiring) -> R
                 "@{} reads the results of an entry point that has no samples",
                 entries[stream.entry].name
             )
-            .help("give that one its samples too, with --calib NAME=PATH or in the same files"));
+            .help(format!("give that one its samples too, with {CALIB} NAME=PATH or in the same files")));
         }
     }
     Ok(())
@@ -123,9 +124,9 @@ impl Stream {
     ) -> Result<Self> {
         let (kind, files) = files::find(path, false, notes)?;
         if kind != FileKind::Arrays {
-            return Err(error!("a model with carried state takes text or arrays as its samples").help(
-                "pass --tokenizer with text; or save .npz files whose arrays have the steps as their first axis",
-            ));
+            return Err(error!("a model with carried state takes text or arrays as its samples").help(format!(
+                "pass {TOKENIZER} with text; or save .npz files whose arrays have the steps as their first axis"
+            )));
         }
         let (free, reads_state) = (free_inputs(entries, wiring, entry), wiring.ports[entry].reads_state());
         let tokens = TokenEntry::new(entry, free.clone(), reads_state, &[]).ok();

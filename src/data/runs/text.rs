@@ -8,6 +8,7 @@ use super::{Call, CallLabels, Calling, Run, capacity, free_inputs};
 use crate::data::readers::{RunningText, running_text};
 use crate::data::{Dataset, SampleKind, SampleOptions};
 use crate::error::{Error, Result, error};
+use crate::flag::{INPUT, LIMIT, TEXT_LAYOUT_LINES};
 use crate::ir::{Function, Type};
 use crate::model::state::Wiring;
 use crate::options::{InputFile, TextLayout};
@@ -78,7 +79,9 @@ pub fn open_text(
     notes: &mut Vec<String>,
 ) -> Result<Dataset> {
     if options.reading.text_layout == Some(TextLayout::Lines) {
-        return Err(error!("a model with carried state reads running text").help("leave out --text-layout lines"));
+        return Err(
+            error!("a model with carried state reads running text").help(format!("leave out {TEXT_LAYOUT_LINES}"))
+        );
     }
     let (takers, batch) = takers(entries, wiring, options)?;
     let mut texts = Vec::new();
@@ -105,7 +108,7 @@ pub fn open_text(
     if count < available && options.limit().is_none() {
         let (path, tokens) = (paths[0], length * batch);
         notes.push(format!(
-            "{count} of the {available} runs of {tokens} tokens in {path} are used; --limit sets how many"
+            "{count} of the {available} runs of {tokens} tokens in {path} are used; {LIMIT} sets how many"
         ));
     }
     let mut called: Vec<_> = takers.iter().map(|taker| taker.entry.number).collect();
@@ -149,7 +152,7 @@ fn takers(entries: &[Function], wiring: &Wiring, options: &SampleOptions) -> Res
         takers.push(Taker { entry, tokens: tokens.unwrap_or(FREE_PROMPT), scores_last_token });
     }
     if let Some((name, _)) = options.bindings().iter().find(|(name, _)| !is_known(name, &takers)) {
-        return Err(error!("--input names `{}`, which is not an argument of the model", name.escape_debug()));
+        return Err(error!("{INPUT} names `{}`, which is not an argument of the model", name.escape_debug()));
     }
     if batches.iter().any(|&batch| batch != batches[0]) {
         return Err(error!("the entry points take batches of different sizes: {}", list(batches)));

@@ -9,6 +9,7 @@ mod dormant;
 pub use constraints::constraints_to_marks;
 
 use crate::error::Result;
+use crate::flag::TARGET_XLA;
 use crate::ir::Module;
 
 /// Spells a finished module's shardings as XLA reads them, or else turns them all into marks, since a
@@ -20,7 +21,9 @@ pub fn settle_shardings(module: &mut Module, are_in_effect: bool) -> Result<Opti
         return Ok(None);
     }
     module.functions.iter_mut().try_for_each(constraints_to_marks)?;
-    let note = "this form is for one device, so its shardings are kept only as marks; \
-                the default form and --target xla have them in effect";
+    let note = format!(
+        "this form is for one device, so its shardings are kept only as marks; \
+                the default form and {TARGET_XLA} have them in effect"
+    );
     Ok(dormant::suspend(module).then(|| note.to_owned()))
 }

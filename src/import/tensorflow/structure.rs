@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::{Result, error};
+use crate::flag::WEIGHTS;
 use crate::import::tensorflow::{callee_of, tag_nodes};
 use crate::ir::{
     Attribute, Attributes, Block, Builder, Function, Location, Module, Operation, Region, Scalar, Type, Value,
@@ -69,7 +70,9 @@ fn bind_globals(module: &mut Module, entry: usize) -> Result<()> {
         .collect();
     if !open.is_empty() {
         return Err(error!("the module has no values for the variables {}, which look like weights", open.join(", "))
-            .help("pass them with --weights FILE, keyed by these names, or convert the SavedModel, which holds them"));
+            .help(format!(
+                "pass them with {WEIGHTS} FILE, keyed by these names, or convert the SavedModel, which holds them"
+            )));
     }
     Ok(())
 }

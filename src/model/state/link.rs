@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use super::{Wiring, argument_type, can_feed};
 use crate::error::{Error, Result, error};
+use crate::flag::STATE;
 use crate::ir::Function;
 use crate::model::inputs_of;
 use crate::wording::list;
@@ -84,7 +85,7 @@ impl Link {
             }
         }
         if let Some(error) = first_error.filter(|_| fitting.is_empty()) {
-            return Err(error.note(format!("in --state {}", self.text.escape_debug())));
+            return Err(error.note(format!("in {STATE} {}", self.text.escape_debug())));
         }
 
         let mut first_slots: Option<Vec<Option<usize>>> = None;
@@ -93,7 +94,7 @@ impl Link {
                 let ty = argument_type(&entries[reader], argument);
                 let own = &mut wiring.ports[reader].arguments[argument];
                 if own.is_some() && reader == writer {
-                    return Err(error!("--state feeds {} twice", self.arguments.items[number]));
+                    return Err(error!("{STATE} feeds {} twice", self.arguments.items[number]));
                 }
                 // The same link in two entry points is the same state.
                 let earlier = first_slots.as_ref().and_then(|slots| slots[number]);
@@ -108,7 +109,7 @@ impl Link {
     fn entry_named(&self, name: &Option<String>, entries: &[Function]) -> Result<Option<usize>> {
         let Some(name) = name else { return Ok(None) };
         let unknown = || {
-            error!("--state names @{}, which is no entry point", name.escape_debug())
+            error!("{STATE} names @{}, which is no entry point", name.escape_debug())
                 .help(format!("the entry points are {}", list(entries.iter().map(|entry| &entry.name))))
         };
         entries.iter().position(|entry| entry.name == *name).map(Some).ok_or_else(unknown)

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::format::{OpKind, Pattern, Rule};
 use crate::error::{Error, error, nearest};
+use crate::flag::NAMES;
 use crate::model::units::Unit;
 
 /// The first selector of a rule that leaves no unit.
@@ -97,7 +98,7 @@ impl Selector<'_> {
                 let names: Vec<_> = units.iter().filter_map(|unit| Some(unit.layer.as_ref()?.name.as_str())).collect();
                 if names.is_empty() {
                     return error!("no unit matches layer `{}`: the model carries no layer names", pattern.text)
-                        .help("recover them with --names model.safetensors, or select by `name`");
+                        .help(format!("recover them with {NAMES} model.safetensors, or select by `name`"));
                 }
                 no_pattern_match("layer", pattern, names)
             }

@@ -79,7 +79,7 @@ impl Reason {
             Self::Unreached => "no calibration sample reaches it",
             Self::Unmeasured => "there are no statistics for its input",
             Self::NoSamples => {
-                "its function has no samples, and no function with samples uses its weight; see --calib NAME=PATH"
+                "its function has no samples, and no function with samples uses its weight; give that entry point samples of its own"
             }
             Self::ReadsState => "it multiplies by the carried state, all of which every call would have to round",
             Self::DynamicWithoutWeight => "it has no weight, so dynamic scales would cost more time than they save",

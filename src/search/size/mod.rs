@@ -10,6 +10,7 @@ use super::{Finding, Quest, Size, quantize_trial};
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute;
+use crate::flag::EXTERNAL_WEIGHTS;
 use crate::model::units::Unit;
 use crate::options::spec::{Effort, Settings};
 use crate::pipeline::{Job, Measured, Outcome};
@@ -59,7 +60,7 @@ pub fn search(job: &Job, network: Network, quest: Quest, limit: Size, split: &Sp
             let (mut fits, mut finding) = (taken <= most_bytes, search.finding(taken, &mix, kl, &report));
             if let Some(written) = search.size_as_text(&outcome)?.filter(|&written| written as f64 > most_bytes) {
                 finding += &format!(
-                    ", but as text it takes {}; name a .mlirbc file, or pack the weights as --external-weights writes them",
+                    ", but as text it takes {}; name a .mlirbc file, or pack the weights as {EXTERNAL_WEIGHTS} writes them",
                     bytes(written)
                 );
                 fits = false;

@@ -15,7 +15,7 @@ use super::mlir::{self, Shardings, quoted};
 use super::verify::Runtime;
 use super::{Content, Lowered, Registration, Target, Written};
 use crate::error::{Result, error};
-use crate::flag;
+use crate::flag::{self, KEEP_WEIGHTS_PACKED, PRESET_W4, TARGET_XLA};
 use crate::model::Model;
 use crate::model::units::marks;
 use crate::options::OutputForm;
@@ -83,9 +83,8 @@ impl Iree {
 impl Target for Iree {
     fn check_preset(&self, preset: Preset) -> Result<()> {
         if matches!(preset, Preset::Mxfp4 | Preset::Nvfp4) {
-            return Err(
-                error!("IREE cannot compile the 4-bit floats of {preset}").help("use --preset w4, or --target xla")
-            );
+            return Err(error!("IREE cannot compile the 4-bit floats of {preset}")
+                .help(format!("use {PRESET_W4}, or {TARGET_XLA}")));
         }
         Ok(())
     }
@@ -113,7 +112,7 @@ impl Target for Iree {
         if self.keeps_weights_packed && !has_narrow_weights(&model.graph) {
             written
                 .warnings
-                .push("--keep-weights-packed has no effect, since no weights have fewer than 8 bits".into());
+                .push(format!("{KEEP_WEIGHTS_PACKED} has no effect, since no weights have fewer than 8 bits"));
         }
         Ok(written)
     }

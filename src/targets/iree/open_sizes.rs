@@ -8,6 +8,7 @@ use super::row_loop::loop_over_rows;
 use crate::data::made_up_tensor;
 use crate::engine::Plan;
 use crate::error::{Error, Result, error};
+use crate::flag::OPEN_SIZES;
 use crate::ir::{DotDimensions, Function, Module, Operation, Tensor, Type, inline_calls};
 use crate::model::Model;
 use crate::model::units::marks;
@@ -44,7 +45,7 @@ fn must_be_fixed(function: &Function, given: &[usize]) -> bool {
 /// Refuses, ahead of the work, a model whose sizes nothing gives.
 pub fn check(model: &Model, given: &[usize]) -> Result<()> {
     if !given.is_empty() && !must_be_fixed_in(model, given) {
-        return Err(error!("--open-sizes is for a model that has open sizes").help("leave it out"));
+        return Err(error!("{OPEN_SIZES} is for a model that has open sizes").help("leave it out"));
     }
     let entries = model.entry_functions();
     let mut fixed = entries.iter().filter(|entry| must_be_fixed(entry, given));
@@ -109,7 +110,7 @@ fn shapes_for(function: &Function, given: &[usize]) -> Result<Shapes> {
                 [] => from_samples.as_ref().ok_or_else(|| unknown_sizes(function))?[position][axis],
                 _ => {
                     let axes = wording::count(open_axes, "open size");
-                    return Err(error!("--open-sizes gives {}, but @{} has {axes}", given.len(), function.name)
+                    return Err(error!("{OPEN_SIZES} gives {}, but @{} has {axes}", given.len(), function.name)
                         .help("give one for each, in the order of the arguments, or one for all lengths"));
                 }
             };
@@ -121,7 +122,7 @@ fn shapes_for(function: &Function, given: &[usize]) -> Result<Shapes> {
 fn unknown_sizes(function: &Function) -> Error {
     let types = wording::list(function.argument_types());
     error!("IREE cannot compile @{} with the open sizes of {types}", function.name)
-        .help("fix them with --open-sizes: one number for each, or one for all lengths")
+        .help(format!("fix them with {OPEN_SIZES}: one number for each, or one for all lengths"))
 }
 
 fn inputs_of(function: &Function, shapes: &Shapes, rows: usize) -> Vec<Tensor> {
@@ -181,5 +182,5 @@ fn tolerance_of(result: &Tensor) -> f64 {
 fn note_on(function: &Function, shapes: &Shapes) -> String {
     let types = wording::list(function.argument_types().zip(shapes).map(|(ty, shape)| ty.with_dims(shape.clone())));
     let rows = if shapes.iter().flatten().any(Option::is_none) { ", one row after another" } else { "" };
-    format!("@{} takes {types}{rows}, since IREE needs fixed sizes for it; --open-sizes chooses them", function.name)
+    format!("@{} takes {types}{rows}, since IREE needs fixed sizes for it; {OPEN_SIZES} chooses them", function.name)
 }

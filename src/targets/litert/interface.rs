@@ -3,6 +3,7 @@
 use super::{IoType, Options};
 use crate::choice::Choice;
 use crate::error::{Result, error};
+use crate::flag::IO_TYPE_FLOAT;
 use crate::ir::{Convolution, Function, Index, Scalar, Value};
 use crate::model::patterns::MOST_BYTE_CLASSES;
 use crate::model::{Constants, inputs_of};
@@ -83,7 +84,7 @@ pub fn warn_of_coarse_probabilities(graph: &Graph) -> impl Iterator<Item = Strin
         let is_coarse = node.operator.opcode == Opcode::Softmax && graph.tensors[port.tensor].scalar.bits() == 8;
         (is_coarse && classes > MOST_BYTE_CLASSES).then(|| {
             format!(
-                "output `{}` is a softmax of {classes} classes in steps of 1/256, so most are 0; return the logits, or use --io-type float",
+                "output `{}` is a softmax of {classes} classes in steps of 1/256, so most are 0; return the logits, or use {IO_TYPE_FLOAT}",
                 printable(&port.name)
             )
         })
@@ -97,7 +98,7 @@ fn eight_bit_grid(grid: Option<Grid>, port: &str, io_type: IoType) -> Result<Gri
         None => "it has no scale, since the operator next to it computes in float, or joins values of unlike size",
     };
     Err(error!("{port} cannot be {}: {cause}", io_type.name())
-        .help("use --io-type float, or move such steps out of the model, and return boxes and scores apart"))
+        .help(format!("use {IO_TYPE_FLOAT}, or move such steps out of the model, and return boxes and scores apart")))
 }
 
 /// That of the first cast of `value`.

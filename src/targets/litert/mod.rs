@@ -27,6 +27,7 @@ use std::collections::BTreeMap;
 pub use target::REGISTRATION;
 
 use crate::error::{Result, error};
+use crate::flag::{NHWC_INPUT, REQUIRE_INTEGER};
 use crate::ir::{Index, Scalar, inline_calls};
 use crate::model::{Constants, Model, layers};
 use crate::options::IoType;
@@ -78,7 +79,7 @@ pub fn export(model: &Model, options: Options) -> Result<File> {
     let (graphs, has_turned_an_image) = graphs_of(model, options, &mut notes)?;
     let mut warnings = Vec::new();
     if options.nhwc_input && !has_turned_an_image {
-        warnings.push("--nhwc-input has no effect, since no convolution reads an argument as NCHW".to_owned());
+        warnings.push(format!("{NHWC_INPUT} has no effect, since no convolution reads an argument as NCHW"));
     }
 
     warnings.extend(graphs.iter().flat_map(interface::warn_of_coarse_probabilities));
@@ -87,7 +88,7 @@ pub fn export(model: &Model, options: Options) -> Result<File> {
     let run_time_scaled = count_operators(&graphs, |graph, node| has_floats(graph, node) && has_codes(graph, node));
     if options.requires_integer && !(float_operators.is_empty() && run_time_scaled.is_empty()) {
         let kinds = float_operators.iter().chain(&run_time_scaled).map(|(name, count)| format!("{count} {name}"));
-        return Err(error!("--require-integer is not met, since these compute in float: {}", wording::list(kinds))
+        return Err(error!("{REQUIRE_INTEGER} is not met, since these compute in float: {}", wording::list(kinds))
             .help("docs/litert.md lists what has an integer kernel; move the rest out of the model, or leave out the flag"));
     }
     let ports = graphs.iter().flat_map(interface::describe_ports).collect();

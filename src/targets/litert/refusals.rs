@@ -1,6 +1,7 @@
 //! Why a model cannot become a .tflite file, and what to do about it.
 
 use crate::error::{Error, error};
+use crate::flag::{GROUP_SIZE, TARGET_IREE, TARGET_XLA, WEIGHT_GRANULARITY};
 use crate::targets::raise::kernels::Unsupported;
 
 pub fn explain(what: Unsupported) -> Error {
@@ -8,7 +9,7 @@ pub fn explain(what: Unsupported) -> Error {
         Unsupported::Operation(op, form) => {
             let name = [&op.name, form].join("` ");
             error!("LiteRT has no builtin operator for `{}", name.trim_end())
-                .help("export the model without that step, or write MLIR for --target xla or --target iree")
+                .help(format!("export the model without that step, or write MLIR for {TARGET_XLA} or {TARGET_IREE}"))
         }
         Unsupported::FusedOperation(op) => error!("`{}` computes on quantized types, as in the fused form", op.name)
             .help("write the .tflite file from the float model, or from a module in the default form"),
@@ -20,6 +21,8 @@ pub fn explain(what: Unsupported) -> Error {
         Unsupported::Weights => error!(
             "LiteRT's kernels take weights of 8 or 4 bits with no zero point, and one scale for a channel or a block"
         )
-        .help("quantize the model with -o model.tflite, and with no --weight-granularity or --group-size"),
+        .help(format!(
+            "quantize the model straight to a .tflite file, and with no {WEIGHT_GRANULARITY} or {GROUP_SIZE}"
+        )),
     }
 }

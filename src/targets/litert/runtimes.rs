@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use super::products::I4;
 use super::write::versions;
 use super::{Options, has_codes, has_floats};
+use crate::flag::REQUIRE_INTEGER;
 use crate::ir::Scalar;
 use crate::targets::raise::graph::{Graph, Node};
 use crate::targets::raise::grid::I16;
@@ -23,7 +24,11 @@ pub fn describe(graphs: &[Graph], options: Options) -> Vec<String> {
         nodes.iter().filter_map(|(graph, node)| obstacle(graph, node)).collect()
     };
     let has_run_time_scales = nodes.iter().any(|(graph, node)| has_floats(graph, node) && has_codes(graph, node));
-    let remedy = if has_run_time_scales && !options.needs_static_scales() { "; try --require-integer" } else { "" };
+    let remedy = if has_run_time_scales && !options.needs_static_scales() {
+        format!("; try {REQUIRE_INTEGER}")
+    } else {
+        String::new()
+    };
 
     let mut lines = vec![oldest_release(&nodes)];
     let missing = found(missing_on_microcontrollers);

@@ -3,6 +3,7 @@
 use super::{BLOCK_MULTIPLE, Options};
 use crate::choice::Choice;
 use crate::error::{Result, error};
+use crate::flag::{ACTIVATIONS_DYNAMIC, ACTIVATIONS_STATIC, IO_TYPE_FLOAT, PRESET, PRESET_W8A8, REQUIRE_INTEGER};
 use crate::model::units::{Geometry, Unit};
 use crate::options::IoType;
 use crate::options::spec::{Numbers, Preset, Scales, Setting, Settings};
@@ -16,29 +17,32 @@ pub fn check_preset(preset: Preset) -> Result<()> {
         return Ok(());
     }
     let nearest = Preset::from_bits(Some(if weights <= 4 { 4 } else { 8 }), Some(8));
-    let samples = if activations.is_none() { "; with --activations dynamic it needs no samples" } else { "" };
+    let samples =
+        if activations.is_none() { format!("; with {ACTIVATIONS_DYNAMIC} it needs no samples") } else { String::new() };
     Err(error!("LiteRT's integer kernels cannot run {preset}")
-        .help(format!("the nearest that they can run is --preset {nearest}{samples}")))
+        .help(format!("the nearest that they can run is {}{samples}", PRESET.with(nearest.name()))))
 }
 
 pub fn check_scales(settings: &Settings, options: Options) -> Result<()> {
     if options.needs_static_scales() && settings.has_dynamic() {
-        let subject =
-            if options.requires_integer { "files with --require-integer" } else { "integer inputs and outputs" };
-        return Err(
-            error!("{subject} need static scales, since dynamic ones take floats").help("use --activations static")
-        );
+        let subject = if options.requires_integer {
+            format!("files with {REQUIRE_INTEGER}")
+        } else {
+            "integer inputs and outputs".into()
+        };
+        return Err(error!("{subject} need static scales, since dynamic ones take floats")
+            .help(format!("use {ACTIVATIONS_STATIC}")));
     }
     let inputs_of_units = || settings.units.iter().filter_map(|setting| setting.activations);
     let has_only_wide_units = inputs_of_units().map(|inputs| inputs.bits).min() == Some(16);
     if options.io_type != IoType::Float && has_only_wide_units {
         return Err(error!("the model cannot take and give {}: it has 16 bits", options.io_type.name())
-            .help("use --io-type float, or a preset with 8-bit activations"));
+            .help(format!("use {IO_TYPE_FLOAT}, or a preset with 8-bit activations")));
     }
     let is_wide = |setting: &Setting| setting.is_dynamic() && setting.activations.is_some_and(|own| own.bits != 8);
     if settings.units.iter().any(is_wide) {
         return Err(error!("LiteRT's run-time scales are for 8-bit activations")
-            .help("use --activations static, or --preset w8a8"));
+            .help(format!("use {ACTIVATIONS_STATIC}, or {PRESET_W8A8}")));
     }
     Ok(())
 }

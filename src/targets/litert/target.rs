@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{File, Options, settings, simulation};
 use crate::error::{Result, error};
-use crate::flag;
+use crate::flag::{self, FULL_INTEGER};
 use crate::ir::Index;
 use crate::model::units::Unit;
 use crate::model::units::marks::Step;
@@ -112,7 +112,7 @@ fn check_ranges_between_units(model: &Model) -> Result<()> {
     }
     if !SavedRecipe::read(&Constants::new(&Index::new(function)))?.is_full_integer {
         return Err(error!("LiteRT needs ranges between the units too, and this module has none")
-            .help("quantize the float model again, straight to a .tflite file or with --full-integer"));
+            .help(format!("quantize the float model again, straight to a .tflite file or with {FULL_INTEGER}")));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::mlir::{self, Shardings};
 use super::verify::Runtime;
 use super::{Constraints, Lowered, Product, Registration, Target, Written, xla};
 use crate::error::{Result, error};
-use crate::flag;
+use crate::flag::{self, CAST_DIALECT, EXTERNAL_WEIGHTS, TARGET_IREE, TARGET_XLA};
 use crate::ir::CastDialect;
 use crate::options::{Form, OutputForm};
 use crate::rewrite::QuantizedModel;
@@ -28,7 +28,7 @@ fn new(options: &OutputForm) -> Result<Box<dyn Target>> {
     let form = options.emit.unwrap_or_default();
     if form == Form::Fused && options.external_weights.is_some() {
         return Err(error!("the fused form needs its weights as constants, with their scales in their types")
-            .help("leave out --external-weights, or use --target xla, --target iree or the default form"));
+            .help(format!("leave out {EXTERNAL_WEIGHTS}, or use {TARGET_XLA}, {TARGET_IREE} or the default form")));
     }
     Ok(Box::new(Neutral { form, dialect: options.cast_dialect }))
 }
@@ -45,6 +45,7 @@ impl Target for Neutral {
             product,
             lacks_kernels_for_groups: matches!(self.form, Form::Fused | Form::Integer),
             widens_weights: self.form == Form::Fused,
+            is_convertible: matches!(self.form, Form::Qcast | Form::Qdq),
             ..Constraints::default()
         }
     }
@@ -62,7 +63,7 @@ impl Target for Neutral {
             if matches!(self.form, Form::Qcast | Form::Stats) { Shardings::InEffect } else { Shardings::Dormant };
         let mut written = mlir::written(model.into_module(), notes, shardings, Access::Arguments)?;
         if self.dialect.is_some() && self.form != Form::Qcast {
-            written.warnings.push("--cast-dialect has no effect, since only the qcast form has such casts".into());
+            written.warnings.push(format!("{CAST_DIALECT} has no effect, since only the qcast form has such casts"));
         }
         Ok(written)
     }

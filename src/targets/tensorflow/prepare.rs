@@ -7,6 +7,7 @@ use super::edits::{Edits, Insertion};
 use super::sites::{Site, sites_in};
 use super::survey::{Finding, Findings};
 use crate::error::{Result, error};
+use crate::flag::{CALIB, PRESET_W8, STATS};
 use crate::import;
 use crate::ir::{self, CastDialect, Index, Module, Operation, Value};
 use crate::options::spec::Setting;
@@ -100,7 +101,7 @@ impl Preparation<'_> {
             || self.findings.values().any(|finding| finding.output.is_some());
         if needs_ranges && !has_ranges {
             return Err(error!("quantizing activations needs samples, and the model holds no stats ops")
-                .help("pass --calib PATH or --stats FILE, or choose a weight-only preset: --preset w8"));
+                .help(format!("pass {CALIB} PATH or {STATS} FILE, or choose a weight-only preset: {PRESET_W8}")));
         }
         Ok(edits)
     }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::names::{Lifted, lift};
 use super::spec_file::METHODS;
 use crate::error::{Result, error};
+use crate::flag::{CALIB, METHOD_AUTO};
 use crate::import::tensorflow::messages::{
     CalibrationStatistics, CalibrationStatisticsMap, decode_strictly, parse_text,
 };
@@ -49,7 +50,7 @@ impl TfStatistics {
             && ranges.is_empty()
         {
             return Err(error!("these statistics name none of this model's units, such as {name}")
-                .help("pass the file that TensorFlow wrote for this model, or use --calib"));
+                .help(format!("pass the file that TensorFlow wrote for this model, or use {CALIB}")));
         }
         Ok(ranges)
     }
@@ -97,7 +98,7 @@ impl TfStatistics {
         let range = range.filter(|range| range.min <= range.max && (range.max - range.min).is_finite());
         range.map(Some).ok_or_else(|| {
             error!("the statistics of {tensor} give no range by the chosen method")
-                .help("use --method auto, which takes the method that they were gathered for")
+                .help(format!("use {METHOD_AUTO}, which takes the method that they were gathered for"))
         })
     }
 }

@@ -13,6 +13,7 @@ pub use runtime::Runtime;
 pub use trial::Trial;
 
 use crate::error::{Result, error};
+use crate::flag::{VERIFY, VERIFY_ALWAYS};
 use crate::options::Verify;
 use crate::progress::Progress;
 use crate::report::Verified;
@@ -55,12 +56,12 @@ impl Verifier {
     /// `runtime` is the one that takes the file, or why none does. Fails ahead of the work if `always` cannot be met.
     pub fn new(mode: Verify, runtime: Result<&'static Runtime, String>) -> Result<Self> {
         let installed = match runtime {
-            _ if mode == Verify::Never => Err("--verify is never".to_owned()),
+            _ if mode == Verify::Never => Err(format!("{VERIFY} is never")),
             Ok(runtime) => runtime.find().map(|python| (runtime, python)),
             Err(reason) => Err(reason),
         };
         if let (Verify::Always, Err(reason)) = (mode, &installed) {
-            return Err(error!("--verify always cannot run the file: {reason}"));
+            return Err(error!("{VERIFY_ALWAYS} cannot run the file: {reason}"));
         }
         Ok(Self { installed, is_required: mode == Verify::Always, job_start: Instant::now() })
     }
@@ -78,7 +79,7 @@ impl Verifier {
         if !self.is_required && expected > self.job_start.elapsed().max(LEAST_ALLOWANCE) {
             let seconds = expected.as_secs();
             return Err(format!(
-                "{runtime} would take about {seconds} s to compile it; --verify always waits for that"
+                "{runtime} would take about {seconds} s to compile it; {VERIFY_ALWAYS} waits for that"
             ));
         }
         Ok(trial)
@@ -101,7 +102,7 @@ impl Verifier {
             Answer::Results(results) => Ok(Verdict::Ran(agreement::judge(runtime, &trial, &calls, &results))),
             Answer::Refused(complaint) => Ok(Verdict::Refused(runtime, complaint)),
             Answer::Unusable(cause) => Ok(self.not_run(format!("{runtime} is installed, but does not start: {cause}"))),
-            Answer::TooSlow => Ok(self.not_run(format!("{runtime} took too long; --verify always waits for it"))),
+            Answer::TooSlow => Ok(self.not_run(format!("{runtime} took too long; {VERIFY_ALWAYS} waits for it"))),
         }
     }
 
@@ -123,7 +124,7 @@ impl Verdict {
     /// Why the file must not be shipped.
     pub fn shortfall(&self) -> Option<String> {
         match self {
-            Self::Missed(reason) => Some(format!("--verify always cannot run the file: {reason}")),
+            Self::Missed(reason) => Some(format!("{VERIFY_ALWAYS} cannot run the file: {reason}")),
             Self::Refused(runtime, complaint) => Some(format!("{runtime} cannot run the file: {complaint}")),
             Self::Ran(verified) if !verified.agrees => Some(format!(
                 "{} disagrees with our engine, so the figures do not hold there: `{}` keeps {} instead of {}; \

@@ -156,7 +156,9 @@ def load_litert() -> Caller:
     interpreter = Interpreter(str(FILE))
 
     def ports_of(entry: str, direction: str) -> list[dict[str, Any]]:
-        return [port for port in JOB["interface"]["ports"] if (port["signature"], port["direction"]) == (entry, direction)]
+        return [
+            port for port in JOB["interface"]["ports"] if (port["signature"], port["direction"]) == (entry, direction)
+        ]
 
     def call(entry: str, inputs: list[Any]) -> list[Any]:
         arguments = {}

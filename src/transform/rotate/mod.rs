@@ -15,6 +15,7 @@ use crate::calibrate::{ChannelObserver, Channels};
 use crate::choice::Choice;
 use crate::data::Dataset;
 use crate::error::Result;
+use crate::flag::{ROTATE_FOLDED, ROTATE_RUN_TIME};
 use crate::ir::{Function, Index, Module, Value};
 use crate::model::units::{Geometry, Unit, marks};
 use crate::model::{Constants, Model};
@@ -52,13 +53,17 @@ pub fn fold(function: &mut Function, units: &[Unit], mode: Rotate) -> Result<Vec
         notes
             .push(format!("rotations are folded into the weights, ahead of {}: {names}", count(readers.len(), "unit")));
     } else if mode == Rotate::Folded {
-        let note = "--rotate folded has no effect: no residual stream under a norm, and no values of attention, pass \
-                    from weights to weights; --rotate run-time needs only dots";
+        let note = format!(
+            "{ROTATE_FOLDED} has no effect: no residual stream under a norm, and no values of attention, pass \
+                    from weights to weights; {ROTATE_RUN_TIME} needs only dots"
+        );
         notes.push(note.into());
     }
     if spaces.iter().any(unties) {
-        let note = "the head is no longer tied to its table, since the last norm's gain lies between them, so the two \
-                    are stored apart; --rotate run-time keeps them one";
+        let note = format!(
+            "the head is no longer tied to its table, since the last norm's gain lies between them, so the two \
+                    are stored apart; {ROTATE_RUN_TIME} keeps them one"
+        );
         notes.push(note.into());
     }
     folded::Edits::of(&constants, units, &spaces)?.apply(function, units, mode)?;
@@ -106,7 +111,7 @@ pub fn at_run_time(
     if !dots.is_empty() {
         notes.push(format!("the inputs of {} are rotated at run time", count(dots.len(), "dot")));
     } else if !units.iter().any(|unit| is_wanted(unit) || is_rotated(unit)) {
-        notes.push("--rotate run-time has no effect, since no dot with a weight is quantized".into());
+        notes.push(format!("{ROTATE_RUN_TIME} has no effect, since no dot with a weight is quantized"));
     }
     let left: Vec<_> = units.iter().filter(|unit| is_wanted(unit) && !dots.contains(&&unit.id)).collect();
     if !left.is_empty() {

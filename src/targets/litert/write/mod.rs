@@ -11,6 +11,7 @@ use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
 use super::products::I4;
 use crate::error::{Result, error};
+use crate::flag::{EXTERNAL_WEIGHTS, PRESET_W4A8, TARGET_IREE};
 use crate::ir::{FloatKind, Scalar, Tensor};
 use crate::targets::nibbles::pack_nibbles;
 use crate::targets::raise::graph::{Graph, Node, Port, Quantization, TensorId, TensorInfo};
@@ -154,7 +155,7 @@ impl Writer {
         }
         if self.builder.unfinished_data().len() + bytes.len() > MOST_BYTES {
             return Err(error!("the weights take more than the 2 GB that a .tflite file holds")
-                .help("use --preset w4a8, or write MLIR for --target iree with --external-weights"));
+                .help(format!("use {PRESET_W4A8}, or write MLIR for {TARGET_IREE} with {EXTERNAL_WEIGHTS}")));
         }
         self.pad_for(bytes.len());
         let vector = self.builder.create_vector(bytes).as_union_value();

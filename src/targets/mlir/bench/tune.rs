@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Compiler, Program, Timing};
 use crate::choice::Choice;
 use crate::error::Result;
+use crate::flag::{TUNE, WRITE_SPEC};
 use crate::import;
 use crate::ir::{Attribute, Extractor, Function, Index, Module, Operation};
 use crate::model::units::marks::{self, Step};
@@ -55,7 +56,7 @@ pub fn tune(model: &mut Model, compiler: &dyn Compiler, progress: &dyn Progress)
     mark(&mut model.function, &spellings);
 
     let timed = count(shapes.len(), "unit shape");
-    let mut notes = vec![format!("--tune has timed {timed}; --write-spec records the spellings that it chose")];
+    let mut notes = vec![format!("{TUNE} has timed {timed}; {WRITE_SPEC} records the spellings that it chose")];
     for (spelling, names) in changed {
         notes.push(format!("{}: spelled `{}`, which is faster on this machine", list(names), spelling.name()));
     }

@@ -32,7 +32,7 @@ impl Obstacle {
             Self::ZeroPoint => "the right operand has a zero point",
             Self::Overflow => "the sums could overflow 32 bits",
             Self::UnevenGroups => "the groups of a channel differ too much in size to share 8-bit codes",
-            Self::Chosen => "the spec or --tune has chosen that spelling",
+            Self::Chosen => "the spec or tuning has chosen that spelling",
             Self::Slower => "the target's integer kernels are slower for such shapes; the weights stay small",
         }
     }

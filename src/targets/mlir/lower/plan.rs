@@ -11,6 +11,7 @@ use super::table::Kind;
 use super::{Form, Lowering};
 use crate::choice::Choice;
 use crate::error::Result;
+use crate::flag::{EMIT_INTEGER, KEEP_WEIGHTS_PACKED};
 use crate::ir::{Function, Index, Operation, Value};
 use crate::model::Constants;
 use crate::model::units::Domains;
@@ -211,14 +212,16 @@ impl Findings {
                 [0, 1].map(|which| self.expanded_at_load.values().map(|sizes| sizes[which] as u64).sum());
             notes.push(format!(
                 "{} of packed codes become {} of bytes when the module loads, in each function that reads them; \
-                 --keep-weights-packed saves that memory, and is slower",
+                 {KEEP_WEIGHTS_PACKED} saves that memory, and is slower",
                 bytes(packed),
                 bytes(expanded)
             ));
         }
         if self.widens_weights {
-            let note = "fused operations need operands of one width, so weights are stored wider; \
-                        --emit integer keeps them small";
+            let note = format!(
+                "fused operations need operands of one width, so weights are stored wider; \
+                        {EMIT_INTEGER} keeps them small"
+            );
             notes.push(note.into());
         }
         notes

@@ -8,6 +8,7 @@ use super::groups::{Grouping, Groupings};
 use super::packing::{Layout, Packing};
 use super::{DIGEST_MARK, FILE_MARK, arguments, parameters};
 use crate::error::Result;
+use crate::flag::EXTERNAL_WEIGHTS;
 use crate::ir::{
     Attribute, Builder, Elements, Function, Granularity, Index, Module, Operation, QuantizedType, Scalar, Tensor, Type,
     Value,
@@ -294,7 +295,7 @@ fn refuse_quantized_constants(module: &Module) -> Result<()> {
             let is_large = op.constant().is_some_and(|elements| is_worth_storing(elements.data()));
             if is_large && op.results.iter().any(|&result| function.values[result].quantized().is_some()) {
                 let error = op.error("cannot leave the module, since its readers need the scales in its type");
-                return Err(error.help("leave out --external-weights, or start from the qcast form"));
+                return Err(error.help(format!("leave out {EXTERNAL_WEIGHTS}, or start from the qcast form")));
             }
         }
     }
