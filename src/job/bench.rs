@@ -6,16 +6,15 @@ use super::context::run_job;
 use super::{Finished, Messages, ModelSource};
 use crate::error::{Result, error};
 use crate::flag::{self, ENTRY, TARGET, WEIGHTS};
-use crate::import;
 use crate::ir::{Attribute, Dim, Function, Module};
 use crate::model::units::marks;
 use crate::model::{Model, weight_bytes};
 use crate::options::{ModelOptions, Options};
 use crate::progress::Progress;
-use crate::targets;
 use crate::targets::mlir::bench::{Compiler, Program};
 use crate::targets::mlir::lower::{self, Lowering};
 use crate::wording::{list, printable};
+use crate::{import, targets};
 
 /// With more in its constants, a module takes minutes to compile, or cannot be compiled at all.
 const MOST_EMBEDDED_BYTES: u64 = 1 << 30;

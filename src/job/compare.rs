@@ -8,19 +8,18 @@ use super::{Finished, ModelSource, Report, plan};
 use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::flag::{self, ENTRY, EVAL};
-use crate::import;
 use crate::ir::{Function, Module};
 use crate::model::{Model, units};
 use crate::options::spec::Rotate;
 use crate::options::{Options, OutputForm, Verify};
 use crate::progress::Progress;
-use crate::report;
 use crate::search::Goal;
 use crate::targets::mlir::storage::{self, ModuleFile};
 use crate::targets::verify::{OnDisk, Trial, Verifier};
 use crate::targets::{self, Content};
 use crate::transform::{Loops, Network, rotate};
 use crate::wording::list;
+use crate::{import, report};
 
 /// Measures `quantized`, from any tool, against its `float` original, on the samples in `options.evaluation.eval`.
 /// `target_sqnr` and `max_drop` are gates, and a miss is a shortfall.

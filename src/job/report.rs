@@ -7,9 +7,8 @@ use super::Messages;
 use super::context::Context;
 use super::files::{self, OutputFile, OutputKind};
 use crate::error::{Result, error};
-use crate::flag;
-use crate::report;
 use crate::report::render::{self, Format};
+use crate::{flag, report};
 
 /// What a quantized model has lost. `docs/reports.md` explains each figure.
 #[derive(Clone, Debug)]

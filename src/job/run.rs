@@ -8,15 +8,14 @@ use super::samples::Loader;
 use super::steps::run_steps;
 use super::{Finished, ModelSource};
 use crate::data::{self, Dataset, SampleOptions};
-use crate::engine;
 use crate::error::{Result, bail, error};
 use crate::execute::Program;
 use crate::flag::{self, BENCH, INPUTS, STATE};
-use crate::import;
 use crate::ir::{Module, Tensor};
 use crate::limits::check_size;
 use crate::model::Model;
 use crate::options::{Options, Sample};
+use crate::{engine, import};
 
 /// What [`run`] gives.
 pub struct Results {

@@ -11,8 +11,7 @@ use crate::error::{Result, error};
 use crate::execute::Program;
 use crate::flag::{self, EVAL, Flag, LABELS, STATS};
 use crate::ir::Tensor;
-use crate::model::inputs_of;
-use crate::model::{Input, Model};
+use crate::model::{Input, Model, inputs_of};
 use crate::options::{InputFile, Options, Samples};
 use crate::report::Fidelity;
 

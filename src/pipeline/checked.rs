@@ -6,6 +6,7 @@
 use super::{Draft, Job, Variant};
 use crate::data::Dataset;
 use crate::error::Result;
+use crate::flag::EFFORT_QUICK;
 use crate::model::units::Unit;
 use crate::options::spec::Effort;
 use crate::report;
@@ -55,7 +56,7 @@ impl Job<'_> {
         }
         let gain = of_quick.sqnr_db - of_refined.sqnr_db;
         quick.recipe.notes.push(format!(
-            "the result is that of --effort quick, with which the whole network keeps {gain:.1} dB more"
+            "the result is that of {EFFORT_QUICK}, with which the whole network keeps {gain:.1} dB more"
         ));
         Ok(quick)
     }

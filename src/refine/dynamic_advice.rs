@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 use super::input::InputEncoding;
 use super::observations::Observations;
 use super::tuning;
+use crate::flag::ACTIVATIONS_DYNAMIC;
 use crate::rewrite::recipe::Cast;
 use crate::solve::Format;
 
@@ -42,7 +43,7 @@ impl InputNoise {
         let gain_db = 10.0 * libm::log10(self.with_static / self.with_dynamic);
         let is_worth_it =
             gain_db >= tuning::LEAST_DYNAMIC_GAIN_DB && self.with_static > tuning::NEGLIGIBLE_INPUT_NOISE * self.rows;
-        is_worth_it.then(|| "rows differ much in size, so --activations dynamic would round them far less".to_owned())
+        is_worth_it.then(|| format!("rows differ much in size, so {ACTIVATIONS_DYNAMIC} would round them far less"))
     }
 }
 

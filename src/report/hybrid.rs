@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use super::stand_in::Original;
-use crate::calibrate::Fidelity;
-use crate::calibrate::{Padding, Positions};
+use crate::calibrate::{Fidelity, Padding, Positions};
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute::{self, Boundary, Liveness, Routine, State};

@@ -3,8 +3,7 @@
 use super::channels::{self, ChannelSums};
 use super::classes::{Classes, are_fractions};
 use super::format::OutputReport;
-use crate::calibrate::Fidelity;
-use crate::calibrate::kept_positions;
+use crate::calibrate::{Fidelity, kept_positions};
 use crate::ir::{Scalar, Tensor, Type};
 
 /// Sums over samples.

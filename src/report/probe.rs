@@ -3,9 +3,7 @@
 use super::format::{HistogramReport, UnitReport};
 use super::hybrid::ResultErrors;
 use super::stand_in::StandIn;
-use crate::calibrate::Positions;
-use crate::calibrate::Summary;
-use crate::calibrate::{Fidelity, sqnr_of};
+use crate::calibrate::{Fidelity, Positions, Summary, sqnr_of};
 use crate::error::Result;
 use crate::execute::Routine;
 use crate::ir::Tensor;

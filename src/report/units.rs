@@ -8,14 +8,13 @@ use super::twins::Twins;
 use crate::calibrate::Fidelity;
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::execute;
 use crate::ir::Index;
 use crate::model::units::{Role, Unit, UnitId};
 use crate::model::{Constants, Model};
 use crate::options::spec::{self, Preset, Setting};
 use crate::progress::Progress;
 use crate::rewrite::recipe::{Label, SavedUnit};
-use crate::wording;
+use crate::{execute, wording};
 
 const MOST_SUGGESTIONS: usize = 3;
 

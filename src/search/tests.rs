@@ -1,8 +1,7 @@
 use super::ladder::Ladder;
 use super::moves::Path;
 use crate::options::spec::{Flags, Preset, Spec};
-use crate::tests::fixtures::neutral;
-use crate::tests::fixtures::{constant, network, noise, row_model};
+use crate::tests::fixtures::{constant, network, neutral, noise, row_model};
 
 /// The path for three dots, of which the first and the last share their weight.
 fn path(noises: [f64; 3]) -> Path {

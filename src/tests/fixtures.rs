@@ -4,8 +4,7 @@ use ndarray::Array2;
 
 use crate::data::Dataset;
 use crate::ir::Tensor;
-use crate::model::inputs_of;
-use crate::model::{Input, Model};
+use crate::model::{Input, Model, inputs_of};
 use crate::options::spec::{Flags, Spec};
 use crate::options::{Form, OutputForm, Sample, Samples};
 use crate::pipeline::{Job, Outcome};

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::fixtures::lowered;
-use super::fixtures::{constant, network, noise, quantized, row_model, samples, text};
+use super::fixtures::{constant, lowered, network, noise, quantized, row_model, samples, text};
 use crate::engine::Plan;
 use crate::ir::{Function, Granularity, Index, Operation, Tensor, Type, Value};
 use crate::model::Constants;

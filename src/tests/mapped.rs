@@ -6,14 +6,12 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
-use super::fixtures::{dataset, lowered};
-use super::fixtures::{noise, quantized, text};
+use super::fixtures::{dataset, lowered, noise, quantized, text};
 use crate::budget::Budget;
 use crate::data::{Checkpoint, Dataset};
 use crate::engine::Plan;
 use crate::ir::{FloatKind, Scalar, Tensor};
-use crate::model::Model;
-use crate::model::inputs_of;
+use crate::model::{Model, inputs_of};
 use crate::options::Form;
 use crate::syntax;
 use crate::transform::Network;

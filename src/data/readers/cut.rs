@@ -2,8 +2,7 @@
 
 use crate::error::{Error, error};
 use crate::ir::{Dim, Type};
-use crate::model::Input;
-use crate::model::fits;
+use crate::model::{Input, fits};
 
 #[derive(Debug, PartialEq)]
 pub struct Cut {

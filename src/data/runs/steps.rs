@@ -12,9 +12,8 @@ use crate::data::{Array, Dataset, SampleKind, SampleOptions};
 use crate::error::{Result, error};
 use crate::flag::{CALIB, TOKENIZER};
 use crate::ir::{Function, Tensor};
-use crate::model::Input;
-use crate::model::fits;
 use crate::model::state::Wiring;
+use crate::model::{Input, fits};
 use crate::options::InputFile;
 use crate::wording::list;
 

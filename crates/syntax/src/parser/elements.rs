@@ -1,8 +1,7 @@
 //! Tensor constants: `dense<...>` and `dense_resource<...>`.
 
-use super::Parser;
 use super::cursor::{Mark, parse_integer};
-use super::hex;
+use super::{Parser, hex};
 use quantize_base::error::Result;
 use quantize_ir::{Attribute, Element, Elements, Scalar, Tensor, Type};
 

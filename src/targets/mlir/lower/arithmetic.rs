@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::Workarounds;
-use super::finish_pass;
 use super::floats::emit_block_scales;
 use super::stored::emit_codes;
+use super::{Workarounds, finish_pass};
 use crate::error::Result;
 use crate::ir::{
     Builder, FloatKind, Function, Granularity, Index, Operation, QuantizedType, Scalar, Tensor, Value, Values,

@@ -1,11 +1,10 @@
 //! A product with gathered experts on plain integers: the dot reads the codes that the gather picks.
 
-use super::Form;
-use super::Workarounds;
 use super::contraction::drop_float_attributes;
 use super::integer::{remove_zero_point, result_axes};
 use super::lookup::Lookup;
 use super::stored::{emit_plain_activation, emit_retyped};
+use super::{Form, Workarounds};
 use crate::ir::{Builder, DotDimensions, Operation, Scalar};
 use crate::model::units::{Geometry, marks};
 use crate::rewrite::recipe::{SavedRecipe, SavedUnit, StoredActivation};

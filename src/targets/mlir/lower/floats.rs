@@ -5,12 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Workarounds;
 use super::contraction::{Contraction, Left, Right};
 use super::expansion::barrier;
 use super::lookup::Lookup;
 use super::stored::emit_plain_activation;
-use super::{Form, arithmetic, finish_pass};
+use super::{Form, Workarounds, arithmetic, finish_pass};
 use crate::error::Result;
 use crate::ir::{Builder, FloatKind, Function, Index, Operation, QuantizedType, Scalar, Tensor, Value};
 use crate::model::Constants;

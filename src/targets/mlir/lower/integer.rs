@@ -1,12 +1,11 @@
 //! A contraction on plain integers. The input's zero point comes out of the sums ahead of time:
 //! `sum((x - z) * w) = sum(x * w) - z * sum(w)`.
 
-use super::Workarounds;
 use super::contraction::{Contraction, Left, Right, column_sums};
 use super::expansion::Expansion;
 use super::stored::{emit_plain_activation, widened_codes};
-use super::taps;
 use super::windows::{can_be_dot, pad, patches};
+use super::{Workarounds, taps};
 use crate::ir::{Builder, DotDimensions, Operation, Scalar, Tensor, Value};
 use crate::model::units::Geometry;
 use crate::model::units::marks::{self, Step};

@@ -1,8 +1,7 @@
 //! An embedding that gathers codes and scales, so that only the rows in use are dequantized.
 
-use super::Form;
-use super::Workarounds;
 use super::stored::{emit_codes, emit_retyped};
+use super::{Form, Workarounds};
 use crate::ir::{Attribute, Builder, GatherDimensions, Operation, Scalar, Tensor, Value};
 use crate::model::units::Geometry;
 use crate::model::units::marks::{self, Step};
