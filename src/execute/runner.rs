@@ -97,11 +97,15 @@ impl<'a, W: Watcher> Runner<'a, W> {
         self.advance(edit)
     }
 
-    /// Whether a call of the entry point that `value` lies in has gone further than it was asked to,
-    /// because the next call needed its state.
-    pub fn has_run_ahead(&self, value: Value) -> bool {
-        let Some(&StageId { entry, .. }) = self.program.observers.get(&value) else { return false };
-        self.runs.iter().any(|run| run.stages_passed(entry).any(|passed| passed > self.targets[entry]))
+    /// Whether a call has gone further than it was asked to, because the next one needed its state. Only the entry points
+    /// in which the observed `values` lie count.
+    pub fn has_run_ahead(&self, values: impl Iterator<Item = Value>) -> bool {
+        let mut is_ahead = Vec::new();
+        for (entry, &target) in self.targets.iter().enumerate() {
+            is_ahead.push(self.runs.iter().flat_map(|run| run.stages_passed(entry)).any(|passed| passed > target));
+        }
+        let mut stages = values.filter_map(|value| self.program.observers.get(&value));
+        is_ahead.contains(&true) && stages.any(|id| is_ahead[id.entry])
     }
 
     fn advance(&mut self, edit: Option<&Edit>) -> Result<()> {

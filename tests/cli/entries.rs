@@ -122,6 +122,16 @@ fn a_stream_carries_its_state_from_step_to_step_and_not_from_sample_to_sample() 
 }
 
 #[test]
+fn high_effort_polishes_a_recurrent_layer_and_says_what_it_cannot_do() {
+    let folder = Folder::new();
+    folder.write("model.mlir", recurrent_step());
+    folder.write_npy("steps.npy", &[16, 24, WIDTH as u64], &correlated(3, 16 * 24, WIDTH, 24));
+    let job = "model.mlir --calib steps.npy --state arg1=out1 --preset w4 -o -";
+    let high = folder.quantize(&format!("{job} --effort high")).succeeds().says(&["fitted to float activations"]);
+    assert!(high.stdout != folder.quantize(job).succeeds().stdout);
+}
+
+#[test]
 fn a_decoder_reads_what_its_encoder_gives() {
     let (folder, [encoder, decoder]) = (Folder::new(), [1, 2].map(|seed| constant("8x8", &weight(seed, 8, 8))));
     let types = "!memory = tensor<3x8xf32>\n!row = tensor<1x8xf32>\n!sums = tensor<1x3xf32>\n";

@@ -105,7 +105,10 @@ fn runs_of_calls_get_the_same_bytes_and_figures_from_every_method() {
     assert!(same_with_little_memory(&folder, &format!("{STREAM} --full-integer")).contains("quantize.input_map"));
 
     let job = "model.mlir --calib calib.txt --eval eval.txt --tokenizer tokenizer.json --preset w4 --effort high";
-    same_with_little_memory(&Folder::with_decoder(4, Cache::Continued), job);
+    let decoder = Folder::with_decoder(4, Cache::Continued);
+    same_with_little_memory(&decoder, job);
+    // A cache is handed on within its layer, so the quantized network can be followed.
+    assert!(!decoder.quantize(job).succeeds().stderr.contains("fitted to float activations"));
 }
 
 #[test]

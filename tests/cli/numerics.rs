@@ -1,7 +1,7 @@
 //! The defaults never break a model.
 
 use crate::graph::Graph;
-use crate::scenario::{SEEDS, scenario, weight};
+use crate::scenario::{SEEDS, correlated, scenario, weight};
 use crate::support::{Folder, constant, noise};
 
 #[test]
@@ -190,7 +190,10 @@ fn a_nan_on_any_calibration_sample_is_found() {
     let mut samples: Vec<_> = noise(1, 96 * 8 * 65).into_iter().map(|value| 4.0 + value).collect();
     samples[37 * 8 * 65..][..65].fill(1e-3);
     let folder = scenario(&log_bands(0.0), &[8, 65], &samples, 64);
-    folder.quantize("model.mlir --calib calib.npy").succeeds().says(&["NaN or infinite", "dot_0, which is now w8"]);
+    for memory in ["", "--memory 1KB"] {
+        let outcome = folder.quantize(&format!("model.mlir --calib calib.npy {memory}")).succeeds();
+        outcome.says(&["NaN or infinite", "dot_0, which is now w8"]);
+    }
 }
 
 #[test]
@@ -252,4 +255,21 @@ fn the_quick_result_is_kept_where_refinement_costs_the_whole_network() {
         outcome.says(&["the result is that of --effort quick"]);
         assert_eq!(folder.read("out.mlir"), quick);
     }
+}
+
+#[test]
+fn a_model_that_passes_tuples_is_refined_too() {
+    let [first, second] = [1, 2].map(|seed| constant("32x32", &weight(seed, 32, 32)));
+    let model = format!(
+        "!t = tensor<4x32xf32>
+        func.func @main(%x: !t) -> tuple<!t> {{
+        %first = {first}
+        %second = {second}
+        %0 = stablehlo.dot %x, %first : (!t, tensor<32x32xf32>) -> !t
+        %1 = stablehlo.dot %0, %second : (!t, tensor<32x32xf32>) -> !t
+        %y = stablehlo.tuple %1 : tuple<!t>
+        return %y : tuple<!t> }}"
+    );
+    let folder = scenario(&model, &[4, 32], &correlated(3, 96 * 4, 32, 4), 64);
+    assert!(folder.scored("--preset w4") > folder.scored("--preset w4 --effort quick") + 6.0);
 }

@@ -112,7 +112,7 @@ impl<'a> Streams<'a> {
         let values = &self.stops.by_task[task];
         self.float.advance_to(values, None)?;
         // Units that have yet to be fitted would leave errors in the stream which the finished model does not make.
-        if self.quantized.is_some() && self.stops.needed_from(task).any(|value| self.float.has_run_ahead(value)) {
+        if self.quantized.is_some() && self.float.has_run_ahead(self.stops.needed_from(task)) {
             self.quantized = None;
         }
         let Some(quantized) = &mut self.quantized else { return Ok(()) };
