@@ -1,4 +1,4 @@
-"""Print the tables of docs/accuracy.md and docs/mixed-precision.md. Needs the packages of judge/requirements.txt."""
+"""Print the tables of accuracy in docs/figures.md. Needs the packages of judge/requirements.txt."""
 
 import shutil
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Print the tables of docs/language-models.md.
+"""Print the tables of language models in docs/figures.md.
 
 MODELS holds a folder from examples/export/from_hugging_face.py for each of gpt2, smollm2 and llama1b (random_llama.py),
 and `whisper` from export_whisper.py, with a link `checkpoint` to its weights. TEXTS holds calib.txt and eval.txt.

@@ -1,4 +1,4 @@
-"""Print what each way of storing a weight keeps at equal bytes: the table of formats in docs/formats.md.
+"""Print what each way of storing a weight keeps at equal bytes: the table of formats in docs/figures.md.
 
 Rounds a sample of a checkpoint's channels to the nearest level, with each group's scale searched for the least
 squared error. Each figure is moved to the nominal width along the slope of the uniform grids, 6 dB for a bit.

@@ -1,4 +1,4 @@
-"""Print the table of docs/litert.md. Needs the packages of peers/litert-requirements.txt."""
+"""Print the table of LiteRT in docs/figures.md. Needs the packages of peers/litert-requirements.txt."""
 
 import shutil
 import statistics

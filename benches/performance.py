@@ -1,4 +1,4 @@
-"""Measure quantize beside ONNX Runtime, and print the table of docs/performance.md.
+"""Measure quantize beside ONNX Runtime, and print its table in docs/figures.md.
 
     performance.py ZOO [--binary target/release/quantize] [--only PART...]
 

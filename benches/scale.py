@@ -1,4 +1,4 @@
-"""Print the table of docs/limits.md: what ten times the job costs, and a module of more than 4 GB."""
+"""Print a table of docs/figures.md: what ten times the job costs, and a module of more than 4 GB."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Print the tables of sizes and formats in docs/accuracy.md and docs/formats.md, and draw KL against size.
+"""Print the tables of sizes and formats in docs/figures.md, and draw KL against size.
 
 Needs the packages of judge/requirements.txt, and matplotlib for --plot.
 """

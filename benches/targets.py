@@ -1,4 +1,4 @@
-"""Print the zoo's table of docs/speed.md. Needs the packages of judge/requirements.txt, and onnxruntime."""
+"""Print the zoo's table of speeds in docs/figures.md. Needs the packages of judge/requirements.txt, and onnxruntime."""
 
 import json
 import time

@@ -12,7 +12,7 @@ import numpy as np
 from .._errors import Error, summary_of
 from . import Function, parse_type
 
-#: Those of docs/targets.md, which the spellings are chosen for.
+#: Those of docs/xla-and-iree.md, which the spellings are chosen for.
 FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
