@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use regex::Regex;
-
 /// Each module may use those before it. The crates come first, and Cargo keeps those free of cycles.
 const ORDER: [&str; 17] = [
     "solve",
@@ -54,13 +52,20 @@ fn code_of(module: &str) -> Vec<(PathBuf, String)> {
 
 /// The first segment of each path that starts with `crate::`, also within braces.
 fn modules_used_by(code: &str) -> Vec<String> {
-    let paths = Regex::new(r"\bcrate::(\w+|\{[^;]*)").unwrap();
-    let (inner_braces, first_segment) =
-        (Regex::new(r"::\{[^}]*\}").unwrap(), Regex::new(r"(?:^|[{,])\s*(\w+)").unwrap());
+    let word_at = |text: &str| {
+        text.trim_start().chars().take_while(|&letter| letter.is_alphanumeric() || letter == '_').collect()
+    };
     let mut modules = Vec::new();
-    for path in paths.captures_iter(code) {
-        let outer = inner_braces.replace_all(&path[1], "");
-        modules.extend(first_segment.captures_iter(&outer).map(|segment| segment[1].to_owned()));
+    for path in code.split("crate::").skip(1) {
+        let Some(list) = path.strip_prefix('{') else {
+            modules.push(word_at(path));
+            continue;
+        };
+        let mut depth = 0;
+        for item in list.split(';').next().unwrap().split(',') {
+            modules.extend((depth == 0).then(|| word_at(item)));
+            depth = depth + item.matches('{').count() as i32 - item.matches('}').count() as i32;
+        }
     }
     modules
 }
@@ -104,11 +109,16 @@ fn raising_knows_no_target() {
 
 #[test]
 fn only_the_targets_know_one_another() {
-    let names_a_target = Regex::new(r#"\b(xla|iree|litert|neutral)::|"(xla|iree|litert|tflite)"|\bForm::"#).unwrap();
+    let names_of_targets =
+        ["xla::", "iree::", "litert::", "neutral::", " Form::", "\"xla\"", "\"iree\"", "\"litert\"", "\"tflite\""];
     // The options spell the forms, and a folder of samples may hold a model's file.
     for module in ORDER.iter().filter(|module| !["targets", "options", "data"].contains(module)) {
         for (path, code) in code_of(module) {
-            assert!(!names_a_target.is_match(&code), "{} asks which target it is", path.display());
+            assert!(
+                !names_of_targets.iter().any(|name| code.contains(name)),
+                "{} asks which target it is",
+                path.display()
+            );
         }
     }
 }
