@@ -58,7 +58,8 @@ pub fn write_each(
 
         let mut finished = Vec::new();
         let status = for_each_part(Module::open_parts(file)?, console, |part| {
-            let Finished { result, messages } = job(part, &in_memory)?;
+            let Finished { mut result, messages } = job(part, &in_memory)?;
+            result.verdict = "The file was not run: it holds several modules".into();
             output.write_bytes(if finished.is_empty() { "" } else { "\n// -----\n" })?;
             output.write(|writer| result.module.write(writer))?;
             let status = console.tell(&messages);

@@ -20,8 +20,8 @@ pub fn respell(op: &mut Operation) {
         _ if IN_CHLO.contains(&name) => format!("chlo.{name}").into(),
         _ => format!("stablehlo.{name}").into(),
     };
-    for own in ["custom_call_schedule", "cross_program_prefetch_index", "largest"] {
-        op.remove(own);
+    for attribute in ["custom_call_schedule", "cross_program_prefetch_index", "largest"] {
+        op.remove(attribute);
     }
     for (name, value) in op.properties.iter_mut().chain(op.attributes.iter_mut()) {
         match value {

@@ -41,8 +41,8 @@ pub fn ragged_dot(e: &mut Emitter, op: &Operation, ty: &Type) -> Result<Value> {
 
 /// `value` with a last axis of groups. `group_sizes` has one too, after the axes `outer` of `value`.
 fn split_into_groups(e: &mut Emitter, value: Value, ragged: usize, group_sizes: Value, outer: &[usize]) -> Value {
-    let (own, last, scalar) = (e.sizes(group_sizes), outer.len(), e.scalar_of(group_sizes));
-    let square = [&own[..], &own[last..]].concat();
+    let (group_extents, last, scalar) = (e.sizes(group_sizes), outer.len(), e.scalar_of(group_sizes));
+    let square = [&group_extents[..], &group_extents[last..]].concat();
     let [earlier, later] = [last, last + 1].map(|axis| e.positions(&square, axis, scalar));
     let (counts, all) =
         (e.compare("LE", earlier, later), e.spread(group_sizes, &(0..=last).collect::<Vec<_>>(), &square));
@@ -50,7 +50,7 @@ fn split_into_groups(e: &mut Emitter, value: Value, ragged: usize, group_sizes: 
     let ends = e.reduce(ADD, terms, 0.0, &[last]);
     let starts = e.binary(SUBTRACT, ends, group_sizes);
 
-    let (rank, sizes) = (e.rank(value), [&e.sizes(value)[..], &own[last..]].concat());
+    let (rank, sizes) = (e.rank(value), [&e.sizes(value)[..], &group_extents[last..]].concat());
     let positions = e.positions(&sizes, ragged, scalar);
     let [has_begun, has_not_ended] = [("GE", starts), ("LT", ends)].map(|(direction, bounds)| {
         let bounds = e.spread(bounds, &[outer, &[rank]].concat(), &sizes);

@@ -123,8 +123,9 @@ fn sizes(e: &mut Emitter, name: &str, op: &Operation, scalar: Scalar) -> Result<
         "extract" if e.rank(first) == 1 => return e.take(op, first, operands::<2>(op)?[1], 0, 0).map(Some),
         "reshape" => return Ok(Some(e.reshape_to(first, &e.contents(op, operands::<2>(op)?[1])?))),
         "collapse_shape" => {
-            let own = e.sizes(first);
-            let group = |group: &Attribute| group.as_axes()?.into_iter().map(|axis| own.get(axis).copied()).collect();
+            let first_sizes = e.sizes(first);
+            let group =
+                |group: &Attribute| group.as_axes()?.into_iter().map(|axis| first_sizes.get(axis).copied()).collect();
             let groups: Vec<Vec<_>> = op.required("reassociation", |groups| match groups {
                 Attribute::Array(groups) => groups.iter().map(group).collect(),
                 _ => None,

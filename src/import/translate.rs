@@ -170,8 +170,8 @@ impl Emitter<'_> {
 /// `ty` with the sizes that only `other` knows.
 fn refined(ty: &Type, other: &Type) -> Type {
     match (ty.dims(), other.dims()) {
-        (Some(own), Some(more)) if own.len() == more.len() && own.contains(&None) => {
-            ty.with_dims(own.iter().zip(more).map(|(own, more)| own.or(*more)).collect())
+        (Some(known), Some(more)) if known.len() == more.len() && known.contains(&None) => {
+            ty.with_dims(known.iter().zip(more).map(|(known, more)| known.or(*more)).collect())
         }
         (None, Some(more)) if matches!(ty, Type::Tensor(_)) => ty.with_dims(more.to_vec()),
         _ => ty.clone(),

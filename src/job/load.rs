@@ -188,14 +188,14 @@ pub(super) enum AnyStatistics {
 impl StatisticsFile {
     /// True if it tells the layers of a loop apart. Version 1 of our format does not, nor does TensorFlow's.
     pub(super) fn has_layers(&self) -> bool {
-        let AnyStatistics::Own(own) = &self.content else { return false };
-        own.tensors.keys().any(|name| name.contains(units::TRIP_SEPARATOR))
+        let AnyStatistics::Own(statistics) = &self.content else { return false };
+        statistics.tensors.keys().any(|name| name.contains(units::TRIP_SEPARATOR))
     }
 
     /// Our statistics or TensorFlow's.
     pub fn read(file: &InputFile) -> Result<Self> {
         let content = match read_statistics(file) {
-            Ok(own) => AnyStatistics::Own(own),
+            Ok(statistics) => AnyStatistics::Own(statistics),
             Err(error) => {
                 let theirs = file.read().ok().and_then(|bytes| TfStatistics::decode(&bytes));
                 AnyStatistics::TensorFlow(theirs.ok_or(error)?)
@@ -213,14 +213,14 @@ impl StatisticsFile {
     ) -> Result<Option<Statistics>> {
         let name = self.name;
         match self.content {
-            AnyStatistics::Own(own) if !own.fingerprint.matches(network.fingerprint) => {
+            AnyStatistics::Own(statistics) if !statistics.fingerprint.matches(network.fingerprint) => {
                 Err(Statistics::of_another_model().in_file(name))
             }
-            AnyStatistics::Own(own) => {
-                if let Some(missing) = own.shards.describe_missing() {
+            AnyStatistics::Own(statistics) => {
+                if let Some(missing) = statistics.shards.describe_missing() {
                     messages.warnings.push(format!("{name} lacks {missing}, so its ranges may be too narrow"));
                 }
-                Ok(Some(own))
+                Ok(Some(statistics))
             }
             AnyStatistics::TensorFlow(map) => {
                 map.apply(network, settings).map_err(|error| error.in_file(name))?;

@@ -18,7 +18,7 @@ use crate::refine::{Journal, Refinements};
 use crate::report::{Report, render};
 use crate::rewrite::QuantizedModel;
 use crate::rewrite::recipe::Decision;
-use crate::search::{self, Quest};
+use crate::search::{self, SearchRequest};
 use crate::solve::Method;
 use crate::targets::verify::Trial;
 use crate::targets::{Container, Product, Target};
@@ -113,8 +113,9 @@ fn quantize_units(
                 (Some(path), None) => container_for(path),
                 _ => Container::WeightsFile,
             };
-            let quest = Quest { spec: &spec, flags: &flags, goal, evaluation: samples.evaluation.as_ref(), container };
-            let (outcome, finding) = search::search(&job, network, quest)?;
+            let request =
+                SearchRequest { spec: &spec, flags: &flags, goal, evaluation: samples.evaluation.as_ref(), container };
+            let (outcome, finding) = search::search(&job, network, request)?;
             messages.add_verdict(finding.is_met, finding.verdict);
             let mut measured = job.measure(outcome, checked_on.as_ref())?;
             measured.report.weight_bytes = finding.weight_bytes.unwrap_or(measured.report.weight_bytes);

@@ -22,7 +22,7 @@ use crate::targets::Product;
 use crate::targets::mlir::lower::{self, Lowering};
 use crate::targets::mlir::storage::Access;
 use crate::targets::mlir::{self, Shardings};
-use crate::targets::tensorflow::{Findings, Preparation, Ranges, Survey, prepare};
+use crate::targets::tensorflow::{Preparation, Ranges, Survey, SurveyedUnits, prepare};
 use crate::targets::verify::Trial;
 use crate::transform::Network;
 use crate::wording::count;
@@ -30,7 +30,7 @@ use crate::wording::count;
 /// What a look at the module has shown.
 struct Groundwork {
     usual: Setting,
-    findings: Findings,
+    surveyed_units: SurveyedUnits,
     /// `None` if the module cannot be imported.
     float: Option<(Network, JobSamples)>,
 }
@@ -54,14 +54,14 @@ pub(super) fn quantize(module: Module, destination: &Destination, context: &mut 
             messages.notes.push(format!("only the module's own stats ops and constants are used: {}", error.message()));
             let settings = Spec::default().resolve(&Flags::of(options), &[])?;
             check(&settings, options, product, messages)?;
-            Groundwork { usual: settings.default, findings: Findings::new(), float: None }
+            Groundwork { usual: settings.default, surveyed_units: SurveyedUnits::new(), float: None }
         }
     };
 
     let written_dialect = module.functions.iter().find_map(CastDialect::used_by);
     let preparation = Preparation {
         usual: groundwork.usual,
-        findings: &groundwork.findings,
+        surveyed_units: &groundwork.surveyed_units,
         has_spec,
         dialect: options.form.cast_dialect.or(written_dialect).unwrap_or(CastDialect::Quantfork),
         stats_only: product == Product::Ranges,
@@ -138,8 +138,8 @@ fn with_survey(
     if is_measured(options) && options.evaluation.eval.is_empty() {
         messages.uses(&[flag::CALIB]);
     }
-    let findings = survey.findings(&settings, ranges)?;
-    Ok(Groundwork { usual: settings.default, findings, float: Some((survey.network, samples)) })
+    let surveyed_units = survey.surveyed_units(&settings, ranges)?;
+    Ok(Groundwork { usual: settings.default, surveyed_units, float: Some((survey.network, samples)) })
 }
 
 /// Refuses the settings that TensorFlow's quantizer lacks. It takes ranges, and rounds to the nearest code.

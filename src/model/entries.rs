@@ -51,16 +51,16 @@ pub(super) fn join(functions: Vec<Function>) -> Result<(Function, Vec<Entry>)> {
         function.body_mut().walk_mut(&mut |op| rename_units(&mut op.attributes, &|name| format!("{scope}{name}")));
         entries.push(Entry::of(&function, scope, body.arguments.len(), returned.len()));
 
-        let mut own = function.region.blocks.remove(0);
-        move_values(&mut own, &function.values, &mut values);
-        own.argument_locations.resize(own.arguments.len(), Location::UNKNOWN);
-        returned.extend(own.operations.pop().map_or(Vec::new(), |terminator| terminator.operands));
-        for op in own.operations.iter_mut().filter(|op| has_effect(op)) {
+        let mut entry_body = function.region.blocks.remove(0);
+        move_values(&mut entry_body, &function.values, &mut values);
+        entry_body.argument_locations.resize(entry_body.arguments.len(), Location::UNKNOWN);
+        returned.extend(entry_body.operations.pop().map_or(Vec::new(), |terminator| terminator.operands));
+        for op in entry_body.operations.iter_mut().filter(|op| has_effect(op)) {
             op.set(OWNER, Attribute::i64(number as i64));
         }
-        body.arguments.extend(own.arguments);
-        body.argument_locations.extend(own.argument_locations);
-        body.operations.extend(own.operations);
+        body.arguments.extend(entry_body.arguments);
+        body.argument_locations.extend(entry_body.argument_locations);
+        body.operations.extend(entry_body.operations);
     }
     body.operations.push(Operation::new("func.return", &returned, &[]));
     let mut joined = Function::new(entries[0].name(), body, values);
@@ -109,8 +109,8 @@ fn rename_units(attributes: &mut Attributes, rename: &dyn Fn(&str) -> String) {
         match value {
             Attribute::Array(layers) if key == marks::LAYERS => {
                 for layer in layers {
-                    if let Attribute::Dictionary(own) = layer {
-                        rename_units(own, rename);
+                    if let Attribute::Dictionary(fields) = layer {
+                        rename_units(fields, rename);
                     }
                 }
             }

@@ -84,7 +84,7 @@ fn table_rows(function: &Function, position: usize) -> Option<usize> {
 
 impl Input {
     pub fn is_called(&self, name: &str) -> bool {
-        self.names.iter().any(|own| own == name)
+        self.names.iter().any(|known| known == name)
     }
 
     /// The type of the data that it takes.

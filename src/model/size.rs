@@ -35,9 +35,9 @@ pub fn distinct_weight_bytes(module: &Module) -> u64 {
     for function in &module.functions {
         let constants =
             function.operations().into_iter().filter_map(|op| op.constant().filter(|data| !data.is_splat()));
-        let own: Vec<_> = constants.map(|constant| constant.data()).collect();
-        repeated += own.iter().filter(|data| earlier.contains(data)).map(|data| stored_bytes(data)).sum::<usize>();
-        earlier.extend(own);
+        let held: Vec<_> = constants.map(|constant| constant.data()).collect();
+        repeated += held.iter().filter(|data| earlier.contains(data)).map(|data| stored_bytes(data)).sum::<usize>();
+        earlier.extend(held);
     }
     weight_bytes(module) - repeated as u64
 }

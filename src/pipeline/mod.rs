@@ -144,7 +144,8 @@ impl Job<'_> {
         let equalized = if full_integer { on_varied.equalized(&float, &settings, &mut notes)? } else { None };
         // Equalization leaves no room to spare, so its ranges must know all that its factors do.
         let calibration = if equalized.is_some() { on_varied.calibration } else { self.calibration };
-        let (equalized, equalized_values) = equalized.map(|own| (own.network, own.values)).unzip();
+        let (equalized, equalized_values) =
+            equalized.map(|equalization| (equalization.network, equalization.values)).unzip();
         let changed = equalized.or(self.rotated_at_run_time(&float, &settings, &mut notes)?);
         let prepared = changed.as_ref().unwrap_or(&float);
         let Network { model, units, weights, .. } = prepared;
@@ -214,8 +215,8 @@ impl Job<'_> {
         if let Some(compiler) = self.tuner {
             let tuning = bench::tune(&mut outcome.neutral, compiler, self.progress)?;
             for unit in &outcome.float.units {
-                let own = &mut outcome.settings.units[unit.id].spelling;
-                *own = tuning.spellings.get(&unit.name).copied().or(*own);
+                let spelling = &mut outcome.settings.units[unit.id].spelling;
+                *spelling = tuning.spellings.get(&unit.name).copied().or(*spelling);
             }
             outcome.recipe.notes.extend(tuning.notes);
         }

@@ -79,10 +79,10 @@ impl Bench {
 
         let guess = |unit: usize| ladder.rungs.iter().map(|rung| typical_noise(&rung.units[unit])).collect();
         let mut effects: Vec<Vec<_>> = (0..self.units).map(guess).collect();
-        for (step, StepErrors { effect, own }) in self.hybrid.steps.iter().zip(totals) {
-            let share = |noise: f64| if own[0] > 0.0 { (noise / own[0]).min(1.0) } else { 0.0 };
+        for (step, StepErrors { effect, at_output }) in self.hybrid.steps.iter().zip(totals) {
+            let share = |noise: f64| if at_output[0] > 0.0 { (noise / at_output[0]).min(1.0) } else { 0.0 };
             effects[step.unit] =
-                own.iter().map(|&noise| effect.relative_noise().min(MOST_NOISE) * share(noise)).collect();
+                at_output.iter().map(|&noise| effect.relative_noise().min(MOST_NOISE) * share(noise)).collect();
         }
         Ok(effects)
     }
@@ -96,7 +96,7 @@ impl Bench {
             for (rung, stand_ins) in self.stand_ins.iter().enumerate() {
                 let Some(stand_in) = &stand_ins[step.unit] else { continue };
                 let output = stand_in.run(&step.arguments(state, inputs)?)?.swap_remove(0);
-                errors.own[rung] = Fidelity::of(&state[&step.original.output], &output).noise;
+                errors.at_output[rung] = Fidelity::of(&state[&step.original.output], &output).noise;
                 if rung == 0 {
                     errors.effect = hybrid.errors(inputs, &exact, &hybrid.results_with(number, state, output)?);
                 }
@@ -176,17 +176,17 @@ struct StepErrors {
     /// At the model's results, on the first rung.
     effect: ResultErrors,
     /// The noise at the unit's own output, by rung.
-    own: Vec<f64>,
+    at_output: Vec<f64>,
 }
 
 impl StepErrors {
     fn new(rungs: usize) -> Self {
-        Self { effect: ResultErrors::default(), own: vec![0.0; rungs] }
+        Self { effect: ResultErrors::default(), at_output: vec![0.0; rungs] }
     }
 
     fn merge(&mut self, other: &Self) {
         self.effect.merge(&other.effect);
-        for (total, noise) in self.own.iter_mut().zip(&other.own) {
+        for (total, noise) in self.at_output.iter_mut().zip(&other.at_output) {
             *total += noise;
         }
     }

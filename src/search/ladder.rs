@@ -20,8 +20,8 @@ impl Ladder {
         for preset in presets.filter(|&preset| target.check_preset(preset).is_ok()) {
             let mut rung = spec.resolve(&Flags { preset: Some(preset), ..flags.clone() }, units)?;
             // A table has more bits than its preset, and must not lose any on the way up.
-            for (own, below) in rung.units.iter_mut().zip(&rungs[rungs.len() - 1].units) {
-                if let (Some(weights), Some(lower)) = (&mut own.weights, below.weights)
+            for (setting, below) in rung.units.iter_mut().zip(&rungs[rungs.len() - 1].units) {
+                if let (Some(weights), Some(lower)) = (&mut setting.weights, below.weights)
                     && weights.format.bits() < lower.format.bits()
                 {
                     *weights = lower;
@@ -49,7 +49,7 @@ fn raised(preset: Preset) -> Option<Preset> {
         _ if preset == Preset::Fp8 => Preset::Float,
         (weights, Some(4)) => Preset::from_bits(weights, Some(8)),
         (Some(bits @ ..8), activations) => {
-            Preset::from_bits(WEIGHT_BITS.into_iter().find(|&own| own > bits), activations)
+            Preset::from_bits(WEIGHT_BITS.into_iter().find(|&width| width > bits), activations)
         }
         (weights, Some(8)) => Preset::from_bits(weights, Some(16)),
         _ => Preset::Float,

@@ -37,7 +37,7 @@ use split::Split;
 /// How often a miss on the confirming samples leads to another try. The last raises every unit.
 const MOST_TRIES: usize = 4;
 
-pub struct Finding {
+pub struct SearchResult {
     pub is_met: bool,
     pub verdict: String,
     pub report: SearchReport,
@@ -47,7 +47,7 @@ pub struct Finding {
 
 /// What a search is asked for.
 #[derive(Clone, Copy)]
-pub struct Quest<'a> {
+pub struct SearchRequest<'a> {
     pub spec: &'a Spec,
     pub flags: &'a Flags,
     pub goal: Goal,
@@ -56,10 +56,10 @@ pub struct Quest<'a> {
     pub container: Container,
 }
 
-pub fn search(job: &Job, network: Network, quest: Quest) -> Result<(Outcome, Finding)> {
-    let split = Split::new(quest.goal, job.calibration.samples, quest.evaluation)?;
-    let start = quest.spec.resolve(quest.flags, &network.units)?;
-    check(job, &start, quest.goal)?;
+pub fn search(job: &Job, network: Network, request: SearchRequest) -> Result<(Outcome, SearchResult)> {
+    let split = Split::new(request.goal, job.calibration.samples, request.evaluation)?;
+    let start = request.spec.resolve(request.flags, &network.units)?;
+    check(job, &start, request.goal)?;
     // Every trial takes its ranges from one calibration, unless it changes the channels and so their ranges.
     let may_equalize = job.full_integer && start.effort != Some(Effort::Quick);
     let has_ranges = start.units.iter().any(|setting| setting.activations.is_some() && !setting.is_dynamic());
@@ -68,9 +68,9 @@ pub fn search(job: &Job, network: Network, quest: Quest) -> Result<(Outcome, Fin
     let measured = calibration.map(|samples| network.clone().calibrate(samples, job.progress)).transpose()?;
     let statistics = measured.as_ref().or(job.calibration.statistics);
     let job = Job { calibration: CalibrationData { statistics, ..job.calibration }, ..*job };
-    match quest.goal {
-        Goal::Size(limit) => size::search(&job, network, quest, limit, &split),
-        Goal::Sqnr(_) | Goal::Drop(_) => climb(job, network, quest, &split),
+    match request.goal {
+        Goal::Size(limit) => size::search(&job, network, request, limit, &split),
+        Goal::Sqnr(_) | Goal::Drop(_) => climb(job, network, request, &split),
     }
 }
 
@@ -95,8 +95,8 @@ fn check(job: &Job, start: &Settings, goal: Goal) -> Result<()> {
 }
 
 /// Raises the cheapest units from the preset until the goal holds.
-fn climb(job: Job, network: Network, quest: Quest, split: &Split) -> Result<(Outcome, Finding)> {
-    let ladder = Ladder::new(quest.spec, quest.flags, &network.units, job.target)?;
+fn climb(job: Job, network: Network, request: SearchRequest, split: &Split) -> Result<(Outcome, SearchResult)> {
+    let ladder = Ladder::new(request.spec, request.flags, &network.units, job.target)?;
     let trial = job.fitted_on(split.fitting.as_ref());
     let float = network.clone().fully_folded()?;
     let (part_of, single_calls) = execute::single_calls(&float.model, &split.searching)?;
@@ -106,7 +106,7 @@ fn climb(job: Job, network: Network, quest: Quest, split: &Split) -> Result<(Out
     let predicted = |length| point(&path, length, sqnr_of(path.predicted_noise(length)), false);
     let curve = (0..=path.len()).map(predicted).collect();
 
-    let mut search = Search { job, trial, network, ladder, split, bench, goal: quest.goal, path, curve };
+    let mut search = Search { job, trial, network, ladder, split, bench, goal: request.goal, path, curve };
     let length = search.shortest_mix()?;
     search.confirm_from(length)
 }
@@ -188,7 +188,7 @@ impl Search<'_> {
     }
 
     /// Quantizes the mix of `length` for real, and longer ones while the goal is missed.
-    fn confirm_from(mut self, mut length: usize) -> Result<(Outcome, Finding)> {
+    fn confirm_from(mut self, mut length: usize) -> Result<(Outcome, SearchResult)> {
         let mut tries = 1;
         loop {
             let (outcome, report) = self.confirm(&self.path.rungs(length))?;
@@ -198,7 +198,7 @@ impl Search<'_> {
                 let verdict = format!("{verdict}; {} raised", count(self.path.raised_units(length), "unit"));
                 let report =
                     SearchReport { goal: self.goal.to_string(), chosen: self.curve.len() - 1, curve: self.curve };
-                return Ok((outcome, Finding { is_met, verdict, report, weight_bytes: None }));
+                return Ok((outcome, SearchResult { is_met, verdict, report, weight_bytes: None }));
             }
             tries += 1;
             length = if tries == MOST_TRIES {

@@ -5,11 +5,11 @@ use crate::tests::fixtures::{constant, network, neutral, noise, row_model};
 
 /// The path for three dots, of which the first and the last share their weight.
 fn path(noises: [f64; 3]) -> Path {
-    let [shared, own] = [1, 2].map(|seed| constant(&noise(seed, 8, 8)));
+    let [shared, single] = [1, 2].map(|seed| constant(&noise(seed, 8, 8)));
     let network = network(&row_model(&format!(
-        "%shared = {shared}\n%own = {own}
+        "%shared = {shared}\n%single = {single}
         %0 = stablehlo.dot %x, %shared : (!t, !w) -> !t
-        %1 = stablehlo.dot %0, %own : (!t, !w) -> !t
+        %1 = stablehlo.dot %0, %single : (!t, !w) -> !t
         %y = stablehlo.dot %1, %shared : (!t, !w) -> !t"
     )));
     let flags = Flags { preset: Some(Preset::W4a8), ..Flags::default() };

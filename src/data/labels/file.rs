@@ -145,16 +145,19 @@ fn sample_ids(labels: &Table, column: usize, label_ids: &[String], source: &Sour
     }
     let mut ids = Vec::new();
     for table in tables {
-        let is_same = |&own: &usize| {
-            table.columns[own].eq_ignore_ascii_case(&labels.columns[column])
-                || table.is_unnamed(own) && labels.is_unnamed(column)
+        let is_same = |&id_column: &usize| {
+            table.columns[id_column].eq_ignore_ascii_case(&labels.columns[column])
+                || table.is_unnamed(id_column) && labels.is_unnamed(column)
         };
-        let is_alike = |&own: &usize| {
-            table.is_index(own) && labels.is_index(column) && !table.is_unnamed(own) && !labels.is_unnamed(column)
+        let is_alike = |&id_column: &usize| {
+            table.is_index(id_column)
+                && labels.is_index(column)
+                && !table.is_unnamed(id_column)
+                && !labels.is_unnamed(column)
         };
         let columns = 0..table.columns.len();
-        let own = columns.clone().find(is_same).or_else(|| columns.clone().find(is_alike))?;
-        ids.extend(table.cells(own).map(plain_id));
+        let id_column = columns.clone().find(is_same).or_else(|| columns.clone().find(is_alike))?;
+        ids.extend(table.cells(id_column).map(plain_id));
     }
     Some(ids)
 }

@@ -167,11 +167,11 @@ impl Group {
         let array = &self.arrays[self.bound[input]];
         let Some(mut shape) = self.cut.shapes[input].clone() else { return array.read() };
         let size: usize = shape.iter().product();
-        let own = items.start.saturating_sub(self.first_item)..self.cut.items.min(items.end - self.first_item);
+        let local = items.start.saturating_sub(self.first_item)..self.cut.items.min(items.end - self.first_item);
         if self.cut.grouping != Grouping::Single {
-            shape[0] = own.len();
+            shape[0] = local.len();
         }
-        Ok(array.read_part(own.start * size..own.end * size)?.reshaped(&shape))
+        Ok(array.read_part(local.start * size..local.end * size)?.reshaped(&shape))
     }
 
     /// The array called `name`; or else one that feeds no input, and has a usual name for labels or is the `y` of

@@ -93,12 +93,12 @@ fn grey_of([red, green, blue]: [u64; 3]) -> u64 {
 
 /// torchvision's `Resize` and `CenterCrop`. Sizes are a height and a width.
 pub fn resize_and_crop(image: DynamicImage, resize: Option<ImageSize>, crop: Option<[u32; 2]>) -> Result<DynamicImage> {
-    let own = [image.height(), image.width()];
+    let actual = [image.height(), image.width()];
     let [height, width] = match (resize, crop) {
         (Some(ImageSize::Exact(sides)), _) => sides.map(u64::from),
-        (Some(ImageSize::Side(side)), _) => covering(own, [side; 2]),
-        (None, Some(crop)) => covering(own, crop),
-        (None, None) => own.map(u64::from),
+        (Some(ImageSize::Side(side)), _) => covering(actual, [side; 2]),
+        (None, Some(crop)) => covering(actual, crop),
+        (None, None) => actual.map(u64::from),
     };
     if height * width > u64::from(ImageSize::LONGEST_SIDE).pow(2) / 4 {
         bail!("this image would be {height}x{width} after resizing, which is too large");
@@ -108,14 +108,14 @@ pub fn resize_and_crop(image: DynamicImage, resize: Option<ImageSize>, crop: Opt
     if height < kept_height || width < kept_width {
         bail!("{RESIZE} makes this image {height}x{width}, smaller than the {kept_height}x{kept_width} to cut from it");
     }
-    let resized = if [height, width] == own { image } else { resized(image, height, width) };
+    let resized = if [height, width] == actual { image } else { resized(image, height, width) };
     Ok(resized.crop_imm(margin(width, kept_width), margin(height, kept_height), kept_width, kept_height))
 }
 
 /// The least size in the proportions of `own` that covers `wanted`. The other side is rounded down.
-fn covering(own: [u32; 2], wanted: [u32; 2]) -> [u64; 2] {
+fn covering(actual: [u32; 2], wanted: [u32; 2]) -> [u64; 2] {
     let ([height, width], [wanted_height, wanted_width]) =
-        (own.map(|side| u64::from(side.max(1))), wanted.map(u64::from));
+        (actual.map(|side| u64::from(side.max(1))), wanted.map(u64::from));
     if wanted_height * width >= wanted_width * height {
         [wanted_height, wanted_height * width / height]
     } else {

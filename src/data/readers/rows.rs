@@ -98,7 +98,7 @@ impl Rows {
         let Some(names) = names else { return self.bind(table, options) };
 
         if let Some(columns) = columns_named(table, &names) {
-            if self.bind(table, options).is_ok_and(|own| own != columns) {
+            if self.bind(table, options).is_ok_and(|bound| bound != columns) {
                 let (file, names) = (table.path.display(), list(names.concat()));
                 notes.push(format!("the columns of {file} are matched by name to the order {names}"));
             }

@@ -63,7 +63,7 @@ impl Tokenizer {
 
     /// Cuts lines as the file says, and at the latest at the model's `length`.
     pub fn truncate_lines(&mut self, length: Option<usize>, has_pairs: bool) -> Result<()> {
-        let limits = [length, self.truncation.as_ref().map(|own| own.max_length)];
+        let limits = [length, self.truncation.as_ref().map(|truncation_params| truncation_params.max_length)];
         let max_length = limits.into_iter().flatten().min().unwrap_or(LONGEST_FREE_LINE);
         let special = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(has_pairs));
         if max_length <= special.max(self.frame.concat().len()) {

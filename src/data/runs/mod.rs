@@ -124,12 +124,12 @@ impl Dataset {
             let mut run = Run { name: String::new(), calls: Vec::new() };
             for (order, (entry, set)) in sets.iter().enumerate() {
                 // A smaller set is spread over the runs, so that any part of them has its share.
-                let own = (number * set.len()).div_ceil(count);
-                if own == ((number + 1) * set.len()).div_ceil(count) {
+                let sample_number = (number * set.len()).div_ceil(count);
+                if sample_number == ((number + 1) * set.len()).div_ceil(count) {
                     continue;
                 }
-                let Sample { name, inputs } = set.load(own)?;
-                let labels = if order == 0 { CallLabels::Of(set.clone(), own) } else { CallLabels::None };
+                let Sample { name, inputs } = set.load(sample_number)?;
+                let labels = if order == 0 { CallLabels::Of(set.clone(), sample_number) } else { CallLabels::None };
                 run.calls.push(Call { entry: *entry, inputs, starts_afresh: true, labels });
                 if run.name.is_empty() {
                     run.name = name;

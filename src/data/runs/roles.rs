@@ -48,17 +48,17 @@ impl TokenEntry {
             roles.push(requested.map(|key| ROLES[key]).or_else(|| role_by_name(input, reads_state)));
         }
         if !roles.contains(&Some(Role::Ids)) {
-            let open = (0..inputs.len()).filter(|&own| roles[own].is_none() && is_integer(&inputs[own]));
-            let ids = open.rev().max_by_key(|&own| (inputs[own].table_rows, inputs[own].dims().len()));
+            let open = (0..inputs.len()).filter(|&place| roles[place].is_none() && is_integer(&inputs[place]));
+            let ids = open.rev().max_by_key(|&place| (inputs[place].table_rows, inputs[place].dims().len()));
             roles[ids.ok_or_else(|| unknown_roles(&inputs))?] = Some(Role::Ids);
         }
         let ids = roles.iter().position(|&role| role == Some(Role::Ids));
         let tokens = ids.and_then(|ids| *inputs[ids].dims().last()?);
-        for own in 0..inputs.len() {
-            if roles[own].is_none() {
-                let role = role_by_type(&inputs[own], &roles, reads_state);
-                let role = role.filter(|&role| role != Role::Mask || has_shape_of_mask(&inputs[own], tokens));
-                roles[own] = Some(role.ok_or_else(|| unknown_roles(&inputs))?);
+        for place in 0..inputs.len() {
+            if roles[place].is_none() {
+                let role = role_by_type(&inputs[place], &roles, reads_state);
+                let role = role.filter(|&role| role != Role::Mask || has_shape_of_mask(&inputs[place], tokens));
+                roles[place] = Some(role.ok_or_else(|| unknown_roles(&inputs))?);
             }
         }
         let entry =
@@ -225,7 +225,7 @@ mod tests {
         let entry = TokenEntry::new(0, inputs, true, &[]).unwrap();
         let tensors = entry.tensors(&Step { ids: vec![&[41, 42]], start: 2 }).unwrap();
         let numbers: Vec<Vec<_>> =
-            tensors.iter().map(|own| own.numbers().map(|x| x.max(-1.0) as i64).collect()).collect();
+            tensors.iter().map(|array| array.numbers().map(|x| x.max(-1.0) as i64).collect()).collect();
         let expected: [&[i64]; 5] = [&[2, 3], &[41, 42], &[1, 1, 1, 1, 0], &[0, 0, 0, -1, -1, 0, 0, 0, 0, -1], &[2]];
         assert_eq!(numbers, expected);
     }

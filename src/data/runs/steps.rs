@@ -96,11 +96,11 @@ pub fn open_steps(
 
 fn check_streams(streams: &[Stream], entries: &[Function], wiring: &Wiring) -> Result<()> {
     if streams.is_empty() || streams.iter().any(|stream| stream.samples.len() != streams[0].samples.len()) {
-        let counts = streams.iter().map(|own| format!("{} for @{}", own.samples.len(), entries[own.entry].name));
+        let counts = streams.iter().map(|other| format!("{} for @{}", other.samples.len(), entries[other.entry].name));
         return Err(error!("entry points that share state need equally many samples, but there are {}", list(counts)));
     }
     for stream in streams {
-        let is_written = |slot: usize| streams.iter().any(|own| wiring.ports[own.entry].result_for(slot).is_some());
+        let is_written = |slot: usize| streams.iter().any(|other| wiring.ports[other.entry].result_for(slot).is_some());
         if !wiring.ports[stream.entry].fixed_slots().all(is_written) {
             return Err(error!(
                 "@{} reads the results of an entry point that has no samples",
@@ -138,7 +138,7 @@ impl Stream {
             for (name, arrays) in open_records(&file)? {
                 let record =
                     stream.fit(&name, arrays, reads_state, options).map_err(|error| error.in_file(name.display()))?;
-                stream.samples.extend((0..record.samples).map(|own| (stream.records.len(), own)));
+                stream.samples.extend((0..record.samples).map(|sample| (stream.records.len(), sample)));
                 stream.records.push(record);
             }
         }
@@ -151,16 +151,17 @@ impl Stream {
         let is_read = |(input, role): &(Input, Option<Role>)| {
             role.is_none_or(|role| role == Role::Ids) || is_bound(input) || keys.iter().any(|key| input.is_called(key))
         };
-        let read: Vec<_> = self.inputs.iter().filter(|own| is_read(own)).map(|(input, _)| input.clone()).collect();
+        let read: Vec<_> =
+            self.inputs.iter().filter(|argument| is_read(argument)).map(|(input, _)| input.clone()).collect();
         let mut bindings = options.bindings().clone();
         bindings.retain(|(name, _)| read.iter().any(|input| input.is_called(name)));
         let suits = |input: &Input, key: usize| Part::of(&arrays, key, input, has_steps).is_ok();
         let mut bound = bind(&read, &keys, &bindings, suits)?.into_iter();
 
         let mut parts = Vec::new();
-        for own in &self.inputs {
-            let key = if is_read(own) { bound.next() } else { None };
-            parts.push(key.map(|key| Part::of(&arrays, key, &own.0, has_steps)).transpose()?);
+        for argument in &self.inputs {
+            let key = if is_read(argument) { bound.next() } else { None };
+            parts.push(key.map(|key| Part::of(&arrays, key, &argument.0, has_steps)).transpose()?);
         }
         let longest = parts.iter().flatten().map(|part| &part.leading).max_by_key(|leading| leading.len());
         let (samples, steps) = match *longest.map_or(&[][..], Vec::as_slice) {
@@ -184,24 +185,25 @@ impl Stream {
     }
 
     fn name_of(&self, number: usize) -> String {
-        let (record, own) = (&self.records[self.samples[number].0], self.samples[number].1);
+        let (record, in_record) = (&self.records[self.samples[number].0], self.samples[number].1);
         if record.samples == 1 {
             record.name.display().to_string()
         } else {
-            format!("{}[{own}]", record.name.display())
+            format!("{}[{in_record}]", record.name.display())
         }
     }
 
     /// `position` counts the tokens of the run so far.
     fn calls(&self, number: usize, position: &mut usize, has_labels: bool) -> Result<Vec<Call>> {
-        let (record, own) = (&self.records[self.samples[number].0], self.samples[number].1);
+        let (record, in_record) = (&self.records[self.samples[number].0], self.samples[number].1);
         let mut columns = Vec::new();
         for ((input, _), part) in self.inputs.iter().zip(&record.parts) {
-            let steps = part.as_ref().map(|part| part.read(record, own, input)).transpose();
+            let steps = part.as_ref().map(|part| part.read(record, in_record, input)).transpose();
             columns
                 .push(steps.map_err(|error| error.note(format!("in input {input}")).in_file(record.name.display()))?);
         }
-        let ids: Vec<_> = self.ids().and_then(|own| columns[own].as_ref()).into_iter().flatten().map(rows_of).collect();
+        let ids: Vec<_> =
+            self.ids().and_then(|ids_column| columns[ids_column].as_ref()).into_iter().flatten().map(rows_of).collect();
 
         let mut calls = Vec::new();
         for step in 0..record.steps {

@@ -171,8 +171,8 @@ fn windows(texts: Vec<(PathBuf, RunningText)>, length: usize) -> Vec<Window> {
     let mut windows = Vec::new();
     for (file, text) in texts {
         let opening = &text.opening[..text.opening.len().min(length - 1)];
-        let own = length - opening.len();
-        for (index, ids) in text.ids.windows(own + 1).step_by(own).enumerate() {
+        let fresh = length - opening.len();
+        for (index, ids) in text.ids.windows(fresh + 1).step_by(fresh).enumerate() {
             windows.push(Window { name: format!("{}[{index}]", file.display()), ids: [opening, ids].concat() });
         }
     }

@@ -33,15 +33,15 @@ impl Emitter<'_> {
         let is_dropped = |axis: &usize| {
             dimensions.collapsed_slice_dims.contains(axis) || dimensions.operand_batching_dims.contains(axis)
         };
-        let (mut sizes, own) = (self.sizes(value), self.dims(value));
-        for axis in (0..own.len()).filter(is_dropped) {
+        let (mut sizes, known) = (self.sizes(value), self.dims(value));
+        for axis in (0..known.len()).filter(is_dropped) {
             sizes[axis] = Size::ONE;
         }
         let mut dims = self.dims(indices);
         dims.truncate(dimensions.index_vector_dim);
-        let window = (0..own.len()).filter(|axis| !is_dropped(axis));
+        let window = (0..known.len()).filter(|axis| !is_dropped(axis));
         for (&position, axis) in dimensions.offset_dims.iter().zip(window) {
-            dims.insert(position, own[axis]);
+            dims.insert(position, known[axis]);
         }
 
         let (ty, numbers) = (self.values[value].with_dims(dims), ("dimension_numbers", dimensions.to_attribute()));

@@ -49,14 +49,16 @@ impl Emitter<'_> {
 
     /// Broadcasts `value`, whose axis `i` becomes axis `axes[i]`. A dynamic axis keeps its size.
     pub fn spread(&mut self, value: Value, axes: &[usize], sizes: &[Size]) -> Value {
-        let (own, dims) = (self.dims(value), dims_of(sizes));
-        let expands = |&axis: &usize| own[axis] == Some(1) && dims[axes[axis]] != Some(1);
-        let (expanding, kept): (Vec<_>, Vec<_>) = (0..own.len()).partition(expands);
-        if own.len() == dims.len() && axes.is_sorted() && expanding.is_empty() {
+        let (current, dims) = (self.dims(value), dims_of(sizes));
+        let expands = |&axis: &usize| current[axis] == Some(1) && dims[axes[axis]] != Some(1);
+        let (expanding, kept): (Vec<_>, Vec<_>) = (0..current.len()).partition(expands);
+        if current.len() == dims.len() && axes.is_sorted() && expanding.is_empty() {
             return value;
         }
         let result = self.spread_any(value, axes, sizes);
-        if let Some(op) = self.last_mut().filter(|op| op.stablehlo() == "dynamic_broadcast_in_dim" && !own.is_empty()) {
+        if let Some(op) =
+            self.last_mut().filter(|op| op.stablehlo() == "dynamic_broadcast_in_dim" && !current.is_empty())
+        {
             op.set("known_expanding_dimensions", Attribute::axes(&expanding));
             op.set("known_nonexpanding_dimensions", Attribute::axes(&kept));
         }
@@ -93,9 +95,9 @@ impl Emitter<'_> {
     pub fn aligned<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
         let mut sizes = vec![Size::ONE; values.iter().map(|&value| self.rank(value)).max().unwrap_or(0)];
         for value in values {
-            for (common, own) in sizes.iter_mut().rev().zip(self.sizes(value).into_iter().rev()) {
-                if *common == Size::ONE || common.fixed().is_none() && own.fixed().is_some_and(|size| size != 1) {
-                    *common = own;
+            for (common, extent) in sizes.iter_mut().rev().zip(self.sizes(value).into_iter().rev()) {
+                if *common == Size::ONE || common.fixed().is_none() && extent.fixed().is_some_and(|size| size != 1) {
+                    *common = extent;
                 }
             }
         }
@@ -165,13 +167,13 @@ impl Emitter<'_> {
         if padding.iter().all(|axis| *axis == [Size::ZERO; 3]) {
             return value;
         }
-        let own = self.sizes(value);
+        let current = self.sizes(value);
         let padded = |(size, [low, high, interior]): (Size, [Size; 3])| {
             let gaps = self.calculate(SUBTRACT, size, Size::ONE);
             let inside = self.calculate(MULTIPLY, gaps, interior);
             [low, high, inside].into_iter().fold(size, |sum, part| self.calculate(ADD, sum, part))
         };
-        let sizes = own.into_iter().zip(padding.iter().copied()).map(padded).collect::<Vec<_>>();
+        let sizes = current.into_iter().zip(padding.iter().copied()).map(padded).collect::<Vec<_>>();
         let ty = self.values[value].with_dims(dims_of(&sizes));
         let lists = [0, 1, 2].map(|part| padding.iter().map(|axis| axis[part]).collect::<Vec<_>>());
         if lists.iter().flatten().all(|size| size.fixed().is_some()) {

@@ -56,8 +56,11 @@ impl Emitter<'_> {
         let padded = [before, after, Size::ONE].into_iter().fold(length, |sum, term| self.calculate(ADD, sum, term));
         sizes[axis] = self.calculate(SUBTRACT, padded, windows.sizes[axis]);
         sizes.push(length);
-        let copies =
-            self.spread(value, &(0..rank).map(|own| if own == axis { rank } else { own }).collect::<Vec<_>>(), &sizes);
+        let copies = self.spread(
+            value,
+            &(0..rank).map(|place| if place == axis { rank } else { place }).collect::<Vec<_>>(),
+            &sizes,
+        );
         let [targets, sources] = [axis, rank].map(|axis| self.positions(&sizes, axis, Scalar::I32));
         let [before, extent] = [before, windows.sizes[axis]].map(|size| self.size_value(size, Scalar::I32));
         let offsets = self.binary(SUBTRACT, sources, targets);

@@ -97,7 +97,7 @@ fn holders_of<'a>(index: &Index<'a>, op: &Operation) -> Vec<(&'a Operation, Plac
     if let Some(producer) = index.definition(operand)
         && (matches!(producer.stablehlo(), "dot" | "dot_general" | "convolution") || index.users(result).is_empty())
     {
-        let position = producer.results.iter().position(|&own| own == operand).unwrap_or(0);
+        let position = producer.results.iter().position(|&result| result == operand).unwrap_or(0);
         return vec![(producer, Place::Result(position), constraint)];
     }
 

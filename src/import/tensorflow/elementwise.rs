@@ -39,7 +39,7 @@ const COMPARISONS: &[(&str, &str)] = &[
 ];
 
 fn twin_in(table: &[(&str, &'static str)], name: &str) -> Option<&'static str> {
-    table.iter().find(|(own, _)| *own == name).map(|(_, twin)| *twin)
+    table.iter().find(|(known, _)| *known == name).map(|(_, twin)| *twin)
 }
 
 pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {

@@ -27,8 +27,8 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
 
 fn resize(e: &mut Emitter, op: &Operation, x: Value, axis: usize, size: Size, is_linear: bool) -> Result<Value> {
     let (has_corners, has_centres) = (flag(op, "align_corners"), flag(op, "half_pixel_centers"));
-    let own = e.sizes(x)[axis];
-    let [mut old, mut new] = [own, size].map(|size| e.size_value(size, Scalar::F32));
+    let extent = e.sizes(x)[axis];
+    let [mut old, mut new] = [extent, size].map(|size| e.size_value(size, Scalar::F32));
     let last = e.with_number(SUBTRACT, old, 1.0);
     if has_corners {
         new = e.with_number(SUBTRACT, new, 1.0);
@@ -70,16 +70,16 @@ fn trade_depth(e: &mut Emitter, op: &Operation, to_space: bool) -> Result<Value>
         x = e.transpose(x, &[0, 2, 3, 1]);
     }
     let block = Size::Fixed(integer(op, "block_size", 2)?);
-    let (own, area) = (e.sizes(x), e.product(&[block, block]));
+    let (input_sizes, area) = (e.sizes(x), e.product(&[block, block]));
     let (on_sides, on_depth) = if to_space { (MULTIPLY, DIVIDE) } else { (DIVIDE, MULTIPLY) };
-    let [height, width] = [own[1], own[2]].map(|side| e.calculate(on_sides, side, block));
-    let depth = e.calculate(on_depth, own[3], area);
+    let [height, width] = [input_sizes[1], input_sizes[2]].map(|side| e.calculate(on_sides, side, block));
+    let depth = e.calculate(on_depth, input_sizes[3], area);
     let parts = if to_space {
-        [own[0], own[1], own[2], block, block, depth]
+        [input_sizes[0], input_sizes[1], input_sizes[2], block, block, depth]
     } else {
-        [own[0], height, block, width, block, own[3]]
+        [input_sizes[0], height, block, width, block, input_sizes[3]]
     };
-    let result = shuffle(e, x, &parts, &[0, 1, 3, 2, 4, 5], &[own[0], height, width, depth]);
+    let result = shuffle(e, x, &parts, &[0, 1, 3, 2, 4, 5], &[input_sizes[0], height, width, depth]);
     Ok(if is_channels_first(op) { e.transpose(result, &[0, 3, 1, 2]) } else { result })
 }
 
@@ -96,15 +96,15 @@ fn trade_batch(e: &mut Emitter, op: &Operation, to_space: bool) -> Result<Value>
     if !to_space {
         x = e.pad(x, zero, &padding);
     }
-    let own = e.sizes(x);
-    let mut sizes = own.clone();
-    sizes[0] = e.calculate(if to_space { DIVIDE } else { MULTIPLY }, own[0], area);
+    let input_sizes = e.sizes(x);
+    let mut sizes = input_sizes.clone();
+    sizes[0] = e.calculate(if to_space { DIVIDE } else { MULTIPLY }, input_sizes[0], area);
     for axis in 0..count {
-        sizes[axis + 1] = e.calculate(if to_space { MULTIPLY } else { DIVIDE }, own[axis + 1], blocks[axis]);
+        sizes[axis + 1] = e.calculate(if to_space { MULTIPLY } else { DIVIDE }, input_sizes[axis + 1], blocks[axis]);
     }
 
     // In space the axes are batch, (side, block) pairs, rest. In the batch: blocks, batch, sides, rest.
-    let (batch, sides) = if to_space { (sizes[0], &own[1..]) } else { (own[0], &sizes[1..]) };
+    let (batch, sides) = if to_space { (sizes[0], &input_sizes[1..]) } else { (input_sizes[0], &sizes[1..]) };
     let in_batch = [&blocks[..], &[batch], sides].concat();
     let pairs = (0..count).flat_map(|axis| [count + 1 + axis, axis]);
     let order: Vec<_> = [count].into_iter().chain(pairs).chain(2 * count + 1..rank + count).collect();

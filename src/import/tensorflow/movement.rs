@@ -88,14 +88,14 @@ fn axes_in(op: &Operation, axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 fn reshape(e: &mut Emitter, x: Value, mut sizes: Vec<Size>) -> Value {
     if let Some(open) = sizes.iter().position(|&size| size == Size::Fixed(-1)) {
         // Sizes on both sides cancel, so that the rest stays static beside a dynamic batch.
-        let (mut own, mut others) = (e.sizes(x), Vec::new());
+        let (mut extents, mut others) = (e.sizes(x), Vec::new());
         for (_, size) in sizes.iter().enumerate().filter(|(axis, _)| *axis != open) {
-            match own.iter().position(|known| known == size) {
-                Some(twin) => _ = own.remove(twin),
+            match extents.iter().position(|known| known == size) {
+                Some(twin) => _ = extents.remove(twin),
                 None => others.push(*size),
             }
         }
-        let (count, divisor) = (e.product(&own), e.product(&others));
+        let (count, divisor) = (e.product(&extents), e.product(&others));
         sizes[open] = e.calculate(DIVIDE, count, divisor);
     }
     e.reshape_to(x, &sizes)

@@ -117,11 +117,11 @@ fn strided_slice(e: &mut Emitter, op: &Operation) -> Result<Value> {
         }
         axis += 1;
     }
-    let own = e.sizes(x);
+    let input_sizes = e.sizes(x);
     let sizes: Vec<_> = kept
         .into_iter()
-        .map(|axis| axis.map_or(Size::ONE, |axis| own[axis]))
-        .chain(own[axis..].iter().copied())
+        .map(|axis| axis.map_or(Size::ONE, |axis| input_sizes[axis]))
+        .chain(input_sizes[axis..].iter().copied())
         .collect();
     Ok(e.reshape_to(x, &sizes))
 }

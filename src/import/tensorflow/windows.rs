@@ -168,27 +168,27 @@ fn convolve(
 fn transposed_convolution(e: &mut Emitter, op: &Operation) -> Result<Value> {
     let [shape, kernel, x] = operands(op)?;
     let (mut dimensions, window) = geometry(e, op, x, kernel)?;
-    let (own, mut wanted) = (e.sizes(x), e.contents(op, shape)?);
-    if wanted.len() != own.len() {
-        let spatial = e.list(op, shape, own.len() - 2)?;
-        wanted.clone_from(&own);
+    let (input_sizes, mut wanted) = (e.sizes(x), e.contents(op, shape)?);
+    if wanted.len() != input_sizes.len() {
+        let spatial = e.list(op, shape, input_sizes.len() - 2)?;
+        wanted.clone_from(&input_sizes);
         for (&axis, size) in dimensions.input_spatial.iter().zip(spatial) {
             wanted[axis] = size;
         }
     }
     let forward = window.padding(e, op, &wanted)?;
-    let mut padding = vec![[Size::ZERO; 3]; own.len()];
+    let mut padding = vec![[Size::ZERO; 3]; input_sizes.len()];
     for &axis in &dimensions.input_spatial {
         let stride = Size::of(window.strides[axis]);
         let before = e.calculate(SUBTRACT, Size::Fixed(window.reach(axis) - 1), forward[axis][0]);
-        let spread = e.calculate(MULTIPLY, own[axis], stride);
+        let spread = e.calculate(MULTIPLY, input_sizes[axis], stride);
         let terms = [wanted[axis], forward[axis][0], stride, Size::Fixed(-1)];
         let total = terms.into_iter().fold(Size::ZERO, |sum, term| e.calculate(ADD, sum, term));
         padding[axis] = [before, e.calculate(SUBTRACT, total, spread), Size::of(window.strides[axis] - 1)];
     }
     let kernel = e.reverse(kernel, &dimensions.kernel_spatial);
     std::mem::swap(&mut dimensions.kernel_input, &mut dimensions.kernel_output);
-    convolve(e, op, [x, kernel], dimensions, &Window { strides: vec![1; own.len()], ..window }, &padding)
+    convolve(e, op, [x, kernel], dimensions, &Window { strides: vec![1; input_sizes.len()], ..window }, &padding)
 }
 
 fn pool(e: &mut Emitter, name: &str, op: &Operation) -> Result<Value> {

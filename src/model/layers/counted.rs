@@ -119,9 +119,9 @@ pub fn stacked_loops(constants: &Constants) -> HashMap<Value, CountedLoop> {
         let is_matrix = |value: Value| {
             index.ty(value).shape().is_some_and(|shape| shape.iter().filter(|&&size| size > 1).count() > 1)
         };
-        for (&operand, own) in op.operands.iter().zip(picking) {
+        for (&operand, pick_of_operand) in op.operands.iter().zip(picking) {
             if is_matrix(operand) && index.ty(operand).is_float() {
-                wanted.extend(own.into_iter().flatten());
+                wanted.extend(pick_of_operand.into_iter().flatten());
             }
         }
     }

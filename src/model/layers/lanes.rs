@@ -54,7 +54,7 @@ impl<'a> Pattern<'a> {
         }
         let step = |op: &Operation| (is_constant_step(constants, op), Step::of(op));
         let same_result = |(op, value): (&&Operation, &Value)| {
-            let place = |op: &Operation, value| op.results.iter().position(|own| own == value);
+            let place = |op: &Operation, value| op.results.iter().position(|result| result == value);
             place(op, value) == place(operations[0], &lanes[0])
         };
         if are_alike(index, &operations)

@@ -34,10 +34,10 @@ pub fn marks_of(op: &Operation) -> Attributes {
 /// Keeps on `op` the marks that all `layers` agree on, and lists the others layer by layer.
 pub fn record_marks(op: &mut Operation, mut layers: Vec<Attributes>) {
     for (key, value) in marks_of(op).iter() {
-        let is_common = layers.iter().all(|own| own.get(key) == Some(value));
+        let is_common = layers.iter().all(|layer_fields| layer_fields.get(key) == Some(value));
         if is_common {
-            for own in &mut layers {
-                own.remove(key);
+            for layer_fields in &mut layers {
+                layer_fields.remove(key);
             }
         } else if let Some(name) = value.as_str().filter(|_| key == marks::NAME) {
             op.set(key, Attribute::string(name.rsplit_once(TRIP_SEPARATOR).map_or(name, |(outer, _)| outer)));
@@ -45,7 +45,7 @@ pub fn record_marks(op: &mut Operation, mut layers: Vec<Attributes>) {
             op.remove(key);
         }
     }
-    if layers.iter().any(|own| !own.is_empty()) {
+    if layers.iter().any(|layer_fields| !layer_fields.is_empty()) {
         op.set(marks::LAYERS, Attribute::Array(layers.into_iter().map(Attribute::Dictionary).collect()));
     }
 }

@@ -72,10 +72,12 @@ impl Roller<'_, '_> {
             });
         }
         let dims = ty.dims()?;
-        let axes: Vec<_> = (0..dims.len()).filter(|&axis| spreads.iter().any(|own| own.stride(axis) > 0)).collect();
+        let axes: Vec<_> =
+            (0..dims.len()).filter(|&axis| spreads.iter().any(|spread| spread.stride(axis) > 0)).collect();
         let sizes: Vec<_> = axes.iter().map(|&axis| dims[axis]).collect::<Option<_>>()?;
-        let over_axes =
-            |own: &Spread| own.data.strided(&sizes, &axes.iter().map(|&axis| own.stride(axis)).collect::<Vec<_>>(), 0);
+        let over_axes = |spread: &Spread| {
+            spread.data.strided(&sizes, &axes.iter().map(|&axis| spread.stride(axis)).collect::<Vec<_>>(), 0)
+        };
         let part = self.emit_own_part(&spreads.iter().map(over_axes).collect::<Vec<_>>());
         Some(match ty.shape() {
             Some(shape) => self.body.broadcast(part, &axes, &shape),
@@ -126,7 +128,8 @@ impl Spread {
 
     /// Zero if it does not vary along `axis` of the broadcast.
     fn stride(&self, axis: usize) -> usize {
-        let own = self.axes.iter().position(|&target| target == axis).filter(|&own| self.data.shape()[own] > 1);
-        own.map_or(0, |own| row_major_strides(self.data.shape())[own])
+        let data_axis =
+            self.axes.iter().position(|&target| target == axis).filter(|&data_axis| self.data.shape()[data_axis] > 1);
+        data_axis.map_or(0, |data_axis| row_major_strides(self.data.shape())[data_axis])
     }
 }

@@ -15,8 +15,8 @@ pub fn stacked(parts: &[Tensor]) -> Tensor {
     let mut stack = Tensor::zeros(parts[0].scalar(), &[&[parts.len()], parts[0].shape()].concat());
     let mut rest = stack.data_mut::<u8>();
     for part in parts {
-        let (own, others) = rest.split_at_mut(part.data::<u8>().len());
-        own.copy_from_slice(part.data());
+        let (filled, others) = rest.split_at_mut(part.data::<u8>().len());
+        filled.copy_from_slice(part.data());
         rest = others;
     }
     stack
@@ -29,13 +29,14 @@ pub fn joined(parts: &[(Tensor, &QuantizedType)]) -> Option<(Tensor, QuantizedTy
     let last_axis = Granularity::Axis(outer.len());
     let mut ty =
         QuantizedType { granularity: last_axis.clone(), scales: Vec::new(), zero_points: Vec::new(), ..**first_type };
-    for (codes, own) in parts {
-        let is_alike = codes.shape() == first.shape() && (own.storage, own.expressed) == (ty.storage, ty.expressed);
-        if !is_alike || (own.granularity != Granularity::Tensor && own.granularity != last_axis) {
+    for (codes, part_type) in parts {
+        let is_alike =
+            codes.shape() == first.shape() && (part_type.storage, part_type.expressed) == (ty.storage, ty.expressed);
+        if !is_alike || (part_type.granularity != Granularity::Tensor && part_type.granularity != last_axis) {
             return None;
         }
-        ty.scales.extend(own.scales.iter().cycle().take(channels));
-        ty.zero_points.extend(own.zero_points.iter().cycle().take(channels));
+        ty.scales.extend(part_type.scales.iter().cycle().take(channels));
+        ty.zero_points.extend(part_type.zero_points.iter().cycle().take(channels));
     }
     let codes: Vec<_> = parts.iter().map(|(codes, _)| codes.clone()).collect();
     let rows = outer.iter().product();
@@ -121,8 +122,8 @@ impl Slicer<'_> {
             Some(Attribute::Bool(true)) => (Granularity::Tensor, 1),
             _ => (Granularity::Axis(axis), sizes[axis]),
         };
-        let own = starts[axis]..starts[axis] + count;
-        let (scales, zero_points) = (ty.scales[own.clone()].to_vec(), ty.zero_points[own].to_vec());
+        let span = starts[axis]..starts[axis] + count;
+        let (scales, zero_points) = (ty.scales[span.clone()].to_vec(), ty.zero_points[span].to_vec());
         Ok(Some(Part::Quantized(
             data,
             QuantizedType { granularity, scales, zero_points, ..**ty },

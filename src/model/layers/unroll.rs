@@ -47,12 +47,13 @@ fn unroll_while(
         let index = Index::new(function);
         let mut loops = find(&Constants::new(&index));
         loops.retain(|&result, _| index.definition(result).is_some_and(wanted));
-        let operations = function.operations().len() + loops.values().map(|own| own.operations).sum::<usize>();
+        let operations =
+            function.operations().len() + loops.values().map(|found_loop| found_loop.operations).sum::<usize>();
         if loops.is_empty() || operations > MOST_OPERATIONS {
             return Ok(has_unrolled);
         }
 
-        name_gathers(function, &loops.values().flat_map(|own| own.experts.iter().copied()).collect());
+        name_gathers(function, &loops.values().flat_map(|found_loop| found_loop.experts.iter().copied()).collect());
         let mut slices = HashSet::new();
         function.rewrite(|builder, op| {
             match op.results.first().and_then(|result| loops.get(result)) {
@@ -151,22 +152,24 @@ fn marks_in_layer(op: &mut Operation, trip: usize) -> Attributes {
         block.walk_mut(add_trip);
     }
     let Some(Attribute::Array(layers)) = op.remove(marks::LAYERS) else { return Attributes::default() };
-    let own = layers.get(trip).and_then(Attribute::as_fields).cloned().unwrap_or_default();
-    for (key, mark) in own.iter().filter(|(key, _)| key.starts_with(marks::PREFIX) || *key == layer_marks::PER_TENSOR) {
+    let layer_marks = layers.get(trip).and_then(Attribute::as_fields).cloned().unwrap_or_default();
+    for (key, mark) in
+        layer_marks.iter().filter(|(key, _)| key.starts_with(marks::PREFIX) || *key == layer_marks::PER_TENSOR)
+    {
         op.set(key, mark.clone());
     }
-    own
+    layer_marks
 }
 
 /// Turns the two halves of a cast whose parameters were sliced back into a cast with a type of its own.
-fn restore_cast(builder: &mut Builder, op: &mut Operation, own: &Attributes) {
+fn restore_cast(builder: &mut Builder, op: &mut Operation, layer_marks: &Attributes) {
     let &[result] = &op.results[..] else { return };
-    if let Some(name) = own.get(layer_marks::DEQUANTIZE).and_then(Attribute::as_str) {
+    if let Some(name) = layer_marks.get(layer_marks::DEQUANTIZE).and_then(Attribute::as_str) {
         op.name = name.to_owned().into();
         builder.values[result] = builder.values[result].with_element(Scalar::F32);
     }
-    let scale = own.get(layer_marks::SCALE).and_then(Attribute::as_float);
-    let zero_point = own.get(layer_marks::ZERO_POINT).and_then(Attribute::as_integer);
+    let scale = layer_marks.get(layer_marks::SCALE).and_then(Attribute::as_float);
+    let zero_point = layer_marks.get(layer_marks::ZERO_POINT).and_then(Attribute::as_integer);
     if let (Some(scale), Some(zero_point), Some(unit)) = (scale, zero_point, builder.values[result].quantized()) {
         let ty = QuantizedType { scales: vec![scale], zero_points: vec![zero_point], ..(**unit).clone() };
         builder.values[result] = builder.values[result].with_element(ty);

@@ -76,8 +76,11 @@ fn probe_points(constants: &Constants, operations: &[&Operation]) -> Vec<f32> {
     let mut sizes: Vec<_> = (1..=64).map(|step| step as f32 / 8.0).chain([12.0, 20.0, 40.0, 1e3, 1e6]).collect();
     sizes.extend((4..14).map(|halvings| 0.5f32.powi(halvings)));
     for op in operations.iter().filter(|op| op.stablehlo() == "compare") {
-        let thresholds =
-            op.operands.iter().filter_map(|&operand| constants.index.splat(operand)).filter(|own| own.is_normal());
+        let thresholds = op
+            .operands
+            .iter()
+            .filter_map(|&operand| constants.index.splat(operand))
+            .filter(|number| number.is_normal());
         sizes.extend(thresholds.flat_map(|threshold| [0.999, 1.001].map(|side| side * threshold as f32)));
     }
     [-1.0, 0.0].into_iter().chain(sizes.into_iter().flat_map(|size| [size, -size])).collect()

@@ -147,6 +147,6 @@ fn spread_reduction(constants: &Constants, value: Value, combiner: Combiner) -> 
         return None;
     };
     let spread_along = places.iter().zip(narrow_dims).filter(|(_, dim)| **dim != Some(1)).map(|(&place, _)| place);
-    let kept = other_axes(dims.len(), &axes).into_iter().filter(|&own| dims[own] != Some(1));
+    let kept = other_axes(dims.len(), &axes).into_iter().filter(|&other| dims[other] != Some(1));
     spread_along.eq(kept).then_some((operand, axis))
 }

@@ -21,7 +21,7 @@ pub fn position_axis(wiring: &Wiring, entries: &[Function], slot: usize) -> Opti
 fn partly_written_axes(index: &Index, op: &Operation) -> Option<Vec<usize>> {
     let (update, update_axes) = update_of(index, op)?;
     let (whole, part) = (index.ty(op.operands[0]).dims()?, index.ty(update).dims()?);
-    let is_partial = |&axis: &usize| update_axes[axis].map_or(Some(1), |own| part[own]) != whole[axis];
+    let is_partial = |&axis: &usize| update_axes[axis].map_or(Some(1), |update_axis| part[update_axis]) != whole[axis];
     Some((0..whole.len()).filter(is_partial).collect::<Vec<_>>()).filter(|axes| !axes.is_empty())
 }
 
@@ -35,8 +35,8 @@ pub(super) fn update_of(index: &Index, op: &Operation) -> Option<(Value, Vec<Opt
             let dimensions =
                 GatherDimensions::of_scatter(op).ok().filter(|_| body.returned() == &body.arguments[1..])?;
             let mut axes = vec![None; rank];
-            for (axis, &own) in dimensions.window_axes(rank).into_iter().zip(&dimensions.offset_dims) {
-                axes[axis] = Some(own);
+            for (axis, &update_axis) in dimensions.window_axes(rank).into_iter().zip(&dimensions.offset_dims) {
+                axes[axis] = Some(update_axis);
             }
             Some((op.operands[2], axes))
         }

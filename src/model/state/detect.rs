@@ -41,9 +41,9 @@ fn own_pairs(entry: &Function) -> Pairs {
         }
         types_seen.push(ty);
         let arguments: Vec<_> =
-            (first..entry.arguments().len()).filter(|&own| argument_type(entry, own) == ty).collect();
+            (first..entry.arguments().len()).filter(|&place| argument_type(entry, place) == ty).collect();
         let results: Vec<_> =
-            (0..entry.result_types.len()).filter(|&own| can_feed(&entry.result_types[own], ty)).collect();
+            (0..entry.result_types.len()).filter(|&place| can_feed(&entry.result_types[place], ty)).collect();
         let found = updated(&index, &arguments, &results)
             .or_else(|| aliased(entry, &arguments, &results))
             .or_else(|| only_pair(&index, &arguments, &results));
@@ -58,8 +58,8 @@ fn updated(index: &Index, arguments: &[usize], results: &[usize]) -> Option<Pair
     let mut pairs = Pairs::new();
     for &result in results {
         let sources = sources_of(index, result, false);
-        let mut own = arguments.iter().filter(|&&argument| sources.contains(&index.function.arguments()[argument]));
-        match (own.next(), own.next()) {
+        let mut feeding = arguments.iter().filter(|&&argument| sources.contains(&index.function.arguments()[argument]));
+        match (feeding.next(), feeding.next()) {
             (Some(&argument), None) if pairs.iter().all(|pair| pair.0 != argument) => pairs.push((argument, result)),
             (None, _) => {}
             _ => return None,
@@ -95,7 +95,12 @@ fn sources_of(index: &Index, result: usize, passes_products: bool) -> HashSet<Va
         match op.stablehlo() {
             "dot" | "dot_general" | "convolution" | "get_dimension_size" if !passes_products => {}
             "while" | "optimization_barrier" if !passes_products => {
-                pending.extend(op.results.iter().position(|&own| own == value).map(|own| op.operands[own]));
+                pending.extend(
+                    op.results
+                        .iter()
+                        .position(|&result_place| result_place == value)
+                        .map(|result_place| op.operands[result_place]),
+                );
             }
             _ => op.each_use(&mut |used| pending.push(used)),
         }
@@ -112,9 +117,9 @@ pub(super) fn add_handed_state(wiring: &mut Wiring, entries: &[Function]) {
         for &reader in &readers {
             let (entry, ports) = (&entries[reader], &wiring.ports[reader]);
             let mut carried: Vec<_> =
-                (0..ports.arguments.len()).filter(|&own| ports.arguments[own].is_some()).collect();
-            carried.sort_by_key(|&own| ports.arguments[own].and_then(|slot| ports.result_for(slot)));
-            let is_fixed = |&own: &usize| ports.arguments[own].is_none() && argument_type(entry, own).is_float();
+                (0..ports.arguments.len()).filter(|&place| ports.arguments[place].is_some()).collect();
+            carried.sort_by_key(|&place| ports.arguments[place].and_then(|slot| ports.result_for(slot)));
+            let is_fixed = |&place: &usize| ports.arguments[place].is_none() && argument_type(entry, place).is_float();
             let fixed: Vec<_> = (0..ports.arguments.len()).filter(is_fixed).collect();
 
             for candidates in [carried, fixed] {
@@ -130,12 +135,12 @@ fn pairs_in_order(wiring: &Wiring, reader: &Function, arguments: &[usize], write
     let mut pairs = Pairs::new();
     for &argument in arguments {
         let ty = argument_type(reader, argument);
-        let alike: Vec<_> = arguments.iter().filter(|&&own| argument_type(reader, own) == ty).collect();
+        let alike: Vec<_> = arguments.iter().filter(|&&place| argument_type(reader, place) == ty).collect();
         let is_free =
-            |&own: &usize| wiring.ports[number].results[own].is_none() && can_feed(&writer.result_types[own], ty);
+            |&place: &usize| wiring.ports[number].results[place].is_none() && can_feed(&writer.result_types[place], ty);
         let results: Vec<_> = (0..writer.result_types.len()).filter(is_free).collect();
         if results.len() == alike.len() {
-            pairs.extend(alike.iter().position(|&&own| own == argument).map(|order| (argument, results[order])));
+            pairs.extend(alike.iter().position(|&&place| place == argument).map(|order| (argument, results[order])));
         }
     }
     pairs

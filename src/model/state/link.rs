@@ -92,16 +92,16 @@ impl Link {
         for (reader, writer, arguments) in fitting {
             for (number, (&argument, &result)) in arguments.iter().zip(&self.results.items).enumerate() {
                 let ty = argument_type(&entries[reader], argument);
-                let own = &mut wiring.ports[reader].arguments[argument];
-                if own.is_some() && reader == writer {
+                let slot_of_argument = &mut wiring.ports[reader].arguments[argument];
+                if slot_of_argument.is_some() && reader == writer {
                     return Err(error!("{STATE} feeds {} twice", self.arguments.items[number]));
                 }
                 // The same link in two entry points is the same state.
                 let earlier = first_slots.as_ref().and_then(|slots| slots[number]);
-                *own = own.or(earlier.filter(|&slot| wiring.slots[slot] == *ty));
+                *slot_of_argument = slot_of_argument.or(earlier.filter(|&slot| wiring.slots[slot] == *ty));
                 wiring.connect((reader, argument), (writer, result), ty);
             }
-            first_slots.get_or_insert(arguments.iter().map(|&own| wiring.ports[reader].arguments[own]).collect());
+            first_slots.get_or_insert(arguments.iter().map(|&place| wiring.ports[reader].arguments[place]).collect());
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Ports {
     }
 
     pub fn result_for(&self, slot: usize) -> Option<usize> {
-        self.results.iter().position(|&own| own == Some(slot))
+        self.results.iter().position(|&written| written == Some(slot))
     }
 
     /// The slots that the entry point reads and never writes, as a decoder does an encoder's output.

@@ -148,9 +148,9 @@ fn narrow(function: &mut Function, arguments: &[(usize, &SlotScales)], results: 
         if op.name == "func.return" {
             for &(position, scales) in results {
                 let real = op.operands[position];
-                let known = codes_of.get(&real).filter(|(_, own)| std::ptr::eq(*own, scales));
+                let known = codes_of.get(&real).filter(|(_, earlier)| std::ptr::eq(*earlier, scales));
                 op.operands[position] =
-                    known.map_or_else(|| scales.quantize(&mut builder, real, &scales.axes), |own| own.0);
+                    known.map_or_else(|| scales.quantize(&mut builder, real, &scales.axes), |earlier| earlier.0);
                 result_types[position] = builder.ty(op.operands[position]);
             }
         }
@@ -170,7 +170,7 @@ fn narrow(function: &mut Function, arguments: &[(usize, &SlotScales)], results: 
 fn updates_of<'a>(function: &Function, arguments: &[(usize, &'a SlotScales)]) -> HashMap<Value, Update<'a>> {
     let index = Index::new(function);
     let states: HashMap<_, _> =
-        arguments.iter().map(|&(position, own)| (function.arguments()[position], own)).collect();
+        arguments.iter().map(|&(position, slot_scales)| (function.arguments()[position], slot_scales)).collect();
     let update_by = |op: &Operation| {
         let (&scales, (update, update_axes)) = (states.get(op.operands.first()?)?, update_of(&index, op)?);
         let axes: Vec<_> = scales.axes.iter().map(|&axis| update_axes[axis]).collect::<Option<_>>()?;
@@ -201,10 +201,10 @@ impl Update<'_> {
 
 /// What result `position` of `function` stands for, if that is `tensor`.
 pub fn real_values(function: &Function, position: usize, tensor: Tensor) -> Tensor {
-    let scales = function.result_attributes.get(position).and_then(|own| own.get(SCALES)?.as_elements());
+    let scales = function.result_attributes.get(position).and_then(|attributes| attributes.get(SCALES)?.as_elements());
     let spreads = |shape: &[usize]| {
         shape.len() == tensor.shape().len()
-            && shape.iter().zip(tensor.shape()).all(|(own, size)| *own == 1 || own == size)
+            && shape.iter().zip(tensor.shape()).all(|(scale_size, size)| *scale_size == 1 || scale_size == size)
     };
     let Some(scales) = scales.filter(|scales| spreads(scales.shape())) else { return tensor };
     let stride = |(stride, &size): (usize, &usize)| if size == 1 { 0 } else { stride };

@@ -73,7 +73,7 @@ fn table_axes(gather: &Unit, summed: &[usize]) -> Option<Vec<usize>> {
     let mut has_channels = false;
     for (axis, &offset) in dimensions.window_axes(table.len()).into_iter().zip(&dimensions.offset_dims) {
         let is_whole = result[offset] == Some(table[axis]);
-        match summed.iter().position(|&own| own == offset) {
+        match summed.iter().position(|&summed_axis| summed_axis == offset) {
             Some(position) => reduced[position] = Some(axis).filter(|_| is_whole),
             None => has_channels |= is_whole && table[axis] > 1,
         }

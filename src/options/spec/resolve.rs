@@ -85,8 +85,8 @@ impl Spec {
             let selected = rule.select(units).map_err(|miss| self.at_rule(miss.error, number, miss.key))?;
             // Only a rule that singles it out can mean arithmetic on positions or angles.
             let is_one_operation =
-                selected.iter().all(|&own| units[own].operation_name() == units[selected[0]].operation_name());
-            for position in selected.into_iter().filter(|&own| is_one_operation || !units[own].is_coordinates) {
+                selected.iter().all(|&chosen| units[chosen].operation_name() == units[selected[0]].operation_name());
+            for position in selected.into_iter().filter(|&chosen| is_one_operation || !units[chosen].is_coordinates) {
                 choices[position].apply_rule(rule);
                 let checked = choices[position].check(rule.weights, rule.activations);
                 checked.map_err(|error| self.at_rule(error, number, "unit"))?;
@@ -125,7 +125,7 @@ impl Spec {
 
 impl Choices {
     fn apply_rule(&mut self, rule: &Rule) {
-        let numbers = rule.weights.and_then(|own| own.format).or(rule.preset.map(Preset::numbers));
+        let numbers = rule.weights.and_then(|stated| stated.format).or(rule.preset.map(Preset::numbers));
         if numbers.and_then(Numbers::blocks).is_some() {
             // The groups that the other units have give way to those of the format.
             (self.weights.granularity, self.weights.group_size) = (None, None);
@@ -202,18 +202,18 @@ impl Choices {
     /// Refuses what no format has. `weights` and `activations` are what has just been applied.
     fn check(&self, weights: Option<WeightChoices>, activations: Option<ActivationChoices>) -> Result<()> {
         let numbers = self.weights.format.unwrap_or_default();
-        let (name, asked) = (numbers.name(), activations.and_then(|own| own.format));
+        let (name, asked) = (numbers.name(), activations.and_then(|stated| stated.format));
         if asked.is_some_and(|asked| (asked == Numbers::Int) != (numbers == Numbers::Int)) {
             return Err(error!("no kernel multiplies integers by small floats")
                 .help("give weights and activations both an integer format, or both a float one, as `fp8` does"));
         }
         let Some(bits) = numbers.bits() else { return Ok(()) };
-        if self.weights.bits != Some(bits) || self.activations.bits.is_some_and(|own| own != 8) {
+        if self.weights.bits != Some(bits) || self.activations.bits.is_some_and(|stated| stated != 8) {
             return Err(error!("{name} weights have {bits} bits, and their activations 8 or are left float")
                 .help("leave out `bits`"));
         }
         let said = weights.unwrap_or_default();
-        if said.symmetric == Some(false) || activations.is_some_and(|own| own.symmetric == Some(false)) {
+        if said.symmetric == Some(false) || activations.is_some_and(|stated| stated.symmetric == Some(false)) {
             return Err(error!("{name} has no zero point").help("leave out `symmetric`"));
         }
         if said.scale_bits.is_some() {
@@ -221,8 +221,8 @@ impl Choices {
         }
         match numbers.blocks() {
             Some((size, _))
-                if self.weights.group_size.is_some_and(|own| own != size)
-                    || self.weights.granularity.is_some_and(|own| own != Granularity::Group) =>
+                if self.weights.group_size.is_some_and(|stated| stated != size)
+                    || self.weights.granularity.is_some_and(|stated| stated != Granularity::Group) =>
             {
                 Err(error!("{name} always has groups of {size}").help("leave out the group size and the granularity"))
             }

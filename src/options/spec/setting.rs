@@ -46,7 +46,8 @@ impl Setting {
     }
 
     pub fn preset(&self) -> Preset {
-        let (weights, activations) = (self.weights.map(|own| own.format.bits()), self.activations.map(|own| own.bits));
+        let (weights, activations) =
+            (self.weights.map(|setting| setting.format.bits()), self.activations.map(|setting| setting.bits));
         match self.numbers() {
             Numbers::Mxfp4 => Preset::Mxfp4,
             Numbers::Nvfp4 => Preset::Nvfp4,

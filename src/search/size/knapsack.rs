@@ -34,10 +34,10 @@ impl Knapsack {
         let mut least_costs = vec![0.0; count + classes.len() + 1];
         let (mut cells, mut best) = (Vec::new(), Vec::new());
         for items in classes {
-            let own: Vec<_> =
+            let cells_of_class: Vec<_> =
                 items.iter().map(|item| ((item.bytes - lightest(items)) / cell_bytes).ceil() as usize).collect();
             let (mut costs, mut chosen) = (vec![f64::INFINITY; least_costs.len()], vec![0; least_costs.len()]);
-            for (number, (item, &taken)) in items.iter().zip(&own).enumerate() {
+            for (number, (item, &taken)) in items.iter().zip(&cells_of_class).enumerate() {
                 for ((cost, chosen), before) in costs[taken..].iter_mut().zip(&mut chosen[taken..]).zip(&least_costs) {
                     if before + item.cost < *cost {
                         (*cost, *chosen) = (before + item.cost, number as u8);
@@ -45,7 +45,7 @@ impl Knapsack {
                 }
             }
             least_costs = costs;
-            cells.push(own);
+            cells.push(cells_of_class);
             best.push(chosen);
         }
         Self { least_bytes: classes.iter().map(|items| lightest(items)).sum(), cell_bytes, cells, best }
@@ -53,7 +53,7 @@ impl Knapsack {
 
     /// The item of each class. They are the lightest if not even those fit in `bytes`.
     pub fn choose(&self, bytes: f64) -> Vec<usize> {
-        let most = self.best.first().map_or(0, |own| own.len() - 1);
+        let most = self.best.first().map_or(0, |row| row.len() - 1);
         let mut room = (((bytes - self.least_bytes) / self.cell_bytes) as usize).min(most);
         let mut chosen = vec![0; self.best.len()];
         for class in (0..self.best.len()).rev() {
@@ -73,13 +73,13 @@ mod tests {
     fn no_other_choice_that_fits_costs_less() {
         for seed in 0..20 {
             let numbers = noise(seed, 4, 6).mapv(|number| f64::from(number.abs()));
-            let item = |class: usize, own: usize| Item {
-                bytes: (numbers[[class, own]] * 50.0).ceil(),
-                cost: numbers[[class, own + 3]],
+            let item = |class: usize, choice: usize| Item {
+                bytes: (numbers[[class, choice]] * 50.0).ceil(),
+                cost: numbers[[class, choice + 3]],
             };
-            let classes: Vec<Vec<_>> = (0..4).map(|class| (0..3).map(|own| item(class, own)).collect()).collect();
+            let classes: Vec<Vec<_>> = (0..4).map(|class| (0..3).map(|choice| item(class, choice)).collect()).collect();
             let total = |chosen: &[usize], of: fn(Item) -> f64| -> f64 {
-                classes.iter().zip(chosen).map(|(items, &own)| of(items[own])).sum()
+                classes.iter().zip(chosen).map(|(items, &choice)| of(items[choice])).sum()
             };
             let all: Vec<_> = (0..81).map(|number| [1, 3, 9, 27].map(|place| number / place % 3)).collect();
             let knapsack = Knapsack::new(&classes);

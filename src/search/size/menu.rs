@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::model::units::{Unit, UnitId};
 use crate::options::spec::{Flags, Granularity, Preset, Settings, WEIGHT_BITS, WeightSetting};
 use crate::pipeline::Job;
-use crate::search::Quest;
+use crate::search::SearchRequest;
 use crate::search::groups::{TiedHead, groups, stored_bytes};
 use crate::solve::Sharing;
 use crate::targets::Target;
@@ -39,11 +39,11 @@ pub struct MenuFormat {
 }
 
 impl Menu {
-    pub fn new(job: &Job, quest: Quest, units: &[Unit]) -> Result<Self> {
-        let start = quest.spec.resolve(quest.flags, units)?;
-        let alternatives = alternatives(quest, &start, units, job.target)?;
+    pub fn new(job: &Job, request: SearchRequest, units: &[Unit]) -> Result<Self> {
+        let start = request.spec.resolve(request.flags, units)?;
+        let alternatives = alternatives(request, &start, units, job.target)?;
         let is_fixed: Vec<_> =
-            start.units.iter().zip(&start.ruled).map(|(own, &ruled)| ruled || own.is_float()).collect();
+            start.units.iter().zip(&start.ruled).map(|(setting, &ruled)| ruled || setting.is_float()).collect();
         let mut weights = Vec::new();
         for group in groups(units, &is_fixed, TiedHead::WithTable).into_iter().filter(|group| !is_fixed[group[0]]) {
             let matrices = distinct_weights(units, &group);
@@ -51,7 +51,7 @@ impl Menu {
             let mut formats: Vec<MenuFormat> = Vec::new();
             for setting in alternatives.iter().filter_map(|settings| settings.units[first.id].weights) {
                 let is_new = formats.iter().all(|known| known.setting != setting);
-                if is_new && (has_own_granularity(quest) || suits(job, first, &start, setting)) {
+                if is_new && (has_own_granularity(request) || suits(job, first, &start, setting)) {
                     let bytes = matrices.iter().map(|unit| stored_bytes(unit, Some(setting))).sum();
                     formats.push(MenuFormat { setting, bytes });
                 }
@@ -89,7 +89,7 @@ impl Menu {
     /// Each weight in the narrowest width that has at least `bits`, with its finest groups.
     pub fn uniform(&self, bits: u8) -> Vec<usize> {
         let best_of = |weight: &MenuWeight| {
-            let distance = |own: &MenuFormat| own.setting.format.bits().wrapping_sub(bits);
+            let distance = |format: &MenuFormat| format.setting.format.bits().wrapping_sub(bits);
             let numbered = weight.formats.iter().enumerate();
             numbered
                 .min_by(|(_, a), (_, b)| distance(a).cmp(&distance(b)).then(b.bytes.total_cmp(&a.bytes)))
@@ -106,14 +106,19 @@ impl Menu {
     }
 }
 
-fn has_own_granularity(quest: Quest) -> bool {
-    quest.flags.granularity.is_some() || quest.flags.group_size.is_some() || quest.spec.has_granularity()
+fn has_own_granularity(request: SearchRequest) -> bool {
+    request.flags.granularity.is_some() || request.flags.group_size.is_some() || request.spec.has_granularity()
 }
 
 /// The model's settings for each width and size of groups that the user and the output leave open.
-fn alternatives(quest: Quest, start: &Settings, units: &[Unit], target: &dyn Target) -> Result<Vec<Settings>> {
-    let mut sharings = vec![(quest.flags.granularity, quest.flags.group_size)];
-    if !has_own_granularity(quest) {
+fn alternatives(
+    request: SearchRequest,
+    start: &Settings,
+    units: &[Unit],
+    target: &dyn Target,
+) -> Result<Vec<Settings>> {
+    let mut sharings = vec![(request.flags.granularity, request.flags.group_size)];
+    if !has_own_granularity(request) {
         sharings = vec![(Some(Granularity::Channel), None)];
         sharings.extend(GROUP_SIZES.map(|size| (Some(Granularity::Group), Some(size))));
     }
@@ -125,8 +130,8 @@ fn alternatives(quest: Quest, start: &Settings, units: &[Unit], target: &dyn Tar
         }
         for &(granularity, group_size) in &sharings {
             let flags =
-                Flags { preset: Some(preset), granularity, group_size, narrows_tables: true, ..quest.flags.clone() };
-            let mut settings = quest.spec.resolve(&flags, units)?;
+                Flags { preset: Some(preset), granularity, group_size, narrows_tables: true, ..request.flags.clone() };
+            let mut settings = request.spec.resolve(&flags, units)?;
             target.narrow(&mut settings, units);
             all.push(settings);
         }
@@ -138,8 +143,8 @@ fn alternatives(quest: Quest, start: &Settings, units: &[Unit], target: &dyn Tar
 /// they get no groups that would cost them those.
 fn suits(job: &Job, unit: &Unit, start: &Settings, setting: WeightSetting) -> bool {
     let (Sharing::Group(size), Some((_, view))) = (setting.format.sharing, unit.weight()) else { return true };
-    let own = start.units[unit.id];
-    let is_static = own.activations.is_some() && !own.is_dynamic();
+    let initial = start.units[unit.id];
+    let is_static = initial.activations.is_some() && !initial.is_dynamic();
     let keeps_kernel = setting.format.bits() <= MOST_BITS_INTO_BYTES
         && !job.full_integer
         && !job.target.constraints().lacks_kernels_for_groups

@@ -6,7 +6,7 @@ mod menu;
 
 use super::bench::Bench;
 use super::split::Split;
-use super::{Finding, Quest, Size, quantize_trial};
+use super::{SearchRequest, SearchResult, Size, quantize_trial};
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute;
@@ -32,14 +32,20 @@ const CURVE_POINTS: usize = 24;
 
 const MOST_CONFIRMING: usize = 16;
 
-pub fn search(job: &Job, network: Network, quest: Quest, limit: Size, split: &Split) -> Result<(Outcome, Finding)> {
+pub fn search(
+    job: &Job,
+    network: Network,
+    request: SearchRequest,
+    limit: Size,
+    split: &Split,
+) -> Result<(Outcome, SearchResult)> {
     let float = network.clone().fully_folded()?;
-    let menu = Menu::new(job, quest, &float.units)?;
+    let menu = Menu::new(job, request, &float.units)?;
     let most_bytes = match limit {
         Size::Bits(bits) => bits * menu.elements / 8.0,
         Size::Bytes(bytes) => bytes as f64,
     };
-    let search = Search { job, quest, limit, split, menu: &menu };
+    let search = Search { job, request, limit, split, menu: &menu };
     let (estimates, other_bytes) = search.weigh(float, most_bytes)?;
     let knapsack = Knapsack::new(&estimates.items(&menu));
 
@@ -65,9 +71,9 @@ pub fn search(job: &Job, network: Network, quest: Quest, limit: Size, split: &Sp
                 );
                 fits = false;
             }
-            let (is_met, verdict) = quest.goal.verdict(fits, &finding);
-            let report = SearchReport { goal: quest.goal.to_string(), chosen: curve.len() - 1, curve };
-            return Ok((outcome, Finding { is_met, verdict, report, weight_bytes: on_disk }));
+            let (is_met, verdict) = request.goal.verdict(fits, &finding);
+            let report = SearchReport { goal: request.goal.to_string(), chosen: curve.len() - 1, curve };
+            return Ok((outcome, SearchResult { is_met, verdict, report, weight_bytes: on_disk }));
         }
         // Each further miss gives up more, since it shows that the other bytes move with the mix.
         room = menu.bytes(&mix) - tries as f64 * (taken - most_bytes + margin);
@@ -77,7 +83,7 @@ pub fn search(job: &Job, network: Network, quest: Quest, limit: Size, split: &Sp
 
 struct Search<'a> {
     job: &'a Job<'a>,
-    quest: Quest<'a>,
+    request: SearchRequest<'a>,
     limit: Size,
     split: &'a Split,
     menu: &'a Menu,
@@ -110,14 +116,14 @@ impl Search<'_> {
         }
         // Text takes two letters for a weight of any width, so it is sized as it would be packed.
         let packed =
-            if self.quest.container == Container::Text { Container::WeightsFile } else { self.quest.container };
+            if self.request.container == Container::Text { Container::WeightsFile } else { self.request.container };
         let on_disk = outcome.content(self.job.target)?.size(packed)?;
         Ok((on_disk as f64, Some(on_disk)))
     }
 
     /// If that is how the model is written, and the limit is about its file.
     fn size_as_text(&self, outcome: &Outcome) -> Result<Option<u64>> {
-        if self.quest.container != Container::Text || matches!(self.limit, Size::Bits(_)) {
+        if self.request.container != Container::Text || matches!(self.limit, Size::Bits(_)) {
             return Ok(None);
         }
         let content = outcome.content(self.job.target)?;

@@ -39,8 +39,8 @@ pub fn add_inputs(
             (tensor, tensor)
         } else {
             let grid = eight_bit_grid(first_grid(index, argument), &format!("input {input}"), options.io_type)?;
-            let own = if options.io_type == IoType::Uint8 { grid.unsigned() } else { grid };
-            let port = graph.add(TensorInfo::on_grid(&stored_shape, own));
+            let port_grid = if options.io_type == IoType::Uint8 { grid.unsigned() } else { grid };
+            let port = graph.add(TensorInfo::on_grid(&stored_shape, port_grid));
             (port, graph.on_grid(port, grid))
         };
         graph.inputs.push(Port { name, tensor: port });

@@ -39,7 +39,7 @@ pub fn check_scales(settings: &Settings, options: Options) -> Result<()> {
         return Err(error!("the model cannot take and give {}: it has 16 bits", options.io_type.name())
             .help(format!("use {IO_TYPE_FLOAT}, or a preset with 8-bit activations")));
     }
-    let is_wide = |setting: &Setting| setting.is_dynamic() && setting.activations.is_some_and(|own| own.bits != 8);
+    let is_wide = |setting: &Setting| setting.is_dynamic() && setting.activations.is_some_and(|cast| cast.bits != 8);
     if settings.units.iter().any(is_wide) {
         return Err(error!("LiteRT's run-time scales are for 8-bit activations")
             .help(format!("use {ACTIVATIONS_STATIC}, or {PRESET_W8A8}")));
@@ -51,7 +51,7 @@ pub fn check_scales(settings: &Settings, options: Options) -> Result<()> {
 pub fn allow_zero_points(settings: &mut Settings, units: &[Unit]) {
     for unit in units.iter().filter(|unit| unit.activations().count() == 2) {
         if let Some(inputs) =
-            settings.units[unit.id].activations.as_mut().filter(|own| own.bits == 8 && own.scales == Scales::Static)
+            settings.units[unit.id].activations.as_mut().filter(|cast| cast.bits == 8 && cast.scales == Scales::Static)
         {
             inputs.symmetric.get_or_insert(false);
         }

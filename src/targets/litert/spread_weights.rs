@@ -41,7 +41,7 @@ fn emit_plain(builder: &mut Builder, mut op: Operation, dot: &DotDimensions, wei
     let limits: Vec<_> = (0..rank).map(|axis| if kept.contains(&axis) { weight_shape[axis] } else { 1 }).collect();
     let first = builder.slice(op.operands[1], &vec![0; rank], &limits, &vec![1; rank]);
     let weight = builder.reshape(first, &pick(weight_shape, &kept));
-    let summed = dot.contracting[1].iter().map(|axis| kept.partition_point(|own| own < axis)).collect();
+    let summed = dot.contracting[1].iter().map(|axis| kept.partition_point(|other| other < axis)).collect();
 
     // With the batch axes in front, the result has the order that it had.
     let rows = [dot.batching[0].clone(), dot.free(0, input_rank)].concat();

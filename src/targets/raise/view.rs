@@ -75,7 +75,7 @@ impl Graph {
     /// How the view's tensor holds it.
     pub fn order(&self, view: &View) -> Order {
         let rank = self.tensors[view.tensor].shape.len();
-        (0..rank).map(|own| view.axes.iter().position(|&axis| axis == Some(own))).collect()
+        (0..rank).map(|place| view.axes.iter().position(|&axis| axis == Some(place))).collect()
     }
 
     /// The view's own order, with those of the `wanted` axes that it lacks.

@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
         if let Some(data) = constant_at(self.index, value) {
             return vec![data];
         }
-        let Some(finding) = self.preparation.findings.get(&site.core_place) else { return Vec::new() };
+        let Some(finding) = self.preparation.surveyed_units.get(&site.core_place) else { return Vec::new() };
         finding.weights[side].iter().map(|data| as_written(data, self.index, value)).collect()
     }
 

@@ -16,4 +16,4 @@ mod survey;
 pub use prepare::{Preparation, prepare};
 pub use spec_file::{Restated, TfSpec};
 pub use statistics::TfStatistics;
-pub use survey::{Findings, Ranges, Survey};
+pub use survey::{Ranges, Survey, SurveyedUnits};

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::casts::Planner;
 use super::edits::{Edits, Insertion};
 use super::sites::{Site, sites_in};
-use super::survey::{Finding, Findings};
+use super::survey::{SurveyedUnit, SurveyedUnits};
 use crate::error::{Result, error};
 use crate::flag::{CALIB, PRESET_W8, STATS};
 use crate::import;
@@ -14,9 +14,9 @@ use crate::options::spec::Setting;
 use crate::solve::Range;
 
 pub struct Preparation<'a> {
-    /// For the units that `findings` lacks, and for stats ops beside no unit.
+    /// For the units that `surveyed_units` lacks, and for stats ops beside no unit.
     pub usual: Setting,
-    pub findings: &'a Findings,
+    pub surveyed_units: &'a SurveyedUnits,
     /// Whether a spec has chosen the settings. If not, the module's own marks count.
     pub has_spec: bool,
     /// The prefix of the operations to add.
@@ -63,7 +63,7 @@ impl Preparation<'_> {
         if site.is_opted_out() && !spec_decides {
             return Setting::default();
         }
-        let mut setting = self.findings.get(&site.core_place).map_or(self.usual, |finding| finding.setting);
+        let mut setting = self.surveyed_units.get(&site.core_place).map_or(self.usual, |finding| finding.setting);
         if !self.has_spec && site.method().is_some_and(|method| method.weight_only_ptq.is_some()) {
             setting.activations = None;
         }
@@ -77,7 +77,7 @@ impl Preparation<'_> {
         for (position, function) in module.functions.iter().enumerate() {
             let index = Index::new(function);
             for site in sites_in(module, position) {
-                let (setting, finding) = (self.setting_of(&site), self.findings.get(&site.core_place));
+                let (setting, finding) = (self.setting_of(&site), self.surveyed_units.get(&site.core_place));
                 let is_plain_gather = site.operands.len() == 1 && finding.is_none() && site.lifted.is_none();
                 if is_plain_gather {
                     continue;
@@ -98,7 +98,7 @@ impl Preparation<'_> {
         }
         let has_ranges = had_stats
             || edits.iter().any(|edits| !edits.definitions.is_empty())
-            || self.findings.values().any(|finding| finding.output.is_some());
+            || self.surveyed_units.values().any(|finding| finding.output.is_some());
         if needs_ranges && !has_ranges {
             return Err(error!("quantizing activations needs samples, and the model holds no stats ops")
                 .help(format!("pass {CALIB} PATH or {STATS} FILE, or choose a weight-only preset: {PRESET_W8}")));
@@ -107,7 +107,7 @@ impl Preparation<'_> {
     }
 
     /// Plans a stats op on each input and on the output of `site`, which lies in the function at `position`.
-    fn add_stats(&self, site: &Site, finding: &Finding, position: usize, index: &Index, edits: &mut [Edits]) {
+    fn add_stats(&self, site: &Site, finding: &SurveyedUnit, position: usize, index: &Index, edits: &mut [Edits]) {
         let mut measured = Vec::new();
         for (&operand, ranges) in site.operands.iter().zip(&finding.inputs) {
             measured.push(((position, site.op.operands[operand]), ranges));

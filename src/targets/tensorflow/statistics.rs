@@ -92,8 +92,8 @@ impl TfStatistics {
             }
         }
         listed.sort_by_key(|(method, _)| *method != setting.method);
-        let Some(&(own, _)) = listed.first() else { return Ok(None) };
-        let method = if setting.method == Method::Auto { own } else { setting.method };
+        let Some(&(gathered_for, _)) = listed.first() else { return Ok(None) };
+        let method = if setting.method == Method::Auto { gathered_for } else { setting.method };
         let range = listed.iter().find_map(|(_, statistics)| range_by(method, statistics, setting)).map(Range::rounded);
         let range = range.filter(|range| range.min <= range.max && (range.max - range.min).is_finite());
         range.map(Some).ok_or_else(|| {

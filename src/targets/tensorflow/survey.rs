@@ -36,7 +36,7 @@ pub enum Ranges<'a> {
 
 /// What is known about one unit of the module, over all calls of its function.
 #[derive(Clone, Default)]
-pub struct Finding {
+pub struct SurveyedUnit {
     pub setting: Setting,
     /// For each operand, the weights that reach it.
     pub weights: [Vec<Tensor>; 2],
@@ -46,7 +46,7 @@ pub struct Finding {
 }
 
 /// By the place of each unit's core.
-pub type Findings = HashMap<Place, Finding>;
+pub type SurveyedUnits = HashMap<Place, SurveyedUnit>;
 
 impl Survey {
     pub fn new(module: &Module, entry: Option<&str>) -> Result<Self> {
@@ -94,7 +94,7 @@ impl Survey {
         if self.place_of(index, output).is_some() { output } else { unit.result }
     }
 
-    pub fn findings(&self, settings: &Settings, source: Ranges) -> Result<Findings> {
+    pub fn surveyed_units(&self, settings: &Settings, source: Ranges) -> Result<SurveyedUnits> {
         let (function, units) = (&self.network.model.function, &self.network.units);
         let index = Index::new(function);
         let constants = Constants::new(&index);
@@ -105,10 +105,12 @@ impl Survey {
             Ranges::Statistics(statistics) => statistics.ranges(function, units, settings)?,
             Ranges::Samples(samples, progress) => self.measure(&outputs, settings, samples, progress)?,
         };
-        let mut findings = Findings::new();
+        let mut surveyed_units = SurveyedUnits::new();
         for ((unit, setting), output) in units.iter().zip(&settings.units).zip(outputs) {
             let Some(place) = place_of(unit.result) else { continue };
-            let finding = findings.entry(place).or_insert_with(|| Finding { setting: *setting, ..Finding::default() });
+            let finding = surveyed_units
+                .entry(place)
+                .or_insert_with(|| SurveyedUnit { setting: *setting, ..SurveyedUnit::default() });
             for (side, operand) in unit.operands.iter().enumerate() {
                 match (&operand.role, setting.activations) {
                     (Role::Weight(_), _) if constants.is_constant(operand.value) => {
@@ -124,7 +126,7 @@ impl Survey {
                 finding.output.get_or_insert((end, Vec::new())).1.push(range);
             }
         }
-        Ok(findings)
+        Ok(surveyed_units)
     }
 
     fn measure(

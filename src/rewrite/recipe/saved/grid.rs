@@ -16,10 +16,10 @@ pub struct OperandGrid {
 
 impl OperandGrid {
     /// Of an operand of type `own` that is, or was, `quantized`.
-    pub(super) fn of(quantized: Option<&QuantizedType>, own: &Type) -> Self {
+    pub(super) fn of(quantized: Option<&QuantizedType>, value_type: &Type) -> Self {
         let without_range = |description| Self { description, range: None, step: None };
         let Some(ty) = quantized else {
-            return without_range(own.scalar().map_or(String::new(), |scalar| scalar.to_string()));
+            return without_range(value_type.scalar().map_or(String::new(), |scalar| scalar.to_string()));
         };
         if ty.granularity != Granularity::Tensor {
             return without_range(format!("{}, {} scales", ty.storage, ty.scales.len()));

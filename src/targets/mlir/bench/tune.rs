@@ -46,8 +46,8 @@ pub fn tune(model: &mut Model, compiler: &dyn Compiler, progress: &dyn Progress)
 
     let (mut spellings, mut changed) = (HashMap::new(), BTreeMap::<_, Vec<_>>::new());
     for shape in &shapes {
-        let own: Vec<_> = timings.by_ref().take(shape.spellings.len()).collect();
-        let spelling = shape.spellings[winner(&own)];
+        let of_shape: Vec<_> = timings.by_ref().take(shape.spellings.len()).collect();
+        let spelling = shape.spellings[winner(&of_shape)];
         spellings.extend(shape.names.iter().map(|name| (name.clone(), spelling)));
         if spelling != shape.spellings[0] {
             changed.entry(spelling).or_default().extend(&shape.names);

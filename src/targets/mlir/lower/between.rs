@@ -65,7 +65,7 @@ fn find(index: &Index, cast: &Operation) -> Option<Fusion> {
     }
     let codes = |operand: &Value| index.definition(*operand).filter(|op| op.is_dequantize()).map(|op| op.operands[0]);
     let same_scale = |operand: &Value| codes(operand).filter(|&codes| index.ty(codes).quantized() == Some(ty));
-    let has_width = |codes: &Value| index.ty(*codes).quantized().is_some_and(|own| own.storage == ty.storage);
+    let has_width = |codes: &Value| index.ty(*codes).quantized().is_some_and(|other| other.storage == ty.storage);
     let same_width = |operand: &Value| codes(operand).filter(has_width);
     let is_max_pool = op.blocks().all(|body| body.operations.len() == 2 && body.operations[0].stablehlo() == "maximum");
     let operands = match (op.stablehlo(), &op.operands[..]) {

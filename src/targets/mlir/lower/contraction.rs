@@ -101,7 +101,7 @@ impl Contraction {
         let (right, geometry, dims, channel_axis) = match weight {
             Some((_, weight)) => canonical(unit, side, weight).ok_or(Obstacle::Unusual)?,
             None => {
-                if operands.iter().flat_map(|operand| &operand.activation).any(|own| own.row_scales.is_some()) {
+                if operands.iter().flat_map(|operand| &operand.activation).any(|cast| cast.row_scales.is_some()) {
                     return Err(Obstacle::Unusual);
                 }
                 let right = Right::Codes(operands[1].activation.clone().ok_or(Obstacle::Unusual)?);

@@ -25,7 +25,7 @@ impl ExpertProduct {
         let (experts, Geometry::Dot(dot)) = (saved.unit.experts?, &saved.unit.geometry) else { return None };
         let (gather, operand) = (&recipe.units[experts.gather], &saved.unit.operands[experts.side]);
         let lookup = Lookup::find(gather, Form::Integer).filter(|_| operand.value == gather.unit.result)?;
-        let input = saved.operands[1 - experts.side].activation.clone().filter(|own| own.row_scales.is_none())?;
+        let input = saved.operands[1 - experts.side].activation.clone().filter(|cast| cast.row_scales.is_none())?;
 
         let Geometry::Gather(dimensions) = &gather.unit.geometry else { return None };
         let (sizes, scale_axes) = (operand.ty.dims()?, lookup.table.value_axes());

@@ -52,7 +52,8 @@ pub fn lower_small_floats(function: &mut Function) -> Result<()> {
 fn plan(function: &Function) -> Result<HashMap<Value, (Operation, Replacement)>> {
     let index = Index::new(function);
     let recipe = SavedRecipe::read(&Constants::new(&index))?;
-    let has_floats = |saved: &&SavedUnit| saved.operands.iter().any(|own| own.quantized.is_some_and(stores_floats));
+    let has_floats =
+        |saved: &&SavedUnit| saved.operands.iter().any(|operand| operand.quantized.is_some_and(stores_floats));
     // A table's layout follows that of the product that shares it.
     let (tables, products): (Vec<_>, Vec<_>) =
         recipe.units.iter().filter(has_floats).partition(|saved| saved.unit.is_gather());
@@ -62,7 +63,7 @@ fn plan(function: &Function) -> Result<HashMap<Value, (Operation, Replacement)>>
             lookup.is_shared_by_rows = by_rows.contains(&lookup.table.address());
             Replacement::Lookup(lookup)
         } else if let Some(contraction) = product_of_codes(saved) {
-            by_rows.extend(saved.operands.iter().flat_map(|own| &own.weight).map(StoredWeight::address));
+            by_rows.extend(saved.operands.iter().flat_map(|operand| &operand.weight).map(StoredWeight::address));
             Replacement::Product(contraction)
         } else {
             Replacement::None
@@ -78,7 +79,10 @@ fn product_of_codes(saved: &SavedUnit) -> Option<Contraction> {
     let is_fp8 = |ty: &QuantizedType| stores_floats(ty) && ty.storage.scalar.bits() == 8;
     // No fp8 kernel takes groups of features, and IREE fails on them.
     let is_grouped = saved.unit.geometry.has_feature_groups();
-    if saved.unit.is_gather() || is_grouped || !saved.operands.iter().all(|own| own.quantized.is_some_and(is_fp8)) {
+    if saved.unit.is_gather()
+        || is_grouped
+        || !saved.operands.iter().all(|operand| operand.quantized.is_some_and(is_fp8))
+    {
         return None;
     }
     Contraction::of(saved).ok().filter(|contraction| !contraction.is_hybrid())

@@ -76,7 +76,7 @@ impl Mover {
         if builder.dims(value).len() != permutation.len() {
             return value;
         }
-        if let Some((twin, _)) = self.twins.get(&value).filter(|(_, own)| own == permutation) {
+        if let Some((twin, _)) = self.twins.get(&value).filter(|(_, order)| order == permutation) {
             return *twin;
         }
         let Some(mut op) = self.repeatable.get(&value).cloned() else { return builder.transpose(value, permutation) };

@@ -169,9 +169,9 @@ impl<'a> Planner<'a> {
     /// The unit's own choice if that is `possible`, or else the first.
     fn choose(&mut self, saved: &SavedUnit, possible: &[Spelling]) -> Spelling {
         match saved.spelling() {
-            Some(own) if possible.contains(&own) => own,
-            Some(own) => {
-                self.findings.refused.entry((own, possible[0])).or_default().push(saved.unit.name.clone());
+            Some(asked) if possible.contains(&asked) => asked,
+            Some(asked) => {
+                self.findings.refused.entry((asked, possible[0])).or_default().push(saved.unit.name.clone());
                 possible[0]
             }
             None => possible[0],

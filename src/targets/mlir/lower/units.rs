@@ -26,11 +26,11 @@ pub fn lower_units(function: &mut Function, lowering: Lowering) -> Result<Vec<St
     let (first_new, workarounds) = (function.values.len(), &lowering.workarounds);
     function.rewrite(|builder, op| {
         match op.results.first().and_then(|result| units.remove(result)) {
-            Some((op, Replacement::Contraction(own, _))) if lowering.form == Form::Fused => {
-                fused::emit(builder, op, &own)
+            Some((op, Replacement::Contraction(contraction, _))) if lowering.form == Form::Fused => {
+                fused::emit(builder, op, &contraction)
             }
-            Some((op, Replacement::Contraction(own, spelling))) => {
-                integer::emit(builder, op, &own, spelling, workarounds)
+            Some((op, Replacement::Contraction(contraction, spelling))) => {
+                integer::emit(builder, op, &contraction, spelling, workarounds)
             }
             Some((op, Replacement::Matrix(product, spelling))) => product.emit(builder, op, spelling, workarounds),
             Some((_, Replacement::Lookup(lookup))) => lookup.emit(builder, workarounds),

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::ir::{Attribute, Attributes, Function, Location, LocationKind, Module, Type, Value};
 
 /// By function, the keys of its leading arguments.
-type Needs = HashMap<String, BTreeSet<String>>;
+type KeysByFunction = HashMap<String, BTreeSet<String>>;
 
 /// Replaces every load by an argument, and passes the arguments on through calls.
 pub fn replace_loads(module: &mut Module, types: &BTreeMap<String, Type>) -> Result<()> {
@@ -36,8 +36,8 @@ pub fn replace_loads(module: &mut Module, types: &BTreeMap<String, Type>) -> Res
     Ok(())
 }
 
-fn needs_of(module: &Module, types: &BTreeMap<String, Type>) -> Needs {
-    let (mut needs, mut calls) = (Needs::new(), Vec::new());
+fn needs_of(module: &Module, types: &BTreeMap<String, Type>) -> KeysByFunction {
+    let (mut needs, mut calls) = (KeysByFunction::new(), Vec::new());
     for function in &module.functions {
         let operations = function.operations();
         let is_loaded = |key: &str| operations.iter().any(|op| loaded_key(op) == Some(key));

@@ -96,8 +96,8 @@ impl Decoder {
         let mut parts: Vec<_> = parts.collect::<Option<_>>()?;
         if self.has_fractions {
             let units = parts.pop().filter(|units| units.scalar() == Scalar::F32 && !units.is_empty())?.data().to_vec();
-            let scales = parts.get_mut(self.part_of_scales()).filter(|own| own.scalar().is_integer())?;
-            let fractions = Fractions { units, fractions: scales.integers().map(|own| own as i16).collect() };
+            let scales = parts.get_mut(self.part_of_scales()).filter(|part| part.scalar().is_integer())?;
+            let fractions = Fractions { units, fractions: scales.integers().map(|fraction| fraction as i16).collect() };
             *scales = Tensor::new(scales.shape(), fractions.scales().collect());
         }
         let data = parts.first()?.clone();

@@ -281,7 +281,7 @@ impl Layout {
 fn extremes(tensor: &Tensor) -> (i64, i64) {
     fn of<T: Copy + Ord + Into<i64>>(values: &[T]) -> (i64, i64) {
         let (least, most) =
-            values.iter().fold((values[0], values[0]), |(least, most), &own| (least.min(own), most.max(own)));
+            values.iter().fold((values[0], values[0]), |(least, most), &value| (least.min(value), most.max(value)));
         (least.into(), most.into())
     }
     let pieces = tensor
