@@ -10,7 +10,7 @@ from . import _frontends, _native
 from ._errors import is_on
 from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source
 from ._inputs import AS_FILE, replace_objects
-from ._jobs import Options, finish, native_options
+from ._jobs import Options, as_file, finish, native_options
 from ._progress import Progress, ProgressChoice
 from ._report import Figures, Report, Units
 from ._results import Made, Module, Result, Statistics, StrPath
@@ -118,10 +118,9 @@ def merge(stats: Iterable[Statistics | StrPath], **options: Any) -> Statistics:
     """Joins the statistics of shards, which are `Statistics` or paths."""
     shards: list[Any] = [stats] if is_path(stats) or isinstance(stats, Statistics) else list(stats)
     made = [shard for shard in shards if isinstance(shard, Statistics)]
-    parts = [
-        shard._native.to_input() if isinstance(shard, Statistics) else _native.InputFile.at(shard) for shard in shards
-    ]
+    parts = [shard._native.to_input() if isinstance(shard, Statistics) else as_file(shard) for shard in shards]
     options.pop("quiet", None)
+    options.pop("progress", None)
     kept_files = [path for shard in made for path in shard._native.inputs()]
     return Statistics(
         finish(_native.merge(parts, native_options(options, kept_files))), made[0]._source if made else Source()
@@ -142,7 +141,7 @@ def compare(
     If it misses `target_sqnr` or `max_drop`, there is an `AccuracyWarning`, and the report has `shortfalls`.
     """
     call = Call(model, {"eval": eval, "measure_units": measure_units, **options}, progress, earlier=quantized)
-    twin = quantized._native if isinstance(quantized, Module) else [_native.InputFile.at(quantized)]
+    twin = quantized._native if isinstance(quantized, Module) else [as_file(quantized)]
     return Report(finish(_native.compare(call.model, twin, call.options), call.progress))
 
 
@@ -155,5 +154,5 @@ def convert(model: Any, output: StrPath | None = None, *, progress: ProgressChoi
 
 def load(path: StrPath) -> Module:
     """A saved module, to compile or to save in another form. Its functions take and give plain arrays."""
-    module, _ = finish(_native.convert([_native.InputFile.at(path)], native_options({})))
+    module, _ = finish(_native.convert([as_file(path)], native_options({})))
     return Module(module, Source(), {}, None)

@@ -85,7 +85,13 @@ def tokenizer_file(tokenizer: Any) -> InputFile:
 
 
 def labels_file(labels: Any) -> InputFile:
-    return file_of_arrays("labels", [("labels", {"labels": labels if is_array(labels) else np.asarray(labels)})])
+    try:
+        array = labels if is_array(labels) else np.asarray(labels)
+    except ValueError as cause:
+        raise UsageError("`labels` must have the same length for every sample") from cause
+    if 0 in array.shape:
+        raise UsageError("`labels` is empty")
+    return file_of_arrays("labels", [("labels", {"labels": array})])
 
 
 def weights_file(weights: Any) -> InputFile:

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -45,15 +46,21 @@ def native_options(options: Options, kept_files: Sequence[Any] = ()) -> _native.
 
 
 def as_file(given: Any) -> InputFile:
+    if not isinstance(given, InputFile | str | os.PathLike):
+        raise UsageError(f"expected a path, not {given!r:.60}")
     return given if isinstance(given, InputFile) else InputFile.at(given)
 
 
 def plain(keyword: str, value: Any) -> Any:
     """As JSON holds it."""
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return plain(keyword, os.fspath(value))
     if hasattr(value, "tolist"):
-        return value.tolist()
+        return plain(keyword, value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UsageError(f"invalid value {value} for `{keyword}`: write a plain number")
+    if isinstance(value, str) and value.encode(errors="replace").decode() != value:
+        raise UsageError(f"invalid value {value!r} for `{keyword}`: it is not Unicode")
     if isinstance(value, Mapping):
         return {str(key): plain(keyword, item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from . import _jobs, _native, _runtimes
 from ._arrays import is_float
 from ._compiled import Compiled
-from ._errors import UsageError, is_on, warn
+from ._errors import QuantizeWarning, UsageError, is_on, warn
 from ._frontends import Source
 from ._interface import ModuleSignature
 from ._jobs import Options
@@ -43,6 +44,18 @@ class Statistics(Made):
 
     def save(self, path: StrPath) -> None:
         self._native.save(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A shard can go to another process, without what it knows of a model object."""
+        return unpickled_statistics, (self._native.to_input().read(),)
+
+
+def unpickled_statistics(stored: bytes) -> Statistics:
+    parts = [_native.InputFile.in_memory("stats", stored)]
+    with warnings.catch_warnings():
+        # One shard lacks the others.
+        warnings.simplefilter("ignore", QuantizeWarning)
+        return Statistics(_jobs.finish(_native.merge(parts, _jobs.native_options({}))), Source())
 
 
 class Module(Made):
@@ -168,7 +181,7 @@ class Result(Module):
     def _check_report(self, compiled: Report | None) -> None:
         if not self._report or not compiled:
             return
-        if any(compiled.to_dict()[key] != self._report.to_dict()[key] for key in ("outputs", "weight_bytes")):
+        if compiled.to_dict()["outputs"] != self._report.to_dict()["outputs"]:
             warn(f"the model was quantized again for this compiler, so `report` is not about it; this is:\n{compiled}")
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import quantize
 from conftest import DATA, DIGITS, assert_as_reported, batches, command, saved
 from quantize import _runtimes
@@ -131,6 +132,65 @@ def test_saving_and_compiling_ignore_no_option(result):
         result.compile(external_weights="w.safetensors")
     with pytest.raises(quantize.Error, match='add `output="model.tflite"`'):
         quantize.quantize(DIGITS, FEW, io_type="int8")
+
+
+def test_options_of_saving_add_to_the_form_of_the_result():
+    for_litert = quantize.quantize(DIGITS, FEW, effort="quick", target="litert", io_type="int8")
+    assert for_litert.save("m.tflite", require_integer=True).to_dict()["ports"] == for_litert.report.to_dict()["ports"]
+    with pytest.raises(quantize.Error, match="`external_weights` does not go with"):
+        for_litert.save("m", external_weights="w.safetensors")
+
+    options = {"effort": "quick", "preset": "w4", "target": "iree"}
+    quantize.quantize(DIGITS, FEW, **options).save("later.mlir", keep_weights_packed=True)
+    quantize.quantize(DIGITS, FEW, **options, keep_weights_packed=True, output="direct.mlir")
+    assert Path("later.mlir").read_text() == Path("direct.mlir").read_text()
+
+
+def test_a_saved_file_has_its_own_size_and_can_be_verified():
+    direct = quantize.quantize(DIGITS, FEW, effort="quick", preset="w4a8", emit="fused").report
+    later = quantize.quantize(DIGITS, FEW, effort="quick", preset="w4a8").save("m.mlir", emit="fused")
+    assert (later.weight_bytes, later.quantized_model) == (direct.weight_bytes, "m.mlir")
+    for_xla = quantize.quantize(DIGITS, FEW, effort="quick", target="xla", verify="never")
+    assert for_xla.save("m.mlir", verify="always").verified.runtime == "xla"
+
+
+@pytest.mark.parametrize("name", ["m.mlirbc", "m.mlir"])
+def test_a_size_limit_holds_for_a_file_that_is_saved_later(name):
+    limit = 60_000 if name == "m.mlir" else 20_000
+    quantize.quantize(DIGITS, FEW, effort="quick", max_size=limit).save(name)
+    assert Path(name).stat().st_size <= limit
+
+
+def test_a_result_outlives_the_checkpoint_that_was_mapped_for_it():
+    Path("m.mlir").write_text("""!w = tensor<32x32xf32>
+        func.func @main(%x: !w, %a: !w loc("a"), %b: !w loc("b")) -> !w {
+          %0 = stablehlo.dot_general %x, %a, contracting_dims = [1] x [0] : (!w, !w) -> !w
+          %1 = stablehlo.add %0, %b : !w
+          return %1 : !w
+        }""")
+    arrays = np.random.default_rng(0).normal(size=(6, 32, 32)).astype(np.float32)
+    safetensors.numpy.save_file({"a": arrays[0], "b": arrays[1]}, "w.safetensors")
+    result = quantize.quantize("m.mlir", arrays[2:], weights="w.safetensors", memory="1kB")
+    before = saved(result)
+    with open("w.safetensors", "r+b") as checkpoint:
+        checkpoint.seek(-4096, 2)
+        checkpoint.write(bytes(4096))
+    assert saved(result) == before
+
+
+def test_values_may_be_written_as_on_the_command_line():
+    as_words = quantize.quantize(DIGITS, FEW, preset="w4", group_size="16", without="bias,rounding")
+    as_values = quantize.quantize(DIGITS, FEW, preset="w4", group_size=16, without=["bias", "rounding"])
+    assert saved(as_words) == saved(as_values)
+    with pytest.raises(quantize.UsageError, match="nan for `target_sqnr`"):
+        quantize.quantize(DIGITS, FEW, target_sqnr=float("nan"))
+
+
+def test_statistics_can_be_pickled():
+    shard = quantize.calibrate(DIGITS, FEW, shard="0/2")
+    shard.save("a.stats")
+    pickle.loads(pickle.dumps(shard)).save("b.stats")
+    assert Path("a.stats").read_bytes() == Path("b.stats").read_bytes()
 
 
 def test_compiling_warns_if_it_makes_another_model_than_the_reported_one():

@@ -59,6 +59,7 @@ pub fn write_each(
         let mut finished = Vec::new();
         let status = for_each_part(Module::open_parts(file)?, console, |part| {
             let Finished { mut result, messages } = job(part, &in_memory)?;
+            result.compile_command = target.open(&options.form)?.compile_command(&result.module.content, path);
             result.verdict = "The file was not run: it holds several modules".into();
             output.write_bytes(if finished.is_empty() { "" } else { "\n// -----\n" })?;
             output.write(|writer| result.module.write(writer))?;

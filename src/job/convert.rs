@@ -4,7 +4,7 @@ use super::context::{Context, run_job};
 use super::delivery::{Destination, Made};
 use super::{Delivery, Finished, ModelSource, quantize};
 use crate::error::{Result, error};
-use crate::flag::{CALIB, EMIT_STATS};
+use crate::flag::{CALIB, EMIT_STATS, TARGET};
 use crate::import::{self, Arithmetic};
 use crate::ir::{Index, Module};
 use crate::model::Constants;
@@ -12,27 +12,26 @@ use crate::options::{Options, OutputForm};
 use crate::rewrite::QuantizedModel;
 use crate::rewrite::recipe::{SavedRecipe, SavedUnit};
 use crate::targets::verify::Trial;
-use crate::targets::{Content, Product, Written};
+use crate::targets::{self, Content, Product, Written};
 
 /// Lowers a quantized module to the form in `options.form`. Without one, the module is only read and written again.
 pub fn convert(model: impl Into<ModelSource>, options: &Options) -> Result<Finished<Delivery>> {
     let model = model.into();
+    let asks_for_no_form = OutputForm { external_weights: None, ..options.form.clone() } == OutputForm::default();
+    // A job's result is as it should be written, whatever its form.
+    if let ModelSource::Module(module) = &model
+        && asks_for_no_form
+        && module.origin.as_ref().is_some_and(|origin| origin.keeps_target(options))
+    {
+        return module.save(options);
+    }
     run_job(&[&model], options, |context| {
         let destination = Destination::claim(context)?;
-        let asks_for_no_form = OutputForm { external_weights: None, ..options.form.clone() } == OutputForm::default();
         let only_prints = asks_for_no_form
             && options.model.weights.is_none()
             && destination.target.constraints().product == Product::Casts;
-        let made = match &model {
-            // A job's result is as it should be written, whatever its form.
-            ModelSource::Module(module)
-                if asks_for_no_form && module.origin.as_ref().is_some_and(|origin| origin.has_form(options)) =>
-            {
-                Written::from(module.content.clone()).into()
-            }
-            _ if only_prints => model.with_module(printed)?,
-            _ => model.with_module(|module| lower(module, &destination, context))?,
-        };
+        let made = model
+            .with_module(|module| if only_prints { printed(module) } else { lower(module, &destination, context) })?;
         destination.deliver(made, context)
     })
 }
@@ -43,7 +42,7 @@ fn printed(mut module: Module) -> Result<Made> {
     Ok(Written { notes, ..Content::from(module).into() }.into())
 }
 
-fn lower(module: Module, destination: &Destination, context: &mut Context) -> Result<Made> {
+pub(super) fn lower(module: Module, destination: &Destination, context: &mut Context) -> Result<Made> {
     let target = &*destination.target;
     match target.constraints().product {
         Product::Instrumented => return quantize::instrument(module, target, context),
@@ -52,6 +51,10 @@ fn lower(module: Module, destination: &Destination, context: &mut Context) -> Re
             return Err(error.help(format!("quantize the float model with {CALIB} PATH and {EMIT_STATS}")));
         }
         Product::Casts | Product::Lowered => {}
+    }
+    if let Some(other) = targets::recorded_in(&module).filter(|other| other.name != destination.registration.name) {
+        let error = error!("the module is written for {} already, and has lost its casts", TARGET.with(other.name));
+        return Err(error.help("convert the module in its default form, or start from the float model"));
     }
     let model = QuantizedModel::read(context.options.model.model(module, &mut context.messages)?)?;
     let index = Index::new(&model.graph.function);

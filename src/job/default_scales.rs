@@ -38,7 +38,7 @@ pub(super) fn flags_for(
     if options.max_size.is_some() && names_no_bits && target.check_preset(Preset::W8).is_ok() {
         let note =
             format!("activations stay float, since rounding them saves no byte; {PRESET_W8A8} quantizes them too");
-        messages.notes.push(note.into());
+        messages.notes.push(note);
         flags.preset = Some(Preset::W8);
     }
     if constraints.dynamic_scales == DynamicScales::WithAttention {

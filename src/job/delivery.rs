@@ -10,9 +10,10 @@ use super::saving::Origin;
 use super::{Module, Report};
 use crate::error::{Error, Result, error};
 use crate::flag::{self, EXTERNAL_WEIGHTS, OUTPUT, TARGET_IREE, TARGET_LITERT, TARGET_XLA};
+use crate::ir;
 use crate::options::values::from_name;
 use crate::options::{Options, Verify};
-use crate::report::{self, Verified};
+use crate::report;
 use crate::targets::verify::{OnDisk, Runtime, Trial, Verdict, Verifier};
 use crate::targets::{self, Constraints, Content, Registration, Target, Written};
 
@@ -30,7 +31,6 @@ pub struct Delivery {
     pub(crate) summary: Vec<String>,
     /// Whether the file was run, and what came of that.
     pub(crate) verdict: String,
-    pub(super) verified: Option<Verified>,
     pub(crate) has_runtime: bool,
     pub(crate) constraints: Constraints,
 }
@@ -93,9 +93,9 @@ impl Destination {
     }
 
     pub fn deliver(self, made: Made, context: &mut Context) -> Result<Delivery> {
-        let Made { written, mut report, spec, trial, mut summary, origin } = made;
+        let Made { written, mut report, spec, trial, mut summary, mut origin } = made;
         let trial = self.verifier.affordable(trial.map(|trial| trial.for_file(&written)).transpose()?);
-        let Written { content, ports, notes, warnings, summary: about_file, .. } = written;
+        let Written { mut content, ports, notes, warnings, summary: about_file, .. } = written;
         context.messages.notes.extend(notes);
         context.messages.warnings.extend(warnings);
 
@@ -116,6 +116,11 @@ impl Destination {
         }
         let report = report.map(|report| self.reports.finish(report, context)).transpose()?;
         summary.extend(about_file);
+        if !context.options.caller.is_one_off {
+            // The result outlives the job, and by then a mapped input may have changed.
+            let neutral = origin.as_mut().and_then(|origin| origin.neutral.as_mut());
+            ir::detach_from_inputs(content.module_mut().into_iter().chain(neutral));
+        }
         let origin = origin.map(|origin| Arc::new(Origin { report: report.clone(), ..origin }));
         Ok(Delivery {
             compile_command: output.and_then(|path| self.target.compile_command(&content, path)),
@@ -124,7 +129,6 @@ impl Destination {
             spec,
             summary,
             verdict: verdict.line(),
-            verified: verdict.verified(),
             has_runtime: self.target.runtime().is_some(),
             constraints: self.target.constraints(),
         })

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::flag::{self, Flag};
+use crate::flag::{self, EFFORT, Flag, TARGET_IREE, WEIGHT_GRANULARITY_GROUP};
 use crate::options::{Options, given_in};
 
 /// The result of a job that has run to its end.
@@ -28,25 +28,30 @@ pub struct Messages {
     accounted_for: HashSet<String>,
 }
 
-/// What must be the case if such an option goes unused.
-const REASONS: [(&[Flag], &str); 16] = [
-    (&[flag::PRESET, flag::WEIGHT_GRANULARITY], "no unit that is written takes its setting from it"),
-    (&[flag::GROUP_SIZE], "no weights that are written take the size of their groups from it"),
-    (&[flag::METHOD, flag::STATS], "no range is chosen by it"),
-    (&[flag::ACTIVATIONS], "no activation takes its scales from it"),
-    (&[flag::FULL_INTEGER], "no activations are quantized"),
-    (&[flag::EFFORT, flag::WITHOUT], "the job has no such step"),
-    (&[flag::CALIB], "nothing is calibrated or measured on those samples"),
-    (&[flag::EVAL, flag::LABELS, flag::NO_LABELS], "nothing is measured"),
-    (&[flag::STATE, flag::LIMIT], "no samples are read"),
-    (&[flag::INPUT], "no arrays, tables or texts are read"),
-    (&[flag::IMAGE_PREPROCESS, flag::MEAN, flag::STD, flag::RESIZE, flag::CROP], "no image files are read"),
-    (&[flag::TOKENIZER, flag::TEXT_LAYOUT], "no texts are read"),
-    (&[flag::NAMES], "no layer is named"),
-    (&[flag::ENTRY], "the module is only printed"),
-    (&[flag::CAST_DIALECT], "only the qcast form has such casts"),
-    (&[flag::KEEP_WEIGHTS_PACKED], "this output expands no weights at load"),
-];
+/// What must be the case if `option` goes unused.
+fn why_unused(option: Flag) -> String {
+    let reason = match option {
+        flag::GROUP_SIZE => return format!("no weights are in groups of that size; see {WEIGHT_GRANULARITY_GROUP}"),
+        flag::KEEP_WEIGHTS_PACKED => return format!("only {TARGET_IREE} expands weights at load"),
+        flag::WITHOUT => return format!("the job has no such step at this {EFFORT} and with these settings"),
+        flag::PRESET | flag::WEIGHT_GRANULARITY => "no unit that is written takes its setting from it",
+        flag::METHOD | flag::STATS => "no range is chosen by it",
+        flag::ACTIVATIONS => "no activation takes its scales from it",
+        flag::FULL_INTEGER => "no activations are quantized",
+        flag::EFFORT => "the job has no such step",
+        flag::CALIB => "nothing is calibrated or measured on those samples",
+        flag::EVAL | flag::LABELS | flag::NO_LABELS => "nothing is measured",
+        flag::STATE | flag::LIMIT => "no samples are read",
+        flag::INPUT => "no arrays, tables or texts are read",
+        flag::IMAGE_PREPROCESS | flag::MEAN | flag::STD | flag::RESIZE | flag::CROP => "no image files are read",
+        flag::TOKENIZER | flag::TEXT_LAYOUT => "no texts are read",
+        flag::NAMES => "no layer is named",
+        flag::ENTRY => "the module is only printed",
+        flag::CAST_DIALECT => "only the qcast form has such casts",
+        _ => "this job has no use for it",
+    };
+    reason.into()
+}
 
 impl Messages {
     /// A step calls this for the options that it follows. Any other that was given gets a warning.
@@ -57,10 +62,8 @@ impl Messages {
     pub(super) fn warn_of_unused(&mut self, options: &Options) {
         for keyword in given_in(options) {
             let option = Flag::new(&keyword);
-            let reason = REASONS.iter().find(|(flags, _)| flags.contains(&option));
-            let reason = reason.map_or("this job has no use for it", |(_, reason)| reason);
             if self.accounted_for.insert(keyword.clone()) {
-                self.warnings.push(format!("{option} has no effect, since {reason}"));
+                self.warnings.push(format!("{option} has no effect, since {}", why_unused(option)));
             }
         }
         // The two sets of samples of a job often give the same messages.

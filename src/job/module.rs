@@ -17,7 +17,7 @@ use crate::targets::{Container, Content};
 pub struct Module {
     /// What messages and reports call it.
     pub(super) name: String,
-    pub(super) content: Content,
+    pub(crate) content: Content,
     /// The files that it was made from.
     pub(super) kept_files: Arc<[PathBuf]>,
     pub(super) origin: Option<Arc<Origin>>,

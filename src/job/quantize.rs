@@ -2,7 +2,7 @@
 
 use super::context::{Context, run_job};
 use super::delivery::{Destination, Made};
-use super::files::{OutputKind, container_for, is_stream};
+use super::files::{OutputKind, container_of, is_stream};
 use super::plan::{self, Plan};
 use super::samples::JobSamples;
 use super::saving::{InputVersions, Origin};
@@ -21,7 +21,7 @@ use crate::rewrite::recipe::Decision;
 use crate::search::{self, SearchRequest};
 use crate::solve::Method;
 use crate::targets::verify::Trial;
-use crate::targets::{Container, Product, Target};
+use crate::targets::{Product, Target};
 use crate::transform::{CalibrationData, Network};
 use crate::wording::count;
 
@@ -109,10 +109,7 @@ fn quantize_units(
     let (measured, search) = match goal {
         None => (job.deliver(network, settings, checked_on.as_ref())?, None),
         Some(goal) => {
-            let container = match (&options.output, &options.form.external_weights) {
-                (Some(path), None) => container_for(path),
-                _ => Container::WeightsFile,
-            };
+            let container = container_of(options);
             let request =
                 SearchRequest { spec: &spec, flags: &flags, goal, evaluation: samples.evaluation.as_ref(), container };
             let (outcome, finding) = search::search(&job, network, request)?;

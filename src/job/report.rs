@@ -81,6 +81,20 @@ impl Report {
     }
 }
 
+impl Report {
+    /// For a file that is made of the result that `earlier` is about, and may be the very same.
+    pub(super) fn continue_from(&mut self, earlier: &Self, is_same_file: bool) {
+        let Messages { notes, warnings, shortfalls, .. } = earlier.messages.clone();
+        self.messages.notes = notes;
+        self.messages.warnings.splice(..0, warnings);
+        self.messages.shortfalls.splice(..0, shortfalls);
+        self.figures.notes = self.messages.all();
+        if is_same_file {
+            self.figures.verified = self.figures.verified.take().or(earlier.figures.verified.clone());
+        }
+    }
+}
+
 fn format_of(path: &Path) -> Result<Format> {
     let refusal = || error!("cannot write {}: a report's name ends in .html, .json or .md", path.display()).of_usage();
     Format::of(path).ok_or_else(refusal)

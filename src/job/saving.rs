@@ -4,14 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::context::Context;
-use super::files::files_read;
+use super::context::{Context, run_job};
+use super::convert::lower;
+use super::delivery::{Destination, Made};
+use super::files::{container_of, files_read};
 use super::{Delivery, Finished, ModelSource, Module, Report, convert, quantize, within_limits};
 use crate::error::{Result, error};
 use crate::flag::{self, Flag};
 use crate::ir;
+use crate::model::weight_bytes;
 use crate::options::{Options, OutputForm, Verify, given_in};
-use crate::targets::{self, Constraints, Registration};
+use crate::report;
+use crate::targets::{self, Constraints, Content, Registration, Written};
 
 /// The job that has quantized a module.
 pub(super) struct Origin {
@@ -47,42 +51,68 @@ impl InputVersions {
 }
 
 impl Module {
-    /// Writes the module to `options.output`, in the form that `options.form` asks for.
+    /// Writes the module to `options.output`. What `options.form` says is added to the form that the module has, or
+    /// replaces that if it names another one.
     ///
-    /// If that target needs other ranges, as LiteRT does, the model is quantized again from the same inputs. The
-    /// report is about what was written.
+    /// If that form needs other ranges, as LiteRT's does, the model is quantized again from the same inputs. Else the
+    /// report keeps its figures of accuracy, and gets the size and the ports of what was written.
     pub fn save(&self, options: &Options) -> Result<Finished<Delivery>> {
         let Some(origin) = &self.origin else { return convert(self.clone(), options) };
-        let target = within_limits(options, || {
-            check_is_about_saving(options)?;
-            targets::lookup(&options.form, options.output.as_deref())?
-                .open(&options.form)
-                .map(|target| target.constraints())
-        });
-        let mut options = options.clone();
+        within_limits(options, || check_is_about_saving(options))?;
+        let mut options = Options { form: origin.form_for(options), ..options.clone() };
         options.machine = options.machine.or(origin.options.machine);
-        let module = if origin.has_form(&options) {
-            options.form =
-                OutputForm { external_weights: options.form.external_weights.take(), ..OutputForm::default() };
-            // The job has run this very file already, if it was to be run.
-            options.verify = options.verify.or(Some(Verify::Never));
-            self.clone()
-        } else if let Some(neutral) = origin.neutral.as_ref().filter(|_| !options.tune)
-            && target?.solves_like(origin.constraints)
-        {
-            options.verify = options.verify.or(origin.options.verify.filter(|_| options.form.emit.is_none()));
-            options.model.entry = options.model.entry.or(origin.options.model.entry.clone());
-            Self { content: neutral.clone().into(), ..self.clone() }
-        } else {
+        options.verify = options.verify.or(origin.options.verify.filter(|_| options.form.emit.is_none()));
+
+        let is_tuned_enough = origin.options.tune || !options.tune;
+        let has_form = is_tuned_enough && origin.has_form(&options);
+        let was_run = origin.report.as_ref().is_some_and(|report| report.figures.verified.is_some());
+        if has_form && !origin.fits(&self.content, &options)? {
             return origin.quantize_again(options);
-        };
-        let mut saved = convert(module, &options)?;
-        saved.result.report = origin.report.clone();
-        if let Some(report) = &mut saved.result.report {
-            report.figures.verified = saved.result.verified.clone().or(report.figures.verified.take());
-            report.messages.shortfalls.extend_from_slice(&saved.messages.shortfalls);
         }
-        Ok(saved)
+        let ports = origin.report.iter().flat_map(|report| report.figures.ports.clone()).collect();
+        if has_form && (was_run || options.verify != Some(Verify::Always)) {
+            let written = Written { ports, ..self.content.clone().into() };
+            return self.deliver(origin, &Options { verify: Some(Verify::Never), tune: false, ..options }, |_, _| {
+                Ok(written.into())
+            });
+        }
+        let constraints = within_limits(&options, || {
+            Ok(targets::lookup(&options.form, options.output.as_deref())?.open(&options.form)?.constraints())
+        })?;
+        match &origin.neutral {
+            Some(neutral) if !options.tune && constraints.solves_like(origin.constraints) => {
+                options.model.entry = options.model.entry.or(origin.options.model.entry.clone());
+                self.deliver(origin, &options, |destination, context| lower(neutral.clone(), destination, context))
+            }
+            _ => origin.quantize_again(options),
+        }
+    }
+
+    /// Writes what `make` gives, with the report of the job.
+    fn deliver(
+        &self,
+        origin: &Origin,
+        options: &Options,
+        make: impl FnOnce(&Destination, &mut Context) -> Result<Made> + Send,
+    ) -> Result<Finished<Delivery>> {
+        run_job(&[&self.clone().into()], options, |context| {
+            let destination = Destination::claim(context)?;
+            let mut made = make(&destination, context)?;
+            let figures = origin.report.as_ref().map(|report| report.figures.clone());
+            made.report = figures.map(|figures| report::Report { notes: Vec::new(), ..figures });
+            if let Some((report, module)) = made.report.as_mut().zip(made.written.content.module()) {
+                report.weight_bytes = weight_bytes(module);
+            }
+            // The job has warned of those that had no effect.
+            context
+                .messages
+                .uses(&given_in(&origin.options.form).iter().map(|name| Flag::new(name)).collect::<Vec<_>>());
+            let mut delivery = destination.deliver(made, context)?;
+            if let Some((report, earlier)) = delivery.report.as_mut().zip(origin.report.as_ref()) {
+                report.continue_from(earlier, origin.has_form(options));
+            }
+            Ok(delivery)
+        })
     }
 }
 
@@ -98,20 +128,42 @@ fn check_is_about_saving(options: &Options) -> Result<()> {
 }
 
 impl Origin {
-    /// Whether the job has done all that `options` ask for, but for where the weights go.
-    pub fn has_form(&self, options: &Options) -> bool {
-        let asked = OutputForm { external_weights: None, ..options.form.clone() };
-        let (given, done) = (given_in(&asked), serde_json::json!(self.options.form));
-        let repeats_job = given.iter().all(|keyword| serde_json::json!(asked)[keyword] == done[keyword]);
+    /// Whether `options` name no other target, by name or by the extension of their output.
+    pub fn keeps_target(&self, options: &Options) -> bool {
+        let (asked, done) = (&options.form, &self.options.form);
         let suits_path =
             options.output.as_ref().is_none_or(|path| path.extension().is_none() || self.registration.writes(path));
-        repeats_job && suits_path && (self.options.tune || !options.tune)
+        suits_path
+            && asked.emit.is_none_or(|form| self.registration.name.is_empty() && form == done.emit.unwrap_or_default())
+            && asked.target.as_ref().is_none_or(|name| name == self.registration.name)
+    }
+
+    fn form_for(&self, options: &Options) -> OutputForm {
+        if self.keeps_target(options) { options.form.clone().or(self.form()) } else { options.form.clone() }
+    }
+
+    /// That of the job, with its target spelled out, and without the place of its weights.
+    fn form(&self) -> OutputForm {
+        let target = Some(self.registration.name.to_owned()).filter(|name| !name.is_empty());
+        OutputForm { target, external_weights: None, ..self.options.form.clone() }
+    }
+
+    fn has_form(&self, options: &Options) -> bool {
+        self.keeps_target(options) && OutputForm { external_weights: None, ..options.form.clone() } == self.form()
+    }
+
+    /// Whether `content` keeps to the job's `max_size` in the file that `options` name, too.
+    fn fits(&self, content: &Content, options: &Options) -> Result<bool> {
+        let container = container_of(options);
+        match self.options.max_size.filter(|_| container != container_of(&self.options)) {
+            Some(limit) => Ok(within_limits(options, || content.size(container))? <= limit),
+            None => Ok(true),
+        }
     }
 
     /// From the very files that the first job has read.
     fn quantize_again(&self, changes: Options) -> Result<Finished<Delivery>> {
         let Options { output, form, tune, verify, machine, mut caller, .. } = changes;
-        let verify = verify.or(self.options.verify.filter(|_| form.emit.is_none()));
         caller.kept_files.extend_from_slice(&self.options.caller.kept_files);
         let mut options =
             Options { output, form, tune, verify, machine, caller, write_spec: None, ..self.options.clone() };
@@ -137,10 +189,7 @@ impl Origin {
                 .help("call `quantize` again"));
         }
         let mut saved = quantize(model, &options)?;
-        saved
-            .messages
-            .notes
-            .insert(0, "quantizing again, since the file needs other ranges than the result has".into());
+        saved.messages.notes.insert(0, "quantizing again, since the result was made for another kind of file".into());
         Ok(saved)
     }
 }

@@ -41,22 +41,33 @@ pub fn given_in(options: &impl Serialize) -> Vec<String> {
     fields_of(options).into_iter().filter(|(_, value)| !is_unset(value)).map(|(keyword, _)| keyword).collect()
 }
 
+/// There, a word may be a number, or a list with commas.
+fn as_on_command_line(word: &str) -> Value {
+    let item = |text: &str| text.trim().parse().map_or_else(|_| text.trim().into(), Value::Number);
+    if word.contains(',') { word.split(',').map(item).collect() } else { item(word) }
+}
+
 impl Options {
     /// From a JSON object of keywords. Unlike plain serde, this refuses an unknown keyword, and names the one whose
     /// value is bad.
     pub fn from_json(text: &str) -> Result<Self> {
         let unreadable = |cause| error!("cannot read the options: {cause}").of_usage();
-        let keywords: Map<String, Value> = serde_json::from_str(text).map_err(unreadable)?;
+        let mut keywords: Map<String, Value> = serde_json::from_str(text).map_err(unreadable)?;
         let known = fields_of(&Self::default());
-        for (keyword, value) in &keywords {
+        for (keyword, value) in &mut keywords {
             let flag = Flag::new(keyword);
             if !known.contains_key(keyword) {
                 let likeliest = Flag::new(nearest(keyword, known.keys().map(String::as_str))[0]);
                 return Err(error!("there is no option {flag}").help(format!("did you mean {likeliest}?")).of_usage());
             }
-            if let Err(cause) = Self::deserialize(serde_json::json!({ keyword: value })) {
-                return Err(error!("invalid value {value} for {flag}: {cause}").of_usage());
-            }
+            let read = |value: &Value| Self::deserialize(serde_json::json!({ keyword: value }));
+            let Err(cause) = read(value) else { continue };
+            let cause = cause
+                .to_string()
+                .replace("a nonzero usize", "a whole number above 0")
+                .replace("usize", "a whole number");
+            let refusal = error!("invalid value {:.60} for {flag}: {cause:.200}", value.to_string()).of_usage();
+            *value = value.as_str().map(as_on_command_line).filter(|value| read(value).is_ok()).ok_or(refusal)?;
         }
         Self::deserialize(Value::Object(keywords)).map_err(unreadable)
     }

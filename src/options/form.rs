@@ -46,6 +46,23 @@ pub struct OutputForm {
     pub require_integer: bool,
 }
 
+impl OutputForm {
+    /// Each option that is set here, or else that of `other`.
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            emit: self.emit.or(other.emit),
+            target: self.target.or(other.target),
+            cast_dialect: self.cast_dialect.or(other.cast_dialect),
+            external_weights: self.external_weights.or(other.external_weights),
+            keep_weights_packed: self.keep_weights_packed || other.keep_weights_packed,
+            open_sizes: if self.open_sizes.is_empty() { other.open_sizes } else { self.open_sizes },
+            io_type: self.io_type.or(other.io_type),
+            nhwc_input: self.nhwc_input || other.nhwc_input,
+            require_integer: self.require_integer || other.require_integer,
+        }
+    }
+}
+
 /// The ways to write a module for no runtime in particular.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, EnumMessage, IntoStaticStr, VariantArray,

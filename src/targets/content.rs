@@ -31,6 +31,10 @@ impl Content {
         if let Self::Module { module, .. } = self { Some(module) } else { None }
     }
 
+    pub fn module_mut(&mut self) -> Option<&mut Module> {
+        if let Self::Module { module, .. } = self { Some(module) } else { None }
+    }
+
     /// Of the file that holds the weights. Nothing is kept.
     pub fn size(&self, container: Container) -> Result<u64> {
         match (self, container) {

@@ -149,3 +149,11 @@ fn the_entry_is_chosen_among_several_functions() {
     let is_quantized = |name: &str| text.split("func.func").any(|part| part.contains(name) && part.contains("!quant"));
     assert!(is_quantized("@decode") && text.contains("@encode") && !is_quantized("@encode"));
 }
+
+#[test]
+fn a_module_for_one_target_is_not_converted_to_another() {
+    let folder = Folder::with_digits();
+    folder.quantize("model.mlir --preset w8 --target xla -o xla.mlir").succeeds();
+    folder.quantize("convert xla.mlir --target iree -o iree.mlir").fails_with(&["--target xla", "default form"]);
+    folder.quantize("convert xla.mlir -o xla.mlirbc").succeeds();
+}

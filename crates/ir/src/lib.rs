@@ -45,7 +45,7 @@ pub use inline::inline_calls;
 pub use location::{Location, LocationKind, Position};
 pub use module::{Function, Module};
 pub use operation::{Block, Operation, Region, Value, Values};
-pub use paging::{Mapped, Pager};
+pub use paging::{Mapped, Pager, detach_from_inputs};
 pub use quantized::{Granularity, QuantizedType, Storage};
 pub use shapes::{agree, result_dims};
 pub use spelling::{spell_f64, spell_float};

@@ -3,6 +3,7 @@
 //! The system would keep every mapped page until memory runs short. A [`Pager`] counts the bytes that are handed
 //! out instead, and gives all pages back whenever they reach its limit. Reading one again costs a minor fault.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use memmap2::Mmap;
 
+use super::{Elements, Module};
 use quantize_base::budget::Budget;
 
 /// Shared by the files of one checkpoint, and by all that is made from them.
@@ -44,14 +46,14 @@ impl Pager {
         let mut ledger = self.ledger();
         ledger.maps.retain(|map| map.strong_count() > 0);
         ledger.maps.push(Arc::downgrade(&map));
-        Ok(Mapped { range: 0..map.len(), map, pager: self.clone(), counted_in: AtomicUsize::new(0) })
+        Ok(Mapped { range: 0..map.len(), map, pager: self.clone(), is_input: true, counted_in: AtomicUsize::new(0) })
     }
 
     /// A copy of `bytes` in a temporary file, which has no name and so cannot outlive the process.
     pub(super) fn park(self: &Arc<Self>, bytes: &[u8]) -> io::Result<Mapped> {
         let mut file = tempfile::tempfile()?;
         file.write_all(bytes)?;
-        self.map(&file)
+        Ok(Mapped { is_input: false, ..self.map(&file)? })
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -90,6 +92,8 @@ pub struct Mapped {
     map: Arc<Mmap>,
     range: Range<usize>,
     pager: Arc<Pager>,
+    /// The file is not ours, so it may change once the job is over.
+    pub(super) is_input: bool,
     /// The last of the pager's rounds in which it was read.
     counted_in: AtomicUsize,
 }
@@ -121,7 +125,20 @@ impl Mapped {
 impl Clone for Mapped {
     fn clone(&self) -> Self {
         let (map, pager) = (self.map.clone(), self.pager.clone());
-        Self { map, range: self.range.clone(), pager, counted_in: AtomicUsize::new(0) }
+        Self { map, range: self.range.clone(), pager, is_input: self.is_input, counted_in: AtomicUsize::new(0) }
+    }
+}
+
+/// Copies the constants of `modules` that lie in a mapped input, each once.
+pub fn detach_from_inputs<'a>(modules: impl IntoIterator<Item = &'a mut Module>) {
+    let mut copies = HashMap::new();
+    for function in modules.into_iter().flat_map(|module| &mut module.functions) {
+        function.body_mut().walk_mut(&mut |op| {
+            if let Some(data) = op.constant().map(Elements::data).filter(|data| data.is_in_input()) {
+                let copy = copies.entry((data.address(), data.ty().to_string())).or_insert_with(|| data.detached());
+                op.set("value", copy.clone().into());
+            }
+        });
     }
 }
 

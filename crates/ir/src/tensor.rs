@@ -107,6 +107,20 @@ impl Tensor {
         file.and_then(|file| Self::in_file(self.scalar, &self.shape, &file, 0)).unwrap_or(self)
     }
 
+    pub(super) fn is_in_input(&self) -> bool {
+        matches!(&*self.words, Words::Mapped(mapped) if mapped.is_input)
+    }
+
+    /// The same elements in a temporary file of its pager, or else in memory.
+    pub(super) fn detached(&self) -> Self {
+        let file = self.pager().and_then(|pager| pager.park(self.data()).ok());
+        file.and_then(|file| Self::in_file(self.scalar, &self.shape, &file, 0)).unwrap_or_else(|| {
+            let mut copy = Self::zeros(self.scalar, &self.shape);
+            copy.data_mut::<u8>().copy_from_slice(self.data());
+            copy
+        })
+    }
+
     pub fn zeros(scalar: Scalar, shape: &[usize]) -> Self {
         let count = shape.iter().product::<usize>() * scalar.bytes() / word_bytes(scalar);
         match word_bytes(scalar) {

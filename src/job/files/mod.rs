@@ -5,7 +5,7 @@ mod module_files;
 mod output;
 
 pub use inputs::files_read;
-pub use module_files::{ModuleFiles, container_for};
+pub use module_files::{ModuleFiles, container_for, container_of};
 pub use output::{
     OutputFile, OutputKind, Outputs, clean_up_on_sudden_exits, is_standard_stream, is_stream, remove_drafts,
 };

@@ -4,6 +4,7 @@ use std::path::{Component, Path};
 
 use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_stream};
 use crate::error::{Error, Result, error};
+use crate::options::Options;
 use crate::syntax;
 use crate::targets::mlir::storage;
 use crate::targets::{Container, Content, Registration};
@@ -18,6 +19,14 @@ pub struct ModuleFiles {
 /// What the name of a module's file asks for.
 pub fn container_for(path: &Path) -> Container {
     if has_extension(path, "mlirbc") { Container::Bytecode } else { Container::Text }
+}
+
+/// Where the weights of a job's result go. One that is not written yet counts as bytecode.
+pub fn container_of(options: &Options) -> Container {
+    match &options.form.external_weights {
+        Some(_) => Container::WeightsFile,
+        None => options.output.as_deref().map_or(Container::Bytecode, container_for),
+    }
 }
 
 impl ModuleFiles {

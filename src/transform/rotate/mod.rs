@@ -57,14 +57,14 @@ pub fn fold(function: &mut Function, units: &[Unit], mode: Rotate) -> Result<Vec
             "{ROTATE_FOLDED} has no effect: no residual stream under a norm, and no values of attention, pass \
                     from weights to weights; {ROTATE_RUN_TIME} needs only dots"
         );
-        notes.push(note.into());
+        notes.push(note);
     }
     if spaces.iter().any(unties) {
         let note = format!(
             "the head is no longer tied to its table, since the last norm's gain lies between them, so the two \
                     are stored apart; {ROTATE_RUN_TIME} keeps them one"
         );
-        notes.push(note.into());
+        notes.push(note);
     }
     folded::Edits::of(&constants, units, &spaces)?.apply(function, units, mode)?;
     Ok(notes)

@@ -222,7 +222,7 @@ impl Findings {
                 "fused operations need operands of one width, so weights are stored wider; \
                         {EMIT_INTEGER} keeps them small"
             );
-            notes.push(note.into());
+            notes.push(note);
         }
         notes
     }
