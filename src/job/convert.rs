@@ -4,7 +4,7 @@ use super::context::{Context, run_job};
 use super::delivery::{Destination, Made};
 use super::{Delivery, Finished, ModelSource, quantize};
 use crate::error::{Result, error};
-use crate::flag::{CALIB, EMIT_STATS, TARGET};
+use crate::flag::{CALIB, EMIT_STATS};
 use crate::import::{self, Arithmetic};
 use crate::ir::{Index, Module};
 use crate::model::Constants;
@@ -12,7 +12,7 @@ use crate::options::{Options, OutputForm};
 use crate::rewrite::QuantizedModel;
 use crate::rewrite::recipe::{SavedRecipe, SavedUnit};
 use crate::targets::verify::Trial;
-use crate::targets::{self, Content, Product, Written};
+use crate::targets::{Content, Product, Written};
 
 /// Lowers a quantized module to the form in `options.form`. Without one, the module is only read and written again.
 pub fn convert(model: impl Into<ModelSource>, options: &Options) -> Result<Finished<Delivery>> {
@@ -51,10 +51,6 @@ pub(super) fn lower(module: Module, destination: &Destination, context: &mut Con
             return Err(error.help(format!("quantize the float model with {CALIB} PATH and {EMIT_STATS}")));
         }
         Product::Casts | Product::Lowered => {}
-    }
-    if let Some(other) = targets::recorded_in(&module).filter(|other| other.name != destination.registration.name) {
-        let error = error!("the module is written for {} already, and has lost its casts", TARGET.with(other.name));
-        return Err(error.help("convert the module in its default form, or start from the float model"));
     }
     let model = QuantizedModel::read(context.options.model.model(module, &mut context.messages)?)?;
     let index = Index::new(&model.graph.function);

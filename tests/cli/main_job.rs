@@ -151,7 +151,7 @@ fn the_entry_is_chosen_among_several_functions() {
 }
 
 #[test]
-fn a_module_for_one_target_is_not_converted_to_another() {
+fn a_module_for_xla_is_not_converted_for_iree() {
     let folder = Folder::with_digits();
     folder.quantize("model.mlir --preset w8 --target xla -o xla.mlir").succeeds();
     folder.quantize("convert xla.mlir --target iree -o iree.mlir").fails_with(&["--target xla", "default form"]);

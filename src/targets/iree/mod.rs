@@ -15,7 +15,8 @@ use super::mlir::{self, Shardings, quoted};
 use super::verify::Runtime;
 use super::{Content, Lowered, Registration, Target, Written};
 use crate::error::{Result, error};
-use crate::flag::{self, KEEP_WEIGHTS_PACKED, PRESET_W4, TARGET_XLA};
+use crate::flag::{self, KEEP_WEIGHTS_PACKED, PRESET_W4, TARGET, TARGET_XLA};
+use crate::ir::Attribute;
 use crate::model::Model;
 use crate::model::units::marks;
 use crate::options::OutputForm;
@@ -90,6 +91,12 @@ impl Target for Iree {
     }
 
     fn check_model(&self, model: &Model) -> Result<()> {
+        let recorded = model.function.attributes.get(marks::TARGET).and_then(Attribute::as_str);
+        if let Some(other) = recorded.filter(|&name| name != REGISTRATION.name) {
+            let other = TARGET.with(other);
+            return Err(error!("the module is written for {other}, in spellings that IREE may compile wrongly")
+                .help("convert the module in its default form, or start from the float model"));
+        }
         open_sizes::check(model, &self.open_sizes)
     }
 
