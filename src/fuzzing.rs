@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use quantize_onnx::ModelFile;
+
 use crate::calibrate::Statistics;
 use crate::data::{read_arrays, tfrecord};
 use crate::engine::Plan;
@@ -34,6 +36,11 @@ pub fn engine(bytes: &[u8]) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Imports an ONNX model, and runs it on zeros.
+pub fn onnx(bytes: &[u8]) -> Result<()> {
+    within_low_limits(|| run(ModelFile::decode(bytes.to_vec().into(), None)?.import(&|_| {})?, "main"))
 }
 
 fn run(module: Module, entry: &str) -> Result<()> {

@@ -59,7 +59,7 @@ mod tests;
 mod transform;
 
 use quantize_base::{budget, choice, error, flag, limits, progress, wording};
-use {quantize_engine as engine, quantize_ir as ir, quantize_syntax as syntax};
+use {quantize_emitter as emitter, quantize_engine as engine, quantize_ir as ir, quantize_syntax as syntax};
 
 #[doc(hidden)]
 pub use cli::{main, run_program};

@@ -1,7 +1,7 @@
 //! A `dot_general` whose operands have block scales or structured sparsity, as a plain one whose
 //! operands are expanded first.
 
-use super::emitter::{Emitter, MULTIPLY, SUBTRACT, Size, fixed};
+use crate::emitter::{Emitter, MULTIPLY, SUBTRACT, Size, fixed};
 use crate::error::Result;
 use crate::ir::{Attribute, Attributes, Operation, Scalar, Value};
 

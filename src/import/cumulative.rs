@@ -1,7 +1,7 @@
 //! `chlo.scan` as JAX writes a cumulative sum for a GPU, turned into the window that it writes for
 //! a CPU.
 
-use super::emitter::{ADD, Emitter, MULTIPLY, SUBTRACT, Size, WindowReduction, axis_in, operands};
+use crate::emitter::{ADD, Emitter, MULTIPLY, SUBTRACT, Size, WindowReduction, axis_in, operands};
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Value, other_axes};
 
@@ -47,6 +47,7 @@ pub fn windowed(e: &mut Emitter, op: &Operation) -> Result<Vec<Value>> {
     let reduction = WindowReduction {
         sizes: &window,
         strides: &vec![1; sizes.len()],
+        dilations: &[],
         padding: &padding,
         initial: e.number_like(identity, input),
         body: e.combiner(name, element),

@@ -4,9 +4,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::f64::consts::LOG2_E;
 
-use super::emitter::{ADD, Emitter, Facts, MULTIPLY, operands};
 use super::{compressed, cumulative};
+use crate::emitter::{ADD, Emitter, Facts, MULTIPLY, operands};
 use crate::error::Result;
+use crate::import::translate::require_ranks;
 use crate::ir::{Builder, Element, Function, Module, Operation, Scalar, Value};
 use crate::syntax;
 
@@ -113,7 +114,7 @@ fn apply_rules(function: &mut Function, arithmetic: Arithmetic) -> Result<()> {
 fn apply(rule: Rule, op: &Operation, builder: &mut Builder) -> Result<Vec<Value>> {
     let mut emitter = Emitter { builder: Builder::new(builder.values), facts: &mut Facts::default() };
     emitter.stand_in_for(op);
-    emitter.require_ranks(op)?;
+    require_ranks(&emitter, op)?;
     let mut results = rule(&mut emitter, op)?;
     if results.len() != op.results.len() {
         return Err(op.error(format!("has {} results in place of {}", op.results.len(), results.len())));

@@ -1,8 +1,8 @@
 //! Simplifies the operations of StableHLO, CHLO and Shardy that would hide a weight or a unit.
 
-use super::emitter::{Emitter, Size, WindowReduction, axis_in, fixed, operands};
 use super::ragged::ragged_dot;
-use super::translate::Translation;
+use super::translate::{Translation, translated};
+use crate::emitter::{Emitter, Size, WindowReduction, axis_in, fixed, operands};
 use crate::error::Result;
 use crate::ir::{Attribute, Block, Convolution, Function, Operation, Scalar, Type, Value, Values};
 
@@ -39,9 +39,13 @@ fn dynamic_window(e: &mut Emitter, op: &Operation) -> Result<Option<Value>> {
         return Err(op.error("has dilations or dynamic strides, which is not supported"));
     };
     let padding: Vec<_> = e.list(op, ends, 2 * rank)?.chunks(2).map(|ends| [ends[0], ends[1], Size::ZERO]).collect();
-    let (sizes, body) = (e.list(op, sizes, rank)?, e.translated(body)?.into());
-    e.reduce_windows(op, x, WindowReduction { sizes: &sizes, strides: &strides, padding: &padding, initial, body })
-        .map(Some)
+    let (sizes, body) = (e.list(op, sizes, rank)?, translated(e, body)?.into());
+    e.reduce_windows(
+        op,
+        x,
+        WindowReduction { sizes: &sizes, strides: &strides, dilations: &[], padding: &padding, initial, body },
+    )
+    .map(Some)
 }
 
 pub fn translate(e: &mut Emitter, op: &Operation) -> Translation {

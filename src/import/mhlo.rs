@@ -26,7 +26,7 @@ pub fn respell(op: &mut Operation) {
     for (name, value) in op.properties.iter_mut().chain(op.attributes.iter_mut()) {
         match value {
             Attribute::Elements(list)
-                if list.shape().len() <= 1 && name != "value" && list.len() <= super::emitter::LONGEST_LIST =>
+                if list.shape().len() <= 1 && name != "value" && list.len() <= crate::emitter::LONGEST_LIST =>
             {
                 *value = Attribute::DenseArray(list.to_tensor().reshaped(&[list.len()]));
             }

@@ -3,7 +3,6 @@
 mod compressed;
 mod cumulative;
 mod downgrade;
-mod emitter;
 mod hlo;
 mod loops;
 mod mhlo;

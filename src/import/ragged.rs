@@ -1,6 +1,6 @@
 //! `chlo.ragged_dot`, as a `dot_general` whose left operand is zero outside each group.
 
-use super::emitter::{ADD, AND, Emitter, SUBTRACT, operands};
+use crate::emitter::{ADD, AND, Emitter, SUBTRACT, operands};
 use crate::error::Result;
 use crate::ir::{DotDimensions, Operation, Type, Value};
 

@@ -2,10 +2,10 @@
 //!
 //! A bare number becomes a tensor of rank 0, and `index` becomes `i64`.
 
-use super::emitter::{
+use super::translate::Translation;
+use crate::emitter::{
     ADD, AND, DIVIDE, Emitter, MAXIMUM, MINIMUM, MULTIPLY, OR, REMAINDER, SUBTRACT, Size, axis_in, operands,
 };
-use super::translate::Translation;
 use crate::error::Result;
 use crate::ir::{Attribute, Elements, Operation, Scalar, Tensor, Value};
 

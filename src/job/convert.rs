@@ -30,8 +30,10 @@ pub fn convert(model: impl Into<ModelSource>, options: &Options) -> Result<Finis
         let only_prints = asks_for_no_form
             && options.model.weights.is_none()
             && destination.target.constraints().product == Product::Casts;
-        let made = model
-            .with_module(|module| if only_prints { printed(module) } else { lower(module, &destination, context) })?;
+        let made = model.with_module(|module| {
+            let module = destination.prepare(module, context)?;
+            if only_prints { printed(module) } else { lower(module, &destination, context) }
+        })?;
         destination.deliver(made, context)
     })
 }

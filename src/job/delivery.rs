@@ -7,7 +7,7 @@ use super::context::Context;
 use super::files::{ModuleFiles, Outputs, is_stream};
 use super::report::ReportFiles;
 use super::saving::Origin;
-use super::{Module, Report};
+use super::{Module, Report, onnx_input};
 use crate::error::{Error, Result, error};
 use crate::flag::{self, EXTERNAL_WEIGHTS, OUTPUT, TARGET_IREE, TARGET_LITERT, TARGET_XLA};
 use crate::ir;
@@ -90,6 +90,14 @@ impl Destination {
         let mode = context.options.verify.map_or_else(usual_verification, Ok)?;
         let runtime = runtime_of(Some(&*target), output.as_deref());
         Ok(Self { registration, verifier: Verifier::new(mode, runtime)?, target, files, reports })
+    }
+
+    /// The model as the target has to have it from the start.
+    pub fn prepare(&self, module: ir::Module, context: &mut Context) -> Result<ir::Module> {
+        if !self.target.constraints().keeps_onnx_tail {
+            onnx_input::warn_of_lost_tail(&module, &mut context.messages);
+        }
+        self.target.with_fixed_sizes(module, context.options.model.entry.as_deref())
     }
 
     pub fn deliver(self, made: Made, context: &mut Context) -> Result<Delivery> {

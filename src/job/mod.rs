@@ -16,6 +16,7 @@ mod load;
 pub mod memory;
 mod messages;
 mod module;
+mod onnx_input;
 mod plan;
 mod quantize;
 mod quantizer;

@@ -24,7 +24,7 @@ pub struct Module {
 }
 
 impl Module {
-    /// Reads MLIR text, bytecode or a StableHLO portable artifact.
+    /// Reads MLIR text, bytecode, a StableHLO portable artifact or an ONNX model.
     pub fn parse(bytes: impl AsRef<[u8]>) -> Result<Self> {
         Ok(Self::new("the module", storage::parse(bytes.as_ref())?))
     }
@@ -38,7 +38,7 @@ impl Module {
     /// The parts between `// -----` lines of a file, each of which may fail by itself.
     pub fn open_parts(path: impl AsRef<Path>) -> Result<Vec<Result<Self>>> {
         let file = ModuleFile::open(&path.as_ref().into())?;
-        Ok(file.parse_parts().map(|part| Ok(Self::new(file.name(), part?))).collect())
+        Ok(file.parse_parts().into_iter().map(|part| Ok(Self::new(file.name(), part?))).collect())
     }
 
     fn new(name: &str, module: ir::Module) -> Self {

@@ -6,7 +6,7 @@ use super::files::{OutputKind, container_of, is_stream};
 use super::plan::{self, Plan};
 use super::samples::JobSamples;
 use super::saving::{InputVersions, Origin};
-use super::{Delivery, Finished, Messages, ModelSource, tf_compatible};
+use super::{Delivery, Finished, Messages, ModelSource, onnx_input, tf_compatible};
 use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::flag::{self, EMIT_INSTRUMENTED, REPORT, WRITE_SPEC};
@@ -48,6 +48,8 @@ pub fn quantize(model: impl Into<ModelSource>, options: &Options) -> Result<Fini
         let journal = folder.clone().map(Journal::new);
 
         let (mut made, neutral) = model.with_module(|module| {
+            onnx_input::refuse_to_round_twice(&module)?;
+            let module = destination.prepare(module, context)?;
             if options.tf_compatible {
                 Ok((tf_compatible::quantize(module, &destination, context)?, None))
             } else if is_instrumented {

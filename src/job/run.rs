@@ -6,7 +6,7 @@ use super::context::{Context, run_job};
 use super::files::OutputKind;
 use super::samples::Loader;
 use super::steps::run_steps;
-use super::{Finished, ModelSource};
+use super::{Finished, ModelSource, onnx_input};
 use crate::data::{self, Dataset, SampleOptions};
 use crate::error::{Result, bail, error};
 use crate::execute::Program;
@@ -51,6 +51,7 @@ pub fn run_keeping(model: ModelSource, options: &Options, keeps_all: bool) -> Re
 
 fn run_model(module: Module, keeps_all: bool, context: &mut Context) -> Result<(Vec<Vec<Tensor>>, Option<f64>)> {
     let (options, progress, messages) = (context.options, context.progress, &mut context.messages);
+    onnx_input::warn_of_lost_tail(&module, messages);
     let model = import::import_to_run(options.model.with_weights(module, messages)?, options.model.entry.as_deref())?;
     let program = Program::for_calls(&model, &[])?;
     let reading = SampleOptions::new(&options.reading);

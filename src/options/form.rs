@@ -31,7 +31,7 @@ pub struct OutputForm {
     /// Never expand narrow weights to bytes at load: less memory, and less speed
     #[arg(long)]
     pub keep_weights_packed: bool,
-    /// For --target iree: fix the model's open sizes, with a number for each, or one for all lengths [default: as needed, from the longest sample]
+    /// For IREE and .tflite: fix the model's open sizes, with a number for each, or one for all lengths [default for IREE: as needed, from the longest sample]
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
     pub open_sizes: Vec<NonZeroUsize>,

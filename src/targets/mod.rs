@@ -25,6 +25,7 @@ pub use registry::{Registration, TARGETS, lookup, recorded_in};
 
 use crate::error::{Result, error};
 use crate::flag::{TARGET_IREE, TARGET_XLA};
+use crate::ir::Module;
 use crate::model::Model;
 use crate::model::units::Unit;
 use crate::options::spec::{Preset, Settings};
@@ -51,6 +52,11 @@ pub trait Target: Sync {
     /// Refuses, ahead of the work, a model that could not be written.
     fn check_model(&self, _: &Model) -> Result<()> {
         Ok(())
+    }
+
+    /// Fixes the open sizes that the user has given, if the samples must have those sizes too.
+    fn with_fixed_sizes(&self, module: Module, _entry: Option<&str>) -> Result<Module> {
+        Ok(module)
     }
 
     /// Whether it fixes the open sizes of this model, and takes them from the samples.
@@ -104,6 +110,8 @@ pub struct Constraints {
     pub widens_weights: bool,
     /// `convert` can take the output on to other targets.
     pub is_convertible: bool,
+    /// The file holds the nodes of an ONNX input that could not be imported.
+    pub keeps_onnx_tail: bool,
 }
 
 /// How far a job goes.

@@ -18,6 +18,9 @@ impl Function {
     /// On what has replaced an argument: that argument's sharding.
     pub const BOUND_SHARDING: &str = "quantize.bound_sharding";
 
+    /// On a result: its name, where the exporter has no attribute of its own for that.
+    pub const RESULT_NAME: &str = "quantize.name";
+
     /// `argN`, by the position that the argument had in the user's file.
     pub fn argument_key(&self, position: usize) -> String {
         let written = self.argument_attributes.get(position).and_then(|attributes| attributes.get(KEY)?.as_str());
@@ -27,6 +30,9 @@ impl Function {
     /// What the exporter calls a result.
     pub fn result_name(&self, position: usize) -> Option<&str> {
         let attributes = self.result_attributes.get(position)?;
+        if let Some(name) = attributes.get(Self::RESULT_NAME) {
+            return name.as_str();
+        }
         let name = match attributes.get("tf_saved_model.index_path").or(attributes.get("jax.result_info"))? {
             Attribute::Array(path) => path.last()?.as_str()?,
             other => other.as_str()?,

@@ -10,7 +10,7 @@ const VERSION: &str = "1:";
 /// An ONNX model without the nodes that were imported, and without their weights.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Envelope {
-    /// The metadata, the opset imports and the local functions that the tail calls. It has no graph.
+    /// The metadata and the opset imports. It has no graph.
     pub model: ModelProto,
     /// The name, the documentation, the inputs and the outputs. Its nodes and initializers are the tail.
     pub graph: GraphProto,

@@ -68,6 +68,17 @@ impl Source {
         &self.path
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        self.content.bytes()
+    }
+
+    /// Gives the pages under `read` back to the system, if it is a part of [`Self::bytes`].
+    pub fn release(&self, read: &[u8]) {
+        if self.bytes().as_ptr_range().contains(&read.as_ptr()) {
+            self.content.release(read);
+        }
+    }
+
     /// Whether `text` occurs in the file. That is much faster to tell than what the module holds.
     pub fn mentions(&self, text: &str) -> bool {
         memchr::memmem::find(self.content.bytes(), text.as_bytes()).is_some()
@@ -162,7 +173,7 @@ fn decode_utf16(bytes: &[u8]) -> Option<Vec<u8>> {
     Some(encoding.decode(bytes).0.into_owned().into_bytes())
 }
 
-const EXPORT_ADVICE: &str = "export the model as StableHLO and pass that .mlir file";
+const EXPORT_ADVICE: &str = "export the model as StableHLO or ONNX, and pass that file";
 
 fn parse_from_line(bytes: &[u8], line: u32, release: parser::Release) -> Result<Module> {
     if let Some(bytecode) = bytecode::find(bytes) {
@@ -188,7 +199,7 @@ fn binary_format(bytes: &[u8]) -> Option<&'static str> {
         [b'G', b'G', b'U', b'F', ..] => "a GGUF file",
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TensorFlow Lite model",
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors checkpoint",
-        [0x08 | 0x0A, ..] if is_binary => "a protocol buffer (such as an ONNX model or a TensorFlow .pb file)",
+        [0x08 | 0x0A, ..] if is_binary => "a protocol buffer (such as a TensorFlow .pb file)",
         _ if is_binary => "a binary file",
         _ => return None,
     })

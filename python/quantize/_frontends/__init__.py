@@ -80,6 +80,8 @@ def prepare(model: Any, request: Request) -> Source:
 
     if paths := files.paths_of(model):
         return files.prepare(paths, request)
+    if is_instance(model, "onnx", "ModelProto"):
+        return files.prepare_onnx(model, request)
     with EXPORTING:
         return prepare_object(model, request)
 
@@ -115,7 +117,7 @@ def frontend_of(model: Any) -> tuple[str, str, str]:
         return "tensorflow_models", "tensorflow", "a TensorFlow model"
     if callable(model) or is_instance(model, "jax", "export.Exported"):
         return "jax_models", "jax", "a function"
-    advice = "pass a path, or a model or function of JAX, Flax, PyTorch, Keras, TensorFlow or Hugging Face"
+    advice = "pass a path, or a model or function of JAX, Flax, PyTorch, Keras, TensorFlow, Hugging Face or ONNX"
     raise UsageError(with_help(f"cannot quantize an object of type {type(model).__name__}", advice))
 
 

@@ -28,6 +28,19 @@ def prepare(paths: list[Any], request: Request) -> Source:
     return Source(list(map(InputFile.at, paths)))
 
 
+def prepare_onnx(model: Any, request: Request) -> Source:
+    prepare_samples(request)
+    return Source([onnx_file(model)])
+
+
+def onnx_file(model: Any) -> InputFile:
+    try:
+        return InputFile.in_memory("model.onnx", model.SerializeToString())
+    except Exception as cause:  # Each build of protobuf has its own error for a message of over 2 GB.
+        advice = "save it with `onnx.save(model, path, save_as_external_data=True)`, and pass the path"
+        raise UsageError(with_help(f"cannot serialize the ONNX model: {cause}", advice)) from cause
+
+
 def prepare_samples(request: Request) -> None:
     request.export.allow_only((), "a model that is exported already")
     for name in SAMPLE_OPTIONS:

@@ -4,9 +4,9 @@
 //! reserved list is a vector of zeros.
 
 use super::{one, require_rank};
+use crate::emitter::{Emitter, Size};
 use crate::error::Result;
-use crate::import::emitter::{Emitter, Size};
-use crate::import::translate::Translation;
+use crate::import::translate::{Translation, translated};
 use crate::ir::{Block, Builder, Element, Operation, Region, Scalar, Type, Value};
 
 pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
@@ -71,7 +71,7 @@ fn returning(e: &mut Emitter, mut block: Block, values: &[Value], types: &[Type]
 }
 
 fn branch(e: &mut Emitter, op: &Operation, choice: Value, is_binary: bool) -> Result<Vec<Value>> {
-    let blocks = only_blocks(op)?.into_iter().map(|block| e.translated(block)).collect::<Result<Vec<_>>>()?;
+    let blocks = only_blocks(op)?.into_iter().map(|block| translated(e, block)).collect::<Result<Vec<_>>>()?;
     let mut types: Vec<_> = blocks[0].returned().iter().map(|&value| e.ty(value)).collect();
     for block in &blocks {
         for (ty, &value) in types.iter_mut().zip(block.returned()) {
@@ -113,7 +113,7 @@ fn repeat(e: &mut Emitter, op: &Operation) -> Result<Vec<Value>> {
     let enter = |e: &mut Emitter, block: &Block, types: &[Type]| {
         let arguments: Vec<_> = types.iter().map(|ty| e.values.add(ty.clone())).collect();
         e.facts.renamed.extend(block.arguments.iter().copied().zip(state_with(&arguments)));
-        e.translated(block).map(|block| Block::new(arguments, block.operations))
+        translated(e, block).map(|block| Block::new(arguments, block.operations))
     };
     for _ in 0..MOST_ROUNDS {
         let step = enter(e, body, &types)?;

@@ -1,10 +1,8 @@
 //! Arithmetic, comparisons and activations.
 
 use super::{float, one};
+use crate::emitter::{ADD, AND, DIVIDE, Emitter, MAXIMUM, MINIMUM, MULTIPLY, OR, REMAINDER, SUBTRACT, operands};
 use crate::error::Result;
-use crate::import::emitter::{
-    ADD, AND, DIVIDE, Emitter, MAXIMUM, MINIMUM, MULTIPLY, OR, REMAINDER, SUBTRACT, operands,
-};
 use crate::import::translate::Translation;
 use crate::ir::{Operation, Scalar, Value};
 

@@ -1,9 +1,11 @@
 //! Resizing, and the operations that trade pixels for channels or for a batch.
 
-use super::windows::{Window, steps};
+use super::windows::{padding_of, steps};
 use super::{flag, integer, is_channels_first, one, require_rank};
+use crate::emitter::layers::Window;
+use crate::emitter::movement::shuffle;
+use crate::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT, Size, operands};
 use crate::error::Result;
-use crate::import::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT, Size, operands};
 use crate::import::translate::Translation;
 use crate::ir::{Operation, Scalar, Value};
 
@@ -54,13 +56,6 @@ fn resize(e: &mut Emitter, op: &Operation, x: Value, axis: usize, size: Size, is
     let (fraction, rise) = (e.spread_along(fraction, axis, lower), e.binary(SUBTRACT, upper, lower));
     let share = e.binary(MULTIPLY, rise, fraction);
     Ok(e.binary(ADD, lower, share))
-}
-
-/// Splits the axes of `x` into `parts`, puts those in `order`, and joins them to `sizes`.
-fn shuffle(e: &mut Emitter, x: Value, parts: &[Size], order: &[usize], sizes: &[Size]) -> Value {
-    let split = e.reshape_to(x, parts);
-    let moved = e.transpose(split, order);
-    e.reshape_to(moved, sizes)
 }
 
 fn trade_depth(e: &mut Emitter, op: &Operation, to_space: bool) -> Result<Value> {
@@ -128,7 +123,7 @@ fn patches(e: &mut Emitter, op: &Operation) -> Result<Value> {
     if window.sizes[1] * window.sizes[2] > MOST_PIXELS {
         return Err(op.error(format!("has patches of more than {MOST_PIXELS} pixels")));
     }
-    let (zero, padding) = (e.number_like(0.0, x), window.padding(e, op, &e.sizes(x))?);
+    let (zero, padding) = (e.number_like(0.0, x), padding_of(&window, e, op, &e.sizes(x))?);
     let mut shifted = vec![e.pad(x, zero, &padding)];
     for axis in [1, 2] {
         let mut next = Vec::new();

@@ -1,8 +1,9 @@
 //! Matrix products, biases and normalizations.
 
 use super::{flag, float, is_channels_first, one, require_rank};
+use crate::emitter::reductions::{self, softmax};
+use crate::emitter::{ADD, Emitter, MULTIPLY, SUBTRACT, operands};
 use crate::error::Result;
-use crate::import::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, SUBTRACT, operands};
 use crate::import::translate::Translation;
 use crate::ir::{Attribute, FloatKind, Operation, Value};
 
@@ -26,19 +27,7 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
         "Softmax" | "LogSoftmax" => {
             let [x] = operands(op)?;
             let last = require_rank(e, op, x, 1..)? - 1;
-            let (sizes, others) = (e.sizes(x), (0..last).collect::<Vec<_>>());
-            let peak = e.reduce(MAXIMUM, x, f64::NEG_INFINITY, &[last]);
-            let peak = e.spread(peak, &others, &sizes);
-            let shifted = e.binary(SUBTRACT, x, peak);
-            let powers = e.unary("stablehlo.exponential", shifted);
-            let total = e.reduce(ADD, powers, 0.0, &[last]);
-            let (step, lhs, rhs) = if name == "Softmax" {
-                (DIVIDE, powers, total)
-            } else {
-                (SUBTRACT, shifted, e.unary("stablehlo.log", total))
-            };
-            let rhs = e.spread(rhs, &others, &sizes);
-            e.binary(step, lhs, rhs)
+            softmax(e, x, last, name == "LogSoftmax")
         }
         _ => return Ok(None),
     })
@@ -57,11 +46,11 @@ fn batch_norm(e: &mut Emitter, op: &Operation) -> Result<Vec<Value>> {
     // Group and layer norms borrow this operation, to normalize by the batch's own moments.
     if op.attribute("is_training").is_none() || flag(op, "is_training") {
         let others: Vec<_> = (0..e.rank(x)).filter(|&other| other != axis).collect();
-        mean = super::reductions::mean(e, x, &others);
+        mean = reductions::mean(e, x, &others);
         let centre = e.spread_along(mean, axis, x);
         let deviation = e.binary(SUBTRACT, x, centre);
         let squared = e.binary(MULTIPLY, deviation, deviation);
-        variance = super::reductions::mean(e, squared, &others);
+        variance = reductions::mean(e, squared, &others);
     }
     let epsilon = Attribute::Float(FloatKind::F32.encode(float(op, "epsilon", 1e-4)?), FloatKind::F32);
     let attributes = [("epsilon", epsilon), ("feature_index", Attribute::i64(axis as i64))];

@@ -20,9 +20,10 @@ pub use nodes::{callee_of, is_lifted, is_tagged, lifted_name, node_of, tag_nodes
 
 pub use structure::{finish, is_tensorflow, prepare};
 
-use super::emitter::{Emitter, operands};
 use super::translate::Translation;
+use crate::emitter::{Emitter, operands};
 use crate::error::Result;
+use crate::import::translate::require_ranks;
 use crate::ir::{Attribute, Element, Operation, Type, Value};
 
 pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
@@ -59,7 +60,7 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
     if op.results.is_empty() {
         return Ok(None);
     }
-    e.require_ranks(op)?;
+    require_ranks(e, op)?;
     let families = [
         elementwise::translate,
         layers::translate,

@@ -1,8 +1,9 @@
 //! Shapes, and the operations that rearrange, repeat, join or pad tensors.
 
 use super::{integer, one, require_rank};
+use crate::emitter::movement::{counting, mirror, tile};
+use crate::emitter::{DIVIDE, Emitter, OR, SUBTRACT, Size, axis_in, operands};
 use crate::error::Result;
-use crate::import::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, OR, SUBTRACT, Size, axis_in, operands};
 use crate::import::translate::Translation;
 use crate::ir::{Attribute, Operation, Scalar, Value};
 
@@ -63,7 +64,10 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
             let fill = fill.first().copied().unwrap_or_else(|| e.number_like(0.0, x));
             e.pad(x, fill, &padding)
         }
-        ("MirrorPad", &[x, ends]) => mirror(e, op, x, &e.list(op, ends, 2 * e.rank(x))?)?,
+        ("MirrorPad", &[x, ends]) => {
+            let skips_edge = op.required("mode", Attribute::as_str)? == "REFLECT";
+            mirror(e, op, x, &e.list(op, ends, 2 * e.rank(x))?, skips_edge)?
+        }
         ("OneHot", &[indices, depth, on, off]) => {
             let axis = axis_in(op, integer(op, "axis", -1)?, e.rank(indices) + 1)?;
             let mut sizes = e.sizes(indices);
@@ -101,49 +105,12 @@ fn reshape(e: &mut Emitter, x: Value, mut sizes: Vec<Size>) -> Value {
     e.reshape_to(x, &sizes)
 }
 
-fn tile(e: &mut Emitter, x: Value, counts: &[Size]) -> Value {
-    let pairs: Vec<_> = counts.iter().copied().zip(e.sizes(x)).map(<[Size; 2]>::from).collect();
-    let copies = e.spread(x, &(0..pairs.len()).map(|axis| 2 * axis + 1).collect::<Vec<_>>(), pairs.as_flattened());
-    let sizes: Vec<_> = pairs.iter().map(|pair| e.product(pair)).collect();
-    e.reshape_to(copies, &sizes)
-}
-
 fn range(e: &mut Emitter, op: &Operation) -> Result<Value> {
-    let bounds @ [start, limit, step] = operands(op)?;
+    let bounds = operands(op)?;
     for &bound in bounds.iter() {
         require_rank(e, op, bound, ..=0)?;
     }
-    let known = bounds.map(|bound| Some(e.data_of(bound)?.number_at(0)));
-    let length = match known {
-        [Some(start), Some(limit), Some(step)] => {
-            Size::Fixed((((limit - start) / step).ceil() as i64).clamp(0, i32::MAX.into()))
-        }
-        [Some(0.0), _, Some(1.0)] if !e.values[limit].is_float() => e.contents(op, limit)?[0],
-        _ => {
-            let [start, limit, step] = bounds.map(|bound| e.convert(bound, Scalar::F64));
-            let span = e.binary(SUBTRACT, limit, start);
-            let steps = e.binary(DIVIDE, span, step);
-            let steps = e.unary("stablehlo.ceil", steps);
-            let steps = e.with_number(MAXIMUM, steps, 0.0);
-            Size::Element(e.convert(steps, Scalar::I32), 0)
-        }
-    };
-    let counted = e.iota(length, e.scalar_of(start));
-    let offsets = e.combine(MULTIPLY, counted, step);
-    Ok(e.combine(ADD, offsets, start))
-}
-
-fn mirror(e: &mut Emitter, op: &Operation, mut x: Value, ends: &[Size]) -> Result<Value> {
-    // A reflection does not repeat the element on the edge.
-    let edge = Size::Fixed((op.required("mode", Attribute::as_str)? == "REFLECT").into());
-    for (axis, ends) in ends.chunks(2).enumerate().filter(|(_, ends)| **ends != [Size::ZERO; 2]) {
-        let inner_end = e.calculate(SUBTRACT, e.sizes(x)[axis], edge);
-        let last_start = e.calculate(SUBTRACT, inner_end, ends[1]);
-        let [before, after] = [e.stretch(op, x, axis, edge, ends[0])?, e.stretch(op, x, axis, last_start, ends[1])?]
-            .map(|part| e.reverse(part, &[axis]));
-        x = e.join(op, &[before, x, after], axis)?;
-    }
-    Ok(x)
+    Ok(counting(e, bounds))
 }
 
 /// Keeps this many diagonals below and above the main one; all, for a negative count.

@@ -2,10 +2,11 @@
 
 use prost::Message;
 
-use super::windows::{Window, steps};
+use super::windows::{padding_of, steps};
 use super::{flag, float, integer, one};
+use crate::emitter::layers::Window;
+use crate::emitter::{ADD, Emitter, MAXIMUM, MINIMUM, Size, axis_in};
 use crate::error::Result;
-use crate::import::emitter::{ADD, Emitter, MAXIMUM, MINIMUM, Size, axis_in};
 use crate::import::tensorflow::messages::{self, ConvolutionDimensionNumbers, TensorProto};
 use crate::import::translate::Translation;
 use crate::ir::{
@@ -184,8 +185,10 @@ fn convolution(e: &mut Emitter, op: &Operation, [x, kernel]: [Value; 2]) -> Resu
     let sizes: Vec<_> = dimensions.input_spatial.iter().zip(&input_dilation).map(dilated).collect();
     let explicit =
         op.clone().with("explicit_paddings", op.attribute("explicit_padding").cloned().unwrap_or(Attribute::Unit));
-    let padding: Option<_> =
-        window.padding(e, &explicit, &sizes)?.iter().map(|ends| Some([ends[0].fixed()?, ends[1].fixed()?])).collect();
+    let padding: Option<_> = padding_of(&window, e, &explicit, &sizes)?
+        .iter()
+        .map(|ends| Some([ends[0].fixed()?, ends[1].fixed()?]))
+        .collect();
     let groups = |name| integer(op, name, 1).map(|count| count.max(1) as usize);
     Ok(Convolution {
         padding: padding.ok_or_else(|| op.error("pads dynamic axes, which is not supported"))?,

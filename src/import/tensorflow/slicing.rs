@@ -1,8 +1,9 @@
 //! Slices, splits and gathers.
 
 use super::{integer, one, require_rank};
+use crate::emitter::movement::{from_front, slice_range, split};
+use crate::emitter::{DIVIDE, Emitter, SUBTRACT, Size, axis_in, operands};
 use crate::error::Result;
-use crate::import::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MINIMUM, SUBTRACT, Size, axis_in, operands};
 use crate::import::translate::Translation;
 use crate::ir::{GatherDimensions, Operation, Value};
 
@@ -73,16 +74,6 @@ pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
     })
 }
 
-fn split(e: &mut Emitter, op: &Operation, x: Value, axis: usize, lengths: &[Size]) -> Result<Vec<Value>> {
-    let mut start = Size::ZERO;
-    let part = |&length| {
-        let part = e.stretch(op, x, axis, start, length);
-        start = e.calculate(ADD, start, length);
-        part
-    };
-    lengths.iter().map(part).collect()
-}
-
 /// Python's indexing. Bit `i` of each mask says something about the `i`th subscript.
 fn strided_slice(e: &mut Emitter, op: &Operation) -> Result<Value> {
     let [mut x, starts, ends, strides] = operands(op)?;
@@ -124,42 +115,4 @@ fn strided_slice(e: &mut Emitter, op: &Operation) -> Result<Value> {
         .chain(input_sizes[axis..].iter().copied())
         .collect();
     Ok(e.reshape_to(x, &sizes))
-}
-
-/// A position that counts from the end if it is negative.
-fn from_front(e: &mut Emitter, position: Size, size: Size) -> Size {
-    if matches!(position, Size::Fixed(0..) | Size::Axis(..)) {
-        return position;
-    }
-    let wrapped = e.calculate(ADD, size, position);
-    if position.fixed().is_some() { wrapped } else { e.choose("LT", [position, Size::ZERO], wrapped, position) }
-}
-
-/// `x[start:end:stride]` along one axis.
-fn slice_range(
-    e: &mut Emitter,
-    op: &Operation,
-    mut x: Value,
-    axis: usize,
-    bounds: [Option<Size>; 2],
-    stride: i64,
-) -> Result<Value> {
-    let step =
-        stride.checked_abs().filter(|&step| step > 0).ok_or_else(|| op.error(format!("has the stride {stride}")))?;
-    let size = e.sizes(x)[axis];
-    let [start, end] = bounds.map(|bound| {
-        let mut position = from_front(e, bound?, size);
-        if stride < 0 {
-            let last = e.calculate(SUBTRACT, size, Size::ONE);
-            position = e.calculate(SUBTRACT, last, position);
-        }
-        let position = e.calculate(MAXIMUM, position, Size::ZERO);
-        Some(if position == Size::ZERO { position } else { e.calculate(MINIMUM, position, size) })
-    });
-    if stride < 0 {
-        x = e.reverse(x, &[axis]);
-    }
-    let start = start.unwrap_or(Size::ZERO);
-    let end = end.map_or(e.sizes(x)[axis], |end| e.calculate(MAXIMUM, end, start));
-    e.slice_axis(op, x, axis, [start, end], step)
 }

@@ -1,22 +1,12 @@
 //! Convolutions and pools.
 
 use super::{flag, float, integer, is_channels_first, one, require_rank};
+use crate::emitter::layers::{LARGEST_STEP, Window, convolve, running_total};
+use crate::emitter::reductions::extremes;
+use crate::emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, SUBTRACT, Size, axis_in, operands};
 use crate::error::Result;
-use crate::import::emitter::{
-    ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, REMAINDER, SUBTRACT, Size, WindowReduction, axis_in, operands,
-};
 use crate::import::translate::Translation;
-use crate::ir::{Attribute, Convolution, ConvolutionDimensions, Operation, Value};
-
-/// A window's extent, step and dilation on each axis of a tensor.
-pub struct Window {
-    pub sizes: Vec<usize>,
-    pub strides: Vec<usize>,
-    pub dilations: Vec<usize>,
-}
-
-/// Far above any real window, and small enough that no arithmetic on it overflows.
-const LARGEST_STEP: usize = 1 << 24;
+use crate::ir::{Attribute, ConvolutionDimensions, Operation, Value};
 
 pub fn translate(e: &mut Emitter, name: &str, op: &Operation) -> Translation {
     one(match name {
@@ -51,69 +41,18 @@ fn kernel_shape(e: &Emitter, op: &Operation, kernel: Value) -> Result<Vec<usize>
         .ok_or_else(|| op.error(format!("cannot take {} as its filter", e.values[kernel])))
 }
 
-impl Window {
-    fn plain(rank: usize) -> Self {
-        Self { sizes: vec![1; rank], strides: vec![1; rank], dilations: vec![1; rank] }
-    }
-
-    pub fn reach(&self, axis: usize) -> i64 {
-        ((self.sizes[axis] - 1) * self.dilations[axis] + 1) as i64
-    }
-
-    /// The padding that leaves one window for each stride.
-    fn same_padding(&self, e: &mut Emitter, axis: usize, size: Size) -> [Size; 3] {
-        let (reach, stride) = (self.reach(axis), self.strides[axis] as i64);
-        let mut total = Size::Fixed(reach - 1);
-        if stride > 1 {
-            // The last window starts at the last multiple of the stride inside the axis.
-            let last = e.calculate(SUBTRACT, size, Size::ONE);
-            let beyond = e.calculate(REMAINDER, last, Size::Fixed(stride));
-            total = e.calculate(SUBTRACT, total, beyond);
-            total = e.calculate(MAXIMUM, total, Size::ZERO);
-        }
-        let before = e.calculate(DIVIDE, total, Size::Fixed(2));
-        [before, e.calculate(SUBTRACT, total, before), Size::ZERO]
-    }
-
-    /// What `op` puts before and after each axis of a tensor of these `sizes`, as [`Emitter::pad`] takes it.
-    pub fn padding(&self, e: &mut Emitter, op: &Operation, sizes: &[Size]) -> Result<Vec<[Size; 3]>> {
-        match op.required("padding", Attribute::as_str)? {
-            "VALID" => Ok(vec![[Size::ZERO; 3]; sizes.len()]),
-            "SAME" => Ok(sizes.iter().enumerate().map(|(axis, &size)| self.same_padding(e, axis, size)).collect()),
-            _ => {
-                let ends = op.required("explicit_paddings", |list| {
-                    list.as_integers().filter(|list| list.len() == 2 * sizes.len())
-                })?;
-                Ok(ends.chunks(2).map(|ends| [Size::Fixed(ends[0]), Size::Fixed(ends[1]), Size::ZERO]).collect())
-            }
+/// What `op` puts before and after each axis of a tensor of these `sizes`, as [`Emitter::pad`] takes it.
+pub fn padding_of(window: &Window, e: &mut Emitter, op: &Operation, sizes: &[Size]) -> Result<Vec<[Size; 3]>> {
+    match op.required("padding", Attribute::as_str)? {
+        "VALID" => Ok(vec![[Size::ZERO; 3]; sizes.len()]),
+        "SAME" => Ok(sizes.iter().enumerate().map(|(axis, &size)| window.same_padding(e, axis, size)).collect()),
+        _ => {
+            let ends = op.required("explicit_paddings", |list| {
+                list.as_integers().filter(|list| list.len() == 2 * sizes.len())
+            })?;
+            Ok(ends.chunks(2).map(|ends| [Size::Fixed(ends[0]), Size::Fixed(ends[1]), Size::ZERO]).collect())
         }
     }
-
-    /// Folds each window of `x` with the operation `name`, whose identity is `initial`.
-    fn reduce(
-        &self,
-        e: &mut Emitter,
-        op: &Operation,
-        fold: (&'static str, f64),
-        x: Value,
-        padding: &[[Size; 3]],
-    ) -> Result<Value> {
-        let sizes: Vec<_> = self.sizes.iter().copied().map(Size::of).collect();
-        fold_windows(e, op, fold, x, (&sizes, &self.strides), padding)
-    }
-}
-
-fn fold_windows(
-    e: &mut Emitter,
-    op: &Operation,
-    (name, initial): (&'static str, f64),
-    x: Value,
-    (sizes, strides): (&[Size], &[usize]),
-    padding: &[[Size; 3]],
-) -> Result<Value> {
-    let (initial, element) = (e.number_like(initial, x), e.scalar_of(x).into());
-    let body = e.combiner(name, element);
-    e.reduce_windows(op, x, WindowReduction { sizes, strides, padding, initial, body })
 }
 
 /// The layout and window of a convolution whose filter is stored as TensorFlow's are: HWIO.
@@ -135,33 +74,8 @@ fn geometry(e: &Emitter, op: &Operation, x: Value, kernel: Value) -> Result<(Con
 
 fn convolution(e: &mut Emitter, op: &Operation, x: Value, kernel: Value) -> Result<Value> {
     let (dimensions, window) = geometry(e, op, x, kernel)?;
-    let padding = window.padding(e, op, &e.sizes(x))?;
+    let padding = padding_of(&window, e, op, &e.sizes(x))?;
     convolve(e, op, [x, kernel], dimensions, &window, &padding)
-}
-
-fn convolve(
-    e: &mut Emitter,
-    op: &Operation,
-    [x, kernel]: [Value; 2],
-    dimensions: ConvolutionDimensions,
-    window: &Window,
-    padding: &[[Size; 3]],
-) -> Result<Value> {
-    let zero = e.number_like(0.0, x);
-    let (x, padding) = e.static_padding(x, zero, padding);
-    let features = e.dims(x)[dimensions.input_feature].zip(e.dims(kernel)[dimensions.kernel_input]);
-    let spatial = || dimensions.input_spatial.iter().copied();
-    let convolution = Convolution {
-        strides: spatial().map(|axis| window.strides[axis]).collect(),
-        padding: spatial().map(|axis| [padding[axis][0], padding[axis][1]]).collect(),
-        input_dilation: spatial().map(|axis| padding[axis][2] as usize + 1).collect(),
-        kernel_dilation: spatial().map(|axis| window.dilations[axis]).collect(),
-        feature_groups: features.map_or(1, |(all, each)| (all / each).max(1)),
-        ..Convolution::plain(dimensions.clone())
-    };
-    let mut emitted = Operation::new("stablehlo.convolution", &[x, kernel], &[]);
-    convolution.write_to(&mut emitted);
-    e.inferred(emitted, x, op)
 }
 
 /// The gradient of a convolution: its flipped filter, moved over the input spread out by the strides.
@@ -176,7 +90,7 @@ fn transposed_convolution(e: &mut Emitter, op: &Operation) -> Result<Value> {
             wanted[axis] = size;
         }
     }
-    let forward = window.padding(e, op, &wanted)?;
+    let forward = padding_of(&window, e, op, &wanted)?;
     let mut padding = vec![[Size::ZERO; 3]; input_sizes.len()];
     for &axis in &dimensions.input_spatial {
         let stride = Size::of(window.strides[axis]);
@@ -202,33 +116,17 @@ fn pool(e: &mut Emitter, name: &str, op: &Operation) -> Result<Value> {
     let rank = e.rank(x);
     let window =
         Window { sizes: steps(op, "ksize", rank)?, strides: steps(op, "strides", rank)?, ..Window::plain(rank) };
-    let padding = window.padding(e, op, &e.sizes(x))?;
+    let padding = padding_of(&window, e, op, &e.sizes(x))?;
     if name.starts_with("Max") {
-        return window.reduce(e, op, (MAXIMUM, super::reductions::extremes(e.scalar_of(x))[0]), x, &padding);
+        return window.reduce(e, op, (MAXIMUM, extremes(e.scalar_of(x))[0]), x, &padding);
     }
-    let sums = window.reduce(e, op, (ADD, 0.0), x, &padding)?;
-    if padding.iter().all(|axis| *axis == [Size::ZERO; 3]) {
-        return Ok(e.with_number(DIVIDE, sums, window.sizes.iter().map(|&size| size as f64).product()));
-    }
-    // Padding does not count towards an average.
-    let is_pooled = |axis: usize| window.sizes[axis] > 1 || window.strides[axis] > 1;
-    let sizes: Vec<_> =
-        (0..).zip(e.sizes(x)).map(|(axis, size)| if is_pooled(axis) { size } else { Size::ONE }).collect();
-    let one = e.number_like(1.0, x);
-    let ones = e.spread(one, &[], &sizes);
-    let counts = window.reduce(e, op, (ADD, 0.0), ones, &padding)?;
-    Ok(e.combine(DIVIDE, sums, counts))
+    window.average(e, op, x, &padding)
 }
 
 fn running(e: &mut Emitter, op: &Operation, fold: (&'static str, f64)) -> Result<Value> {
     let [x, axis] = operands(op)?;
     let axis = axis_in(op, e.integer(op, axis)?, e.rank(x))?;
-    let (mut sizes, mut padding) = (vec![Size::ONE; e.rank(x)], vec![[Size::ZERO; 3]; e.rank(x)]);
-    sizes[axis] = e.sizes(x)[axis];
-    let (behind, skipped) = (usize::from(flag(op, "reverse")), i64::from(flag(op, "exclusive")));
-    padding[axis][behind] = e.calculate(ADD, sizes[axis], Size::Fixed(skipped - 1));
-    padding[axis][1 - behind] = Size::Fixed(-skipped);
-    fold_windows(e, op, fold, x, (&sizes, &vec![1; sizes.len()]), &padding)
+    running_total(e, op, fold, x, axis, [flag(op, "reverse"), flag(op, "exclusive")])
 }
 
 fn local_response_norm(e: &mut Emitter, op: &Operation) -> Result<Value> {

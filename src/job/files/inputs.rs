@@ -48,7 +48,10 @@ fn with_weights(module: &Path) -> Vec<PathBuf> {
         // The shell may have redirected a file to it.
         return vec!["/dev/stdin".into()];
     }
-    [module.to_owned()].into_iter().chain(weights_of(module)).collect()
+    // A pipe can be read only once.
+    let file = module.is_file().then(|| ModuleFile::open(&module.into()).ok()).flatten();
+    let data_files = file.map_or(Vec::new(), |file| file.data_files());
+    [module.to_owned()].into_iter().chain(weights_of(module)).chain(data_files).collect()
 }
 
 fn checkpoint_files(checkpoint: &Path) -> Vec<PathBuf> {

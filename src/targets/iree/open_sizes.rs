@@ -5,7 +5,6 @@
 //! loop over its rows, if no row depends on another.
 
 use super::row_loop::loop_over_rows;
-use crate::data::made_up_tensor;
 use crate::engine::Plan;
 use crate::error::{Error, Result, error};
 use crate::flag::OPEN_SIZES;
@@ -14,7 +13,7 @@ use crate::model::Model;
 use crate::model::units::marks;
 use crate::report::Fidelity;
 use crate::targets::mlir::lower::{Lowering, lower};
-use crate::targets::mlir::sample_shapes::{Shapes, has_open_length, has_several_rows, sample_shapes};
+use crate::targets::mlir::sample_shapes::{Shapes, given_shapes, has_several_rows, made_up_inputs, sample_shapes};
 use crate::transform::fold;
 use crate::{import, wording};
 
@@ -70,7 +69,7 @@ pub fn lower_for_fixed_sizes(neutral: Model, lowering: Lowering, given: &[usize]
             shapes = sample_shapes(&open).ok_or_else(|| unknown_sizes(&open))?;
         }
         let mut fixed = open.clone();
-        fold::fix_shapes(&mut fixed, &module, &inputs_of(&open, &shapes, 1))
+        fold::fix_shapes(&mut fixed, &module, &made_up_inputs(&open, &shapes, 1))
             .map_err(|error| error.note(format!("while fixing the sizes of @{name}")))?;
         for marks in &mut fixed.argument_attributes {
             marks.remove(marks::SAMPLE_SHAPE);
@@ -94,26 +93,13 @@ pub fn lower_for_fixed_sizes(neutral: Model, lowering: Lowering, given: &[usize]
     Ok((module, notes))
 }
 
-/// From `given`, which is one size for each open axis or one for all lengths, or else from the longest sample.
+/// From `given`, or else from the longest sample.
 fn shapes_for(function: &Function, given: &[usize]) -> Result<Shapes> {
-    let ranked: Option<Shapes> = function.argument_types().map(|ty| Some(ty.dims()?.to_vec())).collect();
-    let mut shapes = ranked.ok_or_else(|| unknown_sizes(function))?;
-    let has_lengths = function.argument_types().any(has_open_length);
-    let open_axes = shapes.iter().flatten().filter(|size| size.is_none()).count();
-    let (from_samples, mut listed) = (sample_shapes(function), given.iter().copied());
+    let mut shapes = given_shapes(function, given)?.ok_or_else(|| unknown_sizes(function))?;
+    let from_samples = sample_shapes(function);
     for (position, shape) in shapes.iter_mut().enumerate() {
-        for (axis, size) in shape.iter_mut().enumerate().filter(|(_, size)| size.is_none()) {
-            *size = match given {
-                _ if given.len() == open_axes => listed.next(),
-                &[only] => (axis > 0 || !has_lengths).then_some(only),
-                [] if axis == 0 => None,
-                [] => from_samples.as_ref().ok_or_else(|| unknown_sizes(function))?[position][axis],
-                _ => {
-                    let axes = wording::count(open_axes, "open size");
-                    return Err(error!("{OPEN_SIZES} gives {}, but @{} has {axes}", given.len(), function.name)
-                        .help("give one for each, in the order of the arguments, or one for all lengths"));
-                }
-            };
+        for (axis, size) in shape.iter_mut().enumerate().skip(1).filter(|(_, size)| size.is_none()) {
+            *size = from_samples.as_ref().ok_or_else(|| unknown_sizes(function))?[position][axis];
         }
     }
     Ok(shapes)
@@ -123,13 +109,6 @@ fn unknown_sizes(function: &Function) -> Error {
     let types = wording::list(function.argument_types());
     error!("IREE cannot compile @{} with the open sizes of {types}", function.name)
         .help(format!("fix them with {OPEN_SIZES}: one number for each, or one for all lengths"))
-}
-
-fn inputs_of(function: &Function, shapes: &Shapes, rows: usize) -> Vec<Tensor> {
-    let input = |(ty, shape): (&Type, &Vec<Option<usize>>)| {
-        made_up_tensor(ty, &shape.iter().map(|size| size.unwrap_or(rows)).collect::<Vec<_>>())
-    };
-    function.argument_types().zip(shapes).map(input).collect()
 }
 
 /// Whether a batch gives what its rows give one by one. Casts would turn the last bits of a sum into whole steps.
@@ -160,7 +139,7 @@ fn has_independent_rows(function: &Function, module: &Module, shapes: &Shapes) -
         Ok(true)
     };
     // A model that refuses such a batch has no rows to loop over either.
-    let gentle = inputs_of(&function, shapes, TRIAL_ROWS);
+    let gentle = made_up_inputs(&function, shapes, TRIAL_ROWS);
     let wide = gentle.iter().map(with_rows_far_apart).collect();
     [gentle, wide].into_iter().all(|batch| trial(batch).unwrap_or(false))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{File, Options, settings, simulation};
 use crate::error::{Result, error};
 use crate::flag::{self, FULL_INTEGER};
-use crate::ir::Index;
+use crate::ir::{Index, Module};
 use crate::model::units::Unit;
 use crate::model::units::marks::Step;
 use crate::model::{Constants, Model};
@@ -22,7 +22,7 @@ pub static REGISTRATION: Registration = Registration {
     name: "litert",
     help: "A .tflite file for LiteRT; -o FILE.tflite implies it",
     extensions: &["tflite"],
-    options: &[flag::IO_TYPE, flag::NHWC_INPUT, flag::REQUIRE_INTEGER],
+    options: &[flag::IO_TYPE, flag::NHWC_INPUT, flag::REQUIRE_INTEGER, flag::OPEN_SIZES],
     new,
 };
 
@@ -38,23 +38,27 @@ static RUNTIME: Runtime = Runtime {
     seconds_per_megabyte: 0.02,
 };
 
-struct Litert(Options);
+struct Litert {
+    options: Options,
+    open_sizes: Vec<usize>,
+}
 
 fn new(form: &OutputForm) -> Result<Box<dyn Target>> {
     let io_type = form.io_type.unwrap_or_default();
-    Ok(Box::new(Litert(Options { io_type, nhwc_input: form.nhwc_input, requires_integer: form.require_integer })))
+    let options = Options { io_type, nhwc_input: form.nhwc_input, requires_integer: form.require_integer };
+    Ok(Box::new(Litert { options, open_sizes: form.open_sizes.iter().map(|size| size.get()).collect() }))
 }
 
 impl Target for Litert {
     fn constraints(&self) -> Constraints {
         Constraints {
             casts_between_units: true,
-            dynamic_scales: if self.0.needs_static_scales() {
+            dynamic_scales: if self.options.needs_static_scales() {
                 DynamicScales::Never
             } else {
                 DynamicScales::WithAttention
             },
-            hides_wide_ports: self.0.io_type == IoType::Float,
+            hides_wide_ports: self.options.io_type == IoType::Float,
             narrows_settings: true,
             lacks_kernels_for_groups: true,
             ..Constraints::default()
@@ -66,12 +70,16 @@ impl Target for Litert {
     }
 
     fn check_settings(&self, settings: &Settings) -> Result<()> {
-        settings::check_scales(settings, self.0)
+        settings::check_scales(settings, self.options)
     }
 
     fn check_model(&self, model: &Model) -> Result<()> {
         // Only a float model shows what LiteRT lacks any sooner than writing does.
         if lower::has_casts(&model.function) { Ok(()) } else { super::check(model) }
+    }
+
+    fn with_fixed_sizes(&self, module: Module, entry: Option<&str>) -> Result<Module> {
+        super::shapes::fix_open_sizes(module, entry, &self.open_sizes)
     }
 
     fn narrow(&self, settings: &mut Settings, units: &[Unit]) -> Vec<String> {
@@ -81,18 +89,18 @@ impl Target for Litert {
 
     fn lower(&self, model: &QuantizedModel) -> Result<Lowered> {
         check_ranges_between_units(&model.graph)?;
-        Ok(Lowered { model: simulation::as_it_runs(&model.graph, self.0)?, notes: Vec::new() })
+        Ok(Lowered { model: simulation::as_it_runs(&model.graph, self.options)?, notes: Vec::new() })
     }
 
     fn write(&self, model: &QuantizedModel, _: Lowered) -> Result<Written> {
         // A module that is converted may be in the qdq form, or another tool's.
         let Lowered { model, notes } = mlir::as_saved(model.graph.clone())?;
-        let file = super::export(&model, self.0)?;
+        let file = super::export(&model, self.options)?;
         Ok(Written {
             summary: summary_of(&file),
             content: Content::Bytes(Arc::new(file.bytes)),
             ports: file.ports,
-            has_nhwc_input: self.0.nhwc_input,
+            has_nhwc_input: self.options.nhwc_input,
             notes: [notes, file.notes].concat(),
             warnings: file.warnings,
         })

@@ -1,11 +1,13 @@
 //! The shapes of the longest sample, which a module with open sizes keeps for a compiler that needs fixed ones.
 
-use crate::data::Dataset;
-use crate::error::Result;
+use crate::data::{Dataset, made_up_tensor};
+use crate::error::{Result, error};
+use crate::flag::OPEN_SIZES;
 use crate::ir::{Attribute, Function, Tensor, Type};
 use crate::model::Model;
 use crate::model::units::marks;
 use crate::targets::{Product, Target};
+use crate::wording;
 
 /// The size of each axis of each argument. `None` is a batch that nothing has fixed yet.
 pub type Shapes = Vec<Vec<Option<usize>>>;
@@ -56,4 +58,36 @@ pub fn sample_shapes(function: &Function) -> Option<Shapes> {
         (Some(shape.len()) == ty.rank()).then(|| shape.into_iter().map(Some).collect())
     };
     function.argument_types().enumerate().map(recorded).collect()
+}
+
+/// With the sizes of --open-sizes: one for each open axis, one for all lengths, or none. `None` if a rank is unknown.
+pub fn given_shapes(function: &Function, given: &[usize]) -> Result<Option<Shapes>> {
+    let ranked: Option<Shapes> = function.argument_types().map(|ty| Some(ty.dims()?.to_vec())).collect();
+    let Some(mut shapes) = ranked else { return Ok(None) };
+    let has_lengths = function.argument_types().any(has_open_length);
+    let open_axes = shapes.iter().flatten().filter(|size| size.is_none()).count();
+    let mut listed = given.iter().copied();
+    for (axis, size) in
+        shapes.iter_mut().flat_map(|shape| shape.iter_mut().enumerate()).filter(|(_, size)| size.is_none())
+    {
+        *size = match given {
+            _ if given.len() == open_axes => listed.next(),
+            &[only] => (axis > 0 || !has_lengths).then_some(only),
+            [] => None,
+            _ => {
+                let axes = wording::count(open_axes, "open size");
+                return Err(error!("{OPEN_SIZES} gives {}, but @{} has {axes}", given.len(), function.name)
+                    .help("give one for each, in the order of the arguments, or one for all lengths"));
+            }
+        };
+    }
+    Ok(Some(shapes))
+}
+
+/// A batch that is still open gets this many `rows`.
+pub fn made_up_inputs(function: &Function, shapes: &Shapes, rows: usize) -> Vec<Tensor> {
+    let input = |(ty, shape): (&Type, &Vec<Option<usize>>)| {
+        made_up_tensor(ty, &shape.iter().map(|size| size.unwrap_or(rows)).collect::<Vec<_>>())
+    };
+    function.argument_types().zip(shapes).map(input).collect()
 }

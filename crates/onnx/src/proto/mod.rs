@@ -48,6 +48,16 @@ impl NodeProto {
         self.attribute.iter().find(|attribute| attribute.name == name)
     }
 
+    /// Its name, or else that of its first output.
+    pub fn label(&self) -> &str {
+        self.output.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
+    }
+
+    /// Its operator, after the domain unless that is the default one.
+    pub fn operator(&self) -> String {
+        if self.domain.is_empty() { self.op_type.clone() } else { format!("{}.{}", self.domain, self.op_type) }
+    }
+
     /// The branches or the body.
     pub fn graphs(&self) -> impl Iterator<Item = &GraphProto> {
         self.attribute.iter().flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs))

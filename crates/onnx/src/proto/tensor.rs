@@ -99,6 +99,13 @@ impl TensorProto {
         Ok((scalar, shape))
     }
 
+    /// What the data takes in a file.
+    pub fn stored_bytes(&self) -> Result<usize> {
+        let (scalar, shape) = self.layout()?;
+        let count = shape.iter().product::<usize>();
+        Ok(if is_packed(scalar) { count.div_ceil(8 / scalar.bits() as usize) } else { count * scalar.bytes() })
+    }
+
     /// A copy of the data that the message itself holds.
     pub fn to_tensor(&self) -> Result<Tensor> {
         if !self.raw_data.is_empty() {
@@ -118,8 +125,7 @@ impl TensorProto {
     /// The tensor that this message describes, from the `bytes` of its raw or external data.
     pub fn tensor_from(&self, bytes: &[u8]) -> Result<Tensor> {
         let (scalar, shape) = self.layout()?;
-        let (count, bits) = (shape.iter().product::<usize>(), scalar.bits());
-        let needed = if is_packed(scalar) { count.div_ceil(8 / bits as usize) } else { count * scalar.bytes() };
+        let (needed, bits) = (self.stored_bytes()?, scalar.bits());
         if bytes.len() != needed {
             let (name, found) = (printable(&self.name), bytes.len());
             bail!("the tensor `{name}` has {found} bytes of data, but {shape:?} of {scalar} take {needed}");

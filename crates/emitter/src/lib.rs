@@ -1,19 +1,26 @@
 //! Emits StableHLO for operations of richer dialects, with sizes that may be known only at run time.
 
+mod algebra;
 mod contraction;
+mod expression;
 mod indexing;
+pub mod layers;
+pub mod movement;
+pub mod reductions;
 mod shapes;
 mod sizes;
+mod tracking;
 mod windows;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{Deref, DerefMut};
 
+pub use expression::{Expression, of};
 pub use sizes::{Size, fixed};
 pub use windows::WindowReduction;
 
-use crate::error::Result;
-use crate::ir::{Builder, Elements, Operation, Scalar, Tensor, Type, Value};
+use quantize_base::error::Result;
+use quantize_ir::{Builder, Elements, Operation, Scalar, Tensor, Type, Value};
 
 pub const ADD: &str = "stablehlo.add";
 pub const SUBTRACT: &str = "stablehlo.subtract";
@@ -38,6 +45,9 @@ pub struct Facts {
     pub unknown: BTreeSet<String>,
     /// The elements of short integer tensors that are made of sizes.
     contents: HashMap<Value, Vec<Size>>,
+    /// Where sizes are tracked: their formulas, and the sizes of each value that has open ones.
+    algebra: Option<algebra::Algebra>,
+    sizes: HashMap<Value, Vec<Size>>,
 }
 
 pub struct Emitter<'a> {
@@ -156,5 +166,17 @@ impl Emitter<'_> {
     /// The same data under a type with other dynamic axes.
     pub fn retyped(&mut self, value: Value, ty: &Type) -> Value {
         if self.values[value] == *ty { value } else { self.op("stablehlo.convert", &[value], ty.clone()) }
+    }
+
+    /// A constant in place of a list of sizes that all turn out to be known.
+    pub fn settled(&mut self, value: Value) -> Value {
+        let known: Option<Vec<_>> =
+            self.known_contents(value).and_then(|sizes| sizes.into_iter().map(Size::fixed).collect());
+        match known.zip(self.values[value].shape()) {
+            Some((known, shape)) if !self.facts.constants.contains_key(&value) => self.known_constant(
+                Tensor::from_bits(self.scalar_of(value), &shape, known.into_iter().map(i64::cast_unsigned)),
+            ),
+            _ => value,
+        }
     }
 }

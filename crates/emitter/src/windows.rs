@@ -1,13 +1,15 @@
 //! Windowed reductions whose padding or extent may be known only at run time.
 
 use super::{ADD, AND, Emitter, SUBTRACT, Size, fixed};
-use crate::error::Result;
-use crate::ir::{Attribute, Operation, Region, Scalar, Tensor, Value};
+use quantize_base::error::Result;
+use quantize_ir::{Attribute, Operation, Region, Scalar, Tensor, Value};
 
 /// A `reduce_window`, with a number for each axis.
 pub struct WindowReduction<'a> {
     pub sizes: &'a [Size],
     pub strides: &'a [usize],
+    /// Empty if there are none.
+    pub dilations: &'a [usize],
     /// As [`Emitter::pad`] takes it.
     pub padding: &'a [[Size; 3]],
     pub initial: Value,
@@ -32,6 +34,9 @@ impl Emitter<'_> {
             .with("window_dimensions", Attribute::axes(&sizes))
             .with("window_strides", Attribute::axes(windows.strides))
             .with("padding", Tensor::new::<i64>(&[padding.len(), 2], ends).into());
+        if windows.dilations.iter().any(|&dilation| dilation > 1) {
+            reduce.set("window_dilations", Attribute::axes(windows.dilations));
+        }
         reduce.regions.push(windows.body);
         self.inferred(reduce, value, op)
     }

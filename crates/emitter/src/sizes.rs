@@ -1,17 +1,20 @@
 //! Integers that are known now, or that the module can work out when it runs.
 
+use super::algebra::Formula;
 use super::{ADD, DIVIDE, Emitter, LONGEST_LIST, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT};
-use crate::error::Result;
-use crate::ir::{Attribute, Dim, Operation, Scalar, Tensor, Value};
+use quantize_base::error::Result;
+use quantize_ir::{Attribute, Dim, Operation, Scalar, Tensor, Value};
 
 /// Nothing is emitted for a size until it is used, so it is valid wherever its tensor is.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Size {
     Fixed(i64),
     /// That of an axis of a tensor.
     Axis(Value, usize),
     /// An element of an integer tensor, in row-major order.
     Element(Value, usize),
+    /// Arithmetic on other sizes, where those are tracked.
+    Formula(usize),
 }
 
 impl Size {
@@ -38,7 +41,8 @@ pub fn fixed(sizes: &[Size]) -> Option<Vec<usize>> {
 
 impl Emitter<'_> {
     pub fn sizes(&self, value: Value) -> Vec<Size> {
-        let size = |(axis, dim): (usize, Dim)| dim.map_or(Size::Axis(value, axis), Size::of);
+        let open = |axis: usize| self.facts.sizes.get(&value).map_or(Size::Axis(value, axis), |sizes| sizes[axis]);
+        let size = |(axis, dim): (usize, Dim)| dim.map_or_else(|| open(axis), Size::of);
         self.dims(value).into_iter().enumerate().map(size).collect()
     }
 
@@ -123,7 +127,25 @@ impl Emitter<'_> {
                 let element = self.slice(flat, &[index], &[index + 1], &[1]);
                 self.convert(element, Scalar::I32)
             }
+            Size::Formula(number) => match self.facts.algebra.as_ref().map(|algebra| algebra.formula(number).clone()) {
+                Some(Formula::Call(name, operands)) => self.chained(name, operands),
+                Some(Formula::Sum(terms)) => {
+                    let term = |(factors, number): (Vec<Size>, i64)| {
+                        let coefficient = Some(Size::Fixed(number)).filter(|_| number != 1 || factors.is_empty());
+                        Size::Element(self.chained(MULTIPLY, factors.into_iter().chain(coefficient)), 0)
+                    };
+                    let terms: Vec<_> = terms.into_iter().map(term).collect();
+                    self.chained(ADD, terms)
+                }
+                None => unreachable!("only the algebra makes formulas"),
+            },
         }
+    }
+
+    /// Emits the operation `name` between each two of `sizes`, of which there is at least one.
+    fn chained(&mut self, name: &'static str, sizes: impl IntoIterator<Item = Size>) -> Value {
+        let values: Vec<_> = sizes.into_iter().map(|size| self.computed(size)).collect();
+        values[1..].iter().fold(values[0], |result, &value| self.binary(name, result, value))
     }
 
     /// A tensor of rank 1 that holds `sizes`.
@@ -168,10 +190,10 @@ impl Emitter<'_> {
             (Some(known), ..) => Size::Fixed(known),
             (_, ADD | SUBTRACT, size, Size::ZERO) | (_, ADD, Size::ZERO, size) => size,
             (_, MULTIPLY | DIVIDE, size, Size::ONE) | (_, MULTIPLY, Size::ONE, size) => size,
-            _ => {
-                let [lhs, rhs] = [lhs, rhs].map(|size| self.computed(size));
-                Size::Element(self.binary(name, lhs, rhs), 0)
+            _ if let Some(size) = self.facts.algebra.as_mut().and_then(|algebra| algebra.calculate(name, lhs, rhs)) => {
+                size
             }
+            _ => Size::Element(self.chained(name, [lhs, rhs]), 0),
         }
     }
 

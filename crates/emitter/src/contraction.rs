@@ -1,8 +1,8 @@
 //! Einstein summations, as one `dot_general`.
 
 use super::{ADD, Emitter};
-use crate::error::Result;
-use crate::ir::{DotDimensions, Operation, Value};
+use quantize_base::error::Result;
+use quantize_ir::{DotDimensions, Operation, Value};
 
 /// A letter of an equation, or the position of an axis of the ellipsis, counted from its end.
 #[derive(Clone, Copy, PartialEq)]

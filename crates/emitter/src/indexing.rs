@@ -1,8 +1,8 @@
 //! Gathers.
 
 use super::{Emitter, Size, fixed};
-use crate::error::Result;
-use crate::ir::{Attribute, GatherDimensions, Operation, Scalar, Value};
+use quantize_base::error::Result;
+use quantize_ir::{Attribute, GatherDimensions, Operation, Scalar, Value};
 
 impl Emitter<'_> {
     /// NumPy's `take` along `axis`. The first `batch` axes of both tensors go together.
@@ -33,27 +33,31 @@ impl Emitter<'_> {
         let is_dropped = |axis: &usize| {
             dimensions.collapsed_slice_dims.contains(axis) || dimensions.operand_batching_dims.contains(axis)
         };
-        let (mut sizes, known) = (self.sizes(value), self.dims(value));
+        let (mut sizes, known) = (self.sizes(value), self.sizes(value));
         for axis in (0..known.len()).filter(is_dropped) {
             sizes[axis] = Size::ONE;
         }
-        let mut dims = self.dims(indices);
-        dims.truncate(dimensions.index_vector_dim);
+        let mut found = self.sizes(indices);
+        found.truncate(dimensions.index_vector_dim);
         let window = (0..known.len()).filter(|axis| !is_dropped(axis));
         for (&position, axis) in dimensions.offset_dims.iter().zip(window) {
-            dims.insert(position, known[axis]);
+            found.insert(position, known[axis]);
         }
 
-        let (ty, numbers) = (self.values[value].with_dims(dims), ("dimension_numbers", dimensions.to_attribute()));
-        if let Some(sizes) = fixed(&sizes) {
-            return self.op_with(
+        let ty = self.values[value].with_dims(found.iter().map(|size| size.dim()).collect());
+        let numbers = ("dimension_numbers", dimensions.to_attribute());
+        let result = match fixed(&sizes) {
+            Some(sizes) => self.op_with(
                 "stablehlo.gather",
                 &[value, indices],
                 ty,
                 [numbers, ("slice_sizes", Attribute::axes(&sizes))],
-            );
-        }
-        let sizes = self.vector(&sizes, Scalar::I32);
-        self.op_with("stablehlo.dynamic_gather", &[value, indices, sizes], ty, [numbers])
+            ),
+            None => {
+                let sizes = self.vector(&sizes, Scalar::I32);
+                self.op_with("stablehlo.dynamic_gather", &[value, indices, sizes], ty, [numbers])
+            }
+        };
+        self.with_sizes(result, &found)
     }
 }

@@ -1,8 +1,8 @@
 //! Operations that move data, in their static form where sizes allow and else in the dynamic one.
 
 use super::{ADD, Emitter, MULTIPLY, SUBTRACT, Size, fixed};
-use crate::error::Result;
-use crate::ir::{Attribute, Dim, Operation, Scalar, Type, Value, result_dims};
+use quantize_base::error::Result;
+use quantize_ir::{Attribute, Dim, Operation, Scalar, Type, Value, result_dims};
 
 fn dims_of(sizes: &[Size]) -> Vec<Dim> {
     sizes.iter().map(|size| size.dim()).collect()
@@ -17,6 +17,9 @@ impl Emitter<'_> {
             .map_err(|error| error.note(format!("it stands for `{}`", origin.name)))?;
         let ty = self.values[element_of].with_dims(dims.unwrap_or_default());
         let result = self.values.add(ty);
+        if let Some(sizes) = self.result_sizes(&op) {
+            self.with_sizes(result, &sizes);
+        }
         op.results = vec![result];
         self.push(op);
         Ok(result)
@@ -28,7 +31,8 @@ impl Emitter<'_> {
             Some(shape) => self.reshape(value, &shape),
             None => {
                 let (shape, ty) = (self.vector(sizes, Scalar::I32), self.values[value].with_dims(dims_of(sizes)));
-                self.op("stablehlo.dynamic_reshape", &[value, shape], ty)
+                let result = self.op("stablehlo.dynamic_reshape", &[value, shape], ty);
+                self.with_sizes(result, sizes)
             }
         };
         self.carry_contents(value, result);
@@ -71,12 +75,9 @@ impl Emitter<'_> {
             return self.broadcast(value, axes, &shape);
         }
         let (shape, ty) = (self.vector(sizes, Scalar::I32), self.values[value].with_dims(dims_of(sizes)));
-        self.op_with(
-            "stablehlo.dynamic_broadcast_in_dim",
-            &[value, shape],
-            ty,
-            [("broadcast_dimensions", Attribute::axes(axes))],
-        )
+        let attributes = [("broadcast_dimensions", Attribute::axes(axes))];
+        let result = self.op_with("stablehlo.dynamic_broadcast_in_dim", &[value, shape], ty, attributes);
+        self.with_sizes(result, sizes)
     }
 
     /// Broadcasts `value`, lining its axes up with the last of `sizes`, which has at least its rank.
@@ -139,7 +140,10 @@ impl Emitter<'_> {
             start.dim().zip(limit.dim()).map(|(start, limit)| limit.saturating_sub(start).div_ceil(stride as usize));
         let [starts, limits, strides] = lists.map(|list| self.vector(&list, Scalar::I32));
         let ty = self.values[value].with_dims(dims);
-        Ok(self.op("stablehlo.real_dynamic_slice", &[value, starts, limits, strides], ty))
+        let result = self.op("stablehlo.real_dynamic_slice", &[value, starts, limits, strides], ty);
+        let (mut sizes, span) = (self.sizes(value), self.calculate(SUBTRACT, limit, start));
+        sizes[axis] = self.divide_up(span, Size::Fixed(stride));
+        Ok(self.with_sizes(result, &sizes))
     }
 
     /// `length` elements from `start` on along one axis.
@@ -179,10 +183,12 @@ impl Emitter<'_> {
         if lists.iter().flatten().all(|size| size.fixed().is_some()) {
             let lists = lists.map(|list| Attribute::i64_array(list.into_iter().filter_map(Size::fixed)));
             let names = ["edge_padding_low", "edge_padding_high", "interior_padding"];
-            return self.op_with("stablehlo.pad", &[value, fill], ty, names.into_iter().zip(lists));
+            let result = self.op_with("stablehlo.pad", &[value, fill], ty, names.into_iter().zip(lists));
+            return self.with_sizes(result, &sizes);
         }
         let [low, high, interior] = lists.map(|list| self.vector(&list, Scalar::I32));
-        self.op("stablehlo.dynamic_pad", &[value, fill, low, high, interior], ty)
+        let result = self.op("stablehlo.dynamic_pad", &[value, fill, low, high, interior], ty);
+        self.with_sizes(result, &sizes)
     }
 
     pub fn join(&mut self, op: &Operation, parts: &[Value], axis: usize) -> Result<Value> {
@@ -201,7 +207,8 @@ impl Emitter<'_> {
 
     pub fn reverse(&mut self, value: Value, axes: &[usize]) -> Value {
         let ty = self.ty(value);
-        self.op_with("stablehlo.reverse", &[value], ty, [("dimensions", Attribute::axes(axes))])
+        let result = self.op_with("stablehlo.reverse", &[value], ty, [("dimensions", Attribute::axes(axes))]);
+        self.shaped_like(result, &[value])
     }
 
     /// 0, 1, 2, ... in a tensor of rank 1.
@@ -211,7 +218,8 @@ impl Emitter<'_> {
             return self.op_with("stablehlo.iota", &[], ty, attributes);
         }
         let shape = self.vector(&[length], Scalar::I32);
-        self.op_with("stablehlo.dynamic_iota", &[shape], ty, attributes)
+        let result = self.op_with("stablehlo.dynamic_iota", &[shape], ty, attributes);
+        self.with_sizes(result, &[length])
     }
 
     /// Each element's position along `axis`, in a tensor of these `sizes`.
