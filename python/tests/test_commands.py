@@ -53,6 +53,18 @@ def test_what_is_saved_has_the_bytes_of_the_command_line(result, few, name, opti
     assert {path: path.read_bytes() for path in theirs} == theirs
 
 
+def test_an_onnx_message_is_taken_like_its_file():
+    onnx = pytest.importorskip("onnx")
+    header = '<ir_version: 10, opset_import: ["": 21]>'
+    model = onnx.parser.parse_model(f"{header} main (float[n, 64] x) => (float[n, 64] y) {{ y = MatMul(x, w) }}")
+    weights = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, "model.onnx")
+    for name, given in [("message.mlir", model), ("file.mlir", "model.onnx")]:
+        assert quantize.quantize(given, [{"x": weights}], effort="quick", output=name).report.sqnr_db > 30
+    assert Path("message.mlir").read_text() == Path("file.mlir").read_text()
+
+
 def test_every_flag_is_a_keyword(few):
     flags = (
         "--preset w4a8 --weight-granularity tensor --without rounding,smoothing --full-integer --limit 9 --target xla"

@@ -25,7 +25,7 @@ Examples:
 
 Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed, model unfit for use,\nor the runtime disagrees.";
 
-/// Post-training quantization for StableHLO, MHLO and TensorFlow models
+/// Post-training quantization for StableHLO, MHLO, TensorFlow and ONNX models
 #[derive(Parser)]
 #[command(name = "quantize", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
 pub struct CommandLine {
@@ -67,7 +67,7 @@ fn with_targets(flag: Arg) -> Arg {
 #[derive(Args)]
 #[command(mut_arg("target", with_targets))]
 pub struct Quantize {
-    /// The float model: MLIR text or bytecode; - is stdin. Several files are its entry points, named by their stems
+    /// The float model: MLIR text, bytecode or ONNX; - is stdin. Several files are its entry points, named by their stems
     #[arg(required = true, value_name = "MODEL")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]

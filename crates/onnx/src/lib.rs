@@ -6,6 +6,8 @@ mod envelope;
 mod import;
 mod operators;
 pub mod proto;
+#[cfg(test)]
+mod tests;
 
 pub use envelope::Envelope;
 pub use import::{ModelFile, NEWEST_OPSET, is_model};

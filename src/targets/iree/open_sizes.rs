@@ -8,7 +8,7 @@ use super::row_loop::loop_over_rows;
 use crate::engine::Plan;
 use crate::error::{Error, Result, error};
 use crate::flag::OPEN_SIZES;
-use crate::ir::{DotDimensions, Function, Module, Operation, Tensor, Type, inline_calls};
+use crate::ir::{Convolution, DotDimensions, Function, Module, Operation, Tensor, Type, inline_calls};
 use crate::model::Model;
 use crate::model::units::marks;
 use crate::report::Fidelity;
@@ -32,6 +32,9 @@ fn must_be_fixed(function: &Function, given: &[usize]) -> bool {
     let is_open = |ty: &Type| ty.element().is_some() && ty.shape().is_none();
     let is_beyond_iree = |op: &&Operation| match op.stablehlo() {
         "dynamic_reshape" | "dynamic_gather" | "dynamic_pad" | "dynamic_conv" => true,
+        "convolution" if Convolution::of(op).is_ok_and(|convolution| convolution.feature_groups > 1) => {
+            is_open(&function.values[op.operands[0]])
+        }
         "dot_general" if DotDimensions::of(op, &function.values).is_ok_and(|dot| dot.batching[0].is_empty()) => false,
         "dot_general" | "gather" | "dynamic_update_slice" | "scatter" | "while" | "sort" => {
             op.operands.iter().any(|&operand| is_open(&function.values[operand]))

@@ -103,7 +103,8 @@ impl<'a> Call<'a> {
             graph.value_info.clear();
             graph.node.iter_mut().for_each(|inner| self.adapt(inner));
         }
-        node.attribute = std::mem::take(&mut node.attribute).into_iter().filter_map(|own| self.resolved(own)).collect();
+        node.attribute =
+            std::mem::take(&mut node.attribute).into_iter().filter_map(|attribute| self.resolved(attribute)).collect();
     }
 
     /// `None` for a reference to an attribute that has no value, which leaves the operator its default.

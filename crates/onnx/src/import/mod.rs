@@ -7,7 +7,7 @@ mod storage;
 mod tail;
 mod upgrade;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use quantize_base::error::{Result, bail, error};
@@ -70,8 +70,7 @@ impl ModelFile {
         upgrade::upgrade(&mut graph, &mut model)?;
         order::sort(&mut graph)?;
         tail::refuse_unknown_operators(&graph)?;
-        let initializers =
-            graph.initializer.iter().map(|tensor| &tensor.name).collect::<std::collections::HashSet<_>>();
+        let initializers = graph.initializer.iter().map(|tensor| &tensor.name).collect::<HashSet<_>>();
         graph.input.retain(|input| !initializers.contains(&input.name));
 
         let (mut values, mut facts) = (Values::default(), Facts::tracking_sizes());

@@ -25,7 +25,10 @@ pub struct Storage<'a> {
 pub fn each_tensor(graph: &mut GraphProto, visit: &mut impl FnMut(&mut TensorProto)) {
     graph.initializer.iter_mut().for_each(&mut *visit);
     for node in &mut graph.node {
-        node.attribute.iter_mut().flat_map(|own| own.t.iter_mut().chain(&mut own.tensors)).for_each(&mut *visit);
+        node.attribute
+            .iter_mut()
+            .flat_map(|attribute| attribute.t.iter_mut().chain(&mut attribute.tensors))
+            .for_each(&mut *visit);
         node.graphs_mut().for_each(|inner| each_tensor(inner, visit));
     }
 }

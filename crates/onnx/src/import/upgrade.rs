@@ -95,13 +95,15 @@ fn upgrade_node(node: &mut NodeProto, version: i64, initializers: &mut Vec<Tenso
             set_default(node, AttributeProto::int("axis", 1));
             node.attribute.push(AttributeProto::int(FLATTENS, 1));
         }
-        ("BatchNormalization", ..9) => node.attribute.retain(|own| (&*own.name, own.i()) != ("spatial", 1)),
+        ("BatchNormalization", ..9) => {
+            node.attribute.retain(|attribute| (&*attribute.name, attribute.i()) != ("spatial", 1))
+        }
         ("RoiAlign", ..16) => set_default(node, coordinates("output_half_pixel")),
         ("Split", ..18) if node.input.get(1).is_none_or(String::is_empty) => {
             set_default(node, AttributeProto::int("num_outputs", node.output.len() as i64));
         }
         ("GridSample", ..20) => {
-            for mode in node.attribute.iter_mut().filter(|own| own.name == "mode") {
+            for mode in node.attribute.iter_mut().filter(|attribute| attribute.name == "mode") {
                 mode.s = Some(mode.s().strip_prefix(b"bi").unwrap_or(mode.s()).to_vec());
             }
         }

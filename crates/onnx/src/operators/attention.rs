@@ -3,7 +3,7 @@
 use quantize_base::error::Result;
 use quantize_emitter::movement::shuffle;
 use quantize_emitter::reductions::softmax;
-use quantize_emitter::{ADD, DIVIDE, Emitter, Expression, MAXIMUM, SUBTRACT, Size, of};
+use quantize_emitter::{ADD, DIVIDE, Emitter, Expression, MAXIMUM, SUBTRACT, Size, axis_in, of};
 use quantize_ir::{Scalar, Value};
 
 use super::Rule::{Many, One};
@@ -123,13 +123,13 @@ fn attention(e: &mut Emitter, node: &Node) -> Result<Vec<Value>> {
     let lengths = node.optional(6).map(|lengths| per_row(e, lengths));
     let [past, count] = [past, e.sizes(query)[2]].map(|size| e.size_value(size, Scalar::I32));
     let offset = lengths.map_or(past, |lengths| e.combine(SUBTRACT, lengths, count));
-    let [own, other] = token_positions(e, [query, key], offset);
+    let [query_place, key_place] = token_positions(e, [query, key], offset);
     let reach = |name: &str| Some(node.int(name, -1).min(1 << 30) as f64).filter(|&reach| reach >= 0.0);
     let limits = [
-        node.flag("is_causal").then(|| of(other).is("LE", own)),
-        reach("left_window_size").map(|reach| of(other).is("GE", of(own) - reach)),
-        reach("right_window_size").map(|reach| of(other).is("LE", of(own) + reach)),
-        lengths.map(|lengths| of(other).is("LT", lengths)),
+        node.flag("is_causal").then(|| of(key_place).is("LE", query_place)),
+        reach("left_window_size").map(|reach| of(key_place).is("GE", of(query_place) - reach)),
+        reach("right_window_size").map(|reach| of(key_place).is("LE", of(query_place) + reach)),
+        lengths.map(|lengths| of(key_place).is("LT", lengths)),
     ];
     let may_hide_all = node.optional(3).is_some() || limits[1..].iter().any(Option::is_some);
     let mut biases: Vec<_> =
@@ -215,13 +215,7 @@ fn rotary_embedding(e: &mut Emitter, node: &Node) -> Result<Value> {
     };
     for angle in angles.iter_mut().filter(|_| node.flag("rotary_embedding_dim")) {
         let pairs = Size::of(node.count("rotary_embedding_dim")? / 2);
-        *angle = e.slice_axis(
-            &node.op,
-            *angle,
-            quantize_emitter::axis_in(&node.op, -1, e.rank(*angle))?,
-            [Size::ZERO, pairs],
-            1,
-        )?;
+        *angle = e.slice_axis(&node.op, *angle, axis_in(&node.op, -1, e.rank(*angle))?, [Size::ZERO, pairs], 1)?;
     }
     let result = rotated(e, node, x, angles, node.flag("interleaved"))?;
     Ok(if e.rank(input) == 3 { join_heads(e, result) } else { result })

@@ -69,7 +69,8 @@ fn conditional_loop(scope: &mut Scope, e: &mut Emitter, node: &Node) -> Result<V
     let counter = e.scalar(Scalar::I32, 0.0);
     let mut slots = Slot::all(e, node, &[&[counter], &state[1..]].concat())?;
     slots.iter_mut().for_each(Slot::forget_sizes);
-    let trial = Body::build(e, node, &slots, |e, own| step(e, own[0], &[&[always], &own[1..]].concat()));
+    let trial =
+        Body::build(e, node, &slots, |e, arguments| step(e, arguments[0], &[&[always], &arguments[1..]].concat()));
     let only_counts = known_flag(e, state[0]) == Some(true) && trial.is_ok_and(|trial| trial.results[0] == always);
     if !only_counts {
         return Ok(repeat(e, node, trips, true, &state, &mut step)?.split_off(1));

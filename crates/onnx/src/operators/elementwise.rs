@@ -1,18 +1,13 @@
-//! Arithmetic, logic, casts and activation functions.
-
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+//! Arithmetic, logic and casts.
 
 use quantize_base::error::Result;
 use quantize_emitter::reductions::extremes;
-use quantize_emitter::{
-    ADD, AND, DIVIDE, Emitter, Expression, MAXIMUM, MINIMUM, MULTIPLY, OR, REMAINDER, SUBTRACT, of,
-};
+use quantize_emitter::{ADD, AND, DIVIDE, Emitter, MAXIMUM, MINIMUM, MULTIPLY, OR, REMAINDER, SUBTRACT, of};
 use quantize_ir::{FloatKind, Scalar, Tensor, Value};
 
 use super::Rule::{Many, One};
 use super::{Node, Rules};
 
-pub const LOGISTIC: &str = "stablehlo.logistic";
 pub const TANH: &str = "stablehlo.tanh";
 pub const ABS: &str = "stablehlo.abs";
 pub const EXP: &str = "stablehlo.exponential";
@@ -22,8 +17,8 @@ pub const FLOOR: &str = "stablehlo.floor";
 pub const CEIL: &str = "stablehlo.ceil";
 pub const ROUND: &str = "stablehlo.round_nearest_even";
 pub const POWER: &str = "stablehlo.power";
-const EXP_MINUS_ONE: &str = "stablehlo.exponential_minus_one";
-const LOG_PLUS_ONE: &str = "stablehlo.log_plus_one";
+pub const EXP_MINUS_ONE: &str = "stablehlo.exponential_minus_one";
+pub const LOG_PLUS_ONE: &str = "stablehlo.log_plus_one";
 
 macro_rules! unary {
     ($name:expr) => {
@@ -92,14 +87,6 @@ pub const RULES: Rules = &[
     ("Mod", One(modulo)),
     ("BitShift", One(shift)),
     ("Clip", One(clip)),
-    ("PRelu", One(|e, node| node.first().map(|[x, slope]| e.compute(of(x).is("LT", 0.0).select(of(x) * slope, x))))),
-    (
-        "Relu LeakyRelu ThresholdedRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Swish Tanh Softplus Softsign Mish \
-         Gelu Shrink com.microsoft.Gelu com.microsoft.QuickGelu",
-        One(|e, node| activation(e, node, node.input(0)?)),
-    ),
-    ("com.microsoft.BiasGelu com.microsoft.FastGelu", One(biased_gelu)),
-    ("SwiGLU GeGLU", One(gated)),
     ("Cast CastLike", One(cast)),
     ("Dropout", Many(dropout)),
 ];
@@ -159,74 +146,9 @@ fn clip(e: &mut Emitter, node: &Node) -> Result<Value> {
     Ok(x)
 }
 
-fn softplus(x: Value) -> Expression {
-    of(x).max(0.0) + (of(x).then(ABS) * -1.0).then(EXP).then(LOG_PLUS_ONE)
-}
-
-fn gelu(x: Value, is_approximate: bool) -> Expression {
-    let curve = match is_approximate {
-        true => ((of(x) * x * x * 0.044715 + x) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).then(TANH),
-        false => (of(x) * FRAC_1_SQRT_2).then("chlo.erf"),
-    };
-    of(x) * 0.5 * (curve + 1.0)
-}
-
-fn swish(x: Value, alpha: f64) -> Expression {
-    of(x) * if alpha == 1.0 { of(x) } else { of(x) * alpha }.then(LOGISTIC)
-}
-
-/// The function `name` of `x`. `parameter` gives the value of an attribute, from its name and its default.
-pub fn activated(name: &str, x: Value, parameter: impl Fn(&str, f64) -> f64) -> Option<Expression> {
-    let alpha = |default| parameter("alpha", default);
-    let below_zero = |curve: Expression| of(x).is("GE", 0.0).select(x, curve);
-    Some(match name {
-        "Relu" => of(x).max(0.0),
-        "LeakyRelu" => below_zero(of(x) * alpha(0.01)),
-        "ThresholdedRelu" => of(x).is("GT", alpha(1.0)).select(x, 0.0),
-        "Elu" => below_zero(of(x).then(EXP_MINUS_ONE) * alpha(1.0)),
-        "Selu" => below_zero(of(x).then(EXP_MINUS_ONE) * alpha(1.673_263_192)) * parameter("gamma", 1.050_701_022),
-        "Celu" => below_zero((of(x) / alpha(1.0)).then(EXP_MINUS_ONE) * alpha(1.0)),
-        "Sigmoid" => of(x).then(LOGISTIC),
-        "HardSigmoid" => (of(x) * alpha(0.2) + parameter("beta", 0.5)).max(0.0).min(1.0),
-        "HardSwish" => of(x) * (of(x) * (1.0 / 6.0) + 0.5).max(0.0).min(1.0),
-        "Swish" | "SwiGLU" => swish(x, alpha(1.0)),
-        "QuickGelu" => swish(x, alpha(1.702)),
-        "Tanh" => of(x).then(TANH),
-        "Softplus" => softplus(x),
-        "Softsign" => of(x) / (of(x).then(ABS) + 1.0),
-        "Mish" => of(x) * softplus(x).then(TANH),
-        "Clip" => of(x).max(alpha(f64::NEG_INFINITY)).min(parameter("beta", f64::INFINITY)),
-        "Shrink" => {
-            let (bias, threshold) = (parameter("bias", 0.0), parameter("lambd", 0.5));
-            of(x).is("LT", -threshold).select(of(x) + bias, of(x).is("GT", threshold).select(of(x) - bias, 0.0))
-        }
-        _ => return None,
-    })
-}
-
-fn activation(e: &mut Emitter, node: &Node, x: Value) -> Result<Value> {
-    if let Some(formula) = activated(node.kind(), x, |name, default| node.float(name, default)) {
-        return Ok(e.compute(formula));
-    }
-    let is_approximate = match node.text("approximate", "none") {
-        "none" => node.kind() == "FastGelu",
-        "tanh" => true,
-        _ => return Err(node.unknown("approximate")),
-    };
-    // In half floats, nothing is left of the negative side.
-    let wide = widened(e, x);
-    let result = e.compute(gelu(wide, is_approximate));
-    Ok(e.convert(result, e.scalar_of(x)))
-}
-
 /// `x` in `f32`, if it is a narrower float.
 pub fn widened(e: &mut Emitter, x: Value) -> Value {
     if e.scalar_of(x).is_half() { e.convert(x, Scalar::F32) } else { x }
-}
-
-fn biased_gelu(e: &mut Emitter, node: &Node) -> Result<Value> {
-    let x = plus(e, node.input(0)?, node.optional(1));
-    activation(e, node, x)
 }
 
 pub fn plus(e: &mut Emitter, x: Value, term: Option<Value>) -> Value {
@@ -235,13 +157,6 @@ pub fn plus(e: &mut Emitter, x: Value, term: Option<Value>) -> Value {
 
 pub fn times(e: &mut Emitter, x: Value, factor: f64) -> Value {
     if factor == 1.0 { x } else { e.with_number(MULTIPLY, x, factor) }
-}
-
-fn gated(e: &mut Emitter, node: &Node) -> Result<Value> {
-    let [gate, x] = node.first()?.map(|input| widened(e, input));
-    let gate = activation(e, node, gate)?;
-    let product = e.combine(MULTIPLY, gate, x);
-    Ok(e.convert(product, e.scalar_of(node.input(0)?)))
 }
 
 fn cast(e: &mut Emitter, node: &Node) -> Result<Value> {

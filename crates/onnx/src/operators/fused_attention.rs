@@ -23,7 +23,8 @@ pub const RULES: Rules = &[
 fn attend_with_masks(e: &mut Emitter, node: &Node, heads @ [query, key, _]: [Value; 3], mask: usize) -> Result<Value> {
     let past = e.calculate(SUBTRACT, e.sizes(key)[2], e.sizes(query)[2]);
     let past = e.size_value(past, Scalar::I32);
-    let ([own, other], hidden) = (token_positions(e, [query, key], past), node.float("mask_filter_value", -10000.0));
+    let ([query_place, key_place], hidden) =
+        (token_positions(e, [query, key], past), node.float("mask_filter_value", -10000.0));
     let mut biases: Vec<_> = node.optional(5).into_iter().collect();
     if let Some(mask) = node.optional_ranked(e, mask, 1..=3)? {
         let rows = e.sizes(query)[0].fixed().zip(e.sizes(mask)[0].fixed());
@@ -31,14 +32,14 @@ fn attend_with_masks(e: &mut Emitter, node: &Node, heads @ [query, key, _]: [Val
             1 if rows.is_some_and(|(batch, rows)| batch != rows) => {
                 return Err(node.unsupported("has a mask with starts"));
             }
-            1 => of(other).is("LT", per_row(e, mask)),
+            1 => of(key_place).is("LT", per_row(e, mask)),
             2 => of(with_unit_axes(e, mask, &[1, 2])).is("GT", 0.0),
             _ => of(with_unit_axes(e, mask, &[1])).is("GT", 0.0),
         };
         biases.push(mask_bias(e, is_visible, hidden, query));
     }
     if node.flag("unidirectional") {
-        biases.push(mask_bias(e, of(other).is("LE", own), f64::NEG_INFINITY, query));
+        biases.push(mask_bias(e, of(key_place).is("LE", query_place), f64::NEG_INFINITY, query));
     }
     let output = attend(e, node, heads, &biases, false)?.output;
     Ok(join_heads(e, output))
@@ -119,8 +120,8 @@ fn group_query_attention(e: &mut Emitter, node: &Node) -> Result<Vec<Value>> {
     let (last, [new, all]) = (per_row(e, node.input(5)?), [count, total].map(|size| e.size_value(size, Scalar::I32)));
     let start = e.compute(of(new).is("EQ", all).select(0.0, of(last) + 1.0 - new));
     if node.flag("do_rotary") {
-        let [own, _] = token_positions(e, [query, key], start);
-        let positions = node.optional(9).unwrap_or_else(|| e.squeeze(own, &[1, 3]));
+        let [query_place, _] = token_positions(e, [query, key], start);
+        let positions = node.optional(9).unwrap_or_else(|| e.squeeze(query_place, &[1, 3]));
         let (angles, is_interleaved) = (angles_at(e, node, 7, positions)?, node.flag("rotary_interleaved"));
         (query, key) =
             (rotated(e, node, query, angles, is_interleaved)?, rotated(e, node, key, angles, is_interleaved)?);
@@ -128,10 +129,10 @@ fn group_query_attention(e: &mut Emitter, node: &Node) -> Result<Vec<Value>> {
     let [key, value] = [(3, key), (4, value)].map(|(past, new)| written_to_cache(e, node, past, new, start, total));
     let heads = [query, key?, value?];
 
-    let [own, other] = token_positions(e, [query, heads[1]], start);
-    let mut is_visible = of(other).is("LE", own);
+    let [query_place, key_place] = token_positions(e, [query, heads[1]], start);
+    let mut is_visible = of(key_place).is("LE", query_place);
     if node.int("local_window_size", -1) > 0 {
-        is_visible = is_visible & of(other).is("GT", of(own) - node.count("local_window_size")? as f64);
+        is_visible = is_visible & of(key_place).is("GT", of(query_place) - node.count("local_window_size")? as f64);
     }
     let mut biases = vec![mask_bias(e, is_visible, f64::NEG_INFINITY, query)];
     biases.extend(node.optional(10));

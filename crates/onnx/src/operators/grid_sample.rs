@@ -1,7 +1,7 @@
 //! `GridSample`: an image read at places that the model computes, as deformable attention and optical flow do.
 
 use quantize_base::error::Result;
-use quantize_emitter::{ADD, Emitter, Expression, Size, of};
+use quantize_emitter::{ADD, Emitter, Expression, REMAINDER, Size, of};
 use quantize_ir::{Scalar, Value};
 
 use super::Rule::One;
@@ -58,7 +58,7 @@ fn taps(e: &mut Emitter, node: &Node, coordinate: Value, size: Size) -> Result<V
     let inside = |e: &mut Emitter, mut place: Expression| {
         if padding == "reflection" {
             let period = e.compute((of(span) * 2.0).max(1.0));
-            let phase = e.compute((place + margin).then(ABS).with(quantize_emitter::REMAINDER, period));
+            let phase = e.compute((place + margin).then(ABS).with(REMAINDER, period));
             place = of(phase).min(of(period) - phase) - margin;
         }
         e.compute(place.min(of(size) - 1.0).max(0.0))

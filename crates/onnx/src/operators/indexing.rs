@@ -6,7 +6,7 @@ use quantize_emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MINIMUM, MULTIPLY, Size, o
 use quantize_ir::{Attribute, GatherDimensions, Operation, Scalar, Tensor, Value};
 
 use super::Rule::One;
-use super::movement::with_unit_axes;
+use super::movement::{equal_parts, with_unit_axes};
 use super::{Node, Rules};
 
 pub const RULES: Rules = &[
@@ -181,7 +181,7 @@ fn one_hot(e: &mut Emitter, node: &Node) -> Result<Value> {
 
     let (indices, depth) = (with_unit_axes(e, indices, &[axis]), e.size_value(sizes[axis], Scalar::I64));
     let classes = e.positions(&sizes, axis, Scalar::I64);
-    let [off, on] = super::movement::equal_parts(e, node, values)?;
+    let [off, on] = equal_parts(e, node, values)?;
     let is_hot = of(indices).is("EQ", classes) | (of(indices) + depth).is("EQ", classes);
     Ok(e.compute(is_hot.select(on, off)))
 }

@@ -50,7 +50,7 @@ impl Slot {
 
     pub fn new_value(&self, e: &mut Emitter) -> Value {
         let value = e.values.add(self.ty());
-        let sizes: Vec<_> = self.sizes.iter().zip(e.sizes(value)).map(|(known, own)| known.unwrap_or(own)).collect();
+        let sizes: Vec<_> = self.sizes.iter().zip(e.sizes(value)).map(|(known, open)| known.unwrap_or(open)).collect();
         e.with_sizes(value, &sizes)
     }
 }

@@ -1,9 +1,11 @@
 //! What each operator becomes in StableHLO, in the spellings that the later stages recognise.
 
+mod activations;
 mod attention;
 mod control;
 mod elementwise;
 mod fused_attention;
+mod grid;
 mod grid_sample;
 mod indexing;
 mod loops;
@@ -11,6 +13,7 @@ mod movement;
 mod node;
 mod normalization;
 mod packed;
+mod padding;
 mod products;
 mod quantized;
 mod recurrent;
@@ -28,8 +31,8 @@ use quantize_base::error::Result;
 use quantize_emitter::Emitter;
 use quantize_ir::Value;
 
+pub use grid::{rounds, untyped_rounding};
 pub use node::Node;
-pub use quantized::{rounds, untyped_rounding};
 
 use crate::import::Scope;
 use crate::proto::NodeProto;
@@ -59,7 +62,8 @@ type Rules = &'static [(&'static str, Rule)];
 const LAYERS: [Rules; 6] =
     [products::RULES, recurrent::RULES, attention::LAYERS, fused_attention::RULES, quantized::LAYERS, packed::RULES];
 
-const OTHERS: [Rules; 14] = [
+const OTHERS: [Rules; 16] = [
+    activations::RULES,
     attention::RULES,
     control::RULES,
     elementwise::RULES,
@@ -67,6 +71,7 @@ const OTHERS: [Rules; 14] = [
     indexing::RULES,
     movement::RULES,
     normalization::RULES,
+    padding::RULES,
     quantized::RULES,
     reductions::RULES,
     resize::RULES,

@@ -10,7 +10,7 @@ use quantize_emitter::{Emitter, Size, axis_in};
 use quantize_ir::{Operation, Scalar, Tensor, Value};
 
 use crate::import::location;
-use crate::proto::{DataType, NodeProto};
+use crate::proto::{AttributeProto, DataType, NodeProto};
 
 pub struct Node<'a> {
     pub proto: &'a NodeProto,
@@ -179,15 +179,18 @@ impl<'a> Node<'a> {
         if let Some(position) = (0..self.inputs.len()).find(|at| inputs.contains(at) && self.inputs[*at].is_some()) {
             return Err(self.unsupported(format!("has an input {position}")));
         }
-        let is_set = |own: &&crate::proto::AttributeProto| {
-            own.i() > 0 || own.f() != 0.0 || !own.ints.is_empty() || !matches!(own.s(), b"" | b"NONE")
+        let is_set = |attribute: &&AttributeProto| {
+            attribute.i() > 0
+                || attribute.f() != 0.0
+                || !attribute.ints.is_empty()
+                || !matches!(attribute.s(), b"" | b"NONE")
         };
         match self
             .proto
             .attribute
             .iter()
             .filter(is_set)
-            .find(|own| !known.split_whitespace().any(|name| name == own.name))
+            .find(|attribute| !known.split_whitespace().any(|name| name == attribute.name))
         {
             Some(attribute) => Err(self.unsupported(format!("sets `{}`", attribute.name))),
             None => Ok(()),

@@ -6,9 +6,9 @@ use quantize_ir::{Scalar, Tensor, Value};
 
 use super::Rule::One;
 use super::elementwise::{ABS, ROUND, plus};
+use super::grid::{Grid, mark_rounded};
 use super::indexing::wrapped;
 use super::movement::with_unit_axes;
-use super::quantized::{Grid, mark_rounded};
 use super::{Node, Rules};
 use crate::proto::unpack;
 

@@ -7,7 +7,9 @@ use quantize_emitter::{ADD, DIVIDE, Emitter, MAXIMUM, MULTIPLY, SUBTRACT, Size, 
 use quantize_ir::{ConvolutionDimensions, Scalar, Value};
 
 use super::Rule::One;
-use super::elementwise::{activated, plus, times};
+use super::activations::activated;
+use super::elementwise::{plus, times};
+use super::movement::move_axis;
 use super::windows::{numbers, padding_of, window_of};
 use super::{Node, Rules};
 
@@ -35,7 +37,7 @@ fn fused_matmul(e: &mut Emitter, node: &Node) -> Result<Value> {
     let mut pair: [Value; 2] = node.first()?;
     for (operand, flag) in pair.iter_mut().zip(["transBatchA", "transBatchB"]) {
         if node.flag(flag) && e.rank(*operand) > 2 {
-            *operand = super::movement::move_axis(e, *operand, 0, e.rank(*operand) - 2);
+            *operand = move_axis(e, *operand, 0, e.rank(*operand) - 2);
         }
     }
     let product = matmul(e, node, pair)?;

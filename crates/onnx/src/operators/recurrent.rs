@@ -5,7 +5,8 @@ use quantize_emitter::{Emitter, Expression, Size, of};
 use quantize_ir::{Scalar, Value};
 
 use super::Rule::Many;
-use super::elementwise::{activated, plus};
+use super::activations::activated;
+use super::elementwise::plus;
 use super::loops::{item_of, repeat};
 use super::movement::{equal_parts, move_axis, split_into, with_unit_axes};
 use super::{Node, Rules};
@@ -52,8 +53,8 @@ fn one_direction(e: &mut Emitter, node: &Node, direction: usize, is_reversed: bo
     let batch_axis = usize::from(!node.flag("layout"));
     let part = |e: &mut Emitter, position: usize, rank: usize, axis: usize| -> Result<Option<Value>> {
         let Some(all) = node.optional_ranked(e, position, rank..=rank)? else { return Ok(None) };
-        let own = e.stretch(&node.op, all, axis, Size::of(direction), Size::ONE)?;
-        Ok(Some(e.squeeze(own, &[axis])))
+        let slice = e.stretch(&node.op, all, axis, Size::of(direction), Size::ONE)?;
+        Ok(Some(e.squeeze(slice, &[axis])))
     };
     let (Some(weights), Some(recurrent_weights)) = (part(e, 1, 3, 0)?, part(e, 2, 3, 0)?) else {
         return Err(node.error("lacks its weights"));
@@ -113,9 +114,9 @@ fn activations<'a>(node: &Node<'a>, direction: usize) -> Result<Vec<&'a str>> {
             .into_iter()
             .find(|known| name.eq_ignore_ascii_case(known.as_bytes()))
     };
-    let own =
-        listed.strings.chunks_exact(defaults.len()).nth(direction).and_then(|own| own.iter().map(known).collect());
-    own.ok_or_else(|| node.unsupported("has too few activations, or one with parameters"))
+    let names =
+        listed.strings.chunks_exact(defaults.len()).nth(direction).and_then(|names| names.iter().map(known).collect());
+    names.ok_or_else(|| node.unsupported("has too few activations, or one with parameters"))
 }
 
 impl Cell<'_> {

@@ -107,8 +107,8 @@ pub fn normalize(e: &mut Emitter, node: &Node, input: Value, flattens: bool) -> 
     }
     let result = if node.kind() == "Hardmax" {
         let best = position_of(e, (MAXIMUM, f64::NEG_INFINITY), x, axis, Scalar::I32);
-        let (best, own) = (with_unit_axes(e, best, &[axis]), e.sizes(x));
-        let positions = e.positions(&own, axis, Scalar::I32);
+        let (best, row_sizes) = (with_unit_axes(e, best, &[axis]), e.sizes(x));
+        let positions = e.positions(&row_sizes, axis, Scalar::I32);
         e.compute(of(positions).is("EQ", best))
     } else {
         softmax(e, x, axis, node.kind() == "LogSoftmax")

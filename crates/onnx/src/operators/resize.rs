@@ -2,7 +2,7 @@
 
 use quantize_base::error::Result;
 use quantize_emitter::{ADD, DIVIDE, Emitter, Expression, MULTIPLY, Size, of};
-use quantize_ir::{DotDimensions, Operation, Scalar, Value};
+use quantize_ir::{DotDimensions, Operation, Scalar, Value, other_axes};
 
 use super::Rule::One;
 use super::elementwise::{ABS, CEIL, FLOOR, widened};
@@ -47,6 +47,12 @@ fn resize(e: &mut Emitter, node: &Node) -> Result<Value> {
         if is_still && stretch.region == [0.0, 1.0] {
             continue;
         }
+        if stretch.from == Size::ONE && !crops {
+            let mut sizes = e.sizes(x);
+            sizes[stretch.axis] = stretch.to;
+            x = e.spread_last(x, &sizes);
+            continue;
+        }
         let places = places(e, node, stretch)?;
         x = if is_nearest { nearest(e, node, x, stretch, places)? } else { interpolated(e, node, x, stretch, places)? };
         if crops {
@@ -60,15 +66,17 @@ fn resize(e: &mut Emitter, node: &Node) -> Result<Value> {
 }
 
 fn stretches(e: &mut Emitter, node: &Node, x: Value) -> Result<Vec<Stretch>> {
-    let own = e.sizes(x);
-    let axes = node.ints("axes").map_or(Ok((0..own.len()).collect()), |listed| node.axes(listed, own.len()))?;
+    let input_sizes = e.sizes(x);
+    let axes = node
+        .ints("axes")
+        .map_or(Ok((0..input_sizes.len()).collect()), |listed| node.axes(listed, input_sizes.len()))?;
     let floats = |e: &Emitter, position: usize, count: usize| match node.constant(e, position)? {
         Some(data) if data.len() == count => Ok(data.numbers().collect::<Vec<_>>()),
         _ => Err(node.error(format!("needs {count} numbers as its input {position}"))),
     };
     let mut stretches: Vec<_> = axes
         .iter()
-        .map(|&axis| Stretch { axis, from: own[axis], to: own[axis], scale: None, region: [0.0, 1.0] })
+        .map(|&axis| Stretch { axis, from: input_sizes[axis], to: input_sizes[axis], scale: None, region: [0.0, 1.0] })
         .collect();
     if coordinate_mode(node) == "tf_crop_and_resize" {
         let bounds = floats(e, 1, 2 * axes.len())?;
@@ -86,12 +94,7 @@ fn stretches(e: &mut Emitter, node: &Node, x: Value) -> Result<Vec<Stretch>> {
     for (stretch, size) in stretches.iter_mut().zip(e.list(&node.op, sizes, axes.len())?) {
         let ratio = e.calculate(DIVIDE, size, stretch.from).fixed().map(|ratio| ratio as f64);
         let fixed_ratio = size.fixed().zip(stretch.from.fixed()).map(|(to, from)| to as f64 / from as f64);
-        // A batch or a number of channels that is known only at run time is taken to stay.
-        let stays = stretch.axis < 2
-            && own.len() > 2
-            && node.ints("axes").is_none()
-            && size.fixed().zip(stretch.from.fixed()).is_none();
-        (stretch.to, stretch.scale) = if stays { (stretch.from, None) } else { (size, fixed_ratio.or(ratio)) };
+        (stretch.to, stretch.scale) = (size, fixed_ratio.or(ratio));
     }
     let pick: fn(f64, f64) -> f64 = match node.text("keep_aspect_ratio_policy", "stretch") {
         "stretch" => return Ok(stretches),
@@ -165,7 +168,7 @@ fn nearest(e: &mut Emitter, node: &Node, x: Value, stretch: Stretch, places: Val
     if let Some(scale) = stretch.scale.filter(|scale| repeats && scale.fract() == 0.0) {
         let (mut sizes, axis) = (e.sizes(x), stretch.axis);
         sizes.insert(axis + 1, Size::Fixed(scale as i64));
-        let copies = e.spread(x, &quantize_ir::other_axes(sizes.len(), &[axis + 1]), &sizes);
+        let copies = e.spread(x, &other_axes(sizes.len(), &[axis + 1]), &sizes);
         sizes.splice(axis..axis + 2, [stretch.to]);
         return Ok(e.reshape_to(copies, &sizes));
     }

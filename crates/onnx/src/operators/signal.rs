@@ -2,7 +2,7 @@
 
 use quantize_base::error::Result;
 use quantize_emitter::{DIVIDE, Emitter, MULTIPLY, SUBTRACT, Size, axis_in, of};
-use quantize_ir::{Attribute, FloatKind, Scalar, Value};
+use quantize_ir::{Attribute, FloatKind, Scalar, Type, Value};
 
 use super::Rule::One;
 use super::movement::{equal_parts, move_axis, with_unit_axes};
@@ -52,7 +52,7 @@ fn transformed(e: &mut Emitter, node: &Node, mut x: Value, length: Size, is_one_
 
     sizes[last] = Size::of(to);
     let scalar = if kind == "IRFFT" { Scalar::F32 } else { COMPLEX };
-    let ty = quantize_ir::Type::ranked(sizes.iter().map(|size| size.dim()).collect(), scalar);
+    let ty = Type::ranked(sizes.iter().map(|size| size.dim()).collect(), scalar);
     let attributes =
         [("fft_type", Attribute::stablehlo_enum("fft_type", kind)), ("fft_length", Attribute::axes(&[length]))];
     let spectrum = e.op_with("stablehlo.fft", &[x], ty.clone(), attributes);

@@ -43,6 +43,11 @@ pub fn arithmetic(e: &mut Emitter, node: &Node) -> Option<Value> {
     let lists: Vec<_> = inputs.iter().map(|&input| size_list(e, input)).collect::<Option<_>>()?;
     let length = lists.iter().map(Vec::len).max().filter(|&length| length > 0)?;
     let scalar = Some(e.scalar_of(*inputs.last()?)).filter(|scalar| scalar.is_integer())?;
+    // Sizes are computed in 32 bits.
+    let is_huge = |size: &Size| size.fixed().is_some_and(|number| i32::try_from(number).is_err());
+    if matches!(node.kind(), "Add" | "Sub" | "Mul" | "Div" | "Mod" | "Max") && lists.iter().flatten().any(is_huge) {
+        return None;
+    }
     let mut results = Vec::new();
     for position in 0..length {
         let item = |list: &Vec<Size>| [1, length].contains(&list.len()).then(|| list[position % list.len()]);
@@ -125,21 +130,21 @@ fn range(e: &mut Emitter, node: &Node) -> Result<Value> {
 
 fn expand(e: &mut Emitter, node: &Node) -> Result<Value> {
     let (x, mut sizes) = (node.input(0)?, node.sizes(e, 1)?);
-    let (own, mut may_grow) = (e.sizes(x), false);
-    sizes.splice(..0, vec![Size::ONE; own.len().saturating_sub(sizes.len())]);
-    for (size, &own) in sizes.iter_mut().rev().zip(own.iter().rev()) {
-        match (own, *size) {
+    let (input_sizes, mut may_grow) = (e.sizes(x), false);
+    sizes.splice(..0, vec![Size::ONE; input_sizes.len().saturating_sub(sizes.len())]);
+    for (size, &old) in sizes.iter_mut().rev().zip(input_sizes.iter().rev()) {
+        match (old, *size) {
             (Size::ONE, _) => {}
-            (Size::Fixed(own), Size::Fixed(wanted)) if wanted != 1 && wanted != own => {
-                return Err(node.error(format!("cannot expand an axis of {own} to {wanted}")));
+            (Size::Fixed(old), Size::Fixed(wanted)) if wanted != 1 && wanted != old => {
+                return Err(node.error(format!("cannot expand an axis of {old} to {wanted}")));
             }
-            (Size::Fixed(_), _) | (_, Size::ONE) => *size = own,
-            (_, wanted) if wanted == own => {}
+            (Size::Fixed(_), _) | (_, Size::ONE) => *size = old,
+            (_, wanted) if wanted == old => {}
             (_, Size::Fixed(_)) => may_grow = true,
-            (_, wanted) => (*size, may_grow) = (e.calculate(MAXIMUM, own, wanted), true),
+            (_, wanted) => (*size, may_grow) = (e.calculate(MAXIMUM, old, wanted), true),
         }
     }
-    let axes: Vec<_> = (sizes.len() - own.len()..sizes.len()).collect();
+    let axes: Vec<_> = (sizes.len() - input_sizes.len()..sizes.len()).collect();
     if let Some(items) = size_list(e, x).filter(|items| items.len() == 1)
         && let [Size::Fixed(length @ 1..=8)] = sizes[..]
     {
@@ -151,18 +156,18 @@ fn expand(e: &mut Emitter, node: &Node) -> Result<Value> {
 fn reshape(e: &mut Emitter, node: &Node) -> Result<Value> {
     const REST: Size = Size::Fixed(-1);
     let (x, mut sizes) = (node.input(0)?, node.sizes(e, 1)?);
-    let own = e.sizes(x);
+    let input_sizes = e.sizes(x);
     let is_unknown = |size: &Size| matches!(size, Size::Element(..));
-    for (size, &own) in sizes.iter_mut().zip(&own).filter(|_| !node.flag("allowzero")) {
+    for (size, &old) in sizes.iter_mut().zip(&input_sizes).filter(|_| !node.flag("allowzero")) {
         if *size == Size::ZERO {
-            *size = own;
+            *size = old;
         } else if is_unknown(size) {
-            *size = e.choose("EQ", [*size, Size::ZERO], own, *size);
+            *size = e.choose("EQ", [*size, Size::ZERO], old, *size);
         }
     }
 
     // The other sizes tell what the one that is left must be, often without waiting for the run.
-    let total = e.product(&own);
+    let total = e.product(&input_sizes);
     let unknown: Vec<_> = (0..sizes.len()).filter(|&axis| is_unknown(&sizes[axis])).collect();
     let lone = unknown.first().copied().filter(|_| unknown.len() == 1 && !sizes.contains(&Size::ZERO));
     if let Some(axis) = sizes.iter().position(|&size| size == REST).or(lone) {
