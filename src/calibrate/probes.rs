@@ -6,7 +6,7 @@ use super::first_probes;
 use crate::error::Result;
 use crate::ir::{FloatKind, Function, Index, Operation, Scalar, Value};
 use crate::model::Constants;
-use crate::model::units::{self, Between, Masks, Tail};
+use crate::model::units::{self, Between, IntegerScope, Masks, Tail};
 use crate::solve::CEILING;
 
 #[derive(Clone, Debug)]
@@ -64,7 +64,9 @@ impl Probes {
         let order: HashMap<_, _> = function.operations().iter().flat_map(|op| &op.results).zip(0..).collect();
         let layers: Vec<_> = units.iter().filter(|unit| unit.has_integer_result()).collect();
         let first = first_probes::find(&constants, &contractions);
-        for (prefix, mut sources) in [("", first), ("more", Between::find(&constants, &layers).classes.sources())] {
+        for (prefix, mut sources) in
+            [("", first), ("more", Between::find(&constants, &layers, IntegerScope::Everything).classes.sources())]
+        {
             sources.sort_by_key(|value| (order.get(value), *value));
             for (number, value) in sources.into_iter().enumerate() {
                 add(format!("between:{prefix}{number}"), value);

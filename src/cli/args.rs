@@ -17,6 +17,7 @@ Examples:
   quantize --calib data/ model.mlir
   quantize --calib data/ --eval test/ --labels labels.npy --report report.html model.mlir
   quantize --calib data/ --target iree model.mlir
+  quantize --calib data/ model.onnx -o model.int8.onnx
   quantize --calib data/ --io-type int8 model.mlir -o model.tflite
   quantize --calib data/ --preset w4a8 --target-sqnr 26 model.mlir
   quantize --calib data/ --max-size 90MB model.mlir -o model.mlirbc
@@ -185,7 +186,7 @@ pub struct Run {
 pub struct Convert {
     #[arg(value_name = "MODEL")]
     pub file: PathBuf,
-    /// Where the result goes; .mlirbc is bytecode, .tflite is for LiteRT, - is stdout
+    /// Where the result goes; .mlirbc is bytecode, .onnx is for ONNX Runtime, .tflite for LiteRT, - is stdout
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     pub output: PathBuf,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! One cast for each class of tensors that `--full-integer` quantizes.
+//! One cast for each class of tensors that is quantized between units.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,8 +8,8 @@ use crate::calibrate::Measurements;
 use crate::ir::{Operation, Value};
 use crate::model::Constants;
 use crate::model::patterns::{Kind, MOST_BYTE_CLASSES, Patterns};
-use crate::model::units::{Between, Domains, Joining, Part, ScaleClass, Tail, Unit};
-use crate::options::spec::ActivationSetting;
+use crate::model::units::{Between, Domains, IntegerScope, Joining, Part, ScaleClass, Tail, Unit};
+use crate::options::spec::{ActivationSetting, Setting};
 use crate::rewrite::recipe::{BetweenCasts, Cast};
 use crate::solve::{Method, Range};
 
@@ -21,12 +21,17 @@ const MOST_SPREAD: f64 = 8.0;
 const MOST_WIDE_SPREAD: f64 = 1024.0;
 
 fn integer_units(subject: Subject<'_>) -> Vec<&Unit> {
-    let is_integer = |unit: &&Unit| unit.has_integer_result() && subject.settings.units[unit.id].activations.is_some();
+    let is_integer =
+        |unit: &&Unit| unit.has_integer_result() && static_inputs(&subject.settings.units[unit.id]).is_some();
     subject.units.iter().filter(is_integer).collect()
 }
 
+fn static_inputs(setting: &Setting) -> Option<ActivationSetting> {
+    setting.activations.filter(|_| !setting.is_dynamic())
+}
+
 pub(super) fn integer_tensors(constants: &Constants, subject: Subject) -> Between {
-    Between::find(constants, &integer_units(subject))
+    Between::find(constants, &integer_units(subject), subject.scope)
 }
 
 pub(super) fn choose(
@@ -40,11 +45,12 @@ pub(super) fn choose(
     let joining = |result: Value, sources: &[Value]| match spread_of(measurements, sources) {
         spread if spread <= MOST_SPREAD => Joining::Shared,
         _ if leads_only_to_units(constants, &units, result) => Joining::Apart,
+        _ if subject.scope == IntegerScope::Convolutions => Joining::Float,
         _ if subject.has_byte_ports && ends.decoding.contains(&result) => Joining::Float,
         spread if spread <= MOST_WIDE_SPREAD => Joining::Wide,
         _ => Joining::Float,
     };
-    let tensors = Between::find_with(constants, &units, &joining);
+    let tensors = Between::find_with(constants, &units, subject.scope, &joining);
     let classes_of = |values: &mut dyn Iterator<Item = Value>| -> HashSet<usize> {
         values.filter_map(|value| tensors.classes.of(value)).collect()
     };
@@ -144,7 +150,7 @@ impl Chooser<'_> {
         let Self { subject, tensors, .. } = self;
         let mut chosen: Vec<Option<ActivationSetting>> = vec![None; tensors.classes.all.len()];
         for unit in subject.units {
-            let Some(setting) = subject.settings.units[unit.id].activations else { continue };
+            let Some(setting) = static_inputs(&subject.settings.units[unit.id]) else { continue };
             let touched = unit.activations().map(|(_, value)| value).chain([Tail::of(self.constants, unit).output]);
             for class in touched.filter_map(|value| tensors.classes.of(value)) {
                 if chosen[class].is_none_or(|before| before.bits <= setting.bits) {
@@ -153,10 +159,16 @@ impl Chooser<'_> {
             }
         }
 
-        let wide_ends = if subject.has_byte_ports { HashSet::new() } else { self.wide_ends() };
+        let has_wide_ends = !subject.has_byte_ports && subject.scope == IntegerScope::Everything;
+        let wide_ends = if has_wide_ends { self.wide_ends() } else { HashSet::new() };
         let arguments = subject.function.arguments();
+        // Where dots have dynamic scales, the convolutions set the example.
+        let usual = match subject.settings.default.is_dynamic() {
+            true => subject.settings.units.iter().find_map(static_inputs),
+            false => subject.settings.default.activations,
+        };
         for (class, ScaleClass { sources, is_mixed }) in tensors.classes.all.iter().enumerate() {
-            chosen[class] = chosen[class].or(subject.settings.default.activations);
+            chosen[class] = chosen[class].or(usual);
             let Some(setting) = &mut chosen[class] else { continue };
             let is_wide = |source: &Value| tensors.hints(*source).is_in_norm || wide_ends.contains(source);
             let is_byte_port = subject.has_byte_ports && sources.iter().any(|source| arguments.contains(source));

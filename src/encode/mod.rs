@@ -16,7 +16,7 @@ use crate::calibrate::{Measurements, Summary};
 use crate::error::Result;
 use crate::ir::{Function, Index, Value};
 use crate::model::Constants;
-use crate::model::units::{Domains, Recurrence, Role, Tail, Unit, Weight};
+use crate::model::units::{Domains, IntegerScope, Recurrence, Role, Tail, Unit, Weight};
 use crate::options::spec::{ActivationSetting, Setting, Settings};
 use crate::progress::Progress;
 use crate::rewrite::recipe::{BetweenCasts, Cast, Decision, Encoding, Reason, Recipe};
@@ -31,7 +31,7 @@ pub struct Subject<'a> {
     pub units: &'a [Unit],
     pub weights: &'a [Weight],
     pub settings: &'a Settings,
-    pub full_integer: bool,
+    pub scope: IntegerScope,
     /// The values whose channels have been given one size.
     pub equalized: Option<&'a HashSet<Value>>,
     pub recurrence: &'a Recurrence,
@@ -57,7 +57,7 @@ pub fn wanted_values(subject: Subject) -> Vec<Value> {
         }
         values.extend(inputs);
     }
-    if subject.full_integer {
+    if subject.scope != IntegerScope::Units {
         values.extend(between::integer_tensors(&constants, subject).classes.sources());
     }
     values.retain(|&value| stats_behind(&index, value).is_none());
@@ -68,7 +68,8 @@ pub fn choose(subject: Subject, measurements: &Measurements, progress: &dyn Prog
     let index = Index::new(subject.function);
     let constants = Constants::new(&index);
     let domains = Domains::find(&constants);
-    let between = subject.full_integer.then(|| between::choose(&constants, &domains, subject, measurements));
+    let between =
+        (subject.scope != IntegerScope::Units).then(|| between::choose(&constants, &domains, subject, measurements));
     let chooser = Chooser { subject, constants: &constants, measurements, between: between.as_ref() };
     let decisions = subject.units.iter().map(|unit| chooser.decide(unit)).collect::<Result<_>>()?;
 
@@ -148,8 +149,9 @@ impl Chooser<'_> {
 
         // Experts need no cast if the dot can read their codes as they are gathered.
         let gathered = unit.experts.map(|experts| self.subject.units[experts.gather].result);
-        let uncast =
-            experts_side.filter(|&side| Some(unit.operands[side].value) == gathered && !self.subject.full_integer);
+        let uncast = experts_side.filter(|&side| {
+            Some(unit.operands[side].value) == gathered && self.subject.scope != IntegerScope::Everything
+        });
         let uncast = if setting.is_dynamic() { experts_side } else { uncast };
         let mut casts = [None, None];
         for (side, value) in unit.activations().filter(|&(side, _)| Some(side) != uncast) {
@@ -179,7 +181,7 @@ impl Chooser<'_> {
             stats_behind(index, value).is_none()
                 && probabilities::are_lost(index, unit, side, inputs.format(side), seen())
         };
-        !self.subject.full_integer && unit.weight().is_none() && unit.activations().any(is_lost)
+        self.subject.scope != IntegerScope::Everything && unit.weight().is_none() && unit.activations().any(is_lost)
     }
 
     fn never_ran(&self, unit: &Unit) -> bool {

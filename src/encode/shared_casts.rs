@@ -27,7 +27,7 @@ pub(super) fn share(index: &Index, subject: Subject, uses: &[UnitId], rows: usiz
             continue;
         };
         let is_ours_to_move = is_measured(&encoding.setting) && stats_behind(index, input).is_none();
-        if let Some(cast) = encoding.casts[side].as_ref().filter(|_| is_ours_to_move && !subject.full_integer) {
+        if let Some(cast) = encoding.casts[side].as_ref().filter(|_| is_ours_to_move && !recipe.shares_cast_of(input)) {
             members.push((unit, side, cast.clone()));
         }
     }

@@ -21,7 +21,7 @@ fn recipe(weight: &ndarray::Array2<f32>, spec: &str) -> Recipe {
         units,
         weights,
         settings: &settings,
-        full_integer: false,
+        scope: Default::default(),
         equalized: None,
         recurrence: &Default::default(),
         has_byte_ports: false,

@@ -6,7 +6,7 @@ use crate::data::Dataset;
 use crate::error::Result;
 use crate::flag::{ACTIVATIONS_STATIC, METHOD, PRESET_W8A8};
 use crate::model::state::Wiring;
-use crate::model::units::{Geometry, Unit};
+use crate::model::units::{Geometry, IntegerScope, Unit};
 use crate::options::Options;
 use crate::options::spec::{Flags, Preset, Scales, Settings, Spec, UsualScales};
 use crate::targets::{DynamicScales, Product, Target};
@@ -35,7 +35,8 @@ pub(super) fn flags_for(
 
     let names_no_bits =
         flags.preset.is_none() && flags.scales.is_none() && flags.method.is_none() && !spec.has_preset();
-    if options.max_size.is_some() && names_no_bits && target.check_preset(Preset::W8).is_ok() {
+    // A runtime's integer kernels need the activations too.
+    if options.max_size.is_some() && names_no_bits && constraints.integer_scope == IntegerScope::Units {
         let note =
             format!("activations stay float, since rounding them saves no byte; {PRESET_W8A8} quantizes them too");
         messages.notes.push(note);
@@ -45,7 +46,9 @@ pub(super) fn flags_for(
         let has_wide_activations =
             spec.resolve(&flags, &network.units)?.default.activations.is_some_and(|inputs| inputs.bits > 8);
         if network.units.iter().any(is_attention) && !has_wide_activations {
-            flags.usual_scales = UsualScales { convolutions: Scales::Dynamic, others: Scales::Dynamic };
+            let is_static = constraints.integer_scope == IntegerScope::Convolutions && samples.calibration.is_some();
+            let convolutions = if is_static { Scales::Static } else { Scales::Dynamic };
+            flags.usual_scales = UsualScales { convolutions, others: Scales::Dynamic };
         }
     } else if constraints.dynamic_scales == DynamicScales::WithCache && has_cache(network) {
         // A convolution's dynamic scale spans a whole sample, so a calibrated range serves it better.

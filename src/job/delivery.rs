@@ -9,7 +9,7 @@ use super::report::ReportFiles;
 use super::saving::Origin;
 use super::{Module, Report, onnx_input};
 use crate::error::{Error, Result, error};
-use crate::flag::{self, EXTERNAL_WEIGHTS, OUTPUT, TARGET_IREE, TARGET_LITERT, TARGET_XLA};
+use crate::flag::{self, EXTERNAL_WEIGHTS, OUTPUT, TARGET_IREE, TARGET_LITERT, TARGET_ONNXRUNTIME, TARGET_XLA};
 use crate::ir;
 use crate::options::values::from_name;
 use crate::options::{Options, Verify};
@@ -107,13 +107,14 @@ impl Destination {
         context.messages.notes.extend(notes);
         context.messages.warnings.extend(warnings);
 
-        let mut file_bytes = if let Content::Bytes(bytes) = &content { Some(bytes.len() as u64) } else { None };
-        if let Some(mut files) = self.files {
+        let mut file_bytes = content.file_bytes();
+        let output = context.options.output.as_deref();
+        if let Some((mut files, path)) = self.files.zip(output) {
+            context.messages.notes.extend(files.make_room(&content, &mut context.outputs, path, self.registration)?);
             file_bytes = files.write(&content)?.or(file_bytes);
             files.finish()?;
         }
         // The runtime reads the file in its place, and the reports wait for its figure.
-        let output = context.options.output.as_deref();
         let on_disk = output.map(|file| OnDisk { file, weights: context.options.form.external_weights.as_deref() });
         let verdict = verify(&self.verifier, trial, on_disk, (&content, self.registration), context)?;
 
@@ -151,8 +152,9 @@ fn usual_verification() -> Result<Verify> {
 /// The one that takes the file at `path` as it is, or why none does.
 pub(super) fn runtime_of(target: Option<&dyn Target>, path: Option<&Path>) -> Result<&'static Runtime, String> {
     let runtime = target.and_then(Target::runtime);
-    let runtime = runtime
-        .ok_or(format!("no runtime takes this form as it is; see {TARGET_XLA}, {TARGET_IREE} and {TARGET_LITERT}"))?;
+    let runtime = runtime.ok_or(format!(
+        "no runtime takes this form as it is; see {TARGET_XLA}, {TARGET_IREE}, {TARGET_LITERT} and {TARGET_ONNXRUNTIME}"
+    ))?;
     if path.is_some_and(is_stream) { Err("it is a stream".into()) } else { Ok(runtime) }
 }
 
@@ -169,6 +171,7 @@ pub(super) fn verify(
             let folder = tempfile::tempdir().map_err(|cause| Error::io("write", &std::env::temp_dir(), &cause))?;
             let file = folder.path().join("model").with_extension(target.extensions[target.extensions.len() - 1]);
             let mut files = ModuleFiles::claim(&mut Outputs::new(Vec::new), &file, None, target)?;
+            files.make_room(content, &mut Outputs::new(Vec::new), &file, target)?;
             files.write(content)?;
             files.finish()?;
             verifier.verify(trial, OnDisk { file: &file, weights: None }, context.progress)?

@@ -9,6 +9,7 @@ use crate::calibrate::Statistics;
 use crate::error::{Result, error};
 use crate::flag::{self, CALIB, FULL_INTEGER, MAX_DROP, ROTATE, ROTATE_FOLDED, ROTATE_RUN_TIME, STATS, TARGET_SQNR};
 use crate::ir::Module;
+use crate::model::units::{Geometry, IntegerScope, Unit};
 use crate::options::spec::{Flags, Numbers, Rotate, Settings, Spec};
 use crate::options::{InputFile, Options};
 use crate::report;
@@ -28,7 +29,7 @@ pub(super) struct Plan {
     pub flags: Flags,
     pub spec: Spec,
     pub settings: Settings,
-    pub full_integer: bool,
+    pub scope: IntegerScope,
     pub goal: Option<Goal>,
 }
 
@@ -86,8 +87,9 @@ pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context
     }
 
     if stated.rotate != Rotate::Off {
-        let needs_ranges =
-            asks_full_integer || constraints.casts_between_units || constraints.product == Product::Ranges;
+        let needs_ranges = asks_full_integer
+            || constraints.integer_scope == IntegerScope::Everything
+            || constraints.product == Product::Ranges;
         check_rotation(&network, &stated, options, needs_ranges)?;
         let unrotated = network.model.clone();
         network = network.rotated(stated.rotate, &mut messages.notes)?;
@@ -117,14 +119,24 @@ pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context
     } else if spec.has_scale_bits() && !has_groups {
         messages.warnings.push("the spec's `scale_bits` has no effect, since no weights are in groups".into());
     }
-    let full_integer = asks_full_integer || (constraints.casts_between_units && !settings.has_dynamic());
-    Ok(Plan { network, samples, statistics, flags, spec, settings, full_integer, goal })
+    let is_static_convolution = |unit: &Unit| {
+        let setting = settings.units[unit.id];
+        matches!(unit.geometry, Geometry::Convolution(_)) && setting.activations.is_some() && !setting.is_dynamic()
+    };
+    let scope = match constraints.integer_scope {
+        _ if asks_full_integer => IntegerScope::Everything,
+        IntegerScope::Everything if settings.has_dynamic() => IntegerScope::Units,
+        IntegerScope::Convolutions if !network.units.iter().any(is_static_convolution) => IntegerScope::Units,
+        scope => scope,
+    };
+    Ok(Plan { network, samples, statistics, flags, spec, settings, scope, goal })
 }
 
 fn check(settings: &Settings, asks_full_integer: bool, target: &dyn Target) -> Result<()> {
-    // The default comes first, since it is what the user has named. Tables and routers get more bits.
+    // Only what the user has named: tables and routers get more bits, which the target can narrow.
     let is_in_use = settings.ruled.contains(&false);
-    for setting in is_in_use.then_some(&settings.default).into_iter().chain(&settings.units) {
+    let ruled = settings.units.iter().zip(&settings.ruled).filter(|(_, is_ruled)| **is_ruled).map(|(setting, _)| setting);
+    for setting in is_in_use.then_some(&settings.default).into_iter().chain(ruled) {
         target.check_preset(setting.preset())?;
     }
     target.check_settings(settings)?;

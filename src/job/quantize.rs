@@ -11,6 +11,7 @@ use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::flag::{self, EMIT_INSTRUMENTED, REPORT, WRITE_SPEC};
 use crate::ir::Module;
+use crate::model::units::IntegerScope;
 use crate::options::Options;
 use crate::options::spec::{self, Effort, Refinement};
 use crate::pipeline::{Job, Measured, Outcome};
@@ -93,13 +94,13 @@ fn quantize_units(
 ) -> Result<(Made, Option<Module>)> {
     let (target, options, progress) = (&*destination.target, context.options, context.progress);
     let tuner = options.tune.then(|| target.compiler()).transpose()?;
-    let Plan { network, samples, statistics, flags, spec, settings, full_integer, goal } =
+    let Plan { network, samples, statistics, flags, spec, settings, scope, goal } =
         plan::resolve(module, target, context)?;
     let messages = &mut context.messages;
 
     let job = Job {
         calibration: CalibrationData { samples: samples.calibration.as_ref(), statistics: statistics.as_ref() },
-        full_integer,
+        scope,
         quantize_state: options.quantize_state,
         refinements: Refinements::default().without(&options.without),
         journal,
@@ -142,8 +143,8 @@ fn quantize_units(
     let report = Report { search, evaluated_on_calibration_samples: samples.judges_on_calibration()?, ..report };
     let trial = destination.verifier.wants_trial();
     let trial = trial.then(|| Trial::new(outcome.float.model.clone(), lowered.model.clone(), samples.judged()));
-    let spec = spec::record(&outcome.float.units, &outcome.settings, full_integer);
-    let still_float = still_float_line(&outcome).filter(|_| !target.constraints().casts_between_units);
+    let spec = spec::record(&outcome.float.units, &outcome.settings, scope == IntegerScope::Everything);
+    let still_float = still_float_line(&outcome).filter(|_| target.constraints().integer_scope == IntegerScope::Units);
     drop(outcome);
 
     // A unit that stays float by surprise is the likely cause of a refusal.
@@ -167,7 +168,7 @@ fn record_use(job: &Job, outcome: &Outcome, options: &Options, messages: &mut Me
     let is_refined = settings.effort > Some(Effort::Quick);
     let is_taken = |step: &Refinement| match step {
         Refinement::Polish => settings.effort == Some(Effort::High),
-        Refinement::Ranges => is_refined && settings.has_static() && !job.full_integer,
+        Refinement::Ranges => is_refined && settings.has_static() && job.scope != IntegerScope::Everything,
         _ => is_refined,
     };
     let reads_calibration = is_refined

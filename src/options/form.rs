@@ -25,7 +25,7 @@ pub struct OutputForm {
     #[arg(long, value_name = "NAME", value_parser = choice::<CastDialect>())]
     #[serde(deserialize_with = "values::by_name", serialize_with = "values::as_name")]
     pub cast_dialect: Option<CastDialect>,
-    /// Keep the weights in this .safetensors file: parameters for IREE, else leading arguments
+    /// Keep the weights in this .safetensors file: parameters for IREE, else leading arguments; for ONNX, in this data file
     #[arg(long, value_name = "FILE")]
     pub external_weights: Option<PathBuf>,
     /// Never expand narrow weights to bytes at load: less memory, and less speed
@@ -44,6 +44,12 @@ pub struct OutputForm {
     /// Fail if any operator of a .tflite file would compute in float
     #[arg(long)]
     pub require_integer: bool,
+    /// Give a .onnx file signed codes without zero points, in ONNX's own operators, as TensorRT needs
+    #[arg(long)]
+    pub symmetric_qdq: bool,
+    /// Give a .onnx file's weights all 8 bits, which x86 processors without VNNI compute wrongly
+    #[arg(long)]
+    pub vnni: bool,
 }
 
 impl OutputForm {
@@ -59,6 +65,8 @@ impl OutputForm {
             io_type: self.io_type.or(other.io_type),
             nhwc_input: self.nhwc_input || other.nhwc_input,
             require_integer: self.require_integer || other.require_integer,
+            symmetric_qdq: self.symmetric_qdq || other.symmetric_qdq,
+            vnni: self.vnni || other.vnni,
         }
     }
 }

@@ -47,7 +47,7 @@ pub struct Options {
     /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<InputFile>,
-    /// Where the result goes; .mlirbc is bytecode, .tflite is for LiteRT, - is stdout [default: MODEL's stem plus .quant.mlir, or .quant.mlirbc under --max-size]
+    /// Where the result goes; .mlirbc is bytecode, .onnx is for ONNX Runtime, .tflite for LiteRT, - is stdout [default: MODEL's stem plus .quant.mlir, or .quant.mlirbc under --max-size]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -81,7 +81,7 @@ pub struct Options {
     /// Time each spelling of each unit shape with the target's compiler, and keep the fastest
     #[arg(long, help_heading = "Output form")]
     pub tune: bool,
-    /// Run the written file in XLA, IREE or LiteRT; exit with status 3 if that disagrees with our figures [default: QUANTIZE_VERIFY, or auto]
+    /// Run the written file in its runtime; exit with status 3 if that disagrees with our figures [default: QUANTIZE_VERIFY, or auto]
     #[arg(long, value_name = "WHEN", help_heading = "Accuracy", value_parser = choice::<Verify>())]
     pub verify: Option<Verify>,
     #[command(flatten)]
@@ -149,7 +149,7 @@ pub struct Precision {
     /// How ranges are chosen [default: auto]
     #[arg(long, value_name = "NAME", value_parser = choice::<Method>())]
     pub method: Option<Method>,
-    /// The scales of activations [default: static; dynamic with a KV cache, or with attention in a .tflite file]
+    /// The scales of activations [default: static; dynamic with a KV cache, or with attention in a .onnx or .tflite file]
     #[arg(long, value_name = "KIND", value_parser = choice::<Scales>())]
     pub activations: Option<Scales>,
 }

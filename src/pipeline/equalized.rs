@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Job;
 use crate::error::Result;
 use crate::ir::{Index, Scalar, Value};
-use crate::model::units::{self, Unit};
+use crate::model::units::{self, IntegerScope, Unit};
 use crate::options::spec::{Effort, Setting, Settings};
 use crate::refine::Refinement;
 use crate::solve::{Method, Sharing};
@@ -37,7 +37,9 @@ impl Job<'_> {
         let index = Index::new(&float.model.function);
         let is_free = |unit: &&Unit| {
             let is_unshared = unit.weight_id.is_some_and(|id| float.weights[id].uses.len() == 1);
-            is_unshared && is_folded(&index, unit) && takes_factors(&settings.units[unit.id])
+            // A dot that smooths its own input needs no factors.
+            let has_casts_around = self.scope == IntegerScope::Everything || !settings.units[unit.id].is_dynamic();
+            is_unshared && has_casts_around && is_folded(&index, unit) && takes_factors(&settings.units[unit.id])
         };
         let free: Vec<_> = float.units.iter().filter(is_free).collect();
         let mut network = float.clone();

@@ -18,6 +18,7 @@ use crate::flag::{CALIB, EFFORT_QUICK};
 use crate::ir::CastDialect;
 use crate::model::Model;
 use crate::model::state::NarrowState;
+use crate::model::units::IntegerScope;
 use crate::model::units::{Peers, Recurrence, Unit};
 use crate::options::spec::{Effort, Rotate, Settings};
 use crate::progress::Progress;
@@ -35,7 +36,7 @@ use crate::transform::{CalibrationData, Network};
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub calibration: CalibrationData<'a>,
-    pub full_integer: bool,
+    pub scope: IntegerScope,
     pub quantize_state: bool,
     pub refinements: Refinements,
     pub journal: Option<&'a Journal>,
@@ -131,7 +132,7 @@ impl Job<'_> {
     fn draft(&self, network: Network, mut settings: Settings) -> Result<Draft> {
         let (effort, note) = self.effort(settings.effort)?;
         settings.effort = Some(effort);
-        let (full_integer, constraints) = (self.full_integer, self.target.constraints());
+        let (scope, constraints) = (self.scope, self.target.constraints());
         let mut notes = Vec::from_iter(note);
         notes.extend(self.target.narrow(&mut settings, &network.units));
 
@@ -141,7 +142,8 @@ impl Job<'_> {
             None => None,
         };
         let on_varied = self.fitted_on(varied.as_ref());
-        let equalized = if full_integer { on_varied.equalized(&float, &settings, &mut notes)? } else { None };
+        let equalized =
+            if scope != IntegerScope::Units { on_varied.equalized(&float, &settings, &mut notes)? } else { None };
         // Equalization leaves no room to spare, so its ranges must know all that its factors do.
         let calibration = if equalized.is_some() { on_varied.calibration } else { self.calibration };
         let (equalized, equalized_values) =
@@ -152,7 +154,7 @@ impl Job<'_> {
         let recurrence = self.recurrence(prepared);
         // These follow from the model, so a recorded spec need not hold them.
         let mut widened = settings.clone();
-        if full_integer {
+        if scope == IntegerScope::Everything {
             recurrent::widen_state(&mut widened, prepared, &recurrence);
         }
         let subject = Subject {
@@ -160,7 +162,7 @@ impl Job<'_> {
             units,
             weights,
             settings: &widened,
-            full_integer,
+            scope,
             equalized: equalized_values.as_ref(),
             recurrence: &recurrence,
             has_byte_ports: !constraints.hides_wide_ports,

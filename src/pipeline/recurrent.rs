@@ -3,7 +3,7 @@
 use super::Job;
 use crate::data::Dataset;
 use crate::ir::Index;
-use crate::model::units::{ChannelMap, Recurrence};
+use crate::model::units::{ChannelMap, IntegerScope, Recurrence};
 use crate::options::spec::Settings;
 use crate::rewrite::recipe::Recipe;
 use crate::transform::Network;
@@ -12,7 +12,7 @@ impl Job<'_> {
     /// Empty unless the state would be rounded, or the steps are to become a loop of the file.
     pub(super) fn recurrence(&self, network: &Network) -> Recurrence {
         let constraints = self.target.constraints();
-        if !(self.full_integer || constraints.casts_between_units) {
+        if ![self.scope, constraints.integer_scope].contains(&IntegerScope::Everything) {
             return Recurrence::default();
         }
         let mut states = Vec::new();

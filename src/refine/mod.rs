@@ -130,7 +130,8 @@ fn has_lasting_errors(units: &[Unit], recipe: &Recipe) -> bool {
         let has_fp8_input = encoding.casts.iter().flatten().any(|cast| cast.format.element.float.is_some());
         is_grouped && has_static_input || has_fp8_input
     };
-    recipe.between.is_some() || units.iter().any(has_such_cast)
+    let casts_results = recipe.between.as_ref().is_some_and(|between| !between.tensors.produced.is_empty());
+    recipe.is_full_integer() || casts_results || units.iter().any(has_such_cast)
 }
 
 impl Refiner<'_> {

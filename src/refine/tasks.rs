@@ -228,7 +228,9 @@ impl Planner<'_> {
     fn may_move_ranges(&self, unit: &Unit, encoding: &Encoding) -> bool {
         let is_automatic = |inputs: ActivationSetting| inputs.method == Method::Auto && inputs.range.is_none();
         encoding.setting.activations.is_none_or(is_automatic)
-            && self.recipe.between.is_none()
-            && unit.activations().all(|(_, input)| stats_behind(self.index, input).is_none())
+            && !self.recipe.is_full_integer()
+            && unit
+                .activations()
+                .all(|(_, input)| stats_behind(self.index, input).is_none() && !self.recipe.shares_cast_of(input))
     }
 }

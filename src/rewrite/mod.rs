@@ -13,7 +13,7 @@ pub use stats_op::{recorded_cast, stats_behind};
 use std::collections::HashMap;
 
 pub use casts::{Marker, emit_row_scales, emit_stats};
-pub use quantized_model::QuantizedModel;
+pub use quantized_model::{FinalRecipe, QuantizedModel, QuantizedUnit, QuantizedWeight};
 
 use crate::budget::Budget;
 use crate::choice::Choice;
@@ -69,7 +69,7 @@ pub fn apply<'a>(
     function.rewrite(|builder, op| rewriter.rewrite(builder, op))?;
     function.body_mut().operations.splice(0..0, rewriter.prelude);
     function.merge_duplicates(|op, _| op.results[0].index() >= first_new && op.attribute(marks::NAME).is_none());
-    if recipe.between.is_some() && marker != Marker::Stats {
+    if recipe.is_full_integer() && marker != Marker::Stats {
         function.attributes.set(marks::FULL_INTEGER, Attribute::Bool(true));
     }
     ir::finish_pass("rewrite", function)

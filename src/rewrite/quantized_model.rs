@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::recipe::{EncodedMatrix, Groups, Label, SavedRecipe, SavedUnit};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ir::{Function, Granularity, Index, QuantizedType, Scalar, Tensor, Value, other_axes, pick};
 use crate::limits::check_size;
 use crate::model::units::{ChannelMap, MatrixFormat, Origin, Transform, WeightRecord, marks};
@@ -26,16 +26,22 @@ pub struct FinalRecipe {
     pub units: Vec<QuantizedUnit>,
     /// In the order of their first uses. One that several units read in one format is listed once.
     pub weights: Vec<QuantizedWeight>,
+    /// About the first unit whose quantized weight is no matrix of codes, and so is not among them.
+    irregularity: Option<Error>,
 }
 
 pub struct QuantizedUnit {
     pub name: String,
+    /// Of its operation.
+    pub result: Value,
     /// `None` if another tool has quantized the module.
     pub label: Option<Label>,
     /// For each operand that is a quantized activation.
     pub casts: [Option<ActivationCast>; 2],
     /// A position in [`FinalRecipe::weights`].
     pub weight: Option<usize>,
+    /// The operand that is that weight.
+    pub weight_side: Option<usize>,
     /// What earlier layers have applied to the input, beyond what the float model does.
     pub input_map: Option<ChannelMap>,
     /// The same for what the unit applies to its own output.
@@ -81,7 +87,10 @@ impl QuantizedModel {
         }
         let mut function = self.graph.function.clone();
         layers::unroll_rolled(&mut function)?;
-        let recipe = FinalRecipe::read(&function)?;
+        let recipe = FinalRecipe::of(&function)?;
+        if let Some(error) = recipe.irregularity {
+            return Err(error);
+        }
         Ok(self.recipe.get_or_init(|| recipe))
     }
 
@@ -91,7 +100,8 @@ impl QuantizedModel {
 }
 
 impl FinalRecipe {
-    fn read(function: &Function) -> Result<Self> {
+    /// `function` has no rolled loops.
+    pub fn of(function: &Function) -> Result<Self> {
         let index = Index::new(function);
         let constants = Constants::new(&index);
         let (mut recipe, mut weight_of_constant) = (Self::default(), HashMap::new());
@@ -100,20 +110,18 @@ impl FinalRecipe {
                 (0..saved.operands.len()).rev().find_map(|side| Some((side, codes_behind(&index, &saved, side)?)));
             let mut unit = QuantizedUnit::read(&saved, stored.map(|(side, _)| side));
             let record = WeightRecord::of(saved.op)?;
-            let not_a_matrix = || {
-                let error = saved.op.error(format!("of {} does not read its weight as one matrix of codes", unit.name));
-                error.help("start from the float model")
-            };
-            if let Some((side, constant)) = stored {
+            let is_quantized = stored.is_some() || record.stored.is_some();
+            unit.weight = stored.and_then(|(side, constant)| {
+                // Each use must read the codes as the matrix that its own record describes.
+                let weight = QuantizedWeight::read(&index, &saved, side, constant, record)?;
                 let position = *weight_of_constant.entry(constant).or_insert(recipe.weights.len());
-                if position == recipe.weights.len() {
-                    let weight = QuantizedWeight::read(&index, &saved, side, constant, record);
-                    recipe.weights.push(weight.ok_or_else(not_a_matrix)?);
-                }
+                recipe.weights.extend((position == recipe.weights.len()).then_some(weight));
                 recipe.weights[position].uses.push(recipe.units.len());
-                unit.weight = Some(position);
-            } else if record.stored.is_some() {
-                return Err(not_a_matrix());
+                Some(position)
+            });
+            if is_quantized && unit.weight.is_none() && recipe.irregularity.is_none() {
+                let error = saved.op.error(format!("of {} does not read its weight as one matrix of codes", unit.name));
+                recipe.irregularity = Some(error.help("start from the float model"));
             }
             recipe.units.push(unit);
         }
@@ -138,9 +146,11 @@ impl QuantizedUnit {
         };
         Self {
             name: saved.unit.name.clone(),
+            result: saved.unit.result,
             label: saved.label.clone(),
             casts: [0, 1].map(cast_of),
             weight: None,
+            weight_side,
             input_map: saved.input_map.clone(),
             output_map: saved.output_map.clone(),
         }
@@ -182,6 +192,10 @@ impl QuantizedWeight {
         let WeightRecord { origin, transforms, .. } = record;
         let name = saved.unit.name.clone();
         Some(Self { name, uses: Vec::new(), format, rows, channels, origin, transforms, ty, codes, order })
+    }
+
+    pub fn groups(&self) -> usize {
+        MatrixFormat { format: self.format, rows: self.rows, channels: self.channels }.groups()
     }
 
     /// Of the codes, scales and zero points, packed.

@@ -22,6 +22,7 @@ use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::execute;
 use crate::flag::{EMIT_STATS, PRESET, TARGET_IREE, TARGET_XLA};
+use crate::model::units::IntegerScope;
 use crate::options::spec::{Effort, Flags, Numbers, Rotate, Settings, Spec};
 use crate::pipeline::{Job, Measured, Outcome};
 use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
@@ -61,7 +62,7 @@ pub fn search(job: &Job, network: Network, request: SearchRequest) -> Result<(Ou
     let start = request.spec.resolve(request.flags, &network.units)?;
     check(job, &start, request.goal)?;
     // Every trial takes its ranges from one calibration, unless it changes the channels and so their ranges.
-    let may_equalize = job.full_integer && start.effort != Some(Effort::Quick);
+    let may_equalize = job.scope != IntegerScope::Units && start.effort != Some(Effort::Quick);
     let has_ranges = start.units.iter().any(|setting| setting.activations.is_some() && !setting.is_dynamic());
     let shares_ranges = has_ranges && !may_equalize && start.rotate != Rotate::RunTime;
     let calibration = job.calibration.samples.filter(|_| shares_ranges && job.calibration.statistics.is_none());

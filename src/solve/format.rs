@@ -9,6 +9,9 @@ use crate::ir::{FloatKind, Granularity, QuantizedType, Scalar, Storage};
 /// A row of zeros gets the scale of this peak, so that nothing divides by zero.
 pub const LEAST_ROW_PEAK: f32 = 1e-30;
 
+/// The largest code of which two products with unsigned bytes still fit 16 bits.
+pub const REDUCED_RANGE: i64 = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Format {
     pub element: Element,
@@ -24,6 +27,8 @@ pub struct Element {
     pub symmetric: bool,
     /// `None` for an integer.
     pub float: Option<FloatKind>,
+    /// The codes of a symmetric byte keep to [`REDUCED_RANGE`].
+    pub is_reduced: bool,
 }
 
 /// Which values share a scale.
@@ -52,7 +57,7 @@ pub enum ScaleKind {
 
 impl Format {
     pub const fn weight(bits: u8, symmetric: bool, sharing: Sharing) -> Self {
-        Self { element: Element { bits, symmetric, float: None }, sharing, scale: ScaleKind::Solved }
+        Self { element: Element { bits, symmetric, float: None, is_reduced: false }, sharing, scale: ScaleKind::Solved }
     }
 
     pub const fn activation(bits: u8, symmetric: bool) -> Self {
@@ -65,7 +70,10 @@ impl Format {
 
     /// The same with floats of this `kind` for its elements.
     pub fn in_floats(self, kind: FloatKind) -> Self {
-        Self { element: Element { bits: kind.bits() as u8, symmetric: true, float: Some(kind) }, ..self }
+        Self {
+            element: Element { bits: kind.bits() as u8, symmetric: true, float: Some(kind), is_reduced: false },
+            ..self
+        }
     }
 
     pub fn small_float(self) -> Option<SmallFloat> {
@@ -101,6 +109,9 @@ impl Format {
             return Storage::full(Scalar::Float(kind));
         }
         let full = Storage::signed(self.bits());
+        if self.element.is_reduced {
+            return Storage { min: -REDUCED_RANGE, max: REDUCED_RANGE, ..full };
+        }
         let is_weight = !matches!(self.scale, ScaleKind::Calibrated | ScaleKind::RunTime);
         let is_narrowed = is_weight && self.element.symmetric && self.bits() == 8;
         if is_narrowed { full.narrowed() } else { full }

@@ -12,7 +12,7 @@ mod squared_error;
 mod weight_format;
 mod weights;
 
-pub use format::{Format, LEAST_ROW_PEAK, Parameters, ScaleKind, Sharing};
+pub use format::{Format, LEAST_ROW_PEAK, Parameters, REDUCED_RANGE, ScaleKind, Sharing};
 pub use fractions::Fractions;
 pub use levels::RowLevels;
 pub use method::{Bins, Distribution, FLOAT_HEADROOM, Grid, Method, Percentiles};

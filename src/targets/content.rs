@@ -3,7 +3,10 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use quantize_onnx::proto::{Bytes, Message, ModelProto};
+
 use super::mlir::storage::{self, Access};
+use super::onnx;
 use crate::error::{Result, error};
 use crate::ir::Module;
 use crate::syntax;
@@ -15,6 +18,8 @@ pub enum Content {
         module: Module,
         access: Access,
     },
+    /// Its tensors can go into a data file.
+    Onnx(Arc<ModelProto>),
     Bytes(Arc<Vec<u8>>),
 }
 
@@ -24,6 +29,16 @@ pub enum Container {
     WeightsFile,
     Bytecode,
     Text,
+}
+
+type Writing = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>>;
+
+/// A model with a weights file.
+pub struct Split {
+    pub write_model: Writing,
+    pub write_weights: Writing,
+    /// What the weights take on disk.
+    pub stored_bytes: Option<u64>,
 }
 
 impl Content {
@@ -39,6 +54,7 @@ impl Content {
     pub fn size(&self, container: Container) -> Result<u64> {
         match (self, container) {
             (Self::Bytes(bytes), _) => Ok(bytes.len() as u64),
+            (Self::Onnx(model), _) => Ok(model.encoded_len() as u64),
             (Self::Module { module, .. }, Container::WeightsFile) => storage::size_outside(module.clone()),
             (Self::Module { .. }, _) => {
                 let mut counter = Counter(0);
@@ -48,10 +64,48 @@ impl Content {
         }
     }
 
+    /// Whether one file cannot hold it.
+    pub fn needs_weights_file(&self) -> bool {
+        matches!(self, Self::Onnx(model) if onnx::is_too_large(model))
+    }
+
+    /// The model and its weights apart. It finds them under `name`.
+    pub fn split(&self, name: &str, container: Container) -> Result<Split> {
+        match self {
+            Self::Module { module, access } => {
+                let mut module = module.clone();
+                let weights = storage::store_outside(&mut module, name, *access)?;
+                Ok(Split {
+                    stored_bytes: module.stored_bytes,
+                    write_weights: Box::new(move |writer| weights.write(writer)),
+                    write_model: Box::new(move |mut writer| match container {
+                        Container::Bytecode => syntax::write_bytecode(&module, &mut writer),
+                        _ => syntax::print(&module, &mut writer),
+                    }),
+                })
+            }
+            Self::Onnx(whole) => {
+                let (model, pieces) = onnx::with_external_data(whole, name);
+                Ok(Split {
+                    stored_bytes: Some((model.encoded_len() + pieces.iter().map(Bytes::len).sum::<usize>()) as u64),
+                    write_weights: Box::new(move |writer| pieces.iter().try_for_each(|piece| writer.write_all(piece))),
+                    write_model: Box::new(move |writer| onnx::write_whole(&model, writer)),
+                })
+            }
+            Self::Bytes(_) => Err(error!("this format holds its weights itself")),
+        }
+    }
+
+    /// Of a target's own file. A module's depends on its [`Container`].
+    pub fn file_bytes(&self) -> Option<u64> {
+        self.module().is_none().then(|| self.size(Container::Bytecode).ok())?
+    }
+
     /// One file, with the weights in it.
     pub fn write(&self, container: Container, mut writer: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Bytes(bytes) => writer.write_all(bytes),
+            Self::Onnx(model) => onnx::write_whole(model, writer),
             Self::Module { module, .. } if container == Container::Text => syntax::print(module, &mut writer),
             Self::Module { module, .. } => {
                 let mut packed = module.clone();

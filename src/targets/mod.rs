@@ -9,6 +9,7 @@ mod litert;
 pub mod mlir;
 mod neutral;
 mod nibbles;
+mod onnx;
 pub mod python;
 mod raise;
 mod registry;
@@ -27,7 +28,7 @@ use crate::error::{Result, error};
 use crate::flag::{TARGET_IREE, TARGET_XLA};
 use crate::ir::Module;
 use crate::model::Model;
-use crate::model::units::Unit;
+use crate::model::units::{IntegerScope, Unit};
 use crate::options::spec::{Preset, Settings};
 use crate::report::PortReport;
 use crate::rewrite::QuantizedModel;
@@ -97,8 +98,8 @@ pub trait Target: Sync {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Constraints {
     pub product: Product,
-    /// Static scales mean full-integer mode, and a recurrent layer's steps must be alike so that they form a loop.
-    pub casts_between_units: bool,
+    /// What static scales mean. With `Everything`, a recurrent layer's steps are alike too, so that they form a loop.
+    pub integer_scope: IntegerScope,
     pub dynamic_scales: DynamicScales,
     /// Inputs and outputs are floats in the file, so the codes behind them may have more than 8 bits.
     pub hides_wide_ports: bool,
@@ -168,6 +169,8 @@ pub struct Written {
     pub ports: Vec<PortReport>,
     /// Images come as NHWC, though the model takes NCHW.
     pub has_nhwc_input: bool,
+    /// The names of the model's results, if the file goes on from them and so does not give them.
+    pub inner_results: Vec<String>,
     /// Lines for the closing summary.
     pub summary: Vec<String>,
     pub notes: Vec<String>,
@@ -176,7 +179,7 @@ pub struct Written {
 
 impl From<Content> for Written {
     fn from(content: Content) -> Self {
-        let (summary, notes, warnings) = Default::default();
-        Self { content, ports: Vec::new(), has_nhwc_input: false, summary, notes, warnings }
+        let (inner_results, summary, notes, warnings) = Default::default();
+        Self { content, ports: Vec::new(), has_nhwc_input: false, inner_results, summary, notes, warnings }
     }
 }

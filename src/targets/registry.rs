@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Target, iree, litert, neutral, xla};
+use super::{Target, iree, litert, neutral, onnx, xla};
 use crate::error::{Error, Result, error};
 use crate::flag::{self, Flag, TARGET};
 use crate::ir::Module;
@@ -15,6 +15,7 @@ pub static TARGETS: &[&Registration] = &[
     &xla::REGISTRATION,
     &iree::REGISTRATION,
     &litert::REGISTRATION,
+    &onnx::REGISTRATION,
     #[cfg(test)]
     &super::weight_list_tests::REGISTRATION,
 ];
@@ -87,6 +88,19 @@ impl Registration {
         extensions.extend(implied.map(|target| format!(".{}", target.extensions[0])));
         let last = extensions.pop().unwrap_or_default();
         format!("a module's name ends in {} or {last}", extensions.join(", "))
+    }
+
+    /// `name` is that of a weights file as the model's folder sees it. Returns what to do instead.
+    pub fn check_weights_name(&self, name: &str) -> Result<(), &'static str> {
+        let is_safetensors = name.to_lowercase().ends_with(".safetensors");
+        match self.is_implied() {
+            false if !is_safetensors => Err("name a .safetensors file"),
+            // ONNX Runtime reads no file outside that folder.
+            true if is_safetensors || name.starts_with("../") => {
+                Err("name a file such as model.onnx.data, in the model's folder")
+            }
+            _ => Ok(()),
+        }
     }
 
     fn is_implied(&self) -> bool {

@@ -5,8 +5,6 @@ use std::path::{Component, Path};
 use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_stream};
 use crate::error::{Error, Result, error};
 use crate::options::Options;
-use crate::syntax;
-use crate::targets::mlir::storage;
 use crate::targets::{Container, Content, Registration};
 
 pub struct ModuleFiles {
@@ -43,28 +41,52 @@ impl ModuleFiles {
             weights: None,
         };
         if let Some(weights) = weights {
-            if !has_extension(weights, "safetensors") {
-                return Err(error!("cannot write weights to {}", weights.display()).help("name a .safetensors file"));
-            }
-            files.weights = Some((outputs.claim(weights, OutputKind::Weights)?, relative_name(weights, path)?));
+            files.claim_weights(outputs, weights, path, target)?;
         }
         Ok(files)
     }
 
+    fn claim_weights(
+        &mut self,
+        outputs: &mut Outputs,
+        weights: &Path,
+        path: &Path,
+        target: &Registration,
+    ) -> Result<()> {
+        let (file, name) = (outputs.claim(weights, OutputKind::Weights)?, relative_name(weights, path)?);
+        target
+            .check_weights_name(&name)
+            .map_err(|advice| error!("cannot write weights to {}", weights.display()).help(advice))?;
+        self.weights = Some((file, name));
+        Ok(())
+    }
+
+    /// Gives `content` a weights file beside `path`, if it has none and is too large for one file. Returns a note on it.
+    pub fn make_room(
+        &mut self,
+        content: &Content,
+        outputs: &mut Outputs,
+        path: &Path,
+        target: &Registration,
+    ) -> Result<Option<String>> {
+        if self.weights.is_some() || !content.needs_weights_file() {
+            return Ok(None);
+        }
+        let weights = path.with_added_extension("data");
+        self.claim_weights(outputs, &weights, path, target)?;
+        Ok(Some(format!("the model is too large for one file, so its weights are in {}", weights.display())))
+    }
+
     /// Returns the bytes of the weights, if they have a file.
     pub fn write(&mut self, content: &Content) -> Result<Option<u64>> {
-        let (Some((file, name)), Content::Module { module, access }) = (&mut self.weights, content) else {
+        let Some((file, name)) = &mut self.weights else {
             self.module.write(|writer| content.write(self.container, writer))?;
             return Ok(None);
         };
-        let mut module = module.clone();
-        let weights = storage::store_outside(&mut module, name, *access)?;
-        file.write(|writer| weights.write(writer))?;
-        self.module.write(|mut writer| match self.container {
-            Container::Bytecode => syntax::write_bytecode(&module, &mut writer),
-            _ => syntax::print(&module, &mut writer),
-        })?;
-        Ok(module.stored_bytes)
+        let split = content.split(name, self.container)?;
+        file.write(split.write_weights)?;
+        self.module.write(split.write_model)?;
+        Ok(split.stored_bytes)
     }
 
     /// The weights go first, so that a new module never lacks them.

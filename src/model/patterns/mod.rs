@@ -1,8 +1,9 @@
 //! Recognises the operations that exporters take apart, such as GELU, softmax and a resize.
 //!
-//! `--full-integer` casts nothing inside one, and the .tflite writer gives each LiteRT's own kernel.
+//! `--full-integer` casts nothing inside one, and the writers give each their runtime's own operator.
 
 mod activations;
+mod norm;
 mod reductions;
 mod resize;
 #[cfg(test)]
@@ -11,7 +12,8 @@ mod tests;
 use std::collections::HashMap;
 
 pub use activations::{Activation, is_pointwise_stablehlo};
-pub use reductions::{Combiner, SoftmaxGuard, combiner_of};
+pub use norm::Norm;
+pub use reductions::{Combiner, SoftmaxGuard, combiner_of, direction_of_search};
 pub use resize::Interpolation;
 
 use crate::ir::{Index, Operation, Value};

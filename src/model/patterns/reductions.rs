@@ -40,7 +40,7 @@ fn reduced(constants: &Constants, value: Value, combiner: Combiner) -> Option<(V
 }
 
 /// True if `op` gives its operand's elements in their order, perhaps as other floats.
-fn keeps_elements(index: &Index, op: &Operation) -> bool {
+pub(super) fn keeps_elements(index: &Index, op: &Operation) -> bool {
     let long_axes = |value: Value| {
         index.ty(value).dims().map(|dims| dims.iter().filter(|&&dim| dim != Some(1)).collect::<Vec<_>>())
     };
@@ -51,6 +51,12 @@ fn keeps_elements(index: &Index, op: &Operation) -> bool {
 }
 
 pub fn mean(constants: &Constants, op: &Operation) -> Option<Pattern> {
+    let (input, axes) = averaged(constants, op)?;
+    Pattern::between(constants, Kind::Mean { axes }, input, op.results[0])
+}
+
+/// The operand and the axes of the sum that `op` divides by its number of terms.
+pub(super) fn averaged(constants: &Constants, op: &Operation) -> Option<(Value, Vec<usize>)> {
     let index = constants.index;
     let (sum, number) = match (op.stablehlo(), &op.operands[..]) {
         ("multiply", &[number, sum]) if constants.is_fixed(number) => (sum, number),
@@ -61,10 +67,24 @@ pub fn mean(constants: &Constants, op: &Operation) -> Option<Pattern> {
     let count = axes.iter().map(|&axis| index.ty(input).dims()?[axis]).product::<Option<usize>>()?;
     let number = constants.uniform(number)?;
     let factor = if op.stablehlo() == "divide" { number.recip() } else { number };
-    if (factor * count as f64 - 1.0).abs() > 1e-6 {
-        return None;
-    }
-    Pattern::between(constants, Kind::Mean { axes }, input, op.results[0])
+    ((factor * count as f64 - 1.0).abs() <= 1e-6).then_some((input, axes))
+}
+
+/// Of the reduction of values with their positions that exporters write for `argmax` and `argmin`: how its body first
+/// compares two values.
+pub fn direction_of_search<'a>(constants: &Constants, op: &'a Operation, axes: &[usize]) -> Option<&'a str> {
+    let (&[axis], 2) = (axes, op.results.len()) else { return None };
+    let counts_along_axis =
+        match constants.index.definition(op.operands[1]).and_then(|op| op.attribute("iota_dimension")) {
+            Some(counted) => counted.as_integer()? == axis as i64,
+            None => (0..)
+                .zip(constants.per_channel(op.operands[1], &[axis])?)
+                .all(|(position, count)| count == position as f32),
+        };
+    let body = op.blocks().next().filter(|_| counts_along_axis)?;
+    let values = [body.arguments[0], body.arguments[2]];
+    let comparison = body.operations.iter().find(|inner| inner.stablehlo() == "compare" && inner.operands == values)?;
+    comparison.attribute("comparison_direction")?.as_str().filter(|direction| !matches!(*direction, "EQ" | "NE"))
 }
 
 pub fn softmax(constants: &Constants, op: &Operation) -> Option<Pattern> {

@@ -28,7 +28,7 @@ mod weights;
 use std::collections::{HashMap, HashSet};
 
 pub use affine::{Affine, Bounds};
-pub use between::{Between, Joining, ScaleClass};
+pub use between::{Between, IntegerScope, Joining, ScaleClass};
 pub use channel_map::ChannelMap;
 pub use checkpoint::{name_from_checkpoint, trace_bound_weights};
 pub use decoding::decoding_values;

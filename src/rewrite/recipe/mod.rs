@@ -7,10 +7,12 @@ mod matrix;
 mod saved;
 
 pub use matrix::EncodedMatrix;
-pub use saved::{GroupScales, Groups, Label, SavedRecipe, SavedUnit, StoredActivation, StoredGroups, StoredWeight};
+pub use saved::{
+    GroupScales, Groups, Label, RowScales, SavedRecipe, SavedUnit, StoredActivation, StoredGroups, StoredWeight,
+};
 
 use crate::ir::{QuantizedType, Value};
-use crate::model::units::{Between, ChannelMap, UnitId, id};
+use crate::model::units::{Between, ChannelMap, IntegerScope, UnitId, id};
 use crate::options::spec::{Setting, WeightSetting};
 use crate::solve::{Format, Parameters, Range};
 
@@ -156,6 +158,16 @@ impl BetweenCasts {
 }
 
 impl Recipe {
+    /// Whether kernels between the units have a say in the cast of this `input` of a unit.
+    pub fn shares_cast_of(&self, input: Value) -> bool {
+        let tensors = self.between.as_ref().map(|between| &between.tensors);
+        tensors.is_some_and(|tensors| tensors.scope == IntegerScope::Everything || tensors.classes.of(input).is_some())
+    }
+
+    pub fn is_full_integer(&self) -> bool {
+        self.between.as_ref().is_some_and(|between| between.tensors.scope == IntegerScope::Everything)
+    }
+
     pub fn encoding(&self, unit: UnitId) -> Option<&Encoding> {
         self.decisions[unit].encoding()
     }

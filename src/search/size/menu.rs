@@ -1,7 +1,7 @@
 //! The formats that each weight can have, and their sizes.
 
 use crate::error::Result;
-use crate::model::units::{Unit, UnitId};
+use crate::model::units::{IntegerScope, Unit, UnitId};
 use crate::options::spec::{Flags, Granularity, Preset, Settings, WEIGHT_BITS, WeightSetting};
 use crate::pipeline::Job;
 use crate::search::SearchRequest;
@@ -146,7 +146,7 @@ fn suits(job: &Job, unit: &Unit, start: &Settings, setting: WeightSetting) -> bo
     let initial = start.units[unit.id];
     let is_static = initial.activations.is_some() && !initial.is_dynamic();
     let keeps_kernel = setting.format.bits() <= MOST_BITS_INTO_BYTES
-        && !job.full_integer
+        && job.scope == IntegerScope::Units
         && !job.target.constraints().lacks_kernels_for_groups
         && can_turn_groups_into_bytes(unit);
     setting.format.bits() < 8 && view.rows().is_multiple_of(size) && (!is_static || keeps_kernel)

@@ -8,11 +8,11 @@ use crate::ir::{Convolution, Function, Index, Scalar, Value};
 use crate::model::patterns::MOST_BYTE_CLASSES;
 use crate::model::{Constants, inputs_of};
 use crate::report::{Direction, PortReport};
-use crate::targets::raise::Raiser;
 use crate::targets::raise::graph::{Graph, Port, TensorInfo};
 use crate::targets::raise::grid::Grid;
 use crate::targets::raise::operator::Opcode;
 use crate::targets::raise::view::{View, order_of, shape_in};
+use crate::targets::raise::{Raiser, result_names};
 use crate::wording::printable;
 
 /// Returns whether an input has become NHWC.
@@ -123,14 +123,6 @@ fn is_read_as_nchw(index: &Index, value: Value) -> bool {
         }
     }
     false
-}
-
-/// The exporter's names if each result has one of its own, and else `out0`, `out1` and so on.
-fn result_names(function: &Function) -> Vec<String> {
-    let count = function.result_types.len();
-    let names: Vec<_> = (0..count).filter_map(|position| function.result_name(position).map(str::to_owned)).collect();
-    let are_distinct = names.iter().collect::<std::collections::HashSet<_>>().len() == count;
-    if are_distinct { names } else { (0..count).map(|position| format!("out{position}")).collect() }
 }
 
 pub fn describe_ports(graph: &Graph) -> Vec<PortReport> {

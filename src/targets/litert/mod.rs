@@ -8,7 +8,6 @@ mod detours;
 mod interface;
 mod kernels;
 mod loops;
-mod masked_rows;
 mod products;
 mod refusals;
 mod row_scales;
@@ -32,9 +31,9 @@ use crate::ir::{Index, Scalar, inline_calls};
 use crate::model::{Constants, Model, layers};
 use crate::options::IoType;
 use crate::report::PortReport;
-use crate::targets::raise::Raiser;
 use crate::targets::raise::graph::{Graph, Node, Quantization};
 use crate::targets::raise::operator::Opcode;
+use crate::targets::raise::{Raiser, masked_rows};
 use crate::transform::fold;
 use crate::wording;
 

@@ -6,7 +6,7 @@ use crate::error::{Result, error};
 use crate::flag::{ACTIVATIONS_DYNAMIC, ACTIVATIONS_STATIC, IO_TYPE_FLOAT, PRESET, PRESET_W8A8, REQUIRE_INTEGER};
 use crate::model::units::{Geometry, Unit};
 use crate::options::IoType;
-use crate::options::spec::{Numbers, Preset, Scales, Setting, Settings};
+use crate::options::spec::{Numbers, Preset, Setting, Settings};
 use crate::solve::{ScaleKind, Sharing};
 use crate::wording;
 
@@ -45,17 +45,6 @@ pub fn check_scales(settings: &Settings, options: Options) -> Result<()> {
             .help(format!("use {ACTIVATIONS_STATIC}, or {PRESET_W8A8}")));
     }
     Ok(())
-}
-
-/// BATCH_MATMUL takes a zero point on either side, which saves the right operand a second rounding.
-pub fn allow_zero_points(settings: &mut Settings, units: &[Unit]) {
-    for unit in units.iter().filter(|unit| unit.activations().count() == 2) {
-        if let Some(inputs) =
-            settings.units[unit.id].activations.as_mut().filter(|cast| cast.bits == 8 && cast.scales == Scales::Static)
-        {
-            inputs.symmetric.get_or_insert(false);
-        }
-    }
 }
 
 /// Takes the zero points out of `settings`, and the groups that no kernel takes. Returns what the user should know.

@@ -6,8 +6,8 @@ use super::{File, Options, settings, simulation};
 use crate::error::{Result, error};
 use crate::flag::{self, FULL_INTEGER};
 use crate::ir::{Index, Module};
-use crate::model::units::Unit;
 use crate::model::units::marks::Step;
+use crate::model::units::{IntegerScope, Unit};
 use crate::model::{Constants, Model};
 use crate::options::spec::{Preset, Settings};
 use crate::options::{IoType, OutputForm};
@@ -15,6 +15,7 @@ use crate::report::render;
 use crate::rewrite::QuantizedModel;
 use crate::rewrite::recipe::SavedRecipe;
 use crate::targets::mlir::{self, lower};
+use crate::targets::raise;
 use crate::targets::verify::Runtime;
 use crate::targets::{Constraints, Content, DynamicScales, Lowered, Registration, Target, Written};
 
@@ -52,7 +53,7 @@ fn new(form: &OutputForm) -> Result<Box<dyn Target>> {
 impl Target for Litert {
     fn constraints(&self) -> Constraints {
         Constraints {
-            casts_between_units: true,
+            integer_scope: IntegerScope::Everything,
             dynamic_scales: if self.options.needs_static_scales() {
                 DynamicScales::Never
             } else {
@@ -83,7 +84,7 @@ impl Target for Litert {
     }
 
     fn narrow(&self, settings: &mut Settings, units: &[Unit]) -> Vec<String> {
-        settings::allow_zero_points(settings, units);
+        raise::allow_zero_points(settings, units);
         settings::fit_weights_to_kernels(settings, units)
     }
 
@@ -101,6 +102,7 @@ impl Target for Litert {
             content: Content::Bytes(Arc::new(file.bytes)),
             ports: file.ports,
             has_nhwc_input: self.options.nhwc_input,
+            inner_results: Vec::new(),
             notes: [notes, file.notes].concat(),
             warnings: file.warnings,
         })

@@ -1,7 +1,8 @@
 //! Raises a function in the qcast form to a graph of the operators that runtimes have, such as convolutions with their
 //! bias, softmax and resizes. `model::patterns` says what exporters have taken apart.
 //!
-//! A writer implements [`Kernels`], defines the arguments, calls [`Raiser::raise_body`], and stores the graph.
+//! A writer for static shapes implements [`Kernels`], defines the arguments, calls [`Raiser::raise_body`], and stores the
+//! graph. ONNX's writer keeps open axes and loops, so it shares the patterns and the functions here, but not the graph.
 
 mod activations;
 mod casts;
@@ -12,6 +13,7 @@ mod gather;
 pub mod graph;
 pub mod grid;
 pub mod kernels;
+pub mod masked_rows;
 mod movement;
 pub mod operator;
 mod pools;
@@ -19,16 +21,17 @@ mod reductions;
 mod resize;
 pub mod view;
 mod weights;
-mod windows;
+pub mod windows;
 
 use std::collections::HashMap;
 
 use crate::error::{Error, Result};
-use crate::ir::{Extractor, Index, Operation, Scalar, Signedness, Tensor, Value, row_major_strides};
+use crate::ir::{Extractor, Function, Index, Operation, Scalar, Signedness, Tensor, Value, row_major_strides};
 use crate::limits::check_size;
 use crate::model::Constants;
 use crate::model::patterns::{Kind, Pattern, Patterns};
-use crate::model::units::{Affine, Bounds};
+use crate::model::units::{Affine, Bounds, Unit};
+use crate::options::spec::{Scales, Settings};
 use graph::{Graph, TensorId};
 use grid::Grid;
 use kernels::{Finish, Kernels, Unsupported};
@@ -209,14 +212,8 @@ impl<'a> Raiser<'a> {
             .ok_or_else(|| self.kernels.refuse(Unsupported::Elements(ty)))
     }
 
-    /// The grid that `value` is cast to, if nothing reads it before that.
     pub fn grid_after(&self, value: Value) -> Option<Grid> {
-        let reader = self.index.only_reader(value)?;
-        let &result = reader.results.first()?;
-        if reader.stablehlo() == "convert" && self.index.ty(result).is_float() {
-            return self.grid_after(result);
-        }
-        Grid::of(self.index.ty(result).quantized().filter(|_| reader.is_quantize())?)
+        grid_after(self.index, value)
     }
 
     /// The clamps and the cast that follow `value`, and the value after those clamps.
@@ -227,7 +224,7 @@ impl<'a> Raiser<'a> {
 }
 
 /// `data` with size 1 along each axis on which all its slices are equal.
-fn without_repeats(mut data: Tensor) -> Tensor {
+pub fn without_repeats(mut data: Tensor) -> Tensor {
     for axis in 0..data.shape().len() {
         let (mut shape, mut strides) = (data.shape().to_vec(), row_major_strides(data.shape()));
         strides[axis] = 0;
@@ -237,4 +234,33 @@ fn without_repeats(mut data: Tensor) -> Tensor {
         }
     }
     data
+}
+
+/// The grid that `value` is cast to, if nothing reads it before that.
+pub fn grid_after(index: &Index, value: Value) -> Option<Grid> {
+    let reader = index.only_reader(value)?;
+    let &result = reader.results.first()?;
+    if reader.stablehlo() == "convert" && index.ty(result).is_float() {
+        return grid_after(index, result);
+    }
+    Grid::of(index.ty(result).quantized().filter(|_| reader.is_quantize())?)
+}
+
+/// The exporter's names if each result has one of its own, and else `out0`, `out1` and so on.
+pub fn result_names(function: &Function) -> Vec<String> {
+    let count = function.result_types.len();
+    let names: Vec<_> = (0..count).filter_map(|position| function.result_name(position).map(str::to_owned)).collect();
+    let are_distinct = names.iter().collect::<std::collections::HashSet<_>>().len() == count;
+    if are_distinct { names } else { (0..count).map(|position| format!("out{position}")).collect() }
+}
+
+/// A runtime's product of two activations takes a zero point on either side, which saves the right operand a second rounding.
+pub fn allow_zero_points(settings: &mut Settings, units: &[Unit]) {
+    for unit in units.iter().filter(|unit| unit.activations().count() == 2) {
+        if let Some(inputs) =
+            settings.units[unit.id].activations.as_mut().filter(|cast| cast.bits == 8 && cast.scales == Scales::Static)
+        {
+            inputs.symmetric.get_or_insert(false);
+        }
+    }
 }

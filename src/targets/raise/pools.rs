@@ -5,7 +5,7 @@ use super::graph::TensorId;
 use super::kernels::{Filter, Finish, Product, Weights};
 use super::operator::{Opcode, Options};
 use super::view::{View, order_of, place_of, shape_in};
-use super::windows::STILL;
+use super::windows::{STILL, is_running};
 use crate::error::Result;
 use crate::ir::{Operation, Value, WindowAxis, other_axes};
 use crate::model::patterns::{Combiner, combiner_of};
@@ -105,9 +105,4 @@ impl Raiser<'_> {
         self.define(op.results[0], View::new(sums, &input.shape, &order));
         Ok(())
     }
-}
-
-/// True if each window holds all the elements up to its own.
-fn is_running(axis: &WindowAxis, size: usize) -> bool {
-    *axis == WindowAxis { size, padding: [size as i64 - 1, 0], ..STILL }
 }

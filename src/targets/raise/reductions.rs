@@ -8,7 +8,7 @@ use super::operator::Opcode;
 use super::view::{Order, View, place_of};
 use crate::error::Result;
 use crate::ir::{Attribute, Operation, Scalar, Value, other_axes, pick};
-use crate::model::patterns::{Combiner, Pattern, combiner_of};
+use crate::model::patterns::{Combiner, Pattern, combiner_of, direction_of_search};
 
 /// A tensor that is ready for an operator which keeps the reduced axes, at size 1.
 struct Reduction {
@@ -84,7 +84,7 @@ impl Raiser<'_> {
 
     /// The reduction of values together with their positions, which exporters write for `argmax` and `argmin`.
     fn arg_extreme(&mut self, op: &Operation, axes: &[usize]) -> Result<()> {
-        let (find, keep) = match self.direction_of_search(op, axes) {
+        let (find, keep) = match direction_of_search(self.constants, op, axes) {
             Some("GT" | "GE") => (Opcode::ArgMax, Opcode::ReduceMax),
             Some("LT" | "LE") => (Opcode::ArgMin, Opcode::ReduceMin),
             _ => return Err(self.no_operator(op, "of several tensors, other than argmax and argmin")),
@@ -106,19 +106,5 @@ impl Raiser<'_> {
         let positions = self.graph.reshape(positions, shape);
         self.define(op.results[1], reduction.view(positions));
         Ok(())
-    }
-
-    /// How the body first compares two values, if the second operand counts along the one reduced axis.
-    fn direction_of_search<'o>(&self, op: &'o Operation, axes: &[usize]) -> Option<&'o str> {
-        let (&[axis], 2) = (axes, op.results.len()) else { return None };
-        let counts = self.constants.per_channel(op.operands[1], &[axis])?;
-        if !counts.iter().enumerate().all(|(position, &count)| count == position as f32) {
-            return None;
-        }
-        let body = op.blocks().next()?;
-        let values = [body.arguments[0], body.arguments[2]];
-        let comparison =
-            body.operations.iter().find(|inner| inner.stablehlo() == "compare" && inner.operands == values)?;
-        comparison.attribute("comparison_direction")?.as_str()
     }
 }

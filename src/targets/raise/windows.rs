@@ -6,7 +6,7 @@ use super::operator::{Padding, Window};
 use crate::ir::{WindowAxis, padded_size};
 
 /// The axis that an image of one dimension gets, so that it has two.
-pub(super) const STILL: WindowAxis = WindowAxis { size: 1, stride: 1, padding: [0, 0], input_dilation: 1, dilation: 1 };
+pub const STILL: WindowAxis = WindowAxis { size: 1, stride: 1, padding: [0, 0], input_dilation: 1, dilation: 1 };
 
 pub(super) fn window_of(axes: &[WindowAxis], padding: Padding) -> Window {
     Window {
@@ -46,4 +46,9 @@ fn pads_as(padding: Padding, axis: &WindowAxis, size: usize) -> bool {
         }
     };
     axis.input_dilation == 1 && places == own_places && axis.padding[0] == low as i64
+}
+
+/// True if each window holds all the elements up to its own.
+pub fn is_running(axis: &WindowAxis, size: usize) -> bool {
+    *axis == WindowAxis { size, padding: [size as i64 - 1, 0], ..STILL }
 }

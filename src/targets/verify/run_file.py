@@ -182,6 +182,37 @@ def load_litert() -> Caller:
     return call
 
 
+def field(number: int, content: bytes) -> bytes:
+    """Of a protobuf message, since the user may lack the onnx package."""
+    length = [len(content) >> shift & 0x7F | 0x80 for shift in range(0, 28, 7)]
+    return bytes([number << 3 | 2, *length, 0]) + content
+
+
+def load_onnxruntime() -> Caller:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(FILE, options, providers=["CPUExecutionProvider"])
+    if names := JOB["interface"]["inner_results"]:
+        known = [output.name for output in session.get_outputs()]
+        # Messages that follow each other are merged, so this adds outputs to the graph.
+        outputs = b"".join(field(12, field(1, name.encode())) for name in names if name not in known)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(FILE.parent))
+        session = onnxruntime.InferenceSession(FILE.read_bytes() + field(7, outputs), options, ["CPUExecutionProvider"])
+    numpy_names = {"float": "float32", "double": "float64"}
+
+    def call(_: str, inputs: list[Any]) -> list[Any]:
+        arguments = {}
+        for array, port in zip(inputs, session.get_inputs()):
+            element = port.type.removeprefix("tensor(").removesuffix(")")
+            arguments[port.name] = array.astype(numpy_names.get(element, element))
+        return list(session.run(names or None, arguments))
+
+    return call
+
+
 def start_xla() -> None:
     importlib.import_module("jax").devices()
 
@@ -195,6 +226,7 @@ RUNTIMES: dict[str, tuple[list[str], Callable[[], None], Callable[[], Caller]]] 
     "xla": (["jax"], start_xla, load_xla),
     "iree": (["iree.compiler", "iree.runtime"], start_iree, load_iree),
     "litert": (["ai_edge_litert.interpreter"], lambda: None, load_litert),
+    "onnxruntime": (["onnxruntime"], lambda: None, load_onnxruntime),
 }
 
 
@@ -236,4 +268,6 @@ def ending() -> str | dict[str, str]:
 # A check must not take the memory of a GPU unless the user has asked for that platform.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["JAX_ENABLE_X64"] = "1"
+# ONNX Runtime reads this as it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 (FOLDER / "ending.json").write_text(json.dumps(ending()))

@@ -41,6 +41,7 @@ pub struct Trial {
 pub struct Interface {
     ports: Vec<PortReport>,
     nhwc_input: bool,
+    inner_results: Vec<String>,
 }
 
 pub struct Call {
@@ -77,7 +78,8 @@ impl Trial {
 
     /// The same for the file that was written of the quantized model.
     pub fn for_file(mut self, written: &Written) -> Result<Self> {
-        self.interface = Interface { ports: written.ports.clone(), nhwc_input: written.has_nhwc_input };
+        let (ports, inner_results) = (written.ports.clone(), written.inner_results.clone());
+        self.interface = Interface { ports, nhwc_input: written.has_nhwc_input, inner_results };
         let has_other_sizes = |module: &&Module| {
             self.quantized.entry_functions().iter().any(|open| {
                 module.function(&open.name).is_some_and(|fixed| !fixed.argument_types().eq(open.argument_types()))

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Between;
+use super::{Between, IntegerScope};
 use crate::ir::{Attribute, Operation, Value};
 use crate::model::Constants;
 use crate::model::patterns::{self, Activation, Combiner, Pattern, Patterns, SIGMOID_RANGE, TANH_RANGE, combiner_of};
@@ -10,13 +10,14 @@ use crate::model::units::{Affine, Bounds, Masks, Tail, Unit, marks};
 use crate::solve::Range;
 
 /// What one integer kernel does.
+#[derive(Clone, Debug)]
 pub struct Kernel {
     pub inputs: Vec<Value>,
     pub output: Value,
     pub kind: Kind,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     /// The result holds values of the operands, so it keeps their scale.
     SameScale,
@@ -36,26 +37,34 @@ pub struct KernelFinder<'a> {
     pub patterns: Patterns,
     /// By their results.
     pub units: HashMap<Value, &'a Unit>,
+    pub scope: IntegerScope,
     masks: Masks,
     /// Of the operation that gives each value, in program order.
     positions: HashMap<Value, usize>,
 }
 
 impl<'a> KernelFinder<'a> {
-    pub fn new(constants: &'a Constants<'a>, units: &[&'a Unit]) -> Self {
+    pub fn new(constants: &'a Constants<'a>, units: &[&'a Unit], scope: IntegerScope) -> Self {
         let mut positions = HashMap::new();
         for (position, op) in constants.index.function.operations().into_iter().enumerate() {
             positions.extend(op.results.iter().map(|&result| (result, position)));
         }
         let units = units.iter().map(|unit| (unit.result, *unit)).collect();
-        Self { constants, patterns: Patterns::find(constants), units, masks: Masks::find(constants.index), positions }
+        Self {
+            constants,
+            patterns: Patterns::find(constants),
+            units,
+            scope,
+            masks: Masks::find(constants.index),
+            positions,
+        }
     }
 
     pub fn is_activation(&self, value: Value) -> bool {
         self.constants.index.ty(value).is_float() && !self.constants.is_fixed(value)
     }
 
-    fn is_unit(&self, op: &Operation) -> bool {
+    pub fn is_unit(&self, op: &Operation) -> bool {
         op.results.first().is_some_and(|result| self.units.contains_key(result))
     }
 
@@ -65,10 +74,20 @@ impl<'a> KernelFinder<'a> {
             Some(pattern) => self.kernel_of_pattern(pattern)?,
             None => self.kernel_of_operation(op, between)?,
         };
+        let is_softmax = || {
+            matches!(
+                self.patterns.ending_in(op.results[0]).map(|pattern| &pattern.kind),
+                Some(patterns::Kind::Softmax { .. })
+            )
+        };
+        if self.scope == IntegerScope::Convolutions && (kernel.kind == Kind::Statistic || is_softmax()) {
+            return None;
+        }
         // A float step within an unknown activation function is the later operand, and a shortcut the earlier.
         let before_broadcasts = |value: Value| self.constants.index.source(value, Operation::is_broadcast);
         let latest = kernel.inputs.iter().max_by_key(|&&input| self.positions.get(&before_broadcasts(input)))?;
-        let is_integer = between.produced.contains(latest) || self.prepares_argument(op, &kernel);
+        let is_integer = between.produced.contains(latest)
+            || (self.scope == IntegerScope::Everything && self.prepares_argument(op, &kernel));
         (is_integer && self.masks.sentinel(op.results[0]).is_none()).then_some(kernel)
     }
 

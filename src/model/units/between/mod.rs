@@ -5,7 +5,7 @@ mod kernels;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{Tail, Unit, marks};
+use super::{Geometry, Tail, Unit, decoding_values, marks};
 use crate::ir::{Operation, Value};
 use crate::model::Constants;
 use crate::solve::Range;
@@ -13,7 +13,19 @@ pub use classes::ScaleClass;
 use classes::ScaleClasses;
 use kernels::{Kernel, KernelFinder, Kind};
 
-/// The tensors that `--full-integer` quantizes.
+/// Which tensors get casts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum IntegerScope {
+    /// The operands of units.
+    #[default]
+    Units,
+    /// Also the results of convolutions, and what leads from them to other units in bytes. Norms and attention stay float.
+    Convolutions,
+    /// All that has an integer kernel: `--full-integer`.
+    Everything,
+}
+
+/// The tensors that are quantized beyond the operands of units.
 #[derive(Clone, Debug, Default)]
 pub struct Between {
     pub classes: ScaleClasses,
@@ -24,6 +36,9 @@ pub struct Between {
     /// How many operations of each name still compute on float activations.
     pub still_float: BTreeMap<String, usize>,
     hints: HashMap<Value, RangeHints>,
+    /// In program order.
+    kernels: Vec<Kernel>,
+    pub scope: IntegerScope,
 }
 
 /// What the kernels around a tensor say about its range.
@@ -57,31 +72,58 @@ type Joiner<'a> = dyn Fn(Value, &[Value]) -> Joining + 'a;
 
 impl Between {
     /// `units` are the ones whose activations are quantized, and the embeddings.
-    pub fn find(constants: &Constants, units: &[&Unit]) -> Self {
-        Self::find_with(constants, units, &|_, _| Joining::Shared)
+    pub fn find(constants: &Constants, units: &[&Unit], scope: IntegerScope) -> Self {
+        Self::find_with(constants, units, scope, &|_, _| Joining::Shared)
     }
 
-    pub fn find_with(constants: &Constants, units: &[&Unit], joining: &Joiner) -> Self {
-        let (index, finder) = (constants.index, KernelFinder::new(constants, units));
+    pub fn find_with(constants: &Constants, units: &[&Unit], scope: IntegerScope, joining: &Joiner) -> Self {
+        let finder = KernelFinder::new(constants, units, scope);
+        if scope == IntegerScope::Everything {
+            return Self::trace(&finder, joining, &|_| true);
+        }
+        // Codes that only lead back to floats would lose accuracy for nothing.
+        let mut wanted: HashSet<_> = units.iter().flat_map(|unit| unit.activations()).map(|(_, input)| input).collect();
+        for kernel in Self::trace(&finder, joining, &|_| true).kernels.iter().rev() {
+            if wanted.contains(&kernel.output) {
+                wanted.extend(&kernel.inputs);
+            }
+        }
+        // A convolution is fast only if it gives codes. The last ones do without, and one on patches is a small dot.
+        let decoding = decoding_values(constants.index.function, |op| finder.is_unit(op));
+        let is_fast_with_codes = |unit: &&&Unit| !decoding.contains(&unit.result) && !reads_patches(unit);
+        wanted.extend(units.iter().filter(is_fast_with_codes).map(|unit| Tail::of(constants, unit).output));
+        Self::trace(&finder, joining, &|output| wanted.contains(&output))
+    }
+
+    /// Follows the codes through the kernels whose results `is_wanted` accepts.
+    fn trace(finder: &KernelFinder, joining: &Joiner, is_wanted: &dyn Fn(Value) -> bool) -> Self {
+        let (constants, index, scope) = (finder.constants, finder.constants.index, finder.scope);
         // `covered` holds the results of operations that an earlier kernel does too.
-        let (mut between, mut covered) = (Self::default(), HashSet::new());
+        let (mut between, mut covered) = (Self { scope, ..Self::default() }, HashSet::new());
         for op in index.function.operations().into_iter().filter(|op| !op.results.is_empty()) {
             let result = op.results[0];
             if covered.contains(&result) || finder.patterns.is_inside(result) || !finder.is_activation(result) {
                 continue;
             }
             let output = if let Some(unit) = finder.units.get(&result) {
+                if scope == IntegerScope::Convolutions && !matches!(unit.geometry, Geometry::Convolution(_)) {
+                    continue;
+                }
                 for (_, value) in unit.activations() {
                     between.classes.insert(value);
                 }
-                Tail::of(constants, unit).output
+                let Some(output) = Some(Tail::of(constants, unit).output).filter(|&output| is_wanted(output)) else {
+                    continue;
+                };
+                output
             } else if let Some(kernel) =
                 finder.kernel_of(op, &between).and_then(|kernel| between.joined(op, kernel, joining))
+                && is_wanted(kernel.output)
             {
-                between.add_kernel(&finder, op, &kernel);
+                between.add_kernel(finder, op, &kernel);
                 kernel.output
             } else {
-                between.count_as_float(&finder, op);
+                between.count_as_float(finder, op);
                 continue;
             };
             between.classes.insert(output);
@@ -118,6 +160,7 @@ impl Between {
         let Kernel { inputs, output, kind } = kernel;
         let classes: Vec<_> = inputs.iter().map(|&input| self.classes.insert(input)).collect();
         self.readers.insert(op.results[0]);
+        self.kernels.push(kernel.clone());
         let pattern = finder.patterns.ending_in(op.results[0]);
         self.readers.extend(pattern.iter().flat_map(|pattern| &pattern.inside));
         if let Some((input, range)) = finder.useful_range(op, pattern) {
@@ -155,4 +198,15 @@ impl Between {
             *self.still_float.entry(name.into()).or_default() += 1;
         }
     }
+}
+
+/// Whether it is a convolution whose windows lie side by side, as the first layer of a vision transformer is.
+fn reads_patches(unit: &Unit) -> bool {
+    let (Geometry::Convolution(convolution), Some(kernel)) =
+        (&unit.geometry, unit.operands.get(1).and_then(|kernel| kernel.ty.shape()))
+    else {
+        return false;
+    };
+    let sizes = convolution.dimensions.kernel_spatial.iter().map(|&axis| kernel[axis]);
+    convolution.feature_groups == 1 && sizes.zip(&convolution.strides).all(|(size, &stride)| size > 1 && size == stride)
 }

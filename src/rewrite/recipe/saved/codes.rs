@@ -164,7 +164,7 @@ impl RowScales {
 }
 
 impl StoredActivation {
-    pub(super) fn behind(index: &Index, value: Value) -> Option<Self> {
+    pub fn behind(index: &Index, value: Value) -> Option<Self> {
         let mut dequantized = index.source(value, |op| op.stablehlo() == "convert");
         let mut row_scales = None;
         if let Some(rescale) = index.definition(dequantized).filter(|op| is_rescale(op)) {

@@ -10,7 +10,7 @@ mod version_1;
 
 use std::collections::HashMap;
 
-pub use codes::{StoredActivation, StoredGroups, StoredWeight};
+pub use codes::{RowScales, StoredActivation, StoredGroups, StoredWeight};
 use grid::OperandGrid;
 pub use groups::{GroupScales, Groups};
 

@@ -1,4 +1,4 @@
-//! Respells PyTorch's guard around a masked softmax, whose comparison and choice XNNPACK does not take.
+//! Respells PyTorch's guard around a masked softmax, whose comparison and choice are slow in runtimes.
 //!
 //! A row is masked all through only if its mask is, so the guard can look at the mask, which all heads and
 //! layers share. With a finite sentinel such a row gives no NaN, and a product can zero it.
