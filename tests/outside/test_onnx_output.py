@@ -62,6 +62,7 @@ OTHERS = {
     "gaps": (lambda x: lax.pad(x, 1.5, [(0, 0, 0), (2, -1, 1), (0, 1, 2)]), "Pad"),
     "outer product": (lambda x: jnp.einsum("bsd,bte->bsdte", x[:, :2, :3], x[:, :4, :5]), "MatMul"),
     "causal mask": (lambda x: jnp.where(jnp.tri(384, dtype=bool), x.reshape(1, 384), 0), "Range"),
+    "spectrum": (lambda x: jnp.abs(jnp.fft.rfft(x)) + jnp.fft.rfft(x).imag, "DFT"),
     "loop": (halving, "Loop"),
     "branches": (lambda x: lax.switch(places(x, 1)[0] // 3, [jnp.sin, dense, jnp.negative], x), "If"),
     "half floats": (lambda x: jnp.negative(jnp.round(8 * x).astype(jnp.float16)), "Cast"),
@@ -284,7 +285,7 @@ def test_a_size_limit_is_about_the_file_and_the_weights_can_lie_beside_it():
 
 
 def test_what_onnx_cannot_hold_is_refused_ahead_of_the_work():
-    export(lambda x: jnp.fft.rfft(dense(x)).real, [normal(ROWS, 1)])
-    assert "`stablehlo.fft` has no operator in ONNX" in refusal("model.mlir", "--calib", "missing", "-o", "out.onnx")
+    export(lambda x: jnp.linalg.cholesky(dense(x)[0, :, :12]) + 1, [normal(ROWS, 1)])
+    assert "` has no operator in ONNX" in refusal("model.mlir", "--calib", "missing", "-o", "out.onnx")
     assert "--preset w4a8" in refusal("model.mlir", "--preset", "w3a8", "-o", "out.onnx")
     assert "model.onnx.data" in refusal("model.mlir", "--external-weights", "w.safetensors", "-o", "out.onnx")

@@ -86,13 +86,12 @@ impl Writer<'_> {
     }
 
     /// ONNX Runtime leaves a product in float if a cast is among several readers of its `sums`, which are `value`.
-    /// A copy in between keeps that from happening, and no pass removes this spelling of one.
     pub(super) fn apart_from_casts(&mut self, sums: TensorId, mut value: Value) -> TensorId {
         while let Some(op) = self.index.only_reader(value).filter(|op| lets_casts_pass(op)) {
             value = op.results[0];
         }
         let is_shared = self.index.only_reader(value).is_none() && self.reaches_cast(value);
-        if is_shared && !self.options.is_symmetric { self.graph.op("Sum", &[sums]) } else { sums }
+        if is_shared && !self.options.is_symmetric { self.graph.barrier(sums) } else { sums }
     }
 
     fn reaches_cast(&self, value: Value) -> bool {

@@ -1,4 +1,4 @@
-//! What exporters take apart and ONNX has one operator for: activation functions, softmax, norms and resizes.
+//! What exporters take apart and ONNX has one operator for: activation functions, softmax, norms, resizes and spectra.
 
 use quantize_onnx::proto::AttributeProto;
 
@@ -7,7 +7,7 @@ use super::sizes::Size;
 use super::view::View;
 use super::writer::Writer;
 use crate::error::Result;
-use crate::ir::{Operation, Scalar, Storage, Value, other_axes, pick};
+use crate::ir::{Attribute, Operation, Scalar, Storage, Value, other_axes, pick};
 use crate::model::patterns::{Activation, Interpolation, Kind, Norm, Pattern};
 use crate::model::units::{Affine, Bounds, Tail};
 use crate::targets::raise::grid::Grid;
@@ -159,6 +159,9 @@ impl Writer<'_> {
         let (gain, bias) =
             (self.graph.floats(&[norm.gain.len()], gain), self.graph.floats(&[norm.gain.len()], tail.bias.clone()));
         let normalized = if norm.is_centred {
+            // On a CPU, ONNX Runtime's kernel for an addition and a norm in one is several times slower than the two.
+            let follows_sum = self.index.definition(norm.input).is_some_and(|op| op.stablehlo() == "add");
+            let x = if follows_sum && !self.options.is_symmetric { self.graph.barrier(x) } else { x };
             self.graph.op_with(
                 "LayerNormalization",
                 &[x, gain, bias],
@@ -190,6 +193,24 @@ impl Writer<'_> {
             None => self.define(linear, view),
         }
         Ok(())
+    }
+
+    /// The real part, the imaginary part or the magnitude of a spectrum. No other complex number is written.
+    pub(super) fn part_of_spectrum(&mut self, op: &Operation, fft: &Operation) -> Result<View> {
+        let is_real = fft.attribute("fft_type").and_then(Attribute::as_str) == Some("RFFT");
+        if !is_real || fft.required("fft_length", Attribute::as_axes)?.len() != 1 {
+            return Err(self.no_operator(fft, "other than that of real numbers along one axis"));
+        }
+        let (signal, rank) = (self.plain(fft.operands[0])?, self.dims(fft.operands[0])?.len());
+        let (signal, last) = (self.unsqueeze(signal, &[rank]), self.graph.axes(&[rank]));
+        let pairs = self.graph.op_with("DFT", &[signal], [int("onesided", 1)]);
+        let part = if op.stablehlo() == "abs" {
+            self.graph.op_with("ReduceL2", &[pairs, last], [int("keepdims", 0)])
+        } else {
+            let place = self.graph.number(Scalar::I64, f64::from(op.stablehlo() == "imag"));
+            self.graph.op_with("Gather", &[pairs, place], [int("axis", rank)])
+        };
+        Ok(View::new(part, 0..rank))
     }
 
     fn nearest(&mut self, input: Value, axes: [usize; 2], output: Value) -> Result<View> {

@@ -169,6 +169,11 @@ impl Graph {
         self.constant(Tensor::zeros(Scalar::Bool, &[0, 0, 0]))
     }
 
+    /// A copy that no pass of ONNX Runtime removes, and so keeps it from fusing across.
+    pub fn barrier(&mut self, tensor: TensorId) -> TensorId {
+        self.op("Sum", &[tensor])
+    }
+
     pub fn cast(&mut self, tensor: TensorId, scalar: Scalar) -> TensorId {
         if self.scalar(tensor) == scalar {
             return tensor;

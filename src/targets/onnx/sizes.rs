@@ -117,6 +117,8 @@ impl Writer<'_> {
                 }
                 sizes
             }
+            // The axes that a transform changes are fixed.
+            "fft" | "real" | "imag" => self.sizes(operands[0])?,
             "select" | "clamp" => self.sizes(operands[1])?,
             "reverse"
             | "sort"

@@ -79,10 +79,10 @@ impl Writer<'_> {
     }
 
     /// The same for a layer with float weights. ONNX Runtime would round those to bytes by itself, with one scale, if it
-    /// found the layer between casts. It does not look through this copy.
+    /// found the layer between casts.
     pub(super) fn real_for_floats(&mut self, view: &View) -> TensorId {
         let real = self.real(view);
-        if view.grid.is_some() && !self.options.is_symmetric { self.graph.op("Sum", &[real]) } else { real }
+        if view.grid.is_some() && !self.options.is_symmetric { self.graph.barrier(real) } else { real }
     }
 
     pub(super) fn on_grid(&mut self, view: &View, grid: Option<Grid>) -> View {

@@ -101,6 +101,11 @@ impl<'a> Writer<'a> {
                 return Ok(());
             }
             _ if is_annotation(op) => self.view(op.operands[0])?,
+            "real" | "imag" | "abs"
+                if let Some(fft) = self.index.definition(op.operands[0]).filter(|op| op.stablehlo() == "fft") =>
+            {
+                self.part_of_spectrum(op, fft)?
+            }
             "gather" | "dynamic_gather" => self.gather(op)?,
             "scatter" => self.scatter(op)?,
             _ if super::elementwise::is_elementwise(op) => self.elementwise(op)?,
