@@ -19,6 +19,7 @@ CASE_FLAGS = [
     "--effort quick --emit fused -o out.mlir",
     "--effort quick --preset w4 --target iree -o out.mlirbc",
     "--effort quick -o out.tflite",
+    "--effort quick -o out.onnx",
     "--preset w4a8 -o out.mlir",
 ]
 ZOO_FLAGS = ["--effort quick --limit 8 -o out.mlir"]

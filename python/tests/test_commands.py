@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.numpy
 import quantize
+import safetensors.numpy
 from conftest import DATA, DIGITS, assert_as_reported, batches, command, saved
 from quantize import _runtimes
 
@@ -172,62 +172,6 @@ def test_a_size_limit_holds_for_a_file_that_is_saved_later():
     assert Path("m.mlirbc").stat().st_size <= 20_000
     with pytest.warns(quantize.AccuracyWarning, match="as text it takes"):
         result.save("m.mlir")
-
-
-def test_a_result_outlives_its_file():
-    first = quantize.quantize(DIGITS, preset="w8", output="m.mlir")
-    written = Path("m.mlir").read_text()
-    quantize.quantize(DIGITS, preset="w4", output="m.mlir")
-    assert saved(first) == written
-
-
-def test_arrays_cross_however_they_lie_in_memory():
-    rows = np.round(FEW * 16) / 16
-    twins = [np.asfortranarray(rows), rows.astype(">f8"), np.repeat(rows, 2, axis=0)[::2], rows.astype(np.float16)]
-    expected = saved(quantize.quantize(DIGITS, rows, effort="quick"))
-    assert all(saved(quantize.quantize(DIGITS, twin, effort="quick")) == expected for twin in twins)
-
-
-def test_a_reports_figures_can_be_pickled(result):
-    assert pickle.loads(pickle.dumps(result.report)).outputs[0].sqnr_db == result.report.sqnr_db
-
-
-def test_saving_and_compiling_ignore_no_option(result):
-    with pytest.raises(quantize.UsageError, match="`output` does not apply to `save`"):
-        result.save("a.mlir", output="b.mlir")
-    with pytest.raises(quantize.UsageError, match="`preset` does not apply to saving"):
-        result.save("a.mlir", preset="w4")
-    with pytest.raises(quantize.UsageError, match="`external_weights` does not apply to `compile`"):
-        result.compile(external_weights="w.safetensors")
-    with pytest.raises(quantize.Error, match='add `output="model.tflite"`'):
-        quantize.quantize(DIGITS, FEW, io_type="int8")
-
-
-def test_options_of_saving_add_to_the_form_of_the_result():
-    for_litert = quantize.quantize(DIGITS, FEW, effort="quick", target="litert", io_type="int8")
-    assert for_litert.save("m.tflite", require_integer=True).to_dict()["ports"] == for_litert.report.to_dict()["ports"]
-    with pytest.raises(quantize.Error, match="`external_weights` does not go with"):
-        for_litert.save("m", external_weights="w.safetensors")
-
-    options = {"effort": "quick", "preset": "w4", "target": "iree"}
-    quantize.quantize(DIGITS, FEW, **options).save("later.mlir", keep_weights_packed=True)
-    quantize.quantize(DIGITS, FEW, **options, keep_weights_packed=True, output="direct.mlir")
-    assert Path("later.mlir").read_text() == Path("direct.mlir").read_text()
-
-
-def test_a_saved_file_has_its_own_size_and_can_be_verified():
-    direct = quantize.quantize(DIGITS, FEW, effort="quick", preset="w4a8", emit="fused").report
-    later = quantize.quantize(DIGITS, FEW, effort="quick", preset="w4a8").save("m.mlir", emit="fused")
-    assert (later.weight_bytes, later.quantized_model) == (direct.weight_bytes, "m.mlir")
-    for_xla = quantize.quantize(DIGITS, FEW, effort="quick", target="xla", verify="never")
-    assert for_xla.save("m.mlir", verify="always").verified.runtime == "xla"
-
-
-@pytest.mark.parametrize("name", ["m.mlirbc", "m.mlir"])
-def test_a_size_limit_holds_for_a_file_that_is_saved_later(name):
-    limit = 60_000 if name == "m.mlir" else 20_000
-    quantize.quantize(DIGITS, FEW, effort="quick", max_size=limit).save(name)
-    assert Path(name).stat().st_size <= limit
 
 
 def test_a_result_outlives_the_checkpoint_that_was_mapped_for_it():

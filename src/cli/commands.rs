@@ -17,7 +17,7 @@ fn model_in(files: &[PathBuf]) -> ModelSource {
 }
 
 pub fn quantize(Quantize { files, options, parts }: Quantize, usual: Options, console: &Console) -> Result<Status> {
-    let mut options = Options { caller: usual.caller, ..options };
+    let mut options = Options { caller: usual.caller, ..options }.for_model(&model_in(&files));
     let path = options.output.take().map_or_else(|| default_output(&files[0], &options, parts.split_input_file), Ok)?;
     options.output = Some(path.clone());
     let is_stdout_taken = options.output.iter().chain(&options.write_spec).any(|path| is_standard_stream(path));

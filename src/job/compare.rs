@@ -39,7 +39,7 @@ pub fn compare(
         } else {
             None
         };
-        let registration = targets::recorded_in(&quantized_module);
+        let registration = targets::recorded_in(&quantized_module).or_else(|| targets::native_to(file?.name()));
         let target = registration.map(|target| target.open(&OutputForm::default())).transpose()?;
         let mode = options.verify.unwrap_or(Verify::Never);
         let verifier = Verifier::new(mode, runtime_of(target.as_deref(), file.map(|file| file.name())))?;
@@ -131,6 +131,14 @@ pub(super) fn compare_models(
             .push("the state is quantized, so single units were not measured; the job that made the module can".into());
         unit_samples = None;
     }
+    let labels = targets::labels_in(&quantized.function);
+    if labels.is_some() && unit_samples.take().is_some() {
+        let note = "the file's layers have other channels than the float model's, so single units were not measured; the job that made it can";
+        report.notes.push(note.into());
+    }
     report::add_units(&mut report, &float.model, &float.units, &quantized, unit_samples, progress)?;
+    for row in &mut report.units {
+        labels.as_ref().and_then(|labels| labels.get(&row.name)).inspect(|label| row.relabel(label));
+    }
     Ok(report::Report { float_weight_bytes: float.weight_bytes, ..report })
 }

@@ -56,7 +56,7 @@ impl Module {
         self.content.write(Container::Bytecode, &mut writer)
     }
 
-    /// False for a target's own format, which no job reads.
+    /// False for a target's own format. Of those, jobs read only ONNX.
     pub fn is_mlir(&self) -> bool {
         self.content.module().is_some()
     }
@@ -98,7 +98,7 @@ impl ModelSource {
 
     pub(super) fn read(&self) -> Result<ir::Module> {
         let files = match self {
-            Self::Module(module) => return module.mlir().cloned(),
+            Self::Module(module) => return module.content.imported().unwrap_or_else(|| module.mlir().cloned()),
             Self::Files(files) => files,
         };
         if let [only] = &files[..] {

@@ -135,7 +135,8 @@ pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context
 fn check(settings: &Settings, asks_full_integer: bool, target: &dyn Target) -> Result<()> {
     // Only what the user has named: tables and routers get more bits, which the target can narrow.
     let is_in_use = settings.ruled.contains(&false);
-    let ruled = settings.units.iter().zip(&settings.ruled).filter(|(_, is_ruled)| **is_ruled).map(|(setting, _)| setting);
+    let ruled =
+        settings.units.iter().zip(&settings.ruled).filter(|(_, is_ruled)| **is_ruled).map(|(setting, _)| setting);
     for setting in is_in_use.then_some(&settings.default).into_iter().chain(ruled) {
         target.check_preset(setting.preset())?;
     }

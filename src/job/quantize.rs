@@ -22,7 +22,7 @@ use crate::rewrite::recipe::Decision;
 use crate::search::{self, SearchRequest};
 use crate::solve::Method;
 use crate::targets::verify::Trial;
-use crate::targets::{Product, Target};
+use crate::targets::{self, Product, Target};
 use crate::transform::{CalibrationData, Network};
 use crate::wording::count;
 
@@ -33,6 +33,7 @@ const SUMMARY_SAMPLES: usize = 4;
 /// options name, each whole or not at all, and never over an input.
 pub fn quantize(model: impl Into<ModelSource>, options: &Options) -> Result<Finished<Delivery>> {
     let model = model.into();
+    let options = &options.for_model(&model);
     run_job(&[&model], options, |context| {
         let destination = Destination::claim(context)?;
         let (target, inputs) = (&*destination.target, InputVersions::now(context));
@@ -77,6 +78,20 @@ pub fn quantize(model: impl Into<ModelSource>, options: &Options) -> Result<Fini
         folder.inspect(|folder| Journal::remove(folder));
         Ok(delivery)
     })
+}
+
+impl Options {
+    /// These options, with the model's own format as the target if they name no form and no file.
+    pub(crate) fn for_model(&self, model: &ModelSource) -> Self {
+        let mut options = self.clone();
+        if let (ModelSource::Files(files), None, None, false) =
+            (model, &self.output, self.form.emit, self.tf_compatible)
+        {
+            let native = files.first().and_then(|file| targets::native_to(file.name()));
+            options.form.target = options.form.target.or(native.map(|target| target.name.to_owned()));
+        }
+        options
+    }
 }
 
 pub(super) fn instrument(module: Module, target: &dyn Target, context: &mut Context) -> Result<Made> {

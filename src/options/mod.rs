@@ -47,7 +47,7 @@ pub struct Options {
     /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<InputFile>,
-    /// Where the result goes; .mlirbc is bytecode, .onnx is for ONNX Runtime, .tflite for LiteRT, - is stdout [default: MODEL's stem plus .quant.mlir, or .quant.mlirbc under --max-size]
+    /// Where the result goes; .mlirbc is bytecode, .onnx is for ONNX Runtime, .tflite for LiteRT, - is stdout [default: MODEL's stem plus .quant.mlir, .quant.onnx for an ONNX model, or .quant.mlirbc under --max-size]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]

@@ -136,13 +136,11 @@ fn suggestions(units: &[Unit], candidates: &[UnitId], gains: &[f64]) -> Vec<Sugg
 
 /// What can be told without running anything.
 fn describe(unit: &Unit, saved: Option<&SavedUnit>) -> UnitReport {
-    let float = |reason: &str| (Preset::Float.to_string(), Preset::Float.to_string(), Some(reason.to_owned()));
     let (preset, setting, float_reason) = match saved.map(|saved| (&saved.label, saved)) {
-        Some((Some(Label::Quantized { preset, description }), _)) => (preset.to_string(), description.clone(), None),
-        Some((Some(Label::Float { reason }), _)) => float(reason),
+        Some((Some(label), _)) => fields_of(label),
         Some((None, saved)) => match preset_from_types(unit, saved) {
             Some(preset) => (preset.clone(), preset, None),
-            None => float("the quantized module computes it in float"),
+            None => fields_of(&Label::Float { reason: "the quantized module computes it in float".into() }),
         },
         None => ("unmatched".into(), "unmatched".into(), None),
     };
@@ -159,6 +157,21 @@ fn describe(unit: &Unit, saved: Option<&SavedUnit>) -> UnitReport {
             .map(|grid| OperandReport { ty: grid.description.clone(), range: grid.range, histogram: None })
             .collect(),
         ..UnitReport::default()
+    }
+}
+
+/// The preset, the setting, and why the unit is float.
+fn fields_of(label: &Label) -> (String, String, Option<String>) {
+    match label {
+        Label::Quantized { preset, description } => (preset.to_string(), description.clone(), None),
+        Label::Float { reason } => (Preset::Float.to_string(), Preset::Float.to_string(), Some(reason.clone())),
+    }
+}
+
+impl UnitReport {
+    /// For a file that states its units' labels, but has other operations in their place.
+    pub fn relabel(&mut self, label: &Label) {
+        ((self.preset, self.setting, self.float_reason), self.operands) = (fields_of(label), Vec::new());
     }
 }
 

@@ -46,6 +46,11 @@ impl Content {
         if let Self::Module { module, .. } = self { Some(module) } else { None }
     }
 
+    /// As a module, if it is a file that can be imported.
+    pub fn imported(&self) -> Option<Result<Module>> {
+        if let Self::Onnx(model) = self { Some(storage::parse(&model.encode_to_vec())) } else { None }
+    }
+
     pub fn module_mut(&mut self) -> Option<&mut Module> {
         if let Self::Module { module, .. } = self { Some(module) } else { None }
     }

@@ -22,7 +22,8 @@ mod xla;
 use std::path::Path;
 
 pub use content::{Container, Content};
-pub use registry::{Registration, TARGETS, lookup, recorded_in};
+pub use onnx::labels_in;
+pub use registry::{Registration, TARGETS, lookup, native_to, recorded_in};
 
 use crate::error::{Result, error};
 use crate::flag::{TARGET_IREE, TARGET_XLA};
@@ -169,8 +170,6 @@ pub struct Written {
     pub ports: Vec<PortReport>,
     /// Images come as NHWC, though the model takes NCHW.
     pub has_nhwc_input: bool,
-    /// The names of the model's results, if the file goes on from them and so does not give them.
-    pub inner_results: Vec<String>,
     /// Lines for the closing summary.
     pub summary: Vec<String>,
     pub notes: Vec<String>,
@@ -179,7 +178,7 @@ pub struct Written {
 
 impl From<Content> for Written {
     fn from(content: Content) -> Self {
-        let (inner_results, summary, notes, warnings) = Default::default();
-        Self { content, ports: Vec::new(), has_nhwc_input: false, inner_results, summary, notes, warnings }
+        let (summary, notes, warnings) = Default::default();
+        Self { content, ports: Vec::new(), has_nhwc_input: false, summary, notes, warnings }
     }
 }

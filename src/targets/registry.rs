@@ -37,9 +37,7 @@ pub struct Registration {
 /// The target that `form` names, or else the one that the extension of `output` implies.
 pub fn lookup(form: &OutputForm, output: Option<&Path>) -> Result<&'static Registration> {
     let Some(name) = &form.target else {
-        let implied =
-            TARGETS.iter().find(|target| target.is_implied() && output.is_some_and(|path| target.writes(path)));
-        return Ok(implied.copied().unwrap_or(&neutral::REGISTRATION));
+        return Ok(output.and_then(native_to).unwrap_or(&neutral::REGISTRATION));
     };
     let Some(target) = TARGETS.iter().find(|target| target.name == name) else {
         let names: Vec<_> = TARGETS.iter().map(|target| target.name).collect();
@@ -53,6 +51,11 @@ pub fn lookup(form: &OutputForm, output: Option<&Path>) -> Result<&'static Regis
         }
         None => Ok(target),
     }
+}
+
+/// The one whose own kind of file `path` is, such as an ONNX model.
+pub fn native_to(path: &Path) -> Option<&'static Registration> {
+    TARGETS.iter().copied().find(|target| target.is_implied() && target.writes(path))
 }
 
 /// The one that `module` was lowered for.

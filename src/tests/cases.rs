@@ -11,6 +11,7 @@ use crate::calibrate::Measurements;
 use crate::encode::{self, Subject};
 use crate::error::Result;
 use crate::ir::{CastDialect, Function, Index};
+use crate::model::units::IntegerScope;
 use crate::model::{Constants, layers, units};
 use crate::options::spec::{Flags, Spec};
 use crate::progress::Silent;
@@ -41,7 +42,7 @@ fn run_pass(name: &str, function: &mut Function) -> Result<()> {
                 units: &units,
                 weights: &weights,
                 settings: &settings,
-                full_integer: false,
+                scope: IntegerScope::Units,
                 equalized: None,
                 recurrence: &Default::default(),
                 has_byte_ports: false,

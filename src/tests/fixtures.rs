@@ -4,6 +4,7 @@ use ndarray::Array2;
 
 use crate::data::Dataset;
 use crate::ir::Tensor;
+use crate::model::units::IntegerScope;
 use crate::model::{Input, Model, inputs_of};
 use crate::options::spec::{Flags, Spec};
 use crate::options::{Form, OutputForm, Sample, Samples};
@@ -76,7 +77,7 @@ pub fn quantized_with_journal(
         tuner: None,
         quantize_state: false,
         calibration: CalibrationData { samples, statistics: None },
-        full_integer: false,
+        scope: IntegerScope::Units,
         refinements: Default::default(),
         journal,
         target: &*target,

@@ -123,9 +123,7 @@ def test_an_operator_is_exact_in_float_and_its_units_get_integer_kernels(name):
 
     summary, report = write("--activations", "static")
     in_float = FLOAT_UNITS & set(check_as_reported(samples, exact, report, least=22))
-    if name.startswith("transposed"):
-        assert in_float == {"ConvTranspose"} and "computed in float for want of a kernel: conv_0" in summary
-    elif "0 left float" in summary:
+    if "0 left float" in summary:
         assert not in_float and "in float" not in summary
 
 

@@ -102,7 +102,6 @@ impl Target for Litert {
             content: Content::Bytes(Arc::new(file.bytes)),
             ports: file.ports,
             has_nhwc_input: self.options.nhwc_input,
-            inner_results: Vec::new(),
             notes: [notes, file.notes].concat(),
             warnings: file.warnings,
         })

@@ -6,6 +6,7 @@ use quantize_onnx::proto::AttributeProto;
 
 use super::graph::{TensorId, int, node};
 use super::layers::Layer;
+use super::phases::Phases;
 use super::reductions::window_attributes;
 use super::sizes::Size;
 use super::view::View;
@@ -16,6 +17,7 @@ use crate::ir::{Attribute, Convolution, Operation, Scalar, Tensor, Value, Window
 use crate::model::units::{Affine, Bounds, marks};
 use crate::rewrite::recipe::StoredActivation;
 use crate::solve::REDUCED_RANGE;
+use crate::targets::raise::reversed;
 use crate::targets::raise::windows::STILL;
 
 /// A convolution in ONNX's terms. Each order names the axes of a value as the operator's tensor holds them.
@@ -53,11 +55,9 @@ impl Writer<'_> {
         };
         let is_transposed = geometry.windows.iter().any(|axis| axis.input_dilation > 1)
             && geometry.windows.iter().all(|axis| axis.stride == 1);
-        if let Some(layer) = self
-            .layers
-            .of(op)
-            .filter(|layer| layer.side == 1 && !is_transposed && !convolution.reversed.contains(&true))
-            && self.integer_convolution(op, layer, &mut geometry)?
+        let phases = Phases::of(&geometry.windows).filter(|_| is_transposed && !self.options.is_symmetric);
+        if let Some(layer) = self.layers.of(op).filter(|layer| layer.side == 1 && is_transposed == phases.is_some())
+            && self.integer_convolution(op, layer, &mut geometry, &convolution.reversed, phases.as_ref())?
         {
             return Ok(());
         }
@@ -122,10 +122,16 @@ impl Writer<'_> {
     }
 
     /// Returns false if no kernel takes such operands.
-    fn integer_convolution(&mut self, op: &Operation, layer: Layer, geometry: &mut Geometry) -> Result<bool> {
+    fn integer_convolution(
+        &mut self,
+        op: &Operation,
+        layer: Layer,
+        geometry: &mut Geometry,
+        mirrored: &[bool],
+        phases: Option<&Phases>,
+    ) -> Result<bool> {
         let (result, matrix, shape) = (op.results[0], layer.weight.matrix(), geometry.kernel_shape.clone());
-        let cast =
-            StoredActivation::behind(self.index, op.operands[0]);
+        let cast = StoredActivation::behind(self.index, op.operands[0]);
         let cast = cast.filter(|cast| cast.row_scales.is_none() || cast.ty.storage.scalar == Scalar::I8);
         let (Some(cast), Some(scales), true) = (cast, channel_scales(&matrix), matrix.channels() == shape[0]) else {
             return Ok(false);
@@ -134,12 +140,17 @@ impl Writer<'_> {
         let (rank, bits) = (shape.len(), matrix.format.bits());
         let codes = matrix.codes.reshaped(&[&shape[2..], &[shape[1], shape[0]]].concat());
         let codes = codes.transposed(&[rank - 1, rank - 2].into_iter().chain(0..rank - 2).collect::<Vec<_>>());
-
-        let (image, mut epilogue) =
-            (self.image(cast.codes, geometry)?, self.epilogue(result, Some(vec![geometry.output_order[1]])));
-        let scales = epilogue.scaled(&scales);
-        let gives_bytes = cast.row_scales.is_none()
-            && self.bytes_after(Bounds::following(self.constants, epilogue.linear).1).is_some();
+        let mut codes = reversed(codes, &Vec::from_iter((2..rank).filter(|axis| mirrored[axis - 2])));
+        let mut epilogue = self.epilogue(result, Some(vec![geometry.output_order[1]]));
+        let mut scales = epilogue.scaled(&scales);
+        if let Some(phases) = phases {
+            (codes, scales, geometry.windows) =
+                (phases.kernel(&codes), phases.repeated(&scales), phases.windows.clone());
+            epilogue.bias = epilogue.bias.map(|bias| phases.repeated(&bias));
+        }
+        let (image, shape) = (self.image(cast.codes, geometry)?, codes.shape().to_vec());
+        let (bounds, output) = Bounds::following(self.constants, epilogue.linear);
+        let gives_bytes = cast.row_scales.is_none() && self.bytes_after(output).is_some();
         // Sixteen bits have no kernel on a CPU, but other providers look for the same casts.
         let has_casts = gives_bytes || !image.has_bytes();
         let bias = match &epilogue.bias {
@@ -172,10 +183,17 @@ impl Writer<'_> {
             }
             self.add_bias(sums, &epilogue, rank - 2)
         };
-        self.define_tail(result, epilogue.linear, &View::new(sums, geometry.output_order.clone())).map(|()| true)
+        let sums = View::new(sums, geometry.output_order.clone());
+        let Some(phases) = phases else { return self.define_tail(result, epilogue.linear, &sums).map(|()| true) };
+        // The cast has to follow the convolution at once.
+        let sums = self.bounded(&sums, bounds, output);
+        let sizes = [(op.operands[0], &geometry.input_order), (result, &geometry.output_order)];
+        let [input, wanted] = sizes.map(|(value, order)| self.sizes(value).map(|sizes| pick(&sizes, order)));
+        let woven = self.weave(&sums, phases, &input?, &wanted?);
+        self.define_tail(result, output, &woven).map(|()| true)
     }
 
-    /// ONNX Runtime has no integer kernel for it.
+    /// In float.
     fn transposed_convolution(&mut self, op: &Operation, kernel: TensorId, geometry: &Geometry) -> Result<TensorId> {
         let (groups, shape) = (geometry.groups, &geometry.kernel_shape);
         let sizes =

@@ -126,7 +126,8 @@ impl Writer<'_> {
         self.graph.op("Clip", &[tensor, lower, upper][..if upper == absent { 2 } else { 3 }])
     }
 
-    fn mean(&mut self, input: Value, axes: &[usize], output: Value) -> Result<View> {
+    /// With size 1 along the `axes`. Also returns all its sizes.
+    fn mean_along(&mut self, input: Value, axes: &[usize], output: Value) -> Result<(View, Vec<Size>)> {
         let view = self.whole(input)?;
         let (real, mut places) = (self.real(&view), axes.iter().map(|&axis| view.place(axis)).collect::<Vec<_>>());
         places.sort_unstable();
@@ -138,7 +139,11 @@ impl Writer<'_> {
         };
         let (mean, mut sizes) = (self.on_grid(&view.of(mean), self.bytes_after(output)), self.sizes(input)?);
         axes.iter().for_each(|&axis| sizes[axis] = Size::Fixed(1));
-        let wanted = self.sizes(output)?;
+        Ok((mean, sizes))
+    }
+
+    fn mean(&mut self, input: Value, axes: &[usize], output: Value) -> Result<View> {
+        let ((mean, sizes), wanted) = (self.mean_along(input, axes, output)?, self.sizes(output)?);
         if wanted == sizes {
             return Ok(mean);
         }
@@ -146,6 +151,24 @@ impl Writer<'_> {
         let squeezed = self.squeezed(&mean, axes);
         let in_order = self.arranged(&squeezed, &Vec::from_iter(0..kept.len()));
         Ok(self.reshaped(&in_order, &pick(&sizes, &kept), &wanted))
+    }
+
+    /// `Some` if `op` only gives a mean its axes back. Without them, ONNX Runtime would transpose the pool's result.
+    pub(super) fn mean_with_its_axes(&mut self, op: &Operation) -> Result<Option<View>> {
+        let source = op.operands.first().filter(|_| op.is_reshape() || op.is_broadcast());
+        let source = source.map(|&operand| self.index.source(operand, |op| op.is_quantize() || op.is_dequantize()));
+        let Some(Pattern { kind: Kind::Mean { axes }, input, output, .. }) =
+            source.and_then(|mean| self.patterns.ending_in(mean))
+        else {
+            return Ok(None);
+        };
+        let (mean, sizes) = self.mean_along(*input, axes, *output)?;
+        let is_whole = self.sizes(op.results[0])? == sizes && mean.grid == self.view(op.operands[0])?.grid;
+        let keeps_places = op
+            .attribute("broadcast_dimensions")
+            .and_then(Attribute::as_axes)
+            .is_none_or(|places| places == other_axes(sizes.len(), axes));
+        Ok((is_whole && keeps_places).then_some(mean))
     }
 
     /// It takes the factors and offsets that follow as its own.

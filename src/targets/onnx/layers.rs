@@ -38,11 +38,18 @@ impl Layer<'_> {
     /// Of a dot: how many matrices its weight has, which is 1 unless they differ along its batch. `None` if the dot
     /// reads only a part of the weight.
     pub fn matrices(&self, op: &Operation, function: &Function) -> Result<Option<usize>> {
-        let (dot, dims) = (DotDimensions::of(op, &function.values)?, function.values[op.operands[self.side]].dims().unwrap_or_default());
+        let (dot, dims) = (
+            DotDimensions::of(op, &function.values)?,
+            function.values[op.operands[self.side]].dims().unwrap_or_default(),
+        );
         let count = |axes: &[usize]| pick(dims, axes).into_iter().product::<Option<usize>>();
         let (channels, batch) = (count(&dot.free(self.side, dims.len())), count(&dot.batching[self.side]));
         let fits = |matrices: &usize| channels.map(|channels| channels * matrices) == Some(self.weight.channels);
-        Ok([Some(1), batch].into_iter().flatten().find(fits).filter(|_| count(&dot.contracting[self.side]) == Some(self.weight.rows)))
+        Ok([Some(1), batch]
+            .into_iter()
+            .flatten()
+            .find(fits)
+            .filter(|_| count(&dot.contracting[self.side]) == Some(self.weight.rows)))
     }
 }
 
@@ -73,6 +80,10 @@ impl Layers {
             layers.blocks.extend(shared.and_then(|(_, size)| size).or(own_size).map(|size| (result, size)));
         }
         Ok(layers)
+    }
+
+    pub fn units(&self) -> &[QuantizedUnit] {
+        &self.recipe.units
     }
 
     /// `None` unless `op` is a unit whose weight is one matrix of codes.

@@ -12,8 +12,10 @@ mod epilogue;
 mod functions;
 mod graph;
 mod indexing;
+mod labels;
 mod layers;
 mod movement;
+mod phases;
 mod ports;
 mod reductions;
 mod settings;
@@ -27,6 +29,7 @@ mod writer;
 
 use std::collections::BTreeMap;
 
+pub use labels::labels_in;
 use quantize_onnx::Envelope;
 use quantize_onnx::proto::ModelProto;
 pub use storage::{is_too_large, with_external_data, write_whole};
@@ -67,7 +70,9 @@ fn export(model: &Model, options: Options) -> Result<File> {
     writer.add_inputs(envelope.as_ref())?;
     writer.write_block(function.body())?;
     writer.add_results(envelope.as_ref())?;
-    Ok(File { model: ports::finish(writer.graph, envelope.unwrap_or_default())?, kernels: writer.kernels })
+    let mut envelope = envelope.unwrap_or_default();
+    labels::record(&layers, &mut envelope);
+    Ok(File { model: ports::finish(writer.graph, envelope)?, kernels: writer.kernels })
 }
 
 /// With each layer on its own.

@@ -13,6 +13,9 @@ impl Writer<'_> {
         let axes = |name| op.required(name, Attribute::as_axes);
         let list =
             |name| Ok(op.required(name, Attribute::as_integers)?.into_iter().map(Size::Fixed).collect::<Vec<_>>());
+        if let Some(mean) = self.mean_with_its_axes(op)? {
+            return Ok(mean);
+        }
         match op.stablehlo() {
             "transpose" => Ok(self.view(operands[0])?.transposed(&axes("permutation")?)),
             "reshape" | "dynamic_reshape" => self.reshape_value(operands[0], result),

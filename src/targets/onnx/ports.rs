@@ -91,13 +91,8 @@ pub(super) fn finish(graph: Graph, envelope: Envelope) -> Result<ModelProto> {
         .extend(domains.contains(MICROSOFT).then(|| OperatorSetIdProto { domain: MICROSOFT.into(), version: 1 }));
     let is_other =
         |opset: &OperatorSetIdProto| !graph.node.is_empty() && !matches!(&*opset.domain, "" | "ai.onnx" | MICROSOFT);
-    opset_import.extend(
-        model
-            .opset_import
-            .iter()
-            .filter(|opset| is_other(opset) && domains.contains(&opset.domain))
-            .cloned(),
-    );
+    opset_import
+        .extend(model.opset_import.iter().filter(|opset| is_other(opset) && domains.contains(&opset.domain)).cloned());
     Ok(ModelProto {
         ir_version: if opset > Envelope::OPSET { model.ir_version.max(IR_VERSION) } else { IR_VERSION },
         producer_name: env!("CARGO_PKG_NAME").into(),

@@ -17,7 +17,8 @@ impl Writer<'_> {
     pub(super) fn reduce(&mut self, op: &Operation) -> Result<()> {
         let (axes, view) = (op.required("dimensions", Attribute::as_axes)?, self.whole(op.operands[0])?);
         let search = direction_of_search(self.constants, op, &axes).map(|direction| direction.starts_with('G'));
-        let combining = op.blocks().next().and_then(|body| if let [only, _] = &body.operations[..] { Some(only) } else { None });
+        let combining =
+            op.blocks().next().and_then(|body| if let [only, _] = &body.operations[..] { Some(only) } else { None });
         let operator = match (combining.map(Operation::stablehlo), search) {
             (Some("add"), _) => "ReduceSum",
             (Some("multiply"), _) => "ReduceProd",
@@ -37,7 +38,8 @@ impl Writer<'_> {
         if search.is_none() && combiner_of(self.constants, op).is_none() {
             // The initial value is not neutral.
             let operator = combining.and_then(arithmetic_operator).filter(|_| scalar != Scalar::Bool);
-            let (operator, initial) = (operator.ok_or_else(|| self.no_operator(op, "of bits"))?, self.plain(op.operands[1])?);
+            let (operator, initial) =
+                (operator.ok_or_else(|| self.no_operator(op, "of bits"))?, self.plain(op.operands[1])?);
             reduced = self.graph.op(operator, &[reduced, initial]);
         }
         self.define(op.results[0], View::new(reduced, order.clone()));

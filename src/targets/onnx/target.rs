@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use quantize_onnx::Envelope;
-
 use super::{File, Options, settings, simulation};
 use crate::error::{Result, error};
 use crate::flag::{self, SYMMETRIC_QDQ, VNNI};
@@ -15,7 +13,6 @@ use crate::options::spec::{Preset, Settings};
 use crate::report::render;
 use crate::rewrite::QuantizedModel;
 use crate::targets::mlir::{self, lower};
-use crate::targets::raise::result_names;
 use crate::targets::verify::Runtime;
 use crate::targets::{Constraints, Content, DynamicScales, Lowered, Registration, Target, Written};
 use crate::wording;
@@ -94,14 +91,7 @@ impl Target for OnnxRuntime {
         // A module that is converted may be in the qdq form, or another tool's.
         let Lowered { model, notes } = mlir::as_saved(model.graph.clone())?;
         let file = super::export(&model, self.0)?;
-        let has_tail = Envelope::of(&model.function).is_some_and(|envelope| !envelope.tail().is_empty());
-        let inner_results = if has_tail { result_names(&model.function) } else { Vec::new() };
-        Ok(Written {
-            summary: self.summary_of(&file),
-            notes,
-            inner_results,
-            ..Content::Onnx(Arc::new(file.model)).into()
-        })
+        Ok(Written { summary: self.summary_of(&file), notes, ..Content::Onnx(Arc::new(file.model)).into() })
     }
 
     fn runtime(&self) -> Option<&'static Runtime> {

@@ -146,7 +146,7 @@ fn transposed_padding(axes: &[WindowAxis], input: &[usize], shape: &mut [usize])
     (Padding::Valid, starts)
 }
 
-fn reversed(mut tensor: Tensor, axes: &[usize]) -> Tensor {
+pub fn reversed(mut tensor: Tensor, axes: &[usize]) -> Tensor {
     for &axis in axes {
         let size = tensor.shape()[axis];
         let slab = row_major_strides(tensor.shape())[axis] * tensor.scalar().bytes();

@@ -32,6 +32,7 @@ use crate::model::Constants;
 use crate::model::patterns::{Kind, Pattern, Patterns};
 use crate::model::units::{Affine, Bounds, Unit};
 use crate::options::spec::{Scales, Settings};
+pub use convolution::reversed;
 use graph::{Graph, TensorId};
 use grid::Grid;
 use kernels::{Finish, Kernels, Unsupported};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use quantize_onnx::Envelope;
 use serde::Serialize;
 
 use super::Runtime;
@@ -14,6 +15,7 @@ use crate::model::units::marks::Step;
 use crate::model::{Input, Model, inputs_of, state};
 use crate::report::PortReport;
 use crate::targets::Written;
+use crate::targets::raise::result_names;
 
 /// As many as the summary's own figures rest on.
 const SAMPLES: usize = 4;
@@ -41,6 +43,7 @@ pub struct Trial {
 pub struct Interface {
     ports: Vec<PortReport>,
     nhwc_input: bool,
+    /// The names of the model's results, if an ONNX file goes on from them and so does not give them.
     inner_results: Vec<String>,
 }
 
@@ -59,12 +62,14 @@ pub struct Expected {
 
 impl Trial {
     pub fn new(float: Model, quantized: Model, samples: Option<&Dataset>) -> Self {
+        let has_tail = Envelope::of(&quantized.function).is_some_and(|envelope| !envelope.tail().is_empty());
+        let inner_results = if has_tail { result_names(&quantized.function) } else { Vec::new() };
         Self {
             reference: float,
             quantized,
             samples: samples.cloned(),
             fixed_inputs: Vec::new(),
-            interface: Interface::default(),
+            interface: Interface { inner_results, ..Interface::default() },
         }
     }
 
@@ -78,8 +83,7 @@ impl Trial {
 
     /// The same for the file that was written of the quantized model.
     pub fn for_file(mut self, written: &Written) -> Result<Self> {
-        let (ports, inner_results) = (written.ports.clone(), written.inner_results.clone());
-        self.interface = Interface { ports, nhwc_input: written.has_nhwc_input, inner_results };
+        (self.interface.ports, self.interface.nhwc_input) = (written.ports.clone(), written.has_nhwc_input);
         let has_other_sizes = |module: &&Module| {
             self.quantized.entry_functions().iter().any(|open| {
                 module.function(&open.name).is_some_and(|fixed| !fixed.argument_types().eq(open.argument_types()))

@@ -65,7 +65,8 @@ impl SavedOperand<'_> {
 }
 
 /// What was decided for a unit.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+#[serde(untagged)]
 pub enum Label {
     Quantized { preset: Preset, description: String },
     Float { reason: String },
