@@ -25,6 +25,7 @@ mod memory;
 mod mixed_precision;
 mod newest;
 mod numerics;
+mod onnx;
 mod pitfalls;
 mod random_graphs;
 mod reports;

@@ -16,7 +16,9 @@ import onnxruntime
 import pytest
 from conftest import quantize
 from jax import lax
+from onnx_models import model_of
 from operators import IMAGE, INTEGER, PARTLY_FLOAT, ROWS, attention, bias, conv, dense, layer_norm, weights
+from test_exporters import CASES, arguments
 from test_tflite import export, normal, sqnr
 
 FLOAT_UNITS = {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul", "ConvTranspose"}
@@ -261,7 +263,10 @@ def test_symmetric_files_have_signed_codes_and_only_standard_operators(name, fla
     assert abs(measured - report["outputs"][0]["sqnr_db"]) < 0.5
 
 
-@pytest.mark.parametrize("flags", ["--preset w4a8", "--preset w8", "--preset w4", "--preset w8a16", "--activations dynamic", "--full-integer"])
+@pytest.mark.parametrize(
+    "flags",
+    ["--preset w4a8", "--preset w8", "--preset w4", "--preset w8a16", "--activations dynamic", "--full-integer"],
+)
 def test_convolutions_in_other_formats(flags):
     function, shape, _ = INTEGER["squeeze-and-excite"]
     samples = [normal(shape)]
@@ -287,3 +292,35 @@ def test_what_onnx_cannot_hold_is_refused_ahead_of_the_work():
     assert "` has no operator in ONNX" in refusal("model.mlir", "--calib", "missing", "-o", "out.onnx")
     assert "--preset w4a8" in refusal("model.mlir", "--preset", "w3a8", "-o", "out.onnx")
     assert "model.onnx.data" in refusal("model.mlir", "--external-weights", "w.safetensors", "-o", "out.onnx")
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_an_exporters_case_agrees_with_our_engine(case):
+    summary = quantize(*arguments(case), "--effort", "quick", "-o", "out.onnx", "--verify", "always")
+    assert "Verified" in summary and "computed in float" not in summary, summary
+
+
+def test_an_onnx_model_keeps_its_names_axes_metadata_and_tail():
+    text = """(float[batch, length, 16] tokens) => (int64[] found, float[batch, length, 16] scores) {
+        [first] p = MatMul(tokens, w) r = Relu(p) [second] q = MatMul(r, v) scores = Relu(q) found = NonZero(scores) }"""
+    model = model_of(text, w=weights(0, 16, 16), v=weights(1, 16, 16))
+    model.doc_string, model.model_version = "Finds things", 7
+    onnx.helper.set_model_props(model, {"names": "{0: 'cat'}"})
+    onnx.save(model, "float.onnx")
+    np.save("x.npy", normal((5, 16)))
+    summary = quantize("--calib", "x.npy", "float.onnx", "--verify", "always", "--report", "report.json")
+    assert "Wrote float.quant.onnx" in summary and "Verified" in summary
+
+    written = onnx.load("float.quant.onnx")
+    for part in ("doc_string", "model_version", "metadata_props"):
+        assert getattr(written, part) == getattr(model, part)
+    assert (written.graph.input, written.graph.output) == (model.graph.input, model.graph.output)
+    found, scores = onnxruntime.InferenceSession("float.quant.onnx").run(None, {"tokens": normal((9, 16), 3)})
+    np.testing.assert_array_equal(found, np.nonzero(scores))
+
+    quantize(
+        "compare", "float.onnx", "float.quant.onnx", "--eval", "x.npy", "--report", "again.json", "--verify", "always"
+    )
+    made, compared = (json.loads(Path(name).read_text()) for name in ("report.json", "again.json"))
+    assert compared["outputs"][0]["sqnr_db"] == pytest.approx(made["outputs"][0]["sqnr_db"], abs=0.1)
+    assert [unit["preset"] for unit in compared["units"]] == ["w8a8"] * 2 and compared["verified"]["agrees"]

@@ -11,7 +11,7 @@ use super::graph::Graph;
 use super::view::View;
 use super::writer::Writer;
 use crate::error::{Result, error};
-use crate::ir::{Scalar, Value};
+use crate::ir::{FloatKind, Scalar, Value};
 use crate::model::inputs_of;
 use crate::targets::raise::result_names;
 
@@ -23,7 +23,7 @@ impl Writer<'_> {
         let (function, mut named_sizes) = (self.index.function, HashMap::new());
         for (input, &argument) in inputs_of(function).iter().zip(function.arguments()) {
             let (name, dims) = (input.names.get(1).unwrap_or(&input.names[0]), self.dims(argument)?);
-            let port = self.graph.add_input(name, self.port_scalar(argument)?, dims);
+            let port = self.graph.add_input(name, self.port_scalar(argument, envelope)?, dims);
             let tensor = self.graph.cast(port, self.scalar(argument)?);
             self.define(argument, View::new(tensor, 0..dims.len()));
 
@@ -49,15 +49,18 @@ impl Writer<'_> {
                 name += "_out";
             }
             let tensor = self.plain(result)?;
-            let port = self.graph.cast(tensor, self.port_scalar(result)?);
+            let port = self.graph.cast(tensor, self.port_scalar(result, envelope)?);
             self.graph.add_output(&name, port, self.dims(result)?);
         }
         Ok(())
     }
 
-    /// The model's own, though the file computes in `f32`.
-    fn port_scalar(&self, value: Value) -> Result<Scalar> {
+    /// The model's own, though the file computes in `f32`. NumPy has no `bf16`, so only an ONNX input keeps that.
+    fn port_scalar(&self, value: Value, envelope: Option<&Envelope>) -> Result<Scalar> {
         let ty = self.index.ty(value);
+        if envelope.is_none() && ty.scalar() == Some(Scalar::Float(FloatKind::BF16)) {
+            return Ok(Scalar::F32);
+        }
         let scalar = ty.scalar().and_then(|scalar| DataType::of(scalar)?.scalar());
         scalar.ok_or_else(|| error!("an ONNX file cannot take or give a {ty}"))
     }

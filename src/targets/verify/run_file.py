@@ -201,6 +201,8 @@ def load_onnxruntime() -> Caller:
         outputs = b"".join(field(12, field(1, name.encode())) for name in names if name not in known)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(FILE.parent))
         session = onnxruntime.InferenceSession(FILE.read_bytes() + field(7, outputs), options, ["CPUExecutionProvider"])
+    if any("bfloat16" in port.type for port in (*session.get_inputs(), *session.get_outputs())):
+        raise AttributeError("its Python interface passes no bfloat16")
     numpy_names = {"float": "float32", "double": "float64"}
 
     def call(_: str, inputs: list[Any]) -> list[Any]:
