@@ -27,9 +27,9 @@ MODELS = {
     "efficientnet-lite0": ("", FOR_CONVOLUTIONS, 128),
     "mobilenetv3": ("", FOR_CONVOLUTIONS, 128),
     "minilm": ("", FOR_TRANSFORMERS, 128),
-    "distilbert-sst2": ("", FOR_TRANSFORMERS, 64),
+    "distilbert-sst2": ("", FOR_TRANSFORMERS, 436),
     "vit-base": ("", FOR_TRANSFORMERS, 24),
-    "gpt2": ("--preset w4", ["ort-w4", "ort-w4-int8"], 8),
+    "gpt2": ("--preset w4", ["ort-w4-int8", "ort-w4-float-head"], 8),
 }
 
 

@@ -56,7 +56,10 @@ pub(super) fn lower(module: Module, destination: &Destination, context: &mut Con
     }
     let model = QuantizedModel::read(context.options.model.model(module, &mut context.messages)?)?;
     let index = Index::new(&model.graph.function);
-    for preset in SavedRecipe::read(&Constants::new(&index))?.units.iter().filter_map(SavedUnit::preset) {
+    let units = SavedRecipe::read(&Constants::new(&index))?.units;
+    // A table has more bits than the user has named, so the layers are refused first.
+    let (tables, layers): (Vec<_>, Vec<_>) = units.iter().partition(|saved| saved.unit.is_gather());
+    for preset in layers.into_iter().chain(tables).filter_map(SavedUnit::preset) {
         target.check_preset(preset)?;
     }
     target.check_model(&model.graph)?;

@@ -74,7 +74,12 @@ impl<'a> Twin<'a> {
         let axes: Vec<_> = original.tail.axes.iter().map(moved).collect();
         let has_tail =
             !axes.is_empty() && axes.iter().all(|&axis| Some(axis) < constants.index.ty(saved.result).rank());
-        let exit = Tail::following(constants, saved.result, has_tail.then_some(axes)).output;
+        let tail = Tail::following(constants, saved.result, has_tail.then_some(axes));
+        // Another tool may leave a ReLU to the range of the cast that follows.
+        let lacks_activation =
+            saved.label.is_none() && tail.output == tail.linear && original.tail.output != original.tail.linear;
+        let cast = constants.index.only_reader(tail.output).filter(|op| lacks_activation && op.is_quantize());
+        let exit = cast.map_or(tail.output, |cast| cast.results[0]);
 
         let varying = saved.op.operands.iter().enumerate().filter(|(_, operand)| !constants.is_fixed(**operand));
         // A weight whose expansion waits for the input only seems to vary.

@@ -228,8 +228,8 @@ def test_files_of_onnx_runtimes_quantizer_are_compared_and_never_rounded_twice(f
     with open("report.json") as report:
         figures = json.load(report)
     assert figures["outputs"][0]["sqnr_db"] == pytest.approx(expected, abs=0.5)
-    # A bias of 32 bits belongs to its unit.
-    assert form != "QDQ" or all(unit["own_sqnr_db"] > 25 for unit in figures["units"])
+    # The range of its cast stands for the ReLU of the first unit.
+    assert form != "QDQ" or all(unit["sqnr_db"] > 25 for unit in figures["units"])
 
     status, output = attempt("theirs.onnx --calib samples.npy -o again.mlir")
     assert "quantized already" in output and status == (1 if form == "dynamic" else 0), output

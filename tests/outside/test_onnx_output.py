@@ -176,7 +176,8 @@ def token_ids(*shape):
     [
         ("", "MatMulIntegerToFloat", 30),
         ("--activations static", "QGemm", 26),
-        ("--preset w8", "MatMulNBits", 34),
+        ("--preset w8 --effort quick", "MatMulNBits", 34),
+        ("--preset w4 --effort quick", "MatMulNBits", 16),
         ("--preset w4", "MatMulNBits", 16),
         ("--preset w4 --group-size 16 --activations dynamic", "MatMulNBits", 16),
         ("--preset w4a8 --weight-granularity channel", "MatMulIntegerToFloat", 14),
@@ -194,16 +195,39 @@ def test_a_transformer_keeps_its_open_axes_and_holds_a_tied_table_once(flags, ke
     # Attention's own products have no weight, and the report says why they stay float.
     in_float = [unit for unit in report["units"] if unit["preset"] == "float"]
     assert operators["MatMul"] + operators["FusedMatMul"] == len(in_float) <= 2
-    assert "GatherBlockQuantized" in operators or flags not in ("--preset w8", "--preset w4", "--preset w2")
+    assert "GatherBlockQuantized" in operators or "quick" not in flags
 
     model = onnx.load("out.onnx")
     assert sum(200 in tensor.dims and np.prod(tensor.dims) > 4000 for tensor in model.graph.initializer) == 1
     assert report["weight_bytes"] == Path("out.onnx").stat().st_size
+    quantize("run", "out.onnx", "--inputs", "x.npz", "-o", "results.npz")
+    assert abs(sqnr(exact, np.load("results.npz")["out0"]) - report["outputs"][0]["sqnr_db"]) < 1
     other = [token_ids(2, 5, 3)]
     assert sqnr(np.stack([language_model(ids) for ids in other[0]]), run(load()[0], other)) > least - 3
 
 
-def test_a_convolutional_network_keeps_an_open_batch_and_open_sides():
+@pytest.mark.parametrize("flags", ["--preset w8a16 --activations dynamic", "--preset w8"])
+def test_an_outlier_channel_does_not_drown_the_others(flags):
+    sizes = np.where(np.arange(256) % 64, 1, 300).astype(np.float32)
+    samples = [normal((12, 256)) * sizes]
+    exact = export(lambda x: x @ (weights(0, 256, 32) / sizes[:, None]), samples)
+    unsmoothed = write("--preset", "w8", "--effort", "quick")[1]["outputs"][0]["sqnr_db"]
+    operators = check_as_reported(samples, exact, write(*flags.split())[1], least=unsmoothed + 20)
+    assert ("MatMulNBits" in operators) == ("a16" not in flags)
+
+
+def test_a_file_with_unsigned_casts_keeps_its_kernels():
+    function, shape, _ = INTEGER["mean"]
+    samples = [normal(shape)]
+    exact = export(function, samples)
+    _, report = write()
+    Path("out.onnx").rename("first.onnx")
+    quantize("convert", "first.onnx", "-o", "out.onnx")
+    assert not FLOAT_UNITS & set(check_as_reported(samples, exact, report, least=30))
+
+
+@pytest.mark.parametrize("flags", [[], ["--full-integer"]])
+def test_a_convolutional_network_keeps_an_open_batch_and_open_sides(flags):
     def network(x):
         x = jax.nn.relu(conv(x, padding=[(1, 1)] * 2, stride=2))
         return dense(jax.nn.relu(conv(x, 1, padding=[(1, 1)] * 2) + x).mean((1, 2)), 2)
@@ -211,9 +235,9 @@ def test_a_convolutional_network_keeps_an_open_batch_and_open_sides():
     samples = [normal((2, 10, 12, 8))]
     shape = jax.export.symbolic_shape("batch, 2 * height, 2 * width, 8")
     exact = export(network, samples, [jax.ShapeDtypeStruct(shape, np.float32)])
-    operators = check_as_reported(samples, exact, write()[1], least=30)
+    operators = check_as_reported(samples, exact, write(*flags)[1], least=30)
     assert operators["QLinearConv"] == 2 and not FLOAT_UNITS & set(operators)
-    other = normal((3, 14, 8, 8), 1)
+    other = normal((3, 24, 30, 8), 1)
     assert sqnr(np.asarray(network(other[0]))[None], run(load()[0], [other])) > 25
 
 
@@ -248,7 +272,8 @@ def test_symmetric_files_have_signed_codes_and_only_standard_operators(name, fla
     function, shape, _ = INTEGER[name]
     samples = [normal(shape)]
     exact = export(function, samples)
-    _, report = write("--symmetric-qdq", *flags.split())
+    summary, report = write("--symmetric-qdq", "--verify", "always", *flags.split())
+    assert "Verified" in summary
     model = onnx.load("out.onnx")
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     casts = [node for node in model.graph.node if node.op_type.endswith("uantizeLinear")]
@@ -302,7 +327,8 @@ def test_an_exporters_case_agrees_with_our_engine(case):
 
 def test_an_onnx_model_keeps_its_names_axes_metadata_and_tail():
     text = """(float[batch, length, 16] tokens) => (int64[] found, float[batch, length, 16] scores) {
-        [first] p = MatMul(tokens, w) r = Relu(p) [second] q = MatMul(r, v) scores = Relu(q) found = NonZero(scores) }"""
+        [first] p = MatMul(tokens, w) r = Relu(p) [second] q = MatMul(r, v)
+        scores = Relu(q) found = NonZero(scores) }"""
     model = model_of(text, w=weights(0, 16, 16), v=weights(1, 16, 16))
     model.doc_string, model.model_version = "Finds things", 7
     onnx.helper.set_model_props(model, {"names": "{0: 'cat'}"})

@@ -104,7 +104,7 @@ impl WeightSetting {
     /// True if scales may leave the largest weights outside the grid. At 8 bits that gains nothing.
     pub fn may_clip(&self) -> bool {
         match self.method {
-            WeightMethod::Auto => self.format.bits() < 8,
+            WeightMethod::Auto => self.format.bits() < 8 || self.format.element.is_reduced,
             WeightMethod::MinMax => false,
             WeightMethod::Mse => true,
         }
@@ -117,6 +117,17 @@ impl WeightSetting {
 }
 
 impl ActivationSetting {
+    /// As `--activations dynamic` gives them.
+    pub const DYNAMIC_BYTES: Self = Self {
+        bits: 8,
+        float: None,
+        scales: Scales::Dynamic,
+        symmetric: None,
+        method: Method::Auto,
+        percentiles: Method::PERCENTILES,
+        range: None,
+    };
+
     /// Fused operations allow no zero point on a right operand, or at 16 bits.
     pub fn format(&self, side: usize) -> Format {
         let format = match self.scales {

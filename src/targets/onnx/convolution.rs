@@ -132,7 +132,7 @@ impl Writer<'_> {
     ) -> Result<bool> {
         let (result, matrix, shape) = (op.results[0], layer.weight.matrix(), geometry.kernel_shape.clone());
         let cast = StoredActivation::behind(self.index, op.operands[0]);
-        let cast = cast.filter(|cast| cast.row_scales.is_none() || cast.ty.storage.scalar == Scalar::I8);
+        let cast = cast.filter(|cast| cast.row_scales.is_none() || cast.ty.storage.scalar.bits() == 8);
         let (Some(cast), Some(scales), true) = (cast, channel_scales(&matrix), matrix.channels() == shape[0]) else {
             return Ok(false);
         };

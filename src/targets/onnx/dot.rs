@@ -91,7 +91,10 @@ impl Writer<'_> {
             (0..batch).chain((first_row..).take(row_axes.len())).chain(channel_places.clone()).collect();
         let leading = [&dot.batching[1 - side][..], &row_axes].concat();
 
-        let has_spelling = |cast: &&StoredActivation| cast.ty.storage.scalar == Scalar::I8 || matrices == 1;
+        // ONNX Runtime would round any other input of a `MatMul` with dequantized weights to bytes.
+        let has_spelling = |cast: &&StoredActivation| {
+            cast.ty.storage.scalar.bits() == 8 || (matrices == 1 && cast.row_scales.is_none())
+        };
         let codes = cast.as_ref().filter(|cast| layer.block_size.is_none() && has_spelling(cast));
         let source = match codes {
             Some(cast) => cast.codes,
@@ -152,7 +155,7 @@ impl Writer<'_> {
             let codes = if layer.is_tied { self.graph.op("Transpose", &[codes]) } else { codes };
             let operands = [self.real(&rows.view), self.dequantized((codes, zero_point), scales, 1)];
             let sums = self.graph.op("MatMul", &operands);
-            self.name_unit(&layer.unit.name, rows.view.has_bytes().then_some("MatMulIntegerToFloat"));
+            self.name_kernel(layer, "MatMulIntegerToFloat");
             return sums;
         }
         let count = self.product(&rows.sizes);

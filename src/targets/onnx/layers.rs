@@ -12,7 +12,7 @@ use crate::solve::Sharing;
 pub const BLOCK_SIZES: [usize; 5] = [16, 32, 64, 128, 256];
 
 /// For a weight with one scale for each channel. Its scales are repeated, and longer blocks round the input coarsely.
-const BLOCK_OF_A_CHANNEL: usize = 128;
+pub const BLOCK_OF_A_CHANNEL: usize = 128;
 
 pub struct Layers {
     recipe: FinalRecipe,

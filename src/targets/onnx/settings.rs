@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use super::Options;
-use super::layers::BLOCK_SIZES;
+use super::layers::{BLOCK_OF_A_CHANNEL, BLOCK_SIZES};
 use crate::choice::Choice;
 use crate::error::{Result, error};
 use crate::flag::{ACTIVATIONS_STATIC, PRESET, SYMMETRIC_QDQ};
 use crate::model::units::{Geometry, Unit};
-use crate::options::spec::{Numbers, Preset, Scales, Setting, Settings};
+use crate::options::spec::{ActivationSetting, Effort, Numbers, Preset, Scales, Setting, Settings};
 use crate::solve::{ScaleKind, Sharing};
 use crate::targets::raise::allow_zero_points;
 use crate::wording;
@@ -44,6 +44,7 @@ pub fn narrow(settings: &mut Settings, units: &[Unit], options: Options) -> Vec<
         }
     } else {
         allow_zero_points(settings, units);
+        allow_for_rounded_inputs(settings, units);
     }
     // A table that shares its weight with a product follows that, or the file would hold the weight twice.
     let multiplies_bytes = |unit: &&Unit| !unit.is_gather() && has_byte_inputs(&settings.units[unit.id]);
@@ -95,6 +96,31 @@ pub fn narrow(settings: &mut Settings, units: &[Unit], options: Options) -> Vec<
         .collect()
 }
 
+/// The kernels for weights alone round their inputs to bytes. Refinement smooths the outliers of those only if it knows.
+fn allow_for_rounded_inputs(settings: &mut Settings, units: &[Unit]) {
+    let is_refined = settings.effort > Some(Effort::Quick);
+    let asks_for_bytes = settings.default.weights.is_some_and(|weights| weights.format.bits() == 8);
+    for unit in units.iter().filter(|unit| is_refined && is_matrix(unit) && (unit.is_tied || !unit.is_gather())) {
+        let setting = &mut settings.units[unit.id];
+        let (Some(weights), None, Some(_)) = (&mut setting.weights, setting.activations, unit.weight()) else {
+            continue;
+        };
+        // A block has its own scale in any case. A tied table beside narrower weights takes the faster kernel for rows.
+        if weights.format.sharing == Sharing::Channel && (asks_for_bytes || weights.format.bits() < 8) {
+            weights.format.sharing = Sharing::Group(BLOCK_OF_A_CHANNEL);
+        }
+        setting.activations = Some(ActivationSetting::DYNAMIC_BYTES);
+    }
+}
+
+fn is_matrix(unit: &Unit) -> bool {
+    match &unit.geometry {
+        Geometry::Dot(dot) => dot.batching[0].is_empty(),
+        Geometry::Gather(_) => unit.is_embedding(),
+        Geometry::Convolution(_) => false,
+    }
+}
+
 fn has_byte_inputs(setting: &Setting) -> bool {
     setting.activations.is_some_and(|inputs| inputs.bits == 8)
 }
@@ -108,15 +134,10 @@ fn is_depthwise(unit: &Unit) -> bool {
 
 /// For a weight that was to have groups of `size`.
 fn sharing_for(unit: &Unit, setting: &Setting, size: usize, options: Options) -> Sharing {
-    let is_matrix = match &unit.geometry {
-        Geometry::Dot(dot) => dot.batching[0].is_empty(),
-        Geometry::Gather(_) => unit.is_embedding(),
-        Geometry::Convolution(_) => false,
-    };
     match setting.activations.map(|inputs| inputs.scales) {
         // Such a weight is dequantized as the file is loaded, which works with any groups.
-        None if !is_matrix => Sharing::Group(size),
-        None | Some(Scales::Dynamic) if is_matrix => {
+        None if !is_matrix(unit) => Sharing::Group(size),
+        None | Some(Scales::Dynamic) if is_matrix(unit) => {
             let sizes = if options.is_symmetric { &SYMMETRIC_BLOCK_SIZES[..] } else { &BLOCK_SIZES };
             Sharing::Group(sizes.iter().copied().rfind(|&block| block <= size).unwrap_or(sizes[0]))
         }

@@ -37,6 +37,13 @@ static RUNTIME: Runtime = Runtime {
     seconds_per_megabyte: 0.02,
 };
 
+/// Its fused kernels overflow on a symmetric file's weights, and round the inputs of weights alone.
+static UNFUSED: Runtime = Runtime {
+    title: "ONNX Runtime without its fused kernels",
+    compiler_flags: &["session.disable_quant_qdq"],
+    ..RUNTIME
+};
+
 struct OnnxRuntime(Options);
 
 fn new(form: &OutputForm) -> Result<Box<dyn Target>> {
@@ -95,16 +102,17 @@ impl Target for OnnxRuntime {
     }
 
     fn runtime(&self) -> Option<&'static Runtime> {
-        Some(&RUNTIME)
+        Some(if self.0.is_symmetric { &UNFUSED } else { &RUNTIME })
     }
 }
 
 impl OnnxRuntime {
     fn summary_of(&self, file: &File) -> Vec<String> {
         if self.0.is_symmetric {
-            return vec![
-                "Symmetric signed QDQ in ONNX's own operators. ONNX Runtime on a CPU runs much of it in float.".into(),
-            ];
+            let hazard = "ONNX Runtime's CPU kernels can get it wrong, so leave out";
+            return vec![format!(
+                "Symmetric signed QDQ, for TensorRT and its like. {hazard} {SYMMETRIC_QDQ} for those."
+            )];
         }
         let mut counts = BTreeMap::new();
         file.kernels.values().flatten().for_each(|kernel| *counts.entry(kernel.to_string()).or_insert(0) += 1);

@@ -134,7 +134,7 @@ impl<'a> Writer<'a> {
     /// Gives the node that was appended last the name of its unit, and records its integer kernel if it has one.
     pub(super) fn name_unit(&mut self, name: &str, kernel: Option<&'static str>) {
         self.graph.name_last(name);
-        self.kernels.entry(name.to_owned()).and_modify(|known| *known = kernel);
+        self.kernels.extend(kernel.map(|kernel| (name.to_owned(), Some(kernel))));
     }
 
     pub(super) fn no_operator(&self, op: &Operation, form: &str) -> Error {

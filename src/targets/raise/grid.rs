@@ -14,9 +14,14 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// `None` for a type that no kernel takes.
+    /// `None` for a type that no kernel takes. Unsigned bytes become signed ones with the same values.
     pub fn of(ty: &QuantizedType) -> Option<Self> {
         let grid = Self { scalar: ty.storage.scalar, scale: ty.scales[0] as f32, zero_point: ty.zero_points[0] };
+        let grid = if grid.scalar == U8 {
+            Self { scalar: Scalar::I8, zero_point: grid.zero_point - 128, ..grid }
+        } else {
+            grid
+        };
         let has_kernels = grid.scalar == Scalar::I8 || (grid.scalar == I16 && grid.zero_point == 0);
         (has_kernels && ty.granularity == Granularity::Tensor).then_some(grid)
     }

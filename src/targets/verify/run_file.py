@@ -194,6 +194,8 @@ def load_onnxruntime() -> Caller:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    for key in JOB["compiler_flags"]:
+        options.add_session_config_entry(key, "1")
     session = onnxruntime.InferenceSession(FILE, options, providers=["CPUExecutionProvider"])
     if names := JOB["interface"]["inner_results"]:
         known = [output.name for output in session.get_outputs()]

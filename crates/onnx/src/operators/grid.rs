@@ -104,26 +104,25 @@ impl Grid {
 
     pub fn dequantize(&self, e: &mut Emitter, node: &Node, codes: Value) -> Result<Value> {
         let (storage, scalar) = (e.scalar_of(codes), node.scalar("output_dtype")?.unwrap_or(e.scalar_of(self.scale)));
-        let real =
-            if let Some(quantized) = self.quantized_type(e, node, codes, storage).filter(|_| storage != Scalar::I32) {
-                let (ty, real_type) =
-                    (e.values[codes].with_element(quantized), e.values[codes].with_element(e.scalar_of(self.scale)));
-                let typed = match e.facts.constants.get(&codes).cloned() {
-                    Some(data) => e.op_with("stablehlo.constant", &[], ty, [("value", Attribute::Elements(data))]),
-                    None => e.op("stablehlo.bitcast_convert", &[codes], ty),
-                };
-                let real = e.op("stablehlo.uniform_dequantize", &[typed], real_type);
-                e.shaped_like(real, &[codes])
-            } else {
-                let (steps, scale) =
-                    (self.steps(e, node, codes, Scalar::F32)?, self.spread(e, node, self.scale, Scalar::F32, codes)?);
-                let real = e.combine(MULTIPLY, steps, scale);
-                // A bias of 32 bits is as good as a float one.
-                if storage != Scalar::I32 {
-                    mark_rounded(e, node);
-                }
-                real
+        let real = if let Some(quantized) = self.quantized_type(e, node, codes, storage) {
+            let (ty, real_type) =
+                (e.values[codes].with_element(quantized), e.values[codes].with_element(e.scalar_of(self.scale)));
+            let typed = match e.facts.constants.get(&codes).cloned() {
+                Some(data) => e.op_with("stablehlo.constant", &[], ty, [("value", Attribute::Elements(data))]),
+                None => e.op("stablehlo.bitcast_convert", &[codes], ty),
             };
+            let real = e.op("stablehlo.uniform_dequantize", &[typed], real_type);
+            e.shaped_like(real, &[codes])
+        } else {
+            let (steps, scale) =
+                (self.steps(e, node, codes, Scalar::F32)?, self.spread(e, node, self.scale, Scalar::F32, codes)?);
+            let real = e.combine(MULTIPLY, steps, scale);
+            // A bias of 32 bits is as good as a float one.
+            if storage != Scalar::I32 {
+                mark_rounded(e, node);
+            }
+            real
+        };
         Ok(e.convert(real, scalar))
     }
 

@@ -188,5 +188,11 @@ fn reshape(e: &mut Emitter, node: &Node) -> Result<Value> {
     if is_negative || total.fixed().zip(count.fixed()).is_some_and(|(total, count)| total != count) {
         return Err(node.error(format!("has a shape that does not fit {}", e.values[x])));
     }
-    Ok(e.reshape_to(x, &sizes))
+    // A table and a product share their packed codes in two shapes, and each must know them.
+    let shape: Option<Vec<_>> = sizes.iter().map(|size| Some(size.fixed()? as usize)).collect();
+    let has_codes = e.scalar_of(x) == Scalar::unsigned(8) && count.fixed().is_some();
+    match shape.filter(|_| has_codes).and_then(|shape| Some(e.data_of(x)?.reshaped(&shape))) {
+        Some(codes) => Ok(e.known_constant(codes)),
+        None => Ok(e.reshape_to(x, &sizes)),
+    }
 }

@@ -123,7 +123,9 @@ impl<'a> KernelFinder<'a> {
             }
             ("reduce", Some(Combiner::Maximum | Combiner::Minimum)) => (Kind::SameScale, result),
             ("reduce", Some(Combiner::Sum)) => {
-                (kind_of_sum(&op.attribute("dimensions").and_then(Attribute::as_axes)?), bounded)
+                let (axes, dims) = (op.attribute("dimensions")?.as_axes()?, constants.index.ty(op.operands[0]).dims()?);
+                // A sum along an open axis grows with it, beyond any range that the samples have shown.
+                (Some(kind_of_sum(&axes)).filter(|_| axes.iter().all(|&axis| dims[axis].is_some()))?, bounded)
             }
             ("pad", _) if constants.uniform(op.operands[1]) == Some(0.0) => (Kind::SameScale, result),
             ("maximum" | "minimum", _) if inputs.len() == 2 => (Kind::SameScale, result),
