@@ -23,12 +23,12 @@ FOR_TRANSFORMERS = ["ort-dynamic", "ort-dynamic-reduced", "ort-tuned", "nncf"]
 #: Our flags, the peers, and the samples to score on.
 MODELS = {
     "resnet18": ("", FOR_CONVOLUTIONS, 128),
-    "resnet50": ("", FOR_CONVOLUTIONS, 64),
+    "resnet50": ("", FOR_CONVOLUTIONS, 128),
     "efficientnet-lite0": ("", FOR_CONVOLUTIONS, 128),
     "mobilenetv3": ("", FOR_CONVOLUTIONS, 128),
     "minilm": ("", FOR_TRANSFORMERS, 128),
     "distilbert-sst2": ("", FOR_TRANSFORMERS, 436),
-    "vit-base": ("", FOR_TRANSFORMERS, 24),
+    "vit-base": ("", FOR_TRANSFORMERS, 48),
     "gpt2": ("--preset w4", ["ort-w4-int8", "ort-w4-float-head"], 8),
 }
 
