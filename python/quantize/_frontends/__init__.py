@@ -29,12 +29,16 @@ class ExportOptions:
     dynamic: bool | None = None
     cache_length: int | None = None
     prompt_length: int | None = None
+    window_length: int | None = None
+    sampled_tokens: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "cache_length", "prompt_length"):
+        for name in ("batch_size", "cache_length", "prompt_length", "window_length"):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
                 raise UsageError(f"`{name}` must be a positive integer, not {value!r}")
+        if self.sampled_tokens is not None and (type(self.sampled_tokens) is not int or self.sampled_tokens < 0):
+            raise UsageError(f"`sampled_tokens` must be 0 or a positive integer, not {self.sampled_tokens!r}")
         is_on("dynamic", self.dynamic)
         if self.dynamic and self.batch_size:
             raise UsageError("`dynamic` leaves the batch's size open, so it does not go with `batch_size`")
@@ -73,6 +77,7 @@ class Source:
     #: Of a causal language model.
     cache_length: int | None = None
     prompt_length: int | None = None
+    window_length: int | None = None
 
 
 def prepare(model: Any, request: Request) -> Source:
@@ -99,6 +104,11 @@ def prepare_object(model: Any, request: Request) -> Source:
     if is_instance(model, "transformers", "PreTrainedModel") and is_causal(model):
         source: Source = require("_frontends.causal", "transformers", "a Hugging Face model").prepare(model, request)
         return source
+    if is_instance(model, "transformers", "PreTrainedModel") and is_seq2seq(model):
+        seq2seq = require("_frontends.seq2seq", "transformers", "a Hugging Face model")
+        if seq2seq.wants_cache(model, request):
+            source = seq2seq.prepare(model, request)
+            return source
     module, extra, what = frontend_of(model)
     # A loader forks its workers here, which is safest before JAX starts its threads.
     given = {name: request.options.get(name) for name in SAMPLE_OPTIONS}
@@ -131,3 +141,7 @@ def is_instance(value: object, package: str, path: str) -> bool:
 
 def is_causal(model: Any) -> bool:
     return bool(model.can_generate() and not model.config.is_encoder_decoder and model.main_input_name == "input_ids")
+
+
+def is_seq2seq(model: Any) -> bool:
+    return bool(model.can_generate() and model.config.is_encoder_decoder)
