@@ -134,7 +134,7 @@ fn an_output_never_gets_the_extension_of_another_format() {
     let folder = Folder::with_digits();
     let before = folder.file_names();
     for command in [
-        "--preset w8 model.mlir -o x.onnx",
+        "--preset w8 model.mlir -o x.npz",
         "--preset w8 model.mlir --write-spec x.json",
         "convert model.mlir -o x.safetensors",
         "calibrate model.mlir --calib calib.npy -o x.json",

@@ -54,14 +54,14 @@ OTHERS = {
     "part of each row": (lambda x: x[0, places(x, 5) % 12, :7], "GatherND"),
     "scatter": (lambda x: x[0].at[places(x, 5) + 1].add(x[0, :5]), "ScatterND"),
     "moving slice": (lambda x: lax.dynamic_slice_in_dim(x, places(x, 1)[0], 5, 1), "Slice"),
-    "update": (lambda x: lax.dynamic_update_slice(x, 2 * x[:, :3, :4], (0, *places(x, 2))), "Concat"),
+    "update": (lambda x: lax.dynamic_update_slice(x, 2 * x[:, :3, :4], (np.int32(0), *places(x, 2))), "Concat"),
     "sort": (lambda x: jnp.sort(x, 1) + jnp.argsort(x, 2), "TopK"),
     "top k": (lambda x: sum(lax.top_k(x, 3)), "TopK"),
     "argmax": (lambda x: x.argmax(1) + x.argmin(1) + x.max(1), "ArgMax"),
     "flags": (lambda x: jnp.where((x > 0).any(1) ^ (x < 2).all(1), x[:, 0], jnp.isfinite(x[:, 1])), "Xor"),
     "integers": (lambda x: 1.0 * ((9 * x).astype(jnp.int8) % 5 // 2 & 1), "Mod"),
     "angles": (lambda x: jnp.arctan2(x, x[:, ::-1]) + jnp.cbrt(x) + lax.round(3 * x) + jnp.log1p(x * x), "Atan"),
-    "gaps": (lambda x: lax.pad(x, 1.5, [(0, 0, 0), (2, -1, 1), (0, 1, 2)]), "Pad"),
+    "gaps": (lambda x: lax.pad(x, np.float32(1.5), [(0, 0, 0), (2, -1, 1), (0, 1, 2)]), "Pad"),
     "outer product": (lambda x: jnp.einsum("bsd,bte->bsdte", x[:, :2, :3], x[:, :4, :5]), "MatMul"),
     "causal mask": (lambda x: jnp.where(jnp.tri(384, dtype=bool), x.reshape(1, 384), 0), "Range"),
     "spectrum": (lambda x: jnp.abs(jnp.fft.rfft(x)) + jnp.fft.rfft(x).imag, "DFT"),
@@ -211,7 +211,9 @@ def test_an_outlier_channel_does_not_drown_the_others(flags):
     sizes = np.where(np.arange(256) % 64, 1, 300).astype(np.float32)
     samples = [normal((12, 256)) * sizes]
     exact = export(lambda x: x @ (weights(0, 256, 32) / sizes[:, None]), samples)
-    unsmoothed = write("--preset", "w8", "--effort", "quick")[1]["outputs"][0]["sqnr_db"]
+    quick = ["--preset", "w8", "--effort", "quick", "-o", "quick.onnx", "--report", "quick.json"]
+    assert subprocess.run(["quantize", "-q", "--calib", "x.npz", "model.mlir", *quick]).returncode == 3
+    unsmoothed = json.loads(Path("quick.json").read_text())["outputs"][0]["sqnr_db"]
     operators = check_as_reported(samples, exact, write(*flags.split())[1], least=unsmoothed + 20)
     assert ("MatMulNBits" in operators) == ("a16" not in flags)
 
