@@ -3,10 +3,8 @@
 import functools
 import io
 import math
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,36 +15,36 @@ from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import WhitespaceSplit
 from tokenizers.processors import TemplateProcessing
 
-from .._arrays import is_array, to_numpy
-from .._errors import Error, UsageError, log, with_help
-from .._inputs import replace_objects
+from .._arrays import is_array
+from .._errors import Error, UsageError, log, warn, with_help
 from .._language_model import LanguageModel, tokens_and_mask
+from .._model_files import attribute_of
 from .._native import InputFile
 from .._samples import SampleSet, as_numpy, is_path, is_text
 from . import SAMPLE_OPTIONS, Request, Source, causal_check, causal_export
+from .causal_export import Lengths
+from .causal_patches import rope_settings
 from .files import texts_in
 from .torch_state import inference_mode_of
+from .torch_tracing import with_attribute
 
 #: The library holds a text in memory and uses some 16,000 tokens of it, so about this much of a larger set is read.
 MOST_CHARACTERS = 2_000_000
 #: How many times as much a set with a length may give.
 OVERRUN = 8
 PARAGRAPH_CHARACTERS = 200
-#: Few tokens are longer.
-CHARACTERS_PER_TOKEN = 16
+
+
+CACHE_LENGTH = 256
+PROMPT_LENGTH = 32
+WINDOW_LENGTH = 512
 
 
 def prepare(model: Any, request: Request) -> Source:
-    export, options = request.export, request.options
-    export.allow_only(("cache_length", "prompt_length"), "a causal language model, which takes one row of tokens")
-    longest = causal_export.longest_context(model.config)
-    cache_length = export.cache_length or request.earlier.cache_length or min(causal_export.CACHE_LENGTH, longest)
-    usual_prompt_length = request.earlier.prompt_length or causal_export.PROMPT_LENGTH
-    prompt_length = export.prompt_length or min(usual_prompt_length, cache_length)
-    if cache_length > longest:
-        raise UsageError(f"`cache_length` can be at most {longest} for this model")
-    if prompt_length > cache_length:
-        raise UsageError(f"`prompt_length` can be at most `cache_length`, which is {cache_length}")
+    options = request.options
+    allowed = ("cache_length", "prompt_length", "window_length")
+    request.export.allow_only(allowed, "a causal language model, which takes one row of tokens")
+    lengths = lengths_for(model.config, request)
     if options.get("weights") is not None:
         raise UsageError("`weights` does not apply to a model that holds its own")
     refuse_quantized(model)
@@ -54,13 +52,15 @@ def prepare(model: Any, request: Request) -> Source:
 
     request.progress.show("Exporting")
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
-    with inference_mode_of(model), eager_attention(model):
-        exported = causal_export.export(model, {name: name for name in weights}, cache_length, prompt_length)
+    keys = {name: name for name in weights}
+    with inference_mode_of(model):
         if request.is_checked:
-            request.progress.show("Checking")
-            check(model, exported, opening_tokens(request, cache_length))
+            exported = causal_check.checked_export(model, keys, lengths, weights.__getitem__)
+        else:
+            exported = causal_export.export(model, keys, lengths)
 
-    module = InputFile.in_memory("model", with_module_paths(exported.text, model).encode())
+    text = with_attribute(exported.text, "quantize.language_model", attribute_of(model, None, lengths.cache))
+    module = InputFile.in_memory("model", text.encode())
     options["weights"] = weights
     end_tokens = special_tokens(model, "eos")
     # As in `generate` of transformers, an end token stands in for a pad token.
@@ -68,7 +68,31 @@ def prepare(model: Any, request: Request) -> Source:
     as_language_model = functools.partial(
         LanguageModel, end_tokens=end_tokens, to_output=as_output, pad_token=pad_token
     )
-    return Source([module], None, as_language_model, cache_length, prompt_length)
+    return Source([module], None, as_language_model, lengths.cache, lengths.prompt, lengths.window)
+
+
+def lengths_for(config: Any, request: Request) -> Lengths:
+    asked, earlier = request.export, request.earlier
+    positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
+    # A model without a limit has none there, or -1.
+    positions = positions if positions > 0 else sys.maxsize
+    longest = min((int(positions * own["factor"]) for own in rope_settings(config, "dynamic")), default=positions)
+
+    cache = asked.cache_length or earlier.cache_length or min(CACHE_LENGTH, positions)
+    prompt = asked.prompt_length or min(earlier.prompt_length or PROMPT_LENGTH, cache, positions)
+    window = asked.window_length or min(earlier.window_length or WINDOW_LENGTH, cache, positions)
+    if cache > longest:
+        raise UsageError(f"`cache_length` can be at most {longest} for this model")
+    for name, length in (("prompt_length", prompt), ("window_length", window)):
+        if length > cache:
+            raise UsageError(f"`{name}` can be at most `cache_length`, which is {cache}")
+        if length > positions:
+            raise UsageError(f"`{name}` can be at most {positions} for this model")
+    for settings in rope_settings(config, "longrope"):
+        if cache > (short := settings["original_max_position_embeddings"]):
+            message = f"`cache_length` is over {short}, so short texts get the rope frequencies of long ones too"
+            warn(with_help(message, f"for the logits that Transformers gives short texts, keep it at {short} or less"))
+    return Lengths(cache, prompt, window)
 
 
 def refuse_quantized(model: Any) -> None:
@@ -78,67 +102,14 @@ def refuse_quantized(model: Any) -> None:
             raise Error(with_help(message, "load the float model that it was made from"))
 
 
-def check(model: Any, exported: causal_export.CausalExport, tokens: list[int]) -> None:
-    with causal_check.first_layers(model, causal_check.layers_to_check(model)), causal_check.in_float32(model):
-        weights = {name: to_numpy(weight) for name, weight in model.named_parameters()}
-        if weights.keys() != exported.keys.keys():
-            keys = {name: name for name in weights}
-            exported = causal_export.export(model, keys, exported.cache_length, exported.prompt_length)
-        causal_check.check(model, exported, weights, tokens)
-
-
-def opening_tokens(request: Request, count: int) -> list[int]:
-    """Some of the samples, if they are plain text. Whatever is wrong with them is left for the job to tell."""
-    options = request.options
-    samples = next((options[name] for name in SAMPLE_OPTIONS if options.get(name) is not None), None)
-    if samples is None or (is_path(samples) and not (Path(samples).suffix == ".txt" and Path(samples).is_file())):
-        return []
-    replace_objects(options)
-    try:
-        file = options["tokenizer"]
-        if is_path(file):
-            file = InputFile.at(Path(file, "tokenizer.json") if Path(file).is_dir() else file)
-        tokenizer = Tokenizer.from_buffer(file.read())
-        tokenizer.no_padding()
-        with open(samples, encoding="utf-8") if is_path(samples) else io.StringIO(samples.read().decode()) as text:
-            ids: list[int] = tokenizer.encode(text.read(CHARACTERS_PER_TOKEN * count)).ids
-    # The package raises no finer kind.
-    except Exception:
-        return []
-    return ids
-
-
 def special_tokens(model: Any, kind: str) -> list[int]:
     """`kind` is `bos`, `eos` or `pad`."""
     ids = getattr(model.generation_config, f"{kind}_token_id", None)
     return [] if ids is None else [id for id in np.ravel(ids).tolist() if id >= 0]
 
 
-def with_module_paths(text: str, model: Any) -> str:
-    """Each location names its layer as PyTorch does: `layers.3.mlp` for `jit(flat)/layers.3/mlp/aten::mul`."""
-    known = {name for name, _ in model.named_modules()}
-
-    def rename(location: re.Match[str]) -> str:
-        scopes = location[1].split("/")
-        paths = (".".join(scopes[:count]) for count in range(len(scopes), 0, -1))
-        return next((f'loc("{path}"' for path in paths if path in known), location[0])
-
-    return re.sub(r'loc\("jit\(\w+\)/([^"\n]*)"', rename, text)
-
-
 def as_output(logits: np.ndarray) -> Any:
     return transformers.modeling_outputs.CausalLMOutputWithPast(logits=torch.from_numpy(logits))
-
-
-@contextmanager
-def eager_attention(model: Any) -> Iterator[None]:
-    """The kind that takes our additive mask, and whose products are plain."""
-    kind = model.config._attn_implementation
-    model.set_attn_implementation("eager")
-    try:
-        yield
-    finally:
-        model.set_attn_implementation(kind)
 
 
 def read_samples(model: Any, request: Request) -> None:

@@ -1,30 +1,38 @@
 """Runs the export of a causal language model on XLA, beside the model itself, and refuses it if they disagree."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 import torch
+import transformers
 
 from .._arrays import to_numpy
 from .._errors import Error, log, summary_of, with_help
 from .._runtimes import modules
 from .._runtimes.xla import XlaProgram
-from . import causal_export
+from . import causal_export, causal_layers
 from .agreement import LayerRecord, agrees, describe_difference, first_difference
+from .causal_export import CausalExport, Lengths, call_model
+from .causal_patches import as_reference, as_traceable, rope_settings
+from .torch_graph import without_chatter
 from .torch_probes import recording_layers
 from .torch_state import on_scratch_attributes, seeded
 from .torch_tracing import as_jax_function
 
-#: The check holds the weights as `float32`. Of a model with more parameters it runs only the first layers.
-MOST_PARAMETERS = 500_000_000
-#: The model's own run goes in pieces, since each token has a logit for every word.
-PIECE_LENGTH = 256
+#: Gives the value of the parameter of that name.
+WeightReader = Callable[[str], torch.Tensor]
+
+#: How many of the rows of `score` are compared. Each has a logit for every word.
+SCORED_ROWS = 16
+
+
+class Mismatch(Error):
+    """The module and the model disagree."""
 
 
 @dataclass(frozen=True)
@@ -38,93 +46,200 @@ class Call:
         return self.position + self.length
 
 
-def planned_calls(cache_length: int, prompt_length: int) -> list[Call]:
-    """Both functions at the start, after each other, and at the end of the cache. A call may write a place again."""
-    starts = dict.fromkeys([*range(0, cache_length - prompt_length, prompt_length), cache_length - prompt_length])
-    calls = [Call("decode", 0, 1), Call("decode", 1, 1)]
-    for number, start in enumerate(starts):
-        calls.append(Call("prefill", start, prompt_length))
-        if number < 2:
-            calls.append(Call("decode", start + prompt_length, 1))
-    calls += [Call("decode", cache_length - 2, 1), Call("decode", cache_length - 1, 1)]
-    return [call for call in calls if call.position >= 0 and call.end <= cache_length]
+def checked_export(model: Any, keys: Mapping[str, str], lengths: Lengths, read: WeightReader) -> CausalExport:
+    """The model's parameters need no values."""
+    count, all_layers = causal_layers.layers_to_check(model), causal_layers.layer_count(model)
+    if count < all_layers:
+        log.info(f"the export is checked on the first {count} of the {all_layers} layers")
+    with causal_layers.first_layers(model, count):
+        kept_keys = {name: keys[name] for name, _ in model.named_parameters()}
+        exported = export_that_agrees(model, kept_keys, lengths, read)
+    return exported if count == all_layers else causal_export.export(model, keys, lengths, exported.is_left_padded)
 
 
-def layers_to_check(model: Any) -> int:
-    """All, if the model is small enough. Otherwise at least one of each kind."""
-    config, parameters = model.config.get_text_config(), sum(weight.numel() for weight in model.parameters())
-    count: int = config.num_hidden_layers
-    if parameters <= MOST_PARAMETERS:
-        return count
-    kinds = list(getattr(config, "layer_types", None) or [None])
-    return min(count, max(2, count * MOST_PARAMETERS // parameters, 1 + max(map(kinds.index, kinds))))
+def export_that_agrees(model: Any, keys: Mapping[str, str], lengths: Lengths, read: WeightReader) -> CausalExport:
+    """With a cache that stays in place, if the model's attention allows that."""
+    errors = []
+    for is_left_padded in (False, True):
+        try:
+            exported = causal_export.export(model, keys, lengths, is_left_padded)
+            check(model, exported, read)
+        except Error as error:
+            errors.append(error)
+        else:
+            return exported
+    raise errors[0]
 
 
-@contextmanager
-def first_layers(model: Any, count: int) -> Iterator[None]:
-    """For a while, `model` has only so many."""
-    config = model.config.get_text_config()
-    with on_scratch_attributes(model), ExitStack() as patches:
-        all_layers = config.num_hidden_layers
-        if count < all_layers:
-            log.info(f"the export is checked on the first {count} of the {all_layers} layers")
-            for module in list(model.modules()):
-                if isinstance(module, torch.nn.ModuleList) and len(module) == all_layers:
-                    del module[count:]
-            patches.callback(setattr, config, "num_hidden_layers", all_layers)
-            config.num_hidden_layers = count
-            if kinds := vars(config).get("layer_types"):
-                patches.enter_context(mock.patch.object(config, "layer_types", kinds[:count]))
-        yield
+def check(model: Any, export: CausalExport, read: WeightReader) -> None:
+    program = XlaProgram(export.text.encode())
+    functions = modules.functions_of(program.module)
+    arguments = {name: modules.argument_names(functions[name]) for name in program.names}
+    # Others, such as those of a vision tower, need not be read.
+    used = {argument for names in arguments.values() for argument in names}
+    weights = {name: causal_layers.widened(read(name)) for name, key in export.keys.items() if key in used}
+    with causal_layers.in_float32(model, weights):
+        arrays = jax.device_put({export.keys[name]: weight.numpy() for name, weight in weights.items()})
+        comparison = Comparison(model, export, program, arguments, arrays)
+        try:
+            comparison.run(seed=0)
+        except Mismatch:
+            # Rounding alone may change a router's choice where two experts nearly tie, but hardly on two texts.
+            comparison.run(seed=1)
 
 
-@contextmanager
-def in_float32(model: Any) -> Iterator[None]:
-    """The export computes in it. In 16 bits, the model's own rounding would hide small faults."""
-
-    # Weights that are tied stay so.
-    @functools.cache
-    def widened(tensor: torch.Tensor) -> torch.Tensor:
-        value = tensor.detach().to("cpu", torch.float32 if tensor.is_floating_point() else tensor.dtype)
-        return torch.nn.Parameter(value, requires_grad=False) if isinstance(tensor, torch.nn.Parameter) else value
-
-    with on_scratch_attributes(model):
-        for module in model.modules():
-            for tensors in (module._parameters, module._buffers):
-                for name, tensor in tensors.items():
-                    if tensor is not None:
-                        tensors[name] = widened(tensor)
-        yield
+def planned_calls(functions: list[str], lengths: Lengths, limit: int) -> list[Call]:
+    """One after another from position 0, leaving out those that would pass `limit`."""
+    calls, position = [], 0
+    for function in functions:
+        call = Call(function, position, lengths.prompt if function == "prefill" else 1)
+        if call.end <= limit:
+            calls.append(call)
+            position = call.end
+    return calls
 
 
-def check(model: Any, export: causal_export.CausalExport, weights: Mapping[str, Any], tokens: Sequence[int]) -> None:
-    """`model` computes in `float32`, and `weights` has an array for each key. Random tokens follow `tokens`."""
-    vocabulary = model.get_input_embeddings().num_embeddings
-    filling = np.random.default_rng(0).integers(vocabulary, size=export.cache_length)
-    ids = np.array([*(id for id in tokens if id < vocabulary), *filling][: export.cache_length], np.int32)
-    calls = planned_calls(export.cache_length, export.prompt_length)
-    try:
-        expected = own_logits(model, ids, {call.end - 1 for call in calls})
-    except MemoryError:
-        raise
-    except Exception as cause:
-        raise Error(f"the model fails on a text of {len(ids)} tokens\n  {summary_of(cause)}") from cause
+class Comparison:
+    """The three functions beside the model, on random tokens."""
 
-    program, arrays = XlaProgram(export.text.encode()), jax.device_put(dict(weights))
-    functions = {name: program.function(name) for name in program.names}
-    cache = [np.zeros(type.shape, type.dtype) for type in export.cache.values()]
-    for call in calls:
-        inputs = [ids[None, call.position : call.end], np.array([call.position], np.int32), *cache]
-        given = dict(zip(["input_ids", "position", *export.cache], inputs, strict=True))
-        names = modules.argument_names(modules.functions_of(program.module)[call.function])
-        logits, *cache = functions[call.function](*(given[name] if name in given else arrays[name] for name in names))
-        # Only the differences between logits count, and a common offset would hide an error in those.
-        offset = np.median(expected[call.end - 1])
-        exact, found = expected[call.end - 1] - offset, np.asarray(logits[0]) - offset
-        if not agrees(exact, found, is_coarse()):
-            raise mismatch(
-                call, describe_difference(exact, found), first_layer(model, export, arrays, given, ids, call)
-            )
+    def __init__(
+        self,
+        model: Any,
+        export: CausalExport,
+        program: XlaProgram,
+        arguments: Mapping[str, list[str]],
+        weights: Mapping[str, Any],
+    ) -> None:
+        self.model, self.export, self.arguments, self.weights = model, export, arguments, weights
+        self.functions = {name: program.function(name) for name in program.names}
+
+    def run(self, seed: int) -> None:
+        random, vocabulary = np.random.default_rng(seed), self.model.get_input_embeddings().num_embeddings
+        ids = random.integers(vocabulary, size=(1, self.export.lengths.cache), dtype=np.int32)
+        self.compare_start(ids)
+        self.compare_end(ids, random)
+
+    def compare_start(self, ids: np.ndarray) -> None:
+        """Against one call of the model, without a cache."""
+        lengths, config = self.export.lengths, self.model.config.get_text_config()
+        # Past that, dynamic rope depends on how a text is cut into calls.
+        limit = (
+            min(lengths.cache, config.max_position_embeddings) if rope_settings(config, "dynamic") else lengths.cache
+        )
+        orders = (["decode", "decode", "prefill", "decode", "prefill", "decode"], ["prefill", "decode"])
+        runs = [planned_calls(order, lengths, limit) for order in orders]
+        scored = np.linspace(0, lengths.window - 1, SCORED_ROWS, dtype=int).tolist()
+        rows = sorted({*scored, *(call.end - 1 for calls in runs for call in calls)})
+        with self.running_model():
+            text = torch.from_numpy(ids[:, : rows[-1] + 1]).long()
+            logits = call_model(self.model, text, None, logits_to_keep=torch.tensor(rows))[0]
+        expected = dict(zip(rows, to_numpy(logits if len(logits) == len(rows) else logits[rows]), strict=True))
+
+        for calls in runs:
+            state = self.empty_state()
+            for call in calls:
+                found, after = self.step(call, ids, state)
+                place = functools.partial(self.first_layer, call, ids, state)
+                compare(call.function, call.end - 1, expected[call.end - 1], found, place)
+                state = after
+        (found,) = self.call("score", {"input_ids": ids[:, : lengths.window]})
+        for row in scored:
+            compare("score", row, expected[row], np.asarray(found)[0, row], lambda: None)
+
+    def compare_end(self, ids: np.ndarray, random: np.random.Generator) -> None:
+        """Against the model with its own cache. Both skip to the last positions, so a long cache costs little."""
+        lengths = self.export.lengths
+        start = lengths.cache - lengths.prompt - 1
+        if start < 2:
+            return
+        cache, first = transformers.DynamicCache(config=self.model.config), Call("decode", 0, 1)
+        self.own_step(first, ids, cache)
+        state = {name: np.array(own) for name, own in self.step(first, ids, self.empty_state())[1].items()}
+        for layer in [name.removeprefix("key_") for name in state if name.startswith("key_")]:
+            skipped = [fill(state[f"{kind}_{layer}"], start, random) for kind in ("key", "value")]
+            cache.update(*map(torch.from_numpy, skipped), int(layer))
+        for call in (Call("prefill", start, lengths.prompt), Call("decode", lengths.cache - 1, 1)):
+            found, state = self.step(call, ids, state)
+            compare(call.function, call.end - 1, self.own_step(call, ids, cache), found, lambda: None)
+
+    def empty_state(self) -> dict[str, Any]:
+        return {name: np.zeros(own.shape, own.dtype) for name, own in self.export.state.items()}
+
+    def call(self, function: str, inputs: Mapping[str, Any]) -> list[Any]:
+        given = {**self.weights, **inputs}
+        return self.functions[function](*(given[name] for name in self.arguments[function]))
+
+    def step(self, call: Call, ids: np.ndarray, state: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        logits, *after = self.call(call.function, inputs_of(call, ids, state))
+        return np.asarray(logits)[0], dict(zip(state, after, strict=True))
+
+    def own_step(self, call: Call, ids: np.ndarray, cache: Any) -> np.ndarray:
+        # In some recurrent layers of Transformers, only a single token goes on from the state.
+        length = 1 if any(name.startswith("recurrent_") for name in self.export.state) else call.length
+        with self.running_model():
+            for positions in torch.arange(call.position, call.end).split(length):
+                text = torch.from_numpy(ids).long()[:, positions]
+                logits = call_model(self.model, text, cache, position_ids=positions[None], logits_to_keep=1)
+        return to_numpy(logits[0, -1])
+
+    @contextmanager
+    def running_model(self) -> Iterator[None]:
+        model = self.model
+        try:
+            with (
+                on_scratch_attributes(model),
+                as_reference(model, self.export.lengths.cache),
+                seeded(0),
+                torch.no_grad(),
+            ):
+                yield
+        except MemoryError:
+            raise
+        except Exception as cause:
+            raise Error(f"the model fails on random tokens\n  {summary_of(cause)}") from cause
+
+    def first_layer(self, call: Call, ids: np.ndarray, state: Mapping[str, Any]) -> str | None:
+        """Makes `call` again, and compares the rows of its last token between the layers."""
+        model, export, record = self.model, self.export, LayerRecord(torch.clone)
+        inputs = inputs_of(call, ids, state)
+        weights = {name: self.weights[key] for name, key in export.keys.items() if key in self.weights}
+
+        def recorded_step(traced: Any, **tensors: Any) -> Any:
+            with recording_layers(traced, record):
+                layout = {"cache_length": export.lengths.cache, "is_left_padded": export.is_left_padded}
+                causal_export.step(traced, **layout, **tensors)
+            return record.arrays
+
+        try:
+            with self.running_model(), recording_layers(model, record):
+                call_model(model, torch.from_numpy(ids[:, : call.end]).long(), None, logits_to_keep=1)
+            exact = last_rows(record.arrays)
+            with as_traceable(model, export.lengths.cache), without_chatter():
+                function, points = as_jax_function(model, recorded_step, list(inputs), list(weights))
+                results = jax.jit(function)(*inputs.values(), *weights.values())
+            found = last_rows(dict(zip(points, results, strict=True)))
+        except Exception as cause:
+            # The mismatch is the news, with or without its place.
+            log.info(f"cannot compare the layers one by one: {summary_of(cause)}")
+            return None
+        comparable = {point: row for point, row in found.items() if point in exact and exact[point].shape == row.shape}
+        return first_difference(exact, comparable, is_coarse())
+
+
+def inputs_of(call: Call, ids: np.ndarray, state: Mapping[str, Any]) -> dict[str, Any]:
+    return {"input_ids": ids[:, call.position : call.end], "position": np.array([call.position], np.int32), **state}
+
+
+def fill(cache: np.ndarray, end: int, random: np.random.Generator) -> np.ndarray:
+    """Writes made-up rows as large as the first after it, up to the position `end`, and returns them."""
+    rows = cache[..., 1:end, :]
+    rows[:] = random.standard_normal(rows.shape, np.float32) * np.sqrt(np.mean(cache[..., 0, :] ** 2))
+    return rows
+
+
+def last_rows(arrays: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
+    hidden = {point: to_numpy(array) for point, array in arrays.items() if array.ndim == 3}
+    return {point: array[:, -1] for point, array in hidden.items() if array.shape[0] == 1}
 
 
 def is_coarse() -> bool:
@@ -132,54 +247,14 @@ def is_coarse() -> bool:
     return bool(jax.default_backend() != "cpu")
 
 
-def own_logits(model: Any, ids: np.ndarray, positions: set[int]) -> dict[int, np.ndarray]:
-    keyword, cache, logits = causal_export.cache_keyword(model), None, {}
-    with on_scratch_attributes(model), seeded(0), torch.no_grad():
-        for start in range(0, len(ids), PIECE_LENGTH):
-            piece = torch.from_numpy(ids[None, start : start + PIECE_LENGTH]).long()
-            output = model(piece, use_cache=len(ids) > PIECE_LENGTH, **{keyword: cache})
-            cache = next((value for value in output.values() if hasattr(value, "get_seq_length")), None)
-            for position in positions.intersection(range(start, start + PIECE_LENGTH)):
-                logits[position] = to_numpy(output.logits[0, position - start]).copy()
-    return logits
-
-
-def first_layer(
-    model: Any,
-    export: causal_export.CausalExport,
-    weights: Mapping[str, Any],
-    inputs: Mapping[str, Any],
-    ids: np.ndarray,
-    call: Call,
-) -> str | None:
-    """Makes `call` again, and compares the rows of its last token between the layers."""
-    record = LayerRecord(torch.clone)
-
-    def recorded_step(traced: Any, **tensors: Any) -> Any:
-        with recording_layers(traced, record):
-            causal_export.step(traced, **tensors)
-        return record.arrays
-
-    def last_rows(arrays: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
-        hidden = {point: to_numpy(array) for point, array in arrays.items() if array.ndim == 3}
-        return {point: array[:, -1] for point, array in hidden.items() if array.shape[0] == 1}
-
-    try:
-        with on_scratch_attributes(model), torch.no_grad(), recording_layers(model, record):
-            model(torch.from_numpy(ids[None, : call.end]).long(), use_cache=False, logits_to_keep=1)
-        exact = last_rows(record.arrays)
-        function, points = as_jax_function(export.model, recorded_step, list(inputs), list(export.keys))
-        results = jax.jit(function)(*inputs.values(), *(weights[key] for key in export.keys.values()))
-        found = last_rows(dict(zip(points, results, strict=True)))
-    except Exception as cause:
-        # The mismatch is the news, with or without its place.
-        log.info(f"cannot compare the layers one by one: {summary_of(cause)}")
-        return None
-    comparable = {point: row for point, row in found.items() if point in exact and exact[point].shape == row.shape}
-    return first_difference(exact, comparable, is_coarse())
-
-
-def mismatch(call: Call, difference: str, layer: str | None) -> Error:
-    place = f"the row of logits that `{call.function}` gives at position {call.end - 1}"
-    lines = [f"the exported module does not compute what the model does: {place} {difference}", layer]
-    return Error(with_help("\n  ".join(filter(None, lines)), causal_export.ADVICE))
+def compare(
+    function: str, position: int, exact: np.ndarray, found: np.ndarray, find_layer: Callable[[], str | None]
+) -> None:
+    # Only the differences between logits count, and a common offset would hide an error in those.
+    offset = np.median(exact)
+    exact, found = exact - offset, found - offset
+    if agrees(exact, found, is_coarse()):
+        return
+    place = f"the row of logits that `{function}` gives at position {position}"
+    lines = [f"the exported module does not compute what the model does: {place} {describe_difference(exact, found)}"]
+    raise Mismatch(with_help("\n  ".join(filter(None, [*lines, find_layer()])), causal_export.ADVICE))

@@ -1,11 +1,12 @@
-"""Exports a Hugging Face causal language model (GPT-2, Llama, Qwen2) as one module with `prefill` and `decode`.
+"""Exports a Hugging Face causal language model as one module with `prefill`, `decode` and `score`.
 
-Both take `input_ids`, the `position` of the first of them, and the cache (`key_0`, `value_0`, ...). Both return the
-logits of the last position, and the cache. The weights are arguments named after a checkpoint's keys.
+The first two take `input_ids`, the `position` of the first of them, and the state (`key_0`, `value_0`, ...). They
+return the logits of the last position, and the state. `score` takes `input_ids` from position 0, and returns all
+logits. The weights are arguments named after a checkpoint's keys.
 """
 
+import functools
 import inspect
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,19 +15,31 @@ import jax
 import torch
 
 from .._errors import Error, summary_of, with_help
-from .torch_tracing import StaticCache, Types, cache_types, causal_mask, join, positions_from, trace
+from .causal_patches import as_traceable
+from .causal_state import LeftPaddedCache, StepCache, TrialCache
+from .torch_graph import without_chatter
+from .torch_tracing import Types, call_jax, join, positions_from, trace
 
-CACHE_LENGTH = 256
-PROMPT_LENGTH = 32
+ADVICE = "wrap the model in a module that returns its logits, which is quantized without a cache"
 
-ADVICE = "models like GPT-2, Llama and Qwen2 are supported; wrap another in a module that returns its logits"
 
-#: For each kind of layer that sees only some of the tokens before it, the setting that says how many.
-WINDOW_SETTINGS = {
-    "sliding_attention": "sliding_window",
-    "chunked_attention": "attention_chunk_size",
-    "local": "window_size",
-}
+@dataclass(frozen=True)
+class Lengths:
+    """The tokens that the cache holds, that `prefill` takes, and that `score` takes."""
+
+    cache: int
+    prompt: int
+    window: int
+
+
+@dataclass
+class CausalExport:
+    text: str
+    #: The checkpoint's key for each parameter.
+    keys: Mapping[str, str]
+    state: Types
+    lengths: Lengths
+    is_left_padded: bool
 
 
 def cache_keyword(model: torch.nn.Module) -> str:
@@ -34,58 +47,55 @@ def cache_keyword(model: torch.nn.Module) -> str:
     return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
 
 
+def call_model(model: Any, input_ids: torch.Tensor, cache: Any, **optional: Any) -> torch.Tensor:
+    """Its logits. Of the `optional` arguments it gets those that it names."""
+    parameters = inspect.signature(type(model).forward).parameters
+    named = {name: value for name, value in optional.items() if name in parameters}
+    return model(
+        input_ids, use_cache=cache is not None, return_dict=True, **{cache_keyword(model): cache}, **named
+    ).logits
+
+
 def step(
-    model: torch.nn.Module, input_ids: torch.Tensor, position: torch.Tensor, **tensors: torch.Tensor
+    model: Any, input_ids: Any, position: Any, *, cache_length: int, is_left_padded: bool, **state: torch.Tensor
 ) -> dict[str, torch.Tensor]:
-    positions = positions_from(position, input_ids.shape[1])
-    cache = StaticCache(tensors, position)
-    output = model(
-        input_ids,
-        position_ids=positions[None],
-        attention_mask=causal_mask(positions, tensors["key_0"].shape[2]),
-        use_cache=True,
-        logits_to_keep=1,
-        **{cache_keyword(model): cache},
-    )
-    return {"logits": output.logits[:, 0], **cache.tensors}
+    count, start = input_ids.shape[1], call_jax(lambda position: position.reshape(()), position)
+    if is_left_padded:
+        cache: StepCache = LeftPaddedCache(model.config, cache_length, state, start, count)
+    else:
+        cache = StepCache(model.config, cache_length, state, start)
+    positions = positions_from(position, count)[None]
+    # A model without attention would take the mask to be that of the new tokens.
+    mask = cache.attention_mask() if any(name.startswith("key_") for name in state) else None
+    logits = call_model(model, input_ids, cache, position_ids=positions, attention_mask=mask, logits_to_keep=1)
+    return {"logits": logits[:, -1], **cache.state()}
 
 
-@dataclass
-class CausalExport:
-    text: str
-    #: What was traced, and the checkpoint's key for each of its parameters.
-    model: torch.nn.Module
-    keys: Mapping[str, str]
-    cache: Types
-    cache_length: int
-    prompt_length: int
+def export(model: Any, keys: Mapping[str, str], lengths: Lengths, is_left_padded: bool = False) -> CausalExport:
+    """`keys` has the checkpoint's key for each parameter. `LeftPaddedCache` says what `is_left_padded` is for."""
+    state: dict[str, jax.ShapeDtypeStruct] = {}
 
+    def score(model: Any, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        cache = TrialCache(model.config, lengths.window)
+        logits = call_model(model, input_ids, cache)
+        state.update(cache.state_types(lengths.cache))
+        if not state:
+            raise NotImplementedError("it keeps nothing in the cache classes of Transformers")
+        return {"logits": logits}
 
-def export(model: Any, keys: Mapping[str, str], cache_length: int, prompt_length: int) -> CausalExport:
-    """`keys` has the checkpoint's key for each parameter."""
+    def tokens(count: int) -> Types:
+        return {"input_ids": jax.ShapeDtypeStruct((1, count), "int32")}
+
+    one_step = functools.partial(step, cache_length=lengths.cache, is_left_padded=is_left_padded)
     try:
-        config = model.config.get_text_config()
-        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        cache = cache_types(config.num_hidden_layers, heads, cache_length, head_size)
-
-        functions = {}
-        for name, length in (("prefill", prompt_length), ("decode", 1)):
-            tokens = {
-                "input_ids": jax.ShapeDtypeStruct((1, length), "int32"),
-                "position": jax.ShapeDtypeStruct((1,), "int32"),
-            }
-            functions[name] = trace(model, step, {**tokens, **cache}, keys)
-        return CausalExport(join(functions), model, keys, cache, cache_length, prompt_length)
+        with as_traceable(model, lengths.cache), without_chatter():
+            scoring = trace(model, score, tokens(lengths.window), keys)
+            carried = {"position": jax.ShapeDtypeStruct((1,), "int32"), **state}
+            prefill = trace(model, one_step, {**tokens(lengths.prompt), **carried}, keys, keeps_inputs=True)
+            decode = trace(model, one_step, {**tokens(1), **carried}, keys, keeps_inputs=True)
+        text = join({"prefill": prefill, "decode": decode, "score": scoring})
     except MemoryError:
         raise
     except Exception as cause:
         raise Error(with_help(f"cannot export the model with a cache\n  {summary_of(cause)}", ADVICE)) from cause
-
-
-def longest_context(config: Any) -> int:
-    """Beyond this, the model has no positions, or its attention keeps to a window, which our mask does not."""
-    config = config.get_text_config()
-    kinds = getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ["sliding_attention"]
-    names = ["max_position_embeddings", *(WINDOW_SETTINGS[kind] for kind in kinds if kind in WINDOW_SETTINGS)]
-    return min(filter(None, (getattr(config, name, None) for name in names)), default=sys.maxsize)
+    return CausalExport(text, keys, state, lengths, is_left_padded)

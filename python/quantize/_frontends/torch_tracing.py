@@ -1,5 +1,6 @@
 """Traces PyTorch modules that carry a cache to StableHLO, with their weights as arguments, and joins the functions."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,11 +9,12 @@ from unittest import mock
 import jax
 import torch
 from jax.extend.mlir import ir
-from jax.interpreters.mlir import make_ir_context
+from jax.interpreters.mlir import dtype_to_ir_type, make_ir_context
 
 from .._arrays import to_numpy
 from .jax_export import without_tracebacks
 from .torch_state import on_scratch_attributes
+from .torchax_eager import on_torchax
 from .torchax_import import torchax
 
 call_jax, jax_view, torch_view = torchax.interop.call_jax, torchax.interop.jax_view, torchax.interop.torch_view
@@ -66,20 +68,31 @@ def positions_from(start: torch.Tensor, count: int) -> torch.Tensor:
 
 @contextmanager
 def layer_names(model: torch.nn.Module) -> Iterator[None]:
-    """Puts the path of each submodule, such as `layers.3/mlp/up_proj`, in the locations of its operations."""
-
-    def name_children(module: torch.nn.Module, prefix: str) -> None:
-        for name, child in module.named_children():
-            # A list is never called, so its name goes to its members.
-            if isinstance(child, torch.nn.ModuleList):
-                name_children(child, f"{prefix}{name}.")
-                continue
-            patches.enter_context(mock.patch.object(child, "forward", jax.named_scope(prefix + name)(child.forward)))
-            name_children(child, "")
-
+    """Puts the whole path of each submodule in the locations of its operations, since a parent may not be called."""
     with ExitStack() as patches:
-        name_children(model, "")
+        for path, module in model.named_modules():
+            if path:
+                patches.enter_context(mock.patch.object(module, "forward", jax.named_scope(path)(module.forward)))
         yield
+
+
+def with_module_paths(text: str, model: torch.nn.Module) -> str:
+    """Each location names its layer as PyTorch does: `layers.3.mlp` for `jit(flat)/layers.3/layers.3.mlp/aten::mul`.
+
+    A scope within a module may name one of its parameters.
+    """
+    modules, parameters = {path for path, _ in model.named_modules()}, dict(model.named_parameters())
+
+    def rename(location: re.Match[str]) -> str:
+        layer = None
+        for scope in location[1].split("/"):
+            if scope in modules:
+                layer = scope
+            elif f"{layer}.{scope}" in parameters:
+                layer = f"{layer}.{scope}"
+        return f'loc("{layer}"' if layer else location[0]
+
+    return re.sub(r'loc\("jit\(\w+\)/([^"\n]*)"', rename, text)
 
 
 class Bound(torch.nn.Module):
@@ -99,12 +112,14 @@ def trace(
     function: Callable[..., Mapping[str, torch.Tensor]],
     inputs: Types,
     keys: Mapping[str, str],
+    keeps_inputs: bool = False,
 ) -> str:
     """The StableHLO of `function(model, **inputs)`, which returns its results by name.
 
     `keys` maps parameters to their keys in a checkpoint. Those that the function reads become arguments of that name,
     after the inputs, and their values are never looked at. Other parameters and buffers become constants. A result
-    with the name of an input is that input's next value, and may reuse its buffer.
+    with the name of an input is that input's next value, and may reuse its buffer. An input that is not read is
+    left out, unless `keeps_inputs`.
     """
     shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
     weights = {name: jax.ShapeDtypeStruct(shapes[name], "float32") for name in keys}
@@ -114,8 +129,11 @@ def trace(
     names = [*inputs, *keys.values()]
     with make_ir_context():
         module = ir.Module.parse(exported.mlir_module())
-        name_signature(main_of(module), [names[kept] for kept in exported.module_kept_var_idx], result_names)
-        return module.operation.get_asm(enable_debug_info=True)
+        arguments = [names[kept] for kept in exported.module_kept_var_idx]
+        if keeps_inputs:
+            arguments = restore_inputs(main_of(module), arguments, inputs)
+        name_signature(main_of(module), arguments, result_names)
+        return with_module_paths(module.operation.get_asm(enable_debug_info=True), model)
 
 
 def as_jax_function(
@@ -129,9 +147,10 @@ def as_jax_function(
     def flat(*arguments: jax.Array) -> tuple[jax.Array, ...]:
         given = dict(zip([*inputs, *weights], torch_view(arguments), strict=True))
         state = {name: given.pop(name) for name in weights}
-        state |= {name: torch_view(jax.numpy.asarray(value)) for name, value in constants.items()}
+        with jax.ensure_compile_time_eval():
+            state |= {name: torch_view(jax.numpy.asarray(value)) for name, value in constants.items()}
         state = {f"model.{name}": value for name, value in state.items()}
-        with on_scratch_attributes(model), torchax.default_env(), torch.no_grad(), layer_names(model):
+        with on_scratch_attributes(model), on_torchax(), torch.no_grad(), layer_names(model):
             results = torch.func.functional_call(Bound(model, function), state, kwargs=given)
         result_keys[:] = results
         return jax_view(tuple(results.values()))
@@ -141,6 +160,26 @@ def as_jax_function(
 
 def main_of(module: ir.Module) -> Any:
     return ir.SymbolTable(module.operation)["main"]
+
+
+def restore_inputs(function: Any, arguments: list[str], inputs: Types) -> list[str]:
+    """Gives `function` the `inputs` that JAX has dropped from its `arguments`, and returns the new ones."""
+    if inputs.keys() <= set(arguments):
+        return arguments
+    block = function.entry_block
+    types = {name: tensor_type(own) for name, own in inputs.items()}
+    types |= {name: argument.type for name, argument in zip(arguments, block.arguments, strict=True)}
+    # A block can only get arguments at its end.
+    added = {name: block.add_argument(own, ir.Location.unknown()) for name, own in types.items()}
+    for name in arguments:
+        block.arguments[0].replace_all_uses_with(added[name])
+        block.erase_argument(0)
+    function.function_type = ir.TypeAttr.get(ir.FunctionType.get(list(types.values()), function.type.results))
+    return list(types)
+
+
+def tensor_type(array: jax.ShapeDtypeStruct) -> ir.Type:
+    return ir.RankedTensorType.get(array.shape, dtype_to_ir_type(array.dtype), loc=ir.Location.unknown())
 
 
 def name_signature(function: Any, arguments: list[str], results: list[str]) -> None:
@@ -172,3 +211,11 @@ def join(functions: Mapping[str, str]) -> str:
                 joined.body.append(function)
         joined.operation.verify()
         return joined.operation.get_asm(enable_debug_info=True)
+
+
+def with_attribute(text: str, name: str, value: str) -> str:
+    """The module with a string as its attribute."""
+    with make_ir_context():
+        module = ir.Module.parse(text)
+        module.operation.attributes[name] = ir.StringAttr.get(value)
+        return module.operation.get_asm(enable_debug_info=True)
