@@ -1,9 +1,9 @@
 """The extension module: the Rust library's API. Its errors are those of `_errors`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Generic, TypeVar, final
+from typing import Any, Generic, TypeVar, final
 
 _Result = TypeVar("_Result")
 _Path = str | PathLike[str]
@@ -43,6 +43,7 @@ class Options:
 @final
 class Module:
     def is_mlir(self) -> bool: ...
+    def attribute(self, name: str) -> str | None: ...
     def has_narrow_floats(self) -> bool: ...
 
 @final
@@ -93,5 +94,9 @@ def signatures(model: _Model, options: Options) -> Job[list[tuple[str, _Signatur
 def remove_drafts() -> None:
     """Removes the unfinished files of all jobs."""
 
-def run_program(words: list[str]) -> int:
-    """Runs the command as the owner of this process, which it may end. Returns the exit status."""
+def run_program(words: list[str], export: Callable[[str, str, str], tuple[Any, Options]] | None = None) -> int:
+    """Runs the command as the owner of this process, which it may end. Returns the exit status.
+
+    For a Hugging Face model, `export` gets the command, the model's name, and the user's options as JSON. It returns
+    the model's files, and the options to run them with.
+    """

@@ -114,6 +114,8 @@ impl Options {
                 "labels" => &mut options.evaluation.labels,
                 "weights" => &mut options.model.weights,
                 "tokenizer" => &mut options.reading.tokenizer,
+                "chat_template" => &mut options.reading.chat_template,
+                "extra_calib" => &mut options.extra_calib,
                 _ => return Err(PyKeyError::new_err(keyword)),
             };
             *field = Some(file);

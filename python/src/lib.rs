@@ -16,6 +16,16 @@ fn raised(error: quantize::Error) -> PyErr {
     if error.is_usage() { UsageError::new_err(error.to_string()) } else { Error::new_err(error.to_string()) }
 }
 
+/// The way back. An exception that is not ours is a bug, so its traceback is shown.
+fn caught(py: Python<'_>, raised: &PyErr) -> quantize::Error {
+    let is_usage = raised.is_instance_of::<UsageError>(py);
+    if !is_usage && !raised.is_instance_of::<Error>(py) {
+        raised.display(py);
+    }
+    let error = quantize::Error::new(raised.value(py).to_string());
+    if is_usage { error.of_usage() } else { error }
+}
+
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
@@ -105,7 +115,18 @@ mod _native {
     }
 
     #[pyfunction]
-    fn run_program(py: Python<'_>, words: Vec<OsString>) -> u8 {
-        py.detach(|| quantize::run_program(words))
+    #[pyo3(signature = (words, export = None))]
+    fn run_program(py: Python<'_>, words: Vec<OsString>, export: Option<Py<PyAny>>) -> u8 {
+        let exporter = export.map(|export| {
+            move |command: &str, name: &std::path::Path, keywords: &str| {
+                Python::attach(|py| {
+                    let answer = export.bind(py).call1((command, name.as_os_str(), keywords));
+                    let exported = answer.and_then(|answer| answer.extract::<(Model, PyRef<Options>)>());
+                    let (model, options) = exported.map_err(|raised| crate::caught(py, &raised))?;
+                    Ok((model.into(), options.0.clone()))
+                })
+            }
+        });
+        py.detach(|| quantize::run_program(words, exporter.as_ref().map(|exporter| exporter as _)))
     }
 }

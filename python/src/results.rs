@@ -17,6 +17,10 @@ impl Module {
         self.0.is_mlir()
     }
 
+    fn attribute(&self, name: &str) -> Option<&str> {
+        self.0.attribute(name)
+    }
+
     fn has_narrow_floats(&self) -> bool {
         self.0.has_narrow_floats()
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, Args, Parser, Subcommand};
 
+use super::export::Export;
 use crate::options::values::{self, choice};
 use crate::options::{
     CarriedState, Evaluation, Machine, ModelOptions, Options, OutputForm, Precision, Reading, Shard, Verify,
@@ -22,6 +23,7 @@ Examples:
   quantize --calib data/ --preset w4a8 --target-sqnr 26 model.mlir
   quantize --calib data/ --max-size 90MB model.mlir -o model.mlirbc
   quantize --preset w4 --weights model.safetensors model.mlir
+  quantize --calib chat.jsonl --preset w4 HuggingFaceTB/SmolLM2-360M-Instruct
   quantize --calib text.txt --tokenizer tokenizer.json prefill.mlir decode.mlir
 
 Exit status: 0 done, 1 bad input or failed check, 2 bad usage, 3 accuracy target missed, model unfit for use,\nor the runtime disagrees.";
@@ -68,11 +70,13 @@ fn with_targets(flag: Arg) -> Arg {
 #[derive(Args)]
 #[command(mut_arg("target", with_targets))]
 pub struct Quantize {
-    /// The float model: MLIR text, bytecode or ONNX; - is stdin. Several files are its entry points, named by their stems
+    /// The float model: MLIR text, bytecode, ONNX, or a Hugging Face name or folder; - is stdin. Several files are its entry points, named by their stems
     #[arg(required = true, value_name = "MODEL")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub options: Options,
+    #[command(flatten)]
+    pub export: Export,
     #[command(flatten)]
     pub parts: Parts,
 }
@@ -89,6 +93,8 @@ pub struct Inspect {
     pub spec_template: bool,
     #[command(flatten)]
     pub precision: Precision,
+    #[command(flatten)]
+    pub export: Export,
     #[command(flatten)]
     pub model: ModelOptions,
     #[command(flatten)]
@@ -135,6 +141,8 @@ pub struct Compare {
     #[arg(required = true)]
     pub float: Vec<PathBuf>,
     pub quantized: PathBuf,
+    #[command(flatten)]
+    pub export: Export,
     #[command(flatten)]
     pub evaluation: Evaluation,
     /// Exit with status 3 if an output has less SQNR than this
@@ -196,6 +204,8 @@ pub struct Convert {
     pub verify: Option<Verify>,
     #[command(flatten)]
     pub model: ModelOptions,
+    #[command(flatten)]
+    pub export: Export,
     #[command(flatten)]
     pub parts: Parts,
     #[command(flatten)]

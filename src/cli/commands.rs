@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::args::{Bench, Calibrate, Compare, Convert, Inspect, Merge, Quantize, Run};
 use super::console::Console;
+use super::export::{Opener, hugging_face_name};
 use super::{Status, parts, summary};
 use crate::error::Result;
 use crate::job::files::is_standard_stream;
@@ -16,10 +17,12 @@ fn model_in(files: &[PathBuf]) -> ModelSource {
     ModelSource::Files(files.iter().cloned().map(InputFile::from).collect())
 }
 
-pub fn quantize(Quantize { files, options, parts }: Quantize, usual: Options, console: &Console) -> Result<Status> {
+pub fn quantize(args: Quantize, opener: Opener, usual: Options, console: &Console) -> Result<Status> {
+    let Quantize { files, options, export, parts } = args;
     let mut options = Options { caller: usual.caller, ..options }.for_model(&model_in(&files));
-    let path = options.output.take().map_or_else(|| default_output(&files[0], &options, parts.split_input_file), Ok)?;
+    let path = options.output.take().map_or_else(|| default_output(&files, &options, parts.split_input_file), Ok)?;
     options.output = Some(path.clone());
+    let (model, options) = opener.open("quantize", &files, &export, options)?;
     let is_stdout_taken = options.output.iter().chain(&options.write_spec).any(|path| is_standard_stream(path));
     let show = |delivery: &job::Delivery, verdicts: &[String]| {
         console.summary(&summary::closing_lines(&files, &options, &path, delivery, verdicts), is_stdout_taken)
@@ -27,41 +30,59 @@ pub fn quantize(Quantize { files, options, parts }: Quantize, usual: Options, co
     if parts.split_input_file {
         return parts::write_each(&files, &options, console, job::quantize, show);
     }
-    let Finished { result, messages } = job::quantize(model_in(&files), &options)?;
+    let Finished { result, messages } = job::quantize(model, &options)?;
     let status = console.tell(&messages);
     show(&result, &messages.verdicts).map(|()| status)
 }
 
-fn default_output(model: &Path, options: &Options, is_split: bool) -> Result<PathBuf> {
-    let extensions = targets::lookup(&options.form, None)?.extensions;
+fn default_output(files: &[PathBuf], options: &Options, is_split: bool) -> Result<PathBuf> {
+    let (model, extensions) = (&files[0], targets::lookup(&options.form, None)?.extensions);
+    if let Some(name) = hugging_face_name(files) {
+        let name = Path::new(name.file_name().unwrap_or("model".as_ref()));
+        return Ok(name.with_added_extension(format!("quant.{}", extensions[extensions.len() - 1])));
+    }
     // Text takes the same room for weights of any width.
     let is_packed = options.max_size.is_some() && options.form.external_weights.is_none() && !is_split;
     let extension = if is_packed { extensions[extensions.len() - 1] } else { extensions[0] };
     Ok(if is_standard_stream(model) { model.to_owned() } else { model.with_extension(format!("quant.{extension}")) })
 }
 
-pub fn convert(args: Convert, usual: Options, console: &Console) -> Result<Status> {
-    let Convert { file, output, form, verify, model, parts, machine } = args;
+pub fn convert(args: Convert, opener: Opener, usual: Options, console: &Console) -> Result<Status> {
+    let Convert { file, output, form, verify, model, export, parts, machine } = args;
     let is_stream = is_standard_stream(&output);
     let options = Options { output: Some(output), form, verify, model, machine, ..usual };
+    let files = [file];
+    let (model, options) = opener.open("convert", &files, &export, options)?;
     let show = |delivery: &job::Delivery, _: &[String]| {
         let mut lines = Vec::from_iter(delivery.has_runtime.then(|| delivery.verdict.clone()));
         lines.extend(delivery.summary.iter().chain(&delivery.compile_command).cloned());
         if lines.is_empty() || is_stream { Ok(()) } else { console.summary(&lines.join("\n"), true) }
     };
     if parts.split_input_file {
-        return parts::write_each(&[file], &options, console, job::convert, show);
+        return parts::write_each(&files, &options, console, job::convert, show);
     }
-    let Finished { result, messages } = job::convert(file, &options)?;
+    let Finished { result, messages } = job::convert(model, &options)?;
     let status = console.tell(&messages);
     show(&result, &[]).map(|()| status)
 }
 
-pub fn compare(args: Compare, usual: Options, console: &Console) -> Result<Status> {
-    let Compare { float, quantized, evaluation, target_sqnr, max_drop, verify, model, carried, reading, machine } =
-        args;
+pub fn compare(args: Compare, opener: Opener, usual: Options, console: &Console) -> Result<Status> {
+    let Compare {
+        float,
+        quantized,
+        export,
+        evaluation,
+        target_sqnr,
+        max_drop,
+        verify,
+        model,
+        carried,
+        reading,
+        machine,
+    } = args;
     let options = Options { evaluation, target_sqnr, max_drop, verify, model, carried, reading, machine, ..usual };
-    let Finished { result, messages } = job::compare(model_in(&float), quantized, &options)?;
+    let (float, options) = opener.open("compare", &float, &export, options)?;
+    let Finished { result, messages } = job::compare(float, quantized, &options)?;
     let (status, report) = (console.tell(&messages), &result.figures);
     let lines = [render::unit_line(report), render::size_line(report), render::sample_line(report)];
     console.print(&format!("{}:\n\n{}", lines.join("\n"), render::text(report)))?;
@@ -71,9 +92,10 @@ pub fn compare(args: Compare, usual: Options, console: &Console) -> Result<Statu
     Ok(status)
 }
 
-pub fn inspect(args: Inspect, usual: Options, console: &Console) -> Result<Status> {
-    let Inspect { file, json, spec_template, precision, model, machine } = args;
-    let Finished { result: listing, messages } = job::inspect(file, &Options { precision, model, machine, ..usual })?;
+pub fn inspect(args: Inspect, opener: Opener, usual: Options, console: &Console) -> Result<Status> {
+    let Inspect { file, json, spec_template, precision, export, model, machine } = args;
+    let (model, options) = opener.open("inspect", &[file], &export, Options { precision, model, machine, ..usual })?;
+    let Finished { result: listing, messages } = job::inspect(model, &options)?;
     let text = match (json, spec_template) {
         (true, _) => listing.to_json()?,
         (_, true) => listing.to_spec_template()?,

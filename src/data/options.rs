@@ -1,7 +1,7 @@
 //! How one set of samples is read.
 
 use crate::flag::{self, Flag};
-use crate::options::{Binding, Reading};
+use crate::options::{Binding, InputFile, Reading};
 
 /// For each input, the names of the table columns that feed it.
 pub type ColumnNames = Vec<Vec<String>>;
@@ -10,6 +10,10 @@ pub type ColumnNames = Vec<Vec<String>>;
 pub struct SampleOptions {
     pub reading: Reading,
     pub no_labels: bool,
+    /// More text to calibrate a language model on.
+    pub extra_text: Option<InputFile>,
+    /// The quantized model rounds its state, so a text must go through that to show the loss.
+    pub has_narrow_state: bool,
     /// A column that holds labels under a name of its own, and so feeds no input.
     pub label_column: Option<String>,
     /// The columns of another set of the same job. A table that has them all is read in their order.

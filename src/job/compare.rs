@@ -58,6 +58,7 @@ pub fn compare(
         let quantized = import_like(&float.model, quantized_module, options.model.entry.as_deref())
             .map_err(|error| error.in_module(&names[1]))?;
 
+        let options = &Options { quantize_state: has_narrow_state(&float.model, &quantized), ..options.clone() };
         let samples = JobSamples::load(&float.model, has_default, &[], None, options, messages).map_err(in_float)?;
         let samples = samples.judged().ok_or_else(|| error!("comparing needs samples in {EVAL}").of_usage())?;
         let mut goals = plan::goals(options);
@@ -113,6 +114,11 @@ fn import_like(float: &Model, mut quantized: Module, entry: Option<&str>) -> Res
     Ok(model)
 }
 
+fn has_narrow_state(float: &Model, quantized: &Model) -> bool {
+    let elements = |model: &Model| model.function.result_types.iter().map(|ty| ty.scalar()).collect::<Vec<_>>();
+    elements(float) != elements(quantized)
+}
+
 /// The report on a model that does not come straight from our pipeline, but for that model's size.
 pub(super) fn compare_models(
     float: &Network,
@@ -124,8 +130,7 @@ pub(super) fn compare_models(
     let mut report = report::compare(&float.model, &quantized, samples, progress)?;
     units::tag_after(&mut quantized.function, &float.units)?;
     let mut unit_samples = samples.filter(|_| measures_units);
-    let elements = |model: &Model| model.function.result_types.iter().map(|ty| ty.scalar()).collect::<Vec<_>>();
-    if unit_samples.is_some() && elements(&float.model) != elements(&quantized) {
+    if unit_samples.is_some() && has_narrow_state(&float.model, &quantized) {
         report
             .notes
             .push("the state is quantized, so single units were not measured; the job that made the module can".into());

@@ -2,7 +2,7 @@
 
 use super::Messages;
 use super::samples::{LabelSource, Loader};
-use crate::data::{self, Dataset, Purpose, SampleOptions};
+use crate::data::{self, Dataset, Purpose, SampleKind, SampleOptions};
 use crate::error::{Error, Result, error};
 use crate::flag::{self, ENTRY, LABELS, STATE};
 use crate::ir::Function;
@@ -39,7 +39,11 @@ impl<'a> EntryLoader<'a> {
             has_links: !links.is_empty(),
             wiring: Wiring::find(&entries, links)?,
             entries,
-            options: SampleOptions::new(&options.reading),
+            options: SampleOptions {
+                extra_text: options.extra_calib.clone(),
+                has_narrow_state: options.quantize_state,
+                ..SampleOptions::new(&options.reading)
+            },
         })
     }
 
@@ -151,14 +155,15 @@ impl<'a> EntryLoader<'a> {
         messages: &mut Messages,
     ) -> Result<Dataset> {
         if matches!(labels, LabelSource::Named(_)) {
-            return Err(error!("{LABELS} cannot be used with carried state")
-                .help("leave it out: tokens are their assignment labels"));
+            return Err(
+                error!("{LABELS} cannot be used with carried state").help("leave it out: tokens are their own labels")
+            );
         }
         let mut paths = Vec::new();
         for assignment in assignments {
             match self.wiring.ports[assignment.entry].has_state() {
                 true => paths.push((assignment.entry, assignment.source, assignment.is_named)),
-                false if !assignment.is_named => {}
+                false if !assignment.is_named || self.wiring.scorer == Some(assignment.entry) => {}
                 false => {
                     return Err(error!("@{} has no part in the carried state", self.entries[assignment.entry].name)
                         .help(format!("leave its samples out, and quantize it afterwards with {ENTRY}")));
@@ -170,6 +175,10 @@ impl<'a> EntryLoader<'a> {
             [] => data::open_steps(&paths, entries, wiring, options, notes)?,
             texts => data::open_text(texts, entries, wiring, purpose, options, notes)?,
         };
+        if samples.kind() == SampleKind::Text {
+            messages.uses(&[flag::CHAT_TEMPLATE]);
+            messages.uses(if purpose == Purpose::Calibration { &[flag::EXTRA_CALIB] } else { &[] });
+        }
         messages.uses(samples.kind().options());
         messages.uses(&[flag::STATE]);
         Ok(samples)
@@ -183,7 +192,11 @@ impl<'a> EntryLoader<'a> {
                 sets.push(assignment.source);
             }
         }
-        let are_text = self.options.reading.tokenizer.is_some() && sets.iter().all(|set| data::holds_text(set));
+        // Rows of token ids need no tokenizer.
+        let may_be_tokens = self.options.reading.tokenizer.is_some()
+            || self.wiring.scorer.is_some()
+            || sets.iter().all(|set| set.name().extension() == Some("jsonl".as_ref()));
+        let are_text = may_be_tokens && sets.iter().all(|set| data::holds_text(set));
         if are_text { sets } else { Vec::new() }
     }
 

@@ -45,6 +45,7 @@ fn why_unused(option: Flag) -> String {
         flag::INPUT => "no arrays, tables or texts are read",
         flag::IMAGE_PREPROCESS | flag::MEAN | flag::STD | flag::RESIZE | flag::CROP => "no image files are read",
         flag::TOKENIZER | flag::TEXT_LAYOUT => "no texts are read",
+        flag::CHAT_TEMPLATE | flag::EXTRA_CALIB => "no model with state is run on such text",
         flag::NAMES => "no layer is named",
         flag::ENTRY => "the module is only printed",
         flag::CAST_DIALECT => "only the qcast form has such casts",

@@ -61,6 +61,11 @@ impl Module {
         self.content.module().is_some()
     }
 
+    /// A string that the MLIR module carries, as it does a language model's tokenizer and config.
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.content.module()?.attributes.get(name)?.as_str()
+    }
+
     /// Whether any of its values is a float of fewer than 32 bits.
     pub fn has_narrow_floats(&self) -> bool {
         let is_narrow = |scalar: ir::Scalar| scalar.is_float() && scalar.bits() < 32;

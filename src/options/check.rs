@@ -35,10 +35,15 @@ fn fields_of(options: &impl Serialize) -> Map<String, Value> {
     }
 }
 
-/// The keywords of those fields of `options`, or of one of their groups, that have a value.
-pub fn given_in(options: &impl Serialize) -> Vec<String> {
+/// Those fields of `options`, or of one of their groups, that have a value.
+pub fn values_in(options: &impl Serialize) -> Map<String, Value> {
     let is_unset = |value: &Value| value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty);
-    fields_of(options).into_iter().filter(|(_, value)| !is_unset(value)).map(|(keyword, _)| keyword).collect()
+    fields_of(options).into_iter().filter(|(_, value)| !is_unset(value)).collect()
+}
+
+/// Their keywords.
+pub fn given_in(options: &impl Serialize) -> Vec<String> {
+    values_in(options).into_iter().map(|(keyword, _)| keyword).collect()
 }
 
 /// There, a word may be a number, or a list with commas.

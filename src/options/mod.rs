@@ -19,7 +19,7 @@ use std::sync::Arc;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-pub use check::given_in;
+pub use check::{given_in, values_in};
 pub use form::{Form, IoType, OutputForm, Verify};
 pub use input_file::{InputFile, StoredArray};
 pub use reading::{Binding, ImagePreprocess, ImageSize, Reading, Shard, TextLayout};
@@ -44,6 +44,9 @@ pub struct Options {
     #[arg(long, value_name = "[NAME=]PATH")]
     #[serde(deserialize_with = "one_or_many")]
     pub calib: Vec<Samples>,
+    /// For a language model with state: other text to fit on, in equal parts with that of --calib
+    #[arg(long, value_name = "PATH")]
+    pub extra_calib: Option<InputFile>,
     /// Statistics from `quantize calibrate` or from TensorFlow, in place of samples
     #[arg(long, value_name = "FILE")]
     pub stats: Option<InputFile>,
@@ -249,12 +252,14 @@ impl Options {
     pub(crate) fn input_files(&mut self) -> impl Iterator<Item = &mut InputFile> {
         let sets = self.calib.iter_mut().chain(&mut self.evaluation.eval).chain(&mut self.inputs);
         let others = [
+            &mut self.extra_calib,
             &mut self.stats,
             &mut self.precision.spec,
             &mut self.evaluation.labels,
             &mut self.model.weights,
             &mut self.model.names,
             &mut self.reading.tokenizer,
+            &mut self.reading.chat_template,
         ];
         sets.map(|set| &mut set.file).chain(others.into_iter().flatten())
     }

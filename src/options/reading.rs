@@ -43,6 +43,9 @@ pub struct Reading {
     /// A Hugging Face tokenizer.json, for samples that are text
     #[arg(long, value_name = "FILE")]
     pub tokenizer: Option<InputFile>,
+    /// A chat template for rows of messages: a .jinja file or a tokenizer_config.json [default: that beside the tokenizer]
+    #[arg(long, value_name = "FILE")]
+    pub chat_template: Option<InputFile>,
     /// How text is cut [default: windows for a .txt file if the model takes no mask, else lines]
     #[arg(long, value_name = "HOW", value_parser = choice::<TextLayout>())]
     pub text_layout: Option<TextLayout>,

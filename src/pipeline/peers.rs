@@ -17,7 +17,7 @@ pub fn find(network: &Network, sampled: &[usize], wiring: Option<&Wiring>) -> Pe
     let Network { units, weights, model, .. } = network;
     let entry_of = model.entries_of(units);
     let is_sampled: Vec<_> = entry_of.iter().map(|entry| sampled.contains(entry)).collect();
-    let has_state = |entry: usize| wiring.is_some_and(|wiring| wiring.ports[entry].has_state());
+    let reads_sequences = |entry: usize| wiring.is_some_and(|wiring| wiring.reads_sequences(entry));
 
     let mut leaders = vec![Vec::new(); units.len()];
     for weight in weights {
@@ -28,7 +28,7 @@ pub fn find(network: &Network, sampled: &[usize], wiring: Option<&Wiring>) -> Pe
         let Some((&first, first_uses)) = by_entry.iter().find(|(entry, _)| sampled.contains(entry)) else { continue };
         for (&entry, uses) in by_entry.iter().filter(|(entry, _)| **entry != first) {
             let is_alike = uses.len() == first_uses.len();
-            if sampled.contains(&entry) && !(is_alike && has_state(entry) && has_state(first)) {
+            if sampled.contains(&entry) && !(is_alike && reads_sequences(entry) && reads_sequences(first)) {
                 continue;
             }
             for (order, &unit) in uses.iter().enumerate() {

@@ -27,14 +27,15 @@ pub fn measure(float: &Model, samples: Option<&Dataset>, progress: &dyn Progress
     let empty = scales.clone();
     let watch = |run: &Run| Peaks { scales: empty.clone(), slots: written_slots(&program, run) };
     // A slow rotary channel turns into its partner only after thousands of positions.
-    for runs in std::iter::once(&samples.spread(MOST_RUNS)).chain(&calling.late_runs) {
+    let sets = if calling.state_runs.is_empty() { std::slice::from_ref(samples) } else { &calling.state_runs };
+    for runs in sets.iter().map(|set| set.spread(MOST_RUNS)) {
         let merge = |peaks: Peaks| {
             for (total, seen) in scales.iter_mut().flatten().zip(peaks.scales.iter().flatten()) {
                 total.merge(seen);
             }
             Ok(())
         };
-        Pass { name: "Measuring state", programs: &[&program], samples: runs, progress }.watch(watch, merge)?;
+        Pass { name: "Measuring state", programs: &[&program], samples: &runs, progress }.watch(watch, merge)?;
     }
     Ok(NarrowState { wiring: wiring.clone(), scales })
 }

@@ -79,7 +79,7 @@ impl Scores {
     pub fn continue_sequences(&mut self, logits: [&Tensor; 2], next_tokens: &[Vec<i64>]) {
         let classes = logits[0].shape().last().copied().unwrap_or(1).max(1);
         let scored = logits[0].len() / classes / next_tokens.len().max(1);
-        let fits = |row: &Vec<i64>| scored <= row.len() && row.iter().all(|label| (0..classes as i64).contains(label));
+        let fits = |row: &Vec<i64>| scored <= row.len() && row.iter().all(|&label| label < classes as i64);
         if scored == 0 || !logits[0].scalar().is_float() || !next_tokens.iter().all(fits) {
             return;
         }
@@ -89,8 +89,9 @@ impl Scores {
         let data = logits.each_ref().map(Tensor::to_f32);
         for (number, labels) in next_tokens.iter().enumerate() {
             for (token, &label) in labels[labels.len() - scored..].iter().enumerate() {
+                let Ok(label) = usize::try_from(label) else { continue };
                 let rows = data.each_ref().map(|all| &all[(number * scored + token) * classes..][..classes]);
-                self.sequences[number].add_token(rows, label as usize);
+                self.sequences[number].add_token(rows, label);
                 self.predictions.add(rows);
             }
         }

@@ -1,11 +1,11 @@
 //! Finds the sentences in text, table, JSON Lines and Parquet files.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::data::files::extension_of;
 use crate::data::numbers::is_number;
 use crate::data::read_text;
-use crate::data::table::{Content, MESSAGE_KEYS, Records, Row, Table};
+use crate::data::table::{Content, JsonRow, MESSAGE_KEYS, Records, Row, Table};
 use crate::error::{Result, error};
 use crate::flag::INPUT;
 use crate::options::InputFile;
@@ -49,11 +49,15 @@ pub struct Corpus {
 impl Corpus {
     /// `chosen` holds the columns that the user named, if any.
     pub fn read(file: &InputFile, chosen: &[&str], notes: &mut Vec<String>) -> Result<Self> {
-        let mut table = match extension_of(file.name()).as_str() {
+        let table = match extension_of(file.name()).as_str() {
             "txt" => plain_lines(file)?,
-            "jsonl" | "ndjson" => json_lines(file)?,
+            "jsonl" | "ndjson" => table_of(file, json_lines(file)?),
             _ => Table::read(file.name(), Content::Text(is_usual_heading))?,
         };
+        Self::of_table(table, chosen, notes)
+    }
+
+    pub fn of_table(mut table: Table, chosen: &[&str], notes: &mut Vec<String>) -> Result<Self> {
         notes.append(&mut table.notes);
 
         let columns = text_columns(&mut table, chosen, notes)?;
@@ -80,13 +84,15 @@ impl Corpus {
         Ok(Some(format!("passed over in {}: {rows} without text in `{name}`, at line {lines}", table.path.display())))
     }
 
-    /// All sentences, one on each line.
+    /// The line of each row, and its sentences, one on each line.
+    pub fn texts(&self) -> impl Iterator<Item = (u32, String)> {
+        let sentences =
+            |row: &Row| self.columns.iter().map(|&column| &*row.cells[column]).collect::<Vec<_>>().join("\n");
+        self.table.rows.iter().map(move |row| (row.line, sentences(row)))
+    }
+
     pub fn running_text(&self) -> String {
-        let mut lines = Vec::new();
-        for row in &self.table.rows {
-            lines.extend(self.columns.iter().map(|&column| row.cells[column].as_str()));
-        }
-        lines.join("\n")
+        self.texts().map(|(_, text)| text).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -182,22 +188,30 @@ fn plain_lines(file: &InputFile) -> Result<Table> {
     Ok(Table::new(file.name(), vec![SENTENCE_KEYS[0].to_owned()], rows.collect()))
 }
 
-fn json_lines(file: &InputFile) -> Result<Table> {
-    let mut records = Records::default();
+pub fn json_lines(file: &InputFile) -> Result<Vec<JsonRow>> {
+    let mut rows = Vec::new();
     for (line, text) in numbered_lines(&read_text(file)?) {
         let fault = |problem: &str| error!("this line is not {problem}").at_line(line, None).in_file(file);
         let fields = match serde_json::from_str(text).map_err(|cause| fault("valid JSON").note(cause.to_string()))? {
-            Value::Object(fields) => fields.into_iter().collect(),
-            text @ Value::String(_) => vec![(SENTENCE_KEYS[0].to_owned(), text)],
+            Value::Object(fields) => fields,
+            text @ Value::String(_) => Map::from_iter([(SENTENCE_KEYS[0].to_owned(), text)]),
             _ => return Err(fault("a JSON object or string")),
         };
+        rows.push(JsonRow { line, fields });
+    }
+    Ok(rows)
+}
+
+pub fn table_of(file: &InputFile, rows: Vec<JsonRow>) -> Table {
+    let mut records = Records::default();
+    for JsonRow { line, fields } in rows {
         records.add(line, fields.into_iter().map(|(name, value)| (name, text_of(&value))).collect());
     }
-    Ok(records.into_table(file.name()))
+    records.into_table(file.name())
 }
 
 /// A list of strings, or of the messages of a chat, is one text.
-fn text_of(value: &Value) -> String {
+pub fn text_of(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),

@@ -1,8 +1,10 @@
 //! One reader for each kind of sample file.
 
 mod arrays;
+mod chat;
 mod corpus;
 mod cut;
+mod documents;
 mod images;
 mod pixels;
 mod rows;
@@ -16,8 +18,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use chat::template_files;
+pub use documents::{Document, documents};
 pub use tokenizer::tokenizer_file;
-pub use tokens::{RunningText, running_text};
 
 use super::files::{self, FileKind};
 use super::labels::Labels;

@@ -87,7 +87,12 @@ impl Tokenizer {
     }
 
     /// The ids of a text of any length.
-    pub fn encode_running_text(&self, mut text: &str) -> Result<Vec<u32>> {
+    pub fn encode_running_text(&self, text: &str) -> Result<Vec<u32>> {
+        Ok([&self.frame[0][..], &self.encode_bare(text)?, &self.frame[1]].concat())
+    }
+
+    /// The same without the special tokens around it.
+    pub fn encode_bare(&self, mut text: &str) -> Result<Vec<u32>> {
         /// The tokenizer takes a hundred bytes for each token, so long text goes in pieces of whole lines.
         const PIECE: usize = 1 << 20;
         let mut pieces = Vec::new();
@@ -98,8 +103,7 @@ impl Tokenizer {
             text = rest;
         }
         let encode = |piece: &str| Ok(self.inner.encode_fast(piece, false).map_err(failed)?.get_ids().to_vec());
-        let ids = pieces.into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat();
-        Ok([&self.frame[0][..], &ids, &self.frame[1]].concat())
+        Ok(pieces.into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Brings the rows of a batch to one length, of at least one token.

@@ -1,7 +1,7 @@
 //! Samples from text: one row of tokens for each line, or the running text in windows.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tokenizers::{EncodeInput, Encoding};
 
@@ -9,12 +9,12 @@ use super::corpus::{Corpus, SENTENCE_KEYS};
 use super::token_roles::{Role, roles_of};
 use super::tokenizer::{Tokenizer, encoding_of};
 use super::{Reader, Source};
-use crate::data::files::{self, extension_of};
+use crate::data::files::extension_of;
 use crate::data::labels::Labels;
 use crate::data::table::Table;
 use crate::data::{Sample, SampleKind, SampleOptions, convert, read_text};
 use crate::error::{Result, bail, error};
-use crate::flag::{TEXT_LAYOUT_LINES, TOKENIZER};
+use crate::flag::TEXT_LAYOUT_LINES;
 use crate::ir::Tensor;
 use crate::model::Input;
 use crate::options::{InputFile, TextLayout};
@@ -87,37 +87,6 @@ pub fn open(
             .help(format!("give more text, or pad each line with {TEXT_LAYOUT_LINES}")));
     }
     Ok(Source::batched(reader, counted, batch))
-}
-
-pub struct RunningText {
-    /// The special tokens that the tokenizer puts in front, which `ids` lacks.
-    pub opening: Vec<u32>,
-    pub ids: Vec<u32>,
-}
-
-/// The tokens of each text file of `set`.
-pub fn running_text(
-    set: &InputFile,
-    options: &SampleOptions,
-    notes: &mut Vec<String>,
-) -> Result<Vec<(PathBuf, RunningText)>> {
-    let tokenizer =
-        options.reading.tokenizer.as_ref().ok_or_else(|| error!("text needs {TOKENIZER} tokenizer.json"))?;
-    let tokenizer = Tokenizer::open(tokenizer, None)?;
-    let of_text = options.reading.input.iter().filter(|binding| binding.argument == SENTENCE_KEYS[0]);
-    let columns: Vec<_> = of_text.map(|binding| binding.key.as_str()).collect();
-    let mut texts = Vec::new();
-    for file in files::find(set, true, notes)?.1 {
-        let text = if columns.is_empty() && extension_of(file.name()) == "txt" {
-            read_text(&file)?
-        } else {
-            Corpus::read(&file, &columns, notes).map_err(|error| error.in_file(&file))?.running_text()
-        };
-        let mut opening = tokenizer.encode_running_text(&text)?;
-        let ids = opening.split_off(tokenizer.opening().len());
-        texts.push((file.name().to_owned(), RunningText { opening, ids }));
-    }
-    Ok(texts)
 }
 
 /// The rows of a batch, and the tokens of a row if their number is fixed.

@@ -1,8 +1,10 @@
 //! Samples that are runs of calls: a prefill and the decode steps after it, or the steps of a stream.
 
+mod driver;
 mod roles;
 mod steps;
 mod text;
+mod windows;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,7 +44,7 @@ pub struct Call {
 
 pub enum CallLabels {
     None,
-    /// For each row of the batch, the token that follows each token of the call.
+    /// For each row of the batch, the token that follows each token of the call. It is negative at a document's end.
     NextTokens(Vec<Vec<i64>>),
     /// Those of a sample of the entry point's own set.
     Of(Dataset, usize),
@@ -57,8 +59,8 @@ pub struct Calling {
     /// The rows of a batch.
     pub batch: usize,
     pub has_labels: bool,
-    /// Short runs at the positions of a cache that the others do not reach.
-    pub late_runs: Option<Dataset>,
+    /// For text, which may not need the state: runs that do go through it, and short ones at its last positions.
+    pub state_runs: Vec<Dataset>,
 }
 
 type MakeRun = dyn Fn(usize) -> Result<Run> + Send + Sync;
@@ -117,7 +119,7 @@ impl Dataset {
             entries: called,
             batch: 1,
             has_labels: first.has_labels(),
-            late_runs: None,
+            state_runs: Vec::new(),
         };
         let kind = first.kind();
         let make = move |number: usize| {

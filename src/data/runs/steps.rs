@@ -73,7 +73,7 @@ pub fn open_steps(
     let batch = streams[0].inputs.first().and_then(|(input, _)| *input.dims().first()?).unwrap_or(1);
     let has_labels = !options.no_labels && streams.iter().any(|stream| stream.ids().is_some());
     let (calling, room) = (
-        Calling { wiring: wiring.clone(), entries: called, batch, has_labels, late_runs: None },
+        Calling { wiring: wiring.clone(), entries: called, batch, has_labels, state_runs: Vec::new() },
         capacity(entries, wiring),
     );
 

@@ -1,15 +1,16 @@
-//! Runs from text: each window of tokens goes through a language model's prefill and decode functions.
+//! Runs from text: which entry points take it, and how much of it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::roles::{Step, TokenEntry};
-use super::{Call, CallLabels, Calling, Run, capacity, free_inputs};
-use crate::data::readers::{RunningText, running_text};
+use super::driver::{Driver, LATE_RUNS, Taker};
+use super::roles::TokenEntry;
+use super::windows::{self, Packed, Window};
+use super::{Calling, capacity, free_inputs};
+use crate::data::readers::{Document, documents};
 use crate::data::{Dataset, SampleKind, SampleOptions};
 use crate::error::{Error, Result, error};
 use crate::flag::{INPUT, LIMIT, TEXT_LAYOUT_LINES};
-use crate::ir::{Function, Type};
+use crate::ir::{DotDimensions, Function, Type};
 use crate::model::state::Wiring;
 use crate::options::{InputFile, TextLayout};
 use crate::wording::list;
@@ -18,56 +19,22 @@ use crate::wording::list;
 const FREE_WINDOW: usize = 160;
 const FREE_PROMPT: usize = 32;
 
-/// A window's activations wait in memory, and each step copies the cache.
+/// Where a window goes through the state: its activations wait in memory, and each step copies the cache.
 const LONGEST_WINDOW: usize = 1024;
 
-/// They are spread over the positions beyond the window.
-const LATE_RUNS: usize = 8;
-const LATE_TOKENS: usize = 64;
+/// Unless `--limit` says otherwise. A model that goes token by token gets no more for calibration either.
+const EVALUATION_TOKENS: usize = 4096;
+const LEAST_CALIBRATION_TOKENS: usize = 16_384;
+
+/// GPTQ's gain levels off at about so many tokens for each input of the widest layer.
+const TOKENS_PER_INPUT: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// As many tokens as cheaply as possible, with every position and entry point among them.
+    /// As many tokens as cheaply as possible, with every entry point among them.
     Calibration,
-    /// As a user generates: one prompt, then token by token. Each token of the window is predicted once.
+    /// Each token of a window is predicted once.
     Evaluation,
-}
-
-impl Purpose {
-    /// Unless `--limit` says otherwise.
-    fn most_tokens(self, has_prefill: bool) -> usize {
-        if self == Self::Calibration && has_prefill { 16_384 } else { 4096 }
-    }
-}
-
-struct Window {
-    name: String,
-    /// With the token that follows, for the last label.
-    ids: Vec<u32>,
-}
-
-/// An entry point, and the tokens that it takes at once.
-struct Taker {
-    entry: TokenEntry,
-    tokens: usize,
-    /// It gives logits for its last token alone.
-    scores_last_token: bool,
-}
-
-struct Driver {
-    /// From the fewest tokens to the most. The first decodes, and any other is a prefill.
-    takers: Vec<Taker>,
-    batch: usize,
-    length: usize,
-    purpose: Purpose,
-    windows: Vec<Window>,
-}
-
-/// One call in a run's plan: the taker, and the place of its first token in the window and in the cache.
-struct Planned {
-    taker: usize,
-    first: usize,
-    position: usize,
 }
 
 pub fn open_text(
@@ -84,14 +51,33 @@ pub fn open_text(
         );
     }
     let (takers, batch) = takers(entries, wiring, options)?;
-    let mut texts = Vec::new();
+    let most_at_once = takers[takers.len() - 1].tokens;
+    let most_tokens = match purpose {
+        Purpose::Calibration if takers.len() > 1 => {
+            LEAST_CALIBRATION_TOKENS.max(TOKENS_PER_INPUT * widest_product(&entries[takers[0].entry.number]))
+        }
+        _ => EVALUATION_TOKENS,
+    };
+    let to_read = most_tokens.max(options.limit().unwrap_or(0).saturating_mul(LONGEST_WINDOW * batch));
+    let mut own = Vec::new();
     for path in paths {
-        texts.extend(running_text(path, options, notes).map_err(|error| error.in_file(path))?);
+        own.extend(documents(path, to_read, options, notes).map_err(|error| error.in_file(path))?);
     }
+    let mut extra = Vec::new();
+    if let Some(path) = options.extra_text.as_ref().filter(|_| purpose == Purpose::Calibration) {
+        extra = documents(path, to_read, options, notes).map_err(|error| error.in_file(path))?;
+    }
+
+    let filled = own.iter().chain(&extra).map(|document| document.ids.len()).sum::<usize>() / batch;
+    let may_score = purpose == Purpose::Calibration || !options.has_narrow_state;
+    let scorer = scorer(entries, wiring, batch);
     let limits = takers.iter().filter_map(|taker| taker.entry.most_positions());
-    let room = capacity(entries, wiring).into_iter().chain(limits).min().unwrap_or(FREE_WINDOW);
-    let longest_text = texts.iter().map(|(_, text)| text.ids.len().saturating_sub(1) / batch).max().unwrap_or(0);
-    let (length, most_at_once) = (room.min(LONGEST_WINDOW).min(longest_text), takers[takers.len() - 1].tokens);
+    // A recurrent state is no cache, whatever its shape, so the scorer knows best how much a model takes.
+    let cache = capacity(entries, wiring).filter(|&size| scorer.as_ref().is_none_or(|scorer| size >= scorer.tokens));
+    let room =
+        cache.into_iter().chain(limits).min().or(scorer.as_ref().map(|scorer| scorer.tokens)).unwrap_or(FREE_WINDOW);
+    let scorer = scorer.filter(|scorer| may_score && (most_at_once..=filled).contains(&scorer.tokens));
+    let length = scorer.as_ref().map_or(room.min(LONGEST_WINDOW).min(filled), |scorer| scorer.tokens);
     if length < most_at_once {
         return Err(error!("the text fills {length} positions, but one call takes {most_at_once} tokens")
             .in_file(paths[0])
@@ -101,29 +87,77 @@ pub fn open_text(
         notes.push(format!("calibration covers the first {length} of the model's {room} positions"));
     }
 
-    let windows = windows(texts, length);
-    let available = windows.len() / batch;
-    let affordable = purpose.most_tokens(takers.len() > 1).div_ceil(length * batch);
-    let count = options.limit().unwrap_or(affordable).min(available);
-    if count < available && options.limit().is_none() {
-        let (path, tokens) = (paths[0], length * batch);
+    let wanted = options.limit().unwrap_or(most_tokens.div_ceil(length * batch));
+    let (windows, [used, available]) = chosen_windows(&own, extra, length, wanted * batch);
+    if used < available / batch * batch && options.limit().is_none() {
+        let (path, tokens, used, available) = (paths[0], length * batch, used / batch, available / batch);
         notes.push(format!(
-            "{count} of the {available} runs of {tokens} tokens in {path} are used; {LIMIT} sets how many"
+            "{used} of the {available} runs of {tokens} tokens in {path} are used; {LIMIT} sets how many"
         ));
     }
-    let mut called: Vec<_> = takers.iter().map(|taker| taker.entry.number).collect();
+    let driver = Driver { takers, scorer, batch, length, purpose, windows };
+    Ok(runs_of(driver, wiring, cache.map(|_| room), !options.no_labels))
+}
+
+/// Up to `wanted` windows, half of them from each set if both have enough. Also gives how many of the user's `own` are
+/// among them, and how many there are.
+fn chosen_windows(
+    own: &[Document],
+    mut extra: Vec<Document>,
+    length: usize,
+    wanted: usize,
+) -> (Vec<Window>, [usize; 2]) {
+    let Packed { windows: own_windows, rest } = windows::pack(own, length);
+    // A short text is not lost.
+    if let (Some(last), false) = (own.last(), extra.is_empty()) {
+        extra.insert(0, Document { file: last.file.clone(), ids: rest.ids, opening: Vec::new() });
+    }
+    let extra_windows = windows::pack(&extra, length).windows;
+    let of_extra = extra_windows.len().min((wanted / 2).max(wanted.saturating_sub(own_windows.len())));
+    let of_own = own_windows.len().min(wanted - of_extra);
+    let sets = [(&own_windows, of_own), (&extra_windows, of_extra)];
+    let sets = sets.map(|(all, count)| windows::spread(all, count).cloned().collect::<Vec<_>>());
+    let chosen = if of_extra == 0 { sets.concat() } else { windows::interleaved(sets) };
+    (chosen, [of_own, own_windows.len()])
+}
+
+/// `room` is that of the model's cache, if it has one.
+fn runs_of(driver: Driver, wiring: &Wiring, room: Option<usize>, has_labels: bool) -> Dataset {
+    let (count, batch, driver) = (driver.windows.len() / driver.batch, driver.batch, Arc::new(driver));
+    let mut called: Vec<_> = driver.takers.iter().chain(&driver.scorer).map(|taker| taker.entry.number).collect();
     called.sort_unstable();
     called.dedup();
-    let has_labels = !options.no_labels;
-    let mut calling = Calling { wiring: wiring.clone(), entries: called, batch, has_labels, late_runs: None };
-    let driver = Arc::new(Driver { takers, batch, length, purpose, windows });
-    if length < room && capacity(entries, wiring).is_some() {
-        let driver = driver.clone();
-        let make = move |number: usize| driver.run(driver.late_plan(number, room), number % available, false);
-        calling.late_runs = Some(Dataset::of_made_runs(calling.clone(), SampleKind::Text, LATE_RUNS, make));
+    let calling = Calling { wiring: wiring.clone(), entries: called, batch, has_labels, state_runs: Vec::new() };
+
+    let stepper = driver.clone();
+    let step = move |number: usize| stepper.run(stepper.stepping_plan(number), number, false);
+    let mut state_runs = vec![Dataset::of_made_runs(calling.clone(), SampleKind::Text, count, step)];
+    if let Some(room) = room.filter(|&room| driver.length < room) {
+        let stepper = driver.clone();
+        let step = move |number: usize| stepper.run(stepper.late_plan(number, room), number % count, false);
+        state_runs.push(Dataset::of_made_runs(calling.clone(), SampleKind::Text, LATE_RUNS, step));
     }
-    let make = move |number: usize| driver.run(driver.plan(number), number * available / count, has_labels);
-    Ok(Dataset::of_made_runs(calling, SampleKind::Text, count, make))
+    let make = move |number: usize| driver.run(driver.plan(number), number, has_labels);
+    Dataset::of_made_runs(Calling { state_runs, ..calling }, SampleKind::Text, count, make)
+}
+
+/// The most inputs that a product sums over.
+fn widest_product(entry: &Function) -> usize {
+    let width = |op: &crate::ir::Operation| {
+        let (dot, dims) = (DotDimensions::of(op, &entry.values).ok()?, entry.values[op.operands[0]].dims()?);
+        // Attention sums over the cache, whose length must not set the cost.
+        let is_attention = !dot.batching[0].is_empty();
+        dot.contracting[0].iter().map(|&axis| dims[axis]).product::<Option<usize>>().filter(|_| !is_attention)
+    };
+    let dots = entry.operations().into_iter().filter(|op| matches!(op.stablehlo(), "dot" | "dot_general"));
+    dots.filter_map(width).max().unwrap_or(0)
+}
+
+fn scorer(entries: &[Function], wiring: &Wiring, batch: usize) -> Option<Taker> {
+    let number = wiring.scorer?;
+    let entry = TokenEntry::new(number, free_inputs(entries, wiring, number), false, &[]).ok()?;
+    let (rows, tokens) = entry.batch_and_tokens(None);
+    (rows == batch).then_some(Taker { entry, tokens: tokens?, scores_last_token: false })
 }
 
 /// The entry points that have state, and the rows of their batch.
@@ -164,90 +198,4 @@ fn takers(entries: &[Function], wiring: &Wiring, options: &SampleOptions) -> Res
 
 fn is_known(name: &str, takers: &[Taker]) -> bool {
     name == "text" || takers.iter().flat_map(|taker| &taker.entry.inputs).any(|(input, _)| input.is_called(name))
-}
-
-/// A model that is trained to start with a special token gets it at the start of each window.
-fn windows(texts: Vec<(PathBuf, RunningText)>, length: usize) -> Vec<Window> {
-    let mut windows = Vec::new();
-    for (file, text) in texts {
-        let opening = &text.opening[..text.opening.len().min(length - 1)];
-        let fresh = length - opening.len();
-        for (index, ids) in text.ids.windows(fresh + 1).step_by(fresh).enumerate() {
-            windows.push(Window { name: format!("{}[{index}]", file.display()), ids: [opening, ids].concat() });
-        }
-    }
-    windows
-}
-
-impl Driver {
-    /// On the windows of batch `batch_number` of the text.
-    fn run(&self, plan: Vec<Planned>, batch_number: usize, has_labels: bool) -> Result<Run> {
-        let windows = &self.windows[batch_number * self.batch..][..self.batch];
-        let mut calls = Vec::new();
-        for Planned { taker, first, position } in plan {
-            let Taker { entry, tokens, .. } = &self.takers[taker];
-            let ids = windows.iter().map(|window| &window.ids[first..first + tokens]).collect();
-            let inputs =
-                entry.tensors(&Step { ids, start: position }).map_err(|error| error.in_file(&windows[0].name))?;
-            let next_of =
-                |window: &Window| window.ids[first + 1..=first + tokens].iter().map(|&id| id.into()).collect();
-            let labels = if has_labels {
-                CallLabels::NextTokens(windows.iter().map(next_of).collect())
-            } else {
-                CallLabels::None
-            };
-            calls.push(Call { entry: entry.number, inputs, starts_afresh: position == 0, labels });
-        }
-        Ok(Run { name: windows[0].name.clone(), calls })
-    }
-
-    fn plan(&self, number: usize) -> Vec<Planned> {
-        /// One calibration run in this many is decoded. Primes, so that no even choice of runs meets only those.
-        const PERIOD: usize = 13;
-        const PERIOD_IF_PREFILL_RESTARTS: usize = 3;
-        let prefills = self.takers.len() - 1;
-        if prefills == 0 {
-            return self.calls(0, 0, self.length);
-        }
-        let prefill = 1 + number % prefills;
-        let period = if self.takers[prefill].entry.can_continue() { PERIOD } else { PERIOD_IF_PREFILL_RESTARTS };
-        let (prompt, turn) = (self.takers[prefill].tokens, number / prefills);
-        if self.purpose == Purpose::Calibration && turn % period != 0 {
-            return self.calls(prefill, 0, self.length);
-        }
-        if self.purpose == Purpose::Evaluation && self.takers[prefill].scores_last_token {
-            // Only the decode function gives the predictions within the prompt. The prefill then starts afresh.
-            let mut plan = self.calls(0, 0, prompt - 1);
-            plan.extend(self.calls(prefill, 0, prompt));
-            plan.extend(self.calls(0, prompt, self.length));
-            return plan;
-        }
-        // Position 0, whose activations are by far the largest, must reach the decode function too.
-        let decodes_all = self.purpose == Purpose::Calibration && (turn / period).is_multiple_of(2);
-        let first_decoded = if decodes_all || prompt == self.length { 0 } else { prompt };
-        let mut plan = self.calls(prefill, 0, prompt);
-        plan.extend(self.calls(0, first_decoded, self.length));
-        plan
-    }
-
-    /// The first call as usual, since attention rests on the first token, and then some far into a cache of `room`.
-    fn late_plan(&self, number: usize, room: usize) -> Vec<Planned> {
-        let taker = self.takers.iter().rposition(|taker| taker.entry.can_continue()).unwrap_or(0);
-        let tokens = self.takers[taker].tokens;
-        let late_tokens = LATE_TOKENS.min(self.length).max(tokens);
-        let start = self.length + (room - self.length) * (number + 1) / LATE_RUNS - late_tokens;
-        let mut plan = self.calls(taker, 0, tokens);
-        for call in self.calls(taker, 0, late_tokens) {
-            plan.push(Planned { position: start + call.position, ..call });
-        }
-        plan
-    }
-
-    /// The calls of one taker that fit between two places of the window.
-    fn calls(&self, taker: usize, from: usize, to: usize) -> Vec<Planned> {
-        let Taker { entry, tokens, .. } = &self.takers[taker];
-        let continues = taker == 0 || entry.can_continue();
-        let firsts = (from..(to + 1).saturating_sub(*tokens)).step_by(*tokens);
-        firsts.map(|first| Planned { taker, first, position: if continues { first } else { 0 } }).collect()
-    }
 }

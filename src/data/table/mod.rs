@@ -9,7 +9,8 @@ mod totals;
 
 use std::path::{Path, PathBuf};
 
-pub use records::{MESSAGE_KEYS, Records};
+pub use parquet::rows as parquet_rows;
+pub use records::{JsonRow, MESSAGE_KEYS, Records};
 
 use super::files::extension_of;
 use super::labels::is_label_name;

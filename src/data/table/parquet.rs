@@ -1,23 +1,41 @@
 //! Parquet files as tables.
 
 use std::fs::File;
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::path::Path;
 
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 
-use super::records::{MESSAGE_KEYS, Records};
+use super::records::{JsonRow, MESSAGE_KEYS, Records};
 use super::{Content, Table};
 use crate::error::{Error, Result, error};
 
 /// A row's number, from 1, stands for its line.
 pub fn read(path: &Path, content: Content) -> Result<Table> {
+    Ok(read_with(path, |file| records_in(file, content))?.into_table(path))
+}
+
+pub fn rows(path: &Path) -> Result<Vec<JsonRow>> {
+    // Some writers do not mark their strings as such.
+    let as_json =
+        |field: Field| if matches!(field, Field::Bytes(_)) { text_of(&field).into() } else { field.to_json_value() };
+    read_with(path, |file| {
+        let mut rows = Vec::new();
+        for (line, row) in (1..).zip(SerializedFileReader::new(file)?.get_row_iter(None)?) {
+            let fields = row?.into_columns().into_iter().map(|(name, field)| (name, as_json(field)));
+            rows.push(JsonRow { line, fields: fields.collect() });
+        }
+        Ok(rows)
+    })
+}
+
+fn read_with<T>(path: &Path, read: impl FnOnce(File) -> Result<T, ParquetError> + UnwindSafe) -> Result<T> {
     let file = File::open(path).map_err(|cause| Error::io("read", path, &cause))?;
     // The crate panics on a few rare types, and on some damage.
-    let cause = match catch_unwind(|| records_in(file, content)) {
-        Ok(Ok(records)) => return Ok(records.into_table(path)),
+    let cause = match catch_unwind(|| read(file)) {
+        Ok(Ok(content)) => return Ok(content),
         Ok(Err(cause)) => cause.to_string(),
         Err(_) => "it is damaged, or has a column of a rare type".to_owned(),
     };

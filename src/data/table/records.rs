@@ -8,6 +8,12 @@ use super::{Row, Table};
 /// Where a message of a chat keeps its text.
 pub const MESSAGE_KEYS: [&str; 3] = ["content", "value", "text"];
 
+/// A row whose lists and structs are still whole.
+pub struct JsonRow {
+    pub line: u32,
+    pub fields: serde_json::Map<String, serde_json::Value>,
+}
+
 #[derive(Default)]
 pub struct Records {
     /// In the order in which they first appear.

@@ -22,8 +22,9 @@ pub fn files_read(models: &[&ModelSource], options: &Options) -> Vec<PathBuf> {
             }
         }
     }
-    for set in options.calib.iter().chain(&options.evaluation.eval).chain(&options.inputs) {
-        files.extend(set.file.on_disk().map(data::sample_files).unwrap_or_default());
+    let sets = options.calib.iter().chain(&options.evaluation.eval).chain(&options.inputs);
+    for set in sets.map(|set| &set.file).chain(&options.extra_calib) {
+        files.extend(set.on_disk().map(data::sample_files).unwrap_or_default());
     }
     for checkpoint in [&options.model.weights, &options.model.names].into_iter().filter_map(on_disk) {
         files.extend(checkpoint_files(&checkpoint));
@@ -34,8 +35,13 @@ pub fn files_read(models: &[&ModelSource], options: &Options) -> Vec<PathBuf> {
         files.extend(sets.iter().flat_map(|set| data::sample_files(set)));
         files.push(spec);
     }
-    files.extend(on_disk(&options.reading.tokenizer).map(|path| data::tokenizer_file(&path)));
-    files.extend([&options.stats, &options.evaluation.labels].into_iter().filter_map(on_disk));
+    if let Some(tokenizer) = on_disk(&options.reading.tokenizer) {
+        files.push(data::tokenizer_file(&tokenizer));
+        files.extend(data::template_files(&tokenizer));
+    }
+    files.extend(
+        [&options.stats, &options.evaluation.labels, &options.reading.chat_template].into_iter().filter_map(on_disk),
+    );
     for kept in &options.caller.kept_files {
         files.extend(if kept.is_dir() { checkpoint_files(kept) } else { vec![kept.clone()] });
     }

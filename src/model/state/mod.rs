@@ -15,6 +15,8 @@ use crate::error::Result;
 use crate::ir::{Element, Function, Scalar, Tensor, Type, Value};
 use crate::model::units::Unit;
 
+const SCORER: &str = "score";
+
 /// Which results become which arguments. A slot holds one tensor between calls.
 #[derive(Clone, Debug)]
 pub struct Wiring {
@@ -22,6 +24,8 @@ pub struct Wiring {
     pub slots: Vec<Type>,
     /// By entry point.
     pub ports: Vec<Ports>,
+    /// The entry point that does without the state what the others do with it: it gives the logits of a whole text.
+    pub scorer: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,7 +62,7 @@ impl Wiring {
             arguments: vec![None; entry.arguments().len()],
             results: vec![None; entry.result_types.len()],
         };
-        Self { slots: Vec::new(), ports: entries.iter().map(ports_of).collect() }
+        Self { slots: Vec::new(), ports: entries.iter().map(ports_of).collect(), scorer: None }
     }
 
     /// What `links` say, or without any what the functions leave no doubt about.
@@ -71,11 +75,18 @@ impl Wiring {
             link.add_to(&mut wiring, entries)?;
         }
         detect::add_handed_state(&mut wiring, entries);
+        let is_scorer = |&number: &usize| entries[number].name == SCORER && !wiring.ports[number].has_state();
+        wiring.scorer = (0..entries.len()).find(is_scorer).filter(|_| !wiring.is_empty());
         Ok(wiring)
     }
 
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
+    }
+
+    /// Whether `entry` is one of those that read the same sequences.
+    pub fn reads_sequences(&self, entry: usize) -> bool {
+        self.ports[entry].has_state() || self.scorer == Some(entry)
     }
 
     /// Makes a result of one entry point an argument of the same or another. Each pair is an entry and a position.
@@ -89,7 +100,8 @@ impl Wiring {
         self.ports[writer].results[result] = Some(slot);
     }
 
-    /// Marks the units that multiply the state by another activation, as attention over a cache does.
+    /// Marks the units that multiply the state by another activation, as attention over a cache does. The scorer's
+    /// attention counts too, since it must show what the others compute.
     pub fn mark_readers(&self, entries: &[Function], units: &mut [Unit]) {
         let unit_results: HashSet<Value> = units.iter().map(|unit| unit.result).collect();
         let mut carried = HashSet::new();
@@ -103,8 +115,12 @@ impl Wiring {
                 }
             }
         }
+        let of_scorer = self.scorer.iter().flat_map(|&scorer| entries[scorer].operations());
+        let of_scorer: HashSet<_> = of_scorer.flat_map(|op| op.results.iter().copied()).collect();
         for unit in units {
-            unit.reads_state = unit.weight().is_none() && unit.activations().any(|(_, input)| carried.contains(&input));
+            let is_like_one = unit.experts.is_none() && !unit.is_gather() && of_scorer.contains(&unit.result);
+            let reads = is_like_one || unit.activations().any(|(_, input)| carried.contains(&input));
+            unit.reads_state = unit.weight().is_none() && reads;
         }
     }
 }

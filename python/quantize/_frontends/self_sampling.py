@@ -1,0 +1,118 @@
+"""Varied text that a language model writes itself, so that GPTQ does not overfit the kind that the user has given."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import transformers
+
+#: Short texts keep the cache small, and make many topics.
+LENGTH = 128
+#: The memory budget must not change the text, so this is fixed.
+BATCH = 64
+#: Beyond so many tokens, a small model's tail is noise that derails the text.
+TOP_K = 200
+SEED = 0
+
+#: Left to itself, a model writes almost nothing but English prose. `{}` stands for a random word of its vocabulary.
+OPENINGS = (
+    "import os\nimport re\n\n\nclass {}",
+    'def {}(self, value, *args):\n    """',
+    "        return self._{}\n\n    def",
+    "#include <stdio.h>\n\nstatic int {}",
+    "export async function {}",
+    "package main;\n\npublic class {}",
+    "pub fn {}(",
+    "#!/bin/sh\n# {}",
+    '{{"id": 17, "{}":',
+    '<div class="{}">',
+    "SELECT {},",
+    "\\section{{{}}}\nLet $",
+    "Problem: A {} costs",
+    "| {} | Year |",
+    '"{}," she said',
+    "# {}\n\n",
+    "Der {} ist",
+    "El {} es una",
+    "{}是一种",
+    "{} — это",
+)
+REQUESTS = (
+    "What is {}?",
+    "Write a program that",
+    "Tell me a story about {}.",
+    "How do I {}",
+    "Solve step by step: a {}",
+    "Write an email about {}.",
+    "Give me some advice on {}.",
+    "Write Python code for {}.",
+)
+
+
+def sample(model: Any, tokenizer: Any, count: int, show: Callable[[int, int], None]) -> list[list[int]]:
+    """Texts of about `count` tokens in all. `show` hears of the steps that are done, and of all."""
+    length = min(LENGTH, getattr(model.config.get_text_config(), "max_position_embeddings", None) or LENGTH)
+    starts = sorted(itertools.islice(beginnings(model, tokenizer, length // 2), -(-count // length)), key=len)
+    batches = [starts[first : first + BATCH] for first in range(0, len(starts), BATCH)]
+    generator, texts = torch.Generator().manual_seed(SEED), []
+    for number, batch in enumerate(batches):
+        sampler = Sampler(batch, generator, lambda place: show(number * length + place, len(batches) * length))
+        texts += continued(model, sampler, length)
+    return texts
+
+
+def beginnings(model: Any, tokenizer: Any, longest: int) -> Iterator[list[int]]:
+    """In turn: a random word, one of the openings, and a request in a chat if the model knows chats."""
+    chance, vocabulary = random.Random(SEED), model.get_input_embeddings().num_embeddings
+    if tokenizer is None:
+        while True:
+            yield [chance.randrange(vocabulary)]
+
+    def word() -> str:
+        tokens = (tokenizer.decode([chance.randrange(len(tokenizer))]).strip() for _ in range(100))
+        return next((token for token in tokens if len(token) > 3 and token.isalpha()), "")
+
+    for opening, request in zip(itertools.cycle(OPENINGS), itertools.cycle(REQUESTS)):
+        texts = [tokenizer(text).input_ids for text in (word().capitalize(), opening.format(word()))]
+        if tokenizer.chat_template:
+            chat = [{"role": "user", "content": request.format(word())}]
+            is_whole = request.endswith((".", "?"))
+            text = tokenizer.apply_chat_template(
+                chat, tokenize=False, add_generation_prompt=is_whole, continue_final_message=not is_whole
+            )
+            texts.append(tokenizer(text, add_special_tokens=False).input_ids)
+        for ids in texts:
+            yield [id for id in ids if id < vocabulary][:longest] or [chance.randrange(vocabulary)]
+
+
+class Sampler(transformers.LogitsProcessor):
+    """Leaves one token for each row: the next of its beginning, or a drawn one. So no row needs padding."""
+
+    def __init__(self, starts: list[list[int]], generator: torch.Generator, show: Callable[[int], None]) -> None:
+        self.starts, self.generator, self.show = starts, generator, show
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        place = ids.shape[1]
+        self.show(place)
+        likeliest = scores.topk(min(TOP_K, scores.shape[1]))
+        drawn = torch.multinomial(likeliest.values.cpu().softmax(-1), 1, generator=self.generator)
+        tokens = likeliest.indices.cpu().gather(1, drawn)
+        for row, start in enumerate(self.starts):
+            if place < len(start):
+                tokens[row] = start[place]
+        return torch.full_like(scores, -torch.inf).scatter_(1, tokens.to(scores.device), 0.0)
+
+
+def continued(model: Any, sampler: Sampler, length: int) -> list[list[int]]:
+    """A text goes on after an end token, which is how a chat gets its further turns."""
+    shortest = min(map(len, sampler.starts))
+    ids = torch.tensor([start[:shortest] for start in sampler.starts], device=model.device)
+    own_config, model.generation_config = model.generation_config, transformers.GenerationConfig(max_length=length)
+    try:
+        texts = model.generate(ids, attention_mask=torch.ones_like(ids), logits_processor=[sampler])
+    finally:
+        model.generation_config = own_config
+    rows: list[list[int]] = texts.tolist()
+    return rows
