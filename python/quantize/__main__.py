@@ -1,12 +1,57 @@
-"""The `quantize` command."""
+"""The `quantize` command. It is the library's, which comes back here to export a Hugging Face model."""
 
+import json
+import os
+import re
 import sys
+import warnings
+from pathlib import Path
+from typing import Any
 
-from ._native import run_program
+from . import _native
+from ._errors import Error, QuantizeWarning
+
+#: Those that the export's messages name.
+KEYWORDS = re.compile(r"`(cache_length|prompt_length|window_length|sampled_tokens|tokenizer|weights)`")
 
 
 def main() -> int:
-    return run_program(["quantize", *sys.argv[1:]])
+    return _native.run_program(["quantize", *sys.argv[1:]], export)
+
+
+def export(command: str, name: str, keywords: str) -> tuple[Any, _native.Options]:
+    """The module of a model's name or folder, and the options to run `command` with."""
+    # Other commands should not wait for NumPy.
+    from ._commands import Call
+    from ._frontends import SAMPLE_OPTIONS
+
+    options = json.loads(keywords)
+    # The command keeps its own, which may be stdout.
+    if options.get("output") == "-":
+        del options["output"]
+    for keyword in options.keys() & set(SAMPLE_OPTIONS):
+        paths = [Path(path) for path in options[keyword]] if isinstance(options[keyword], list) else [options[keyword]]
+        options[keyword] = paths[0] if len(paths) == 1 else paths
+    # It would tell of each kernel that is not installed.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if options.get("quiet"):
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    warnings.showwarning = show_warning
+    try:
+        call = Call(name, options, None, is_checked=command != "inspect")
+    except Error as error:
+        raise type(error)(with_flags(str(error))) from None
+    return call.model, call.options
+
+
+def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    """Those of the frameworks are about code that the user has not written."""
+    if issubclass(category, QuantizeWarning):
+        print(f"warning: {with_flags(str(message))}", file=sys.stderr)
+
+
+def with_flags(message: str) -> str:
+    return KEYWORDS.sub(lambda keyword: "--" + keyword[1].replace("_", "-"), message)
 
 
 if __name__ == "__main__":

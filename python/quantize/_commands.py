@@ -32,7 +32,7 @@ class Call:
             options["stats"] = options["stats"]._native.to_input()
 
         # Bad options are refused before the export and the samples take their time.
-        objects = {name: "-" for name in (*SAMPLE_OPTIONS, *AS_FILE) if options.get(name) is not None}
+        objects = {name: "-" for name in (*SAMPLE_OPTIONS, "extra_calib", *AS_FILE) if options.get(name) is not None}
         native_options(options | objects).check_target()
 
         # One set that serves for both is read once.
@@ -52,7 +52,7 @@ class Call:
         if is_one_set:
             options["eval"] = options["calib"]
         replace_objects(options)
-        self.model, self.options = self.source.model, native_options(options, kept_files)
+        self.model, self.options = self.source.model, native_options(options, kept_files + self.source.kept_files)
 
 
 def checkpoint_of(model: Any) -> list[Any]:
@@ -78,7 +78,7 @@ def quantize(
 
     Args:
         model: A path, a JAX function, a Flax NNX module, a `jax.export.Exported`, a PyTorch module or exported
-            program, a Keras model, a `tf.function`, or a Hugging Face model.
+            program, a Keras model, a `tf.function`, or a Hugging Face model, which may be a name or a folder.
         calib: Samples to calibrate on: a path, or any iterable of arrays, tensors, tuples or dicts. It is read once.
         eval: Samples to measure on. Without them, the figures come from `calib`.
         preset: Such as `"w8a8"`, the default, or `"w4"`.
@@ -88,7 +88,7 @@ def quantize(
         measure_units: Also measure each unit for the report, which takes longer.
         progress: False hides the bar. A function gets the stage, its finished steps and all its steps.
         **options: Any flag of the command line, as in `target_sqnr=26` or `full_integer=True`; `batch_size` and
-            `dynamic` for the export; and `cache_length` and `prompt_length` for a causal language model.
+            `dynamic` for the export; and `cache_length`, `prompt_length` and `window_length` for a language model.
 
     Raises:
         Error: The model, the samples or an option do not suit.

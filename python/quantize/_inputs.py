@@ -1,5 +1,6 @@
 """Arrays, specs and tokenizers as the library takes them: in memory, in the place of files."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -76,12 +77,26 @@ def spec_file(spec: Any) -> InputFile:
     return InputFile.in_memory("spec.json", json_of(spec).encode())
 
 
-def tokenizer_file(tokenizer: Any) -> InputFile:
-    """One of the package `tokenizers`, or one of `transformers` around it."""
+def check_tokenizer(tokenizer: Any) -> Any:
+    """Returns that of the package `tokenizers`, which one of `transformers` is built around."""
     inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not hasattr(inner, "to_str"):
         raise UsageError(f"`tokenizer` is a path or a fast Hugging Face tokenizer, not {type(tokenizer).__name__}")
-    return InputFile.in_memory("tokenizer.json", inner.to_str().encode())
+    return inner
+
+
+def tokenizer_file(tokenizer: Any) -> InputFile:
+    return InputFile.in_memory("tokenizer.json", check_tokenizer(tokenizer).to_str().encode())
+
+
+def chat_template_file(tokenizer: Any) -> InputFile | None:
+    """The template of a tokenizer of `transformers`, with the special tokens that it may name."""
+    template = getattr(tokenizer, "chat_template", None)
+    template = template.get("default") if isinstance(template, Mapping) else template
+    if not template:
+        return None
+    settings = {**tokenizer.special_tokens_map, "chat_template": template}
+    return InputFile.in_memory("tokenizer_config.json", json.dumps(settings, default=str).encode())
 
 
 def labels_file(labels: Any) -> InputFile:
@@ -108,6 +123,8 @@ AS_FILE = {"spec": spec_file, "tokenizer": tokenizer_file, "labels": labels_file
 
 
 def replace_objects(options: dict[str, Any]) -> None:
+    if options.get("chat_template") is None and (template := chat_template_file(options.get("tokenizer"))):
+        options["chat_template"] = template
     for name, as_file in AS_FILE.items():
         value = options.get(name)
         if value is not None and not is_path(value) and not isinstance(value, InputFile):

@@ -1,19 +1,13 @@
 """The export of a PyTorch or Hugging Face model is right, or is refused with the layer at fault."""
 
 import copy
-import json
-import runpy
-import sys
-from pathlib import Path
 
-import numpy as np
 import pytest
 import quantize
 import torch
 import transformers
-from conftest import ROOT, sqnr_db
-from quantize._frontends import causal_check
-from safetensors.torch import load_file, save_file
+from conftest import sqnr_db
+from quantize._frontends import causal_layers
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -172,18 +166,26 @@ def llama(**settings):
 
 def test_a_language_model_is_checked_up_to_the_end_of_its_cache(monkeypatch):
     def sees_only_recent_positions(_, args, kwargs):
-        if kwargs["attention_mask"] is not None and type(kwargs["attention_mask"]) is torch.Tensor:
-            return args, kwargs | {"attention_mask": kwargs["attention_mask"].masked_fill(far_back(kwargs), -1e9)}
+        """In PyTorch alone, and only in the last call."""
+        mask = kwargs["attention_mask"]
+        if type(mask) is torch.Tensor and mask.shape[-1] > 30:
+            return args, kwargs | {"attention_mask": mask.masked_fill(torch.arange(mask.shape[-1]) < 10, -1e9)}
 
-    def far_back(kwargs):
-        return torch.ones_like(kwargs["attention_mask"], dtype=torch.bool).tril(-11)
-
-    monkeypatch.setattr(causal_check, "MOST_PARAMETERS", 1)
+    monkeypatch.setattr(causal_layers, "MOST_PARAMETERS", 1)
     model = llama(num_hidden_layers=3).bfloat16()
     model.model.layers[1].self_attn.register_forward_pre_hook(sees_only_recent_positions, with_kwargs=True)
-    with pytest.raises(quantize.Error, match=r"`prefill` gives at position 11(.|\n)*`model.layers.1.self_attn`"):
-        quantize.quantize(model, preset="w8", cache_length=12, prompt_length=4)
+    with pytest.raises(quantize.Error, match="`decode` gives at position 30"):
+        quantize.quantize(model, preset="w8", cache_length=31, prompt_length=4, window_length=4)
     assert (len(model.model.layers), model.config.num_hidden_layers, model.dtype) == (3, 3, torch.bfloat16)
+
+
+def test_the_layer_at_fault_in_a_language_model_is_named():
+    model = llama()
+    model.model.layers[0].mlp.register_forward_hook(
+        lambda _, __, rows: 2 * rows if type(rows) is torch.Tensor else rows
+    )
+    with pytest.raises(quantize.Error, match=r"`decode` gives at position 0(.|\n)*`model.layers.0`"):
+        quantize.convert(model, cache_length=2)
 
 
 def test_token_ids_keep_their_first_token_and_short_rows_get_the_pad_token():
@@ -199,25 +201,3 @@ def test_token_ids_keep_their_first_token_and_short_rows_get_the_pad_token():
     assert result.compile().generate(ids[:, :7].repeat(2, 1), mask, max_new_tokens=4)[0, 9:].tolist() == [0, 0]
     with pytest.raises(quantize.Error, match="also an input"):
         result.save("m.mlirbc", external_weights="saved/model.safetensors")
-
-
-def test_the_script_follows_the_checkpoint_where_it_departs_from_the_config(monkeypatch):
-    model = llama(tie_word_embeddings=False, num_hidden_layers=3)
-    model.save_pretrained("saved")
-    tensors, weight = load_file("saved/model.safetensors"), model.model.layers[0].mlp.up_proj.weight
-    scales = torch.tensor([[0.01, 0.02], [0.03, 0.04]])
-    blocks = scales.repeat_interleave(12, 0).repeat_interleave(12, 1)[:16, :16]
-    codes = (weight / blocks).to(torch.float8_e4m3fn)
-    weight.copy_(codes.float() * blocks)
-    key = "model.layers.0.mlp.up_proj.weight"
-    save_file(tensors | {key: codes, f"{key}_scale_inv": scales}, "codes.safetensors", {"format": "pt"})
-    Path("codes.safetensors").replace("saved/model.safetensors")
-    changes = {"tie_word_embeddings": True, "quantization_config": {"weight_block_size": [12, 12]}}
-    Path("saved/config.json").write_text(json.dumps(model.config.to_dict() | changes))
-
-    monkeypatch.setattr(causal_check, "MOST_PARAMETERS", 1)
-    monkeypatch.setattr(sys, "argv", ["script", "saved", "out", "--cache=4", "--prompt=2"])
-    runpy.run_path(str(ROOT / "examples/export/from_hugging_face.py"), run_name="__main__")
-    fast = quantize.quantize("out/model.mlir", weights="out/checkpoint", preset="w8").compile()
-    ids = torch.tensor([[3, 9, 27, 17]])
-    assert sqnr_db(model(ids).logits, np.asarray(fast(ids))) > 30

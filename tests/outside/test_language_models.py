@@ -1,5 +1,6 @@
 """A Hugging Face model goes through export, quantize and generation, and still gives PyTorch's logits."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -14,13 +15,17 @@ TOKENIZER = ["--tokenizer", "checkpoint/tokenizer.json"]
 PREFILL = 4
 
 
-def export(family, releases):
+@pytest.fixture(autouse=True)
+def with_the_package(monkeypatch):
+    """.ci/run puts it, with its extension, beside the exporters."""
+    package = Path(os.environ.get("QUANTIZE_EXPORTERS", "")).parent / "package"
+    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", str(package)))
+
+
+def export(family, releases, words):
+    """Through the package's command."""
     python(releases, ROOT / "tests/outside/tiny_language_model.py", family)
-    python(releases, EXAMPLES / "from_hugging_face.py", "checkpoint", ".", "--cache=24", f"--prompt={PREFILL}")
-
-
-def write(flags):
-    quantize("model.mlir", "--weights", "checkpoint", "--calib", "text.txt", *TOKENIZER, *flags.split())
+    python(releases, "-m", "quantize", *words.split(), "--cache-length=24", f"--prompt-length={PREFILL}")
 
 
 def generate(module, runtime, words, *flags):
@@ -37,8 +42,7 @@ def fidelity(module, runtime):
 
 @pytest.mark.parametrize("family, releases", [("gpt2", "pinned"), ("qwen2", "newest")])
 def test_a_float_export_continues_a_prompt_as_pytorch_does(family, releases):
-    export(family, releases)
-    write("--preset float --target xla -o float.mlir")
+    export(family, releases, "checkpoint --preset float --eval text.txt --target xla -o float.mlir")
     assert fidelity("float.mlir", "xla") > 90
 
     # Two calls of prefill and three of decode. The text ends where the cache does.
@@ -48,12 +52,12 @@ def test_a_float_export_continues_a_prompt_as_pytorch_does(family, releases):
 
 
 def test_both_runtimes_generate_from_a_quantized_model():
-    export("llama", "pinned")
+    export("llama", "pinned", "convert checkpoint -o model.mlirbc")
     for runtime, module, flags, least in [
         ("xla", "w4.mlirbc", "--preset w4 --external-weights xla.safetensors", 10),
         ("iree", "w4.mlirbc", "--preset w4 --external-weights iree.safetensors", 10),
         ("xla", "w8.mlir", "--preset w8 --quantize-state", 25),
         ("iree", "w8a8.mlir", "--preset w8a8 --quantize-state", 18),
     ]:
-        write(f"{flags} --target {runtime} -o {module}")
+        quantize("model.mlirbc", "--calib", "text.txt", *TOKENIZER, *flags.split(), "--target", runtime, "-o", module)
         assert fidelity(module, runtime) > least, (runtime, flags)

@@ -17,8 +17,7 @@ from conftest import ROOT, quantize
 
 GUIDE = (ROOT / "docs/exporting.md").read_text()
 RECIPES = re.findall(r"^    python (\S+\.py)\n    quantize (.*)$", GUIDE, re.MULTILINE)
-# test_language_models.py has the one for Hugging Face.
-assert len(RECIPES) == len(list(ROOT.glob("examples/export/from_*.py"))) - 1
+assert len(RECIPES) == len(list(ROOT.glob("examples/export/from_*.py")))
 NEWEST = ROOT / "tests/newest"
 
 

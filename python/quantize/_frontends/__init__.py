@@ -1,13 +1,16 @@
 """From a model and its samples to what the library takes. A framework is imported only for its own models."""
 
 import dataclasses
+import os
+import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from .._errors import UsageError, is_on, require, with_help
+from .._errors import Error, UsageError, is_on, require, with_help
 from .._interface import Interface
 from .._language_model import LanguageModel
 from .._progress import Progress
@@ -78,17 +81,56 @@ class Source:
     cache_length: int | None = None
     prompt_length: int | None = None
     window_length: int | None = None
+    #: Gives a fresh float PyTorch model, which may be changed.
+    float_model: Callable[[], Any] | None = None
+    #: That model's name for each weight, by the key that the library knows it under. The shapes are the same.
+    parameter_of: Mapping[str, str] = field(default_factory=dict)
+    #: Files and folders that the model came from, beyond those that the job reads. No output may replace them.
+    kept_files: list[Path] = field(default_factory=list)
 
 
 def prepare(model: Any, request: Request) -> Source:
     from . import files
 
+    if is_hugging_face_name(model):
+        with EXPORTING:
+            return prepare_named(os.fspath(model), request)
     if paths := files.paths_of(model):
         return files.prepare(paths, request)
     if is_instance(model, "onnx", "ModelProto"):
         return files.prepare_onnx(model, request)
     with EXPORTING:
         return prepare_object(model, request)
+
+
+def is_hugging_face_name(model: Any) -> bool:
+    """A folder with a config, or what looks like `owner/model` and is no path. src/cli/export.rs has the same rule."""
+    if not is_path(model):
+        return False
+    if os.path.exists(model):
+        return os.path.isfile(os.path.join(model, "config.json"))
+    if not isinstance(model, str) or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
+        return False
+    # The dots in a name are those of numbers.
+    return not Path(model).suffix[1:].isalpha()
+
+
+def prepare_named(name: str, request: Request) -> Source:
+    try:
+        hub = require("_frontends.hub", "transformers", "a Hugging Face model")
+        causal = require("_frontends.causal", "transformers", "a Hugging Face model")
+    except ModuleNotFoundError as cause:
+        raise Error(f"{name} is no model file, and {cause}") from cause
+    config = hub.read_config(name)
+    kind = hub.saved_class(config)
+    if kind is not None and not kind.can_generate():
+        raise Error(with_help(f"{name} is a {kind.__name__}, which generates no text", hub.OBJECT_ADVICE))
+    if kind is not None and config.is_encoder_decoder:
+        source = prepare_object(hub.load_whole(name, kind), request)
+        source.kept_files = [hub.fetch(name, "config.json").parent.absolute()]
+        return source
+    source = causal.prepare_named(name, config, request)
+    return source
 
 
 def prepare_samples(request: Request) -> None:

@@ -1,39 +1,33 @@
-"""A Hugging Face causal language model: its two functions, its weights as a checkpoint, and its samples as text."""
+"""A Hugging Face causal language model, as an object or by its name: its module, its weights and its samples."""
 
+import copy
+import ctypes
 import functools
-import io
-import math
+import gc
+import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from tokenizers import Tokenizer
-from tokenizers.models import WordLevel
-from tokenizers.pre_tokenizers import WhitespaceSplit
-from tokenizers.processors import TemplateProcessing
 
-from .._arrays import is_array
 from .._errors import Error, UsageError, log, warn, with_help
-from .._language_model import LanguageModel, tokens_and_mask
-from .._model_files import attribute_of
+from .._inputs import check_tokenizer
+from .._language_model import LanguageModel
+from .._model_files import ATTRIBUTE, attribute_of
 from .._native import InputFile
-from .._samples import SampleSet, as_numpy, is_path, is_text
-from . import SAMPLE_OPTIONS, Request, Source, causal_check, causal_export
+from .._samples import SampleSet, is_path
+from . import SAMPLE_OPTIONS, Request, Source, causal_check, causal_export, hub
+from .causal_check import WeightReader
 from .causal_export import Lengths
 from .causal_patches import rope_settings
-from .files import texts_in
+from .checkpoints import Checkpoint, model_without_weights
+from .documents import Documents
 from .torch_state import inference_mode_of
 from .torch_tracing import with_attribute
-
-#: The library holds a text in memory and uses some 16,000 tokens of it, so about this much of a larger set is read.
-MOST_CHARACTERS = 2_000_000
-#: How many times as much a set with a length may give.
-OVERRUN = 8
-PARAGRAPH_CHARACTERS = 200
-
 
 CACHE_LENGTH = 256
 PROMPT_LENGTH = 32
@@ -41,34 +35,78 @@ WINDOW_LENGTH = 512
 
 
 def prepare(model: Any, request: Request) -> Source:
-    options = request.options
-    allowed = ("cache_length", "prompt_length", "window_length")
-    request.export.allow_only(allowed, "a causal language model, which takes one row of tokens")
+    check_options(request)
     lengths = lengths_for(model.config, request)
-    if options.get("weights") is not None:
-        raise UsageError("`weights` does not apply to a model that holds its own")
     refuse_quantized(model)
-    read_samples(model, request)
+    tokenizer = read_samples(model, request)
 
-    request.progress.show("Exporting")
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
-    keys = {name: name for name in weights}
     with inference_mode_of(model):
-        if request.is_checked:
-            exported = causal_check.checked_export(model, keys, lengths, weights.__getitem__)
-        else:
-            exported = causal_export.export(model, keys, lengths)
+        source = export(model, {name: name for name in weights}, weights.__getitem__, lengths, tokenizer, request)
+    request.options["weights"] = weights
+    source.float_model = functools.partial(copy.deepcopy, model)
+    return source
 
-    text = with_attribute(exported.text, "quantize.language_model", attribute_of(model, None, lengths.cache))
-    module = InputFile.in_memory("model", text.encode())
-    options["weights"] = weights
+
+def prepare_named(name: str, config: Any, request: Request) -> Source:
+    """The weights stay in the checkpoint. The check reads those of a few layers."""
+    check_options(request)
+    lengths = lengths_for(config, request)
+    model = model_without_weights(config)
+    model.name_or_path = name
+    model.generation_config = hub.read_generation_config(name) or model.generation_config
+    tokenizer = read_samples(model, request)
+
+    request.progress.show("Opening")
+    checkpoint = Checkpoint(name, config, model)
+    source = export(model, checkpoint.keys(), checkpoint.read, lengths, tokenizer, request)
+    request.progress.show("Reading weights")
+    request.options["weights"] = checkpoint.weights()
+    source.float_model, source.kept_files = checkpoint.float_model, checkpoint.kept_files()
+    release_memory()
+    return source
+
+
+def export(
+    model: Any, keys: Mapping[str, str], read: WeightReader, lengths: Lengths, tokenizer: Any, request: Request
+) -> Source:
+    """`keys` has the key that the library will find each parameter under."""
+    attribute = attribute_of(model, tokenizer, lengths.cache)
+    request.progress.show("Exporting")
+    if request.is_checked:
+        exported = causal_check.checked_export(model, keys, lengths, read)
+    else:
+        exported = causal_export.export(model, keys, lengths)
+    release_memory()
+
     end_tokens = special_tokens(model, "eos")
     # As in `generate` of transformers, an end token stands in for a pad token.
     pad_token = next(iter(special_tokens(model, "pad") + end_tokens), None)
     as_language_model = functools.partial(
         LanguageModel, end_tokens=end_tokens, to_output=as_output, pad_token=pad_token
     )
-    return Source([module], None, as_language_model, lengths.cache, lengths.prompt, lengths.window)
+    return Source(
+        [InputFile.in_memory("model", with_attribute(exported.text, ATTRIBUTE, attribute).encode())],
+        as_language_model=as_language_model,
+        cache_length=lengths.cache,
+        prompt_length=lengths.prompt,
+        window_length=lengths.window,
+        parameter_of={key: name for name, key in keys.items()},
+    )
+
+
+def release_memory() -> None:
+    """The job comes next. Cycles hold the check's weights, and glibc keeps what XLA has freed."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def check_options(request: Request) -> None:
+    allowed = ("cache_length", "prompt_length", "window_length")
+    request.export.allow_only(allowed, "a causal language model, which takes one row of tokens")
+    if request.options.get("weights") is not None:
+        raise UsageError("`weights` does not apply to a model that holds its own")
 
 
 def lengths_for(config: Any, request: Request) -> Lengths:
@@ -112,93 +150,49 @@ def as_output(logits: np.ndarray) -> Any:
     return transformers.modeling_outputs.CausalLMOutputWithPast(logits=torch.from_numpy(logits))
 
 
-def read_samples(model: Any, request: Request) -> None:
-    """The library drives a cache from text, so token ids become a text of numbers with a tokenizer for it."""
+def read_samples(model: Any, request: Request) -> Any:
+    """Puts files in the place of the samples. Returns the tokenizer for the module to keep, if there is one."""
     options = request.options
-    given = {name: options[name] for name in SAMPLE_OPTIONS if options.get(name) is not None}
-    vocabulary, are_tokens = model.get_input_embeddings().num_embeddings, set()
-    bos, starts_with_bos = next(iter(special_tokens(model, "bos")), None), False
-    for name, source in given.items():
-        if is_path(source):
-            are_tokens.add(False)
-            continue
-        samples, text = SampleSet(name, source), io.StringIO()
-        are_tokens.add(not is_text(text_or_tokens(samples.first)))
-        starts_with_bos |= write_text(samples, text, vocabulary, bos)
-        options[name] = InputFile.in_memory(f"{name}.txt", text.getvalue().encode())
+    documents = Documents(model.get_input_embeddings().num_embeddings, next(iter(special_tokens(model, "bos")), None))
+    paths = []
+    for name in (*SAMPLE_OPTIONS, "extra_calib"):
+        if given := sample_paths(options.get(name)):
+            paths += given
+        elif options.get(name) is not None:
+            options[name] = documents.file_of(SampleSet(name, options[name]))
+    # The export takes a while. `NAME=PATH` and patterns are the library's to read.
+    if missing := [path for path in paths if not path.exists() and not set("=*?[") & set(str(path))]:
+        raise Error(f"cannot read {missing[0]}: there is no such file or folder")
 
-    if len(are_tokens) > 1:
-        raise UsageError("`calib` and `eval` must both be text, or both be token ids")
-    if True in are_tokens:
-        if options.get("tokenizer") is not None:
-            raise UsageError("`tokenizer` does not apply to samples that are token ids already")
-        options["tokenizer"] = tokenizer_of_numbers(vocabulary, bos if starts_with_bos else None)
-    elif given and options.get("tokenizer") is None:
-        options["tokenizer"] = own_tokenizer(model)
-
-
-def text_or_tokens(item: Any) -> Any:
-    if isinstance(item, Mapping) and "input_ids" not in item and "text" in item:
-        return item["text"]
-    if isinstance(item, tuple | list) and item and (is_array(item[0]) or isinstance(item[0], Mapping)):
-        return item[0]
-    return item
-
-
-def write_text(samples: SampleSet, file: io.StringIO, vocabulary: int, bos: int | None) -> bool:
-    """True for token ids that start with `bos`. That is then left to the tokenizer, which opens each window with it."""
-    are_texts = is_text(text_or_tokens(samples.first))
-
-    def lines_of(number: int, item: Any) -> list[str]:
-        item = text_or_tokens(item)
-        try:
-            if is_text(item) != are_texts:
-                raise Error("text and token ids cannot be mixed")
-            return texts_in(item) if are_texts else numbers_in(as_numpy(item), vocabulary)
-        except Error as error:
-            raise Error(f"{samples.name}[{number}]: {error}") from None
-
-    first_lines, length = lines_of(0, samples.first), 0
-    opening = f"{bos} " if not are_texts and first_lines and first_lines[0].startswith(f"{bos} ") else ""
-    # The first item may be a heading, so each is taken to be a paragraph at the least.
-    item_length = max(sum(map(len, first_lines)), PARAGRAPH_CHARACTERS)
-    most_items = math.ceil(MOST_CHARACTERS / item_length) if samples.can_spread else None
-    if most_items and most_items < samples.count:
-        log.info(f"{most_items} of the {samples.count} items of `{samples.name}` are read, which is plenty")
-    for number, item in samples.spread(most_items):
-        lines = (line.removeprefix(opening).removesuffix("\n") for line in lines_of(number, item))
-        length += file.write("".join(f"{line}\n" for line in lines))
-        # Items that are spread may be longer than the first, and the last of them count as much.
-        if length >= MOST_CHARACTERS * (OVERRUN if most_items else 1):
-            log.info(f"`{samples.name}` is read only up to item {number}, which is plenty")
-            break
-    return bool(opening)
-
-
-def numbers_in(item: Any, vocabulary: int) -> list[str]:
-    """Each row of token ids, without its padding."""
-    if isinstance(item, Mapping) and "input_ids" not in item:
-        raise Error(f"it has neither `input_ids` nor `text`, but {', '.join(map(repr, item))}")
-    fields = item if isinstance(item, Mapping) else {"input_ids": item}
-    ids, is_token = tokens_and_mask(fields["input_ids"], fields.get("attention_mask"))
-    if strays := ids[is_token & ((ids < 0) | (ids >= vocabulary))].tolist():
-        raise Error(f"it holds the token {strays[0]}, and the model has {vocabulary} tokens")
-    return [" ".join(map(str, row[own])) for row, own in zip(ids, is_token, strict=True)]
-
-
-def tokenizer_of_numbers(vocabulary: int, bos: int | None) -> Tokenizer:
-    tokenizer = Tokenizer(WordLevel({str(id): id for id in range(vocabulary)}, "0"))
-    tokenizer.pre_tokenizer = WhitespaceSplit()
-    if bos is not None:
-        tokenizer.post_processor = TemplateProcessing(single="bos $A", special_tokens=[("bos", bos)])
+    tokenizer = options.pop("tokenizer", None)
+    if tokenizer is None:
+        tokenizer = own_tokenizer(model, documents.has_text or any(path.suffix == ".txt" for path in paths))
+    elif is_path(tokenizer) and not os.path.exists(tokenizer):
+        raise Error(f"cannot read {tokenizer}: there is no such file or folder")
+    elif not is_path(tokenizer):
+        check_tokenizer(tokenizer)
+    if documents.has_text or paths:
+        options["tokenizer"] = tokenizer
     return tokenizer
 
 
-def own_tokenizer(model: Any) -> Any:
+def sample_paths(samples: Any) -> list[Path]:
+    """Empty unless they are files. In a list, a plain string is a document."""
+    if isinstance(samples, list) and all(isinstance(own, os.PathLike) for own in samples):
+        return list(map(Path, samples))
+    return [Path(samples)] if is_path(samples) else []
+
+
+def own_tokenizer(model: Any, is_needed: bool) -> Any:
     advice = "pass `tokenizer`, or token ids in place of text"
     if not model.name_or_path:
-        raise UsageError(with_help("the model does not say where its tokenizer is", advice))
+        if is_needed:
+            raise UsageError(with_help("the model does not say where its tokenizer is", advice))
+        return None
     try:
-        return transformers.AutoTokenizer.from_pretrained(model.name_or_path)
-    except (OSError, ValueError) as cause:
-        raise Error(with_help(f"cannot load the tokenizer of {model.name_or_path}", advice)) from cause
+        return hub.read_tokenizer(str(model.name_or_path))
+    except Error as error:
+        if is_needed:
+            raise Error(with_help(str(error), advice)) from error
+        log.info(f"the module keeps no tokenizer: {error}")
+        return None
