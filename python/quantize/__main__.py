@@ -2,17 +2,13 @@
 
 import json
 import os
-import re
 import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._errors import Error, QuantizeWarning
-
-#: Those that the export's messages name.
-KEYWORDS = re.compile(r"`(cache_length|prompt_length|window_length|sampled_tokens|tokenizer|weights)`")
+from ._errors import QuantizeWarning, is_command_line
 
 
 def main() -> int:
@@ -37,21 +33,15 @@ def export(command: str, name: str, keywords: str) -> tuple[Any, _native.Options
     if options.get("quiet"):
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.showwarning = show_warning
-    try:
-        call = Call(name, options, None, is_checked=command != "inspect")
-    except Error as error:
-        raise type(error)(with_flags(str(error))) from None
+    is_command_line.set(True)
+    call = Call(name, options, None, is_checked=command != "inspect")
     return call.model, call.options
 
 
 def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     """Those of the frameworks are about code that the user has not written."""
     if issubclass(category, QuantizeWarning):
-        print(f"warning: {with_flags(str(message))}", file=sys.stderr)
-
-
-def with_flags(message: str) -> str:
-    return KEYWORDS.sub(lambda keyword: "--" + keyword[1].replace("_", "-"), message)
+        print(f"warning: {message}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,14 @@ import importlib
 import logging
 import sys
 import warnings
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType, ModuleType
 
 log = logging.getLogger("quantize")
+
+#: Whether the user has typed the options as flags.
+is_command_line = ContextVar("is_command_line", default=False)
 
 
 class Error(Exception):
@@ -42,6 +46,11 @@ class AccuracyWarning(QuantizeWarning):
 
 def with_help(message: str, advice: str) -> str:
     return f"{message}\n  help: {advice}"
+
+
+def option_name(keyword: str) -> str:
+    """As the user spells it."""
+    return "--" + keyword.replace("_", "-") if is_command_line.get() else f"`{keyword}`"
 
 
 def is_on(name: str, switch: object) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._errors import Error, UsageError, is_on, require, with_help
+from .._errors import Error, UsageError, is_on, option_name, require, with_help
 from .._interface import Interface
 from .._language_model import LanguageModel
 from .._progress import Progress
@@ -53,7 +53,7 @@ class ExportOptions:
     def allow_only(self, allowed: tuple[str, ...], what: str) -> None:
         for name, value in vars(self).items():
             if name not in allowed and value is not None and value is not False:
-                raise UsageError(f"`{name}` does not apply to {what}")
+                raise UsageError(f"{option_name(name)} does not apply to {what}")
 
 
 @dataclass

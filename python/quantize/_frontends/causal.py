@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import transformers
 
-from .._errors import Error, UsageError, log, warn, with_help
+from .._errors import Error, UsageError, log, option_name, warn, with_help
 from .._inputs import check_tokenizer
 from .._language_model import LanguageModel
 from .._model_files import ATTRIBUTE, attribute_of
@@ -106,7 +106,7 @@ def check_options(request: Request) -> None:
     allowed = ("cache_length", "prompt_length", "window_length")
     request.export.allow_only(allowed, "a causal language model, which takes one row of tokens")
     if request.options.get("weights") is not None:
-        raise UsageError("`weights` does not apply to a model that holds its own")
+        raise UsageError(f"{option_name('weights')} does not apply to a model that holds its own")
 
 
 def lengths_for(config: Any, request: Request) -> Lengths:
@@ -119,16 +119,17 @@ def lengths_for(config: Any, request: Request) -> Lengths:
     cache = asked.cache_length or earlier.cache_length or min(CACHE_LENGTH, positions)
     prompt = asked.prompt_length or min(earlier.prompt_length or PROMPT_LENGTH, cache, positions)
     window = asked.window_length or min(earlier.window_length or WINDOW_LENGTH, cache, positions)
+    cache_option = option_name("cache_length")
     if cache > longest:
-        raise UsageError(f"`cache_length` can be at most {longest} for this model")
+        raise UsageError(f"{cache_option} can be at most {longest} for this model")
     for name, length in (("prompt_length", prompt), ("window_length", window)):
         if length > cache:
-            raise UsageError(f"`{name}` can be at most `cache_length`, which is {cache}")
+            raise UsageError(f"{option_name(name)} can be at most {cache_option}, which is {cache}")
         if length > positions:
-            raise UsageError(f"`{name}` can be at most {positions} for this model")
+            raise UsageError(f"{option_name(name)} can be at most {positions} for this model")
     for settings in rope_settings(config, "longrope"):
         if cache > (short := settings["original_max_position_embeddings"]):
-            message = f"`cache_length` is over {short}, so short texts get the rope frequencies of long ones too"
+            message = f"{cache_option} is over {short}, so short texts get the rope frequencies of long ones too"
             warn(with_help(message, f"for the logits that Transformers gives short texts, keep it at {short} or less"))
     return Lengths(cache, prompt, window)
 
@@ -184,7 +185,7 @@ def sample_paths(samples: Any) -> list[Path]:
 
 
 def own_tokenizer(model: Any, is_needed: bool) -> Any:
-    advice = "pass `tokenizer`, or token ids in place of text"
+    advice = f"pass {option_name('tokenizer')}, or token ids in place of text"
     if not model.name_or_path:
         if is_needed:
             raise UsageError(with_help("the model does not say where its tokenizer is", advice))
