@@ -203,11 +203,11 @@ class Comparison:
         model, export, record = self.model, self.export, LayerRecord(torch.clone)
         inputs = inputs_of(call, ids, state)
         weights = {name: self.weights[key] for name, key in export.keys.items() if key in self.weights}
+        step = causal_export.step_function(export.lengths, export.is_left_padded)
 
         def recorded_step(traced: Any, **tensors: Any) -> Any:
             with recording_layers(traced, record):
-                layout = {"cache_length": export.lengths.cache, "is_left_padded": export.is_left_padded}
-                causal_export.step(traced, **layout, **tensors)
+                step(traced, **tensors)
             return record.arrays
 
         try:

@@ -7,7 +7,7 @@ logits. The weights are arguments named after a checkpoint's keys.
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,10 @@ def step(
     return {"logits": logits[:, -1], **cache.state()}
 
 
+def step_function(lengths: Lengths, is_left_padded: bool) -> Callable[..., dict[str, torch.Tensor]]:
+    return functools.partial(step, cache_length=lengths.cache, is_left_padded=is_left_padded)
+
+
 def export(model: Any, keys: Mapping[str, str], lengths: Lengths, is_left_padded: bool = False) -> CausalExport:
     """`keys` has the checkpoint's key for each parameter. `LeftPaddedCache` says what `is_left_padded` is for."""
     state: dict[str, jax.ShapeDtypeStruct] = {}
@@ -86,7 +90,7 @@ def export(model: Any, keys: Mapping[str, str], lengths: Lengths, is_left_padded
     def tokens(count: int) -> Types:
         return {"input_ids": jax.ShapeDtypeStruct((1, count), "int32")}
 
-    one_step = functools.partial(step, cache_length=lengths.cache, is_left_padded=is_left_padded)
+    one_step = step_function(lengths, is_left_padded)
     try:
         with as_traceable(model, lengths.cache), without_chatter():
             scoring = trace(model, score, tokens(lengths.window), keys)

@@ -5,6 +5,7 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import jax
 import torch
@@ -22,7 +23,7 @@ def on_torchax() -> Iterator[None]:
     stand_in = types.ModuleType(DEVICE_MODULE)
     sys.modules.setdefault(DEVICE_MODULE, stand_in)
     try:
-        with torchax.default_env(), Replacements():
+        with torchax.default_env(), Replacements(), mock.patch.object(torchax.tensor.Tensor, "type_as", type_as):
             yield
     finally:
         if sys.modules[DEVICE_MODULE] is stand_in:
@@ -36,6 +37,11 @@ class Replacements(torch.overrides.TorchFunctionMode):
 
 def materialized(value: Any) -> Any:
     return value.torch() if isinstance(value, torchax.view.View) else value
+
+
+def type_as(tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """That of torchax changes `tensor` itself, and takes no view."""
+    return tensor.to(other.dtype)
 
 
 def copy_(target: torch.Tensor, source: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
