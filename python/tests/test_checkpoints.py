@@ -1,5 +1,6 @@
 """A language model by its folder: the checkpoint is read as Transformers reads it, and so are the usual samples."""
 
+import contextvars
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import quantize
 import torch
 import transformers
 from conftest import sqnr_db
+from quantize.__main__ import export
 from quantize._frontends import causal_layers, hub
 from quantize._frontends.checkpoints import Checkpoint, model_without_weights
 from quantize._frontends.documents import Documents
@@ -58,9 +60,11 @@ def test_a_folder_of_merged_experts_is_quantized_on_chats(monkeypatch):
     ids = torch.tensor([1, 7, 10, 11, 12, 7, 20, 21, 22])
     loss = torch.nn.functional.cross_entropy(model(ids[None, :-1]).logits[0], ids[1:])
     assert result.report.language.perplexity_float == pytest.approx(float(loss.exp()), rel=1e-4)
-    for file in ("config.json", "chat_template.jinja", next(Path("saved").glob("*.safetensors")).name):
+    with pytest.raises(quantize.Error, match="also an input"):
+        result.save("m.mlirbc", external_weights=next(Path("saved").glob("*.safetensors")))
+    for file in ("config.json", "chat_template.jinja"):
         with pytest.raises(quantize.Error, match="also an input"):
-            result.save(f"saved/{file}", target="xla")
+            result.save(f"saved/{file}")
 
 
 def test_keys_without_their_prefix_are_read_in_place():
@@ -144,6 +148,15 @@ def test_what_cannot_be_read_is_refused_before_the_export(monkeypatch):
     monkeypatch.setattr(hub, "cached_file", offline)
     refuses("owner/model-1.5B is no file or folder, and no model that the Hugging Face Hub gives", "owner/model-1.5B")
     refuses("cannot read .*model.mlri", "model.mlri")
+
+
+def test_the_command_names_options_by_their_flags(monkeypatch):
+    # The command would set it for good.
+    monkeypatch.setenv("TRANSFORMERS_VERBOSITY", "error")
+    build("llama", ONE_LAYER).save_pretrained("saved")
+    lengths = json.dumps({"cache_length": 8, "window_length": 9})
+    with pytest.raises(quantize.UsageError, match="^--window-length can be at most --cache-length,"):
+        contextvars.copy_context().run(export, "quantize", "saved", lengths)
 
 
 def test_each_kind_of_sample_becomes_documents():
