@@ -1,7 +1,8 @@
 """Print the tables of language models in docs/figures.md.
 
-MODELS holds a folder from examples/export/from_hugging_face.py for each of gpt2, smollm2 and llama1b (random_llama.py),
-and `whisper` from export_whisper.py, with a link `checkpoint` to its weights. TEXTS holds calib.txt and eval.txt.
+MODELS holds a Hugging Face folder for each of gpt2, smollm2 and llama1b (random_llama.py), and `whisper` from
+export_whisper.py, with a link `checkpoint` to its weights. TEXTS holds calib.txt and eval.txt. It needs the Python
+package, whose command is measured.
 """
 
 import argparse
@@ -29,22 +30,23 @@ JOBS = [
     "llama1b --preset w4",
 ]
 WINDOWS = 2
+COMMAND = (sys.executable, "-m", "quantize")
 
 
 @dataclass
 class Bench:
-    binary: Path
     models: Path
     texts: Path
     work: Path
 
     def float_model(self, name: str) -> list[object]:
         folder = self.models / name
-        modules = ["encode.mlir", "decode.mlir"] if name == "whisper" else ["model.mlir"]
-        return [*(folder / module for module in modules), "--weights", folder / "checkpoint"]
+        if name != "whisper":
+            return [folder]
+        return [folder / "encode.mlir", folder / "decode.mlir", "--weights", folder / "checkpoint"]
 
     def tokenizer(self, name: str) -> Path:
-        return self.models / name / "checkpoint/tokenizer.json"
+        return self.models / name / "tokenizer.json"
 
     def samples(self, name: str, split: str) -> list[object]:
         return [f"--{split}", self.models / name / split if name == "whisper" else self.texts / f"{split}.txt"]
@@ -54,7 +56,7 @@ class Bench:
 
     def write(self, module: Path, *arguments: object) -> Cost:
         weights = module.with_suffix(".safetensors")
-        return measure(self.binary, *arguments, "-o", module, "--external-weights", weights)
+        return measure(*COMMAND, *arguments, "-o", module, "--external-weights", weights)
 
     def quantize(self, job: str) -> None:
         """Random weights have no accuracy worth measuring."""
@@ -62,7 +64,6 @@ class Bench:
         arguments = [*self.float_model(name), *flags]
         if "quick" not in flags:
             arguments += self.samples(name, "calib") + ([] if name == "llama1b" else self.samples(name, "eval"))
-            arguments += [] if name == "whisper" else ["--tokenizer", self.tokenizer(name)]
         module = self.module(job)
         cost = self.write(module, *arguments)
         size = sum(file.stat().st_size for file in (module, module.with_suffix(".safetensors")))
@@ -80,15 +81,13 @@ class Bench:
         windows = np.reshape(ids[:-1], (WINDOWS, -1)).tolist()
 
         def predictions(model: LanguageModel) -> np.ndarray:
-            logits = [model.teacher_forced(window, model.prefill_length) for window in windows]
+            logits = [model.teacher_forced(window, 1) for window in windows]
             return np.asarray(log_softmax(np.concatenate(logits).astype(np.float64), axis=-1))
 
         reference, cells, report = predictions(exact), [], self.work / "report.json"
         for runtime in ("xla", "iree"):
             self.write(lowered, "convert", self.module(job), "--target", runtime)
-            samples = ["--eval", short, "--tokenizer", self.tokenizer(name), "--report", report]
-            modules, weights = self.float_model(name)[:1], self.float_model(name)[1:]
-            measure(self.binary, "compare", *modules, lowered, *weights, *samples)
+            measure(*COMMAND, "compare", *self.float_model(name), lowered, "--eval", short, "--report", report)
             theirs = (np.exp(reference) * (reference - predictions(load(lowered, runtime)))).sum(-1).mean()
             cells += [f"{json.loads(report.read_text())['language']['kl_mean']:.4f}", f"{theirs:.4f}"]
         print_row(job, *cells)
@@ -98,14 +97,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for folder in ("models", "texts", "work"):
         parser.add_argument(folder, type=Path)
-    parser.add_argument("--binary", type=Path, default=Path("target/release/quantize"))
     parser.add_argument("--jobs", nargs="*", default=JOBS, help="each a model's folder and flags")
     parser.add_argument(
         "--generate", nargs="*", default=[JOBS[1], JOBS[2], JOBS[4]], help="jobs to run on XLA and IREE"
     )
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.binary.resolve(), args.models, args.texts, args.work)
+    bench = Bench(args.models, args.texts, args.work)
     print_header("Job", "MB", "CPU, s", "Peak, MB", "Figures")
     for job in args.jobs:
         bench.quantize(job)
