@@ -23,12 +23,21 @@ LOCAL_SETTINGS = ("name_or_path", "is_local", "local_files_only", "cache_dir", "
 
 def attribute_of(model: Any, tokenizer: Any, cache_length: int) -> str:
     """`tokenizer` is one of transformers or of tokenizers, a path, an `InputFile`, or None."""
-    files = {"config.json": model.config.to_json_string()}
+    config = json.loads(model.config.to_json_string())
+    if kind := class_in_transformers(model):
+        config["architectures"] = [kind]
+    files = {"config.json": json.dumps(config)}
     if getattr(model, "generation_config", None) is not None:
         files["generation_config.json"] = model.generation_config.to_json_string()
     files |= files_of_tokenizer(tokenizer)
     compact_files = {name: compacted(name, text) for name, text in files.items()}
     return compact_json({"version": VERSION, "cache_length": cache_length, "files": compact_files})
+
+
+def class_in_transformers(model: Any) -> str | None:
+    """The name of its class, or of the one that it inherits from. None for code from elsewhere."""
+    names = (kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("transformers.models."))
+    return next(names, None)
 
 
 def files_of_tokenizer(tokenizer: Any) -> dict[str, str]:

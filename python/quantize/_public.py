@@ -7,6 +7,7 @@ from ._language_model import LanguageModel
 from ._native import VERSION as __version__
 from ._report import Figures, Report, Units
 from ._results import Module, Result, Statistics
+from ._seq2seq_model import Seq2SeqModel
 from ._spec import Activations, Rule, Spec, Weights
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Report",
     "Result",
     "Rule",
+    "Seq2SeqModel",
     "Spec",
     "Statistics",
     "Units",

@@ -16,9 +16,11 @@ from ._errors import QuantizeWarning, UsageError, is_on, warn
 from ._frontends import Source
 from ._interface import ModuleSignature
 from ._jobs import Options
-from ._language_model import LanguageModel, has_prefill_and_decode
+from ._language_model import GenerativeModel, LanguageModel, is_language_model
+from ._model_files import ATTRIBUTE, ModelFiles
 from ._progress import Progress, ProgressChoice
 from ._report import Report
+from ._seq2seq_model import Seq2SeqModel, is_seq2seq_model
 
 StrPath = str | os.PathLike[str]
 
@@ -80,8 +82,8 @@ class Module(Made):
     def compile(self, target: str = "xla", *, entry: str | None = None, **options: Any) -> Any:
         """A function that runs on `"xla"` or `"iree"`, and is called as the model is.
 
-        That is a `Compiled`, or a `LanguageModel` for a causal language model. `entry` chooses among several entry
-        points, and the other options are those of `save`.
+        That is a `Compiled`, a `LanguageModel` for a causal language model, or a `Seq2SeqModel` for an encoder-decoder.
+        `entry` chooses among several entry points, and the other options are those of `save`.
         """
         _runtimes.check_target(target)
         refuse(options, "external_weights", "`compile`, which writes no file")
@@ -147,11 +149,18 @@ class Module(Made):
     def _signatures(self) -> dict[str, ModuleSignature]:
         return _jobs.signatures(self._native)
 
-    def _as_language_model(self) -> Callable[[_runtimes.Program], LanguageModel] | None:
+    def _as_language_model(self) -> Callable[[_runtimes.Program], GenerativeModel] | None:
         """A module from a file is one too, if its functions are as ours."""
-        if self._source.as_language_model or self._source.interface or not self._native.is_mlir():
-            return self._source.as_language_model
-        return LanguageModel if has_prefill_and_decode(self._signatures) else None
+        if self._source.interface or not self._native.is_mlir():
+            return None
+        files = ModelFiles.parse(self._native.attribute(ATTRIBUTE))
+        is_exported_here = self._source.cache_length is not None
+        if is_language_model(self._signatures, files):
+            return functools.partial(LanguageModel, files=files, gives_torch=is_exported_here)
+        if is_seq2seq_model(self._signatures, files):
+            encode = self._signatures["encode"]
+            return functools.partial(Seq2SeqModel, files=files, encode=encode, gives_torch=is_exported_here)
+        return None
 
     def __repr__(self) -> str:
         return "<quantize.Module>"

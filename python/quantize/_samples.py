@@ -145,6 +145,11 @@ class SampleSet:
                 break
 
 
+def as_sample_set(name: str, samples: Any) -> SampleSet:
+    """A frontend may have looked at the first item already."""
+    return samples if isinstance(samples, SampleSet) else SampleSet(name, samples)
+
+
 def is_plain_loader(samples: Any) -> bool:
     """A `DataLoader` of PyTorch whose batches can be made without it, from the indices of its sampler."""
     data = sys.modules.get("torch.utils.data")

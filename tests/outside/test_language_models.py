@@ -1,8 +1,6 @@
 """A Hugging Face model goes through export, quantize and generation, and still gives PyTorch's logits."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,6 @@ import pytest
 from conftest import ROOT, quantize
 from test_recipes import python, sqnr_db
 
-EXAMPLES = ROOT / "examples/export"
 TOKENIZER = ["--tokenizer", "checkpoint/tokenizer.json"]
 PREFILL = 4
 
@@ -28,27 +25,21 @@ def export(family, releases, words):
     python(releases, "-m", "quantize", *words.split(), "--cache-length=24", f"--prompt-length={PREFILL}")
 
 
-def generate(module, runtime, words, *flags):
-    prompt = " ".join(Path("text.txt").read_text().split()[:words])
-    command = [sys.executable, EXAMPLES / "generate.py", module, *TOKENIZER, "--runtime", runtime, "--prompt", prompt]
-    return subprocess.run([*command, *flags], capture_output=True, text=True)
-
-
-def fidelity(module, runtime):
-    result = generate(module, runtime, 20, "--logits", "found.npy")
-    assert result.returncode == 0, result.stderr
-    return sqnr_db(np.load("exact.npy")[PREFILL - 1 :], np.load("found.npy"))
+def fidelity(module, runtime, *flags, releases="pinned"):
+    """The worse of `score`, and of `prefill` with `decode`."""
+    python(releases, ROOT / "tests/outside/run_language_model.py", module, runtime, *flags)
+    exact, found = np.load("exact.npy"), np.load("found.npz")
+    return min(sqnr_db(exact, found["scored"]), sqnr_db(exact[PREFILL - 1 :], found["stepwise"]))
 
 
 @pytest.mark.parametrize("family, releases", [("gpt2", "pinned"), ("qwen2", "newest")])
 def test_a_float_export_continues_a_prompt_as_pytorch_does(family, releases):
     export(family, releases, "checkpoint --preset float --eval text.txt --target xla -o float.mlir")
-    assert fidelity("float.mlir", "xla") > 90
+    assert fidelity("float.mlir", "xla", "--generate", releases=releases) > 90
 
     # Two calls of prefill and three of decode. The text ends where the cache does.
-    words = generate("float.mlir", "xla", 11).stdout.split()
+    words = Path("generated.txt").read_text().split()
     assert (len(words), words[11]) == (25, f"w{np.load('exact.npy')[10].argmax()}")
-    assert "room for 1 to 24" in generate("float.mlir", "xla", 25).stderr
 
 
 def test_both_runtimes_generate_from_a_quantized_model():

@@ -12,10 +12,8 @@ from typing import Any
 
 from .._errors import Error, UsageError, is_on, option_name, require, with_help
 from .._interface import Interface
-from .._language_model import LanguageModel
 from .._progress import Progress
-from .._runtimes import Program
-from .._samples import SampleSet, is_path
+from .._samples import as_sample_set, is_path
 
 SAMPLE_OPTIONS = ("calib", "eval")
 
@@ -74,10 +72,9 @@ class Source:
 
     #: A module of the library, or a list of its files.
     model: Any = field(default_factory=list)
-    #: None for a model that came as files, and for a causal language model.
+    #: None for a model that came as files, and for a language model with a cache.
     interface: Interface | None = None
-    as_language_model: Callable[[Program], LanguageModel] | None = None
-    #: Of a causal language model.
+    #: Of a language model with a cache.
     cache_length: int | None = None
     prompt_length: int | None = None
     window_length: int | None = None
@@ -154,7 +151,7 @@ def prepare_object(model: Any, request: Request) -> Source:
     module, extra, what = frontend_of(model)
     # A loader forks its workers here, which is safest before JAX starts its threads.
     given = {name: request.options.get(name) for name in SAMPLE_OPTIONS}
-    sets = [SampleSet(name, own) for name, own in given.items() if own is not None and not is_path(own)]
+    sets = [as_sample_set(name, own) for name, own in given.items() if own is not None and not is_path(own)]
     return traced.prepare(require(f"_frontends.{module}", extra, what).adapt(model), sets, request)
 
 

@@ -11,12 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-import transformers
 
 from .._errors import Error, UsageError, log, option_name, warn, with_help
 from .._inputs import check_tokenizer
-from .._language_model import LanguageModel
 from .._model_files import ATTRIBUTE, attribute_of
 from .._native import InputFile
 from .._samples import SampleSet, is_path
@@ -79,15 +76,8 @@ def export(
         exported = causal_export.export(model, keys, lengths)
     release_memory()
 
-    end_tokens = special_tokens(model, "eos")
-    # As in `generate` of transformers, an end token stands in for a pad token.
-    pad_token = next(iter(special_tokens(model, "pad") + end_tokens), None)
-    as_language_model = functools.partial(
-        LanguageModel, end_tokens=end_tokens, to_output=as_output, pad_token=pad_token
-    )
     return Source(
         [InputFile.in_memory("model", with_attribute(exported.text, ATTRIBUTE, attribute).encode())],
-        as_language_model=as_language_model,
         cache_length=lengths.cache,
         prompt_length=lengths.prompt,
         window_length=lengths.window,
@@ -145,10 +135,6 @@ def special_tokens(model: Any, kind: str) -> list[int]:
     """`kind` is `bos`, `eos` or `pad`."""
     ids = getattr(model.generation_config, f"{kind}_token_id", None)
     return [] if ids is None else [id for id in np.ravel(ids).tolist() if id >= 0]
-
-
-def as_output(logits: np.ndarray) -> Any:
-    return transformers.modeling_outputs.CausalLMOutputWithPast(logits=torch.from_numpy(logits))
 
 
 def read_samples(model: Any, request: Request) -> Any:

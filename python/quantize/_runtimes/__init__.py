@@ -21,6 +21,7 @@ class Function(ABC):
     """An entry point, which takes and gives flat lists of arrays."""
 
     inputs: list[TensorType]
+    results: list[TensorType]
 
     @abstractmethod
     def __call__(self, *arrays: Any) -> list[Any]: ...

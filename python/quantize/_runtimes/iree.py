@@ -9,6 +9,7 @@ import iree.compiler
 import iree.runtime
 import numpy as np
 
+from .._arrays import TensorType
 from .._errors import Error, summary_of
 from . import Function, parse_type
 
@@ -52,10 +53,15 @@ class IreeProgram:
 load = IreeProgram
 
 
+def declared_types(declaration: str, kind: str) -> list[TensorType]:
+    return list(map(parse_type, re.findall(rf"%{kind}\d+: (tensor<[^ ]*>)", declaration)))
+
+
 class IreeFunction(Function):
     def __init__(self, program: IreeProgram, name: str) -> None:
         self.function = program.program[name]
-        self.inputs = list(map(parse_type, re.findall(r"%input\d+: (tensor<[^ ]*>)", program.declarations[name])))
+        self.inputs = declared_types(program.declarations[name], "input")
+        self.results = declared_types(program.declarations[name], "output")
 
     def __call__(self, *arrays: Any) -> list[Any]:
         return [np.array(result.to_host()) for result in self.step(*arrays)]

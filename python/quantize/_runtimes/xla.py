@@ -40,7 +40,8 @@ class XlaFunction(Function):
         # The tensors of a weights file are the leading arguments.
         self.weights = [program.weights[own["quantize.weight"].value] for own in marks if "quantize.weight" in own]
         self.inputs = modules.types_of(function.type.inputs)[len(self.weights) :]
-        types = [*self.inputs, *modules.types_of(function.type.results)]
+        self.results = modules.types_of(function.type.results)
+        types = [*self.inputs, *self.results]
         self.is_wide = any(jax.dtypes.canonicalize_dtype(own.dtype) != own.dtype for own in types)
 
         exported_for = functools.cache(functools.partial(export, program.data, name))
