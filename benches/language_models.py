@@ -1,8 +1,8 @@
 """Print the tables of language models in docs/figures.md.
 
-MODELS holds a Hugging Face folder for each of gpt2, smollm2 and llama1b (random_llama.py), and `whisper` from
-export_whisper.py, with a link `checkpoint` to its weights. TEXTS holds calib.txt and eval.txt. It needs the Python
-package, whose command is measured.
+MODELS holds a Hugging Face folder for each of gpt2, smollm2, llama1b (random_llama.py) and whisper. TEXTS holds
+calib.txt and eval.txt, and what speech_samples.py makes of them. It needs the Python package, whose command is
+measured.
 """
 
 import argparse
@@ -13,11 +13,9 @@ from pathlib import Path
 
 import numpy as np
 from harness import Cost, measure, print_header, print_row
+from quantize import LanguageModel, load
 from scipy.special import log_softmax
 from tokenizers import Tokenizer
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples/export"))
-from generate import LanguageModel, load  # noqa: E402
 
 JOBS = [
     "gpt2 --preset w8a8",
@@ -39,17 +37,11 @@ class Bench:
     texts: Path
     work: Path
 
-    def float_model(self, name: str) -> list[object]:
-        folder = self.models / name
-        if name != "whisper":
-            return [folder]
-        return [folder / "encode.mlir", folder / "decode.mlir", "--weights", folder / "checkpoint"]
-
     def tokenizer(self, name: str) -> Path:
         return self.models / name / "tokenizer.json"
 
     def samples(self, name: str, split: str) -> list[object]:
-        return [f"--{split}", self.models / name / split if name == "whisper" else self.texts / f"{split}.txt"]
+        return [f"--{split}", self.texts / (f"{split}.npy" if name == "whisper" else f"{split}.txt")]
 
     def module(self, job: str) -> Path:
         return self.work / ("-".join(job.replace("--", "").split()) + ".mlirbc")
@@ -61,7 +53,7 @@ class Bench:
     def quantize(self, job: str) -> None:
         """Random weights have no accuracy worth measuring."""
         name, *flags = job.split()
-        arguments = [*self.float_model(name), *flags]
+        arguments = [self.models / name, *flags]
         if "quick" not in flags:
             arguments += self.samples(name, "calib") + ([] if name == "llama1b" else self.samples(name, "eval"))
         module = self.module(job)
@@ -74,8 +66,8 @@ class Bench:
         """The KL of the first windows of the text, from our engine and from each runtime's own generation."""
         name = job.split()[0]
         float_module, lowered, short = (self.work / file for file in ("float.mlirbc", "lowered.mlirbc", "short.txt"))
-        self.write(float_module, "convert", *self.float_model(name), "--target", "xla")
-        exact, tokenizer = load(float_module, "xla"), Tokenizer.from_file(str(self.tokenizer(name)))
+        self.write(float_module, "convert", self.models / name, "--target", "xla")
+        exact, tokenizer = load(float_module).compile("xla"), Tokenizer.from_file(str(self.tokenizer(name)))
         ids = tokenizer.encode((self.texts / "eval.txt").read_text()[:20_000]).ids[: WINDOWS * exact.capacity + 1]
         short.write_text(tokenizer.decode(ids))
         windows = np.reshape(ids[:-1], (WINDOWS, -1)).tolist()
@@ -87,8 +79,8 @@ class Bench:
         reference, cells, report = predictions(exact), [], self.work / "report.json"
         for runtime in ("xla", "iree"):
             self.write(lowered, "convert", self.module(job), "--target", runtime)
-            measure(*COMMAND, "compare", *self.float_model(name), lowered, "--eval", short, "--report", report)
-            theirs = (np.exp(reference) * (reference - predictions(load(lowered, runtime)))).sum(-1).mean()
+            measure(*COMMAND, "compare", self.models / name, lowered, "--eval", short, "--report", report)
+            theirs = (np.exp(reference) * (reference - predictions(load(lowered).compile(runtime)))).sum(-1).mean()
             cells += [f"{json.loads(report.read_text())['language']['kl_mean']:.4f}", f"{theirs:.4f}"]
         print_row(job, *cells)
 

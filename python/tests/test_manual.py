@@ -26,6 +26,20 @@ def run(blocks):
     return names
 
 
+def tiny_whisper(vocabulary):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    settings = {f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in sizes.items()}
+    settings |= {f"{kind}_token_id": 1 for kind in ("pad", "bos", "eos", "decoder_start")}
+    lengths = {"max_source_positions": 50, "max_target_positions": 12}
+    config = transformers.WhisperConfig(vocab_size=vocabulary, d_model=16, **settings, **lengths)
+    model = transformers.WhisperForConditionalGeneration(config)
+    prompt = {"lang_to_id": {"<|en|>": 2}, "task_to_id": {"transcribe": 3}, "no_timestamps_token_id": vocabulary - 1}
+    model.generation_config = transformers.GenerationConfig(
+        **prompt, is_multilingual=True, decoder_start_token_id=0, pad_token_id=1, eos_token_id=1, max_length=8
+    )
+    return model
+
+
 def save_tiny_twins():
     """`from_pretrained` prefers a folder of that name to the hub."""
     words = "[UNK] [PAD] a warm and funny film too long by an hour the cast does what it can Once upon time".split()
@@ -35,9 +49,20 @@ def save_tiny_twins():
     sizes = {"vocab_size": len(words), "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     encoder = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig(**sizes, hidden_dim=32))
     decoder = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=None))
-    for name, model in {"distilbert-base-uncased-finetuned-sst-2-english": encoder, "distilgpt2": decoder}.items():
-        model.save_pretrained(f"distilbert/{name}")
-        tokenizer.save_pretrained(f"distilbert/{name}")
+    special = {"decoder_start_token_id": 0, "pad_token_id": 1, "eos_token_id": None}
+    t5 = transformers.T5ForConditionalGeneration(
+        transformers.T5Config(**sizes, **special, d_ff=32, num_decoder_layers=1)
+    )
+    models = {
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english": encoder,
+        "distilbert/distilgpt2": decoder,
+        "google/flan-t5-small": t5,
+        "openai/whisper-tiny": tiny_whisper(len(words)),
+    }
+    for name, model in models.items():
+        model.save_pretrained(name)
+        tokenizer.save_pretrained(name)
+    transformers.WhisperFeatureExtractor(chunk_length=1).save_pretrained("openai/whisper-tiny")
     Path("text.txt").write_text(" ".join(np.random.default_rng(0).choice(words[2:], 200)))
 
 
@@ -57,7 +82,7 @@ def test_the_manual():
     assert names["found"].report.sqnr_db >= 30
     assert sqnr_db(names["network"](x.numpy()), names["scores"]) > 30
     assert sqnr_db(names["classifier"](**names["batch"]).logits.detach(), names["logits"]) > 25
-    assert names["tokens"].shape == (1, 24)
+    assert names["tokens"].shape == (1, 24) and names["answer"].shape == (1, 21)
 
 
 def test_the_notebook(monkeypatch):

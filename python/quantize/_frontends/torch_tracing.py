@@ -22,46 +22,6 @@ call_jax, jax_view, torch_view = torchax.interop.call_jax, torchax.interop.jax_v
 Types = Mapping[str, jax.ShapeDtypeStruct]
 
 
-class StaticCache:
-    """As much of a `transformers` cache as attention uses: keys and values of a fixed length, written in place."""
-
-    def __init__(self, tensors: Mapping[str, torch.Tensor], position: torch.Tensor) -> None:
-        self.tensors = dict(tensors)
-        self.position = position
-
-    def get_seq_length(self, *_: object) -> int:
-        # The models ask only to make positions and masks, which they are given instead.
-        return 0
-
-    def update(
-        self, key: torch.Tensor, value: torch.Tensor, layer: int, *_: object, **__: object
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.write(f"key_{layer}", key), self.write(f"value_{layer}", value)
-
-    def write(self, name: str, rows: torch.Tensor) -> torch.Tensor:
-        self.tensors[name] = call_jax(write_rows, self.tensors[name], rows, self.position)
-        return self.tensors[name]
-
-
-def write_rows(cache: jax.Array, rows: jax.Array, position: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_update_slice_in_dim(cache, rows, position[0], axis=2, allow_negative_indices=False)
-
-
-def cache_types(layers: int, heads: int, length: int, head_size: int, prefix: str = "") -> Types:
-    tensor = jax.ShapeDtypeStruct((1, heads, length, head_size), "float32")
-    return {f"{prefix}{kind}_{layer}": tensor for layer in range(layers) for kind in ("key", "value")}
-
-
-def causal_mask(positions: torch.Tensor, length: int) -> torch.Tensor:
-    """What attention adds to its scores, so that each of `positions` sees itself and those before it."""
-
-    def mask(positions: jax.Array) -> jax.Array:
-        visible = jax.numpy.arange(length) <= positions[:, None]
-        return jax.numpy.where(visible, 0.0, jax.numpy.finfo("float32").min)[None, None]
-
-    return call_jax(mask, positions)
-
-
 def positions_from(start: torch.Tensor, count: int) -> torch.Tensor:
     return call_jax(lambda start: start + jax.numpy.arange(count), start)
 
