@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import TensorType, arrays_in, is_close, is_float, with_arrays
+from ._buckets import Buckets, Padder, Run
 from ._errors import Error, with_help
 from ._interface import Interface, ModuleSignature, arrays_for
 from ._runtimes import Function
@@ -17,7 +18,13 @@ from ._trees import name_of
 class Compiled:
     """Takes and gives what the model does. A batch of any size runs in batches of the module's own."""
 
-    def __init__(self, function: Function, interface: Interface | None, signature: ModuleSignature | None) -> None:
+    def __init__(
+        self,
+        function: Function,
+        interface: Interface | None,
+        signature: ModuleSignature | None,
+        buckets: Sequence[Buckets] = (),
+    ) -> None:
         """Without an `interface`, arguments are arrays, by position or by their names in the module's `signature`."""
         self._function = function
         self._interface = interface
@@ -25,6 +32,8 @@ class Compiled:
         self._signature = signature or ModuleSignature([[f"arg{n}"] for n in range(count)], [None] * count, [])
         self._result_tuple = tuple_with_names(self._signature.result_names)
         self._mixes_rows = functools.cache(functools.partial(mixes_rows, function))
+        # The options of `compile` may have fixed a length.
+        self._padders = [Padder(own, function) for own in buckets if own.is_open_in(function.inputs)]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._interface is None:
@@ -75,13 +84,24 @@ class Compiled:
         function = self._function
         arrays = list(map(self._converted, given, function.inputs, names))
         self._check_tokens(arrays, names)
-        misfits = [place for place, array in enumerate(arrays) if not function.inputs[place].accepts(array.shape)]
-        if not misfits:
-            return function(*arrays)
-        if self._is_one_row(arrays, misfits):
+        misfits = self._misfits(arrays)
+        if misfits and self._is_one_row(arrays, misfits):
             batch_of_one = [array[None] if place in misfits else array for place, array in enumerate(arrays)]
             return [result[0] if result.shape[:1] == (1,) else result for result in self._run(batch_of_one, names)]
 
+        run: Run = functools.partial(self._in_batches, names)
+        if not any(map(function.is_traced, arrays)):
+            for padder in self._padders:
+                run = functools.partial(padder.call, run)
+        return run(arrays)
+
+    def _misfits(self, arrays: list[Any]) -> list[int]:
+        return [place for place, array in enumerate(arrays) if not self._function.inputs[place].accepts(array.shape)]
+
+    def _in_batches(self, names: list[str], given: list[Any]) -> list[Any]:
+        function, arrays, misfits = self._function, list(given), self._misfits(given)
+        if not misfits:
+            return function(*arrays)
         rows, batch = self._rows_and_batch(arrays, misfits, names)
         count = -(-rows // batch)
         # The last row fills a short batch, since zeros may lie outside what the model accepts.

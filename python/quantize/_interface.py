@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import arrays_in, is_array
+from ._buckets import Buckets
 from ._errors import Error, with_help
 from ._readings import Arguments
 from ._trees import leaves_of, name_of
@@ -35,6 +36,8 @@ class Interface:
     updated: list[int] = field(default_factory=list)
     #: The places of the token ids that the model refuses if they are negative.
     never_negative: list[int] = field(default_factory=list)
+    #: For each open length that may be padded.
+    buckets: list[Buckets] = field(default_factory=list)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _jobs, _native, _runtimes
+from . import _buckets, _jobs, _native, _runtimes
 from ._arrays import is_float
 from ._compiled import Compiled
 from ._errors import QuantizeWarning, UsageError, is_on, warn
@@ -131,16 +131,25 @@ class Module(Made):
             return program.function(_runtimes.entry_point(program.names, entry))
 
         inputs = list(map(_runtimes.parse_type, signature.argument_types))
-        return Compiled(_runtimes.PerShapeFunction(inputs, compile_for), self._source.interface, signature)
+        function = _runtimes.PerShapeFunction(inputs, compile_for)
+        return Compiled(function, self._source.interface, signature, self._length_buckets())
 
     def _compiled(self, program: _runtimes.Program, entry: str | None, module: _native.Module) -> Compiled:
         name, interface = _runtimes.entry_point(program.names, entry), self._source.interface
         function = program.function(name)
         # Of a model object, all is known already but for the limits of its token ids.
         if interface and all(is_float(argument.dtype) for argument in function.inputs):
-            return Compiled(function, interface, None)
+            return Compiled(function, interface, None, self._length_buckets())
         signatures = self._signatures if self._native.is_mlir() else _jobs.signatures(module)
-        return Compiled(function, interface, signatures[name])
+        return Compiled(function, interface, signatures[name], self._length_buckets())
+
+    def _length_buckets(self) -> list[_buckets.Buckets]:
+        if self._source.interface:
+            return self._source.interface.buckets
+        # The attribute of a module that was joined from several files may be that of another function.
+        if list(self._signatures) != ["main"]:
+            return []
+        return _buckets.from_attribute(self._native.attribute(_buckets.ATTRIBUTE))
 
     def _check_report(self, compiled: Report | None) -> None:
         """Only a `Result` has figures to keep to."""

@@ -43,6 +43,8 @@ class Export:
     updated: list[int] = field(default_factory=list)
     #: The places of the token ids that the model refuses if they are negative.
     never_negative: list[int] = field(default_factory=list)
+    #: For each open size that has a bound, the most that the module takes.
+    most: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Exports a flat JAX function. The models of every framework but TensorFlow come this way."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from inspect import Parameter, Signature
 from typing import Any
@@ -24,15 +24,21 @@ def without_tracebacks() -> Iterator[None]:
 
 
 def export(
-    function: Callable[..., Any], names: list[str], types: list[TensorType], constraints: Sequence[str] = ()
+    function: Callable[..., Any],
+    names: list[str],
+    types: list[TensorType],
+    least: Mapping[str, int] | None = None,
+    most: Mapping[str, int] | None = None,
 ) -> jax.export.Exported:
-    """`constraints` bound the sizes that have names, as `size_0 <= 512` does."""
+    """`least` and `most` bound the sizes that have names."""
 
     def model(*arrays: Any) -> Any:
         return function(*arrays)
 
     # JAX names the arguments of the module after these.
     model.__signature__ = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])  # type: ignore[attr-defined]
+    constraints = [f"{name} >= {size}" for name, size in (least or {}).items()]
+    constraints += [f"{name} <= {size}" for name, size in (most or {}).items()]
     scope = jax.export.SymbolicScope(constraints)
     shapes = [jax.export.symbolic_shape(", ".join(map(str, own.shape)), scope=scope) for own in types]
     specs = [jax.ShapeDtypeStruct(shape, own.dtype) for shape, own in zip(shapes, types, strict=True)]

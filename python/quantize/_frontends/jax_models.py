@@ -51,16 +51,16 @@ class JaxFunction(Framework):
             traced.append(map_arrays(TensorType.of, results))
             return jax_export.with_names(arrays_in(results))
 
-        names = self.names(tracing.arguments)
+        names, most = self.names(tracing.arguments), {}
         try:
             exported = jax_export.export(flat, names, tracing.types)
         except Exception:
             if not tracing.largest:
                 raise
             # A slice of a table of positions, for one, has a known length only if the sequence has a bound.
-            bounds = [f"{name} <= {size}" for name, size in tracing.largest.items()]
-            exported = jax_export.export(flat, names, tracing.types, bounds)
-        return Export(exported.mlir_module_serialized, traced[-1])
+            most = tracing.largest
+            exported = jax_export.export(flat, names, tracing.types, most=most)
+        return Export(exported.mlir_module_serialized, traced[-1], most=most)
 
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return np.dtype(jax.dtypes.canonicalize_dtype(dtype))

@@ -62,10 +62,11 @@ def user_outputs(program: Any, values: Any = None) -> list[Any]:
     return [value for value, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
 
 
-def bounds(program: Any, inputs: list[Any]) -> list[str]:
-    """What PyTorch knows of the open sizes, under our names for them."""
+def bounds(program: Any, inputs: list[Any]) -> tuple[dict[str, int], dict[str, int]]:
+    """The least and the most that PyTorch allows each open size, under our names for them."""
     ranges = {str(symbol): own for symbol, own in program.range_constraints.items()}
-    found = []
+    least: dict[str, int] = {}
+    most: dict[str, int] = {}
     for node, given in zip(user_inputs(program), inputs, strict=True):
         if not isinstance(given, TensorType):
             continue
@@ -74,9 +75,11 @@ def bounds(program: Any, inputs: list[Any]) -> list[str]:
                 continue
             lower, upper = ranges[str(theirs)].lower, ranges[str(theirs)].upper
             # PyTorch starts every range at 2, and its programs serve for 1 too.
-            found += [f"{ours} >= {lower}"] if lower > 2 else []
-            found += [f"{ours} <= {upper}"] if upper.is_Integer else []
-    return list(dict.fromkeys(found))
+            if lower > 2:
+                least[ours] = max(int(lower), least.get(ours, 0))
+            if upper.is_Integer:
+                most[ours] = min(int(upper), most.get(ours, int(upper)))
+    return least, most
 
 
 def is_embedded(node: Any) -> bool:

@@ -104,10 +104,11 @@ class TorchFramework(Framework):
 
         with jax.enable_x64(True) if self.needs_wide_integers(program, tracing) else nullcontext():
             types = [TensorType(own.shape, jax.dtypes.canonicalize_dtype(own.dtype)) for own in tracing.types]
-            exported = jax_export.export(flat, names, types, bounds(program, inputs))
+            least, most = bounds(program, inputs)
+            exported = jax_export.export(flat, names, types, least, most)
         pairs = zip(inputs, user_inputs(program), strict=True)
         embedded = [places[id(given)] for given, node in pairs if id(given) in places and is_embedded(node)]
-        return Export(exported.mlir_module_serialized, results, list(updated), embedded)
+        return Export(exported.mlir_module_serialized, results, list(updated), embedded, most)
 
     def refuse_changing_buffers(self, program: Any, tracing: Tracing) -> None:
         """A buffer may also be written with the value that it has, as the statistics of an instance norm are."""

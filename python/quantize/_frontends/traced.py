@@ -12,7 +12,7 @@ from .._interface import Interface
 from .._native import InputFile
 from .._readings import Arguments, Reading, as_labels
 from .._samples import SampleSet, Share, Splitter, is_text
-from . import Request, Source, checking, rows
+from . import Request, Source, checking, padding, rows
 from .fitting import checked_arrays, reading_that_fits, reading_that_runs
 from .framework import Export, Framework, Tracing
 from .trial_calls import OPEN_ROWS, TrialCalls
@@ -88,6 +88,11 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
     calls = usage.trial_calls.for_export(types, usage.example)
     tracing = Tracing(types, largest, calls, usage.trial_calls.largest_integer)
     exported = export(model, tracing, usage)
+    buckets = request.earlier.interface.buckets if request.earlier.interface else []
+    if request.is_checked and usage.trial_calls.first and not request.earlier.interface:
+        buckets = padding.buckets_of(model, tracing, exported, usage.batched)
+    if buckets:
+        exported.module = padding.with_buckets(exported.module, buckets)
     # From here on the library holds the module, and a large one outside memory.
     module, exported.module = InputFile.in_memory("model", exported.module), b""
     if request.is_checked:
@@ -104,6 +109,7 @@ def prepare(model: Framework, sets: list[SampleSet], request: Request) -> Source
         unused_keys,
         exported.updated,
         exported.never_negative,
+        buckets,
     )
     return Source([module], interface)
 

@@ -30,6 +30,13 @@ def parse(data: bytes) -> ir.Module:
         raise Error(with_help(message, "it must be written with a target")) from None
 
 
+def with_attribute(artifact: bytes, name: str, value: str) -> bytes:
+    """The portable artifact with a string as its module's attribute."""
+    module = parse(artifact)
+    module.operation.attributes[name] = ir.StringAttr.get(value, module.context)
+    return stablehlo.serialize_portable_artifact(module, STABLEHLO_VERSION, True)
+
+
 def functions_of(module: ir.Module) -> dict[str, Any]:
     return {op.name.value: op for op in module.body.operations if op.operation.name == "func.func"}
 
