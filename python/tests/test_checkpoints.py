@@ -81,6 +81,14 @@ def test_keys_without_their_prefix_are_read_in_place():
     assert sqnr_db(model(tokens(4)).logits[0, -1], fast.feed(tokens(4)[0].tolist())) > 80
 
 
+def test_a_model_that_also_reads_images_is_opened():
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Mistral3Config(text_config=dict(ONE_LAYER), vision_config=vision)
+    model = transformers.Mistral3ForConditionalGeneration(config)
+    model.save_pretrained("saved")
+    assert_holds(opened(), model)
+
+
 def test_the_checkpoint_is_followed_where_it_departs_from_the_config():
     model = build("apertus", ONE_LAYER | {"tie_word_embeddings": False})
     model.model.layers[0].mlp.act_fn.beta.fill_(-1.0)

@@ -22,6 +22,14 @@ from .checkpoint_files import ADVICE, CheckpointFiles
 from .torch_state import seeded
 
 
+def auto_class(config: Any) -> Any:
+    """Some models that also read images are not listed as causal ones, though on text alone they are."""
+    is_listed = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if not is_listed and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
 def model_without_weights(config: Any) -> Any:
     """Its parameters have only shapes. Its buffers, such as rotary frequencies, have their values."""
 
@@ -31,7 +39,7 @@ def model_without_weights(config: Any) -> Any:
     settings = {"dtype": torch.float32, "attn_implementation": "eager", "trust_remote_code": False}
     try:
         with torch.nn.modules.module.register_module_parameter_registration_hook(drop_values), seeded(0):
-            return transformers.AutoModelForCausalLM.from_config(without_quantization(config), **settings).eval()
+            return auto_class(config).from_config(without_quantization(config), **settings).eval()
     except Exception as cause:
         message = f"cannot make a causal language model of {config.name_or_path}\n  {summary_of(cause)}"
         raise Error(with_help(message, hub.OBJECT_ADVICE)) from cause
@@ -144,7 +152,7 @@ class Checkpoint:
     def float_model(self) -> Any:
         """As `from_pretrained` gives it, with values."""
         if not self.files.scales:
-            return hub.load_whole(self.name, transformers.AutoModelForCausalLM, trust_remote_code=False)
+            return hub.load_whole(self.name, auto_class(self.config), trust_remote_code=False)
         config = without_quantization(self.config)
         config = config if type(config) is type(self.model.config) else config.get_text_config()
         tensors = {key: self.files.read(key) for key in self.files.keys}
