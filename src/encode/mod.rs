@@ -102,6 +102,9 @@ fn reason_for_float_setting(unit: &Unit) -> Reason {
     if unit.is_coordinates {
         return Reason::Coordinates;
     }
+    if unit.is_router {
+        return Reason::Router;
+    }
     if unit.reads_state { Reason::ReadsState } else { Reason::Setting }
 }
 

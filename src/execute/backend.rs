@@ -65,16 +65,27 @@ impl Routine {
         if fits_budget(model) {
             return backend().compile(&model.rest, &function, &[]).map(Self::Compiled);
         }
-        Ok(Self::Deferred(Box::new((model.rest.clone(), function))))
+        Ok(Self::deferred(model, function))
+    }
+
+    /// For one that runs too seldom to keep a second copy of its weights.
+    pub fn deferred(model: &Model, function: Function) -> Self {
+        Self::Deferred(Box::new((model.rest.clone(), function)))
     }
 
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.executable()?.run(inputs)
+    }
+
+    pub fn run_each(&self, calls: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
+        let executable = self.executable()?;
+        calls.iter().map(|inputs| executable.run(inputs)).collect()
+    }
+
+    fn executable(&self) -> Result<Arc<dyn Executable>> {
         match self {
-            Self::Compiled(executable) => executable.run(inputs),
-            Self::Deferred(source) => {
-                let (callees, function) = &**source;
-                backend().compile(callees, function, &[])?.run(inputs)
-            }
+            Self::Compiled(executable) => Ok(executable.clone()),
+            Self::Deferred(source) => backend().compile(&source.0, &source.1, &[]),
         }
     }
 }

@@ -30,8 +30,10 @@ impl Pass<'_> {
         if self.programs.iter().all(|program| program.is_whole()) {
             progress.begin(self.name, count);
             let run_alone = |number: usize| {
-                let runs = [self.samples.load_run(number)?];
-                summarize(&runs[0], self.run_together(&runs, &watch, &|| {})?.remove(0))
+                let run = self.samples.load_run(number)?;
+                let finish =
+                    |program: &&Program| Ok(Runner::new(program, [(&run, watch(&run))]).finish(&|| {})?.remove(0));
+                summarize(&run, self.programs.iter().map(finish).collect::<Result<_>>()?)
             };
             return engine::map_samples(count, run_alone, |_, summary| {
                 progress.advance();
@@ -39,16 +41,28 @@ impl Pass<'_> {
             });
         }
 
-        let size = self.batch_size(&watch)?;
+        let (size, ending_together) = self.batch_sizes(&watch)?;
         let depths: usize = self.programs.iter().map(|program| program.depth()).sum();
         progress.begin(self.name, count.div_ceil(size) * depths);
         for start in (0..count).step_by(size) {
-            let runs = self.samples.load_runs(start..count.min(start + size))?;
-            let watchers = self.run_together(&runs, &watch, &|| progress.advance())?;
-            let summaries: Vec<_> =
-                runs.par_iter().zip(watchers).map(|(run, watchers)| summarize(run, watchers)).collect();
-            for summary in summaries {
-                consume(summary?)?;
+            let (runs, mut runners) = (self.samples.load_runs(start..count.min(start + size))?, Vec::new());
+            for program in self.programs {
+                let mut runner = Runner::new(program, runs.iter().map(|run| (run, watch(run))));
+                runner.advance_to_heads(&|| progress.advance())?;
+                runners.push(runner);
+            }
+            for runs in runs.chunks(ending_together) {
+                let mut watchers: Vec<_> = runs.iter().map(|_| Vec::new()).collect();
+                for runner in &mut runners {
+                    for (of_run, watcher) in watchers.iter_mut().zip(runner.finish_first(runs.len())?) {
+                        of_run.push(watcher);
+                    }
+                }
+                let summaries: Vec<_> =
+                    runs.par_iter().zip(watchers).map(|(run, watchers)| summarize(run, watchers)).collect();
+                for summary in summaries {
+                    consume(summary?)?;
+                }
             }
         }
         Ok(())
@@ -63,29 +77,16 @@ impl Pass<'_> {
         self.run(watch, |_, watchers| Ok(watchers), |watchers| watchers.into_iter().try_for_each(&mut consume))
     }
 
-    /// By run, and then by program.
-    fn run_together<W: Watcher>(
-        &self,
-        runs: &[Run],
-        watch: impl Fn(&Run) -> W,
-        passed: &dyn Fn(),
-    ) -> Result<Vec<Vec<W>>> {
-        let mut all: Vec<_> = runs.iter().map(|_| Vec::new()).collect();
-        for program in self.programs {
-            let finished = Runner::new(program, runs.iter().map(|run| (run, watch(run)))).finish(passed)?;
-            for (watchers, watcher) in all.iter_mut().zip(finished) {
-                watchers.push(watcher);
-            }
-        }
-        Ok(all)
-    }
-
-    /// Each batch reads all weights again, so it is as large as the budget allows.
-    fn batch_size<W: Watcher>(&self, watch: impl Fn(&Run) -> W) -> Result<usize> {
-        let first = self.samples.load_run(0)?;
-        let activations = self.programs.iter().map(|program| program.bytes_of(&first)).max().unwrap_or(0);
-        let inputs: usize = first.calls.iter().flat_map(|call| &call.inputs).map(|input| input.bytes()).sum();
-        let bytes = inputs + activations + self.programs.len() * watch(&first).expected_bytes();
-        Ok((Budget::current().batch_bytes() / bytes.max(1)).max(2))
+    /// How many runs start together, and how many of those end together. Each batch reads all weights again, so it is as
+    /// large as the budget allows. A language model's logits would fill it with a few runs, so they come a few at a time.
+    fn batch_sizes<W: Watcher>(&self, watch: impl Fn(&Run) -> W) -> Result<(usize, usize)> {
+        // The first run may have more calls than most.
+        let (run, programs) = (self.samples.load_run(1.min(self.samples.len() - 1))?, self.programs.iter());
+        let late: usize = programs.clone().map(|program| program.late_bytes(&run)).sum();
+        let activations = programs.map(|program| program.bytes_of(&run)).max().unwrap_or(0);
+        let inputs: usize = run.calls.iter().flat_map(|call| &call.inputs).map(|input| input.bytes()).sum();
+        let bytes = inputs + activations + (self.programs.len() * watch(&run).expected_bytes()).saturating_sub(late);
+        let [size, ending] = [bytes, late].map(|bytes| (Budget::current().batch_bytes() / bytes.max(1)).max(2));
+        Ok((size, ending))
     }
 }

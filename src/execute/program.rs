@@ -12,7 +12,7 @@ use crate::engine::leaves;
 use crate::error::Result;
 use crate::ir::{Function, Module, Tensor, Type, Value};
 use crate::model::Model;
-use crate::model::state::Wiring;
+use crate::model::state::{Ports, Wiring};
 
 pub struct Program {
     callees: Module,
@@ -24,6 +24,8 @@ pub struct Program {
     pub(super) stages: Vec<Vec<Stage>>,
     /// The depth of each entry point's first stage. A decoder lies below its encoder.
     pub(super) first_depths: Vec<usize>,
+    /// By entry point: the stages that come before its large results, such as logits, take shape. All, if it has none.
+    pub(super) heads: Vec<usize>,
     /// The stage that shows each observed value.
     pub(super) observers: HashMap<Value, StageId>,
     /// Every stage, if no entry point is cut. Otherwise none: each is compiled when its turn comes.
@@ -96,7 +98,9 @@ impl Program {
         let first_depths =
             (0..entries.len()).map(|number| if is_decoder(number) { below_encoders } else { 0 }).collect();
 
+        let heads = stages.iter().zip(&wiring.ports).map(|(stages, ports)| head_of(stages, ports)).collect();
         let mut program = Self {
+            heads,
             callees: model.rest.clone(),
             batch: calling.map_or(1, |calling| calling.batch),
             observers: HashMap::new(),
@@ -170,9 +174,17 @@ impl Program {
         Ok(Compiled { executable, is_stacked: stacked.is_some() })
     }
 
-    /// About the most that `run` holds between two stages.
+    /// Of the results of `run` that come after the heads.
+    pub(super) fn late_bytes(&self, run: &Run) -> usize {
+        let late = run.calls.iter().flat_map(|call| &self.stages[call.entry][self.heads[call.entry]..]);
+        late.flat_map(|stage| stage.results.iter().map(|port| bytes_of(&stage.function.values[port.value]))).sum()
+    }
+
+    /// About the most that `run` holds between two stages, up to the heads.
     pub(super) fn bytes_of(&self, run: &Run) -> usize {
-        let peak = |entry: usize| self.stages[entry].iter().map(|stage| stage.live_bytes).max().unwrap_or(0);
+        let peak = |entry: usize| {
+            self.stages[entry][..self.heads[entry]].iter().map(|stage| stage.live_bytes).max().unwrap_or(0)
+        };
         let fixed: HashSet<_> = self.wiring.ports.iter().flat_map(|ports| ports.fixed_slots()).collect();
         let fixed_bytes = fixed.iter().map(|&slot| bytes_of(&self.wiring.slots[slot]));
         run.calls.iter().map(|call| peak(call.entry)).chain(fixed_bytes).sum()
@@ -186,6 +198,17 @@ impl Program {
         let watchers = Runner::new(self, [(&run, watcher)]).finish(&|| {})?;
         Ok(watchers.into_iter().flat_map(|watcher| watcher.results).flatten().collect())
     }
+}
+
+/// The last product, if it or a later stage gives a large result that is no state.
+fn head_of(stages: &[Stage], ports: &Ports) -> usize {
+    const LARGE_BYTES: usize = 4 << 20;
+    let Some(head) = stages.iter().rposition(|stage| stage.is_product) else { return stages.len() };
+    let gives_large = |stage: &Stage| {
+        let mut results = stage.results.iter().filter(|port| ports.results[port.position].is_none());
+        results.any(|port| bytes_of(&stage.function.values[port.value]) >= LARGE_BYTES)
+    };
+    if stages[head..].iter().any(gives_large) { head } else { stages.len() }
 }
 
 struct OneCall<F> {

@@ -80,12 +80,30 @@ impl<'a, W: Watcher> Runner<'a, W> {
 
     /// Runs every call to its end, and tells `passed` of each depth.
     pub fn finish(mut self, passed: &dyn Fn()) -> Result<Vec<W>> {
+        self.advance_to_heads(passed)?;
+        self.finish_first(self.runs.len())
+    }
+
+    /// The same, but for the stages that give large results.
+    pub(super) fn advance_to_heads(&mut self, passed: &dyn Fn()) -> Result<()> {
         for depth in 1..=self.program.depth() {
-            self.targets = self.program.first_depths.iter().map(|&first| depth.saturating_sub(first)).collect();
+            let entries = self.program.first_depths.iter().zip(&self.program.heads);
+            self.targets = entries.map(|(&first, &head)| depth.saturating_sub(first).min(head)).collect();
             self.advance(None)?;
             passed();
         }
-        Ok(self.runs.into_iter().map(|run| run.watcher).collect())
+        Ok(())
+    }
+
+    /// Ends the first `count` runs, while the others wait.
+    pub(super) fn finish_first(&mut self, count: usize) -> Result<Vec<W>> {
+        for run in &mut self.runs[..count] {
+            run.aim_at(self.program, &vec![usize::MAX; self.targets.len()]);
+        }
+        // Their results are about to be used.
+        self.spill.share_among(1);
+        self.advance(None)?;
+        Ok(self.runs.drain(..count).map(|run| run.watcher).collect())
     }
 
     /// Runs each call until it has shown those of the observed `values` that lie in its entry point.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::liveness::{Boundary, Liveness, defined_inside, used_by};
 use crate::engine::leaves;
 use crate::error::Result;
-use crate::ir::{Function, Index, Operation, Type, Value};
+use crate::ir::{Function, GatherDimensions, Index, Operation, Type, Value};
 use crate::model::Constants;
 use crate::model::state::Ports;
 
@@ -190,7 +190,9 @@ impl Cutting<'_> {
         let mut cuts = stops.clone();
         for (position, op) in operations[..end].iter().enumerate() {
             if self.isolates_weights && is_work(op, liveness) && has_large_weight(op, index, liveness) {
-                cuts.extend([position, position + 1]);
+                // The matrices that a gather picks of a stack of experts must not wait for their dot in every run.
+                let picks_matrices = GatherDimensions::of(op).is_ok_and(|gather| gather.offset_dims.len() > 1);
+                cuts.extend([position].into_iter().chain((!picks_matrices).then_some(position + 1)));
             }
         }
         let (mut ranges, mut start) = (Vec::new(), 0);

@@ -37,6 +37,11 @@ pub fn choose(observations: &Observations, quick: &InputEncoding) -> InputEncodi
         return quick.clone();
     }
     let smoother = Smoother::new(observations, quick.cast.as_ref().map(|cast| cast.format));
+    let problem = observations.problem;
+    if steps.has(Refinement::Smoothing) && quick.cast.is_none() && problem.group_sizes().is_some() && !problem.is_tied()
+    {
+        return InputEncoding { map: Some(smoother.for_groups()), cast: None };
+    }
     let identity = smoother.identity();
     let smoothing = if steps.has(Refinement::Smoothing) { smoother.best(&identity) } else { None };
     let Some(quick_cast) = quick.cast.as_ref().filter(|cast| cast.is_static()) else {

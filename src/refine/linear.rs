@@ -32,6 +32,24 @@ pub fn sweep_up(upper: ArrayView2<f32>, rows: ArrayViewMut2<f32>, settle: &mut i
     sweep_from(0, upper, rows, settle);
 }
 
+/// The same for whole groups of `size` rows. `settle` gets the first row's number, and has the group's own sums to add.
+pub fn sweep_groups_up(
+    first: usize,
+    size: usize,
+    upper: ArrayView2<f32>,
+    rows: ArrayViewMut2<f32>,
+    settle: &mut impl FnMut(usize, ArrayViewMut2<f32>),
+) {
+    let half = rows.nrows() / size / 2 * size;
+    if half == 0 {
+        return settle(first, rows);
+    }
+    let (mut top, mut bottom) = rows.split_at(Axis(0), half);
+    sweep_groups_up(first + half, size, upper.slice(s![half.., half..]), bottom.view_mut(), settle);
+    backend().add_product(top.view_mut(), upper.slice(s![..half, half..]), bottom.view());
+    sweep_groups_up(first, size, upper.slice(s![..half, ..half]), top, settle);
+}
+
 fn sweep_from(
     first: usize,
     upper: ArrayView2<f32>,

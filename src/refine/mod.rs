@@ -22,6 +22,7 @@ mod activations;
 mod bias_correction;
 mod clipping;
 mod dynamic_advice;
+mod experts;
 mod gptq;
 mod grouped;
 mod input;
@@ -54,11 +55,13 @@ use crate::model::units::{Peers, Tail, Unit, UnitId};
 use crate::model::{Constants, Model};
 use crate::options::spec::Effort;
 use crate::progress::Progress;
-use crate::rewrite::recipe::{Cast, Recipe};
+use crate::rewrite::recipe::{Cast, EncodedMatrix, Recipe};
+use crate::solve::{QuantizedMatrix, Sharing};
 use activations::{Stops, Streams};
 use dynamic_advice::InputNoise;
+use experts::ExpertsTask;
 use pool::Pool;
-use problem::{FloatWeight, LayerProblem};
+use problem::{Fit, FloatWeight, LayerProblem, Source};
 use shortfall::{Shortfall, Shortfalls};
 use smoothquant::attention;
 use tasks::{Task, WeightTask};
@@ -85,7 +88,8 @@ pub fn refine(
     let constants = Constants::new(&index);
     let mut shortfalls = Shortfalls::default();
     let mut tasks = tasks::plan(&index, units, peers, recipe, &mut shortfalls);
-    let mut refiner = Refiner { constants: &constants, units, options, shortfalls, input_noise: InputNoise::default() };
+    let (is_language_model, input_noise) = (predicts_tokens(model, units), InputNoise::default());
+    let mut refiner = Refiner { constants: &constants, units, options, is_language_model, shortfalls, input_noise };
     if !tasks.is_empty() {
         let stops = Stops::new(model, &index, &mut tasks, samples)?;
         let discarded = DiscardedRows::find(model, samples, &stops.by_task.concat())?;
@@ -114,8 +118,17 @@ struct Refiner<'a> {
     constants: &'a Constants<'a>,
     units: &'a [Unit],
     options: Options<'a>,
+    is_language_model: bool,
     shortfalls: Shortfalls,
     input_noise: InputNoise,
+}
+
+/// Whether a result has a score for each row of a table that the model looks its input up in.
+fn predicts_tokens(model: &Model, units: &[Unit]) -> bool {
+    let tables = units.iter().filter(|unit| unit.is_embedding()).filter_map(Unit::weight);
+    let vocabulary = tables.map(|(_, view)| view.channels()).max();
+    vocabulary.is_some()
+        && model.function.result_types.iter().any(|ty| ty.dims().and_then(<[_]>::last) == Some(&vocabulary))
 }
 
 /// Whether the casts leave errors that only the units after them can make up for.
@@ -148,6 +161,7 @@ impl Refiner<'_> {
             streams.advance(number, recipe)?;
             match task {
                 Task::Weights(task) => self.refine_weights(task, streams, recipe)?,
+                Task::Experts(task) => self.refine_experts(task, streams, recipe)?,
                 Task::Attention { unit, inputs } => self.refine_attention(*unit, streams.pairs(*inputs), recipe),
             }
             progress.advance();
@@ -169,12 +183,12 @@ impl Refiner<'_> {
         let problem = LayerProblem {
             layout: task.layout.clone(),
             inputs,
-            reads_features: task.reads_features,
+            source: self.source_of(task, recipe),
             quick_cast: pool.quick_cast.clone(),
             weights: weights.collect::<Result<_>>()?,
             steps: self.steps_for(task, &pool),
         };
-        let fit = match self.options.journal.map_or_else(|| problem.fit(), |journal| journal.fit(&problem)) {
+        let fit = match self.fit(&problem) {
             Ok(fit) => fit,
             Err(shortfall) => {
                 self.shortfalls.add(shortfall, task.all_sites().flat_map(|site| &site.units));
@@ -196,11 +210,57 @@ impl Refiner<'_> {
         Ok(())
     }
 
-    fn steps_for(&self, task: &WeightTask, pool: &Pool) -> Refinements {
-        let mut steps = self.options.steps;
-        if self.options.effort < Effort::High {
-            steps = steps.without(&[Refinement::Polish]);
+    /// An expert that cannot be improved keeps its nearest rounding. The stack gets a note only if all do.
+    fn refine_experts(&mut self, task: &ExpertsTask, streams: &Streams, recipe: &mut Recipe) -> Result<()> {
+        let weight = &mut recipe.weights[task.weight];
+        let first = &self.units[task.gathers[0]];
+        let Some((_, view)) = first.weight().filter(|_| weight.setting.format.sharing != Sharing::Tensor) else {
+            self.shortfalls.add(Shortfall::Unusual, &task.gathers);
+            return Ok(());
+        };
+        let mut calls = Vec::new();
+        for [rows, chosen] in task.inputs.iter().map(|&values| streams.pairs(values)) {
+            calls.extend(rows.into_iter().zip(chosen).map(<[Tensor; 2]>::from));
         }
+        let (float, mut whole, mut outcomes) = (view.load(self.constants)?, None, Vec::new());
+        for expert in 0..task.count {
+            check_cancelled()?;
+            let problem = task.problem(expert, &calls, (&float, weight), self.steps());
+            let fitted = self.fit(&problem).and_then(|mut fit| fit.weights.remove(0).ok_or(Shortfall::NoGain));
+            let matrix = fitted.as_ref().map_or(&problem.weights[0].nearest, |fitted| &fitted.matrix);
+            let part = matrix.columns(0..matrix.channels());
+            QuantizedMatrix::assemble(&mut whole, float.channels(), task.columns_of(expert, weight), part);
+            outcomes.push(fitted.err());
+        }
+        if let Some(&Some(shortfall)) = outcomes.iter().min() {
+            self.shortfalls.add(shortfall, &task.gathers);
+        }
+        if let Some(whole) = whole {
+            weight.matrix = EncodedMatrix::new(whole, float.pager());
+        }
+        Ok(())
+    }
+
+    fn fit(&self, problem: &LayerProblem) -> Result<Fit, Shortfall> {
+        self.options.journal.map_or_else(|| problem.fit(), |journal| journal.fit(problem))
+    }
+
+    fn source_of(&self, task: &WeightTask, recipe: &Recipe) -> Source {
+        let is_narrow = task.weights.iter().any(|&weight| recipe.weights[weight].setting.format.bits() < 8);
+        match (self.is_language_model && is_narrow, task.reads_features) {
+            (true, _) => Source::Text,
+            (false, true) => Source::Features,
+            (false, false) => Source::Hidden,
+        }
+    }
+
+    fn steps(&self) -> Refinements {
+        let Options { effort, steps, .. } = self.options;
+        if effort < Effort::High { steps.without(&[Refinement::Polish]) } else { steps }
+    }
+
+    fn steps_for(&self, task: &WeightTask, pool: &Pool) -> Refinements {
+        let mut steps = self.steps();
         if !task.may_smooth || !pool.has_one_range() {
             steps = steps.without(&[Refinement::Smoothing]);
         }

@@ -32,7 +32,7 @@ impl<'a> Observations<'a> {
         let LayerProblem { layout, inputs, weights, .. } = problem;
         let (width, groups) = (problem.width(), layout.groups());
         let elements = weights.iter().map(|weight| width * weight.matrix.channels()).sum();
-        let training = tuning::training_rows(width, groups > 1, inputs.quantized.is_some());
+        let training = tuning::training_rows(width, groups > 1, inputs.quantized.is_some(), problem.source);
         let held_out = tuning::held_out_rows(elements, groups > 1);
         let [training, held_out] = layout.split(&inputs.float, training, held_out);
         let is_aligned = inputs.float.iter().zip(inputs.fed()).all(|(exact, fed)| exact.shape() == fed.shape());

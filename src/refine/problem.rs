@@ -29,13 +29,22 @@ use crate::solve::{QuantizedMatrix, Sharing};
 pub struct LayerProblem {
     pub layout: RowLayout,
     pub inputs: Inputs,
-    /// The inputs have been through no unit. They are the user's features, whose sizes may change.
-    pub reads_features: bool,
+    pub source: Source,
     /// What `--effort quick` has made of the inputs.
     pub quick_cast: Option<Cast>,
     /// All have as many rows.
     pub weights: Vec<FloatWeight>,
     pub steps: Refinements,
+}
+
+/// What the inputs are, which tells how much others may differ from those that were seen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// They have been through no unit. They are the user's features, whose sizes may change.
+    Features,
+    Hidden,
+    /// They are a language model's, on their way to weights of fewer than 8 bits; or the tokens of one expert.
+    Text,
 }
 
 /// What the weights are multiplied by. For a dot, each tensor is a matrix of rows.
@@ -113,6 +122,17 @@ impl LayerProblem {
         self.weights.iter().any(|weight| weight.is_tied)
     }
 
+    /// The size of each weight's groups, if all are to get their scales in the course of GPTQ.
+    pub fn group_sizes(&self) -> Option<Vec<usize>> {
+        let is_plain = self.layout.is_matrix() && !self.quick_cast.as_ref().is_some_and(Cast::is_static);
+        let size_of = |FloatWeight { setting, .. }: &FloatWeight| match setting.format.sharing {
+            Sharing::Group(size) if setting.may_clip() && setting.format.small_float().is_none() => Some(size)
+                .filter(|&size| size.is_power_of_two() && size < self.width() && self.width().is_multiple_of(size)),
+            _ => None,
+        };
+        self.weights.iter().map(size_of).collect::<Option<_>>().filter(|_| is_plain && self.source == Source::Text)
+    }
+
     pub fn polishes(&self) -> bool {
         self.steps.has(Refinement::Rounding) && self.steps.has(Refinement::Polish)
     }
@@ -187,6 +207,11 @@ impl Fitter<'_> {
         let refitted = least_squares::refit(validation);
         let weights = refitted.as_ref().map_or(validation.weights, |refitted| refitted.view());
         let hessians = &self.hessians[..];
+        let compensates = self.problem.steps.has(Refinement::Rounding) && !self.observations.is_too_wide();
+        if compensates && self.problem.group_sizes().is_some() {
+            let polish = if self.problem.polishes() { Polish::Yes } else { Polish::No };
+            return validation.score(gptq::round_group_by_group(weights, weight.setting.format, &hessians[0], polish));
+        }
         let importance = if let [only] = hessians { Some(&only.variances[..]) } else { None };
         let mut grid = encode::weight_grid(weights, &weight.setting, importance);
         if let Some(cast) = self.input.cast.as_ref().filter(|cast| cast.is_static()) {
@@ -197,7 +222,7 @@ impl Fitter<'_> {
         }
 
         let mut best = validation.score(grid.clone().round_to_nearest(weights));
-        if !self.problem.steps.has(Refinement::Rounding) || self.observations.is_too_wide() {
+        if !compensates {
             return best;
         }
         best = best.or_better(validation.score(round_with_compensation(weights, &grid, hessians, Polish::No)));

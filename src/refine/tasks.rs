@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::experts::ExpertsTask;
 use super::rows::RowLayout;
 use super::shortfall::{Shortfall, Shortfalls};
 use crate::ir::{Index, Value};
@@ -13,6 +14,7 @@ use crate::solve::Method;
 
 pub enum Task {
     Weights(WeightTask),
+    Experts(ExpertsTask),
     /// A product of two activations.
     Attention {
         unit: UnitId,
@@ -71,6 +73,10 @@ pub fn plan(index: &Index, units: &[Unit], peers: &Peers, recipe: &Recipe, short
         // An embedding's rows are looked up whole, so nearest rounding is the best that there is.
         let uses: Vec<_> = weight.uses.iter().copied().filter(|&unit| !units[unit].is_embedding()).collect();
         if uses.is_empty() {
+            continue;
+        }
+        if let Some(task) = ExpertsTask::new(index, units, weight, &uses, &peers.is_sampled) {
+            tasks.push(Task::Experts(task));
             continue;
         }
         match planner.weight_task(weight, &uses) {
@@ -217,6 +223,7 @@ impl Planner<'_> {
         let encoding = self.recipe.encoding(unit.id).filter(|encoding| encoding.casts.iter().all(Option::is_some))?;
         if !matches!(unit.geometry, Geometry::Dot(_))
             || !self.peers.is_sampled[unit.id]
+            || unit.experts.is_some()
             || !self.may_move_ranges(unit, encoding)
         {
             return None;

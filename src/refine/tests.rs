@@ -2,9 +2,9 @@
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::gptq::{Hessian, Moments, Polish, round_with_compensation};
+use super::gptq::{Factoring, Hessian, Moments, Polish, round_group_by_group, round_with_compensation};
 use super::observations::Observations;
-use super::problem::{FloatWeight, Inputs, LayerProblem};
+use super::problem::{FloatWeight, Inputs, LayerProblem, Source};
 use super::rows::RowLayout;
 use super::smoothquant::{Smoother, divided};
 use super::validation::Validation;
@@ -23,11 +23,17 @@ fn rows() -> Array2<f32> {
 }
 
 fn hessian(batches: &[Array2<f32>]) -> Hessian {
+    hessian_for_groups(batches, Vec::new())
+}
+
+fn hessian_for_groups(batches: &[Array2<f32>], group_sizes: Vec<usize>) -> Hessian {
     let mut moments = Moments::new(WIDTH, 1, true, &[]);
     for rows in batches {
         moments.add(rows.view(), rows.view(), &[]);
     }
-    moments.factor(&[], false, true).unwrap()
+    moments
+        .factor(&[], &Factoring { source: Source::Hidden, is_centred: true, group_sizes, keeps_damped: true })
+        .unwrap()
 }
 
 /// The float weights are decoded in blocks of `block_width` columns.
@@ -39,7 +45,7 @@ fn problem(rows: &Array2<f32>, weights: &Array2<f32>, preset: &str, block_width:
     LayerProblem {
         layout: RowLayout::Matrix,
         inputs: Inputs { float: vec![tensor(rows)], ..Inputs::default() },
-        reads_features: true,
+        source: Source::Features,
         quick_cast: None,
         weights: vec![FloatWeight {
             matrix: WeightMatrix::in_blocks(tensor(weights), false, block_width),
@@ -107,6 +113,25 @@ fn compensated_rounding_gives_the_codes_of_the_plain_algorithm() {
         let grid = WeightGrid::spanning(weights.view(), format);
         let fast = round_with_compensation(weights.view(), &grid, std::slice::from_ref(&hessian), Polish::No);
         assert_eq!(fast.codes, plain_gptq(&weights, &grid, &hessian));
+    }
+}
+
+#[test]
+fn scales_that_are_fitted_on_the_way_give_the_plain_codes_and_beat_those_fitted_ahead() {
+    let (weights, hessians) = (noise(5, WIDTH, 300), [hessian_for_groups(&[rows()], vec![4, 8])]);
+    let error = |matrix: &QuantizedMatrix| {
+        let lost = (&weights - &matrix.dequantized()).select(Axis(0), &hessians[0].order);
+        (hessians[0].damped.as_ref().unwrap().dot(&lost) * &lost).sum()
+    };
+    for size in [4, 8] {
+        let format = Format::weight(4, false, Sharing::Group(size));
+        let fitted = round_group_by_group(weights.view(), format, &hessians[0], Polish::No);
+        assert_eq!(
+            fitted.codes.slice(s![.., ..5]),
+            plain_gptq(&weights.slice(s![.., ..5]).to_owned(), &fitted.grid, &hessians[0])
+        );
+        let ahead = WeightGrid::clipped(weights.view(), format, Some(&hessians[0].variances));
+        assert!(error(&fitted) < 0.8 * error(&round_with_compensation(weights.view(), &ahead, &hessians, Polish::No)));
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! Those marked "tuned" were chosen on the models of `benches/zoo`. The others are guesses that have held.
 
+use super::problem::Source;
+
 // How many samples are used
 
 /// Fewer samples would give little but chance.
@@ -38,7 +40,10 @@ pub const LEAST_ROWS: usize = 14;
 pub const HELD_OUT_PERIOD: usize = 8;
 
 /// The most rows that a weight of so many rows learns from.
-pub fn training_rows(width: usize, is_grouped: bool, follows_quantized: bool) -> usize {
+pub fn training_rows(width: usize, is_grouped: bool, follows_quantized: bool, source: Source) -> usize {
+    if source == Source::Text {
+        return (8 * width).max(24_576);
+    }
     let rows = if is_grouped { (8 * width).clamp(2048, 8192) } else { (6 * width).clamp(4096, 8192) };
     // Fitting the weights to the float output asks more of the same rows.
     if follows_quantized { 3 * rows } else { rows }
@@ -65,6 +70,10 @@ pub const MOST_SHARED_WIDENING: f64 = 1.3;
 /// channel to surprise.
 pub const SMOOTHING_STRENGTHS: [(f32, f32); 9] =
     [(0.0, 0.0), (0.0, 0.5), (0.2, 0.0), (0.25, 0.25), (0.25, 0.6), (0.4, 0.0), (0.4, 0.4), (0.6, 0.0), (0.6, 0.4)];
+
+/// For a language model's weights in groups, with float activations: the exponents of a channel's deviation and of its
+/// weights' norm. A search among several fits the kind of text at hand, and loses on others. Tuned on such others.
+pub const TEXT_STRENGTHS: (f32, f32) = (0.2, 0.8);
 
 /// The share of the noise that smoothing may leave. A smaller gain is not worth a multiplication.
 pub const MOST_NOISE_LEFT: f64 = 0.93;
@@ -131,15 +140,23 @@ pub fn widest_hessian(rows: usize) -> usize {
 pub const HESSIAN_UPDATE_BYTES: usize = 8 << 20;
 
 /// The share by which the Hessian's diagonal is raised. Few rows per column give correlations that are mostly chance.
-pub fn damping(width: usize, rows: f32) -> f32 {
-    (0.005 + 0.1 * width as f32 / rows).min(1.0)
+///
+/// Text needs far more, since its tokens repeat and other kinds of text use other directions. That has no ceiling, so
+/// that an expert which saw few tokens tends to nearest rounding. Tuned on kinds of text that were not fitted to.
+pub fn damping(width: usize, rows: f32, source: Source) -> f32 {
+    let scarcity = width as f32 / rows;
+    if source == Source::Text { 0.03 + 1.5 * scarcity } else { (0.005 + 0.1 * scarcity).min(1.0) }
 }
 
 /// Multiples of that are tried until the Hessian is positive definite.
 pub const DAMPING_RAISES: [f32; 3] = [1.0, 10.0, 100.0];
 
 /// What is added to each variance before it is damped, so that a dead channel gets some damping too.
-pub fn damping_floor(median_variance: f32, largest_variance: f32) -> f32 {
+pub fn damping_floor(median_variance: f32, largest_variance: f32, source: Source) -> f32 {
+    if source == Source::Text && median_variance > 0.0 {
+        // A first token's massive activations make the largest variance no measure of anything.
+        return median_variance;
+    }
     (0.1 * median_variance).max(1e-6 * largest_variance).max(1e-20)
 }
 

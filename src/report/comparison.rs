@@ -125,7 +125,12 @@ impl Comparer<'_> {
     /// By call and position: the outputs, and the state as the run leaves it.
     fn wanted(&self, run: &Run) -> Vec<Vec<bool>> {
         let wiring = &self.programs[0].wiring;
-        let (mut is_final, mut wanted) = (vec![true; wiring.slots.len()], Vec::new());
+        /// Of a larger state, some tensors stand for all.
+        const MOST_STATE_BYTES: usize = 32 << 20;
+        // An odd stride takes keys and values in turn.
+        let stride = (wiring.slots.iter().map(bytes_of).sum::<usize>() / MOST_STATE_BYTES) | 1;
+        let mut is_final: Vec<_> = (0..wiring.slots.len()).rev().map(|from_last| from_last % stride == 0).collect();
+        let mut wanted = Vec::new();
         for call in run.calls.iter().rev() {
             let slots = wiring.ports[call.entry].results.iter();
             let mut of_call: Vec<_> =

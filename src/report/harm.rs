@@ -3,12 +3,13 @@
 use super::classes::{Classes, are_fractions};
 use super::hybrid::ResultErrors;
 use super::outputs::log_sum_exp;
+use crate::calibrate::Fidelity;
 use crate::ir::Tensor;
 
 /// Summed over samples.
 #[derive(Clone, Debug, Default)]
 pub struct Harm {
-    errors: ResultErrors,
+    pub errors: ResultErrors,
     /// Summed over the rows, as the next is.
     kl: f64,
     /// The chance that two draws from the float model's softmax differ.
@@ -22,6 +23,13 @@ impl Harm {
         self.kl += other.kl;
         self.doubt += other.doubt;
         self.rows += other.rows;
+    }
+
+    /// The same rows with the harm that an error does, given the squares that [`ExactResults::projections`] make of it.
+    pub(super) fn with_projected(&self, mut squares: impl Iterator<Item = f64>) -> Self {
+        let noise = squares.next().unwrap_or(0.0);
+        let errors = ResultErrors(self.errors.0.iter().map(|&whole| Fidelity { noise, ..whole }).collect());
+        Self { errors, kl: squares.next().unwrap_or(0.0) / 2.0, ..*self }
     }
 
     /// Roughly the number of rows that KL is learnt from.
@@ -75,6 +83,31 @@ impl ExactResults {
         };
         let scores = results.iter().map(scores_of).collect();
         Self { results, scores, doubt }
+    }
+
+    /// Of the first result: random signs, whose product with an error has the error's power as its mean square. For
+    /// scores there is a second, for which that is the error's variance under the softmax, or twice the KL.
+    pub(super) fn projections(&self, seed: u64) -> Vec<Tensor> {
+        let result = &self.results[0];
+        let words = (0u64..).map(|word| xxhash_rust::xxh3::xxh3_64_with_seed(&word.to_le_bytes(), seed));
+        let signs = words.flat_map(|word| (0..64).map(move |bit| (word >> bit & 1) as f32 * 2.0 - 1.0));
+        let signs: Vec<_> = signs.take(result.len()).collect();
+        let scores = self.scores[0].as_ref().filter(|scores| !scores.classes.are_probabilities());
+        let of_scores = scores.map(|ExactScores { probabilities, .. }| {
+            let mut all: Vec<_> = probabilities.iter().zip(&signs).map(|(share, sign)| share.sqrt() * sign).collect();
+            for (row, probabilities) in all.chunks_mut(width(result)).zip(probabilities.chunks(width(result))) {
+                let sum: f32 = row.iter().sum();
+                row.iter_mut().zip(probabilities).for_each(|(value, share)| *value -= share * sum);
+            }
+            all
+        });
+        [signs].into_iter().chain(of_scores).map(|values| Tensor::new(result.shape(), values)).collect()
+    }
+
+    /// What no error would do.
+    pub(super) fn into_harmless(self) -> Harm {
+        let rows = self.scores.iter().flatten().map(|scores| scores.logits.len() / width(&scores.logits)).sum();
+        Harm { errors: ResultErrors::of(&self.results, &self.results), kl: 0.0, doubt: self.doubt, rows }
     }
 
     pub fn harm(&self, approximate: &[Tensor]) -> Harm {

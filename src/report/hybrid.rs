@@ -2,22 +2,23 @@
 
 use std::ops::Range;
 
+use super::backward::backward;
 use super::stand_in::Original;
 use crate::calibrate::{Fidelity, Padding, Positions};
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute::{self, Boundary, Liveness, Routine, State};
-use crate::ir::{Tensor, Type, Value};
+use crate::ir::{Scalar, Tensor, Type, Value};
 use crate::model::units::{Unit, UnitId};
 use crate::model::{Constants, Model};
 
 /// The float model in stages, each of which ends with the output of one unit.
 pub struct Hybrid {
     pub steps: Vec<HybridStep>,
-    last: Stage,
+    pub(super) last: Stage,
     arguments: Vec<Value>,
     /// The results that are scored, and their positions among all results.
-    results: Vec<Value>,
+    pub(super) results: Vec<Value>,
     positions: Vec<usize>,
     pub result_types: Vec<Type>,
     pub padding: Option<Padding>,
@@ -26,33 +27,43 @@ pub struct Hybrid {
 pub struct HybridStep {
     pub unit: UnitId,
     pub original: Original,
-    stage: Stage,
+    pub(super) stage: Stage,
 }
 
-struct Stage {
+pub(super) struct Stage {
     routine: Routine,
-    boundary: Boundary,
+    pub boundary: Boundary,
+    /// What gives the gradients of its inputs, and the outputs whose gradients that takes, with their shapes.
+    pub backward: Option<(Routine, Vec<(Value, Vec<usize>)>)>,
 }
 
 impl Stage {
-    fn new(model: &Model, liveness: &Liveness, positions: Range<usize>) -> Result<Self> {
+    fn new(model: &Model, liveness: &Liveness, positions: Range<usize>, has_gradients: bool) -> Result<Self> {
         let (function, boundary) = liveness.segment(positions, &[], &[])?;
-        Ok(Self { routine: Routine::new(model, function)?, boundary })
+        let outputs =
+            boundary.outputs.iter().zip(&function.result_types).filter(|(_, ty)| ty.scalar() == Some(Scalar::F32));
+        let outputs: Option<Vec<_>> = outputs.map(|(&value, ty)| Some((value, ty.shape()?))).collect();
+        let backward =
+            has_gradients.then(|| backward(&function)).flatten().map(|reverse| Routine::deferred(model, reverse));
+        Ok(Self { backward: backward.zip(outputs), routine: Routine::new(model, function)?, boundary })
     }
 
-    fn advance(&self, state: &mut State) -> Result<()> {
+    pub fn advance(&self, state: &mut State) -> Result<()> {
         self.boundary.cross(state, |inputs| self.routine.run(inputs))
     }
 }
 
 impl Hybrid {
-    /// `None` if the model cannot be cut. Units inside loops and branches get no step.
-    pub fn new(model: &Model, constants: &Constants, units: &[Unit]) -> Result<Option<Self>> {
+    /// `None` if the model cannot be cut. Units inside loops and branches get no step. `has_many_rows` says that a
+    /// sample is a window of text, on which effects can be estimated by gradients.
+    pub fn new(model: &Model, constants: &Constants, units: &[Unit], has_many_rows: bool) -> Result<Option<Self>> {
         let Some(mut liveness) = Liveness::new(constants) else { return Ok(None) };
         let returned = model.function.body().returned();
         for &result in returned {
             liveness.keep(result, liveness.end());
         }
+        let has_gradients =
+            has_many_rows && matches!(returned, [only] if constants.index.ty(*only).scalar() == Some(Scalar::F32));
         let mut ends = Vec::new();
         for unit in units {
             let original = Original::new(constants, unit);
@@ -67,7 +78,7 @@ impl Hybrid {
         ends.sort_by_key(|(end, ..)| *end);
         let (mut start, mut steps) = (0, Vec::new());
         for (end, unit, original) in ends {
-            steps.push(HybridStep { unit, original, stage: Stage::new(model, &liveness, start..end)? });
+            steps.push(HybridStep { unit, original, stage: Stage::new(model, &liveness, start..end, has_gradients)? });
             start = end;
         }
         let has_floats = returned.iter().any(|&result| constants.index.ty(result).is_float());
@@ -76,7 +87,7 @@ impl Hybrid {
         };
         let (positions, results): (_, Vec<Value>) = returned.iter().enumerate().filter(is_scored).unzip();
         let result_types = results.iter().map(|&result| constants.index.ty(result).clone()).collect();
-        let last = Stage::new(model, &liveness, start..liveness.end())?;
+        let last = Stage::new(model, &liveness, start..liveness.end(), has_gradients)?;
         let arguments = model.function.arguments().to_vec();
         Ok(Some(Self { steps, last, arguments, results, positions, result_types, padding: None }))
     }
@@ -104,7 +115,11 @@ impl Hybrid {
 
     /// Runs every step, and shows `visit` the state after each.
     pub fn walk(&self, inputs: &[Tensor], visit: impl FnMut(usize, &mut State) -> Result<()>) -> Result<Vec<Tensor>> {
-        self.finish(self.arguments.iter().copied().zip(inputs.iter().cloned()).collect(), 0, visit)
+        self.finish(self.start(inputs), 0, visit)
+    }
+
+    pub(super) fn start(&self, inputs: &[Tensor]) -> State {
+        self.arguments.iter().copied().zip(inputs.iter().cloned()).collect()
     }
 
     /// As [`Self::walk`], from step number `first` on.
@@ -123,7 +138,7 @@ impl Hybrid {
     }
 
     /// The results if step `number`, after which the state is `state`, had given `output`.
-    pub fn results_with(&self, number: usize, state: &State, output: Tensor) -> Result<Vec<Tensor>> {
+    pub(super) fn results_with(&self, number: usize, state: &State, output: Tensor) -> Result<Vec<Tensor>> {
         let mut state = state.clone();
         state.insert(self.steps[number].original.output, output);
         self.finish(state, number + 1, |_, _| Ok(()))
@@ -155,7 +170,7 @@ impl HybridStep {
 
 /// The error of each of a model's results, summed over samples.
 #[derive(Clone, Debug, Default)]
-pub struct ResultErrors(Vec<Fidelity>);
+pub struct ResultErrors(pub(super) Vec<Fidelity>);
 
 impl ResultErrors {
     pub fn of(exact: &[Tensor], approximate: &[Tensor]) -> Self {

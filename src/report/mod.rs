@@ -1,9 +1,11 @@
 //! Compares a quantized module with its float original: how much was lost, where, and what to change.
 
 mod accuracy;
+mod backward;
 mod channels;
 mod classes;
 mod comparison;
+mod effects;
 mod format;
 mod harm;
 mod hybrid;
@@ -22,7 +24,7 @@ mod units;
 
 pub use crate::calibrate::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, SearchReport, Verified};
-pub use harm::{ExactResults, Harm};
+pub use harm::Harm;
 pub use hybrid::{Hybrid, ResultErrors};
 pub use ranking::ranked_results;
 pub use rotation::check_rotation;

@@ -7,12 +7,13 @@ use super::nested::NestedProbe;
 use super::probe::{Probe, UnitSums};
 use super::stand_in::Original;
 use super::twins::Twins;
+use crate::budget::Budget;
 use crate::calibrate::{Fidelity, sqnr_of};
 use crate::data::Dataset;
 use crate::engine;
 use crate::error::Result;
 use crate::execute::Program;
-use crate::ir::{Tensor, Value};
+use crate::ir::{Pager, Tensor, Value};
 use crate::model::Model;
 use crate::model::units::{Unit, UnitId};
 use crate::progress::Progress;
@@ -93,21 +94,21 @@ impl Sensitivity {
     }
 
     fn measure_sample(&self, inputs: &[Tensor]) -> Result<Sensitivities> {
-        let mut reached = HashMap::new();
+        let (mut reached, mut held, pager) = (HashMap::new(), 0, Pager::new(Budget::current()));
         let results = self.observer.call(inputs, |value, tensor| {
-            reached.insert(self.exits[&value], tensor.clone());
+            held += tensor.bytes();
+            let has_room = held <= Budget::current().batch_bytes();
+            reached.insert(self.exits[&value], tensor.clone().parked((!has_room).then_some(&pager)));
         })?;
         let positions = self.hybrid.positions(inputs);
-        let exact_results = self.hybrid.run(inputs, |_| None)?;
         let mut units = vec![UnitSums::default(); self.probes.len()];
-        self.hybrid.walk(inputs, |number, state| {
+        let exact_results = self.hybrid.follow(inputs, |number, state, follow| {
             let step = &self.hybrid.steps[number];
             let (exact, sums) = (&state[&step.original.output], &mut units[step.unit]);
             if let Some(probe) = self.probe(step.unit) {
                 let (alone, output) = probe.measure(&step.arguments(state, inputs)?, exact, &positions)?;
                 *sums = alone;
-                sums.effect =
-                    self.hybrid.errors(inputs, &exact_results, &self.hybrid.results_with(number, state, output)?);
+                sums.effect = follow(output)?.errors;
             }
             sums.accumulated = reached
                 .remove(&step.unit)

@@ -18,6 +18,9 @@ use crate::{execute, wording};
 
 const MOST_SUGGESTIONS: usize = 3;
 
+/// Each window of text has hundreds of rows.
+const MOST_WINDOWS: usize = 2;
+
 /// Following a unit's error to the output costs half a pass per sample, so deep models get fewer.
 pub fn samples_for_effects(units: usize) -> usize {
     const PASSES: usize = 1024;
@@ -35,9 +38,11 @@ pub fn add_units(
     progress: &dyn Progress,
 ) -> Result<()> {
     let Some(samples) = samples.filter(|samples| float.is_joined() || samples.calling().is_some()) else {
-        return add_units_of_one_call(report, float, units, quantized, samples, progress);
+        return add_units_of_one_call(report, float, units, quantized, samples.map(|all| (all, false)), progress);
     };
     add_units_of_one_call(report, float, units, quantized, None, progress)?;
+    let windows = samples.scored_whole().map(|all| all.spread(MOST_WINDOWS));
+    let samples = windows.as_ref().unwrap_or(samples);
     let (mut sampled, mut ids) = (Vec::new(), Vec::new());
     for (unit, _) in units.iter().zip(float.entries_of(units)).filter(|(_, entry)| samples.entries().contains(entry)) {
         sampled.push(Unit { id: UnitId::next_in(&sampled), ..unit.clone() });
@@ -45,7 +50,14 @@ pub fn add_units(
     }
     let (part_of, calls) = execute::single_calls(float, samples)?;
     let mut all = std::mem::take(&mut report.units);
-    add_units_of_one_call(report, &part_of(float), &sampled, &part_of(quantized), Some(&calls), progress)?;
+    add_units_of_one_call(
+        report,
+        &part_of(float),
+        &sampled,
+        &part_of(quantized),
+        Some((&calls, windows.is_some())),
+        progress,
+    )?;
     for (id, measured) in ids.into_iter().zip(std::mem::take(&mut report.units)) {
         all[id] = measured;
     }
@@ -53,12 +65,13 @@ pub fn add_units(
     Ok(())
 }
 
+/// With the `samples` comes whether they are windows of text.
 fn add_units_of_one_call(
     report: &mut Report,
     float: &Model,
     units: &[Unit],
     quantized: &Model,
-    samples: Option<&Dataset>,
+    samples: Option<(&Dataset, bool)>,
     progress: &dyn Progress,
 ) -> Result<()> {
     let index = Index::new(&float.function);
@@ -67,8 +80,9 @@ fn add_units_of_one_call(
     Twins::with(&quantized.function, |twins| {
         let saved = |unit: &Unit| twins.get(unit, &originals[unit.id]).map(|twin| twin.saved);
         report.units = units.iter().map(|unit| describe(unit, saved(unit))).collect();
-        let Some(samples) = samples.map(|all| all.spread(samples_for_effects(units.len()))) else { return Ok(()) };
-        let Some(mut hybrid) = Hybrid::new(float, &constants, units)? else {
+        let Some((samples, are_windows)) = samples else { return Ok(()) };
+        let samples = samples.spread(samples_for_effects(units.len()));
+        let Some(mut hybrid) = Hybrid::new(float, &constants, units, are_windows)? else {
             let note = "the model passes tuples or tokens between its layers, so its units were not measured";
             report.notes.push(note.into());
             return Ok(());

@@ -4,43 +4,53 @@ use super::ladder::Ladder;
 use crate::data::Dataset;
 use crate::engine;
 use crate::error::{Result, error};
-use crate::execute::Routine;
+use crate::execute::{self, Routine};
 use crate::flag::SPEC;
 use crate::ir::{Index, Tensor};
 use crate::model::units::UnitId;
 use crate::model::{Constants, Model};
-use crate::options::spec::Setting;
+use crate::options::spec::{Setting, Settings};
 use crate::progress::Progress;
-use crate::report::{self, ExactResults, Fidelity, Harm, Hybrid, Report, ResultErrors, Twins};
+use crate::report::{self, Fidelity, Harm, Hybrid, Report, ResultErrors, Twins};
 use crate::transform::Network;
 
 pub struct Bench {
     hybrid: Hybrid,
     units: usize,
+    /// The samples as single calls, which the bench runs.
+    calls: Dataset,
+    /// By unit: its work is measured on its twin in the function that scores a window.
+    is_passed_over: Vec<bool>,
     /// By rung, then by unit. `None` is float.
     stand_ins: Vec<Vec<Option<Routine>>>,
     part_of: Box<dyn Fn(&Model) -> Model + Sync>,
 }
 
 impl Bench {
-    /// `part_of` cuts a model down to what the samples reach, which are the `entries`. `calls` are its samples.
-    pub fn new(
-        float: &Network,
-        entries: &[usize],
-        calls: &Dataset,
-        part_of: impl Fn(&Model) -> Model + Sync + 'static,
-    ) -> Result<Self> {
+    /// It holds what the `samples` reach.
+    pub fn new(float: &Network, samples: &Dataset) -> Result<Self> {
+        let windows = samples.scored_whole();
+        let samples = windows.as_ref().unwrap_or(samples);
+        let (entries, (part_of, calls)) = (samples.entries(), execute::single_calls(&float.model, samples)?);
         let (model, entry_of) = (part_of(&float.model), float.model.entries_of(&float.units));
         let sampled: Vec<_> = float.units.iter().filter(|unit| entries.contains(&entry_of[unit.id])).cloned().collect();
         let index = Index::new(&model.function);
-        let hybrid = Hybrid::new(&model, &Constants::new(&index), &sampled)?;
+        let hybrid = Hybrid::new(&model, &Constants::new(&index), &sampled, windows.is_some())?;
         let unsupported = || {
             error!("the search cannot take a model that passes tuples or tokens between its layers")
                 .help(format!("set units by hand with {SPEC}"))
         };
         let mut hybrid = hybrid.ok_or_else(unsupported)?;
-        hybrid.find_padding(calls)?;
-        Ok(Self { hybrid, units: float.units.len(), stand_ins: Vec::new(), part_of: Box::new(part_of) })
+        hybrid.find_padding(&calls)?;
+        let is_passed_over = entry_of.iter().map(|entry| windows.is_some() && !entries.contains(entry)).collect();
+        Ok(Self {
+            hybrid,
+            units: float.units.len(),
+            calls,
+            is_passed_over,
+            stand_ins: Vec::new(),
+            part_of: Box::new(part_of),
+        })
     }
 
     /// `quantized` is the model with every unit on the next rung; `None` if that is float.
@@ -62,10 +72,10 @@ impl Bench {
 
     /// The relative noise at the output that each unit causes on each rung. Only the first rung is
     /// followed to the output; the others are taken to scale with the unit's own error.
-    pub fn effects(&self, ladder: &Ladder, samples: &Dataset, progress: &dyn Progress) -> Result<Vec<Vec<f64>>> {
+    pub fn effects(&self, ladder: &Ladder, progress: &dyn Progress) -> Result<Vec<Vec<f64>>> {
         /// Keeps an infinite noise from making every gain a NaN.
         const MOST_NOISE: f64 = 1e6;
-        let samples = samples.spread(report::samples_for_effects(self.units));
+        let samples = self.samples(report::samples_for_effects(self.units));
         let mut totals = vec![StepErrors::new(self.stand_ins.len()); self.hybrid.steps.len()];
         progress.begin("Weighing units", samples.len());
         let measure = |number: usize| self.measure(&samples.load(number)?.inputs);
@@ -77,7 +87,11 @@ impl Bench {
             Ok(())
         })?;
 
-        let guess = |unit: usize| ladder.rungs.iter().map(|rung| typical_noise(&rung.units[unit])).collect();
+        let guess = |unit: usize| {
+            let noise =
+                |rung: &Settings| if self.is_passed_over[unit] { 0.0 } else { typical_noise(&rung.units[unit]) };
+            ladder.rungs.iter().map(noise).collect()
+        };
         let mut effects: Vec<Vec<_>> = (0..self.units).map(guess).collect();
         for (step, StepErrors { effect, at_output }) in self.hybrid.steps.iter().zip(totals) {
             let share = |noise: f64| if at_output[0] > 0.0 { (noise / at_output[0]).min(1.0) } else { 0.0 };
@@ -87,18 +101,23 @@ impl Bench {
         Ok(effects)
     }
 
+    /// `count` of them if each unit takes a run of its own. With gradients, one sample costs a few runs in all.
+    fn samples(&self, count: usize) -> Dataset {
+        const WINDOWS: usize = 6;
+        self.calls.spread(if self.hybrid.has_gradients() { WINDOWS } else { count })
+    }
+
     fn measure(&self, inputs: &[Tensor]) -> Result<Vec<StepErrors>> {
         let hybrid = &self.hybrid;
-        let exact = hybrid.run(inputs, |_| None)?;
         let mut steps = vec![StepErrors::new(self.stand_ins.len()); hybrid.steps.len()];
-        hybrid.walk(inputs, |number, state| {
+        hybrid.follow(inputs, |number, state, follow| {
             let (step, errors) = (&hybrid.steps[number], &mut steps[number]);
             for (rung, stand_ins) in self.stand_ins.iter().enumerate() {
                 let Some(stand_in) = &stand_ins[step.unit] else { continue };
                 let output = stand_in.run(&step.arguments(state, inputs)?)?.swap_remove(0);
                 errors.at_output[rung] = Fidelity::of(&state[&step.original.output], &output).noise;
                 if rung == 0 {
-                    errors.effect = hybrid.errors(inputs, &exact, &hybrid.results_with(number, state, output)?);
+                    errors.effect = follow(output)?.errors;
                 }
             }
             Ok(())
@@ -112,10 +131,10 @@ impl Bench {
         &self,
         float: &Network,
         quantized: &Model,
-        samples: &Dataset,
+        count: usize,
         progress: &dyn Progress,
     ) -> Result<Vec<Option<Harm>>> {
-        let (hybrid, quantized) = (&self.hybrid, (self.part_of)(quantized));
+        let (hybrid, quantized, samples) = (&self.hybrid, (self.part_of)(quantized), self.samples(count));
         let mut stand_ins = Vec::new();
         Twins::with(&quantized.function, |twins| {
             for step in &hybrid.steps {
@@ -129,13 +148,11 @@ impl Bench {
 
         let measure = |number: usize| {
             let inputs = samples.load(number)?.inputs;
-            let positions = hybrid.positions(&inputs);
-            let exact = ExactResults::new(positions.counted(&hybrid.run(&inputs, |_| None)?));
             let mut harms = Vec::new();
-            hybrid.walk(&inputs, |number, state| {
+            hybrid.follow(&inputs, |number, state, follow| {
                 let (step, Some(stand_in)) = (&hybrid.steps[number], &stand_ins[number]) else { return Ok(()) };
                 let output = stand_in.run(&step.arguments(state, &inputs)?)?.swap_remove(0);
-                harms.push((step.unit, exact.harm(&positions.counted(&hybrid.results_with(number, state, output)?))));
+                harms.push((step.unit, follow(output)?));
                 progress.advance();
                 Ok(())
             })?;

@@ -20,7 +20,6 @@ pub use goal::{Goal, Size};
 use crate::choice::Choice;
 use crate::data::Dataset;
 use crate::error::{Result, error};
-use crate::execute;
 use crate::flag::{EMIT_STATS, PRESET, TARGET_IREE, TARGET_XLA};
 use crate::model::units::IntegerScope;
 use crate::options::spec::{Effort, Flags, Numbers, Rotate, Settings, Spec};
@@ -100,10 +99,9 @@ fn climb(job: Job, network: Network, request: SearchRequest, split: &Split) -> R
     let ladder = Ladder::new(request.spec, request.flags, &network.units, job.target)?;
     let trial = job.fitted_on(split.fitting.as_ref());
     let float = network.clone().fully_folded()?;
-    let (part_of, single_calls) = execute::single_calls(&float.model, &split.searching)?;
-    let mut bench = Bench::new(&float, split.searching.entries(), &single_calls, part_of)?;
+    let mut bench = Bench::new(&float, &split.searching)?;
     quantize_rungs(&mut bench, &trial, &float, &ladder)?;
-    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, &single_calls, job.progress)?);
+    let path = Path::new(&float.units, &ladder, &bench.effects(&ladder, job.progress)?);
     let predicted = |length| point(&path, length, sqnr_of(path.predicted_noise(length)), false);
     let curve = (0..=path.len()).map(predicted).collect();
 

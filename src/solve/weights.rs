@@ -108,10 +108,22 @@ impl WeightGrid {
 }
 
 /// For each channel, what the scales of its groups are multiples of.
-fn channel_units(weights: ArrayView2<f32>, format: Format, bits: u8) -> Vec<f64> {
+pub(super) fn channel_units(weights: ArrayView2<f32>, format: Format, bits: u8) -> Vec<f64> {
     let exact = WeightGrid::spanning(weights, Format { scale: ScaleKind::Solved, ..format }).parameters;
     let largest = exact.fold_axis(Axis(0), 0.0f64, |largest, grid| largest.max(grid.scale));
     largest.iter().map(|&scale| unit_for(scale, bits)).collect()
+}
+
+/// The least and the greatest value of each column, zero included.
+pub(super) fn extremes_of(rows: ChunksExact<f32>) -> [Vec<f32>; 2] {
+    let width = rows.clone().next().map_or(0, <[f32]>::len);
+    let (mut least, mut greatest) = (vec![0.0f32; width], vec![0.0f32; width]);
+    for weights in rows {
+        for ((least, greatest), &weight) in least.iter_mut().zip(&mut greatest).zip(weights) {
+            (*least, *greatest) = (least.min(weight), greatest.max(weight));
+        }
+    }
+    [least, greatest]
 }
 
 /// The best parameters for each column of one group.
@@ -126,12 +138,7 @@ fn best_for_columns(
     // Rows that follow each other stay in the cache while every candidate reads them.
     let block = block.as_standard_layout();
     let rows = block.as_slice().unwrap_or_default().chunks_exact(block.ncols());
-    let (mut least, mut greatest) = (vec![0.0f32; block.ncols()], vec![0.0f32; block.ncols()]);
-    for weights in rows.clone() {
-        for ((least, greatest), &weight) in least.iter_mut().zip(&mut greatest).zip(weights) {
-            (*least, *greatest) = (least.min(weight), greatest.max(weight));
-        }
-    }
+    let [mut least, mut greatest] = extremes_of(rows.clone());
     if is_shared {
         let (min, max) = (least.iter().copied().fold(0.0, f32::min), greatest.iter().copied().fold(0.0, f32::max));
         least.fill(min);
@@ -169,7 +176,13 @@ fn best_for_columns(
 }
 
 #[inline(always)]
-fn shrunk_grids(least: &[f32], greatest: &[f32], units: &[f64], factor: f64, format: Format) -> Vec<Parameters> {
+pub(super) fn shrunk_grids(
+    least: &[f32],
+    greatest: &[f32],
+    units: &[f64],
+    factor: f64,
+    format: Format,
+) -> Vec<Parameters> {
     let (mut grids, storage) = (vec![Parameters::UNIT; least.len()], format.storage());
     for (((grid, &min), &max), &unit) in grids.iter_mut().zip(least).zip(greatest).zip(units) {
         *grid = format.storable_parameters(storage, Range::new(min, max).scaled(factor), unit);
@@ -178,7 +191,7 @@ fn shrunk_grids(least: &[f32], greatest: &[f32], units: &[f64], factor: f64, for
 }
 
 #[inline(always)]
-fn column_errors(
+pub(super) fn column_errors(
     rows: ChunksExact<f32>,
     grids: &[Parameters],
     storage: Storage,

@@ -208,16 +208,12 @@ pub struct GatherDimensions {
     pub index_vector_dim: usize,
 }
 
+const GATHER_FIELDS: [&str; 5] =
+    ["offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"];
+
 impl GatherDimensions {
     pub fn of(op: &Operation) -> Result<Self> {
-        let names = [
-            "offset_dims",
-            "collapsed_slice_dims",
-            "operand_batching_dims",
-            "start_indices_batching_dims",
-            "start_index_map",
-        ];
-        op.required("dimension_numbers", |attribute| Self::from_record(attribute, names))
+        op.required("dimension_numbers", |attribute| Self::from_record(attribute, GATHER_FIELDS))
     }
 
     /// `names` are what the record calls the five lists, in the order of this type's fields.
@@ -235,16 +231,18 @@ impl GatherDimensions {
     }
 
     pub fn to_attribute(&self) -> Attribute {
-        let (name, mut fields) = record(
-            "stablehlo.gather",
-            [
-                ("offset_dims", &self.offset_dims),
-                ("collapsed_slice_dims", &self.collapsed_slice_dims),
-                ("operand_batching_dims", &self.operand_batching_dims),
-                ("start_indices_batching_dims", &self.start_indices_batching_dims),
-                ("start_index_map", &self.start_index_map),
-            ],
-        );
+        self.to_record("stablehlo.gather", GATHER_FIELDS)
+    }
+
+    pub(super) fn to_record(&self, name: &str, names: [&str; 5]) -> Attribute {
+        let lists = [
+            &self.offset_dims,
+            &self.collapsed_slice_dims,
+            &self.operand_batching_dims,
+            &self.start_indices_batching_dims,
+            &self.start_index_map,
+        ];
+        let (name, mut fields) = record::<5>(name, std::array::from_fn(|field| (names[field], &lists[field][..])));
         fields.set("index_vector_dim", Attribute::i64(self.index_vector_dim as i64));
         Attribute::Record(name, fields)
     }

@@ -63,17 +63,23 @@ impl Convolution {
     }
 }
 
+const SCATTER_FIELDS: [&str; 5] = [
+    "update_window_dims",
+    "inserted_window_dims",
+    "input_batching_dims",
+    "scatter_indices_batching_dims",
+    "scatter_dims_to_operand_dims",
+];
+
 impl GatherDimensions {
     /// The gather that reads the elements which the scatter `op` writes.
     pub fn of_scatter(op: &Operation) -> Result<Self> {
-        let names = [
-            "update_window_dims",
-            "inserted_window_dims",
-            "input_batching_dims",
-            "scatter_indices_batching_dims",
-            "scatter_dims_to_operand_dims",
-        ];
-        op.required("scatter_dimension_numbers", |attribute| Self::from_record(attribute, names))
+        op.required("scatter_dimension_numbers", |attribute| Self::from_record(attribute, SCATTER_FIELDS))
+    }
+
+    /// The value of `scatter_dimension_numbers`.
+    pub fn to_scatter_attribute(&self) -> crate::Attribute {
+        self.to_record("stablehlo.scatter", SCATTER_FIELDS)
     }
 
     /// The axes of the operand that a slice keeps.

@@ -157,6 +157,18 @@ impl Dataset {
         self.calling().map(|calling| &calling.wiring).filter(|wiring| !wiring.is_empty())
     }
 
+    /// The same windows of text with no call but that of the scorer, if they have one.
+    pub fn scored_whole(&self) -> Option<Self> {
+        let (calling, all) = (self.calling()?, self.clone());
+        let scorer = calling.wiring.scorer.filter(|scorer| calling.entries.contains(scorer))?;
+        let make = move |number: usize| {
+            let mut run = all.load_run(number)?;
+            run.calls.retain(|call| call.entry == scorer);
+            Ok(run)
+        };
+        Some(Self::of_made_runs(Calling { entries: vec![scorer], ..calling.clone() }, self.kind(), self.len(), make))
+    }
+
     /// From the whole set that this may be a part of.
     pub fn any_run_calling(&self, entry: usize) -> Result<Option<Run>> {
         let Some(runs) = &self.runs else { return Ok(None) };

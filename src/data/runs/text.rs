@@ -27,7 +27,7 @@ const EVALUATION_TOKENS: usize = 4096;
 const LEAST_CALIBRATION_TOKENS: usize = 16_384;
 
 /// GPTQ's gain levels off at about so many tokens for each input of the widest layer.
-const TOKENS_PER_INPUT: usize = 4;
+const TOKENS_PER_INPUT: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {

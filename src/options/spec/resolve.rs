@@ -242,7 +242,9 @@ impl Choices {
         if (unit.is_embedding() || unit.is_tied) && !flags.narrows_tables {
             self.widen_for_table();
         }
-        if unit.is_router {
+        if unit.is_router && self.activations.bits.is_none() {
+            self.weights.bits = None;
+        } else if unit.is_router {
             if self.weights.bits.is_some_and(|bits| bits < 8) {
                 self.widen_weights_to_bytes();
             }

@@ -2,7 +2,7 @@
 
 use super::recorder::Recorder;
 use super::stops::Stops;
-use crate::data::Dataset;
+use crate::data::{Dataset, SampleKind};
 use crate::error::Result;
 use crate::execute::Runner;
 use crate::ir::Tensor;
@@ -50,7 +50,12 @@ impl Schedule {
             }
             bytes.push(held * size_of::<f32>());
         }
-        Ok(Self::new(&bytes, largest, samples.len()))
+        let schedule = Self::new(&bytes, largest, samples.len());
+        if samples.wiring().is_some() && samples.kind() == SampleKind::Text {
+            // The reader has bounded these already, by what the widest layer needs.
+            return Ok(Self { early: samples.len(), total: samples.len(), ..schedule });
+        }
+        Ok(schedule)
     }
 
     /// `bytes` is what one of the `available` samples holds at each task.

@@ -40,6 +40,7 @@ impl Stops {
         }
         let values_of = |task: &Task| match task {
             Task::Weights(_) => task.sampled_sites().map(|site| source_of(&sources, site)).collect(),
+            Task::Experts(task) => task.inputs.concat(),
             Task::Attention { inputs, .. } => inputs.to_vec(),
         };
         let program = Program::stopping_at(model, samples, &tasks.iter().flat_map(values_of).collect::<Vec<_>>())?;
@@ -71,6 +72,7 @@ fn retentions(program: &Program, tasks: &[Task], by_task: &[Vec<Value>]) -> Hash
                 let enough_rows = tuning::ROWS_PER_HESSIAN_COLUMN * task.width;
                 (task.width, tuning::MOST_CALL_INPUT_BYTES.max(enough_rows * task.width * size_of::<f32>()))
             }
+            Task::Experts(_) => (0, tuning::MOST_CALL_INPUT_BYTES),
             Task::Attention { .. } => (0, tuning::MOST_ATTENTION_INPUT_BYTES),
         };
         for &value in values {

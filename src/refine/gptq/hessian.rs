@@ -1,6 +1,6 @@
 //! The Hessian of a unit's squared error in its weights, which is the covariance of its input.
 //!
-//! Unlike GPTQ's, it is taken about the mean, since bias correction mends whatever is constant.
+//! Unlike GPTQ's, it is taken about the mean if bias correction follows, which mends whatever is constant.
 
 use std::ops::Range;
 
@@ -13,8 +13,9 @@ use crate::refine::grouped::{columns_of, each_group};
 use crate::refine::input::InputEncoding;
 use crate::refine::linear::{mirrored, product};
 use crate::refine::observations::Observations;
-use crate::refine::problem::LayerProblem;
+use crate::refine::problem::{LayerProblem, Source};
 use crate::refine::shortfall::Shortfall;
+use crate::refine::steps::Refinement;
 use crate::refine::tuning;
 
 /// For each group of a convolution, with the rows encoded as `input`.
@@ -46,10 +47,22 @@ pub fn hessians(observations: &Observations, input: &InputEncoding) -> Result<Ve
         let factor = |channel: usize| input.map.as_ref().map_or(1.0, |map| map.scale[channel]);
         moments[0].add_variances((0..width).map(|channel| variance * factor(channel).powi(2)));
     }
-    let factor = |(group, moments): (usize, Moments)| {
-        moments.factor(&refitted_in(group), problem.reads_features, problem.polishes())
+    let factoring = Factoring {
+        source: problem.source,
+        is_centred: problem.steps.has(Refinement::Bias),
+        group_sizes: problem.group_sizes().unwrap_or_default(),
+        keeps_damped: problem.polishes(),
     };
+    let factor = |(group, moments): (usize, Moments)| moments.factor(&refitted_in(group), &factoring);
     moments.into_iter().enumerate().map(factor).collect::<Option<_>>().ok_or(Shortfall::Singular)
+}
+
+pub struct Factoring {
+    pub source: Source,
+    pub is_centred: bool,
+    /// Powers of two. The rows of each such group stay together in the order.
+    pub group_sizes: Vec<usize>,
+    pub keeps_damped: bool,
 }
 
 /// Sums over the rows as the quantized unit gets them (`fed`) and as the float one does (`exact`).
@@ -145,34 +158,39 @@ impl Moments {
     }
 
     /// `None` if no amount of damping makes the covariance positive definite.
-    pub fn factor(self, refitted: &[ArrayView2<f32>], reads_features: bool, keeps_damped: bool) -> Option<Hessian> {
+    pub fn factor(self, refitted: &[ArrayView2<f32>], factoring: &Factoring) -> Option<Hessian> {
+        let Factoring { source, is_centred, keeps_damped, .. } = *factoring;
         let (count, width) = (self.count as f32, self.fed_sum.len());
         let (offset, origin) = (&self.fed_sum / count, self.origin?);
         let (diagonal, gram) = match self.squares {
             Squares::All(gram) => (gram.diag().to_owned(), Some(mirrored(gram))),
             Squares::Diagonal(squares) => (squares, None),
         };
-        let mut variances: Vec<_> =
-            (0..width).map(|row| (diagonal[row] / count - offset[row].powi(2)).max(0.0)).collect();
         let (fed_mean, exact_mean) = (&origin + &offset, &origin + &self.exact_sum / count);
+        let mean = if is_centred { Array1::zeros(width) } else { fed_mean.clone() };
+        let mut variances: Vec<_> =
+            (0..width).map(|row| (diagonal[row] / count - offset[row].powi(2)).max(0.0) + mean[row].powi(2)).collect();
         let mut order: Vec<_> = (0..width).collect();
         order.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
-        if reads_features {
+        let floor = tuning::damping_floor(variances[order[width / 2]], variances[order[width - 1]], source);
+        if source == Source::Features {
             let floor = variances[order[width / 2]] * tuning::LEAST_FEATURE_VARIANCE;
             for variance in &mut variances {
                 *variance = variance.max(floor);
             }
         }
+        keep_groups_together(&mut order, &variances, &factoring.group_sizes);
         let mut upper = None;
         if let Some(gram) = gram {
-            let measured = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b];
+            let measured = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b] + mean[a] * mean[b];
             let kronecker = Kronecker::fitted_to(measured, &variances, self.taps);
             let share = tuning::kronecker_share(width, count);
             let covariance = |a: usize, b: usize| match &kronecker {
                 Some(kronecker) => (1.0 - share) * measured(a, b) + share * kronecker.covariance(a, b),
                 None => measured(a, b),
             };
-            upper = Some(damped_factor(covariance, &variances, &order, count)?);
+            upper =
+                Some(damped_factor(covariance, &variances, &order, [tuning::damping(width, count, source), floor])?);
         }
 
         let lost_mean = (&self.exact_sum - &self.fed_sum).insert_axis(Axis(0)) / count;
@@ -192,16 +210,23 @@ impl Moments {
     }
 }
 
-/// The Cholesky factor of a covariance of `count` rows, with its channels in `order`.
+/// Puts the groups in the order of their summed variances. Within one, the rows keep theirs.
+fn keep_groups_together(order: &mut [usize], variances: &[f32], group_sizes: &[usize]) {
+    for size in std::collections::BTreeSet::from_iter(group_sizes) {
+        let sums: Vec<f32> = variances.chunks(*size).map(|group| group.iter().sum()).collect();
+        order.sort_by(|a, b| sums[a / size].total_cmp(&sums[b / size]).then((a / size).cmp(&(b / size))));
+    }
+}
+
+/// The Cholesky factor of a covariance, with its channels in `order`.
 fn damped_factor(
     covariance: impl Fn(usize, usize) -> f32 + Sync,
     variances: &[f32],
     order: &[usize],
-    count: f32,
+    [damping, floor]: [f32; 2],
 ) -> Option<Array2<f32>> {
     let width = order.len();
-    let floor = tuning::damping_floor(variances[order[width / 2]], variances[order[width - 1]]);
-    for damping in tuning::DAMPING_RAISES.map(|raise| raise * tuning::damping(width, count)) {
+    for damping in tuning::DAMPING_RAISES.map(|raise| raise * damping) {
         let mut damped = vec![0.0; width * width];
         damped.par_chunks_mut(width).zip(order).enumerate().with_min_len(64).for_each(
             |(position, (row, &original))| {

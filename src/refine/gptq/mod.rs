@@ -5,16 +5,18 @@
 //! rows from `k` on.
 
 mod coordinate_descent;
+mod groupwise;
 mod hessian;
 mod kronecker;
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, Axis, aview1, s};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, aview1, s};
 use rayon::prelude::*;
 
+pub use groupwise::round_group_by_group;
 #[cfg(test)]
-pub use hessian::Moments;
+pub use hessian::{Factoring, Moments};
 pub use hessian::{Hessian, hessians};
 
 use super::grouped::columns_of;
@@ -74,7 +76,8 @@ fn round_columns(
         grid.remove_offsets(group_of(row), columns.clone(), weights.as_slice_mut().unwrap_or_default());
     }
 
-    let (mut levels, errors) = sweep(&ordered, upper, &row_levels);
+    let (mut levels, mut errors) = (Array2::zeros(ordered.dim()), Array2::zeros(ordered.dim()));
+    sweep(ordered.view(), upper.view(), &row_levels, levels.view_mut(), errors.view_mut());
     if let (Polish::Yes, Some(damped)) = (polish, &hessian.damped) {
         coordinate_descent::polish(&mut levels, errors.view(), damped, &row_levels);
     }
@@ -87,11 +90,16 @@ fn round_columns(
     codes
 }
 
-/// Rounds the rows from the last to the first. Returns their levels and their errors.
-fn sweep(weights: &Array2<f32>, upper: &Array2<f32>, row_levels: &[&RowLevels]) -> (Array2<f32>, Array2<f32>) {
-    let (mut levels, mut errors) = (Array2::zeros(weights.dim()), Array2::zeros(weights.dim()));
+/// Rounds the rows from the last to the first. `errors` starts with what rows rounded earlier have carried over.
+fn sweep(
+    weights: ArrayView2<f32>,
+    upper: ArrayView2<f32>,
+    row_levels: &[&RowLevels],
+    mut levels: ArrayViewMut2<f32>,
+    errors: ArrayViewMut2<f32>,
+) {
     let (mut wanted, mut chosen) = (vec![0.0; weights.ncols()], vec![0.0; weights.ncols()]);
-    sweep_up(upper.view(), errors.view_mut(), &mut |row, mut carried| {
+    sweep_up(upper, errors, &mut |row, mut carried| {
         let (exact, inverse) = (weights.row(row), upper[[row, row]].recip());
         for ((wanted, weight), carried) in wanted.iter_mut().zip(exact).zip(&carried) {
             *wanted = weight + carried * inverse;
@@ -105,5 +113,4 @@ fn sweep(weights: &Array2<f32>, upper: &Array2<f32>, row_levels: &[&RowLevels]) 
         }
         levels.row_mut(row).assign(&aview1(&chosen));
     });
-    (levels, errors)
 }

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::clipping::Outliers;
 use super::observations::Observations;
-use super::problem::FloatWeight;
+use super::problem::{FloatWeight, Source};
 use super::rows::RowLayout;
 use super::tuning;
 use crate::calibrate::{ChannelRanges, Channels, normalized, typical};
@@ -91,6 +91,20 @@ impl<'a> Smoother<'a> {
         Smoothing { map, outliers, weight_noise }
     }
 
+    /// For weights in groups: it evens out the weights of a group, and favours those of its large channels a little.
+    pub fn for_groups(&self) -> ChannelMap {
+        let (channels, (a, b)) = (self.channels, tuning::TEXT_STRENGTHS);
+        let variances: Vec<_> = (0..channels.len()).map(|channel| channels.variance(channel)).collect();
+        let [least_variance, least_power] = [&variances, &self.importance].map(|all| (0.05 * typical(all)).max(1e-30));
+        let factor = |(variance, power): (&f32, &f32)| {
+            libm::powf(variance + least_variance, -a / 2.0) * libm::powf(power.max(least_power), b / 2.0)
+        };
+        ChannelMap::scaling(
+            vec![self.layout.channel_axis()],
+            normalized(variances.iter().zip(&self.importance).map(factor)),
+        )
+    }
+
     /// The best smoothing, if it promises a gain over `identity`.
     pub fn best(&self, identity: &Smoothing) -> Option<Smoothing> {
         if self.format.is_some() && !self.channels.are_representative() {
@@ -131,8 +145,8 @@ impl<'a> Smoother<'a> {
         let seen: Vec<_> = centres.iter().enumerate().map(size).collect();
         // What the user feeds in may change, while a hidden channel is quiet for a reason.
         let (least_share, chance) = (tuning::LEAST_SHARE_OF_EXPECTED_SIZE, channels.chance_margin());
-        let margin =
-            chance + if self.observations.problem.reads_features { least_share } else { least_share.min(chance) };
+        let margin = chance
+            + if self.observations.problem.source == Source::Features { least_share } else { least_share.min(chance) };
         let floors = self.expected_sizes(&seen).into_iter().map(|expected| margin * expected);
         let sizes = channels.cautious(seen.iter().zip(floors).map(|(size, floor)| size.max(floor)));
         let weight_peaks = channels.cautious(self.weight_peaks.iter().copied());

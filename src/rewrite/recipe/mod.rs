@@ -65,6 +65,7 @@ pub enum Reason {
     Unmeasured,
     NoSamples,
     ReadsState,
+    Router,
     DynamicWithoutWeight,
     SmallProbabilities,
 }
@@ -84,6 +85,7 @@ impl Reason {
                 "its function has no samples, and no function with samples uses its weight; give that entry point samples of its own"
             }
             Self::ReadsState => "it multiplies by the carried state, all of which every call would have to round",
+            Self::Router => "it routes to experts, where a small error can choose another",
             Self::DynamicWithoutWeight => "it has no weight, so dynamic scales would cost more time than they save",
             Self::SmallProbabilities => "many of attention's probabilities would round to zero",
         }

@@ -17,9 +17,6 @@ use crate::pipeline::Outcome;
 use crate::report::Harm;
 use crate::solve::{FittedGrid, WeightFormat};
 
-/// KL ignores what the likely classes do not show, so noise always counts a little too.
-const LEAST_SHARE_OF_NOISE: f64 = 0.1;
-
 /// KL is mostly chance on few rows that are in doubt. With so many, it counts as much as noise does.
 const EVEN_DOUBT: f64 = 32.0;
 
@@ -72,7 +69,7 @@ impl Estimates {
             all.push(errors.into_iter().map(|error| sensitivity.unwrap_or(typical).times(error)).collect());
         }
         let doubt = harms.iter().flatten().map(Harm::doubt).fold(0.0, f64::max);
-        let share_of_noise = (EVEN_DOUBT / (EVEN_DOUBT + doubt)).max(LEAST_SHARE_OF_NOISE);
+        let share_of_noise = EVEN_DOUBT / (EVEN_DOUBT + doubt);
         let unknown = Self { all, total: Estimate::default(), share_of_noise };
         Ok(Self { total: unknown.of_mix(tried), ..unknown })
     }
@@ -87,19 +84,28 @@ impl Estimates {
         self.total.kl > 0.0
     }
 
+    /// What the search minimizes. That of the trial is 1.
+    pub fn cost(&self, estimate: Estimate) -> f64 {
+        self.cost_beside(estimate, self.total)
+    }
+
+    /// The same for figures that were measured, where `other` counts as 1.
+    pub fn cost_beside(&self, estimate: Estimate, other: Estimate) -> f64 {
+        let noise = estimate.noise / other.noise.max(f64::MIN_POSITIVE);
+        if !self.has_kl() || other.kl <= 0.0 {
+            return noise;
+        }
+        self.share_of_noise * noise + (1.0 - self.share_of_noise) * estimate.kl / other.kl
+    }
+
     /// By weight, then by format.
     pub fn items(&self, menu: &Menu) -> Vec<Vec<Item>> {
-        let cost = |estimate: &Estimate| {
-            let noise = estimate.noise / self.total.noise.max(f64::MIN_POSITIVE);
-            if !self.has_kl() {
-                return noise;
-            }
-            self.share_of_noise * noise + (1.0 - self.share_of_noise) * estimate.kl / self.total.kl
-        };
         let mut classes = Vec::new();
         for (weight, estimates) in menu.weights.iter().zip(&self.all) {
             let pairs = weight.formats.iter().zip(estimates);
-            classes.push(pairs.map(|(format, estimate)| Item { bytes: format.bytes, cost: cost(estimate) }).collect());
+            classes.push(
+                pairs.map(|(format, &estimate)| Item { bytes: format.bytes, cost: self.cost(estimate) }).collect(),
+            );
         }
         classes
     }

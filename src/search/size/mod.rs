@@ -9,16 +9,15 @@ use super::split::Split;
 use super::{SearchRequest, SearchResult, Size, quantize_trial};
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::execute;
 use crate::flag::EXTERNAL_WEIGHTS;
 use crate::model::units::Unit;
-use crate::options::spec::{Effort, Settings};
+use crate::options::spec::{Effort, Settings, WEIGHT_BITS};
 use crate::pipeline::{Job, Measured, Outcome};
-use crate::report::{CurvePoint, Report, SearchReport, sqnr_of};
+use crate::report::{self, CurvePoint, Report, SearchReport, sqnr_of};
 use crate::targets::Container;
 use crate::transform::Network;
 use crate::wording::{bytes, count, decibels};
-use estimates::Estimates;
+use estimates::{Estimate, Estimates};
 use knapsack::Knapsack;
 use menu::Menu;
 
@@ -30,7 +29,9 @@ const MOST_TRIES: usize = 5;
 
 const CURVE_POINTS: usize = 24;
 
-const MOST_CONFIRMING: usize = 16;
+/// A mix that loses less than this share of what one width is expected to needs no contest with it. The margin is for
+/// the mix having been fitted on the samples that judge it.
+const CLEAR_SHARE: f64 = 0.7;
 
 pub fn search(
     job: &Job,
@@ -45,56 +46,51 @@ pub fn search(
         Size::Bits(bits) => bits * menu.elements / 8.0,
         Size::Bytes(bytes) => bytes as f64,
     };
-    let search = Search { job, request, limit, split, menu: &menu };
-    let (estimates, other_bytes) = search.weigh(float, most_bytes)?;
+    let search = Search { job, request, limit, most_bytes, split, menu: &menu };
+    let (estimates, other_bytes, of_trial) = search.weigh(float)?;
     let knapsack = Knapsack::new(&estimates.items(&menu));
+    let mut chosen = search.best_mix(&network, &knapsack, other_bytes)?;
 
-    let margin = if matches!(limit, Size::Bytes(_)) { MARGIN * most_bytes } else { 0.0 };
-    let (mut room, mut tries) = (most_bytes - other_bytes - margin, 1);
-    loop {
-        let mix = knapsack.choose(room - menu.fixed_bytes);
-        let outcome = job.quantize(network.clone(), menu.settings(&mix))?;
-        let (taken, on_disk) = search.sizes(&outcome, &mix)?;
-        if taken <= most_bytes || tries == MOST_TRIES || mix == knapsack.choose(0.0) {
-            let mut curve = predicted_curve(&menu, &estimates, &knapsack, other_bytes);
-            let confirming = split.confirming.spread(MOST_CONFIRMING);
-            let Measured { outcome, report, .. } = Job { tuner: None, ..*job }.measure(outcome, Some(&confirming))?;
-            let kl =
-                report.scored_outputs().filter_map(|output| output.kl).reduce(f64::max).filter(|_| estimates.has_kl());
-            let (raised_units, sqnr_db) = (menu.raised_units(&mix), report.sqnr_db());
-            curve.push(CurvePoint { raised_units, weight_bytes: taken as u64, sqnr_db, kl, is_measured: true });
-            let (mut fits, mut finding) = (taken <= most_bytes, search.finding(taken, &mix, kl, &report));
-            if let Some(written) = search.size_as_text(&outcome)?.filter(|&written| written as f64 > most_bytes) {
-                finding += &format!(
-                    ", but as text it takes {}; name a .mlirbc file, or pack the weights as {EXTERNAL_WEIGHTS} writes them",
-                    bytes(written)
-                );
-                fits = false;
+    // Estimates can mislead, so a mix has to beat the widest single width that fits.
+    let fits = |mix: &Vec<usize>| menu.bytes(mix) + other_bytes + search.margin() <= most_bytes;
+    let single = WEIGHT_BITS.into_iter().rev().map(|bits| menu.uniform(bits)).find(fits);
+    if let Some(single) = single.filter(|single| *single != chosen.mix) {
+        let (of_mix, expected) = (search.loss(&chosen.outcome)?, estimates.cost(estimates.of_mix(&single)));
+        let is_clear = estimates.cost_beside(of_mix, of_trial) < CLEAR_SHARE * expected;
+        if !is_clear {
+            let rival = search.quantize(&network, single)?;
+            if rival.taken <= most_bytes && estimates.cost_beside(of_mix, search.loss(&rival.outcome)?) > 1.0 {
+                chosen = rival;
             }
-            let (is_met, verdict) = request.goal.verdict(fits, &finding);
-            let report = SearchReport { goal: request.goal.to_string(), chosen: curve.len() - 1, curve };
-            return Ok((outcome, SearchResult { is_met, verdict, report, weight_bytes: on_disk }));
         }
-        // Each further miss gives up more, since it shows that the other bytes move with the mix.
-        room = menu.bytes(&mix) - tries as f64 * (taken - most_bytes + margin);
-        tries += 1;
     }
+    search.confirm(chosen, &estimates, predicted_curve(&menu, &estimates, &knapsack, other_bytes))
 }
 
 struct Search<'a> {
     job: &'a Job<'a>,
     request: SearchRequest<'a>,
     limit: Size,
+    most_bytes: f64,
     split: &'a Split,
     menu: &'a Menu,
 }
 
+/// A mix that has been quantized for real.
+struct Candidate {
+    mix: Vec<usize>,
+    outcome: Outcome,
+    /// The bytes that count against the limit, and those on disk if it is about them.
+    taken: f64,
+    on_disk: Option<u64>,
+}
+
 impl Search<'_> {
-    /// Quantizes one trial. Also returns the bytes that count against the limit and are no weight's.
-    fn weigh(&self, float: Network, most_bytes: f64) -> Result<(Estimates, f64)> {
+    /// Quantizes one trial. Also returns the bytes that count against the limit and are no weight's, and what it has lost.
+    fn weigh(&self, float: Network) -> Result<(Estimates, f64, Estimate)> {
         let Self { job, split, menu, .. } = *self;
         // At fewer bits, errors no longer add up.
-        let bits = (8.0 * most_bytes / menu.elements.max(1.0)).clamp(4.0, 6.0) as u8;
+        let bits = (8.0 * self.most_bytes / menu.elements.max(1.0)).clamp(4.0, 6.0) as u8;
         let tried = menu.uniform(bits);
         let settings = menu.settings(&tried);
         let settings = Settings { effort: settings.effort.min(Some(Effort::Standard)), ..settings };
@@ -102,11 +98,69 @@ impl Search<'_> {
         let trial = quantize_trial(&job.fitted_on(fitting.as_ref()), &float, settings)?;
         let other_bytes = self.sizes(&trial, &tried)?.0 - menu.bytes(&tried);
 
-        let (part_of, calls) = execute::single_calls(&float.model, &split.searching)?;
-        let calls = calls.spread(samples_for_weighing(&float.units, job.calibration.samples.map_or(0, Dataset::len)));
-        let bench = Bench::new(&float, split.searching.entries(), &calls, part_of)?;
-        let harms = bench.harm_of_weights(&float, &trial.neutral, &calls, job.progress)?;
-        Ok((Estimates::new(menu, &trial, &tried, &harms)?, other_bytes))
+        let count = samples_for_weighing(&float.units, job.calibration.samples.map_or(0, Dataset::len));
+        let harms =
+            Bench::new(&float, &split.searching)?.harm_of_weights(&float, &trial.neutral, count, job.progress)?;
+        Ok((Estimates::new(menu, &trial, &tried, &harms)?, other_bytes, self.loss(&trial)?))
+    }
+
+    fn margin(&self) -> f64 {
+        if matches!(self.limit, Size::Bytes(_)) { MARGIN * self.most_bytes } else { 0.0 }
+    }
+
+    fn best_mix(&self, network: &Network, knapsack: &Knapsack, other_bytes: f64) -> Result<Candidate> {
+        let (mut room, mut tries) = (self.most_bytes - other_bytes - self.margin(), 1);
+        loop {
+            let candidate = self.quantize(network, knapsack.choose(room - self.menu.fixed_bytes))?;
+            let excess = candidate.taken - self.most_bytes;
+            if excess <= 0.0 || tries == MOST_TRIES || candidate.mix == knapsack.choose(0.0) {
+                return Ok(candidate);
+            }
+            // Each further miss gives up more, since it shows that the other bytes move with the mix.
+            room = self.menu.bytes(&candidate.mix) - tries as f64 * (excess + self.margin());
+            tries += 1;
+        }
+    }
+
+    fn quantize(&self, network: &Network, mix: Vec<usize>) -> Result<Candidate> {
+        let outcome = self.job.quantize(network.clone(), self.menu.settings(&mix))?;
+        let (taken, on_disk) = self.sizes(&outcome, &mix)?;
+        Ok(Candidate { mix, outcome, taken, on_disk })
+    }
+
+    /// On samples that the trial was not fitted to.
+    fn loss(&self, outcome: &Outcome) -> Result<Estimate> {
+        let samples = few_of(&self.split.searching);
+        let samples = samples.scored_whole().unwrap_or(samples);
+        let report = report::compare(&outcome.float.model, &outcome.neutral, Some(&samples), self.job.progress)?;
+        Ok(Estimate { noise: 10f64.powf(-report.sqnr_db() / 10.0), kl: kl_of(&report).unwrap_or(0.0) })
+    }
+
+    /// Measures the `chosen` mix on other samples, and adds it to the `curve`.
+    fn confirm(
+        &self,
+        chosen: Candidate,
+        estimates: &Estimates,
+        mut curve: Vec<CurvePoint>,
+    ) -> Result<(Outcome, SearchResult)> {
+        let (Candidate { mix, outcome, taken, on_disk }, goal) = (chosen, self.request.goal);
+        let confirming = few_of(&self.split.confirming);
+        let confirming = confirming.scored_whole().unwrap_or(confirming);
+        let Measured { outcome, report, .. } = Job { tuner: None, ..*self.job }.measure(outcome, Some(&confirming))?;
+        let kl = kl_of(&report).filter(|_| estimates.has_kl());
+        let (raised_units, sqnr_db) = (self.menu.raised_units(&mix), report.sqnr_db());
+        curve.push(CurvePoint { raised_units, weight_bytes: taken as u64, sqnr_db, kl, is_measured: true });
+        let (mut fits, mut finding) = (taken <= self.most_bytes, self.finding(taken, &mix, kl, &report));
+        if let Some(written) = self.size_as_text(&outcome)?.filter(|&written| written as f64 > self.most_bytes) {
+            finding += &format!(
+                ", but as text it takes {}; name a .mlirbc file, or pack the weights as {EXTERNAL_WEIGHTS} writes them",
+                bytes(written)
+            );
+            fits = false;
+        }
+        let (is_met, verdict) = goal.verdict(fits, &finding);
+        let report = SearchReport { goal: goal.to_string(), chosen: curve.len() - 1, curve };
+        Ok((outcome, SearchResult { is_met, verdict, report, weight_bytes: on_disk }))
     }
 
     /// The bytes that count against the limit, and those on disk if it is about them.
@@ -141,9 +195,18 @@ impl Search<'_> {
     }
 }
 
+fn kl_of(report: &Report) -> Option<f64> {
+    report.scored_outputs().filter_map(|output| output.kl).reduce(f64::max)
+}
+
+/// Enough to judge by. A window of text has hundreds of rows.
+fn few_of(samples: &Dataset) -> Dataset {
+    samples.spread(if samples.scored_whole().is_some() { 4 } else { 16 })
+}
+
 /// Half of many. That changes all weights' errors about alike.
 fn samples_for_trial(all: &Dataset) -> usize {
-    (all.len().min(96) / 2).max(32)
+    if all.scored_whole().is_some() { (all.len() / 2).max(8) } else { (all.len().min(96) / 2).max(32) }
 }
 
 /// Following one weight's error takes half a pass of a sample, so this costs about as much as one
