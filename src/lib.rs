@@ -67,8 +67,9 @@ pub use error::{Error, Result};
 pub use flag::Notation;
 pub use ir::CastDialect;
 pub use job::{
-    Delivery, Finished, Listing, Messages, ModelSource, Module, Quantizer, Report, Results, Signature, Speeds,
-    Statistics, bench, calibrate, compare, convert, inspect, merge, quantize, run, signatures,
+    Delivery, EffectiveWeight, EffectiveWeights, Finished, Listing, Messages, ModelSource, Module, Quantizer, Report,
+    Results, Signature, Speeds, Statistics, WantedText, bench, calibrate, compare, convert, inspect, merge, quantize,
+    run, signatures, wanted_text,
 };
 #[doc(hidden)]
 pub use job::{files::remove_drafts, memory::Allocator};
@@ -80,6 +81,6 @@ pub use options::{
     Binding, Caller, CarriedState, Element, Evaluation, Form, ImagePreprocess, ImageSize, InputFile, IoType, Machine,
     ModelOptions, Options, OutputForm, Precision, Reading, Sample, Samples, Shard, TextLayout, Verify,
 };
-pub use progress::Progress;
+pub use progress::{Progress, WholeJob};
 pub use solve::Method;
 pub use targets::python::set_python;

@@ -15,8 +15,8 @@ def main() -> int:
     return _native.run_program(["quantize", *sys.argv[1:]], export)
 
 
-def export(command: str, name: str, keywords: str) -> tuple[Any, _native.Options]:
-    """The module of a model's name or folder, and the options to run `command` with."""
+def export(command: str, name: str, keywords: str) -> tuple[Any, _native.Options, float]:
+    """The module of a model's name or folder, the options to run `command` with, and how far the bar has come."""
     # Other commands should not wait for NumPy.
     from ._commands import Call
     from ._frontends import SAMPLE_OPTIONS
@@ -34,8 +34,8 @@ def export(command: str, name: str, keywords: str) -> tuple[Any, _native.Options
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.showwarning = show_warning
     is_command_line.set(True)
-    call = Call(name, options, None, is_checked=command != "inspect")
-    return call.model, call.options
+    call = Call(name, options, None, is_checked=command != "inspect", is_fitted=command == "quantize")
+    return call.model, call.options, call.progress.filled
 
 
 def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

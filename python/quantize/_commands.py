@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import _frontends, _native
-from ._errors import is_on
-from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source
+from ._errors import UsageError, is_on, option_name, with_help
+from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source, TextWriter
 from ._inputs import AS_FILE, replace_objects
 from ._jobs import Options, as_file, finish, native_options
 from ._progress import Progress, ProgressChoice
@@ -16,12 +16,21 @@ from ._report import Figures, Report, Units
 from ._results import Made, Module, Result, Statistics, StrPath
 from ._samples import is_path
 
+#: Of the progress bar.
+WRITING_SHARE = 0.25
+
 
 class Call:
     """One command, from the user's objects to what the library takes."""
 
     def __init__(
-        self, model: Any, options: Options, progress: ProgressChoice, earlier: Any = None, is_checked: bool = True
+        self,
+        model: Any,
+        options: Options,
+        progress: ProgressChoice,
+        earlier: Any = None,
+        is_checked: bool = True,
+        is_fitted: bool = False,
     ) -> None:
         """`earlier` may have been made of the same model, whose export then gets the same shapes."""
         self.progress_choice = False if is_on("quiet", options.pop("quiet", None)) else progress
@@ -39,6 +48,7 @@ class Call:
         is_one_set = options.get("calib") is not None and options.get("eval") is options["calib"]
         if is_one_set:
             del options["eval"]
+        stated = {keyword for keyword, value in options.items() if value is not None}
         made_from = earlier._source if isinstance(earlier, Made) else Source()
         request = Request(options, export, self.progress, made_from, is_checked)
         try:
@@ -52,7 +62,34 @@ class Call:
         if is_one_set:
             options["eval"] = options["calib"]
         replace_objects(options)
-        self.model, self.options = self.source.model, native_options(options, kept_files + self.source.kept_files)
+        implied = sorted(options.keys() & {"tokenizer", "chat_template"} - stated)
+        self.model = self.source.model
+        self.options = native_options(options, kept_files + self.source.kept_files, implied)
+
+        if is_fitted and self.source.write_text and "extra_calib" not in stated and export.sampled_tokens != 0:
+            self.add_own_text(self.source.write_text, export.sampled_tokens)
+        elif export.sampled_tokens:
+            raise UsageError(
+                f"{option_name('sampled_tokens')} applies only to quantizing, and without other extra text"
+            )
+
+    def add_own_text(self, write_text: TextWriter, asked_tokens: int | None) -> None:
+        """GPTQ overfits one kind of text, so a language model writes other kinds itself."""
+        tokens, memory = finish(_native.wanted_text(self.model, self.options))
+        if asked_tokens and not tokens:
+            message = f"{option_name('sampled_tokens')} has no use, since this job fits no weights to text"
+            raise UsageError(with_help(message, f"set {option_name('effort')} to standard"))
+
+        def show(done: int, steps: int) -> None:
+            self.progress.filled = WRITING_SHARE * done / steps
+            self.progress.show("Writing text", done, steps)
+
+        if tokens:
+            try:
+                with _frontends.EXPORTING:
+                    self.options = self.options.with_extra_text(write_text(asked_tokens or tokens, memory, show))
+            finally:
+                self.progress.clear()
 
 
 def checkpoint_of(model: Any) -> list[Any]:
@@ -88,13 +125,20 @@ def quantize(
         measure_units: Also measure each unit for the report, which takes longer.
         progress: False hides the bar. A function gets the stage, its finished steps and all its steps.
         **options: Any flag of the command line, as in `target_sqnr=26` or `full_integer=True`; `batch_size` and
-            `dynamic` for the export; and `cache_length`, `prompt_length` and `window_length` for a language model.
+            `dynamic` for the export; and `cache_length`, `prompt_length`, `window_length` and `sampled_tokens` for a
+            language model.
 
     Raises:
         Error: The model, the samples or an option do not suit.
     """
     named = {"calib": calib, "eval": eval, "preset": preset, "spec": spec, "effort": effort, "example": example}
-    call = Call(model, {**named, "measure_units": measure_units, **options}, progress, earlier=options.get("stats"))
+    call = Call(
+        model,
+        {**named, "measure_units": measure_units, **options},
+        progress,
+        earlier=options.get("stats"),
+        is_fitted=True,
+    )
     module, report = finish(_native.quantize(call.model, call.options), call.progress)
     return Result(module, call.source, options, call.progress_choice, report)
 

@@ -27,8 +27,8 @@ GRACE_MILLISECONDS = 400
 atexit.register(_native.remove_drafts)
 
 
-def native_options(options: Options, kept_files: Sequence[Any] = ()) -> _native.Options:
-    """Refuses bad ones, without reading a file. An option that is None is left out."""
+def native_options(options: Options, kept_files: Sequence[Any] = (), implied: Sequence[str] = ()) -> _native.Options:
+    """Refuses bad ones, without reading a file. An option that is None is left out. `implied` are not the user's."""
     keywords, files = {}, {}
     samples: list[tuple[str, str | None, InputFile]] = []
     for keyword, value in options.items():
@@ -42,7 +42,7 @@ def native_options(options: Options, kept_files: Sequence[Any] = ()) -> _native.
             keywords[keyword] = plain(keyword, value)
     if "-" in (keywords.get("output"), keywords.get("write_spec")):
         raise UsageError("`output` must be a file, since a library does not write to stdout")
-    return _native.Options(json.dumps(keywords), files, samples, list(kept_files))
+    return _native.Options(json.dumps(keywords), files, samples, list(kept_files), list(implied))
 
 
 def as_file(given: Any) -> InputFile:

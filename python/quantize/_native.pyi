@@ -35,8 +35,12 @@ class Options:
         files: dict[str, InputFile],
         samples: list[tuple[str, str | None, InputFile]],
         kept_files: Sequence[_Path],
+        implied: Sequence[str],
     ) -> Options:
         """`keywords` is a JSON object. Each set of `samples` has its keyword, and perhaps an entry point."""
+
+    def with_extra_text(self, text: InputFile) -> Options:
+        """As `extra_calib`, or as `calib` if there is none."""
 
     def check_target(self) -> None: ...
 
@@ -64,14 +68,34 @@ class Statistics:
     def save(self, path: _Path) -> None: ...
 
 @final
+class EffectiveWeights:
+    def rounds_activations(self) -> bool: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, number: int) -> EffectiveWeight: ...
+
+@final
+class EffectiveWeight:
+    def place(self) -> tuple[str, int, list[int], list[int]]:
+        """The key of a tensor, and the offset, the shape and the strides of a view of it."""
+
+    def values(self) -> bytearray:
+        """Those of the view, as `float32`. The last of its axes run over the layer's channels."""
+
+    def bias(self) -> list[float] | None:
+        """What to add to the layer's."""
+
+    def readers(self) -> tuple[bool, bool]:
+        """Whether a lookup reads it, and whether a product does."""
+
+@final
 class Job(Generic[_Result]):
     """Work on threads that never hold the GIL. It is cancelled when nothing refers to it any more."""
 
     def wait(self, milliseconds: int) -> tuple[_Result, list[str], list[str], list[str]] | None:
         """The result, and the notes, warnings and shortfalls, if the job ends in that time."""
 
-    def progress(self) -> tuple[str, int, int]:
-        """The stage at hand, its finished steps, and all its steps."""
+    def progress(self) -> tuple[str, int, int, float]:
+        """The stage at hand, its finished steps, all its steps, and the finished share of the whole job."""
 
     def cancel(self) -> None:
         """Makes the job end soon, without putting any more files in place."""
@@ -81,6 +105,10 @@ _Delivery = tuple[Module, Report | None]
 _Signature = tuple[list[list[str]], list[int | None], list[str | None], list[str]]
 
 def quantize(model: _Model, options: Options) -> Job[_Delivery]: ...
+def wanted_text(model: _Model, options: Options) -> Job[tuple[int, int]]:
+    """Checks what `quantize` would at its start. Gives the tokens that the model should write, and the memory."""
+
+def effective_weights(module: Module, checkpoint: InputFile | None) -> Job[EffectiveWeights]: ...
 def convert(model: _Model, options: Options) -> Job[_Delivery]: ...
 def save(module: Module, options: Options) -> Job[_Delivery]: ...
 def compare(float: _Model, quantized: _Model, options: Options) -> Job[Report]: ...
@@ -94,7 +122,7 @@ def signatures(model: _Model, options: Options) -> Job[list[tuple[str, _Signatur
 def remove_drafts() -> None:
     """Removes the unfinished files of all jobs."""
 
-def run_program(words: list[str], export: Callable[[str, str, str], tuple[Any, Options]] | None = None) -> int:
+def run_program(words: list[str], export: Callable[[str, str, str], tuple[Any, Options, float]] | None = None) -> int:
     """Runs the command as the owner of this process, which it may end. Returns the exit status.
 
     For a Hugging Face model, `export` gets the command, the model's name, and the user's options as JSON. It returns

@@ -1,4 +1,4 @@
-"""A progress bar for a terminal and for a notebook."""
+"""A progress bar for a terminal and for a notebook. It covers the whole job, and names the stage at hand."""
 
 import html
 import shutil
@@ -29,8 +29,11 @@ class Progress:
                 self.bar = TerminalBar()
         self.shown = ("", 0, 0)
         self.stage_started = self.last_drawn = 0.0
+        #: How much of the bar has been filled by what comes before the library's job.
+        self.filled = 0.0
 
-    def show(self, stage: str, done: int = 0, steps: int = 0) -> None:
+    def show(self, stage: str, done: int = 0, steps: int = 0, share: float = 0.0) -> None:
+        """`share` is how much is done of the library's job."""
         if not stage or (stage, done, steps) == self.shown:
             return
         now = time.monotonic()
@@ -44,7 +47,8 @@ class Progress:
         if self.callback:
             self.callback(stage, done, steps)
         if self.bar:
-            self.bar.draw(stage, done / steps if steps else None, count_of(done, steps, now - self.stage_started))
+            whole = self.filled + (1 - self.filled) * share
+            self.bar.draw(stage, whole or None, count_of(done, steps, now - self.stage_started))
 
     def clear(self) -> None:
         if self.bar and self.shown[0]:

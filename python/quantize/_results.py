@@ -196,6 +196,17 @@ class Result(Module):
             raise UsageError("this job has measured nothing, so it has no report")
         return self._report
 
+    def to_torch(self, dtype: Any = None) -> Any:
+        """A copy of the PyTorch model that has the quantized weights' values, for PyTorch's and Transformers' tools.
+
+        It measures what the weights have lost, and is neither smaller nor faster. `dtype` is the model's by default.
+        """
+        if self._source.float_model is None:
+            raise UsageError("`to_torch` needs a result that was made of a PyTorch module or a Hugging Face model")
+        from ._torch_copy import with_quantized_weights
+
+        return with_quantized_weights(self._source.float_model(), self._native, self._source.parameter_of, dtype)
+
     def _check_report(self, compiled: Report | None) -> None:
         if not self._report or not compiled:
             return

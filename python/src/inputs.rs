@@ -105,6 +105,7 @@ impl Options {
         files: HashMap<String, InputFile>,
         samples: Vec<(String, Option<String>, InputFile)>,
         kept_files: Vec<PathBuf>,
+        implied: Vec<String>,
     ) -> PyResult<Self> {
         let mut options = quantize::Options::from_json(keywords).map_err(raised)?;
         for (keyword, InputFile(file)) in files {
@@ -128,9 +129,19 @@ impl Options {
                 _ => return Err(PyKeyError::new_err(keyword)),
             }
         }
-        options.caller.kept_files = kept_files;
+        (options.caller.kept_files, options.caller.implied) = (kept_files, implied);
         options.check().map_err(raised)?;
         Ok(Self(options))
+    }
+
+    fn with_extra_text(&self, text: InputFile) -> Self {
+        let (mut options, file) = (self.0.clone(), text.0);
+        if options.calib.is_empty() {
+            options.calib.push(file.into());
+        } else {
+            options.extra_calib = Some(file);
+        }
+        Self(options)
     }
 
     fn check_target(&self) -> PyResult<()> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
-use quantize::{Cancel, Finished, Messages, Progress};
+use quantize::{Cancel, Finished, Messages, Progress, WholeJob};
 
 use crate::inputs::Options;
 use crate::raised;
@@ -31,12 +31,12 @@ pub struct Job {
     cancel: Cancel,
 }
 
-/// Its name, its finished steps, and all its steps.
+/// Its name, and its place in the job.
 #[derive(Default)]
-struct Stage(Mutex<(String, usize, usize)>);
+struct Stage(Mutex<(String, WholeJob)>);
 
 impl Stage {
-    fn lock(&self) -> MutexGuard<'_, (String, usize, usize)> {
+    fn lock(&self) -> MutexGuard<'_, (String, WholeJob)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -44,13 +44,19 @@ impl Stage {
 impl Progress for Stage {
     fn begin(&self, stage: &str, steps: usize) {
         // A thread that is refused memory stops for good, so it must not allocate while it holds the lock.
-        let begun = (stage.to_owned(), 0, steps);
-        *self.lock() = begun;
+        let name = stage.to_owned();
+        let mut own = self.lock();
+        own.0 = name;
+        own.1.begin(stage, steps);
     }
 
     fn advance(&self) {
-        let (_, done, steps) = &mut *self.lock();
-        *done = (*done + 1).min(*steps);
+        self.lock().1.advance();
+    }
+
+    fn expect(&self, stages: &[(&'static str, f64)]) {
+        let stages = stages.to_vec();
+        self.lock().1.expect(stages);
     }
 }
 
@@ -96,8 +102,10 @@ impl Job {
         Ok(Some((pending(py)?, [notes, verdicts].concat(), warnings, shortfalls)))
     }
 
-    fn progress(&self) -> (String, usize, usize) {
-        self.stage.lock().clone()
+    fn progress(&self) -> (String, usize, usize, f64) {
+        let (stage, job) = &*self.stage.lock();
+        let [done, steps] = job.steps();
+        (stage.clone(), done, steps, job.share())
     }
 
     fn cancel(&self) {

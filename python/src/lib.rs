@@ -39,7 +39,7 @@ mod _native {
     #[pymodule_export]
     use crate::job::Job;
     #[pymodule_export]
-    use crate::results::{Module, Report, Statistics};
+    use crate::results::{EffectiveWeight, EffectiveWeights, Module, Report, Statistics};
     use crate::results::{arrays_of, delivered};
 
     #[pymodule_export]
@@ -57,6 +57,17 @@ mod _native {
     #[pyfunction(name = "quantize")]
     fn quantize_model(model: Model, options: &Options) -> Job {
         Job::start(options, |options| ::quantize::quantize(model, options), delivered)
+    }
+
+    #[pyfunction]
+    fn wanted_text(model: Model, options: &Options) -> Job {
+        Job::start(options, |options| quantize::wanted_text(model, options), |text| Ok((text.tokens, text.memory)))
+    }
+
+    #[pyfunction]
+    fn effective_weights(module: Module, checkpoint: Option<InputFile>) -> Job {
+        let work = move |_: &_| module.0.effective_weights(checkpoint.map(|file| file.0));
+        Job::start(&Options(quantize::Options::default()), work, |weights| Ok(EffectiveWeights(weights)))
     }
 
     #[pyfunction]
@@ -121,9 +132,9 @@ mod _native {
             move |command: &str, name: &std::path::Path, keywords: &str| {
                 Python::attach(|py| {
                     let answer = export.bind(py).call1((command, name.as_os_str(), keywords));
-                    let exported = answer.and_then(|answer| answer.extract::<(Model, PyRef<Options>)>());
-                    let (model, options) = exported.map_err(|raised| crate::caught(py, &raised))?;
-                    Ok((model.into(), options.0.clone()))
+                    let exported = answer.and_then(|answer| answer.extract::<(Model, PyRef<Options>, f64)>());
+                    let (model, options, share) = exported.map_err(|raised| crate::caught(py, &raised))?;
+                    Ok((model.into(), options.0.clone(), share))
                 })
             }
         });

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 
 use crate::inputs::InputFile;
 use crate::raised;
@@ -79,6 +81,50 @@ impl Statistics {
 
     fn save(&self, path: PathBuf) -> PyResult<()> {
         self.0.save(path).map_err(raised)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct EffectiveWeights(pub quantize::EffectiveWeights);
+
+#[pymethods]
+impl EffectiveWeights {
+    fn rounds_activations(&self) -> bool {
+        self.0.rounds_activations
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.count()
+    }
+
+    fn __getitem__(&self, py: Python<'_>, number: usize) -> PyResult<EffectiveWeight> {
+        py.detach(|| self.0.get(number)).map(EffectiveWeight).ok_or_else(|| PyIndexError::new_err(number))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct EffectiveWeight(quantize::EffectiveWeight);
+
+#[pymethods]
+impl EffectiveWeight {
+    fn place(&self) -> (&str, usize, &[usize], &[usize]) {
+        (&self.0.tensor, self.0.offset, &self.0.shape, &self.0.strides)
+    }
+
+    fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyByteArray>> {
+        PyByteArray::new_with(py, self.0.values.len() * size_of::<f32>(), |bytes| {
+            let places = bytes.chunks_exact_mut(size_of::<f32>());
+            places.zip(&self.0.values).for_each(|(place, value)| place.copy_from_slice(&value.to_ne_bytes()));
+            Ok(())
+        })
+    }
+
+    fn bias(&self) -> Option<Vec<f32>> {
+        self.0.bias.clone()
+    }
+
+    fn readers(&self) -> (bool, bool) {
+        (self.0.is_table, self.0.is_multiplied)
     }
 }
 

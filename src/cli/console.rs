@@ -1,6 +1,7 @@
 //! The terminal: results on stdout; progress, notes and errors on stderr.
 
 use std::io::{ErrorKind, Write};
+use std::sync::{Mutex, PoisonError};
 
 use anstream::stderr;
 use anstyle::{AnsiColor, Style};
@@ -9,21 +10,38 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::Status;
 use crate::error::{Error, Result};
 use crate::job::Messages;
-use crate::progress::Progress;
+use crate::progress::{Progress, WholeJob};
+
+/// The bar shows the whole job in so many parts.
+const BAR_LENGTH: u64 = 1000;
 
 pub struct Console {
-    is_quiet: bool,
+    pub is_quiet: bool,
     /// Draws only on a terminal.
     bar: ProgressBar,
+    job: Mutex<WholeJob>,
 }
 
 impl Console {
     pub fn new(is_quiet: bool) -> Self {
         let target = if is_quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
-        let style = ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}, {eta} left");
-        let bar = ProgressBar::with_draw_target(None, target)
+        let style = ProgressStyle::with_template("{prefix:16} {wide_bar} {percent:>3}% {msg:>9} {elapsed:>4}");
+        let bar = ProgressBar::with_draw_target(Some(BAR_LENGTH), target)
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { is_quiet, bar }
+        Self { is_quiet, bar, job: Mutex::default() }
+    }
+
+    /// The bar goes on where that of an export has ended.
+    pub fn start_at(&self, share: f64) {
+        *self.job.lock().unwrap_or_else(PoisonError::into_inner) = WholeJob::from_share(share);
+    }
+
+    fn draw(&self, change: impl FnOnce(&mut WholeJob)) {
+        let mut job = self.job.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut job);
+        let [done, steps] = job.steps();
+        self.bar.set_position((job.share() * BAR_LENGTH as f64) as u64);
+        self.bar.set_message(format!("{done}/{steps}"));
     }
 
     /// A command's result. A reader that has gone away is no error.
@@ -83,12 +101,20 @@ impl Console {
 
 impl Progress for Console {
     fn begin(&self, stage: &str, steps: usize) {
-        self.bar.reset();
-        self.bar.set_length(steps as u64);
-        self.bar.set_message(stage.to_owned());
+        if self.bar.is_finished() {
+            // The next part of a split file.
+            self.bar.reset();
+            self.start_at(0.0);
+        }
+        self.bar.set_prefix(stage.to_owned());
+        self.draw(|job| job.begin(stage, steps));
     }
 
     fn advance(&self) {
-        self.bar.inc(1);
+        self.draw(WholeJob::advance);
+    }
+
+    fn expect(&self, stages: &[(&'static str, f64)]) {
+        self.job.lock().unwrap_or_else(PoisonError::into_inner).expect(stages.to_vec());
     }
 }

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde::Serialize;
 
+use super::console::Console;
 use crate::error::{Result, error};
 use crate::job::ModelSource;
 use crate::options::{Caller, InputFile, Options, given_in, values_in};
 
-/// Takes the command, the model's name, and the user's options as JSON. Gives the model, and the options to run it with.
-pub type Exporter<'a> = &'a dyn Fn(&str, &Path, &str) -> Result<(ModelSource, Options)>;
+/// Takes the command, the model's name, and the user's options as JSON. Gives the model, the options to run it with,
+/// and the share of the progress bar that it has filled.
+pub type Exporter<'a> = &'a dyn Fn(&str, &Path, &str) -> Result<(ModelSource, Options, f64)>;
 
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Hugging Face models")]
@@ -34,7 +36,7 @@ pub struct Export {
 #[derive(Clone, Copy)]
 pub struct Opener<'a> {
     pub exporter: Option<Exporter<'a>>,
-    pub is_quiet: bool,
+    pub console: &'a Console,
 }
 
 impl Opener<'_> {
@@ -65,9 +67,11 @@ impl Opener<'_> {
         })?;
         let mut keywords = values_in(&options);
         keywords.extend(values_in(export));
-        keywords.insert("quiet".into(), self.is_quiet.into());
-        let (model, exported) = exporter(command, name, &serde_json::Value::from(keywords).to_string())?;
-        let caller = Caller { kept_files: exported.caller.kept_files.clone(), ..options.caller };
+        keywords.insert("quiet".into(), self.console.is_quiet.into());
+        let (model, exported, share) = exporter(command, name, &serde_json::Value::from(keywords).to_string())?;
+        self.console.start_at(share);
+        let Caller { kept_files, implied, .. } = exported.caller.clone();
+        let caller = Caller { kept_files, implied, ..options.caller };
         Ok((model, Options { caller, output: options.output, ..exported }))
     }
 }

@@ -46,7 +46,7 @@ pub fn run_program(words: Vec<OsString>, exporter: Option<Exporter>) -> u8 {
     let console = Arc::new(Console::new(line.quiet));
     let caller =
         Caller { progress: Some(console.clone()), notation: Notation::Flags, is_one_off: true, ..Caller::default() };
-    let opener = Opener { exporter, is_quiet: line.quiet };
+    let opener = Opener { exporter, console: &console };
     let status = dispatch(line, opener, Options { caller, ..Options::default() }, &console).unwrap_or_else(|error| {
         console.error(&error);
         if error.is_usage() { Status::BadUsage } else { Status::Failed }

@@ -61,6 +61,7 @@ impl Messages {
     }
 
     pub(super) fn warn_of_unused(&mut self, options: &Options) {
+        self.accounted_for.extend(options.caller.implied.iter().cloned());
         for keyword in given_in(options) {
             let option = Flag::new(&keyword);
             if self.accounted_for.insert(keyword.clone()) {

@@ -41,9 +41,20 @@ pub(super) fn goals(options: &Options) -> Vec<Goal> {
         .collect()
 }
 
-pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context) -> Result<Plan> {
-    let Context { options, progress, messages, .. } = context;
-    let (options, progress, constraints) = (*options, *progress, target.constraints());
+/// All that the job is given, read and checked.
+pub(super) struct Given {
+    pub network: Network,
+    pub samples: JobSamples,
+    statistics: Option<Statistics>,
+    spec: Spec,
+    /// What the options and the spec say by themselves.
+    pub stated: Settings,
+    asks_full_integer: bool,
+    goal: Option<Goal>,
+}
+
+pub(super) fn read(module: Module, target: &dyn Target, context: &mut Context) -> Result<Given> {
+    let (options, messages) = (context.options, &mut context.messages);
     let goal = match goals(options)[..] {
         [] => None,
         [goal] => Some(goal),
@@ -85,7 +96,14 @@ pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context
     if waits_for_samples {
         target.check_model(&network.model)?;
     }
+    Ok(Given { network, samples, statistics, spec, stated, asks_full_integer, goal })
+}
 
+pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context) -> Result<Plan> {
+    let Given { mut network, samples, statistics, spec, stated, asks_full_integer, goal } =
+        read(module, target, context)?;
+    let Context { options, progress, messages, .. } = context;
+    let (options, progress, constraints) = (*options, *progress, target.constraints());
     if stated.rotate != Rotate::Off {
         let needs_ranges = asks_full_integer
             || constraints.integer_scope == IntegerScope::Everything

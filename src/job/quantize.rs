@@ -1,5 +1,7 @@
 //! The main job: a float model in, a quantized one and its report out.
 
+use std::collections::HashMap;
+
 use super::context::{Context, run_job};
 use super::delivery::{Destination, Made};
 use super::files::{OutputKind, container_of, is_stream};
@@ -11,15 +13,15 @@ use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::flag::{self, EMIT_INSTRUMENTED, REPORT, WRITE_SPEC};
 use crate::ir::Module;
-use crate::model::units::IntegerScope;
+use crate::model::units::{IntegerScope, Unit};
 use crate::options::Options;
-use crate::options::spec::{self, Effort, Refinement};
+use crate::options::spec::{self, Effort, Refinement, Settings};
 use crate::pipeline::{Job, Measured, Outcome};
 use crate::refine::{Journal, Refinements};
 use crate::report::{Report, render};
 use crate::rewrite::QuantizedModel;
-use crate::rewrite::recipe::Decision;
-use crate::search::{self, SearchRequest};
+use crate::rewrite::recipe::{Decision, Encoding};
+use crate::search::{self, Goal, SearchRequest};
 use crate::solve::Method;
 use crate::targets::verify::Trial;
 use crate::targets::{self, Product, Target};
@@ -49,13 +51,13 @@ pub fn quantize(model: impl Into<ModelSource>, options: &Options) -> Result<Fini
             options.output.as_ref().filter(|path| !is_stream(path)).map(|path| path.with_added_extension("partial"));
         let journal = folder.clone().map(Journal::new);
 
-        let (mut made, neutral) = model.with_module(|module| {
+        let (mut made, Kept { neutral, encodings }) = model.with_module(|module| {
             onnx_input::refuse_to_round_twice(&module)?;
             let module = destination.prepare(module, context)?;
             if options.tf_compatible {
-                Ok((tf_compatible::quantize(module, &destination, context)?, None))
+                Ok((tf_compatible::quantize(module, &destination, context)?, Kept::default()))
             } else if is_instrumented {
-                Ok((instrument(module, target, context)?, None))
+                Ok((instrument(module, target, context)?, Kept::default()))
             } else {
                 quantize_units(module, &destination, journal.as_ref(), context)
             }
@@ -66,7 +68,7 @@ pub fn quantize(model: impl Into<ModelSource>, options: &Options) -> Result<Fini
         let (registration, constraints) = (destination.registration, target.constraints());
         made.origin = (!options.caller.is_one_off).then(|| {
             let (model, options) = (model.clone(), options.clone());
-            Origin { model, options, registration, constraints, neutral, report: None, inputs }
+            Origin { model, options, registration, constraints, neutral, encodings, report: None, inputs }
         });
 
         context.messages.uses(&[flag::WRITE_SPEC]);
@@ -100,13 +102,19 @@ pub(super) fn instrument(module: Module, target: &dyn Target, context: &mut Cont
     Ok(target.write(&model, target.lower(&model)?)?.into())
 }
 
-/// Also returns the module in the qcast form, unless only ranges are written.
+/// What a result's [`Origin`] keeps of the pipeline's outcome.
+#[derive(Default)]
+struct Kept {
+    neutral: Option<Module>,
+    encodings: HashMap<String, Encoding>,
+}
+
 fn quantize_units(
     module: Module,
     destination: &Destination,
     journal: Option<&Journal>,
     context: &mut Context,
-) -> Result<(Made, Option<Module>)> {
+) -> Result<(Made, Kept)> {
     let (target, options, progress) = (&*destination.target, context.options, context.progress);
     let tuner = options.tune.then(|| target.compiler()).transpose()?;
     let Plan { network, samples, statistics, flags, spec, settings, scope, goal } =
@@ -124,6 +132,7 @@ fn quantize_units(
         progress,
     };
     let checked_on = samples_to_measure(&network, &samples, options);
+    progress.expect(&expected_stages(&job, &settings, goal, options));
     let (measured, search) = match goal {
         None => (job.deliver(network, settings, checked_on.as_ref())?, None),
         Some(goal) => {
@@ -160,6 +169,8 @@ fn quantize_units(
     let trial = trial.then(|| Trial::new(outcome.float.model.clone(), lowered.model.clone(), samples.judged()));
     let spec = spec::record(&outcome.float.units, &outcome.settings, scope == IntegerScope::Everything);
     let still_float = still_float_line(&outcome).filter(|_| target.constraints().integer_scope == IntegerScope::Units);
+    let encoding_of = |unit: &Unit| Some((unit.name.clone(), outcome.recipe.encoding(unit.id)?.clone()));
+    let encodings = outcome.float.units.iter().filter_map(encoding_of).collect();
     drop(outcome);
 
     // A unit that stays float by surprise is the likely cause of a refusal.
@@ -172,7 +183,23 @@ fn quantize_units(
         _ => None,
     };
     let summary = Vec::from_iter(still_float);
-    Ok((Made { written, report: Some(report), spec: Some(spec), trial, summary, origin: None }, neutral))
+    Ok((
+        Made { written, report: Some(report), spec: Some(spec), trial, summary, origin: None },
+        Kept { neutral, encodings },
+    ))
+}
+
+/// With their usual costs, for the progress bar.
+fn expected_stages(job: &Job, settings: &Settings, goal: Option<Goal>, options: &Options) -> Vec<(&'static str, f64)> {
+    let is_refined = job.calibration.samples.is_some() && settings.effort != Some(Effort::Quick);
+    let mut stages = vec![("Solving", 1.0), ("Comparing", 2.0)];
+    stages.extend((settings.has_static() && options.stats.is_none()).then_some(("Calibrating", 4.0)));
+    stages.extend(is_refined.then_some(("Refining", 20.0)));
+    if goal.is_some() {
+        stages = [&stages[..], &stages, &[("Weighing units", 6.0)]].concat();
+    }
+    stages.extend(options.evaluation.measures_units().then_some(("Measuring units", 6.0)));
+    stages
 }
 
 /// Records the options that have had a part in `outcome`.

@@ -1,5 +1,6 @@
 //! Saves a result later, in the form that it has or in another, with the bytes that a direct job would give.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -15,6 +16,7 @@ use crate::ir;
 use crate::model::weight_bytes;
 use crate::options::{Options, OutputForm, Verify, given_in};
 use crate::report;
+use crate::rewrite::recipe::Encoding;
 use crate::targets::{self, Constraints, Content, Registration, Written};
 
 /// The job that has quantized a module.
@@ -25,6 +27,8 @@ pub(super) struct Origin {
     pub constraints: Constraints,
     /// In the qcast form, from which other targets start.
     pub neutral: Option<ir::Module>,
+    /// By the names of the quantized units.
+    pub encodings: HashMap<String, Encoding>,
     pub report: Option<Report>,
     pub inputs: InputVersions,
 }
@@ -36,7 +40,7 @@ pub(super) struct InputVersions {
 }
 
 /// A file, when it was last changed, and its size.
-type Version = (PathBuf, Option<(SystemTime, u64)>);
+pub(super) type Version = (PathBuf, Option<(SystemTime, u64)>);
 
 fn version_of(path: &Path) -> Version {
     let metadata = fs::metadata(path).ok();
@@ -165,25 +169,14 @@ impl Origin {
     fn quantize_again(&self, changes: Options) -> Result<Finished<Delivery>> {
         let Options { output, form, tune, verify, machine, mut caller, .. } = changes;
         caller.kept_files.extend_from_slice(&self.options.caller.kept_files);
+        caller.implied.extend_from_slice(&self.options.caller.implied);
         let mut options =
             Options { output, form, tune, verify, machine, caller, write_spec: None, ..self.options.clone() };
         options.evaluation.measure_units = options.evaluation.measures_units();
         options.evaluation.report.clear();
 
-        let (mut model, folder) = (self.model.clone(), &self.inputs.working_folder);
-        if std::env::current_dir().is_ok_and(|current| current != *folder) {
-            let files = if let ModelSource::Files(files) = &mut model { &mut files[..] } else { &mut [] };
-            options.input_files().chain(files).for_each(|file| file.resolve_from(folder));
-        }
-        let now: Vec<_> = files_read(&[&model], &options)
-            .iter()
-            .flat_map(std::path::absolute)
-            .map(|path| version_of(&path))
-            .collect();
-        let then = &self.inputs.versions;
-        let [now_set, then_set] =
-            [&now, then].map(|versions| versions.iter().collect::<std::collections::HashSet<_>>());
-        if let Some((changed, _)) = now_set.symmetric_difference(&then_set).min() {
+        let (model, [now, then]) = self.inputs_now(&mut options);
+        if let Some((changed, _)) = now.symmetric_difference(&then).min() {
             let changed = changed.display();
             return Err(error!("this form is made from the model and the samples again, but {changed} has changed")
                 .help("call `quantize` again"));
@@ -191,5 +184,18 @@ impl Origin {
         let mut saved = quantize(model, &options)?;
         saved.messages.notes.insert(0, "quantizing again, since the result was made for another kind of file".into());
         Ok(saved)
+    }
+
+    /// The model, with it and the files of `options` found from where the job ran. Also the versions of those files,
+    /// and of all that the job has read.
+    pub fn inputs_now(&self, options: &mut Options) -> (ModelSource, [HashSet<Version>; 2]) {
+        let (mut model, folder) = (self.model.clone(), &self.inputs.working_folder);
+        if std::env::current_dir().is_ok_and(|current| current != *folder) {
+            let files = if let ModelSource::Files(files) = &mut model { &mut files[..] } else { &mut [] };
+            options.input_files().chain(files).for_each(|file| file.resolve_from(folder));
+        }
+        let now =
+            files_read(&[&model], options).iter().flat_map(std::path::absolute).map(|path| version_of(&path)).collect();
+        (model, [now, self.inputs.versions.iter().cloned().collect()])
     }
 }

@@ -243,6 +243,8 @@ pub struct Caller {
     pub notation: Notation,
     /// Files that the job must not overwrite, beside its own inputs. A folder stands for the checkpoint in it.
     pub kept_files: Vec<PathBuf>,
+    /// The keywords of the options that the program has filled in by itself. They may go unused without a warning.
+    pub implied: Vec<String>,
     /// Nothing will be saved of the result later, so the job need not list what it has read.
     pub is_one_off: bool,
 }

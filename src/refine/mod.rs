@@ -44,6 +44,7 @@ mod validation;
 mod variance_correction;
 
 pub use journal::Journal;
+pub use rows::RowLayout;
 pub use steps::{Refinement, Refinements};
 
 use crate::calibrate::DiscardedRows;

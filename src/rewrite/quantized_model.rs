@@ -85,12 +85,7 @@ impl QuantizedModel {
         if let Some(recipe) = self.recipe.get() {
             return Ok(recipe);
         }
-        let mut function = self.graph.function.clone();
-        layers::unroll_rolled(&mut function)?;
-        let recipe = FinalRecipe::of(&function)?;
-        if let Some(error) = recipe.irregularity {
-            return Err(error);
-        }
+        let recipe = FinalRecipe::of_model(&self.graph)?;
         Ok(self.recipe.get_or_init(|| recipe))
     }
 
@@ -100,6 +95,14 @@ impl QuantizedModel {
 }
 
 impl FinalRecipe {
+    /// Fails as [`QuantizedModel::recipe`] does.
+    pub fn of_model(model: &Model) -> Result<Self> {
+        let mut function = model.function.clone();
+        layers::unroll_rolled(&mut function)?;
+        let mut recipe = Self::of(&function)?;
+        recipe.irregularity.take().map_or(Ok(recipe), Err)
+    }
+
     /// `function` has no rolled loops.
     pub fn of(function: &Function) -> Result<Self> {
         let index = Index::new(function);

@@ -1,8 +1,8 @@
 //! Language models with a prefill and a decode function, calibrated on text.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::decoder::{CACHE, CACHE_TYPE, Cache, VOCABULARY};
+use crate::decoder::{CACHE, CACHE_TYPE, Cache, VOCABULARY, function};
 use crate::support::{Folder, Outcome};
 
 const TEXT: &str = "--calib calib.txt --eval eval.txt --tokenizer tokenizer.json";
@@ -146,4 +146,51 @@ fn rules_and_the_search_move_a_weight_in_both_functions() {
     let (outcome, searched) = folder.quantize_decoder("model.mlir --preset w4 --target-sqnr 30");
     outcome.says(&["Target met"]);
     assert!(presets(&searched, "").contains(&"w8".into()) && presets(&searched, "") == presets(&searched, "decode"));
+}
+
+#[test]
+fn chats_are_read_through_their_template_as_the_same_tokens_would_be() {
+    let folder = Folder::with_decoder(4, Cache::Continued);
+    folder.write("model.mlir", folder.read("model.mlir") + &function("score", CACHE, Cache::Hidden));
+    let template = "w1 {% for message in messages %}{{ 'w2' if message.role == 'user' else 'w3' }} \
+                    {{ message.content.strip() }} {% endfor %}";
+    folder.write("tokenizer_config.json", json!({"chat_template": template}).to_string());
+    let (mut chats, mut pairs, mut ids) = (String::new(), String::new(), String::new());
+    for word in (10..400).step_by(3) {
+        let user = json!({"role": "user", "content": format!(" w{word} w{} ", word + 1)});
+        let assistant = json!({"role": "assistant", "content": format!("w{}", word + 2)});
+        chats += &format!("{}\n", json!({"messages": [user, assistant]}));
+        pairs += &format!("{}\n", json!({"prompt": [user], "completion": [assistant]}));
+        ids += &format!("{}\n", json!({"input_ids": [1, 2, word, word + 1, 3, word + 2]}));
+    }
+    let modules = [chats, pairs, ids].map(|rows| {
+        folder.write("rows.jsonl", rows);
+        folder.quantize("model.mlir --calib rows.jsonl --tokenizer tokenizer.json --preset w4 -o out.mlir").succeeds();
+        folder.read("out.mlir")
+    });
+    assert!(modules[0] == modules[2] && modules[1] == modules[2]);
+
+    folder.write("rows.jsonl", r#"{"messages": [{"role": "system", "content": "w5"}]}"#);
+    folder.write("strict.jinja", "{{ raise_exception('no system role') }}");
+    folder
+        .quantize("model.mlir --calib rows.jsonl --tokenizer tokenizer.json --chat-template strict.jinja")
+        .fails_with(&["rows.jsonl:1", "no system role"]);
+}
+
+#[test]
+fn scoring_whole_windows_gives_the_figures_of_decoding() {
+    let folder = Folder::with_decoder(4, Cache::Continued);
+    folder.write("scored.mlir", folder.read("model.mlir") + &function("score", CACHE, Cache::Hidden));
+    let [stepped, scored] = ["model", "scored"].map(|name| folder.quantize_decoder(&format!("{name}.mlir --preset w8 --effort quick")).1);
+    for key in ["tokens", "perplexity_float", "kl_mean"] {
+        assert!((figure(&scored, key) / figure(&stepped, key) - 1.0).abs() < 1e-2, "{key}: {scored} {stepped}");
+    }
+    assert_eq!(tables_in(&folder.read("out.mlir")), 1);
+}
+
+#[test]
+fn the_plain_binary_says_how_to_take_a_model_by_its_name() {
+    let folder = Folder::with_digits();
+    folder.quantize("owner/Model-1.7B --preset w4").fails_with(&["owner/Model-1.7B", "pip install"]);
+    folder.quantize("model.mlir --cache-length 8").fails_with(&["--cache-length applies only to a Hugging Face model"]);
 }

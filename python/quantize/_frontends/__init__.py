@@ -1,6 +1,8 @@
 """From a model and its samples to what the library takes. A framework is imported only for its own models."""
 
+import copy
 import dataclasses
+import functools
 import os
 import re
 import sys
@@ -12,10 +14,14 @@ from typing import Any
 
 from .._errors import Error, UsageError, is_on, option_name, require, with_help
 from .._interface import Interface
+from .._native import InputFile
 from .._progress import Progress
 from .._samples import as_sample_set, is_path
 
 SAMPLE_OPTIONS = ("calib", "eval")
+
+#: Takes a number of tokens, the bytes that it may use, and what hears of its steps.
+TextWriter = Callable[[int, int, Callable[[int, int], None]], InputFile]
 
 #: An export patches the model, its classes and its framework's settings for a while, so threads take turns.
 EXPORTING = threading.RLock()
@@ -78,9 +84,10 @@ class Source:
     cache_length: int | None = None
     prompt_length: int | None = None
     window_length: int | None = None
+    write_text: TextWriter | None = None
     #: Gives a fresh float PyTorch model, which may be changed.
     float_model: Callable[[], Any] | None = None
-    #: That model's name for each weight, by the key that the library knows it under. The shapes are the same.
+    #: That model's name for each weight, by the key that the library knows it under. Without these, values tell.
     parameter_of: Mapping[str, str] = field(default_factory=dict)
     #: Files and folders that the model came from, beyond those that the job reads. No output may replace them.
     kept_files: list[Path] = field(default_factory=list)
@@ -152,7 +159,10 @@ def prepare_object(model: Any, request: Request) -> Source:
     # A loader forks its workers here, which is safest before JAX starts its threads.
     given = {name: request.options.get(name) for name in SAMPLE_OPTIONS}
     sets = [as_sample_set(name, own) for name, own in given.items() if own is not None and not is_path(own)]
-    return traced.prepare(require(f"_frontends.{module}", extra, what).adapt(model), sets, request)
+    source = traced.prepare(require(f"_frontends.{module}", extra, what).adapt(model), sets, request)
+    if is_instance(model, "torch", "nn.Module"):
+        source.float_model = functools.partial(copy.deepcopy, model)
+    return source
 
 
 def frontend_of(model: Any) -> tuple[str, str, str]:

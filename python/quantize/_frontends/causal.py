@@ -4,9 +4,11 @@ import copy
 import ctypes
 import functools
 import gc
+import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,13 @@ from .._inputs import check_tokenizer
 from .._model_files import ATTRIBUTE, attribute_of
 from .._native import InputFile
 from .._samples import SampleSet, is_path
-from . import SAMPLE_OPTIONS, Request, Source, causal_check, causal_export, hub
+from . import SAMPLE_OPTIONS, Request, Source, TextWriter, causal_check, causal_export, hub, self_sampling
 from .causal_check import WeightReader
 from .causal_export import Lengths
 from .causal_patches import rope_settings
 from .checkpoints import Checkpoint, model_without_weights
 from .documents import Documents
+from .streamed_weights import with_weights
 from .torch_state import inference_mode_of
 from .torch_tracing import with_attribute
 
@@ -42,6 +45,7 @@ def prepare(model: Any, request: Request) -> Source:
         source = export(model, {name: name for name in weights}, weights.__getitem__, lengths, tokenizer, request)
     request.options["weights"] = weights
     source.float_model = functools.partial(copy.deepcopy, model)
+    source.write_text = text_writer(model, tokenizer, lambda _memory: inference_mode_of(model))
     return source
 
 
@@ -60,8 +64,32 @@ def prepare_named(name: str, config: Any, request: Request) -> Source:
     request.progress.show("Reading weights")
     request.options["weights"] = checkpoint.weights()
     source.float_model, source.kept_files = checkpoint.float_model, checkpoint.kept_files()
+    source.write_text = text_writer(model, tokenizer, functools.partial(with_weights, model, checkpoint.read))
     release_memory()
     return source
+
+
+def text_writer(model: Any, tokenizer: Any, ready: Callable[[int], AbstractContextManager[Any]]) -> TextWriter:
+    """Within `ready`, which gets the memory to keep to, the model can run."""
+
+    def write_text(count: int, memory: int, show: Callable[[int, int], None]) -> InputFile:
+        with ready(memory):
+            texts = self_sampling.sample(model, as_transformers_tokenizer(tokenizer), count, show)
+        release_memory()
+        rows = "".join(json.dumps({"input_ids": text}) + "\n" for text in texts)
+        return InputFile.in_memory("the model's own text.jsonl", rows.encode())
+
+    return write_text
+
+
+def as_transformers_tokenizer(tokenizer: Any) -> Any:
+    if tokenizer is None or isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
+        return tokenizer
+    if not is_path(tokenizer):
+        return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+    if os.path.isdir(tokenizer):
+        return hub.read_tokenizer(os.fspath(tokenizer))
+    return transformers.PreTrainedTokenizerFast(tokenizer_file=os.fspath(tokenizer))
 
 
 def export(
@@ -93,7 +121,7 @@ def release_memory() -> None:
 
 
 def check_options(request: Request) -> None:
-    allowed = ("cache_length", "prompt_length", "window_length")
+    allowed = ("cache_length", "prompt_length", "window_length", "sampled_tokens")
     request.export.allow_only(allowed, "a causal language model, which takes one row of tokens")
     if request.options.get("weights") is not None:
         raise UsageError(f"{option_name('weights')} does not apply to a model that holds its own")

@@ -16,6 +16,8 @@ BATCH = 64
 TOP_K = 200
 SEED = 0
 
+PRODUCTS = (torch.nn.functional.linear, torch.addmm, torch.matmul)
+
 #: Left to itself, a model writes almost nothing but English prose. `{}` stands for a random word of its vocabulary.
 OPENINGS = (
     "import os\nimport re\n\n\nclass {}",
@@ -59,8 +61,26 @@ def sample(model: Any, tokenizer: Any, count: int, show: Callable[[int, int], No
     generator, texts = torch.Generator().manual_seed(SEED), []
     for number, batch in enumerate(batches):
         sampler = Sampler(batch, generator, lambda place: show(number * length + place, len(batches) * length))
-        texts += continued(model, sampler, length)
+        with FastProducts():
+            texts += continued(model, sampler, length)
+    # They are sorted by kind now, and the job may take only some.
+    random.Random(SEED).shuffle(texts)
     return texts
+
+
+class FastProducts(torch.overrides.TorchFunctionMode):
+    """Widens the products of 16-bit floats where the processor has no instructions for them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        has_bfloat16 = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        self.slow_types = (torch.float16,) if has_bfloat16 else (torch.float16, torch.bfloat16)
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in PRODUCTS and args[0].dtype in self.slow_types and args[0].is_cpu:
+            widened = (None if operand is None else operand.float() for operand in args)
+            return function(*widened, **kwargs or {}).to(args[0].dtype)
+        return function(*args, **kwargs or {})
 
 
 def beginnings(model: Any, tokenizer: Any, longest: int) -> Iterator[list[int]]:

@@ -28,6 +28,8 @@ const LEAST_CALIBRATION_TOKENS: usize = 16_384;
 
 /// GPTQ's gain levels off at about so many tokens for each input of the widest layer.
 const TOKENS_PER_INPUT: usize = 2;
+/// A narrow model is not made to write more than this, which could gain nothing.
+const MOST_TOKENS_PER_INPUT: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -53,9 +55,7 @@ pub fn open_text(
     let (takers, batch) = takers(entries, wiring, options)?;
     let most_at_once = takers[takers.len() - 1].tokens;
     let most_tokens = match purpose {
-        Purpose::Calibration if takers.len() > 1 => {
-            LEAST_CALIBRATION_TOKENS.max(TOKENS_PER_INPUT * widest_product(&entries[takers[0].entry.number]))
-        }
+        Purpose::Calibration if takers.len() > 1 => calibration_tokens(&entries[takers[0].entry.number]),
         _ => EVALUATION_TOKENS,
     };
     let to_read = most_tokens.max(options.limit().unwrap_or(0).saturating_mul(LONGEST_WINDOW * batch));
@@ -88,25 +88,27 @@ pub fn open_text(
     }
 
     let wanted = options.limit().unwrap_or(most_tokens.div_ceil(length * batch));
-    let (windows, [used, available]) = chosen_windows(&own, extra, length, wanted * batch);
-    if used < available / batch * batch && options.limit().is_none() {
-        let (path, tokens, used, available) = (paths[0], length * batch, used / batch, available / batch);
-        notes.push(format!(
-            "{used} of the {available} runs of {tokens} tokens in {path} are used; {LIMIT} sets how many"
-        ));
+    let (windows, counts) = chosen_windows(&own, extra, length, wanted * batch);
+    for (path, [used, available]) in [paths[0]].into_iter().chain(&options.extra_text).zip(counts) {
+        if used < available / batch * batch && options.limit().is_none() {
+            let (tokens, used, available) = (length * batch, used / batch, available / batch);
+            notes.push(format!(
+                "{used} of the {available} runs of {tokens} tokens in {path} are used; {LIMIT} sets how many"
+            ));
+        }
     }
     let driver = Driver { takers, scorer, batch, length, purpose, windows };
     Ok(runs_of(driver, wiring, cache.map(|_| room), !options.no_labels))
 }
 
-/// Up to `wanted` windows, half of them from each set if both have enough. Also gives how many of the user's `own` are
-/// among them, and how many there are.
+/// Up to `wanted` windows, half of them from each set if both have enough. Also gives for each set how many of its
+/// windows are among them, and how many it has.
 fn chosen_windows(
     own: &[Document],
     mut extra: Vec<Document>,
     length: usize,
     wanted: usize,
-) -> (Vec<Window>, [usize; 2]) {
+) -> (Vec<Window>, [[usize; 2]; 2]) {
     let Packed { windows: own_windows, rest } = windows::pack(own, length);
     // A short text is not lost.
     if let (Some(last), false) = (own.last(), extra.is_empty()) {
@@ -118,7 +120,7 @@ fn chosen_windows(
     let sets = [(&own_windows, of_own), (&extra_windows, of_extra)];
     let sets = sets.map(|(all, count)| windows::spread(all, count).cloned().collect::<Vec<_>>());
     let chosen = if of_extra == 0 { sets.concat() } else { windows::interleaved(sets) };
-    (chosen, [of_own, own_windows.len()])
+    (chosen, [[of_own, own_windows.len()], [of_extra, extra_windows.len()]])
 }
 
 /// `room` is that of the model's cache, if it has one.
@@ -139,6 +141,15 @@ fn runs_of(driver: Driver, wiring: &Wiring, room: Option<usize>, has_labels: boo
     }
     let make = move |number: usize| driver.run(driver.plan(number), number, has_labels);
     Dataset::of_made_runs(Calling { state_runs, ..calling }, SampleKind::Text, count, make)
+}
+
+fn calibration_tokens(entry: &Function) -> usize {
+    LEAST_CALIBRATION_TOKENS.max(TOKENS_PER_INPUT * widest_product(entry))
+}
+
+/// How many tokens are worth adding to the user's own text, or worth having in its place.
+pub fn extra_tokens(entry: &Function, has_own_text: bool) -> usize {
+    calibration_tokens(entry).min(MOST_TOKENS_PER_INPUT * widest_product(entry)) / if has_own_text { 2 } else { 1 }
 }
 
 /// The most inputs that a product sums over.
