@@ -30,6 +30,8 @@ def export(command: str, name: str, keywords: str) -> tuple[Any, _native.Options
         options[keyword] = paths[0] if len(paths) == 1 else paths
     # It would tell of each kernel that is not installed.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # PyTorch's threads would spin while they wait, which takes most of the time on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     if options.get("quiet"):
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.showwarning = show_warning

@@ -3,12 +3,12 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _frontends, _native
 from ._errors import UsageError, is_on, option_name, with_help
-from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source, TextWriter
+from ._frontends import SAMPLE_OPTIONS, ExportOptions, Request, Source, TextOrder
 from ._inputs import AS_FILE, replace_objects
 from ._jobs import Options, as_file, finish, native_options
 from ._progress import Progress, ProgressChoice
@@ -73,9 +73,9 @@ class Call:
                 f"{option_name('sampled_tokens')} applies only to quantizing, and without other extra text"
             )
 
-    def add_own_text(self, write_text: TextWriter, asked_tokens: int | None) -> None:
+    def add_own_text(self, write_text: Callable[[TextOrder], _native.InputFile], asked_tokens: int | None) -> None:
         """GPTQ overfits one kind of text, so a language model writes other kinds itself."""
-        tokens, memory = finish(_native.wanted_text(self.model, self.options))
+        tokens, memory, threads = finish(_native.wanted_text(self.model, self.options))
         if asked_tokens and not tokens:
             message = f"{option_name('sampled_tokens')} has no use, since this job fits no weights to text"
             raise UsageError(with_help(message, f"set {option_name('effort')} to standard"))
@@ -87,7 +87,9 @@ class Call:
         if tokens:
             try:
                 with _frontends.EXPORTING:
-                    self.options = self.options.with_extra_text(write_text(asked_tokens or tokens, memory, show))
+                    self.options = self.options.with_extra_text(
+                        write_text(TextOrder(asked_tokens or tokens, memory, threads, show))
+                    )
             finally:
                 self.progress.clear()
 

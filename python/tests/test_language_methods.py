@@ -29,7 +29,7 @@ def test_the_effects_that_gradients_give_are_those_of_rounding_each_layer_alone(
 
 def test_each_expert_is_fitted_to_its_own_tokens():
     model = build("mixtral", WIDE | {"num_hidden_layers": 1, "num_local_experts": 8})
-    spec = {"default": {"preset": "float"}, "rule": [{"layer": "*experts*", "preset": "w3"}]}
+    spec = {"preset": "float", "unit": [{"layer": ".*experts.*", "preset": "w3"}]}
     nearest, fitted = (
         quantize.quantize(model, calib, spec=spec, sampled_tokens=0, **JOB).to_torch() for calib in (None, TEXT)
     )

@@ -11,7 +11,7 @@ from conftest import saved
 from quantize._frontends import hub, self_sampling
 from quantize._frontends.checkpoints import Checkpoint, model_without_weights
 from quantize._frontends.streamed_weights import with_weights
-from test_architectures import HEADS, ONE_LAYER, build
+from test_architectures import ARCHITECTURES, HEADS, ONE_LAYER, build
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 pytestmark = pytest.mark.filterwarnings("error::quantize.QuantizeWarning")
@@ -66,3 +66,12 @@ def test_bad_input_is_refused_before_the_text_is_written(monkeypatch):
         quantize.quantize(model, "rows.jsonl", **JOB)
     with pytest.raises(quantize.UsageError, match="`sampled_tokens` has no use"):
         quantize.quantize(model, VARIED, effort="quick", sampled_tokens=100, **JOB)
+
+
+@pytest.mark.parametrize("model_type", ARCHITECTURES)
+def test_every_architecture_writes_text_that_it_finds_likely(model_type, monkeypatch):
+    monkeypatch.setattr(self_sampling, "LENGTH", 12)
+    monkeypatch.setattr(self_sampling, "TOP_K", 1)
+    model = build(model_type, ARCHITECTURES[model_type])
+    texts = torch.tensor(self_sampling.sample(model, None, 36, lambda *_: None))
+    assert torch.equal(model(texts).logits[:, :-1].argmax(-1), texts[:, 1:])

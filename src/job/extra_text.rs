@@ -17,6 +17,8 @@ pub struct WantedText {
     pub tokens: usize,
     /// The bytes that the job may use, which hold for the writing too.
     pub memory: usize,
+    /// The same for its threads.
+    pub threads: usize,
 }
 
 /// Writing the text takes long, so this first refuses what [`quantize`](super::quantize()) would refuse at its start.
@@ -37,6 +39,7 @@ pub fn wanted_text(model: impl Into<ModelSource>, options: &Options) -> Result<F
         Ok(WantedText {
             tokens: if is_refined && writes_weights { wanted } else { 0 },
             memory: Limits::current().memory,
+threads: rayon::current_num_threads(),
         })
     })?;
     // The job itself will say all that there is to say.

@@ -2,7 +2,7 @@
 //!
 //! Running the rest of the model again tells that exactly, for half a pass for each unit. A window of text has rows
 //! enough for an estimate that takes a few passes in all. With `g` the gradient of a random projection of the results,
-//! a row's error `e` costs `(g·e)²` on average, if the rows' errors are unrelated.
+//! an error `e` costs `(g·e)²` on average.
 
 use super::harm::{ExactResults, Harm};
 use super::hybrid::{Hybrid, Stage};
@@ -111,15 +111,22 @@ impl Stage {
     }
 }
 
-/// The sum over the rows of `(g·e)²`.
+/// The square of the sum of `g * e`, without the products of terms that share neither a row nor a column. Those are
+/// zero on average: a cast's errors are unrelated from row to row, and a weight's from column to column.
 fn projected_squares(gradient: &Tensor, exact: &Tensor, approximate: &Tensor) -> f64 {
     let width = exact.shape().last().copied().unwrap_or(1).max(1);
     let [gradient, exact, approximate] =
         [gradient, exact, approximate].map(|tensor| tensor.data::<f32>().chunks(width));
-    let of_row = |((gradient, exact), approximate): ((&[f32], &[f32]), &[f32])| {
-        let terms =
-            gradient.iter().zip(exact).zip(approximate).map(|((g, exact), approximate)| g * (approximate - exact));
-        f64::from(terms.sum::<f32>()).powi(2)
-    };
-    gradient.zip(exact).zip(approximate).map(of_row).sum()
+    let (mut columns, mut total) = (vec![0.0f64; width], 0.0);
+    for ((gradient, exact), approximate) in gradient.zip(exact).zip(approximate) {
+        let mut row = 0.0;
+        for (((column, g), exact), approximate) in columns.iter_mut().zip(gradient).zip(exact).zip(approximate) {
+            let term = f64::from(g * (approximate - exact));
+            (row, *column) = (row + term, *column + term);
+            // Its row and its column both count it.
+            total -= term * term;
+        }
+        total += row * row;
+    }
+    (total + columns.iter().map(|column| column * column).sum::<f64>()).max(0.0)
 }

@@ -42,6 +42,8 @@ pub struct QuantizedUnit {
     pub weight: Option<usize>,
     /// The operand that is that weight.
     pub weight_side: Option<usize>,
+    /// It looks up whole matrices, which lie side by side in that weight.
+    pub picks_experts: bool,
     /// What earlier layers have applied to the input, beyond what the float model does.
     pub input_map: Option<ChannelMap>,
     /// The same for what the unit applies to its own output.
@@ -154,6 +156,7 @@ impl QuantizedUnit {
             casts: [0, 1].map(cast_of),
             weight: None,
             weight_side,
+            picks_experts: saved.unit.summed_in_experts.is_some(),
             input_map: saved.input_map.clone(),
             output_map: saved.output_map.clone(),
         }
@@ -166,7 +169,8 @@ impl QuantizedWeight {
         let elements = index.definition(constant)?.constant()?;
         check_size(elements.shape(), 1).ok()?;
         let dims = operand.ty.dims()?;
-        let summed = saved.unit.geometry.reduced_axes(side, dims.len());
+        let summed =
+            saved.unit.summed_in_experts.clone().unwrap_or_else(|| saved.unit.geometry.reduced_axes(side, dims.len()));
         let rows = summed.iter().map(|&axis| dims[axis]).product::<Option<usize>>().filter(|&rows| rows > 0)?;
         let groups = Groups::of(index, saved.op, operand.value);
         let stored = record.stored.or_else(|| format_of_type(&ty, groups, rows, elements.len()))?;

@@ -181,7 +181,8 @@ fn chats_are_read_through_their_template_as_the_same_tokens_would_be() {
 fn scoring_whole_windows_gives_the_figures_of_decoding() {
     let folder = Folder::with_decoder(4, Cache::Continued);
     folder.write("scored.mlir", folder.read("model.mlir") + &function("score", CACHE, Cache::Hidden));
-    let [stepped, scored] = ["model", "scored"].map(|name| folder.quantize_decoder(&format!("{name}.mlir --preset w8 --effort quick")).1);
+    let [stepped, scored] =
+        ["model", "scored"].map(|name| folder.quantize_decoder(&format!("{name}.mlir --preset w8 --effort quick")).1);
     for key in ["tokens", "perplexity_float", "kl_mean"] {
         assert!((figure(&scored, key) / figure(&stepped, key) - 1.0).abs() < 1e-2, "{key}: {scored} {stepped}");
     }

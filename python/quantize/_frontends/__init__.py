@@ -20,9 +20,6 @@ from .._samples import as_sample_set, is_path
 
 SAMPLE_OPTIONS = ("calib", "eval")
 
-#: Takes a number of tokens, the bytes that it may use, and what hears of its steps.
-TextWriter = Callable[[int, int, Callable[[int, int], None]], InputFile]
-
 #: An export patches the model, its classes and its framework's settings for a while, so threads take turns.
 EXPORTING = threading.RLock()
 
@@ -73,6 +70,17 @@ class Request:
 
 
 @dataclass
+class TextOrder:
+    """Text that a language model is to write, and the job's limits."""
+
+    tokens: int
+    memory: int
+    threads: int
+    #: Hears of the steps that are done, and of all.
+    show: Callable[[int, int], None]
+
+
+@dataclass
 class Source:
     """A model as the library takes it, and how it is called."""
 
@@ -84,7 +92,7 @@ class Source:
     cache_length: int | None = None
     prompt_length: int | None = None
     window_length: int | None = None
-    write_text: TextWriter | None = None
+    write_text: Callable[[TextOrder], InputFile] | None = None
     #: Gives a fresh float PyTorch model, which may be changed.
     float_model: Callable[[], Any] | None = None
     #: That model's name for each weight, by the key that the library knows it under. Without these, values tell.

@@ -1,5 +1,6 @@
 """A Hugging Face causal language model, as an object or by its name: its module, its weights and its samples."""
 
+import contextlib
 import copy
 import ctypes
 import functools
@@ -7,8 +8,7 @@ import gc
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from .._inputs import check_tokenizer
 from .._model_files import ATTRIBUTE, attribute_of
 from .._native import InputFile
 from .._samples import SampleSet, is_path
-from . import SAMPLE_OPTIONS, Request, Source, TextWriter, causal_check, causal_export, hub, self_sampling
+from . import SAMPLE_OPTIONS, Request, Source, TextOrder, causal_check, causal_export, hub, self_sampling
 from .causal_check import WeightReader
 from .causal_export import Lengths
 from .causal_patches import rope_settings
@@ -45,7 +45,7 @@ def prepare(model: Any, request: Request) -> Source:
         source = export(model, {name: name for name in weights}, weights.__getitem__, lengths, tokenizer, request)
     request.options["weights"] = weights
     source.float_model = functools.partial(copy.deepcopy, model)
-    source.write_text = text_writer(model, tokenizer, lambda _memory: inference_mode_of(model))
+    source.write_text = functools.partial(write_text, model, tokenizer, None)
     return source
 
 
@@ -64,22 +64,21 @@ def prepare_named(name: str, config: Any, request: Request) -> Source:
     request.progress.show("Reading weights")
     request.options["weights"] = checkpoint.weights()
     source.float_model, source.kept_files = checkpoint.float_model, checkpoint.kept_files()
-    source.write_text = text_writer(model, tokenizer, functools.partial(with_weights, model, checkpoint.read))
+    source.write_text = functools.partial(write_text, model, tokenizer, checkpoint.read)
     release_memory()
     return source
 
 
-def text_writer(model: Any, tokenizer: Any, ready: Callable[[int], AbstractContextManager[Any]]) -> TextWriter:
-    """Within `ready`, which gets the memory to keep to, the model can run."""
-
-    def write_text(count: int, memory: int, show: Callable[[int, int], None]) -> InputFile:
-        with ready(memory):
-            texts = self_sampling.sample(model, as_transformers_tokenizer(tokenizer), count, show)
-        release_memory()
-        rows = "".join(json.dumps({"input_ids": text}) + "\n" for text in texts)
-        return InputFile.in_memory("the model's own text.jsonl", rows.encode())
-
-    return write_text
+def write_text(model: Any, tokenizer: Any, read: WeightReader | None, order: TextOrder) -> InputFile:
+    """`read` gives the weights of a model that has only shapes."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(with_weights(model, read, order.memory) if read else inference_mode_of(model))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(min(order.threads, torch.get_num_threads()))
+        texts = self_sampling.sample(model, as_transformers_tokenizer(tokenizer), order.tokens, order.show)
+    release_memory()
+    rows = "".join(json.dumps({"input_ids": text}) + "\n" for text in texts)
+    return InputFile.in_memory("the model's own text.jsonl", rows.encode())
 
 
 def as_transformers_tokenizer(tokenizer: Any) -> Any:

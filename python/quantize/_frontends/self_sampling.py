@@ -129,7 +129,10 @@ def continued(model: Any, sampler: Sampler, length: int) -> list[list[int]]:
     """A text goes on after an end token, which is how a chat gets its further turns."""
     shortest = min(map(len, sampler.starts))
     ids = torch.tensor([start[:shortest] for start in sampler.starts], device=model.device)
-    own_config, model.generation_config = model.generation_config, transformers.GenerationConfig(max_length=length)
+    # A cache that grows is copied at each step, and leaves holes of twice its size in the heap.
+    cache = "static" if model._can_compile_fullgraph else None
+    settings = transformers.GenerationConfig(max_length=length, cache_implementation=cache, disable_compile=True)
+    own_config, model.generation_config = model.generation_config, settings
     try:
         texts = model.generate(ids, attention_mask=torch.ones_like(ids), logits_processor=[sampler])
     finally:

@@ -28,8 +28,9 @@ pub(super) fn link(index: &Index, units: &mut [Unit]) {
             };
             let Some(reduced) = table_axes(&units[gather], &summed) else { continue };
             if let Role::Weight(view) = &mut units[gather].operands[0].role {
-                view.reduced = reduced;
+                view.reduced = reduced.clone();
             }
+            units[gather].summed_in_experts = Some(reduced);
             let experts = Some(Experts { gather, dot, side });
             (units[gather].experts, units[dot].experts) = (experts, experts);
             units[dot].weight_shape = units[gather].weight_shape.clone();

@@ -76,6 +76,8 @@ pub struct Unit {
     pub is_router: bool,
     /// On a gather that picks weight matrices, and on the dot that multiplies by them.
     pub experts: Option<Experts>,
+    /// For their gather, the axes of its table that their dot sums over.
+    pub summed_in_experts: Option<Vec<usize>>,
     /// Known once [`identify_weights`] has run, as the next is.
     pub weight_id: Option<WeightId>,
     /// Its weight is also an embedding table, or was before a rotation parted the two.
@@ -156,6 +158,7 @@ impl Unit {
             is_coordinates: false,
             is_router: false,
             experts: None,
+            summed_in_experts: None,
             weight_id: None,
             is_tied: false,
             reads_state: false,
@@ -277,6 +280,7 @@ pub fn find_in(constants: &Constants) -> Result<Vec<Unit>> {
             is_coordinates: false,
             is_router: false,
             experts: None,
+            summed_in_experts: None,
             weight_id: None,
             is_tied: false,
             reads_state: false,

@@ -86,10 +86,10 @@ impl Layers {
         &self.recipe.units
     }
 
-    /// `None` unless `op` is a unit whose weight is one matrix of codes.
+    /// `None` unless `op` is a unit whose weight is one matrix of codes, and no stack of experts.
     pub fn of(&self, op: &Operation) -> Option<Layer<'_>> {
         let result = op.results.first()?;
-        let unit = &self.recipe.units[*self.by_result.get(result)?];
+        let unit = Some(&self.recipe.units[*self.by_result.get(result)?]).filter(|unit| !unit.picks_experts)?;
         Some(Layer {
             unit,
             weight: &self.recipe.weights[unit.weight?],
