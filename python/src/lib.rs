@@ -61,7 +61,11 @@ mod _native {
 
     #[pyfunction]
     fn wanted_text(model: Model, options: &Options) -> Job {
-        Job::start(options, |options| quantize::wanted_text(model, options), |text| Ok((text.tokens, text.memory, text.threads)))
+        Job::start(
+            options,
+            |options| quantize::wanted_text(model, options),
+            |text| Ok((text.tokens, text.memory, text.threads)),
+        )
     }
 
     #[pyfunction]

@@ -25,7 +25,7 @@ pub fn quantize(args: Quantize, opener: Opener, usual: Options, console: &Consol
     let (model, options) = opener.open("quantize", &files, &export, options)?;
     let is_stdout_taken = options.output.iter().chain(&options.write_spec).any(|path| is_standard_stream(path));
     let show = |delivery: &job::Delivery, verdicts: &[String]| {
-        console.summary(&summary::closing_lines(&files, &options, &path, delivery, verdicts), is_stdout_taken)
+        console.summary(&summary::closing_lines(&files, &export, &options, &path, delivery, verdicts), is_stdout_taken)
     };
     if parts.split_input_file {
         return parts::write_each(&files, &options, console, job::quantize, show);

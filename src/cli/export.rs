@@ -32,6 +32,14 @@ pub struct Export {
     sampled_tokens: Option<usize>,
 }
 
+impl Export {
+    /// Those that another command needs for the same export, each after a space.
+    pub fn length_flags(&self) -> String {
+        let lengths = [("cache", self.cache_length), ("prompt", self.prompt_length), ("window", self.window_length)];
+        lengths.into_iter().filter_map(|(name, length)| Some(format!(" --{name}-length {}", length?))).collect()
+    }
+}
+
 /// What a command needs to open its model.
 #[derive(Clone, Copy)]
 pub struct Opener<'a> {

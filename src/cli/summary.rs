@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::export::{Export, hugging_face_name};
 use crate::error::{Result, error};
 use crate::ir::Tensor;
 use crate::job::files::is_standard_stream;
@@ -17,6 +18,7 @@ use crate::wording::{self, bytes, count};
 /// Of the main command, which has written `path` of the `model`.
 pub fn closing_lines(
     model: &[PathBuf],
+    export: &Export,
     options: &Options,
     path: &Path,
     delivery: &Delivery,
@@ -39,22 +41,31 @@ pub fn closing_lines(
         lines.push(format!("Wrote {}", written.join(", ")));
         lines.push(delivery.verdict.clone());
         lines.extend(delivery.compile_command.clone());
-        lines.extend(next_step(model, options, path, delivery).map(|step| format!("Next: {step}")));
+        lines.extend(next_step(model, export, options, path, delivery).map(|step| format!("Next: {step}")));
     }
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
-fn next_step(model: &[PathBuf], options: &Options, path: &Path, delivery: &Delivery) -> Option<String> {
+fn next_step(
+    model: &[PathBuf],
+    export: &Export,
+    options: &Options,
+    path: &Path,
+    delivery: &Delivery,
+) -> Option<String> {
     let converted = match (&options.form.external_weights, path.extension()) {
         (Some(_), _) => "model.xla.mlirbc --external-weights model.xla.safetensors",
         (None, Some(extension)) if extension == "mlirbc" => "model.xla.mlirbc",
         (None, _) => "model.xla.mlir",
     };
+    // Such a model brings its own weights, and is exported anew by each command.
+    let is_exported = hugging_face_name(model).is_some();
     let (model, path) = (model.iter().map(|file| quoted(file)).collect::<Vec<_>>().join(" "), quoted(path));
     let repeated =
         |flag: &str, value: Option<&Path>| value.map_or(String::new(), |value| format!(" {flag} {}", quoted(value)));
     let entry = repeated("--entry", options.model.entry.as_ref().map(Path::new));
-    let weights = repeated("--weights", options.model.weights.as_ref().map(InputFile::name));
+    let weights = options.model.weights.as_ref().map(InputFile::name);
+    let weights = if is_exported { export.length_flags() } else { repeated("--weights", weights) };
     match delivery.constraints.product {
         _ if options.tf_compatible || !delivery.module.is_mlir() => None,
         Product::Instrumented => {
@@ -62,7 +73,7 @@ fn next_step(model: &[PathBuf], options: &Options, path: &Path, delivery: &Deliv
         }
         Product::Ranges => Some(format!("quantize {path}{entry}")),
         _ if options.evaluation.eval.is_empty() => {
-            let tokenizer = repeated("--tokenizer", options.reading.tokenizer.as_ref().map(InputFile::name));
+            let tokenizer = repeated("--tokenizer", options.reading.tokenizer.as_ref().and_then(InputFile::on_disk));
             let state: String =
                 options.carried.state.iter().map(|link| repeated("--state", Some(link.text().as_ref()))).collect();
             Some(format!(
@@ -70,6 +81,7 @@ fn next_step(model: &[PathBuf], options: &Options, path: &Path, delivery: &Deliv
             ))
         }
         _ => match &options.form.target {
+            Some(_) if is_exported => None,
             Some(target) => Some(format!("quantize bench {model} {path}{entry}{weights} --target {target}")),
             None if !delivery.constraints.is_convertible => None,
             None => Some(format!("quantize convert {path}{entry} --target xla -o {converted}")),

@@ -39,7 +39,7 @@ pub fn wanted_text(model: impl Into<ModelSource>, options: &Options) -> Result<F
         Ok(WantedText {
             tokens: if is_refined && writes_weights { wanted } else { 0 },
             memory: Limits::current().memory,
-threads: rayon::current_num_threads(),
+            threads: rayon::current_num_threads(),
         })
     })?;
     // The job itself will say all that there is to say.
