@@ -87,11 +87,13 @@ class Judge:
         return torch.cat([model.base_model(rows, use_cache=False).last_hidden_state for rows in ids.split(4)])
 
     def kl(self, model: Any) -> dict[str, float]:
-        found, head, exact_head = {}, model.lm_head.float(), self.head.float()
+        found, bias = {}, model.lm_head.bias
+        head, exact_head = model.lm_head.weight.float(), self.head.float()
         for name, ids in self.texts.items():
             total = 0.0
             for exact, own in zip(self.exact[name], self.states(model, ids), strict=True):
-                wanted, given = (exact.float() @ exact_head.T).log_softmax(-1), head(own.float()).log_softmax(-1)
+                wanted = (exact.float() @ exact_head.T).log_softmax(-1)
+                given = (own.float() @ head.T + (0 if bias is None else bias)).log_softmax(-1)
                 total += (wanted.exp() * (wanted - given)).sum().item()
             found[name] = total / ids.numel()
         return found

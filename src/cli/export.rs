@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::console::Console;
 use crate::error::{Result, error};
-use crate::job::ModelSource;
+use crate::job::{ModelSource, within_limits};
 use crate::options::{Caller, InputFile, Options, given_in, values_in};
 
 /// Takes the command, the model's name, and the user's options as JSON. Gives the model, the options to run it with,
@@ -73,6 +73,8 @@ impl Opener<'_> {
             )
             .help("install that with `pip install \".[transformers]\"` in a checkout, and run `python -m quantize`")
         })?;
+        // Python would name the options by their keywords.
+        within_limits(&options, || options.check_target())?;
         let mut keywords = values_in(&options);
         keywords.extend(values_in(export));
         keywords.insert("quiet".into(), self.console.is_quiet.into());

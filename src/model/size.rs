@@ -20,7 +20,7 @@ pub fn weight_bytes(module: &Module) -> u64 {
             }
             for ty in op.results.iter().filter_map(|&result| values[result].quantized()) {
                 let scales = xxhash_rust::xxh3::xxh3_128(bytemuck::cast_slice(&ty.scales));
-                if seen.insert((ty.storage, scales, &ty.zero_points)) {
+                if seen.insert((ty.storage, scales, &ty.zero_points[..])) {
                     total += parameter_bytes(ty);
                 }
             }

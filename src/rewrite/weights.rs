@@ -35,7 +35,7 @@ pub(super) fn emit_stored(
         format.quantized_type(parameters, Some(codes.shape().len() - 1))
     };
 
-    let ty = Type::tensor(codes.shape(), quantized);
+    let ty = Type::tensor(codes.shape(), quantized.parked(matrix.codes.pager()));
     let constant = builder.op_with("stablehlo.constant", &[], ty.clone(), [("value", Attribute::from(codes))]);
     builder.op(dialect.op_name("dcast"), &[constant], ty.with_element(Scalar::F32))
 }

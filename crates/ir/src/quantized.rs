@@ -1,8 +1,9 @@
 //! `!quant.uniform`: a stored integer `q` stands for `(q - zero_point) * scale`.
 
 use std::fmt;
+use std::sync::Arc;
 
-use super::{FloatKind, Scalar, Signedness, spell_f64};
+use super::{FloatKind, PagedList, Pager, Scalar, Signedness, spell_f64};
 
 /// The integers of a quantized type, and the part of their range that is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,12 +65,17 @@ pub struct QuantizedType {
     pub storage: Storage,
     pub expressed: FloatKind,
     pub granularity: Granularity,
-    pub scales: Vec<f64>,
+    pub scales: PagedList<f64>,
     /// As many as there are scales.
-    pub zero_points: Vec<i64>,
+    pub zero_points: PagedList<i64>,
 }
 
 impl QuantizedType {
+    /// With its scales and zero points in temporary files of `pager`, if they are many.
+    pub fn parked(self, pager: Option<&Arc<Pager>>) -> Self {
+        Self { scales: self.scales.parked(pager), zero_points: self.zero_points.parked(pager), ..self }
+    }
+
     fn write_parameter(&self, f: &mut fmt::Formatter<'_>, index: usize) -> fmt::Result {
         f.write_str(&spell_f64(self.scales[index]))?;
         match self.zero_points[index] {

@@ -105,7 +105,7 @@ impl<'a> Roller<'a, '_> {
 
         let steps = self.emit_scaffolding("stablehlo.divide", &[input, scale], layers);
         let shifted = self.emit_scaffolding("stablehlo.add", &[steps, zero_point], layers);
-        let unit_type = QuantizedType { scales: vec![1.0], zero_points: vec![0], ..(**types[0]).clone() };
+        let unit_type = QuantizedType { scales: vec![1.0].into(), zero_points: vec![0].into(), ..(**types[0]).clone() };
         let cast = self.body.op(quantize.name.clone(), &[shifted], self.body.ty(input).with_element(unit_type));
         self.mark_last(types.iter().map(|ty| parameter_marks(ty)));
 

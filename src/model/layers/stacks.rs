@@ -27,16 +27,20 @@ pub fn joined(parts: &[(Tensor, &QuantizedType)]) -> Option<(Tensor, QuantizedTy
     let (first, first_type) = &parts[0];
     let (&channels, outer) = first.shape().split_last()?;
     let last_axis = Granularity::Axis(outer.len());
-    let mut ty =
-        QuantizedType { granularity: last_axis.clone(), scales: Vec::new(), zero_points: Vec::new(), ..**first_type };
+    let mut ty = QuantizedType {
+        granularity: last_axis.clone(),
+        scales: Default::default(),
+        zero_points: Default::default(),
+        ..**first_type
+    };
     for (codes, part_type) in parts {
         let is_alike =
             codes.shape() == first.shape() && (part_type.storage, part_type.expressed) == (ty.storage, ty.expressed);
         if !is_alike || (part_type.granularity != Granularity::Tensor && part_type.granularity != last_axis) {
             return None;
         }
-        ty.scales.extend(part_type.scales.iter().cycle().take(channels));
-        ty.zero_points.extend(part_type.zero_points.iter().cycle().take(channels));
+        ty.scales.extend(part_type.scales.iter().copied().cycle().take(channels));
+        ty.zero_points.extend(part_type.zero_points.iter().copied().cycle().take(channels));
     }
     let codes: Vec<_> = parts.iter().map(|(codes, _)| codes.clone()).collect();
     let rows = outer.iter().product();
@@ -123,7 +127,7 @@ impl Slicer<'_> {
             _ => (Granularity::Axis(axis), sizes[axis]),
         };
         let span = starts[axis]..starts[axis] + count;
-        let (scales, zero_points) = (ty.scales[span.clone()].to_vec(), ty.zero_points[span].to_vec());
+        let (scales, zero_points) = (ty.scales[span.clone()].to_vec().into(), ty.zero_points[span].to_vec().into());
         Ok(Some(Part::Quantized(
             data,
             QuantizedType { granularity, scales, zero_points, ..**ty },

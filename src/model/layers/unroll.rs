@@ -171,7 +171,7 @@ fn restore_cast(builder: &mut Builder, op: &mut Operation, layer_marks: &Attribu
     let scale = layer_marks.get(layer_marks::SCALE).and_then(Attribute::as_float);
     let zero_point = layer_marks.get(layer_marks::ZERO_POINT).and_then(Attribute::as_integer);
     if let (Some(scale), Some(zero_point), Some(unit)) = (scale, zero_point, builder.values[result].quantized()) {
-        let ty = QuantizedType { scales: vec![scale], zero_points: vec![zero_point], ..(**unit).clone() };
+        let ty = QuantizedType { scales: vec![scale].into(), zero_points: vec![zero_point].into(), ..(**unit).clone() };
         builder.values[result] = builder.values[result].with_element(ty);
     }
 }

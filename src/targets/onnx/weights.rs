@@ -180,7 +180,7 @@ impl Writer<'_> {
             let zero_points = self.graph.cast(zero_points, Scalar::F32);
             values = self.graph.op("Sub", &[values, zero_points]);
         }
-        let scales = self.graph.floats(&shape, quantized.scales.clone());
+        let scales = self.graph.floats(&shape, quantized.scales.iter().copied());
         Ok(View::new(self.graph.op("Mul", &[values, scales]), 0..rank))
     }
 }

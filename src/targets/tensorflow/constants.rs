@@ -97,7 +97,7 @@ pub fn bias_type(bias: &Tensor, input: &QuantizedType, weight: &mut QuantizedTyp
         return None;
     }
     for (channel, range) in ranges.iter().enumerate() {
-        let scale = &mut weight.scales[channel % channels];
+        let scale = &mut weight.scales.to_mut()[channel % channels];
         *scale = scale.max(range.symmetric().max / LARGEST_CODE / input_scale);
     }
     Some(QuantizedType {
@@ -105,6 +105,6 @@ pub fn bias_type(bias: &Tensor, input: &QuantizedType, weight: &mut QuantizedTyp
         expressed: FloatKind::F32,
         granularity: axis.map_or(Granularity::Tensor, Granularity::Axis),
         scales: weight.scales.iter().cycle().take(ranges.len()).map(|scale| input_scale * scale).collect(),
-        zero_points: vec![0; ranges.len()],
+        zero_points: vec![0; ranges.len()].into(),
     })
 }

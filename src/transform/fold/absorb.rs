@@ -213,6 +213,6 @@ impl<'a> Absorber<'a> {
             return None;
         }
         let scales = format.rescaled(&ty.scales, &scale.iter().map(|&factor| factor.into()).collect::<Vec<_>>())?;
-        Some((constant, QuantizedType { scales, ..(**ty).clone() }))
+        Some((constant, QuantizedType { scales: scales.into(), ..(**ty).clone() }.parked(ty.scales.pager())))
     }
 }

@@ -25,7 +25,8 @@ impl Lowering<'_> {
             for ((slot, &input), (ty, quantized)) in
                 centered.iter_mut().zip(inputs).zip(from.iter().filter_map(|ty| Some((ty, ty.quantized()?))))
             {
-                let unscaled = QuantizedType { scales: vec![1.0; quantized.scales.len()], ..(**quantized).clone() };
+                let unscaled =
+                    QuantizedType { scales: vec![1.0; quantized.scales.len()].into(), ..(**quantized).clone() };
                 *slot = self.with_parameters(Formula::Dequantize, input, ty, &unscaled, Scalar::F32)?;
             }
             return self.contract(op, centered, stored(to)?);

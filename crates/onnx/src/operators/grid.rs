@@ -68,7 +68,7 @@ impl Grid {
             && zero_points.len() == scales.len()
             && scales.numbers().all(|scale| (expressed.smallest()..=expressed.largest()).contains(&scale));
         let (storage, scales) = (Storage::full(storage), scales.numbers().collect());
-        is_valid.then_some(QuantizedType { storage, expressed, granularity, scales, zero_points })
+        is_valid.then_some(QuantizedType { storage, expressed, granularity, scales, zero_points: zero_points.into() })
     }
 
     /// A scale or a zero point as `scalar`, in a shape that spreads over `x`.

@@ -91,7 +91,7 @@ impl Tables<'_> {
             return Err(damaged("a quantized type has wrong scales or limits"));
         }
         let storage = Storage { min, max, short_unsigned: !is_signed && signedness == Signedness::Signless, ..full };
-        Ok(QuantizedType { storage, expressed, granularity, scales, zero_points })
+        Ok(QuantizedType { storage, expressed, granularity, scales: scales.into(), zero_points: zero_points.into() })
     }
 }
 

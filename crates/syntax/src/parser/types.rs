@@ -182,10 +182,16 @@ impl Parser<'_> {
         self.expect(",")?;
 
         let start = self.mark();
-        let mut ty = QuantizedType { storage, expressed, granularity, scales: Vec::new(), zero_points: Vec::new() };
+        let mut ty = QuantizedType {
+            storage,
+            expressed,
+            granularity,
+            scales: Default::default(),
+            zero_points: Default::default(),
+        };
         let shape = self.nest("{", "}", &mut |parser| {
-            ty.scales.push(parser.scale()?);
-            ty.zero_points.push(if parser.eat(":") { parser.integer()? } else { 0 });
+            ty.scales.to_mut().push(parser.scale()?);
+            ty.zero_points.to_mut().push(if parser.eat(":") { parser.integer()? } else { 0 });
             Ok(())
         })?;
         match (&mut ty.granularity, shape.len()) {

@@ -140,8 +140,8 @@ impl Contraction {
             storage: Storage::full(Scalar::I8),
             expressed: FloatKind::F32,
             granularity: Granularity::Axis(shape.len() - 1),
-            scales: kernel.scales.clone(),
-            zero_points: vec![0; kernel.scales.len()],
+            scales: kernel.scales.clone().into(),
+            zero_points: vec![0; kernel.scales.len()].into(),
         };
         let codes = Tensor::new(&shape, packed.bytes_by_group().flatten().collect::<Vec<_>>());
         let (left, right) = (Left::Codes(input.clone()), Right::Weight { codes, ty });

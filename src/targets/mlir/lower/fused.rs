@@ -48,8 +48,8 @@ fn sum_type(contraction: &Contraction, axis: usize) -> QuantizedType {
         storage: Storage::signed(32),
         expressed: FloatKind::F32,
         granularity,
-        zero_points: vec![0; scales.len()],
-        scales,
+        zero_points: vec![0; scales.len()].into(),
+        scales: scales.into(),
     }
 }
 

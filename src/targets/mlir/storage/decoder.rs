@@ -115,7 +115,9 @@ impl Decoder {
             return None;
         }
         let granularity = axis.map_or(Granularity::Tensor, Granularity::Axis);
-        let ty = Type::tensor(data.shape(), QuantizedType { granularity, scales, zero_points, ..*pattern });
+        let quantized =
+            QuantizedType { granularity, scales: scales.into(), zero_points: zero_points.into(), ..*pattern };
+        let ty = Type::tensor(data.shape(), quantized.parked(packed[0].pager()));
         Some(Decoded { data, ty })
     }
 

@@ -165,8 +165,12 @@ impl Plan {
             let packing = Packing::lossless(&zero_points)?;
             self.add(zero_points, packing);
         }
-        let pattern =
-            QuantizedType { granularity: Granularity::Tensor, scales: vec![1.0], zero_points: vec![0], ..*ty };
+        let pattern = QuantizedType {
+            granularity: Granularity::Tensor,
+            scales: vec![1.0].into(),
+            zero_points: vec![0].into(),
+            ..*ty
+        };
         self.decoder.dequantize = Some(Dequantize { op: dequantize.to_owned(), pattern, axis });
         Some(())
     }
