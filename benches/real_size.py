@@ -1,8 +1,8 @@
 """A language model of real size beside llama.cpp, on three kinds of text, of which both tools have seen only one.
 
 Both get the same WikiText. Each result's weights are dequantized into the Transformers model, which is scored on every
-position in bfloat16. The peer's curve is log-linear between its files. Needs the quantize package with Transformers,
-gguf, and llama.cpp's programs.
+position in float32. The peer's curve is log-linear between its files. Needs the quantize package with Transformers,
+gguf, llama.cpp's programs, and 12 GB of memory.
 """
 
 import argparse
@@ -46,8 +46,8 @@ QUESTIONS = (
 )
 
 
-def load(checkpoint: object, dtype: torch.dtype = torch.bfloat16) -> Any:
-    return transformers.AutoModelForCausalLM.from_pretrained(str(checkpoint), dtype=dtype).eval()
+def load(checkpoint: object) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(str(checkpoint), dtype=torch.float32).eval()
 
 
 def chats(tokenizer: Any) -> torch.Tensor:
@@ -87,20 +87,19 @@ class Judge:
         return torch.cat([model.base_model(rows, use_cache=False).last_hidden_state for rows in ids.split(4)])
 
     def kl(self, model: Any) -> dict[str, float]:
-        found, bias = {}, model.lm_head.bias
-        head, exact_head = model.lm_head.weight.float(), self.head.float()
+        found = {}
         for name, ids in self.texts.items():
             total = 0.0
             for exact, own in zip(self.exact[name], self.states(model, ids), strict=True):
-                wanted = (exact.float() @ exact_head.T).log_softmax(-1)
-                given = (own.float() @ head.T + (0 if bias is None else bias)).log_softmax(-1)
+                wanted = (exact @ self.head.T).log_softmax(-1)
+                given = model.lm_head(own).log_softmax(-1)
                 total += (wanted.exp() * (wanted - given)).sum().item()
             found[name] = total / ids.numel()
         return found
 
 
 def run_peer(args: argparse.Namespace, kind: str) -> tuple[Any, dict[str, float]]:
-    llama, model = LlamaCpp(args.programs, args.work), load(args.checkpoint, torch.float32)
+    llama, model = LlamaCpp(args.programs, args.work), load(args.checkpoint)
     f16, imatrix, file = (args.work / f"{name}.gguf" for name in ("F16", "imatrix", kind))
     if not imatrix.exists():
         write_f16(model, transformers.AutoTokenizer.from_pretrained(args.checkpoint), f16)
@@ -108,9 +107,6 @@ def run_peer(args: argparse.Namespace, kind: str) -> tuple[Any, dict[str, float]
         llama.run_on_text("llama-imatrix", f16, args.wikitext / "calib.txt", WINDOW, *counted)
     llama.run("llama-quantize", "--imatrix", imatrix, f16, file, kind, 1)
     load_dequantized(model, file)
-    # Rounding the rotary frequencies would be an error of ours.
-    for parameter in model.parameters():
-        parameter.data = parameter.data.bfloat16()
     return model, {"bytes": file.stat().st_size}
 
 
@@ -122,7 +118,7 @@ def run_ours(args: argparse.Namespace, job: str) -> tuple[Any, dict[str, float]]
     result = quantize.quantize(args.checkpoint, args.wikitext / "calib.txt", output=file, memory="2GB", **options)
     usage = resource.getrusage(resource.RUSAGE_SELF)
     cost = {"cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_mb": usage.ru_maxrss * 1024 / 1e6}
-    return result.to_torch(), {"bytes": file.stat().st_size, **cost}
+    return result.to_torch(torch.float32), {"bytes": file.stat().st_size, **cost}
 
 
 def row_of(args: argparse.Namespace, name: str) -> dict[str, Any]:
@@ -150,6 +146,9 @@ def main() -> None:
         print(json.dumps(row))
         return
 
+    with torch.no_grad():
+        # Now, so that no row needs two models in memory.
+        Judge(args.checkpoint, args.wikitext, args.work)
     rows = {name: row_of(args, name) for name in (*PEER_TYPES, *JOBS)}
     small, large = (rows[name] for name in PEER_TYPES)
     texts = ("WikiText", "Source code", "Chat")

@@ -5,7 +5,7 @@
 //! an error `e` costs `(g·e)²` on average.
 
 use super::harm::{ExactResults, Harm};
-use super::hybrid::{Hybrid, Stage};
+use super::hybrid::{Backward, Hybrid, Stage};
 use crate::error::Result;
 use crate::execute::{self, State};
 use crate::ir::{Scalar, Tensor, Value};
@@ -82,7 +82,7 @@ impl Hybrid {
 impl Stage {
     /// Turns each set of `gradients` from those of the state after the stage into those of the state before it.
     fn retreat(&self, before: &State, gradients: &mut [State]) -> Result<()> {
-        let Some((routine, outputs)) = &self.backward else { return Ok(()) };
+        let Some(Backward { routine, outputs }) = &self.backward else { return Ok(()) };
         let (inputs, mut calls) = (execute::read(before, &self.boundary.inputs)?, Vec::new());
         let wanted: Vec<Value> =
             self.boundary.inputs.iter().copied().filter(|value| before[value].scalar() == Scalar::F32).collect();

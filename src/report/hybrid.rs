@@ -33,8 +33,14 @@ pub struct HybridStep {
 pub(super) struct Stage {
     routine: Routine,
     pub boundary: Boundary,
-    /// What gives the gradients of its inputs, and the outputs whose gradients that takes, with their shapes.
-    pub backward: Option<(Routine, Vec<(Value, Vec<usize>)>)>,
+    pub backward: Option<Backward>,
+}
+
+/// Gives the gradients of a stage's inputs.
+pub(super) struct Backward {
+    pub routine: Routine,
+    /// Those whose gradients it takes, with their shapes.
+    pub outputs: Vec<(Value, Vec<usize>)>,
 }
 
 impl Stage {
@@ -43,9 +49,11 @@ impl Stage {
         let outputs =
             boundary.outputs.iter().zip(&function.result_types).filter(|(_, ty)| ty.scalar() == Some(Scalar::F32));
         let outputs: Option<Vec<_>> = outputs.map(|(&value, ty)| Some((value, ty.shape()?))).collect();
-        let backward =
-            has_gradients.then(|| backward(&function)).flatten().map(|reverse| Routine::deferred(model, reverse));
-        Ok(Self { backward: backward.zip(outputs), routine: Routine::new(model, function)?, boundary })
+        let reverse = has_gradients.then(|| backward(&function)).flatten();
+        let backward = reverse
+            .zip(outputs)
+            .map(|(reverse, outputs)| Backward { routine: Routine::deferred(model, reverse), outputs });
+        Ok(Self { backward, routine: Routine::new(model, function)?, boundary })
     }
 
     pub fn advance(&self, state: &mut State) -> Result<()> {
