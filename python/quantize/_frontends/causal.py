@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+import transformers
 
 from .._errors import Error, UsageError, log, option_name, warn, with_help
 from .._inputs import check_tokenizer
