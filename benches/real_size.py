@@ -19,7 +19,10 @@ from typing import Any
 import torch
 import transformers
 from harness import measure, print_header, print_row
-from peers.llama_cpp import LlamaCpp, load_dequantized, write_f16
+
+sys.path.insert(0, str(Path(__file__).parent / "peers"))
+
+from llama_cpp import LlamaCpp, load_dequantized, write_f16  # noqa: E402
 
 WINDOW, WINDOWS, IMATRIX_WINDOWS = 256, 16, 64
 JOBS: dict[str, dict[str, Any]] = {"w4": {"preset": "w4"}, "940MB": {"preset": "w4", "max_size": "940MB"}}

@@ -75,3 +75,10 @@ def test_every_architecture_writes_text_that_it_finds_likely(model_type, monkeyp
     model = build(model_type, ARCHITECTURES[model_type])
     texts = torch.tensor(self_sampling.sample(model, None, 36, lambda *_: None))
     assert torch.equal(model(texts).logits[:, :-1].argmax(-1), texts[:, 1:])
+
+
+def test_a_product_that_is_widened_in_blocks_is_the_whole_product():
+    x, weight, bias = (torch.randn(shape).half() for shape in ((3, 2, 1024), (300, 1024), (300,)))
+    with self_sampling.FastProducts():
+        product = torch.nn.functional.linear(x, weight, bias)
+    torch.testing.assert_close(product, (x.double() @ weight.double().T + bias).half())

@@ -17,6 +17,8 @@ TOP_K = 200
 SEED = 0
 
 PRODUCTS = (torch.nn.functional.linear, torch.addmm, torch.matmul)
+#: So many weights are widened at a time, since they then stay in the processor's cache.
+BLOCK = 1 << 17
 
 #: Left to itself, a model writes almost nothing but English prose. `{}` stands for a random word of its vocabulary.
 OPENINGS = (
@@ -77,10 +79,17 @@ class FastProducts(torch.overrides.TorchFunctionMode):
         self.slow_types = (torch.float16,) if has_bfloat16 else (torch.float16, torch.bfloat16)
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in PRODUCTS and args[0].dtype in self.slow_types and args[0].is_cpu:
-            widened = (None if operand is None else operand.float() for operand in args)
-            return function(*widened, **kwargs or {}).to(args[0].dtype)
-        return function(*args, **kwargs or {})
+        if function not in PRODUCTS or args[0].dtype not in self.slow_types or not args[0].is_cpu:
+            return function(*args, **kwargs or {})
+        if function is torch.nn.functional.linear:
+            return widened_linear(*args, **kwargs or {})
+        return function(*(operand.float() for operand in args), **kwargs or {}).to(args[0].dtype)
+
+
+def widened_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    wide, blocks = x.float(), weight.split(max(BLOCK // weight.shape[1], 16))
+    product = torch.cat([wide @ block.float().T for block in blocks], -1)
+    return (product if bias is None else product + bias).to(x.dtype)
 
 
 def beginnings(model: Any, tokenizer: Any, longest: int) -> Iterator[list[int]]:
