@@ -79,6 +79,8 @@ def test_every_architecture_writes_text_that_it_finds_likely(model_type, monkeyp
 
 def test_a_product_that_is_widened_in_blocks_is_the_whole_product():
     x, weight, bias = (torch.randn(shape).half() for shape in ((3, 2, 1024), (300, 1024), (300,)))
+    heads = x.view(3, 2, 16, 64)
     with self_sampling.FastProducts():
-        product = torch.nn.functional.linear(x, weight, bias)
+        product, scores = torch.nn.functional.linear(x, weight, bias), torch.matmul(heads, heads.mT)
     torch.testing.assert_close(product, (x.double() @ weight.double().T + bias).half())
+    torch.testing.assert_close(scores, (heads.double() @ heads.double().mT).half())

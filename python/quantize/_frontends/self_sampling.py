@@ -83,6 +83,9 @@ class FastProducts(torch.overrides.TorchFunctionMode):
             return function(*args, **kwargs or {})
         if function is torch.nn.functional.linear:
             return widened_linear(*args, **kwargs or {})
+        if function is torch.matmul and args[0].ndim == args[1].ndim == 4 and args[0].shape[:2] == args[1].shape[:2]:
+            # Attention, which would widen a layer's whole cache.
+            return torch.stack([a.float() @ b.float() for a, b in zip(*args, strict=True)]).to(args[0].dtype)
         return function(*(operand.float() for operand in args), **kwargs or {}).to(args[0].dtype)
 
 
