@@ -75,10 +75,16 @@ class Call:
 
     def add_own_text(self, write_text: Callable[[TextOrder], _native.InputFile], asked_tokens: int | None) -> None:
         """GPTQ overfits one kind of text, so a language model writes other kinds itself."""
-        tokens, memory, threads = finish(_native.wanted_text(self.model, self.options))
-        if asked_tokens and not tokens:
+        tokens, most_tokens, memory, threads = finish(_native.wanted_text(self.model, self.options))
+        if asked_tokens and not most_tokens:
             message = f"{option_name('sampled_tokens')} has no use, since this job fits no weights to text"
             raise UsageError(with_help(message, f"set {option_name('effort')} to standard"))
+        if asked_tokens and asked_tokens > most_tokens:
+            message = (
+                f"{option_name('sampled_tokens')} is {asked_tokens}, but the job reads {most_tokens} tokens in all"
+            )
+            raise UsageError(with_help(message, f"raise {option_name('limit')}, which counts windows"))
+        tokens = asked_tokens or tokens
 
         def show(done: int, steps: int) -> None:
             self.progress.filled = WRITING_SHARE * done / steps
@@ -87,9 +93,7 @@ class Call:
         if tokens:
             try:
                 with _frontends.EXPORTING:
-                    self.options = self.options.with_extra_text(
-                        write_text(TextOrder(asked_tokens or tokens, memory, threads, show))
-                    )
+                    self.options = self.options.with_extra_text(write_text(TextOrder(tokens, memory, threads, show)))
             finally:
                 self.progress.clear()
 

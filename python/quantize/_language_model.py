@@ -90,7 +90,7 @@ class LanguageModel(GenerativeModel):
             return _plain_generation.generate(self._decoder, settings, ids, is_token, seed, **options)
         generation = with_transformers("`generate`")
         stand_in = generation.CausalStandIn(self._decoder)
-        if attention_mask is not None:
+        if attention_mask is not None or not is_token.all():
             options["attention_mask"] = is_token.astype(np.int64)
         return generation.generate(self, stand_in, ids.astype(np.int64), seed, options)
 
@@ -151,7 +151,9 @@ def check_counts(options: Mapping[str, Any]) -> None:
 
 
 def tokens_and_mask(input_ids: Any, attention_mask: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Both as a batch of rows."""
+    """Both as a batch of rows. `input_ids` may be all that a tokenizer has given."""
+    if isinstance(input_ids, Mapping) and "input_ids" in input_ids and attention_mask is None:
+        input_ids, attention_mask = input_ids["input_ids"], input_ids.get("attention_mask")
     try:
         ids = np.atleast_2d(to_numpy(input_ids) if is_array(input_ids) else input_ids)
     except ValueError:

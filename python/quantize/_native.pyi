@@ -105,8 +105,8 @@ _Delivery = tuple[Module, Report | None]
 _Signature = tuple[list[list[str]], list[int | None], list[str | None], list[str]]
 
 def quantize(model: _Model, options: Options) -> Job[_Delivery]: ...
-def wanted_text(model: _Model, options: Options) -> Job[tuple[int, int, int]]:
-    """Checks what `quantize` would at its start. Gives the tokens to write, the memory and the threads."""
+def wanted_text(model: _Model, options: Options) -> Job[tuple[int, int, int, int]]:
+    """Checks what `quantize` would at its start. Gives the tokens to write, the most of use, memory and threads."""
 
 def effective_weights(module: Module, checkpoint: InputFile | None) -> Job[EffectiveWeights]: ...
 def convert(model: _Model, options: Options) -> Job[_Delivery]: ...

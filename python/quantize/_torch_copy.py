@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from . import _native
-from ._errors import warn
+from ._errors import UsageError, warn
 from ._inputs import weights_file
 from ._jobs import finish
 
@@ -17,6 +17,8 @@ Owner = tuple[torch.nn.Module, str]
 
 def with_quantized_weights(model: Any, module: _native.Module, parameter_of: Mapping[str, str], dtype: Any) -> Any:
     """Changes `model`. `parameter_of` has its name for each key of the library, unless values are to tell."""
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise UsageError(f"`dtype` must be a float type of PyTorch, such as `torch.float32`, not {dtype!r}")
     tensors = dict((*model.named_parameters(), *model.named_buffers()))
     floats = {name: tensor.detach() for name, tensor in tensors.items() if tensor.is_floating_point()}
     weights = finish(_native.effective_weights(module, None if parameter_of else weights_file(floats)))
@@ -25,7 +27,7 @@ def with_quantized_weights(model: Any, module: _native.Module, parameter_of: Map
     if dtype is not None:
         model.to(dtype)
 
-    without_bias = []
+    without_bias, names = [], set(model.state_dict())
     for number in range(len(weights)):
         weight = weights[number]
         key, offset, shape, strides = weight.place()
@@ -44,6 +46,8 @@ def with_quantized_weights(model: Any, module: _native.Module, parameter_of: Map
         warn("the copy has the quantized weights, but leaves out the rounding of activations, so it loses less")
     if without_bias:
         warn(f"the copy has no place for the corrected bias of {', '.join(without_bias)}, so it may lose more")
+    if hasattr(model, "save_pretrained") and any(name.endswith("bias") for name in set(model.state_dict()) - names):
+        warn("the copy has new biases, which `from_pretrained` would drop; measure it as it is, without saving it")
     return model
 
 

@@ -64,7 +64,7 @@ mod _native {
         Job::start(
             options,
             |options| quantize::wanted_text(model, options),
-            |text| Ok((text.tokens, text.memory, text.threads)),
+            |text| Ok((text.tokens, text.most_tokens, text.memory, text.threads)),
         )
     }
 

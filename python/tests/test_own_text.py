@@ -66,6 +66,35 @@ def test_bad_input_is_refused_before_the_text_is_written(monkeypatch):
         quantize.quantize(model, "rows.jsonl", **JOB)
     with pytest.raises(quantize.UsageError, match="`sampled_tokens` has no use"):
         quantize.quantize(model, VARIED, effort="quick", sampled_tokens=100, **JOB)
+    with pytest.raises(quantize.UsageError, match="is 100, but the job reads 64 tokens in all"):
+        quantize.quantize(model, VARIED, limit=4, sampled_tokens=100, **JOB)
+    with pytest.raises(quantize.UsageError, match="`extra_calib` adds to the samples of `calib`"):
+        quantize.quantize(model, extra_calib=VARIED, **JOB)
+
+
+@pytest.mark.parametrize(
+    ("options", "counts"),
+    [
+        ({"calib": VARIED, "limit": 4}, [32]),
+        ({"max_bits": 5, "limit": 4}, [64]),
+        ({"calib": VARIED, "preset": "w8"}, []),
+        ({"calib": VARIED, "without": ["rounding"]}, []),
+    ],
+)
+def test_only_text_that_can_help_is_written(options, counts, monkeypatch):
+    asked = []
+    monkeypatch.setattr(self_sampling, "sample", lambda _, __, count, ___: asked.append(count) or VARIED.tolist())
+    monkeypatch.setattr(quantize._native, "quantize", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        quantize.quantize(build("llama", ONE_LAYER), **JOB | options)
+    assert asked == counts
+
+
+def test_a_template_that_refuses_a_bare_request_is_done_without():
+    tokenizer = word_tokenizer()
+    tokenizer.chat_template = "{{ raise_exception('a system prompt must come first') }}"
+    texts = self_sampling.sample(build("llama", HEADS | {"max_position_embeddings": 8}), tokenizer, 32, lambda *_: None)
+    assert list(map(len, texts)) == [8] * 4
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)

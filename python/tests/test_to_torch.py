@@ -71,6 +71,8 @@ def test_a_folder_gives_a_model_that_generates_and_that_lm_eval_measures():
     model.save_pretrained("saved")
     tokenizer.save_pretrained("saved")
     rounded = quantize.quantize("saved", preset="w4", effort="standard", **LENGTHS).to_torch()
+    rounded.save_pretrained("rounded")
+    assert sqnr_db(rounded(TEXT).logits, type(model).from_pretrained("rounded")(TEXT).logits) > 100
     assert len(transformers.pipeline("text-generation", rounded, tokenizer=tokenizer)("5 6", max_new_tokens=3)) == 1
 
     def perplexity(model):
@@ -89,3 +91,11 @@ def test_a_folder_gives_a_model_that_generates_and_that_lm_eval_measures():
 def test_what_cannot_be_put_back_is_refused():
     with pytest.raises(quantize.Error, match="quantize without `rotate`"):
         quantize.quantize(build("llama", HEADS), preset="w4", rotate="folded", **LENGTHS).to_torch()
+
+    model = torch.nn.Linear(32, 8)
+    result = quantize.quantize(model, example=torch.zeros(1, 32), preset="w4")
+    with pytest.raises(quantize.UsageError, match="such as `torch.float32`"):
+        result.to_torch("float32")
+    model.bias.data += 1
+    with pytest.raises(quantize.Error, match="has changed since it was quantized: `bias` differs"):
+        result.to_torch()

@@ -7,7 +7,9 @@ use super::load::{SpecFile, StatisticsFile, require_weights};
 use super::samples::JobSamples;
 use crate::calibrate::Statistics;
 use crate::error::{Result, error};
-use crate::flag::{self, CALIB, FULL_INTEGER, MAX_DROP, ROTATE, ROTATE_FOLDED, ROTATE_RUN_TIME, STATS, TARGET_SQNR};
+use crate::flag::{
+    self, CALIB, EXTRA_CALIB, FULL_INTEGER, MAX_DROP, ROTATE, ROTATE_FOLDED, ROTATE_RUN_TIME, STATS, TARGET_SQNR,
+};
 use crate::ir::Module;
 use crate::model::units::{Geometry, IntegerScope, Unit};
 use crate::options::spec::{Flags, Numbers, Rotate, Settings, Spec};
@@ -88,6 +90,10 @@ pub(super) fn read(module: Module, target: &dyn Target, context: &mut Context) -
 
     let from_spec = restated.samples.filter(|_| options.stats.is_none()).map(|path| InputFile::from(path).into());
     let calibration = if options.calib.is_empty() { from_spec.as_slice() } else { &options.calib };
+    if calibration.is_empty() && options.extra_calib.is_some() {
+        let error = error!("{EXTRA_CALIB} adds to the samples of {CALIB}, and there are none");
+        return Err(error.help(format!("pass the file as {CALIB}")).of_usage());
+    }
     let column_order = statistics.as_ref().and_then(|statistics| statistics.column_order.clone());
     let samples = JobSamples::load(&network.model, has_default, calibration, column_order, options, messages)?;
     if let Some(samples) = samples.judged() {

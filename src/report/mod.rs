@@ -115,9 +115,12 @@ fn check_signatures(float: &Function, quantized: &Function, ports: Option<&Ports
     if float == quantized || has_fixed_sizes {
         return Ok(());
     }
+    let advice = if ports.has_state() {
+        "a language model needs the lengths of cache, prompt and window that it was quantized with".into()
+    } else {
+        format!("if that took its weights as arguments, pass {WEIGHTS}")
+    };
     Err(error!("the two models do not take and return the same types")
         .note(format!("float:     {float}\nquantized: {quantized}"))
-        .help(format!(
-            "compare a model with the one it was made from; if that took its weights as arguments, pass {WEIGHTS}"
-        )))
+        .help(format!("compare a model with the one it was made from; {advice}")))
 }

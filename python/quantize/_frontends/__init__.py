@@ -1,8 +1,6 @@
 """From a model and its samples to what the library takes. A framework is imported only for its own models."""
 
-import copy
 import dataclasses
-import functools
 import os
 import re
 import sys
@@ -10,13 +8,16 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import Error, UsageError, is_on, option_name, require, with_help
 from .._interface import Interface
-from .._native import InputFile
 from .._progress import Progress
 from .._samples import as_sample_set, is_path
+
+# An example imports a part of this package where the extension is not built.
+if TYPE_CHECKING:
+    from .._native import InputFile
 
 SAMPLE_OPTIONS = ("calib", "eval")
 
@@ -92,10 +93,10 @@ class Source:
     cache_length: int | None = None
     prompt_length: int | None = None
     window_length: int | None = None
-    write_text: Callable[[TextOrder], InputFile] | None = None
+    write_text: Callable[[TextOrder], "InputFile"] | None = None
     #: Gives a fresh float PyTorch model, which may be changed.
     float_model: Callable[[], Any] | None = None
-    #: That model's name for each weight, by the key that the library knows it under. Without these, values tell.
+    #: That model's name for each weight, by the library's key. If it is empty, weights are matched by value.
     parameter_of: Mapping[str, str] = field(default_factory=dict)
     #: Files and folders that the model came from, beyond those that the job reads. No output may replace them.
     kept_files: list[Path] = field(default_factory=list)
@@ -169,7 +170,9 @@ def prepare_object(model: Any, request: Request) -> Source:
     sets = [as_sample_set(name, own) for name, own in given.items() if own is not None and not is_path(own)]
     source = traced.prepare(require(f"_frontends.{module}", extra, what).adapt(model), sets, request)
     if is_instance(model, "torch", "nn.Module"):
-        source.float_model = functools.partial(copy.deepcopy, model)
+        from .torch_state import copier_of
+
+        source.float_model = copier_of(model)
     return source
 
 

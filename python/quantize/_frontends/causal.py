@@ -1,7 +1,6 @@
 """A Hugging Face causal language model, as an object or by its name: its module, its weights and its samples."""
 
 import contextlib
-import copy
 import ctypes
 import functools
 import gc
@@ -16,19 +15,29 @@ import numpy as np
 import torch
 import transformers
 
-from .._errors import Error, UsageError, log, option_name, warn, with_help
+from .._errors import Error, UsageError, log, option_name, summary_of, warn, with_help
 from .._inputs import check_tokenizer
 from .._model_files import ATTRIBUTE, attribute_of
 from .._native import InputFile
 from .._samples import SampleSet, is_path
-from . import SAMPLE_OPTIONS, Request, Source, TextOrder, causal_check, causal_export, hub, self_sampling
+from . import (
+    SAMPLE_OPTIONS,
+    Request,
+    Source,
+    TextOrder,
+    causal_check,
+    causal_export,
+    hub,
+    is_hugging_face_name,
+    self_sampling,
+)
 from .causal_check import WeightReader
 from .causal_export import Lengths
 from .causal_patches import rope_settings
 from .checkpoints import Checkpoint, model_without_weights
 from .documents import Documents
 from .streamed_weights import with_weights
-from .torch_state import inference_mode_of
+from .torch_state import copier_of, inference_mode_of
 from .torch_tracing import with_attribute
 
 CACHE_LENGTH = 256
@@ -46,7 +55,7 @@ def prepare(model: Any, request: Request) -> Source:
     with inference_mode_of(model):
         source = export(model, {name: name for name in weights}, weights.__getitem__, lengths, tokenizer, request)
     request.options["weights"] = weights
-    source.float_model = functools.partial(copy.deepcopy, model)
+    source.float_model = copier_of(model)
     source.write_text = functools.partial(write_text, model, tokenizer, None)
     return source
 
@@ -77,7 +86,11 @@ def write_text(model: Any, tokenizer: Any, read: WeightReader | None, order: Tex
         stack.enter_context(with_weights(model, read, order.memory) if read else inference_mode_of(model))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(min(order.threads, torch.get_num_threads()))
-        texts = self_sampling.sample(model, as_transformers_tokenizer(tokenizer), order.tokens, order.show)
+        try:
+            texts = self_sampling.sample(model, as_transformers_tokenizer(tokenizer), order.tokens, order.show)
+        except (RuntimeError, TypeError, ValueError) as cause:
+            message = f"the model cannot write calibration text: {summary_of(cause)}"
+            raise Error(with_help(message, f"set {option_name('sampled_tokens')} to 0")) from cause
     release_memory()
     rows = "".join(json.dumps({"input_ids": text}) + "\n" for text in texts)
     return InputFile.in_memory("the model's own text.jsonl", rows.encode())
@@ -184,7 +197,9 @@ def read_samples(model: Any, request: Request) -> Any:
     if tokenizer is None:
         tokenizer = own_tokenizer(model, documents.has_text or any(path.suffix == ".txt" for path in paths))
     elif is_path(tokenizer) and not os.path.exists(tokenizer):
-        raise Error(f"cannot read {tokenizer}: there is no such file or folder")
+        if not is_hugging_face_name(tokenizer):
+            raise Error(f"cannot read {tokenizer}: there is no such file or folder")
+        tokenizer = hub.read_tokenizer(tokenizer)
     elif not is_path(tokenizer):
         check_tokenizer(tokenizer)
     if documents.has_text or paths:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jinja2
 import torch
 import transformers
 
@@ -108,15 +109,22 @@ def beginnings(model: Any, tokenizer: Any, longest: int) -> Iterator[list[int]]:
 
     for opening, request in zip(itertools.cycle(OPENINGS), itertools.cycle(REQUESTS)):
         texts = [tokenizer(text).input_ids for text in (word().capitalize(), opening.format(word()))]
-        if tokenizer.chat_template:
-            chat = [{"role": "user", "content": request.format(word())}]
-            is_whole = request.endswith((".", "?"))
-            text = tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=is_whole, continue_final_message=not is_whole
-            )
+        if tokenizer.chat_template and (text := as_chat(tokenizer, request.format(word()))):
             texts.append(tokenizer(text, add_special_tokens=False).input_ids)
         for ids in texts:
             yield [id for id in ids if id < vocabulary][:longest] or [chance.randrange(vocabulary)]
+
+
+def as_chat(tokenizer: Any, request: str) -> str | None:
+    """The model finishes a request that has no full stop. None if the template takes no such chat."""
+    chat, is_whole = [{"role": "user", "content": request}], request.endswith((".", "?"))
+    try:
+        text: str = tokenizer.apply_chat_template(
+            chat, tokenize=False, add_generation_prompt=is_whole, continue_final_message=not is_whole
+        )
+    except (jinja2.TemplateError, ValueError):
+        return None
+    return text
 
 
 class Sampler(transformers.LogitsProcessor):

@@ -1,7 +1,5 @@
 """A Hugging Face encoder-decoder model, such as T5 or Whisper: its two functions, its weights and its samples."""
 
-import copy
-import functools
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +17,7 @@ from .._seq2seq_model import encoder_arguments
 from . import SAMPLE_OPTIONS, Request, Source, seq2seq_check, seq2seq_export
 from .causal import refuse_quantized, sample_paths
 from .seq2seq_samples import Sample, SampleReader
-from .torch_state import inference_mode_of, on_scratch_attributes
+from .torch_state import copier_of, inference_mode_of, on_scratch_attributes
 from .torch_tracing import with_attribute
 
 CACHE_LENGTH = 256
@@ -85,7 +83,7 @@ def prepare(model: Any, request: Request) -> Source:
         [InputFile.in_memory("model", text.encode())],
         cache_length=cache_length,
         prompt_length=int(inputs[reader.input_name].shape[1]) if reader.takes_tokens else None,
-        float_model=functools.partial(copy.deepcopy, model),
+        float_model=copier_of(model),
         parameter_of={name: name for name in options["weights"]},
     )
 

@@ -3,13 +3,16 @@
 import collections
 import copy
 import random
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
+
+from .._errors import Error, with_help
 
 #: A subclass of these may refuse to be changed.
 CONTAINERS = (dict, collections.OrderedDict, collections.defaultdict, list, set, collections.deque)
@@ -109,3 +112,25 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def copier_of(model: torch.nn.Module) -> Callable[[], Any]:
+    """Copies the model later, unless it has been changed by then. A copy made now would double its memory."""
+    checksums = checksums_of(model)
+
+    def copied() -> Any:
+        if changed := checksums.items() ^ checksums_of(model).items():
+            message = f"the model has changed since it was quantized: `{min(changed)[0]}` differs"
+            raise Error(with_help(message, "quantize it again"))
+        return copy.deepcopy(model)
+
+    return copied
+
+
+def checksums_of(model: torch.nn.Module) -> dict[str, int]:
+    """A tensor's own version misses what is done through its `data`, such as the merging of a LoRA."""
+    return {
+        name: zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        for name, tensor in model.state_dict().items()
+        if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and tensor.numel() and not tensor.is_meta
+    }

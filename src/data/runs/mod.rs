@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 pub use steps::open_steps;
-pub use text::{Purpose, extra_tokens, open_text};
+pub use text::{Purpose, TokenBudget, open_text};
 
 use super::labels::Labels;
 use super::readers::{Reader, Source};

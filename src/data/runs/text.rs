@@ -147,9 +147,19 @@ fn calibration_tokens(entry: &Function) -> usize {
     LEAST_CALIBRATION_TOKENS.max(TOKENS_PER_INPUT * widest_product(entry))
 }
 
-/// How many tokens are worth adding to the user's own text, or worth having in its place.
-pub fn extra_tokens(entry: &Function, has_own_text: bool) -> usize {
-    calibration_tokens(entry).min(MOST_TOKENS_PER_INPUT * widest_product(entry)) / if has_own_text { 2 } else { 1 }
+/// The tokens that calibration reads at the most, and how many of them would be worth the time to write.
+pub struct TokenBudget {
+    pub most: usize,
+    pub useful: usize,
+}
+
+impl TokenBudget {
+    /// `limit` counts windows.
+    pub fn of(entries: &[Function], wiring: &Wiring, limit: Option<usize>) -> Self {
+        let window = scorer(entries, wiring, 1).map_or(FREE_WINDOW, |scorer| scorer.tokens);
+        let most = limit.map_or(calibration_tokens(&entries[0]), |limit| limit.saturating_mul(window));
+        Self { most, useful: most.min(MOST_TOKENS_PER_INPUT * widest_product(&entries[0])) }
+    }
 }
 
 /// The most inputs that a product sums over.
