@@ -132,24 +132,24 @@ class Module(Made):
 
         inputs = list(map(_runtimes.parse_type, signature.argument_types))
         function = _runtimes.PerShapeFunction(inputs, compile_for)
-        return Compiled(function, self._source.interface, signature, self._length_buckets())
+        return Compiled(function, self._source.interface, signature, self._buckets_of(self._native, self._signatures))
 
     def _compiled(self, program: _runtimes.Program, entry: str | None, module: _native.Module) -> Compiled:
         name, interface = _runtimes.entry_point(program.names, entry), self._source.interface
         function = program.function(name)
         # Of a model object, all is known already but for the limits of its token ids.
         if interface and all(is_float(argument.dtype) for argument in function.inputs):
-            return Compiled(function, interface, None, self._length_buckets())
+            return Compiled(function, interface, None, interface.buckets)
         signatures = self._signatures if self._native.is_mlir() else _jobs.signatures(module)
-        return Compiled(function, interface, signatures[name], self._length_buckets())
+        return Compiled(function, interface, signatures[name], self._buckets_of(module, signatures))
 
-    def _length_buckets(self) -> list[_buckets.Buckets]:
+    def _buckets_of(self, module: _native.Module, signatures: dict[str, ModuleSignature]) -> list[_buckets.Buckets]:
         if self._source.interface:
             return self._source.interface.buckets
         # The attribute of a module that was joined from several files may be that of another function.
-        if list(self._signatures) != ["main"]:
+        if list(signatures) != ["main"]:
             return []
-        return _buckets.from_attribute(self._native.attribute(_buckets.ATTRIBUTE))
+        return _buckets.from_attribute(module.attribute(_buckets.ATTRIBUTE))
 
     def _check_report(self, compiled: Report | None) -> None:
         """Only a `Result` has figures to keep to."""

@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 import quantize
 from conftest import DATA, DIGITS, command
+from quantize._progress import Progress
 
 CALIB = np.load(DATA / "calib.npy")
 
@@ -143,8 +144,16 @@ def test_a_terminal_gets_a_bar_which_is_then_erased():
             drawn += piece.decode()
     os.close(ours)
     assert child.returncode == 0
-    assert "Reading samples  [####" in drawn and "\n" not in drawn
+    assert "Reading samples  1/1" in drawn and "\n" not in drawn
     assert drawn.split("\r")[-2].isspace()
+
+
+def test_the_bar_is_that_of_the_whole_job(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "69")
+    progress = Progress(True)
+    progress.filled = 0.5
+    progress.show("Refining", 0, 7, share=0.5)
+    assert f"Refining         [{'#' * 15:<20}] 0/7" in capsys.readouterr().err
 
 
 def test_a_notebook_gets_one_output_that_is_replaced(monkeypatch):

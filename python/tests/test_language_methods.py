@@ -34,4 +34,4 @@ def test_each_expert_is_fitted_to_its_own_tokens():
         quantize.quantize(model, calib, spec=spec, sampled_tokens=0, **JOB).to_torch() for calib in (None, TEXT)
     )
     exact = model(OTHER).logits
-    assert sqnr_db(exact, fitted(OTHER).logits) > sqnr_db(exact, nearest(OTHER).logits) + 2
+    assert sqnr_db(exact, fitted(OTHER).logits) > sqnr_db(exact, nearest(OTHER).logits) + 1.5

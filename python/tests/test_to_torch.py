@@ -72,7 +72,7 @@ def test_a_folder_gives_a_model_that_generates_and_that_lm_eval_measures():
     tokenizer.save_pretrained("saved")
     rounded = quantize.quantize("saved", preset="w4", effort="standard", **LENGTHS).to_torch()
     rounded.save_pretrained("rounded")
-    assert sqnr_db(rounded(TEXT).logits, type(model).from_pretrained("rounded")(TEXT).logits) > 100
+    torch.testing.assert_close(type(model).from_pretrained("rounded")(TEXT).logits, rounded(TEXT).logits)
     assert len(transformers.pipeline("text-generation", rounded, tokenizer=tokenizer)("5 6", max_new_tokens=3)) == 1
 
     def perplexity(model):

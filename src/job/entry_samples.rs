@@ -75,7 +75,11 @@ impl<'a> EntryLoader<'a> {
                 Err(error) => runs().map_err(|other| more_telling(error, other))?,
             }
         } else {
-            runs().or_else(|error| calls().map_err(|_| error))?
+            match runs() {
+                // A bad row is no sign that the model has no state, and a scorer shows that it has.
+                Err(error) if error.line().is_none() && self.wiring.scorer.is_none() => calls().map_err(|_| error)?,
+                runs => runs?,
+            }
         };
         *messages = if samples.wiring().is_some() { of_runs } else { of_calls };
         Ok(samples)

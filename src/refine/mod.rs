@@ -181,14 +181,13 @@ impl Refiner<'_> {
     fn refine_weights(&mut self, task: &WeightTask, streams: &Streams, recipe: &mut Recipe) -> Result<()> {
         let (pool, inputs) = Pool::gather(task, streams, recipe);
         let weights = (0..task.weights.len()).map(|member| self.load(task, member, &pool, recipe));
-        let source = self.source_of(task, recipe);
         let problem = LayerProblem {
             layout: task.layout.clone(),
             inputs,
-            source,
+            source: self.source_of(task, recipe),
             quick_cast: pool.quick_cast.clone(),
             weights: weights.collect::<Result<_>>()?,
-            steps: self.steps_for(task, &pool, source),
+            steps: self.steps_for(task, &pool),
         };
         let fit = match self.fit(&problem) {
             Ok(fit) => fit,
@@ -261,10 +260,10 @@ impl Refiner<'_> {
         if effort < Effort::High { steps.without(&[Refinement::Polish]) } else { steps }
     }
 
-    fn steps_for(&self, task: &WeightTask, pool: &Pool, source: Source) -> Refinements {
+    fn steps_for(&self, task: &WeightTask, pool: &Pool) -> Refinements {
         let mut steps = self.steps();
         // The mean of an input belongs to one kind of text. Only a static cast, which clips, leaves a bias in all.
-        if source == Source::Text && !pool.quick_cast.as_ref().is_some_and(Cast::is_static) {
+        if self.is_language_model && !pool.quick_cast.as_ref().is_some_and(Cast::is_static) {
             steps = steps.without(&[Refinement::Bias]);
         }
         if !task.may_smooth || !pool.has_one_range() {

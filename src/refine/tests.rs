@@ -132,8 +132,7 @@ fn scales_that_are_fitted_on_the_way_give_the_plain_codes_and_beat_those_fitted_
         );
         let ahead = WeightGrid::clipped(weights.view(), format, Some(&hessians[0].variances));
         let share = error(&fitted) / error(&round_with_compensation(weights.view(), &ahead, &hessians, Polish::No));
-        println!("SHARE {share}");
-        assert!(share < 1.0, "{share}");
+        assert!(share < 0.9, "{share}");
     }
 }
 

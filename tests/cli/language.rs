@@ -193,5 +193,8 @@ fn scoring_whole_windows_gives_the_figures_of_decoding() {
 fn the_plain_binary_says_how_to_take_a_model_by_its_name() {
     let folder = Folder::with_digits();
     folder.quantize("owner/Model-1.7B --preset w4").fails_with(&["owner/Model-1.7B", "pip install"]);
-    folder.quantize("model.mlir --cache-length 8").fails_with(&["--cache-length applies only to a Hugging Face model"]);
+    folder
+        .quantize("model.mlir --cache-length 8")
+        .exits_with(2)
+        .says(&["--cache-length applies only to a Hugging Face model"]);
 }

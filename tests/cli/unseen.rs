@@ -43,7 +43,7 @@ fn presets(folder: &Folder) -> Vec<String> {
 }
 
 #[test]
-fn a_router_keeps_8_bits_and_a_classifier_does_not() {
+fn a_router_keeps_its_precision_and_a_classifier_does_not() {
     let model = |result: &str| {
         let (router, expert) = (constant("32x4", &weight(1, 32, 4)), constant("32x32", &weight(2, 32, 32)));
         format!(
@@ -62,7 +62,7 @@ fn a_router_keeps_8_bits_and_a_classifier_does_not() {
     };
     let samples = noise(3, 12 * 2 * 32);
     let folder = scenario(&model("%gated"), &[2, 32], &samples, 8);
-    for (preset, expected) in [("w4", ["w8", "w4"]), ("w4a4", ["w8a8", "w4a4"])] {
+    for (preset, expected) in [("w4", ["float", "w4"]), ("w4a4", ["w8a8", "w4a4"])] {
         folder.scored(&format!("--preset {preset} --effort quick"));
         assert_eq!(presets(&folder), expected);
     }
