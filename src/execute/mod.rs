@@ -6,6 +6,7 @@
 //! follows the memory budget and changes no result.
 
 mod backend;
+mod backward;
 mod cpu;
 mod liveness;
 mod pass;
@@ -18,6 +19,7 @@ mod spill;
 mod stages;
 
 pub use backend::{Routine, backend};
+pub use backward::backward;
 pub use liveness::{Boundary, Liveness, State, read};
 pub use pass::Pass;
 pub use program::Program;

@@ -6,6 +6,7 @@
 
 use super::harm::{ExactResults, Harm};
 use super::hybrid::{Backward, Hybrid, Stage};
+use crate::budget::Budget;
 use crate::error::Result;
 use crate::execute::{self, State};
 use crate::ir::{Scalar, Tensor, Value};
@@ -30,6 +31,15 @@ impl Hybrid {
                 Ok(exact.harm(&positions.counted(&self.results_with(number, state, output)?)))
             })
         })
+    }
+
+    /// How many samples memory lets [`Self::follow`] take side by side.
+    pub fn samples_at_once(&self) -> usize {
+        if self.has_gradients() {
+            Budget::current().samples_with_gradients(self.largest_weight_bytes)
+        } else {
+            usize::MAX
+        }
     }
 
     pub fn has_gradients(&self) -> bool {

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use super::backward::backward;
 use super::stand_in::Original;
 use crate::calibrate::{Fidelity, Padding, Positions};
 use crate::data::Dataset;
 use crate::error::Result;
-use crate::execute::{self, Boundary, Liveness, Routine, State};
+use crate::execute::{self, Boundary, Liveness, Routine, State, backward};
 use crate::ir::{Scalar, Tensor, Type, Value};
 use crate::model::units::{Unit, UnitId};
 use crate::model::{Constants, Model};
@@ -22,6 +21,8 @@ pub struct Hybrid {
     positions: Vec<usize>,
     pub result_types: Vec<Type>,
     pub padding: Option<Padding>,
+    /// As `f32`.
+    pub(super) largest_weight_bytes: usize,
 }
 
 pub struct HybridStep {
@@ -97,7 +98,9 @@ impl Hybrid {
         let result_types = results.iter().map(|&result| constants.index.ty(result).clone()).collect();
         let last = Stage::new(model, &liveness, start..liveness.end(), has_gradients)?;
         let arguments = model.function.arguments().to_vec();
-        Ok(Some(Self { steps, last, arguments, results, positions, result_types, padding: None }))
+        let sizes = units.iter().filter_map(Unit::weight).map(|(_, view)| view.len());
+        let largest_weight_bytes = size_of::<f32>() * sizes.max().unwrap_or(0);
+        Ok(Some(Self { steps, last, arguments, results, positions, result_types, padding: None, largest_weight_bytes }))
     }
 
     /// Looks for a mask among the inputs of `samples`, so that [`Self::positions`] knows it.

@@ -1,7 +1,6 @@
 //! Compares a quantized module with its float original: how much was lost, where, and what to change.
 
 mod accuracy;
-mod backward;
 mod channels;
 mod classes;
 mod comparison;

@@ -82,7 +82,7 @@ impl Sensitivity {
             Sensitivities { units: vec![UnitSums::default(); self.probes.len()], overall: Default::default() };
         progress.begin("Measuring units", samples.len());
         let measure = |number: usize| self.measure_sample(&samples.load(number)?.inputs);
-        engine::map_samples(samples.len(), measure, |_, sample| {
+        engine::map_large_samples(samples.len(), self.hybrid.samples_at_once(), measure, |_, sample| {
             for (total, sums) in all.units.iter_mut().zip(sample.units) {
                 total.merge(sums);
             }

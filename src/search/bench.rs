@@ -79,7 +79,7 @@ impl Bench {
         let mut totals = vec![StepErrors::new(self.stand_ins.len()); self.hybrid.steps.len()];
         progress.begin("Weighing units", samples.len());
         let measure = |number: usize| self.measure(&samples.load(number)?.inputs);
-        engine::map_samples(samples.len(), measure, |_, steps| {
+        engine::map_large_samples(samples.len(), self.hybrid.samples_at_once(), measure, |_, steps| {
             for (total, errors) in totals.iter_mut().zip(&steps) {
                 total.merge(errors);
             }
@@ -160,7 +160,7 @@ impl Bench {
         };
         let mut totals: Vec<Option<Harm>> = vec![None; self.units];
         progress.begin("Weighing units", samples.len() * stand_ins.iter().flatten().count());
-        engine::map_samples(samples.len(), measure, |_, harms| {
+        engine::map_large_samples(samples.len(), hybrid.samples_at_once(), measure, |_, harms| {
             for (unit, harm) in harms {
                 totals[unit].get_or_insert_default().merge(&harm);
             }

@@ -36,6 +36,11 @@ impl Budget {
         (self.bytes / 64).min(64 << 20)
     }
 
+    /// How many samples may be differentiated side by side. Each expands a weight, transposes it, and holds gradients.
+    pub fn samples_with_gradients(self, largest_weight_bytes: usize) -> usize {
+        self.bytes / (3 * largest_weight_bytes).max(1)
+    }
+
     /// The weights, as `f32`, of a model that is read into memory and compiled in one piece.
     /// A larger one is mapped, and runs a layer at a time.
     pub fn whole_model_bytes(self) -> usize {

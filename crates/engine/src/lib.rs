@@ -17,7 +17,7 @@ pub use evaluator::Evaluator;
 pub use kernels::gemm::matmul;
 pub use kernels::simd::vectorized;
 pub use kernels::tally::tally;
-pub use parallel::map_samples;
+pub use parallel::{map_large_samples, map_samples};
 pub use plan::leaves;
 
 use plan::{Context, Program};

@@ -104,6 +104,16 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn map_samples<T: Send>(
     count: usize,
     work: impl Fn(usize) -> Result<T> + Sync,
+    consume: impl FnMut(usize, T) -> Result<()> + Send,
+) -> Result<()> {
+    map_large_samples(count, usize::MAX, work, consume)
+}
+
+/// As [`map_samples`], for work of which memory holds only `most_at_once`. One always runs.
+pub fn map_large_samples<T: Send>(
+    count: usize,
+    most_at_once: usize,
+    work: impl Fn(usize) -> Result<T> + Sync,
     mut consume: impl FnMut(usize, T) -> Result<()> + Send,
 ) -> Result<()> {
     let progress = Progress {
@@ -114,7 +124,8 @@ pub fn map_samples<T: Send>(
         consume: Some(&mut consume),
         error: None,
     };
-    let samples = Samples { count, threads: rayon::current_num_threads(), work: &work, progress: Mutex::new(progress) };
+    let threads = most_at_once.clamp(1, rayon::current_num_threads());
+    let samples = Samples { count, threads, work: &work, progress: Mutex::new(progress) };
     rayon::scope(|scope| samples.start_more(scope, &mut lock(&samples.progress)));
     lock(&samples.progress).error.take().map_or(Ok(()), Err)
 }
@@ -175,5 +186,28 @@ impl<T: Send> Samples<'_, T> {
 impl<T> Progress<'_, T> {
     fn take_next(&mut self) -> Option<Result<T>> {
         self.done.remove(&self.consumed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    #[test]
+    fn large_samples_wait_for_each_other() {
+        let (running, mut seen) = (AtomicUsize::new(0), Vec::new());
+        let work = |_| {
+            let others = running.fetch_add(1, SeqCst);
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            running.fetch_sub(1, SeqCst);
+            Ok(others)
+        };
+        let record = |_, others| {
+            seen.push(others);
+            Ok(())
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
+        pool.install(|| super::map_large_samples(8, 0, work, record)).unwrap();
+        assert_eq!(seen, [0; 8]);
     }
 }
