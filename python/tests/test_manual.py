@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -72,9 +73,9 @@ def test_the_quick_starts():
     assert (for_jax["classes"] == for_jax["model"](for_jax["x"]).argmax(-1)).mean() > 0.9
 
 
-# A random decoder repeats one token, so some of its logits are all but constant.
-@pytest.mark.filterwarnings(r"ignore:decode.out0. channel \d+ of axis 1 is lost")
 def test_the_manual():
+    # A random decoder repeats one token, so some of its logits are all but constant.
+    warnings.filterwarnings("ignore", r"decode.out0: channel \d+ of axis 1 is lost")
     save_tiny_twins()
     names = run(blocks_in("docs/python.md"))
     x = names["x"]
