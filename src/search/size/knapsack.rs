@@ -17,8 +17,9 @@ pub struct Knapsack {
     /// Of the lightest item of each class together. Cells count what comes on top.
     least_bytes: f64,
     cell_bytes: f64,
-    /// By class, then by item.
+    /// By class, then by item, as the next is.
     cells: Vec<Vec<usize>>,
+    bytes: Vec<Vec<f64>>,
     /// By class, then by the cells that it and those before it may take.
     best: Vec<Vec<u8>>,
 }
@@ -48,13 +49,22 @@ impl Knapsack {
             cells.push(cells_of_class);
             best.push(chosen);
         }
-        Self { least_bytes: classes.iter().map(|items| lightest(items)).sum(), cell_bytes, cells, best }
+        let bytes = classes.iter().map(|items| items.iter().map(|item| item.bytes).collect()).collect();
+        Self { least_bytes: classes.iter().map(|items| lightest(items)).sum(), cell_bytes, cells, bytes, best }
     }
 
     /// The item of each class. They are the lightest if not even those fit in `bytes`.
     pub fn choose(&self, bytes: f64) -> Vec<usize> {
         let most = self.best.first().map_or(0, |row| row.len() - 1);
-        let mut room = (((bytes - self.least_bytes) / self.cell_bytes) as usize).min(most);
+        let room = (((bytes - self.least_bytes) / self.cell_bytes) as usize).min(most);
+        // Rounding up wastes up to a cell in each class, so the choice for a larger room may fit too.
+        let mut larger = (room + 1..=most.min(room + self.best.len())).rev().map(|room| self.choose_in_cells(room));
+        let fits =
+            |chosen: &Vec<usize>| self.bytes.iter().zip(chosen).map(|(of, &item)| of[item]).sum::<f64>() <= bytes;
+        larger.find(fits).unwrap_or_else(|| self.choose_in_cells(room))
+    }
+
+    fn choose_in_cells(&self, mut room: usize) -> Vec<usize> {
         let mut chosen = vec![0; self.best.len()];
         for class in (0..self.best.len()).rev() {
             chosen[class] = self.best[class][room].into();
@@ -68,6 +78,15 @@ impl Knapsack {
 mod tests {
     use super::*;
     use crate::tests::fixtures::noise;
+
+    #[test]
+    fn many_classes_leave_no_room_unused() {
+        // One wide class makes the cells coarse: each of the others takes 1.2 of them, which is rounded to 2.
+        let pair = |bytes: f64| vec![Item { bytes: 0.0, cost: 1.0 }, Item { bytes, cost: 0.0 }];
+        let mut classes = vec![pair(12.0); 100];
+        classes.push(pair(10.0 * MOST_CELLS as f64));
+        assert_eq!(Knapsack::new(&classes).choose(600.0).iter().sum::<usize>(), 50);
+    }
 
     #[test]
     fn no_other_choice_that_fits_costs_less() {
