@@ -7,6 +7,7 @@ use super::observations::Observations;
 use super::problem::{FloatWeight, Inputs, LayerProblem, Source};
 use super::rows::RowLayout;
 use super::smoothquant::{Smoother, divided};
+use super::steps::Refinement;
 use super::validation::Validation;
 use crate::ir::{Storage, Tensor};
 use crate::model::units::WeightMatrix;
@@ -32,7 +33,10 @@ fn hessian_for_groups(batches: &[Array2<f32>], group_sizes: Vec<usize>) -> Hessi
         moments.add(rows.view(), rows.view(), &[]);
     }
     moments
-        .factor(&[], &Factoring { source: Source::Hidden, is_centred: true, group_sizes, keeps_damped: true })
+        .factor(
+            &[],
+            &Factoring { source: Source::Hidden, is_centred: true, group_sizes, keeps_damped: true, sink: None },
+        )
         .unwrap()
 }
 
@@ -273,4 +277,26 @@ fn a_format_with_real_offsets_gains_from_compensation_too() {
     };
     let compensated = error(round_with_compensation(weights.view(), &grid, &hessians, Polish::Yes));
     assert!(compensated < 0.5 * error(grid.round_trip(weights.view())));
+}
+
+#[test]
+fn the_first_token_of_a_text_stays_all_but_exact_and_costs_the_others_little() {
+    const INPUTS: usize = 256;
+    let (weights, first) = (noise(1, INPUTS, 16), noise(2, 1, INPUTS));
+    let errors = |place: usize| {
+        let text = |seed: u64| {
+            let mut rows = noise(10 + seed, 128, INPUTS);
+            rows.row_mut(place).assign(&first.row(0));
+            Tensor::new(rows.shape(), rows.iter().copied().collect())
+        };
+        let inputs = Inputs { float: (0..16).map(text).collect(), ..Inputs::default() };
+        let problem = LayerProblem { inputs, source: Source::Text, ..problem(&first, &weights, "w4", 16) };
+        let steps = problem.steps.without(&[Refinement::Smoothing, Refinement::Bias, Refinement::Spread]);
+        let fitted = LayerProblem { steps, ..problem }.fit().unwrap().weights.remove(0).unwrap();
+        let lost = fitted.matrix.columns(0..16).dequantized() - &weights;
+        [first.dot(&lost).pow2().mean().unwrap(), lost.pow2().sum()]
+    };
+    let ([as_first, of_others], [as_second, usual]) = (errors(0), errors(1));
+    assert!(as_first < as_second / 10.0, "{as_first} beside {as_second}");
+    assert!(of_others < 1.15 * usual, "{of_others} beside {usual}");
 }

@@ -160,6 +160,14 @@ pub fn damping_floor(median_variance: f32, largest_variance: f32, source: Source
     (0.1 * median_variance).max(1e-6 * largest_variance).max(1e-20)
 }
 
+/// The first token's row counts this many times as much as all others together. It takes about 1 for compensation in
+/// other channels to pay. Tuned.
+pub const SINK_WEIGHT: f32 = 4.0;
+
+/// The first rows of at least so many samples count as one row if their mean has this share of their power.
+pub const LEAST_FIRST_ROWS: usize = 4;
+pub const LEAST_SINK_SHARE: f32 = 0.6;
+
 /// A feature of the model's input counts as having at least this share of the median variance. One that hardly varied in
 /// the samples may vary elsewhere, so its weights are no free place for errors.
 pub const LEAST_FEATURE_VARIANCE: f32 = 1.0 / 16.0;

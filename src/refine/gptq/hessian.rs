@@ -8,6 +8,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::kronecker::Kronecker;
+use super::sink;
 use crate::execute::backend;
 use crate::refine::grouped::{columns_of, each_group};
 use crate::refine::input::InputEncoding;
@@ -52,6 +53,7 @@ pub fn hessians(observations: &Observations, input: &InputEncoding) -> Result<Ve
         is_centred: problem.steps.has(Refinement::Bias),
         group_sizes: problem.group_sizes().unwrap_or_default(),
         keeps_damped: problem.polishes(),
+        sink: sink::first_row(observations, input),
     };
     let factor = |(group, moments): (usize, Moments)| moments.factor(&refitted_in(group), &factoring);
     moments.into_iter().enumerate().map(factor).collect::<Option<_>>().ok_or(Shortfall::Singular)
@@ -63,6 +65,8 @@ pub struct Factoring {
     /// Powers of two. The rows of each such group stay together in the order.
     pub group_sizes: Vec<usize>,
     pub keeps_damped: bool,
+    /// A row whose output is to stay all but exact.
+    pub sink: Option<Array1<f32>>,
 }
 
 /// Sums over the rows as the quantized unit gets them (`fed`) and as the float one does (`exact`).
@@ -179,7 +183,14 @@ impl Moments {
                 *variance = variance.max(floor);
             }
         }
-        keep_groups_together(&mut order, &variances, &factoring.group_sizes);
+        // It is no estimate from scarce rows, so it is not damped.
+        let weighted = |row: &Array1<f32>| (row - &fed_mean + &mean) * tuning::SINK_WEIGHT.sqrt();
+        let sink = factoring.sink.as_ref().map_or_else(|| Array1::zeros(width), weighted);
+        let importance: Vec<_> = variances.iter().zip(&sink).map(|(variance, sink)| variance + sink * sink).collect();
+        if factoring.sink.is_some() {
+            order.sort_by(|&a, &b| importance[a].total_cmp(&importance[b]));
+        }
+        keep_groups_together(&mut order, &importance, &factoring.group_sizes);
         let mut upper = None;
         if let Some(gram) = gram {
             let measured = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b] + mean[a] * mean[b];
@@ -189,8 +200,10 @@ impl Moments {
                 Some(kronecker) => (1.0 - share) * measured(a, b) + share * kronecker.covariance(a, b),
                 None => measured(a, b),
             };
-            upper =
-                Some(damped_factor(covariance, &variances, &order, [tuning::damping(width, count, source), floor])?);
+            let with_sink = |a: usize, b: usize| covariance(a, b) + sink[a] * sink[b];
+            let damping = tuning::damping(width, count, source);
+            let diagonal = |row: usize, raise: f32| importance[row] + raise * damping * (variances[row] + floor);
+            upper = Some(damped_factor(with_sink, diagonal, &order)?);
         }
 
         let lost_mean = (&self.exact_sum - &self.fed_sum).insert_axis(Axis(0)) / count;
@@ -218,19 +231,18 @@ fn keep_groups_together(order: &mut [usize], variances: &[f32], group_sizes: &[u
     }
 }
 
-/// The Cholesky factor of a covariance, with its channels in `order`.
+/// The Cholesky factor of a covariance, with its channels in `order`. `diagonal` takes a multiple of the damping.
 fn damped_factor(
     covariance: impl Fn(usize, usize) -> f32 + Sync,
-    variances: &[f32],
+    diagonal: impl Fn(usize, f32) -> f32 + Sync,
     order: &[usize],
-    [damping, floor]: [f32; 2],
 ) -> Option<Array2<f32>> {
     let width = order.len();
-    for damping in tuning::DAMPING_RAISES.map(|raise| raise * damping) {
+    for raise in tuning::DAMPING_RAISES {
         let mut damped = vec![0.0; width * width];
         damped.par_chunks_mut(width).zip(order).enumerate().with_min_len(64).for_each(
             |(position, (row, &original))| {
-                row[position] = variances[original] + damping * (variances[original] + floor);
+                row[position] = diagonal(original, raise);
                 for column in position + 1..width {
                     row[column] = covariance(original, order[column]);
                 }

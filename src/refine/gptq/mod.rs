@@ -8,6 +8,7 @@ mod coordinate_descent;
 mod groupwise;
 mod hessian;
 mod kronecker;
+mod sink;
 
 use std::ops::Range;
 
