@@ -55,7 +55,7 @@ def test_a_checkpoint_writes_the_same_text_under_any_budget(dtype):
         assert all(parameter.is_meta for parameter in shapes.parameters())
     assert texts[0] == texts[1]
     assert len({tuple(text) for text in texts[0]}) == 9
-    assert sum(text[:2] == [1, 7] for text in texts[0]) == 3
+    assert sum(text[:2] == [1, 7] for text in texts[0]) == 2
 
 
 def test_bad_input_is_refused_before_the_text_is_written(monkeypatch):
@@ -106,10 +106,20 @@ def test_every_architecture_writes_text_that_it_finds_likely(model_type, monkeyp
     assert torch.equal(model(texts).logits[:, :-1].argmax(-1), texts[:, 1:])
 
 
+def test_the_last_positions_of_many_texts_need_no_copies_of_the_head():
+    x, weight = torch.randn(8, 3, 16).bfloat16(), torch.randn(32, 16).bfloat16()
+    with torch.profiler.profile(acc_events=True) as profile, self_sampling.FastProducts():
+        torch.nn.functional.linear(x[:, -1:], weight)
+    operators = {event.name for event in profile.events()}
+    assert "aten::mm" in operators and "aten::bmm" not in operators
+
+
 def test_a_product_that_is_widened_in_blocks_is_the_whole_product():
     x, weight, bias = (torch.randn(shape).half() for shape in ((3, 2, 1024), (300, 1024), (300,)))
     heads = x.view(3, 2, 16, 64)
     with self_sampling.FastProducts():
         product, scores = torch.nn.functional.linear(x, weight, bias), torch.matmul(heads, heads.mT)
-    torch.testing.assert_close(product, (x.double() @ weight.double().T + bias).half())
-    torch.testing.assert_close(scores, (heads.double() @ heads.double().mT).half())
+    # A sum near zero still has the rounding errors of a thousand terms in `float32`.
+    close = {"atol": 2e-4, "rtol": 1e-3}
+    torch.testing.assert_close(product, (x.double() @ weight.double().T + bias).half(), **close)
+    torch.testing.assert_close(scores, (heads.double() @ heads.double().mT).half(), **close)

@@ -80,6 +80,9 @@ class FastProducts(torch.overrides.TorchFunctionMode):
         self.slow_types = (torch.float16,) if has_bfloat16 else (torch.float16, torch.bfloat16)
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.nn.functional.linear:
+            # For a slice, such as the last position, PyTorch would copy the weight once for each text.
+            args = (args[0].contiguous(), *args[1:])
         if function not in PRODUCTS or args[0].dtype not in self.slow_types or not args[0].is_cpu:
             return function(*args, **kwargs or {})
         if function is torch.nn.functional.linear:
@@ -97,7 +100,10 @@ def widened_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | N
 
 
 def beginnings(model: Any, tokenizer: Any, longest: int) -> Iterator[list[int]]:
-    """In turn: a random word, one of the openings, and a request in a chat if the model knows chats."""
+    """In turn: a random word, three openings, and two requests in a chat if the model knows chats.
+
+    Prose, which a random word leads to, gets the least: most users bring that, and the answers in chats are prose too.
+    """
     chance, vocabulary = random.Random(SEED), model.get_input_embeddings().num_embeddings
     if tokenizer is None:
         while True:
@@ -107,10 +113,13 @@ def beginnings(model: Any, tokenizer: Any, longest: int) -> Iterator[list[int]]:
         tokens = (tokenizer.decode([chance.randrange(len(tokenizer))]).strip() for _ in range(100))
         return next((token for token in tokens if len(token) > 3 and token.isalpha()), "")
 
-    for opening, request in zip(itertools.cycle(OPENINGS), itertools.cycle(REQUESTS)):
-        texts = [tokenizer(text).input_ids for text in (word().capitalize(), opening.format(word()))]
-        if tokenizer.chat_template and (text := as_chat(tokenizer, request.format(word()))):
-            texts.append(tokenizer(text, add_special_tokens=False).input_ids)
+    openings, requests = itertools.cycle(OPENINGS), itertools.cycle(REQUESTS)
+    while True:
+        plain = [word().capitalize(), *(opening.format(word()) for opening in itertools.islice(openings, 3))]
+        texts = [tokenizer(text).input_ids for text in plain]
+        for request in itertools.islice(requests, 2 if tokenizer.chat_template else 0):
+            if text := as_chat(tokenizer, request.format(word())):
+                texts.append(tokenizer(text, add_special_tokens=False).input_ids)
         for ids in texts:
             yield [id for id in ids if id < vocabulary][:longest] or [chance.randrange(vocabulary)]
 
