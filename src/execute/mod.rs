@@ -8,6 +8,7 @@
 mod backend;
 mod backward;
 mod cpu;
+mod heap;
 mod liveness;
 mod pass;
 mod products;
@@ -20,6 +21,7 @@ mod stages;
 
 pub use backend::{Routine, backend};
 pub use backward::backward;
+pub use heap::release_freed_memory;
 pub use liveness::{Boundary, Liveness, State, read};
 pub use pass::Pass;
 pub use program::Program;

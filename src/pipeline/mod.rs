@@ -14,6 +14,7 @@ pub use safety::unfitness;
 use crate::data::Dataset;
 use crate::encode::{self, Subject};
 use crate::error::{Result, error};
+use crate::execute;
 use crate::flag::{CALIB, EFFORT_QUICK};
 use crate::ir::CastDialect;
 use crate::model::Model;
@@ -209,6 +210,7 @@ impl Job<'_> {
         let neutral = rewrite::carry_out(model, units, &recipe, marker)?;
         // The module holds the codes now.
         recipe.weights.clear();
+        execute::release_freed_memory();
         Ok(Variant { recipe, neutral })
     }
 

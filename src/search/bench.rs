@@ -164,6 +164,8 @@ impl Bench {
             for (unit, harm) in harms {
                 totals[unit].get_or_insert_default().merge(&harm);
             }
+            // The next sample may run on another thread.
+            execute::release_freed_memory();
             Ok(())
         })?;
         Ok(totals)

@@ -16,7 +16,7 @@ pub fn first_row(observations: &Observations, input: &InputEncoding) -> Option<A
     let problem = observations.problem;
     let samples = problem.inputs.fed();
     let places: Vec<_> =
-        (0..samples.len()).filter(|&sample| samples[sample].len() > 0).map(|sample| (sample, 0)).collect();
+        (0..samples.len()).filter(|&sample| !samples[sample].is_empty()).map(|sample| (sample, 0)).collect();
     if problem.source != Source::Text || !problem.layout.is_matrix() || places.len() < tuning::LEAST_FIRST_ROWS {
         return None;
     }
