@@ -43,6 +43,16 @@ def assert_holds(checkpoint, model):
         assert torch.equal(loaded[name].float(), parameter), name
 
 
+def test_the_float_size_is_the_same_whether_or_not_the_checkpoint_is_mapped():
+    model = build("llama", ONE_LAYER)
+    model.bfloat16().save_pretrained("saved")
+    held, mapped = (
+        quantize.quantize("saved", preset="w8", cache_length=16, memory=memory).report.float_weight_bytes
+        for memory in ("1GB", "10KB")
+    )
+    assert held == mapped >= 4 * sum(weight.numel() for weight in model.parameters() if weight.ndim > 1)
+
+
 def test_a_folder_of_merged_experts_is_quantized_on_chats(monkeypatch):
     monkeypatch.setattr(causal_layers, "MOST_PARAMETERS", 1)
     # With more than ten, the order of their names is not that of their numbers.

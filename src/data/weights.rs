@@ -73,6 +73,12 @@ impl Checkpoint {
         Ok(weights)
     }
 
+    /// What the weights that it has left as half floats would gain by being widened.
+    pub fn bytes_not_widened(&self) -> u64 {
+        let lacking = self.loaded.iter().map(|((_, scalar), own)| own.len() * (scalar.bytes() - own.scalar().bytes()));
+        lacking.sum::<usize>() as u64
+    }
+
     /// The weights that it has given out, in the order of their keys.
     pub fn into_loaded(self) -> Vec<(String, Tensor)> {
         let named = self.loaded.into_iter().map(|((array, _), tensor)| (self.arrays[array].name.clone(), tensor));

@@ -7,16 +7,13 @@ use crate::data::{self, Checkpoint};
 use crate::error::{Error, Result, error};
 use crate::flag::{self, WEIGHTS};
 use crate::import;
-use crate::ir::{Function, Index, Module, Operation, Tensor};
+use crate::ir::{Function, Index, Module, Operation};
 use crate::model::{Model, distinct_weight_bytes, inputs_of, units, weight_bytes};
 use crate::options::spec::{Settings, Spec};
 use crate::options::{InputFile, ModelOptions, Options};
 use crate::targets::tensorflow::{Restated, TfSpec, TfStatistics};
 use crate::transform::{Loops, Network};
 use crate::wording::{count, list};
-
-/// Each with its key in the checkpoint.
-type BoundWeights = Vec<(String, Tensor)>;
 
 impl ModelOptions {
     /// `module` with the entry's arguments that are weights turned into constants.
@@ -46,16 +43,16 @@ impl ModelOptions {
         }
     }
 
-    /// `look` sees the module as a command for its first entry point alone would have it. Also returns the weights.
+    /// `look` sees the module as a command for its first entry point alone would have it. Also returns the checkpoint.
     fn with_all_weights<T>(
         &self,
         mut module: Module,
         look: impl FnOnce(&Module, usize) -> T,
-    ) -> Result<(Module, T, BoundWeights)> {
+    ) -> Result<(Module, T, Option<Checkpoint>)> {
         let entries = module.public_entries(self.entry.as_deref())?;
         let Some(mut checkpoint) = self.checkpoint()? else {
             let seen = look(&module, entries[0]);
-            return Ok((module, seen, Vec::new()));
+            return Ok((module, seen, None));
         };
         // An entry point that takes no weight from the checkpoint stays as it is, provided that another takes some.
         let mut named = Vec::new();
@@ -71,7 +68,7 @@ impl ModelOptions {
         for entry in named.into_iter().filter(|&entry| entry != entries[0]) {
             bind_weights(&mut module.functions[entry], &mut checkpoint)?;
         }
-        Ok((module, seen, checkpoint.into_loaded()))
+        Ok((module, seen, Some(checkpoint)))
     }
 
     /// Of one entry point.
@@ -81,13 +78,16 @@ impl ModelOptions {
 
     /// Of every public function, unless `entry` names one.
     pub(super) fn whole_network(&self, module: Module, loops: Loops, messages: &mut Messages) -> Result<Network> {
-        let (module, fingerprint, bound) = self.with_all_weights(module, calibrate::fingerprint)?;
+        let (module, fingerprint, checkpoint) = self.with_all_weights(module, calibrate::fingerprint)?;
         let (mut weight_bytes, as_read) = (weight_bytes(&module), module.clone());
         let model = self.import(module, messages)?;
         if model.is_joined() {
             weight_bytes = distinct_weight_bytes(&as_read);
         }
         drop(as_read);
+        // The size is the model's, whether or not the memory budget has had its checkpoint mapped.
+        weight_bytes += checkpoint.as_ref().map_or(0, Checkpoint::bytes_not_widened);
+        let bound = checkpoint.map(Checkpoint::into_loaded).unwrap_or_default();
         let mut network = Network::of(model, fingerprint, weight_bytes, loops)?;
         units::trace_bound_weights(&mut network.model.function, &network.units, &bound);
         self.named(network, messages)
