@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::ir::{Module, Tensor};
 use crate::options::spec::{Flags, Spec};
 use crate::solve::{Format, Method};
+use crate::targets::gguf;
 use crate::targets::mlir::storage;
 use crate::targets::tensorflow::{TfSpec, TfStatistics};
 use crate::transform::Network;
@@ -88,6 +89,11 @@ pub fn spec(bytes: &[u8]) -> Result<()> {
         None => Spec::parse(&String::from_utf8_lossy(bytes), "spec")?,
     };
     spec.resolve(&Flags::default(), &NETWORK.units).map(drop)
+}
+
+/// Reads a GGUF file, ties it to a model, and writes it again.
+pub fn gguf(bytes: &[u8]) -> Result<()> {
+    gguf::exercise(bytes, &NETWORK)
 }
 
 /// Work within the usual limits may rightly take minutes and gigabytes.

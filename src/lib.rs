@@ -64,6 +64,8 @@ use {quantize_emitter as emitter, quantize_engine as engine, quantize_ir as ir, 
 #[doc(hidden)]
 pub use cli::{main, run_program};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use execute::release_freed_memory;
 pub use flag::Notation;
 pub use ir::CastDialect;
 pub use job::{

@@ -64,7 +64,9 @@ class Call:
         replace_objects(options)
         implied = sorted(options.keys() & {"tokenizer", "chat_template"} - stated)
         self.model = self.source.model
-        self.options = native_options(options, kept_files + self.source.kept_files, implied)
+        self.options = native_options(
+            _frontends.with_checkpoint(options, self.source), kept_files + self.source.kept_files, implied
+        )
 
         if is_fitted and self.source.write_text and "extra_calib" not in stated and export.sampled_tokens != 0:
             self.add_own_text(self.source.write_text, export.sampled_tokens)

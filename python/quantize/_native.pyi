@@ -122,6 +122,9 @@ def signatures(model: _Model, options: Options) -> Job[list[tuple[str, _Signatur
 def remove_drafts() -> None:
     """Removes the unfinished files of all jobs."""
 
+def release_freed_memory() -> None:
+    """Has the C library hand what it keeps back to the system."""
+
 def run_program(words: list[str], export: Callable[[str, str, str], tuple[Any, Options, float]] | None = None) -> int:
     """Runs the command as the owner of this process, which it may end. Returns the exit status.
 

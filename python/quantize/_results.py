@@ -13,7 +13,7 @@ from . import _buckets, _jobs, _native, _runtimes
 from ._arrays import is_float
 from ._compiled import Compiled
 from ._errors import QuantizeWarning, UsageError, is_on, warn
-from ._frontends import Source
+from ._frontends import Source, with_checkpoint
 from ._interface import ModuleSignature
 from ._jobs import Options
 from ._language_model import GenerativeModel, LanguageModel, is_language_model
@@ -70,9 +70,9 @@ class Module(Made):
         self._entry, self._target = options.get("entry"), options.get("target")
 
     def save(self, path: StrPath, **options: Any) -> Report | None:
-        """Writes .mlir, .mlirbc or .tflite, with the bytes that the command line gives for these options.
+        """Writes a module, a runtime's file or a folder, with the bytes that the command line gives for these options.
 
-        They are those of `convert`, such as `target="iree"`. LiteRT needs other ranges than compilers do, so for it a
+        They are those of `convert`, such as `target="iree"`. For a runtime that needs other ranges or formats, a
         `Result` is quantized again, from the same samples. Returns the report on what is written, if there is one.
         """
         refuse(options, "output", "`save`, which writes to its first argument")
@@ -98,6 +98,7 @@ class Module(Made):
 
     def _saved(self, options: Options) -> tuple[_native.Module, Report | None]:
         progress = Progress(False if is_on("quiet", options.pop("quiet", None)) else self._progress)
+        options = with_checkpoint(options, self._source)
         module, report = _jobs.finish(_native.save(self._native, _jobs.native_options(options)), progress)
         return module, Report(report) if report else None
 

@@ -130,6 +130,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn release_freed_memory() {
+        quantize::release_freed_memory();
+    }
+
+    #[pyfunction]
     #[pyo3(signature = (words, export = None))]
     fn run_program(py: Python<'_>, words: Vec<OsString>, export: Option<Py<PyAny>>) -> u8 {
         let exporter = export.map(|export| {

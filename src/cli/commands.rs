@@ -37,14 +37,15 @@ pub fn quantize(args: Quantize, opener: Opener, usual: Options, console: &Consol
 
 fn default_output(files: &[PathBuf], options: &Options, is_split: bool) -> Result<PathBuf> {
     let (model, extensions) = (&files[0], targets::lookup(&options.form, None)?.extensions);
+    let ending = |extension: Option<&&str>| extension.map_or("quant".into(), |extension| format!("quant.{extension}"));
     if let Some(name) = hugging_face_name(files) {
         let name = Path::new(name.file_name().unwrap_or("model".as_ref()));
-        return Ok(name.with_added_extension(format!("quant.{}", extensions[extensions.len() - 1])));
+        return Ok(name.with_added_extension(ending(extensions.last())));
     }
     // Text takes the same room for weights of any width.
     let is_packed = options.max_size.is_some() && options.form.external_weights.is_none() && !is_split;
-    let extension = if is_packed { extensions[extensions.len() - 1] } else { extensions[0] };
-    Ok(if is_standard_stream(model) { model.to_owned() } else { model.with_extension(format!("quant.{extension}")) })
+    let ending = ending(if is_packed { extensions.last() } else { extensions.first() });
+    Ok(if is_standard_stream(model) { model.to_owned() } else { model.with_extension(ending) })
 }
 
 pub fn convert(args: Convert, opener: Opener, usual: Options, console: &Console) -> Result<Status> {

@@ -37,7 +37,8 @@ pub fn write_each(
     within_limits(options, || {
         let target = targets::lookup(&options.form, Some(path))?;
         if !target.writes("model.mlir".as_ref()) {
-            return Err(error!("--split-input-file does not go with a .{} file", target.extensions[0])
+            let kind = target.extensions.first().map_or("folder".into(), |extension| format!(".{extension} file"));
+            return Err(error!("--split-input-file does not go with a {kind}")
                 .help("leave out --split-input-file, or name a .mlir file"));
         }
         if container_for(path) == Container::Bytecode || options.form.external_weights.is_some() {

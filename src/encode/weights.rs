@@ -10,7 +10,7 @@ use crate::model::units::{Domains, Tail, UnitId, Weight, WeightMatrix};
 use crate::options::spec::WeightSetting;
 use crate::progress::Progress;
 use crate::rewrite::recipe::{Decision, EncodedId, EncodedMatrix, EncodedWeight, Reason, Recipe};
-use crate::solve::{QuantizedMatrix, Sharing, WeightFormat, WeightGrid};
+use crate::solve::{QuantizedMatrix, Sharing, WeightGrid};
 use crate::wording;
 
 pub(super) fn encode_all(
@@ -94,12 +94,17 @@ fn round_to_nearest(matrix: WeightMatrix, setting: &WeightSetting, biases: &[Bia
     let matrix = if setting.format.sharing == Sharing::Tensor { matrix.whole() } else { matrix };
     let mut rounded = None;
     for (columns, block) in matrix.blocks() {
-        let mut grid = weight_grid(block.view(), setting, None);
-        for Bias { values, input_scale } in biases {
-            let bias = if values.len() == matrix.channels() { &values[columns.clone()] } else { values };
-            grid.make_room_for_bias(bias, *input_scale);
-        }
-        QuantizedMatrix::assemble(&mut rounded, matrix.channels(), columns, grid.round_to_nearest(block.view()));
+        let part = if biases.is_empty() {
+            setting.format.round(block.view(), setting.may_clip(), None)
+        } else {
+            let mut grid = weight_grid(block.view(), setting, None);
+            for Bias { values, input_scale } in biases {
+                let bias = if values.len() == matrix.channels() { &values[columns.clone()] } else { values };
+                grid.make_room_for_bias(bias, *input_scale);
+            }
+            grid.round_to_nearest(block.view())
+        };
+        QuantizedMatrix::assemble(&mut rounded, matrix.channels(), columns, part);
     }
     EncodedMatrix::new(rounded.expect("an empty weight stays float"), matrix.pager())
 }

@@ -16,7 +16,7 @@ use crate::progress::Progress;
 use crate::search::Goal;
 use crate::targets::mlir::storage::{self, ModuleFile};
 use crate::targets::verify::{OnDisk, Trial, Verifier};
-use crate::targets::{self, Content};
+use crate::targets::{self, Content, gguf};
 use crate::transform::{Loops, Network, rotate};
 use crate::wording::list;
 use crate::{import, report};
@@ -32,13 +32,15 @@ pub fn compare(
     run_job(&[&float, &quantized], options, |context| {
         let (names, progress) = ([float.name(), quantized.name()], context.progress);
         let reports = ReportFiles::claim(context)?;
-        let (float_module, quantized_module) = (float.read()?, quantized.read()?);
-
         let file = if let ModelSource::Files(files) = &quantized {
             files.first().filter(|file| file.on_disk().is_some())
         } else {
             None
         };
+        let gguf_file = file.map(|file| file.name()).filter(|path| gguf::REGISTRATION.writes(path));
+        let float_module = float.read()?;
+        let quantized_module = if gguf_file.is_some() { Module::default() } else { quantized.read()? };
+
         let registration = targets::recorded_in(&quantized_module).or_else(|| targets::native_to(file?.name()));
         let target = registration.map(|target| target.open(&OutputForm::default())).transpose()?;
         let mode = options.verify.unwrap_or(Verify::Never);
@@ -50,13 +52,27 @@ pub fn compare(
         let has_default = float_module.entry(options.model.entry.as_deref()).is_ok();
         let in_float = |error: crate::error::Error| error.in_module(&names[0]);
         let float = options.model.whole_network(float_module, Loops::AsLayers, messages).map_err(in_float)?;
-        let weight_bytes = storage::deployed_bytes(&quantized_module)?;
+        let read = gguf_file.map(|path| gguf::read_model(path, &float)).transpose()?;
         // Units can be compared only in one basis.
         let rotation = rotate::recorded_in(&quantized_module);
         let unrotated = (rotation != Rotate::Off).then(|| float.model.clone());
         let float = float.rotated(rotation, &mut Vec::new()).and_then(Network::fully_folded).map_err(in_float)?;
-        let quantized = import_like(&float.model, quantized_module, options.model.entry.as_deref())
-            .map_err(|error| error.in_module(&names[1]))?;
+        let mut measures_units = options.evaluation.measures_units();
+        let (weight_bytes, quantized) = match read {
+            Some(gguf::ReadModel { model, file_bytes, is_smoothed, warnings }) => {
+                messages.warnings.extend(warnings);
+                if is_smoothed && std::mem::take(&mut measures_units) {
+                    let note = "the file is smoothed, so single units were not measured; the job that made it can";
+                    messages.notes.push(note.into());
+                }
+                (file_bytes, model)
+            }
+            None => (
+                storage::deployed_bytes(&quantized_module)?,
+                import_like(&float.model, quantized_module, options.model.entry.as_deref())
+                    .map_err(|error| error.in_module(&names[1]))?,
+            ),
+        };
 
         let options = &Options { quantize_state: has_narrow_state(&float.model, &quantized), ..options.clone() };
         let samples = JobSamples::load(&float.model, has_default, &[], None, options, messages).map_err(in_float)?;
@@ -70,9 +86,8 @@ pub fn compare(
             report::check_rotation(&unrotated, &float.model, samples, progress)?;
         }
         let trial = verifier.wants_trial().then(|| Trial::new(float.model.clone(), quantized.clone(), Some(samples)));
-        let mut figures =
-            compare_models(&float, quantized, Some(samples), options.evaluation.measures_units(), progress)
-                .map_err(|error| error.in_module(names.join(" or ")))?;
+        let mut figures = compare_models(&float, quantized, Some(samples), measures_units, progress)
+            .map_err(|error| error.in_module(names.join(" or ")))?;
         for goal in goals {
             goal.check_baseline(&figures)?;
             let (is_met, verdict) = goal.judge(&figures);
@@ -80,7 +95,8 @@ pub fn compare(
         }
 
         if mode != Verify::Never {
-            let weights = file.and_then(|file| ModuleFile::open(file).ok()?.weights_path());
+            let weights =
+                file.filter(|_| gguf_file.is_none()).and_then(|file| ModuleFile::open(file).ok()?.weights_path());
             let on_disk = file.map(|file| OnDisk { file: file.name(), weights: weights.as_deref() });
             let registration = registration.map_or_else(|| targets::lookup(&OutputForm::default(), None), Ok)?;
             let verdict = verify(&verifier, verifier.affordable(trial), on_disk, (&content, registration), context)?;

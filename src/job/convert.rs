@@ -4,7 +4,7 @@ use super::context::{Context, run_job};
 use super::delivery::{Destination, Made};
 use super::{Delivery, Finished, ModelSource, quantize};
 use crate::error::{Result, error};
-use crate::flag::{CALIB, EMIT_STATS};
+use crate::flag::{CALIB, EMIT_STATS, TARGET};
 use crate::import::{self, Arithmetic};
 use crate::ir::{Index, Module};
 use crate::model::Constants;
@@ -12,7 +12,7 @@ use crate::options::{Options, OutputForm};
 use crate::rewrite::QuantizedModel;
 use crate::rewrite::recipe::{SavedRecipe, SavedUnit};
 use crate::targets::verify::Trial;
-use crate::targets::{Content, Product, Written};
+use crate::targets::{self, Content, Product, Written};
 
 /// Lowers a quantized module to the form in `options.form`. Without one, the module is only read and written again.
 pub fn convert(model: impl Into<ModelSource>, options: &Options) -> Result<Finished<Delivery>> {
@@ -51,6 +51,9 @@ pub(super) fn lower(module: Module, destination: &Destination, context: &mut Con
         Product::Ranges => {
             let error = error!("stats ops come from samples");
             return Err(error.help(format!("quantize the float model with {CALIB} PATH and {EMIT_STATS}")));
+        }
+        Product::Lowered if target.constraints().has_fixed_graph => {
+            return Err(targets::needs_float_model(TARGET.with(destination.registration.name)));
         }
         Product::Casts | Product::Lowered => {}
     }

@@ -12,6 +12,16 @@ use crate::options::spec::{Flags, Preset, Scales, Settings, Spec, UsualScales};
 use crate::targets::{DynamicScales, Product, Target};
 use crate::transform::Network;
 
+/// Those of `options`, with what is usual for the target where neither they nor the spec say.
+pub(super) fn stated_flags(options: &Options, spec: &Spec, target: &dyn Target) -> Flags {
+    let (mut flags, constraints) = (Flags::of(options), target.constraints());
+    flags.preset = flags.preset.or(constraints.usual_preset.filter(|_| !spec.has_preset()));
+    if constraints.dynamic_scales == DynamicScales::Always {
+        flags.usual_scales = UsualScales { convolutions: Scales::Dynamic, others: Scales::Dynamic };
+    }
+    flags
+}
+
 /// Marks the units that read the carried state, and returns the flags with the defaults that follow.
 pub(super) fn flags_for(
     network: &mut Network,
@@ -21,7 +31,7 @@ pub(super) fn flags_for(
     target: &dyn Target,
     messages: &mut Messages,
 ) -> Result<Flags> {
-    let (mut flags, constraints) = (Flags::of(options), target.constraints());
+    let (mut flags, constraints) = (stated_flags(options, spec, target), target.constraints());
     if let Some(wiring) = wiring_of(network, samples, options)? {
         wiring.mark_readers(&network.model.entry_functions(), &mut network.units);
     }

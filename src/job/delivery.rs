@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::files::{ModuleFiles, Outputs, is_stream};
+use super::files::{ModelFiles, Outputs, is_stream};
 use super::report::ReportFiles;
 use super::saving::Origin;
 use super::{Module, Report, onnx_input};
@@ -58,12 +58,12 @@ pub(super) struct Destination {
     pub registration: &'static Registration,
     pub target: Box<dyn Target>,
     pub verifier: Verifier,
-    files: Option<ModuleFiles>,
+    files: Option<ModelFiles>,
     reports: ReportFiles,
 }
 
 impl Options {
-    /// Refuses a target that is unknown, or that does not take the other options. It reads no file.
+    /// Refuses a target that is unknown, or that does not take the other options. It reads no model.
     pub fn check_target(&self) -> Result<()> {
         if self.output.is_none() && self.form.external_weights.is_some() {
             let error = error!("a weights file belongs beside a module");
@@ -71,7 +71,7 @@ impl Options {
                 .help(format!("pass {OUTPUT} too, or give {EXTERNAL_WEIGHTS} when you save the result"))
                 .of_usage());
         }
-        targets::lookup(&self.form, self.output.as_deref())?.open(&self.form).map(drop)
+        targets::lookup(&self.form, self.output.as_deref())?.open(&self.form)?.check_template()
     }
 }
 
@@ -85,7 +85,7 @@ impl Destination {
         context.messages.uses(registration.options);
 
         let weights = form.external_weights.as_deref();
-        let files = output.as_ref().map(|path| ModuleFiles::claim(&mut context.outputs, path, weights, registration));
+        let files = output.as_ref().map(|path| ModelFiles::claim(&mut context.outputs, path, weights, registration));
         let (files, reports) = (files.transpose()?, ReportFiles::claim(context)?);
         let mode = context.options.verify.map_or_else(usual_verification, Ok)?;
         let runtime = runtime_of(Some(&*target), output.as_deref());
@@ -109,10 +109,8 @@ impl Destination {
 
         let mut file_bytes = content.file_bytes();
         let output = context.options.output.as_deref();
-        if let Some((mut files, path)) = self.files.zip(output) {
-            context.messages.notes.extend(files.make_room(&content, &mut context.outputs, path, self.registration)?);
-            file_bytes = files.write(&content)?.or(file_bytes);
-            files.finish()?;
+        if let Some(files) = self.files {
+            file_bytes = files.write(&content, &mut context.outputs, &mut context.messages.notes)?.or(file_bytes);
         }
         // The runtime reads the file in its place, and the reports wait for its figure.
         let on_disk = output.map(|file| OnDisk { file, weights: context.options.form.external_weights.as_deref() });
@@ -169,11 +167,9 @@ pub(super) fn verify(
     let verdict = match on_disk {
         None if trial.is_ok() => {
             let folder = tempfile::tempdir().map_err(|cause| Error::io("write", &std::env::temp_dir(), &cause))?;
-            let file = folder.path().join("model").with_extension(target.extensions[target.extensions.len() - 1]);
-            let mut files = ModuleFiles::claim(&mut Outputs::new(Vec::new), &file, None, target)?;
-            files.make_room(content, &mut Outputs::new(Vec::new), &file, target)?;
-            files.write(content)?;
-            files.finish()?;
+            let file = folder.path().join("model").with_extension(target.extensions.last().unwrap_or(&""));
+            let outputs = &mut Outputs::new(Vec::new);
+            ModelFiles::claim(outputs, &file, None, target)?.write(content, outputs, &mut Vec::new())?;
             verifier.verify(trial, OnDisk { file: &file, weights: None }, context.progress)?
         }
         _ => {

@@ -11,6 +11,8 @@ use crate::limits;
 /// The system's allocator, for the binary and the Python extension.
 pub struct Allocator;
 
+const HUGE_PAGE: usize = 2 << 20;
+
 static OWNS_PROCESS: AtomicBool = AtomicBool::new(false);
 
 pub fn exit_when_refused() {
@@ -20,15 +22,15 @@ pub fn exit_when_refused() {
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        granted(unsafe { System.alloc(layout) })
+        granted(unsafe { System.alloc(layout) }, layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        granted(unsafe { System.alloc_zeroed(layout) })
+        granted(unsafe { System.alloc_zeroed(layout) }, layout.size())
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        granted(unsafe { System.realloc(block, layout, size) })
+        granted(unsafe { System.realloc(block, layout, size) }, size)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
@@ -37,11 +39,25 @@ unsafe impl GlobalAlloc for Allocator {
 }
 
 #[inline]
-fn granted(block: *mut u8) -> *mut u8 {
+fn granted(block: *mut u8, size: usize) -> *mut u8 {
     if block.is_null() {
         refused();
+    } else if size >= 2 * HUGE_PAGE {
+        ask_for_huge_pages(block, size);
     }
     block
+}
+
+/// A large block comes fresh from the system each time, and its small pages would take a fifth of a job to fault in.
+#[cold]
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn ask_for_huge_pages(block: *mut u8, size: usize) {
+    // SAFETY: the range lies within the block, and the advice changes none of its bytes.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        let skipped = block.align_offset(HUGE_PAGE);
+        libc::madvise(block.add(skipped).cast(), (size - skipped) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE);
+    }
 }
 
 #[cold]

@@ -8,7 +8,8 @@ use super::samples::JobSamples;
 use crate::calibrate::Statistics;
 use crate::error::{Result, error};
 use crate::flag::{
-    self, CALIB, EXTRA_CALIB, FULL_INTEGER, MAX_DROP, ROTATE, ROTATE_FOLDED, ROTATE_RUN_TIME, STATS, TARGET_SQNR,
+    self, CALIB, EXTRA_CALIB, FULL_INTEGER, GGUF_TEMPLATE, MAX_DROP, ROTATE, ROTATE_FOLDED, ROTATE_RUN_TIME, STATS,
+    TARGET_SQNR,
 };
 use crate::ir::Module;
 use crate::model::units::{Geometry, IntegerScope, Unit};
@@ -73,12 +74,16 @@ pub(super) fn read(module: Module, target: &dyn Target, context: &mut Context) -
     let spec = restated.spec;
 
     // What the options say by themselves is checked before a sample is read.
-    let stated = spec.resolve(&Flags::of(options), &network.units)?;
+    let stated = spec.resolve(&default_scales::stated_flags(options, &spec, target), &network.units)?;
     let asks_full_integer = options.full_integer || spec.is_full_integer();
     check(&stated, asks_full_integer, target)?;
+    if target.constraints().has_fixed_graph {
+        check_fixed_graph(&stated, asks_full_integer, options)?;
+    }
     if stated.default.activations.is_none() {
         require_weights(&network)?;
     }
+    messages.warnings.extend(target.attach(&network)?);
     let waits_for_samples = target.needs_sample_shapes(&network.model);
     if !waits_for_samples {
         target.check_model(&network.model)?;
@@ -138,7 +143,7 @@ pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context
     let has_groups =
         settings.all().filter_map(|setting| setting.weights).any(|weights| is_grouped(weights.format.sharing));
     // A size chooses its own widths.
-    if matches!(goal, Some(Goal::Size(_))) {
+    if matches!(goal, Some(Goal::Size(_))) && !constraints.stores_blocks {
         messages.uses(&[flag::GROUP_SIZE]);
     } else if spec.has_scale_bits() && !has_groups {
         messages.warnings.push("the spec's `scale_bits` has no effect, since no weights are in groups".into());
@@ -162,6 +167,12 @@ fn check(settings: &Settings, asks_full_integer: bool, target: &dyn Target) -> R
     let ruled =
         settings.units.iter().zip(&settings.ruled).filter(|(_, is_ruled)| **is_ruled).map(|(setting, _)| setting);
     for setting in is_in_use.then_some(&settings.default).into_iter().chain(ruled) {
+        if setting.block_type().is_some() && !target.constraints().stores_blocks {
+            return Err(error!("{} is a type of GGUF files", setting.preset()).help(format!(
+                "add {} and {GGUF_TEMPLATE}, or use a preset such as w4",
+                flag::OUTPUT.with("model.gguf")
+            )));
+        }
         target.check_preset(setting.preset())?;
     }
     target.check_settings(settings)?;
@@ -175,6 +186,20 @@ fn check(settings: &Settings, asks_full_integer: bool, target: &dyn Target) -> R
         return Err(error!("{mode} needs ranges, and dynamic scales have none").help("use static scales for all units"));
     }
     Ok(())
+}
+
+fn check_fixed_graph(settings: &Settings, asks_full_integer: bool, options: &Options) -> Result<()> {
+    let changes = [
+        (ROTATE, settings.rotate != Rotate::Off),
+        (FULL_INTEGER, asks_full_integer),
+        (flag::QUANTIZE_STATE, options.quantize_state),
+    ];
+    match changes.into_iter().find(|&(_, is_asked)| is_asked) {
+        Some((option, _)) => {
+            Err(error!("{option} changes the model's graph, which this runtime builds by itself").help("leave it out"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Ranges that were measured on the model as it is do not hold for its rotated channels.

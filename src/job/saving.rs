@@ -52,6 +52,11 @@ impl InputVersions {
         let versions = context.kept_files().iter().map(|path| version_of(path)).collect();
         Self { working_folder: std::env::current_dir().unwrap_or_default(), versions }
     }
+
+    /// The one that the job ran in, if the process is now in another.
+    fn folder_that_was_left(&self) -> Option<&Path> {
+        std::env::current_dir().is_ok_and(|current| current != self.working_folder).then_some(&self.working_folder)
+    }
 }
 
 impl Module {
@@ -149,7 +154,11 @@ impl Origin {
     /// That of the job, with its target spelled out, and without the place of its weights.
     fn form(&self) -> OutputForm {
         let target = Some(self.registration.name.to_owned()).filter(|name| !name.is_empty());
-        OutputForm { target, external_weights: None, ..self.options.form.clone() }
+        let mut form = OutputForm { target, external_weights: None, ..self.options.form.clone() };
+        if let Some(folder) = self.inputs.folder_that_was_left() {
+            form.gguf_template.iter_mut().chain(&mut form.checkpoint).for_each(|path| *path = folder.join(&path));
+        }
+        form
     }
 
     fn has_form(&self, options: &Options) -> bool {
@@ -170,8 +179,16 @@ impl Origin {
         let Options { output, form, tune, verify, machine, mut caller, .. } = changes;
         caller.kept_files.extend_from_slice(&self.options.caller.kept_files);
         caller.implied.extend_from_slice(&self.options.caller.implied);
-        let mut options =
-            Options { output, form, tune, verify, machine, caller, write_spec: None, ..self.options.clone() };
+        let mut options = Options {
+            output,
+            form: self.form(),
+            tune,
+            verify,
+            machine,
+            caller,
+            write_spec: None,
+            ..self.options.clone()
+        };
         options.evaluation.measure_units = options.evaluation.measures_units();
         options.evaluation.report.clear();
 
@@ -181,7 +198,7 @@ impl Origin {
             return Err(error!("this form is made from the model and the samples again, but {changed} has changed")
                 .help("call `quantize` again"));
         }
-        let mut saved = quantize(model, &options)?;
+        let mut saved = quantize(model, &Options { form, ..options })?;
         saved.messages.notes.insert(0, "quantizing again, since the result was made for another kind of file".into());
         Ok(saved)
     }
@@ -189,8 +206,8 @@ impl Origin {
     /// The model, with it and the files of `options` found from where the job ran. Also the versions of those files,
     /// and of all that the job has read.
     pub fn inputs_now(&self, options: &mut Options) -> (ModelSource, [HashSet<Version>; 2]) {
-        let (mut model, folder) = (self.model.clone(), &self.inputs.working_folder);
-        if std::env::current_dir().is_ok_and(|current| current != *folder) {
+        let mut model = self.model.clone();
+        if let Some(folder) = self.inputs.folder_that_was_left() {
             let files = if let ModelSource::Files(files) = &mut model { &mut files[..] } else { &mut [] };
             options.input_files().chain(files).for_each(|file| file.resolve_from(folder));
         }

@@ -50,6 +50,12 @@ pub struct OutputForm {
     /// Give a .onnx file's weights all 8 bits, which x86 processors without VNNI compute wrongly
     #[arg(long)]
     pub vnni: bool,
+    /// For a .gguf file: the same model in floats, as llama.cpp's convert_hf_to_gguf.py writes it
+    #[arg(long, value_name = "FILE")]
+    pub gguf_template: Option<PathBuf>,
+    /// For vLLM: the float model's Hugging Face folder [default: the one that the model is read from]
+    #[arg(long, value_name = "FOLDER")]
+    pub checkpoint: Option<PathBuf>,
 }
 
 impl OutputForm {
@@ -67,6 +73,8 @@ impl OutputForm {
             require_integer: self.require_integer || other.require_integer,
             symmetric_qdq: self.symmetric_qdq || other.symmetric_qdq,
             vnni: self.vnni || other.vnni,
+            gguf_template: self.gguf_template.or(other.gguf_template),
+            checkpoint: self.checkpoint.or(other.checkpoint),
         }
     }
 }

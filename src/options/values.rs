@@ -18,9 +18,9 @@ pub fn choice<T: Choice + Send + Sync>() -> impl TypedValueParser<Value = T> {
     choice_hiding(|_| false)
 }
 
-/// `float` serves rules in a spec. As a flag it works too, but is no thing to suggest.
+/// `float` serves rules in a spec, and is no thing to suggest. The other two only label what llama.cpp has written.
 pub fn preset() -> impl TypedValueParser<Value = Preset> {
-    choice_hiding(|preset| preset == Preset::Float)
+    choice_hiding(|preset| matches!(preset, Preset::Float | Preset::Q4_1 | Preset::Q5_1))
 }
 
 fn choice_hiding<T: Choice + Send + Sync>(is_hidden: fn(T) -> bool) -> impl TypedValueParser<Value = T> {

@@ -137,7 +137,9 @@ impl Job<'_> {
         let mut notes = Vec::from_iter(note);
         notes.extend(self.target.narrow(&mut settings, &network.units));
 
-        let float = network.folded(|unit| !settings.units[unit.id].is_float())?;
+        // A fixed graph applies the scale that follows a layer by itself.
+        let scaled = if constraints.has_fixed_graph { network.scaled_units() } else { Vec::new() };
+        let float = network.folded(|unit| !settings.units[unit.id].is_float() && !scaled.contains(&unit.id))?;
         let varied = match self.calibration.samples.filter(|_| effort > Effort::Quick) {
             Some(samples) => Some(unseen_tokens::added_to(samples, &float)?.unwrap_or_else(|| samples.clone())),
             None => None,
@@ -177,6 +179,7 @@ impl Job<'_> {
         notes.extend(starved::forget(&mut measurements, &model.function, constraints));
         let mut quick = encode::choose(subject, &measurements, self.progress)?;
         peers::explain_unsampled(&mut quick, &peers);
+        quick.smoothable = self.target.fixed_graph().map(|graph| graph.smoothable(&settings));
         quick.notes.extend(notes);
         quick.notes.extend(float.note_on_other_entries());
         let has_measured_ranges = !wanted.is_empty();
@@ -228,7 +231,9 @@ impl Job<'_> {
         let lowered = self.target.lower(&quantized)?;
         let mut report = report::compare(&outcome.float.model, &lowered.model, samples, self.progress)?;
         report.float_weight_bytes = outcome.float.weight_bytes;
-        report.weight_bytes = storage::deployed_bytes(&lowered.model.clone().into_module())?;
+        if !self.target.constraints().has_fixed_graph {
+            report.weight_bytes = storage::deployed_bytes(&lowered.model.clone().into_module())?;
+        }
         let notes = [&outcome.recipe.notes[..], &saving_notes].concat();
         Ok(Measured { outcome, quantized, lowered, report, notes, warnings: Vec::new(), failure: None })
     }
@@ -278,7 +283,7 @@ impl Outcome {
             state.apply(&mut graph.model)?;
         }
         // `convert` starts from the saved module, and must give the same bytes.
-        if constraints.product == Product::Lowered {
+        if constraints.product == Product::Lowered && !constraints.has_fixed_graph {
             graph = mlir::as_saved(graph.model)?;
         }
         Ok((QuantizedModel::read(graph.model)?, graph.notes))

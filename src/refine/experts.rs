@@ -85,6 +85,7 @@ impl ExpertsTask {
                 is_tied: false,
             }],
             steps: steps.without(&[Refinement::Smoothing, Refinement::Ranges, Refinement::Bias]),
+            has_fixed_graph: false,
         }
     }
 }

@@ -123,10 +123,10 @@ fn read_checked(path: &Path) -> Option<Vec<u8>> {
 }
 
 fn hash_of(problem: &LayerProblem) -> u128 {
-    let LayerProblem { layout, inputs, source, quick_cast, weights, steps } = problem;
+    let LayerProblem { layout, inputs, source, quick_cast, weights, steps, has_fixed_graph } = problem;
     let (version, mut hasher) = (env!("CARGO_PKG_VERSION"), Xxh3::new());
     hasher.update(format!("{:?}", (version, layout, source, inputs.is_without_padding, steps)).as_bytes());
-    hasher.update(format!("{:?}", (quick_cast, inputs.float.len())).as_bytes());
+    hasher.update(format!("{:?}", (quick_cast, inputs.float.len(), has_fixed_graph)).as_bytes());
     for tensor in inputs.float.iter().chain(inputs.quantized.iter().flatten()) {
         hasher.update(format!("{:?}", tensor.shape()).as_bytes());
         hasher.update(tensor.data());

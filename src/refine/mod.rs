@@ -65,7 +65,7 @@ use pool::Pool;
 use problem::{Fit, FloatWeight, LayerProblem, Source};
 use shortfall::{Shortfall, Shortfalls};
 use smoothquant::attention;
-use tasks::{Task, WeightTask};
+use tasks::{Site, Task, WeightTask};
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -187,7 +187,8 @@ impl Refiner<'_> {
             source: self.source_of(task, recipe),
             quick_cast: pool.quick_cast.clone(),
             weights: weights.collect::<Result<_>>()?,
-            steps: self.steps_for(task, &pool),
+            steps: self.steps_for(task, &pool, recipe),
+            has_fixed_graph: recipe.smoothable.is_some(),
         };
         let fit = match self.fit(&problem) {
             Ok(fit) => fit,
@@ -260,8 +261,20 @@ impl Refiner<'_> {
         if effort < Effort::High { steps.without(&[Refinement::Polish]) } else { steps }
     }
 
-    fn steps_for(&self, task: &WeightTask, pool: &Pool) -> Refinements {
+    fn steps_for(&self, task: &WeightTask, pool: &Pool, recipe: &Recipe) -> Refinements {
         let mut steps = self.steps();
+        if let Some(smoothable) = &recipe.smoothable {
+            let is_listed = |site: &Site| {
+                smoothable
+                    .iter()
+                    .any(|units| units.len() == site.units.len() && units.iter().all(|unit| site.units.contains(unit)))
+            };
+            steps = steps.without(if task.all_sites().all(is_listed) {
+                &[Refinement::Bias]
+            } else {
+                &[Refinement::Bias, Refinement::Smoothing]
+            });
+        }
         // The mean of an input belongs to one kind of text. Only a static cast, which clips, leaves a bias in all.
         if self.is_language_model && !pool.quick_cast.as_ref().is_some_and(Cast::is_static) {
             steps = steps.without(&[Refinement::Bias]);

@@ -35,6 +35,8 @@ pub struct LayerProblem {
     /// All have as many rows.
     pub weights: Vec<FloatWeight>,
     pub steps: Refinements,
+    /// Smoothing has to go into the tensors before the input. So it cannot shift, and holds for all weights alike.
+    pub has_fixed_graph: bool,
 }
 
 /// What the inputs are, which tells how much others may differ from those that were seen.
@@ -126,11 +128,14 @@ impl LayerProblem {
     pub fn group_sizes(&self) -> Option<Vec<usize>> {
         let is_plain = self.layout.is_matrix() && !self.quick_cast.as_ref().is_some_and(Cast::is_static);
         let size_of = |FloatWeight { setting, .. }: &FloatWeight| match setting.format.sharing {
+            Sharing::Group(size) if setting.format.block_type().is_some() => Some(size),
             Sharing::Group(size) if setting.may_clip() && setting.format.small_float().is_none() => Some(size)
                 .filter(|&size| size.is_power_of_two() && size < self.width() && self.width().is_multiple_of(size)),
             _ => None,
         };
-        self.weights.iter().map(size_of).collect::<Option<_>>().filter(|_| is_plain && self.source == Source::Text)
+        let has_blocks = self.weights[0].setting.format.block_type().is_some();
+        let pays = has_blocks || (is_plain && self.source == Source::Text);
+        self.weights.iter().map(size_of).collect::<Option<_>>().filter(|_| pays && self.layout.groups() == 1)
     }
 
     pub fn polishes(&self) -> bool {
@@ -182,7 +187,8 @@ impl Fitter<'_> {
             correction.extend(candidate.correction);
             QuantizedMatrix::assemble(&mut fitted, weight.matrix.channels(), columns, candidate.matrix);
         }
-        let matrix = EncodedMatrix::new(fitted.filter(|_| error < quick_error)?, weight.matrix.pager());
+        let is_kept = error < quick_error || (problem.has_fixed_graph && self.input.map.is_some());
+        let matrix = EncodedMatrix::new(fitted.filter(|_| is_kept)?, weight.matrix.pager());
         Some(FittedWeight { matrix, correction })
     }
 
@@ -208,11 +214,15 @@ impl Fitter<'_> {
         let weights = refitted.as_ref().map_or(validation.weights, |refitted| refitted.view());
         let hessians = &self.hessians[..];
         let compensates = self.problem.steps.has(Refinement::Rounding) && !self.observations.is_too_wide();
+        let (format, may_clip) = (weight.setting.format, weight.setting.may_clip());
         if compensates && self.problem.group_sizes().is_some() {
             let polish = if self.problem.polishes() { Polish::Yes } else { Polish::No };
-            return validation.score(gptq::round_group_by_group(weights, weight.setting.format, &hessians[0], polish));
+            return validation.score(gptq::round_group_by_group(weights, format, may_clip, &hessians[0], polish));
         }
         let importance = if let [only] = hessians { Some(&only.variances[..]) } else { None };
+        if format.block_type().is_some() {
+            return validation.score(format.round(weights, may_clip, importance));
+        }
         let mut grid = encode::weight_grid(weights, &weight.setting, importance);
         if let Some(cast) = self.input.cast.as_ref().filter(|cast| cast.is_static()) {
             let bias = weight.bias.get(columns).unwrap_or(&weight.bias);

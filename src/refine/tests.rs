@@ -1,6 +1,6 @@
 //! Holds each method to a plain reference, on small matrices.
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array1, Array2, Axis, s};
 
 use super::gptq::{Factoring, Hessian, Moments, Polish, round_group_by_group, round_with_compensation};
 use super::observations::Observations;
@@ -9,11 +9,11 @@ use super::rows::RowLayout;
 use super::smoothquant::{Smoother, divided};
 use super::steps::Refinement;
 use super::validation::Validation;
-use crate::ir::{Storage, Tensor};
+use crate::ir::Tensor;
 use crate::model::units::WeightMatrix;
 use crate::options::spec::{Flags, Spec};
 use crate::rewrite::recipe::EncodedMatrix;
-use crate::solve::{FittedGrid, Format, Parameters, QuantizedMatrix, RowLevels, Sharing, WeightFormat, WeightGrid};
+use crate::solve::{Format, QuantizedMatrix, Sharing, WeightGrid};
 use crate::tests::fixtures::noise;
 
 const WIDTH: usize = 40;
@@ -45,7 +45,7 @@ fn problem(rows: &Array2<f32>, weights: &Array2<f32>, preset: &str, block_width:
     let tensor = |matrix: &Array2<f32>| Tensor::new(matrix.shape(), matrix.iter().copied().collect());
     let spec = Spec::parse(&format!("preset = '{preset}'"), "spec.toml").unwrap();
     let setting = spec.resolve(&Flags::default(), &[]).unwrap().default.weights.unwrap();
-    let nearest = WeightGrid::spanning(weights.view(), setting.format).round_to_nearest(weights.view());
+    let nearest = setting.format.round(weights.view(), false, None);
     LayerProblem {
         layout: RowLayout::Matrix,
         inputs: Inputs { float: vec![tensor(rows)], ..Inputs::default() },
@@ -59,6 +59,7 @@ fn problem(rows: &Array2<f32>, weights: &Array2<f32>, preset: &str, block_width:
             is_tied: false,
         }],
         steps: Default::default(),
+        has_fixed_graph: false,
     }
 }
 
@@ -129,7 +130,7 @@ fn scales_that_are_fitted_on_the_way_give_the_plain_codes_and_beat_those_fitted_
     };
     for size in [4, 8] {
         let format = Format::weight(4, false, Sharing::Group(size));
-        let fitted = round_group_by_group(weights.view(), format, &hessians[0], Polish::No);
+        let fitted = round_group_by_group(weights.view(), format, true, &hessians[0], Polish::No);
         assert_eq!(
             fitted.codes.slice(s![.., ..5]),
             plain_gptq(&weights.slice(s![.., ..5]).to_owned(), &fitted.grid, &hessians[0])
@@ -211,72 +212,23 @@ fn smoothing_keeps_the_product_and_tames_an_outlier_as_plain_rounding_confirms()
     assert!(error(&smoothing.map, true) < error(&identity.map, true) / 20.0);
 }
 
-/// As in GGUF's K-quants: codes from 0 to 15, a real offset, and scales that are quantized themselves.
-struct WithOffsets;
-
-/// For each channel.
-struct OffsetGrid {
-    scales: Array1<f32>,
-    offsets: Array1<f32>,
-}
-
-impl WeightFormat for WithOffsets {
-    type Grid = OffsetGrid;
-
-    fn bytes(&self, rows: usize, channels: usize) -> f64 {
-        (channels * (rows / 2 + 5)) as f64
-    }
-
-    fn fit_grid(&self, weights: ArrayView2<f32>, _: bool, _: Option<&[f32]>) -> OffsetGrid {
-        let offsets = weights.fold_axis(Axis(0), f32::MAX, |least, &weight| least.min(weight));
-        let spans = weights.fold_axis(Axis(0), f32::MIN, |most, &weight| most.max(weight)) - &offsets;
-        OffsetGrid { scales: spans.mapv(|span| (span / 15.0 * 64.0).ceil() / 64.0), offsets }
-    }
-}
-
-impl FittedGrid for OffsetGrid {
-    type Matrix = Array2<f32>;
-
-    fn rows_per_group(&self) -> usize {
-        WIDTH
-    }
-
-    fn levels(&self, _: usize, columns: std::ops::Range<usize>) -> RowLevels {
-        let parameters = columns.map(|column| Parameters { scale: self.scales[column].into(), zero_point: -8 });
-        RowLevels::new(parameters, Storage::signed(4))
-    }
-
-    fn remove_offsets(&self, _: usize, columns: std::ops::Range<usize>, weights: &mut [f32]) {
-        for (weight, column) in weights.iter_mut().zip(columns) {
-            *weight -= self.offsets[column];
-        }
-    }
-
-    fn encode(&self, _: usize, _: std::ops::Range<usize>, levels: &[f32]) -> Vec<i8> {
-        levels.iter().map(|&level| level as i8).collect()
-    }
-
-    fn with_compensated_codes(&self, codes: Array2<i8>) -> Array2<f32> {
-        assert!(codes.iter().all(|code| (0..16).contains(code)));
-        codes.mapv(f32::from) * &self.scales + &self.offsets
-    }
-
-    fn round_trip(self, weights: ArrayView2<f32>) -> Array2<f32> {
-        ((&weights - &self.offsets) / &self.scales).round() * &self.scales + &self.offsets
-    }
-}
-
 #[test]
-fn a_format_with_real_offsets_gains_from_compensation_too() {
-    // No whole zero point could reach these.
-    let (weights, hessians) = (noise(5, WIDTH, 32) + 20.3, [hessian(&[rows()])]);
-    let grid = WithOffsets.fit_grid(weights.view(), false, None);
-    let error = |rounded: Array2<f32>| {
-        let lost = (&weights - &rounded).select(Axis(0), &hessians[0].order);
-        (hessians[0].damped.as_ref().unwrap().dot(&lost) * &lost).sum()
-    };
-    let compensated = error(round_with_compensation(weights.view(), &grid, &hessians, Polish::Yes));
-    assert!(compensated < 0.5 * error(grid.round_trip(weights.view())));
+fn each_kind_of_block_gains_from_compensation_and_more_from_the_polish() {
+    const INPUTS: usize = 256;
+    // Off centre, for the minimums to have a part.
+    let (weights, rows) =
+        (noise(5, INPUTS, 32) + 0.3, noise(1, 1024, 64).dot(&noise(2, 64, INPUTS)) + noise(3, 1024, INPUTS));
+    for preset in ["q2_k", "q3_k", "q4_k", "iq4_xs", "q4_0", "q8_0"] {
+        let error = |without: &[Refinement]| {
+            let problem = problem(&rows, &weights, preset, 32);
+            let steps = problem.steps.without(without).without(&[Refinement::Smoothing, Refinement::Bias]);
+            let fitted = LayerProblem { steps, ..problem }.fit().unwrap().weights.remove(0).unwrap();
+            rows.dot(&(fitted.matrix.columns(0..32).dequantized() - &weights)).pow2().sum()
+        };
+        let nearest = problem(&rows, &weights, preset, 32).weights[0].nearest.columns(0..32).dequantized();
+        let (nearest, compensated) = (rows.dot(&(nearest - &weights)).pow2().sum(), error(&[Refinement::Polish]));
+        assert!(compensated < 0.5 * nearest && error(&[]) < compensated, "{preset}");
+    }
 }
 
 #[test]

@@ -145,6 +145,11 @@ pub struct Verified {
     /// Against the float model, as the next is.
     pub sqnr_db: f64,
     pub engine_sqnr_db: f64,
+    /// Where the runtime measures that instead, and the two above are worked out from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kl: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine_kl: Option<f64>,
     /// None, if the inputs were made up.
     pub samples: usize,
     pub agrees: bool,

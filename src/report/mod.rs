@@ -25,6 +25,7 @@ pub use crate::calibrate::{Fidelity, sqnr_of};
 pub use format::{Accuracy, CurvePoint, Direction, Metric, PortReport, Report, SearchReport, Verified};
 pub use harm::Harm;
 pub use hybrid::{Hybrid, ResultErrors};
+pub use outputs::{divergence, log_sum_exp};
 pub use ranking::ranked_results;
 pub use rotation::check_rotation;
 

@@ -5,15 +5,17 @@ mod casts;
 mod quantized_model;
 pub mod recipe;
 mod stats_op;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod weights;
 
-pub use stats_op::{recorded_cast, stats_behind};
 use std::collections::HashMap;
 
 pub use casts::{Marker, emit_row_scales, emit_stats};
 pub use quantized_model::{FinalRecipe, QuantizedModel, QuantizedUnit, QuantizedWeight};
+pub use stats_op::{recorded_cast, stats_behind};
+pub use stored::{StoredMatrix, StoredRows, substitute};
 
 use crate::budget::Budget;
 use crate::choice::Choice;
@@ -40,7 +42,10 @@ pub fn carry_out(float: &Model, units: &[Unit], recipe: &Recipe, marker: Marker)
     // This merges each correction with its unit's bias.
     fold::fold_weights(function, units, |unit| recipe.encoding(unit.id).is_some(), Budget::current())?;
     let format_of = |unit: &Unit| Some(recipe.weights[recipe.encoding(unit.id)?.weight?].matrix.format);
-    fold::absorb_smoothing(function, units, format_of)?;
+    // A fixed graph's writer puts the factors into the tensors of its own file.
+    if recipe.smoothable.is_none() {
+        fold::absorb_smoothing(function, units, format_of)?;
+    }
     // Each use of a shared weight has got its own copy of their common bias.
     let first_new = float.function.values.len();
     function.merge_duplicates(|op, values| {

@@ -12,7 +12,8 @@ use crate::ir::{Function, Granularity, Index, QuantizedType, Scalar, Tensor, Val
 use crate::limits::check_size;
 use crate::model::units::{ChannelMap, MatrixFormat, Origin, Transform, WeightRecord, marks};
 use crate::model::{Constants, Model, layers};
-use crate::solve::{Format, Fractions, ScaleKind, Sharing, WeightFormat};
+use crate::solve::{Format, Fractions, ScaleKind, Sharing};
+use crate::transform::fold;
 
 pub struct QuantizedModel {
     pub graph: Model,
@@ -44,6 +45,8 @@ pub struct QuantizedUnit {
     pub weight_side: Option<usize>,
     /// It looks up whole matrices, which lie side by side in that weight.
     pub picks_experts: bool,
+    /// The factors that it multiplies its input's channels by itself.
+    pub smoothing: Option<Vec<f32>>,
     /// What earlier layers have applied to the input, beyond what the float model does.
     pub input_map: Option<ChannelMap>,
     /// The same for what the unit applies to its own output.
@@ -67,7 +70,8 @@ pub struct QuantizedWeight {
     pub channels: usize,
     pub origin: Option<Origin>,
     pub transforms: Vec<Transform>,
-    ty: Arc<QuantizedType>,
+    /// `None` for a block type.
+    ty: Option<Arc<QuantizedType>>,
     /// The module's own memory, and the permutation that puts it in the order of the matrix.
     codes: Tensor,
     order: Vec<usize>,
@@ -113,7 +117,7 @@ impl FinalRecipe {
         for saved in SavedRecipe::read(&constants)?.units {
             let stored =
                 (0..saved.operands.len()).rev().find_map(|side| Some((side, codes_behind(&index, &saved, side)?)));
-            let mut unit = QuantizedUnit::read(&saved, stored.map(|(side, _)| side));
+            let mut unit = QuantizedUnit::read(&constants, &saved, stored.map(|(side, _)| side));
             let record = WeightRecord::of(saved.op)?;
             let is_quantized = stored.is_some() || record.stored.is_some();
             unit.weight = stored.and_then(|(side, constant)| {
@@ -144,7 +148,7 @@ fn codes_behind(index: &Index, saved: &SavedUnit, side: usize) -> Option<Value> 
 }
 
 impl QuantizedUnit {
-    fn read(saved: &SavedUnit, weight_side: Option<usize>) -> Self {
+    fn read(constants: &Constants, saved: &SavedUnit, weight_side: Option<usize>) -> Self {
         let cast_of = |side: usize| {
             let activation = saved.operands.get(side)?.activation.as_ref().filter(|_| Some(side) != weight_side)?;
             Some(ActivationCast { ty: activation.ty.clone(), is_dynamic: activation.row_scales.is_some() })
@@ -157,6 +161,7 @@ impl QuantizedUnit {
             weight: None,
             weight_side,
             picks_experts: saved.unit.summed_in_experts.is_some(),
+            smoothing: saved.unit.operands.iter().find_map(|operand| fold::smoothing_of(constants, operand.value)),
             input_map: saved.input_map.clone(),
             output_map: saved.output_map.clone(),
         }
@@ -165,15 +170,34 @@ impl QuantizedUnit {
 
 impl QuantizedWeight {
     fn read(index: &Index, saved: &SavedUnit, side: usize, constant: Value, record: WeightRecord) -> Option<Self> {
-        let (operand, ty) = (&saved.unit.operands[side], index.ty(constant).quantized()?.clone());
-        let elements = index.definition(constant)?.constant()?;
+        let (name, elements) = (saved.unit.name.clone(), index.definition(constant)?.constant()?);
         check_size(elements.shape(), 1).ok()?;
+        let WeightRecord { stored, origin, transforms } = record;
+        if let Some(MatrixFormat { format, rows, channels }) = stored
+            && let Some(kind) = format.block_type()
+        {
+            let (uses, codes, order) = (Vec::new(), elements.to_tensor(), Vec::new());
+            let is_whole = codes.shape() == [channels, kind.bytes_of(rows)] && codes.scalar() == Scalar::I8;
+            return is_whole.then_some(Self {
+                name,
+                uses,
+                format,
+                rows,
+                channels,
+                origin,
+                transforms,
+                ty: None,
+                codes,
+                order,
+            });
+        }
+        let (operand, ty) = (&saved.unit.operands[side], index.ty(constant).quantized()?.clone());
         let dims = operand.ty.dims()?;
         let summed =
             saved.unit.summed_in_experts.clone().unwrap_or_else(|| saved.unit.geometry.reduced_axes(side, dims.len()));
         let rows = summed.iter().map(|&axis| dims[axis]).product::<Option<usize>>().filter(|&rows| rows > 0)?;
         let groups = Groups::of(index, saved.op, operand.value);
-        let stored = record.stored.or_else(|| format_of_type(&ty, groups, rows, elements.len()))?;
+        let stored = stored.or_else(|| format_of_type(&ty, groups, rows, elements.len()))?;
 
         let MatrixFormat { format, channels, .. } = stored;
         let shape = [stored.rows_per_group(), stored.groups(), channels];
@@ -196,9 +220,7 @@ impl QuantizedWeight {
             _ if saved.label.is_some() => (elements.to_tensor().reshaped(&shape), vec![1, 0, 2]),
             _ => return None,
         };
-        let WeightRecord { origin, transforms, .. } = record;
-        let name = saved.unit.name.clone();
-        Some(Self { name, uses: Vec::new(), format, rows, channels, origin, transforms, ty, codes, order })
+        Some(Self { name, uses: Vec::new(), format, rows, channels, origin, transforms, ty: Some(ty), codes, order })
     }
 
     pub fn groups(&self) -> usize {
@@ -210,18 +232,29 @@ impl QuantizedWeight {
         self.format.bytes(self.rows, self.channels).ceil() as u64
     }
 
+    /// 0 for a block type.
+    pub fn largest_scale(&self) -> f64 {
+        self.ty.iter().flat_map(|ty| ty.scales.iter().copied()).fold(0.0, f64::max)
+    }
+
     /// Copies the codes unless the module holds them in this order, so take one weight at a time.
     pub fn matrix(&self) -> EncodedMatrix {
+        let Some(ty) = &self.ty else {
+            return EncodedMatrix::of_blocks(
+                self.format.block_type().expect("only blocks have no type"),
+                self.codes.clone(),
+            );
+        };
         let stored = MatrixFormat { format: self.format, rows: self.rows, channels: self.channels };
         let (rows_per_group, groups) = (stored.rows_per_group(), stored.groups());
         let codes = self.codes.transposed(&self.order).reshaped(&[groups * rows_per_group, self.channels]);
         let (shape, count) = ([groups, self.channels], groups * self.channels);
-        let zero_points = self.ty.zero_points.iter().map(|&zero_point| zero_point as i8);
+        let zero_points = ty.zero_points.iter().map(|&zero_point| zero_point as i8);
         EncodedMatrix {
             format: self.format,
             rows_per_group,
             codes: codes.part(0..self.rows).reinterpreted(Scalar::I8),
-            scales: Tensor::new(&shape, self.ty.scales.iter().copied().cycle().take(count).collect()),
+            scales: Tensor::new(&shape, ty.scales.iter().copied().cycle().take(count).collect()),
             zero_points: Tensor::new(&shape, zero_points.cycle().take(count).collect()),
             is_compensated: self.transforms.contains(&Transform::Gptq),
         }

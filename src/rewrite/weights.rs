@@ -15,6 +15,9 @@ pub(super) fn emit_stored(
     dialect: CastDialect,
 ) -> Value {
     let (format, channels) = (matrix.format, matrix.channels());
+    if let Some(kind) = format.block_type() {
+        return builder.decoded_blocks(kind, matrix.codes.clone());
+    }
     let (group, groups) = (matrix.rows_per_group, matrix.groups());
     let ordered_shape = pick(&view.shape, &view.matrix_order());
     let is_per_tensor = format.sharing == Sharing::Tensor || matrix.scales.len() == 1;
@@ -62,9 +65,17 @@ pub(super) fn restore_layout(builder: &mut Builder, stored: Value, view: &Weight
         value = builder.reshape(value, &[groups * group, channels]);
         value = builder.slice(value, &[0, 0], &[rows, channels], &[1, 1]);
     }
-    let order = view.matrix_order();
-    value = builder.reshape(value, &pick(&view.shape, &order));
-    value = builder.transpose(value, &inverse_permutation(&order));
+    let order = match matrix.format.block_type() {
+        Some(_) => view.order_by_channel(),
+        None => view.matrix_order(),
+    };
+    restore_order(builder, value, view, &order)
+}
+
+/// The twin of `view.value`, from a `matrix` that has its axes in `order`.
+pub(super) fn restore_order(builder: &mut Builder, matrix: Value, view: &WeightView, order: &[usize]) -> Value {
+    let value = builder.reshape(matrix, &pick(&view.shape, order));
+    let value = builder.transpose(value, &inverse_permutation(order));
     builder.convert(value, builder.values[view.value].scalar().unwrap_or(Scalar::F32))
 }
 

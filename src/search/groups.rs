@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use crate::model::units::{Unit, UnitId, WeightId};
 use crate::options::spec::WeightSetting;
-use crate::solve::WeightFormat;
 
 /// What units may have in common that holds them together.
 #[derive(PartialEq, Eq, Hash)]
@@ -15,6 +14,8 @@ enum Bond<'a> {
     Operation(&'a str),
     /// The gather holds the weight of this dot.
     Experts(UnitId),
+    /// The runtime holds them in one piece. This is the number of the list.
+    Runtime(usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,8 +25,8 @@ pub enum TiedHead {
     WithTable,
 }
 
-/// A `pinned` unit never moves, and is a group of its own.
-pub fn groups(units: &[Unit], pinned: &[bool], head: TiedHead) -> Vec<Vec<UnitId>> {
+/// A `pinned` unit never moves, and is a group of its own. The weights of each of a runtime's `bonds` stay together.
+pub fn groups(units: &[Unit], pinned: &[bool], head: TiedHead, bonds: &[Vec<WeightId>]) -> Vec<Vec<UnitId>> {
     let mut groups: Vec<Vec<UnitId>> = units.iter().map(|unit| vec![unit.id]).collect();
     let mut group_of: Vec<UnitId> = units.iter().map(|unit| unit.id).collect();
     let mut first_holders = HashMap::new();
@@ -33,7 +34,8 @@ pub fn groups(units: &[Unit], pinned: &[bool], head: TiedHead) -> Vec<Vec<UnitId
         let weight =
             unit.weight_id.map(|id| Bond::Weight { id, is_embedding: unit.is_embedding() && head == TiedHead::Apart });
         let experts = unit.experts.map(|experts| Bond::Experts(experts.dot));
-        for bond in [Bond::Operation(unit.operation_name())].into_iter().chain(weight).chain(experts) {
+        let runtime = unit.weight_id.and_then(|id| bonds.iter().position(|bond| bond.contains(&id))).map(Bond::Runtime);
+        for bond in [Bond::Operation(unit.operation_name())].into_iter().chain(weight).chain(experts).chain(runtime) {
             let (kept, joining) = (group_of[*first_holders.entry(bond).or_insert(unit.id)], group_of[unit.id]);
             for member in std::mem::take(&mut groups[joining]) {
                 group_of[member] = kept;

@@ -1,7 +1,7 @@
 //! The presets that a unit can climb through.
 
 use crate::error::Result;
-use crate::model::units::Unit;
+use crate::model::units::{Unit, WeightId};
 use crate::options::spec::{Flags, Numbers, Preset, Settings, Spec, WEIGHT_BITS};
 use crate::targets::Target;
 
@@ -10,6 +10,8 @@ pub struct Ladder {
     pub rungs: Vec<Settings>,
     /// The units that a rule of the spec has matched, which stay on the first rung.
     pub pinned: Vec<bool>,
+    /// The weights that the runtime holds in one piece.
+    pub bonds: Vec<Vec<WeightId>>,
 }
 
 impl Ladder {
@@ -29,7 +31,8 @@ impl Ladder {
             }
             rungs.push(rung);
         }
-        Ok(Self { pinned: rungs[0].ruled.clone(), rungs })
+        let bonds = target.fixed_graph().map_or(Vec::new(), |graph| graph.bonds.clone());
+        Ok(Self { pinned: rungs[0].ruled.clone(), rungs, bonds })
     }
 
     /// With each unit on its rung.
@@ -43,6 +46,10 @@ impl Ladder {
 
 /// Four-bit activations go first, since wider ones cost no size.
 fn raised(preset: Preset) -> Option<Preset> {
+    if let Some(kind) = preset.block_type() {
+        let wider = [Preset::Q3K, Preset::Q4K, Preset::Q5K, Preset::Q6K, Preset::Q8_0];
+        return wider.into_iter().find(|wider| wider.bits().0 > Some(kind.bits())).or(Some(Preset::Float));
+    }
     Some(match preset.bits() {
         (None, _) => return None,
         (Some(4), _) if preset.numbers() != Numbers::Int => Preset::Fp8,

@@ -38,7 +38,7 @@ impl Path {
     /// `effects` holds each unit's noise on each rung.
     pub fn new(units: &[Unit], ladder: &Ladder, effects: &[Vec<f64>]) -> Self {
         let all_flops = units.iter().map(Unit::flops).sum::<f64>().max(1.0);
-        let groups = groups(units, &ladder.pinned, TiedHead::Apart);
+        let groups = groups(units, &ladder.pinned, TiedHead::Apart, &ladder.bonds);
         let mut choices = Vec::new();
         for group in &groups {
             let rungs = if ladder.pinned[group[0]] { 1 } else { ladder.rungs.len() };

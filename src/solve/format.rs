@@ -4,7 +4,7 @@
 
 use super::levels::Levels;
 use super::{Range, SmallFloat};
-use crate::ir::{FloatKind, Granularity, QuantizedType, Scalar, Storage};
+use crate::ir::{BlockType, FloatKind, Granularity, QuantizedType, Scalar, Storage};
 
 /// A row of zeros gets the scale of this peak, so that nothing divides by zero.
 pub const LEAST_ROW_PEAK: f32 = 1e-30;
@@ -49,6 +49,8 @@ pub enum ScaleKind {
     Fraction { bits: u8 },
     /// The same, with only as many significant bits as this float has.
     Float(FloatKind),
+    /// Stored among the codes, in the way of this type of GGUF.
+    Blocks(BlockType),
     /// Fixed ahead of the values from what samples gave, as an activation's is.
     Calibrated,
     /// Computed by the model for each row, which is divided by it. The cast itself has a scale of 1.
@@ -68,6 +70,15 @@ impl Format {
         Self { scale: ScaleKind::RunTime, ..Self::weight(bits, true, Sharing::Tensor) }
     }
 
+    pub fn in_blocks(kind: BlockType) -> Self {
+        let plain = Self::weight(kind.bits(), kind.minimum_bounds() == [0, 0], Sharing::Group(kind.group()));
+        Self { scale: ScaleKind::Blocks(kind), ..plain }
+    }
+
+    pub fn block_type(self) -> Option<BlockType> {
+        if let ScaleKind::Blocks(kind) = self.scale { Some(kind) } else { None }
+    }
+
     /// The same with floats of this `kind` for its elements.
     pub fn in_floats(self, kind: FloatKind) -> Self {
         Self {
@@ -82,7 +93,7 @@ impl Format {
 
     /// False if a scale cannot be multiplied by any factor that one likes.
     pub fn has_free_scales(self) -> bool {
-        !matches!(self.scale, ScaleKind::Float(_))
+        !matches!(self.scale, ScaleKind::Float(_) | ScaleKind::Blocks(_))
     }
 
     pub fn has_fractions(self) -> bool {
@@ -145,7 +156,7 @@ impl Format {
                 let dropped = (1 << (f64::MANTISSA_DIGITS - 1 - kind.field_bits().1)) - 1;
                 f64::from_bits((exact.scale.to_bits() + dropped) & !dropped)
             }
-            ScaleKind::Solved | ScaleKind::Calibrated | ScaleKind::RunTime => return exact,
+            ScaleKind::Solved | ScaleKind::Blocks(_) | ScaleKind::Calibrated | ScaleKind::RunTime => return exact,
         };
         if self.element.symmetric {
             return Parameters { scale, zero_point: 0 };

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::*;
 use crate::ir::{Scalar, spell_f64};
-use crate::solve::WeightFormat;
 
 fn vectors(section: &str) -> Vec<Value> {
     let all: Value = serde_json::from_str(include_str!("../../tests/vectors/solver.json")).unwrap();

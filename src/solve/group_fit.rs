@@ -1,16 +1,26 @@
 //! One group's scale and zero point by weighted least squares, among those that the format can store.
 
-use ndarray::ArrayView2;
+use ndarray::{Array2, ArrayView2, aview1};
 
 use super::weights::{channel_units, column_errors, extremes_of, shrunk_grids};
-use super::{Format, Parameters, ScaleKind};
+use super::{FittedGrid, Format, Parameters, QuantizedMatrix, ScaleKind, Sharing, WeightGrid};
 use crate::engine::vectorized;
 
 /// The scales that are tried, each with the two zero points around the middle of the values.
 const SCALES: usize = 8;
 
+/// A grid whose groups are fitted one at a time, in any order.
+pub trait GroupFit {
+    type Grid: FittedGrid<Matrix = QuantizedMatrix>;
+
+    /// Fits each column of `values`, in which an error in row `k` counts `importance[k]` times.
+    fn fit(&mut self, group: usize, values: ArrayView2<f32>, importance: &[f32]);
+
+    fn grid(&self) -> &Self::Grid;
+}
+
 pub struct GroupFitter {
-    format: Format,
+    grid: WeightGrid,
     /// For each channel, what its scales are multiples of.
     units: Vec<f64>,
 }
@@ -22,14 +32,19 @@ impl GroupFitter {
             ScaleKind::Fraction { bits } => channel_units(weights, format, bits),
             _ => vec![1.0; weights.ncols()],
         };
-        Self { format, units }
+        let rows_per_group = if let Sharing::Group(size) = format.sharing { size } else { weights.nrows() };
+        let parameters = Array2::from_elem((weights.nrows() / rows_per_group, weights.ncols()), Parameters::UNIT);
+        Self { grid: WeightGrid { format, rows_per_group, parameters }, units }
     }
+}
 
-    /// For each column of `group`, in which an error in row `k` counts `importance[k]` times.
-    pub fn fit(&self, group: ArrayView2<f32>, importance: &[f32]) -> Vec<Parameters> {
-        let group = group.as_standard_layout();
-        let rows = group.as_slice().unwrap_or_default().chunks_exact(group.ncols());
-        let (format, storage, [least, greatest]) = (self.format, self.format.storage(), extremes_of(rows.clone()));
+impl GroupFit for GroupFitter {
+    type Grid = WeightGrid;
+
+    fn fit(&mut self, group: usize, values: ArrayView2<f32>, importance: &[f32]) {
+        let (values, format) = (values.as_standard_layout(), self.grid.format);
+        let rows = values.as_slice().unwrap_or_default().chunks_exact(values.ncols());
+        let (storage, [least, greatest]) = (format.storage(), extremes_of(rows.clone()));
         let (mut best, mut least_errors) = (vec![Parameters::UNIT; least.len()], vec![f32::INFINITY; least.len()]);
         let middle = (storage.min as f64).midpoint(storage.max as f64);
         let [narrowest, widest] = shares_of_range(format.bits());
@@ -55,7 +70,11 @@ impl GroupFitter {
                 }
             },
         );
-        best
+        self.grid.parameters.row_mut(group).assign(&aview1(&best));
+    }
+
+    fn grid(&self) -> &WeightGrid {
+        &self.grid
     }
 }
 

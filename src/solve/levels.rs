@@ -1,6 +1,7 @@
 //! Rounding for the searches that round every value many times.
 
 use super::Parameters;
+use super::blocks::Codebook;
 use super::small_float::SmallFloat;
 use crate::ir::Storage;
 
@@ -24,11 +25,13 @@ struct Spacing {
 }
 
 impl Spacing {
+    const WHOLE: Self = Self { least: 1.0, relative: 0.0 };
+
     #[inline]
     fn of(storage: Storage) -> Self {
         match SmallFloat::of(storage) {
             Some(float) => Self { least: float.smallest, relative: float.epsilon() },
-            None => Self { least: 1.0, relative: 0.0 },
+            None => Self::WHOLE,
         }
     }
 
@@ -88,6 +91,8 @@ pub struct RowLevels {
     lowest: Vec<f32>,
     highest: Vec<f32>,
     spacing: Spacing,
+    /// Takes the place of the bounds and the spacing.
+    codebook: Option<Codebook>,
 }
 
 impl RowLevels {
@@ -100,16 +105,35 @@ impl RowLevels {
             lowest: all.iter().map(|levels| levels.lowest).collect(),
             highest: all.iter().map(|levels| levels.highest).collect(),
             spacing: Spacing::of(storage),
+            codebook: None,
         }
     }
 
-    pub fn column(&self, column: usize) -> Levels {
-        let (scale, inverse) = (self.scales[column], self.inverses[column]);
-        Levels { scale, inverse, lowest: self.lowest[column], highest: self.highest[column], spacing: self.spacing }
+    /// Of a block type, whose `scales` may be negative or zero.
+    pub(super) fn of_blocks(scales: Vec<f32>, bounds: [i8; 2], codebook: Option<Codebook>) -> Self {
+        let [lowest, highest] = bounds.map(|bound| vec![bound.into(); scales.len()]);
+        let inverses = scales.iter().map(|&scale| if scale == 0.0 { 0.0 } else { scale.recip() }).collect();
+        Self { scales, inverses, lowest, highest, spacing: Spacing::WHOLE, codebook }
+    }
+
+    /// The level of `column` that lies nearest to a number of `steps`.
+    #[inline]
+    pub fn nearest_to_steps(&self, column: usize, steps: f32) -> f32 {
+        let (lowest, highest) = (self.lowest[column], self.highest[column]);
+        match &self.codebook {
+            Some(codebook) => codebook.nearest([steps])[0],
+            None => Levels { scale: 1.0, inverse: 1.0, lowest, highest, spacing: self.spacing }.nearest_to_steps(steps),
+        }
     }
 
     #[inline(always)]
     pub fn nearest(&self, weights: &[f32], levels: &mut [f32]) {
+        if let Some(codebook) = &self.codebook {
+            for ((level, weight), inverse) in levels.iter_mut().zip(weights).zip(&self.inverses) {
+                *level = codebook.nearest([weight * inverse])[0];
+            }
+            return;
+        }
         let grids = self.scales.iter().zip(&self.inverses).zip(self.lowest.iter().zip(&self.highest));
         for ((level, &weight), ((&scale, &inverse), (&lowest, &highest))) in levels.iter_mut().zip(weights).zip(grids) {
             *level = Levels { scale, inverse, lowest, highest, spacing: self.spacing }.nearest(weight);

@@ -4,19 +4,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayView2, s};
 
-use super::{Format, QuantizedMatrix, RowLevels, ScaleKind, Sharing, WeightGrid};
-
-/// A way to store a matrix with a row for each summed index and a column for each channel.
-pub trait WeightFormat {
-    type Grid: FittedGrid;
-
-    /// Of the codes, the scales and the zero points or offsets.
-    fn bytes(&self, rows: usize, channels: usize) -> f64;
-
-    /// Scales that the format can store exactly. If it `may_clip`, they give the least squared error, in which row `k`
-    /// counts `importance[k]` times. Otherwise they span every weight.
-    fn fit_grid(&self, weights: ArrayView2<f32>, may_clip: bool, importance: Option<&[f32]>) -> Self::Grid;
-}
+use super::{BlockGrid, Format, QuantizedMatrix, RowLevels, ScaleKind, Sharing, WeightGrid};
 
 /// The values that each weight of one matrix may take: `level * scale + offset`.
 pub trait FittedGrid: Sync {
@@ -36,17 +24,16 @@ pub trait FittedGrid: Sync {
 
     /// With the `codes` that GPTQ has chosen.
     fn with_compensated_codes(&self, codes: Array2<i8>) -> Self::Matrix;
-
-    /// What rounding to nearest makes of `weights`.
-    fn round_trip(self, weights: ArrayView2<f32>) -> Array2<f32>;
 }
 
-/// Integers and small floats, with one scale for a tensor, a channel or a group.
-impl WeightFormat for Format {
-    type Grid = WeightGrid;
-
-    fn bytes(&self, rows: usize, channels: usize) -> f64 {
+/// For a matrix with a row for each summed index and a column for each channel.
+impl Format {
+    /// Of the codes, the scales and the zero points or offsets.
+    pub fn bytes(self, rows: usize, channels: usize) -> f64 {
         const SCALE_BITS: usize = 32;
+        if let Some(kind) = self.block_type() {
+            return (channels * kind.bytes_of(rows)) as f64;
+        }
         let scales = match self.sharing {
             Sharing::Tensor => 1,
             Sharing::Channel => channels,
@@ -62,8 +49,18 @@ impl WeightFormat for Format {
         (rows * channels * bits + scale_bits + scales * zero_point_bits) as f64 / 8.0
     }
 
-    fn fit_grid(&self, weights: ArrayView2<f32>, may_clip: bool, importance: Option<&[f32]>) -> WeightGrid {
-        if may_clip { WeightGrid::clipped(weights, *self, importance) } else { WeightGrid::spanning(weights, *self) }
+    /// Scales that the format can store exactly, unless it has blocks. If it `may_clip`, they give the least squared
+    /// error, in which row `k` counts `importance[k]` times. Otherwise they span every weight.
+    pub fn fit_grid(self, weights: ArrayView2<f32>, may_clip: bool, importance: Option<&[f32]>) -> WeightGrid {
+        if may_clip { WeightGrid::clipped(weights, self, importance) } else { WeightGrid::spanning(weights, self) }
+    }
+
+    /// The nearest codes on such a grid, or on that of its blocks.
+    pub fn round(self, weights: ArrayView2<f32>, may_clip: bool, importance: Option<&[f32]>) -> QuantizedMatrix {
+        match self.block_type() {
+            Some(kind) => BlockGrid::round(kind, weights, may_clip, importance),
+            None => self.fit_grid(weights, may_clip, importance).round_to_nearest(weights),
+        }
     }
 }
 
@@ -88,9 +85,5 @@ impl FittedGrid for WeightGrid {
 
     fn with_compensated_codes(&self, codes: Array2<i8>) -> QuantizedMatrix {
         QuantizedMatrix { grid: self.clone(), codes, is_compensated: true }
-    }
-
-    fn round_trip(self, weights: ArrayView2<f32>) -> Array2<f32> {
-        self.round_to_nearest(weights).dequantized()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::slice::ChunksExact;
 
-use ndarray::{Array2, ArrayView2, Axis, azip, s};
+use ndarray::{Array2, ArrayView2, Axis, ShapeBuilder, azip, s};
 use rayon::prelude::*;
 
 use super::fractions::unit_for;
@@ -213,7 +213,8 @@ pub(super) fn column_errors(
 #[derive(Clone, Debug)]
 pub struct QuantizedMatrix {
     pub grid: WeightGrid,
-    /// `[rows, channels]`.
+    /// `[rows, channels]`. In a block type a column is instead the bytes of its blocks. Those hold the scales too, so
+    /// the grid has no parameters.
     pub codes: Array2<i8>,
     /// GPTQ has chosen some of the codes.
     pub is_compensated: bool,
@@ -228,10 +229,21 @@ impl QuantizedMatrix {
         }
         let blank = || {
             let parameters = Array2::from_elem((part.grid.parameters.nrows(), channels), Parameters::UNIT);
-            let codes = Array2::zeros((part.codes.nrows(), channels));
+            let codes = Array2::zeros((part.codes.nrows(), channels).set_f(part.grid.format.block_type().is_some()));
             Self { grid: WeightGrid { parameters, ..part.grid }, codes, is_compensated: false }
         };
         whole.get_or_insert_with(blank).set_columns(columns, &part);
+    }
+
+    /// Of one or more `parts`.
+    pub fn side_by_side(parts: Vec<Self>) -> Self {
+        let (channels, mut first, mut whole) = (parts.iter().map(|part| part.codes.ncols()).sum(), 0, None);
+        for part in parts {
+            let columns = first..first + part.codes.ncols();
+            first = columns.end;
+            Self::assemble(&mut whole, channels, columns, part);
+        }
+        whole.expect("an empty weight stays float")
     }
 
     fn set_columns(&mut self, columns: std::ops::Range<usize>, part: &Self) {
@@ -241,6 +253,9 @@ impl QuantizedMatrix {
     }
 
     pub fn dequantized(&self) -> Array2<f32> {
+        if let Some(kind) = self.grid.format.block_type() {
+            return self.decoded_blocks(kind);
+        }
         let (mut weights, float) = (Array2::zeros(self.codes.dim()), self.grid.format.small_float());
         for (row, (weights, codes)) in weights.outer_iter_mut().zip(self.codes.outer_iter()).enumerate() {
             let parameters = self.grid.parameters.row(row / self.grid.rows_per_group);

@@ -8,7 +8,7 @@ use quantize_onnx::proto::{Bytes, Message, ModelProto};
 use super::mlir::storage::{self, Access};
 use super::onnx;
 use crate::error::{Result, error};
-use crate::ir::Module;
+use crate::ir::{Module, Scalar, Tensor};
 use crate::syntax;
 
 #[derive(Clone)]
@@ -21,6 +21,30 @@ pub enum Content {
     /// Its tensors can go into a data file.
     Onnx(Arc<ModelProto>),
     Bytes(Arc<Vec<u8>>),
+    /// The bytes of one tensor after the other. Large ones wait in temporary files.
+    Pieces(Arc<[Tensor]>),
+    Folder(Arc<[NamedFile]>),
+}
+
+/// One file of a folder, as the bytes of its pieces.
+#[derive(Clone)]
+pub struct NamedFile {
+    pub name: String,
+    pub pieces: Vec<Tensor>,
+}
+
+impl NamedFile {
+    pub fn new(name: &str, bytes: Vec<u8>) -> Self {
+        Self { name: name.into(), pieces: vec![Tensor::from_vec(Scalar::I8, &[bytes.len()], bytes)] }
+    }
+
+    pub fn write(&self, writer: &mut dyn Write) -> io::Result<()> {
+        write_pieces(&self.pieces, writer)
+    }
+}
+
+fn write_pieces(pieces: &[Tensor], writer: &mut dyn Write) -> io::Result<()> {
+    pieces.iter().flat_map(Tensor::pieces).try_for_each(|piece| writer.write_all(piece.data()))
 }
 
 /// Where the weights of a module are written.
@@ -59,6 +83,10 @@ impl Content {
     pub fn size(&self, container: Container) -> Result<u64> {
         match (self, container) {
             (Self::Bytes(bytes), _) => Ok(bytes.len() as u64),
+            (Self::Pieces(pieces), _) => Ok(pieces.iter().map(|piece| piece.bytes() as u64).sum()),
+            (Self::Folder(files), _) => {
+                Ok(files.iter().flat_map(|file| &file.pieces).map(|piece| piece.bytes() as u64).sum())
+            }
             (Self::Onnx(model), _) => Ok(model.encoded_len() as u64),
             (Self::Module { module, .. }, Container::WeightsFile) => storage::size_outside(module.clone()),
             (Self::Module { .. }, _) => {
@@ -97,7 +125,7 @@ impl Content {
                     write_model: Box::new(move |writer| onnx::write_whole(&model, writer)),
                 })
             }
-            Self::Bytes(_) => Err(error!("this format holds its weights itself")),
+            Self::Bytes(_) | Self::Pieces(_) | Self::Folder(_) => Err(error!("this format holds its weights itself")),
         }
     }
 
@@ -110,6 +138,8 @@ impl Content {
     pub fn write(&self, container: Container, mut writer: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Bytes(bytes) => writer.write_all(bytes),
+            Self::Pieces(pieces) => write_pieces(pieces, writer),
+            Self::Folder(_) => Err(io::Error::other("this model is a folder of files, so it has to be saved")),
             Self::Onnx(model) => onnx::write_whole(model, writer),
             Self::Module { module, .. } if container == Container::Text => syntax::print(module, &mut writer),
             Self::Module { module, .. } => {

@@ -4,6 +4,8 @@
 //! [`Target`] in a folder of its own, and list its registration in `registry.rs`.
 
 mod content;
+mod fixed;
+pub mod gguf;
 mod iree;
 mod litert;
 pub mod mlir;
@@ -15,13 +17,15 @@ mod raise;
 mod registry;
 pub mod tensorflow;
 pub mod verify;
+pub mod vllm;
 #[cfg(test)]
 mod weight_list_tests;
 mod xla;
 
 use std::path::Path;
 
-pub use content::{Container, Content};
+pub use content::{Container, Content, NamedFile};
+pub use fixed::{FixedGraph, needs_float_model};
 pub use onnx::labels_in;
 pub use registry::{Registration, TARGETS, lookup, native_to, recorded_in};
 
@@ -33,12 +37,29 @@ use crate::model::units::{IntegerScope, Unit};
 use crate::options::spec::{Preset, Settings};
 use crate::report::PortReport;
 use crate::rewrite::QuantizedModel;
+use crate::solve::Format;
+use crate::transform::Network;
 use mlir::bench::Compiler;
 use verify::Runtime;
 
 pub trait Target: Sync {
     fn constraints(&self) -> Constraints {
         Constraints::default()
+    }
+
+    /// Refuses a template that is missing or damaged, before a model has been exported.
+    fn check_template(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Shows a target with a fixed graph the model whose tensors it is to replace. Returns warnings.
+    fn attach(&self, _float: &Network) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// What it has made of that model.
+    fn fixed_graph(&self) -> Option<&FixedGraph> {
+        None
     }
 
     /// Refuses a preset that the runtime has no kernels for. Searches and repairs pass over those.
@@ -69,6 +90,16 @@ pub trait Target: Sync {
     /// Keeps `settings` to the formats that the kernels take. Returns what the user should know.
     fn narrow(&self, _: &mut Settings, _: &[Unit]) -> Vec<String> {
         Vec::new()
+    }
+
+    /// What a search for a size chooses among, unless that is the widths of integers.
+    fn presets_for_a_size(&self) -> Option<Vec<Preset>> {
+        None
+    }
+
+    /// What its kernel for `format` takes, in any unit. A search for a size weighs that against accuracy.
+    fn time_per_weight(&self, _: Format) -> f64 {
+        0.0
     }
 
     /// The graph that computes what the file will. The report measures this one.
@@ -114,6 +145,12 @@ pub struct Constraints {
     pub is_convertible: bool,
     /// The file holds the nodes of an ONNX input that could not be imported.
     pub keeps_onnx_tail: bool,
+    /// The runtime builds the graph itself, so no operation can be added to it or folded away.
+    pub has_fixed_graph: bool,
+    /// It takes GGUF's block types.
+    pub stores_blocks: bool,
+    /// Where no option names one, if that is not the default of all targets.
+    pub usual_preset: Option<Preset>,
 }
 
 /// How far a job goes.
@@ -136,6 +173,7 @@ pub enum DynamicScales {
     #[default]
     WithCache,
     WithAttention,
+    Always,
     /// The file has no place for floats.
     Never,
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Target, iree, litert, neutral, onnx, xla};
+use super::{Target, gguf, iree, litert, neutral, onnx, vllm, xla};
 use crate::error::{Error, Result, error};
 use crate::flag::{self, Flag, TARGET};
 use crate::ir::Module;
@@ -16,6 +16,8 @@ pub static TARGETS: &[&Registration] = &[
     &iree::REGISTRATION,
     &litert::REGISTRATION,
     &onnx::REGISTRATION,
+    &gguf::REGISTRATION,
+    &vllm::REGISTRATION,
     #[cfg(test)]
     &super::weight_list_tests::REGISTRATION,
 ];
@@ -27,7 +29,7 @@ pub struct Registration {
     /// The value of `--target`.
     pub name: &'static str,
     pub help: &'static str,
-    /// Of its files, the usual one first. One that no other target has implies this target.
+    /// Of its files, the usual one first. One that no other target has implies this target. A folder has none.
     pub extensions: &'static [&'static str],
     /// The fields of [`OutputForm`] that it takes.
     pub options: &'static [Flag<'static>],
@@ -76,14 +78,24 @@ impl Registration {
         (self.new)(form)
     }
 
-    /// Whether `path` has one of its extensions.
+    pub fn writes_folder(&self) -> bool {
+        self.extensions.is_empty()
+    }
+
+    /// Whether `path` has one of its extensions. A folder's name may end in anything but that of another target.
     pub fn writes(&self, path: &Path) -> bool {
+        if self.writes_folder() {
+            return !TARGETS.iter().any(|other| !other.writes_folder() && other.writes(path));
+        }
         path.extension().is_some_and(|found| self.extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
     }
 
     /// For an output whose name has none of them.
     pub fn advice_on_extensions(&self) -> String {
         let mut extensions: Vec<_> = self.extensions.iter().map(|extension| format!(".{extension}")).collect();
+        if self.writes_folder() {
+            return format!("{} writes a folder", flag::TARGET.with(self.name));
+        }
         if !self.name.is_empty() {
             return format!("{} writes {} files", flag::TARGET.with(self.name), extensions.join(" or "));
         }
@@ -107,7 +119,7 @@ impl Registration {
     }
 
     fn is_implied(&self) -> bool {
-        self.extensions != neutral::REGISTRATION.extensions
+        !self.writes_folder() && self.extensions != neutral::REGISTRATION.extensions
     }
 
     fn refusal(&self, option: Flag, form: &OutputForm) -> Error {

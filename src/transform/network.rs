@@ -6,7 +6,7 @@ use crate::data::Dataset;
 use crate::error::{Result, error};
 use crate::flag::{ACTIVATIONS_DYNAMIC, CALIB, ENTRY, PRESET_W8, STATS};
 use crate::ir::{Function, Index, Module, Operation, Value};
-use crate::model::units::{self, Domains, Unit, Weight, marks};
+use crate::model::units::{self, Domains, Tail, Unit, UnitId, Weight, marks};
 use crate::model::{Constants, Model, layers, weight_bytes};
 use crate::options::spec::Rotate;
 use crate::progress::Progress;
@@ -99,6 +99,13 @@ impl Network {
         fold::fold_weights(&mut self.model.function, &self.units, selected, self.budget)?;
         self.units = units::find_again(&self.model.function, &self.units)?;
         Ok(self)
+    }
+
+    /// Those that a scale follows, which folding would move into the weight.
+    pub fn scaled_units(&self) -> Vec<UnitId> {
+        let index = Index::new(&self.model.function);
+        let constants = Constants::new(&index);
+        self.units.iter().filter(|unit| Tail::of(&constants, unit).has_scale()).map(|unit| unit.id).collect()
     }
 
     /// With the rotations of `mode` that fold into the weights.

@@ -113,7 +113,7 @@ impl Operation {
             }
             Some(("tf", name)) => !name.contains("Random"),
             Some(("arith" | "chlo" | "shape" | "tensor", _)) => true,
-            _ => !self.quant().is_empty(),
+            _ => !self.quant().is_empty() || self.is_dequantize(),
         };
         let body_is_pure = |block: &Block| block.operations.iter().rev().skip(1).all(Self::is_pure);
         known && !self.results.is_empty() && self.blocks().all(body_is_pure)

@@ -10,6 +10,7 @@
 mod arguments;
 mod attribute;
 mod axes;
+mod blocks;
 mod builder;
 mod cast_dialect;
 mod duplicates;
@@ -37,6 +38,7 @@ mod windows;
 
 pub use attribute::{Attribute, Attributes, Elements};
 pub use axes::{inverse_permutation, other_axes, pick, row_major_strides};
+pub use blocks::{BlockType, UnpackedBlock};
 pub use builder::Builder;
 pub use cast_dialect::CastDialect;
 pub use extract::Extractor;

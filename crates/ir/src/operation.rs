@@ -144,7 +144,7 @@ impl Operation {
     }
 
     pub fn is_dequantize(&self) -> bool {
-        self.quant() == "dcast" || self.stablehlo() == "uniform_dequantize"
+        self.quant() == "dcast" || self.stablehlo() == "uniform_dequantize" || self.decoded_type().is_some()
     }
 
     pub fn is_constant(&self) -> bool {

@@ -112,7 +112,7 @@ impl Tensor {
     }
 
     /// The same elements in a temporary file of its pager, or else in memory.
-    pub(super) fn detached(&self) -> Self {
+    pub fn detached(&self) -> Self {
         let file = self.pager().and_then(|pager| pager.park(self.data()).ok());
         file.and_then(|file| Self::in_file(self.scalar, &self.shape, &file, 0)).unwrap_or_else(|| {
             let mut copy = Self::zeros(self.scalar, &self.shape);
@@ -251,6 +251,22 @@ impl Tensor {
     pub fn reinterpreted(self, scalar: Scalar) -> Self {
         assert_eq!((scalar.bytes(), word_bytes(scalar)), (self.scalar.bytes(), word_bytes(self.scalar)));
         Self { scalar, ..self }
+    }
+
+    /// Its bytes as elements of any width, if those fill it. In a file they stay there, unless they are not aligned.
+    pub fn bytes_as(&self, scalar: Scalar, shape: &[usize]) -> Option<Self> {
+        let fills = shape.iter().try_fold(scalar.bytes(), |bytes, &size| bytes.checked_mul(size)) == Some(self.bytes());
+        let shared = match &*self.words {
+            _ if !fills => return None,
+            _ if scalar == self.scalar => Some(self.clone().reshaped(shape)),
+            Words::Mapped(mapped) => Self::in_file(scalar, shape, mapped, 0),
+            _ => None,
+        };
+        shared.or_else(|| {
+            let mut copy = Self::zeros(scalar, shape);
+            copy.data_mut::<u8>().copy_from_slice(self.data());
+            Some(copy)
+        })
     }
 
     /// The bits of element `index`; complex elements count as two.

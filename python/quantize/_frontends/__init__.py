@@ -98,8 +98,17 @@ class Source:
     float_model: Callable[[], Any] | None = None
     #: That model's name for each weight, by the library's key. If it is empty, weights are matched by value.
     parameter_of: Mapping[str, str] = field(default_factory=dict)
+    #: Gives a Hugging Face folder of the float model.
+    checkpoint: Callable[[], Path] | None = None
     #: Files and folders that the model came from, beyond those that the job reads. No output may replace them.
     kept_files: list[Path] = field(default_factory=list)
+
+
+def with_checkpoint(options: dict[str, Any], source: Source) -> dict[str, Any]:
+    """A folder for vLLM is made from the float model's own."""
+    if options.get("target") == "vllm" and options.get("checkpoint") is None and source.checkpoint:
+        return options | {"checkpoint": source.checkpoint()}
+    return options
 
 
 def prepare(model: Any, request: Request) -> Source:

@@ -1,12 +1,13 @@
 """A Hugging Face causal language model, as an object or by its name: its module, its weights and its samples."""
 
 import contextlib
-import ctypes
+import copy
 import functools
 import gc
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ import transformers
 from .._errors import Error, UsageError, log, option_name, summary_of, warn, with_help
 from .._inputs import check_tokenizer
 from .._model_files import ATTRIBUTE, attribute_of
-from .._native import InputFile
+from .._native import InputFile, release_freed_memory
 from .._samples import SampleSet, is_path
 from . import (
     SAMPLE_OPTIONS,
@@ -56,6 +57,7 @@ def prepare(model: Any, request: Request) -> Source:
         source = export(model, {name: name for name in weights}, weights.__getitem__, lengths, tokenizer, request)
     request.options["weights"] = weights
     source.float_model = copier_of(model)
+    source.checkpoint = SavedModel(model, tokenizer).folder
     source.write_text = functools.partial(write_text, model, tokenizer, None)
     return source
 
@@ -75,9 +77,31 @@ def prepare_named(name: str, config: Any, request: Request) -> Source:
     request.progress.show("Reading weights")
     request.options["weights"] = checkpoint.weights()
     source.float_model, source.kept_files = checkpoint.float_model, checkpoint.kept_files()
+    source.checkpoint = functools.partial(hub.fetch_folder, name)
     source.write_text = functools.partial(write_text, model, tokenizer, checkpoint.read)
     release_memory()
     return source
+
+
+class SavedModel:
+    """A model object as a temporary folder. That it was loaded from may no longer hold its weights."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model, self.tokenizer = model, tokenizer
+
+    @functools.cached_property
+    def saved(self) -> tempfile.TemporaryDirectory[str]:
+        saved = tempfile.TemporaryDirectory(prefix="quantize-")
+        # Saving changes the config.
+        model = copy.copy(self.model)
+        model.config = copy.deepcopy(model.config)
+        model.save_pretrained(saved.name)
+        if self.tokenizer is not None:
+            as_transformers_tokenizer(self.tokenizer).save_pretrained(saved.name)
+        return saved
+
+    def folder(self) -> Path:
+        return Path(self.saved.name)
 
 
 def write_text(model: Any, tokenizer: Any, read: WeightReader | None, order: TextOrder) -> InputFile:
@@ -130,8 +154,7 @@ def export(
 def release_memory() -> None:
     """The job comes next. Cycles hold the check's weights, and glibc keeps what XLA has freed."""
     gc.collect()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    release_freed_memory()
 
 
 def check_options(request: Request) -> None:

@@ -63,6 +63,13 @@ def fetch_weights(name: str) -> tuple[Path, list[Path]]:
     return index, files
 
 
+def fetch_folder(name: str) -> Path:
+    """The one that holds the weights, once the tokenizer's and any processor's files are there too."""
+    for file in ("tokenizer.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json"):
+        fetch(name, file)
+    return fetch_weights(name)[0].parent.absolute()
+
+
 def read_generation_config(name: str) -> Any:
     """None if the model has none."""
     if (file := fetch(name, "generation_config.json")) is None:

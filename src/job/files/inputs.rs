@@ -42,7 +42,8 @@ pub fn files_read(models: &[&ModelSource], options: &Options) -> Vec<PathBuf> {
     files.extend(
         [&options.stats, &options.evaluation.labels, &options.reading.chat_template].into_iter().filter_map(on_disk),
     );
-    for kept in &options.caller.kept_files {
+    files.extend(options.form.gguf_template.clone());
+    for kept in options.caller.kept_files.iter().chain(&options.form.checkpoint) {
         files.extend(if kept.is_dir() { checkpoint_files(kept) } else { vec![kept.clone()] });
     }
     files.retain(|file| file.is_file());

@@ -1,11 +1,12 @@
 //! The files that a job reads and writes.
 
 mod inputs;
+mod model_folder;
 mod module_files;
 mod output;
 
 pub use inputs::files_read;
-pub use module_files::{ModuleFiles, container_for, container_of};
+pub use module_files::{ModelFiles, container_for, container_of};
 pub use output::{
     OutputFile, OutputKind, Outputs, clean_up_on_sudden_exits, is_standard_stream, is_stream, remove_drafts,
 };

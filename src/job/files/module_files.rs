@@ -1,13 +1,21 @@
 //! A model on its way to disk, perhaps with its weights beside it.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
+use super::model_folder::ModelFolder;
 use super::output::{OutputFile, OutputKind, Outputs, folder_of, has_extension, is_stream};
 use crate::error::{Error, Result, error};
 use crate::options::Options;
 use crate::targets::{Container, Content, Registration};
 
+pub enum ModelFiles {
+    Module(Box<ModuleFiles>),
+    Folder(ModelFolder),
+}
+
 pub struct ModuleFiles {
+    path: PathBuf,
+    target: &'static Registration,
     module: OutputFile,
     container: Container,
     /// With its name as seen from the module's folder.
@@ -27,7 +35,7 @@ pub fn container_of(options: &Options) -> Container {
     }
 }
 
-impl ModuleFiles {
+impl ModelFiles {
     /// Refuses all that can be refused ahead of the work.
     pub fn claim(
         outputs: &mut Outputs,
@@ -35,50 +43,66 @@ impl ModuleFiles {
         weights: Option<&Path>,
         target: &'static Registration,
     ) -> Result<Self> {
+        if target.writes_folder() {
+            return ModelFolder::claim(outputs, path).map(Self::Folder);
+        }
+        Ok(Self::Module(ModuleFiles::claim(outputs, path, weights, target)?.into()))
+    }
+
+    /// Puts the files in their places. Returns the bytes of the weights, if they have a file.
+    pub fn write(self, content: &Content, outputs: &mut Outputs, notes: &mut Vec<String>) -> Result<Option<u64>> {
+        match (self, content) {
+            (Self::Folder(folder), Content::Folder(files)) => folder.write(files, outputs).map(|()| None),
+            (Self::Folder(_), _) => Err(error!("this model is no folder of files")),
+            (Self::Module(mut files), _) => {
+                notes.extend(files.make_room(content, outputs)?);
+                let bytes = files.write(content)?;
+                files.finish().map(|()| bytes)
+            }
+        }
+    }
+}
+
+impl ModuleFiles {
+    fn claim(
+        outputs: &mut Outputs,
+        path: &Path,
+        weights: Option<&Path>,
+        target: &'static Registration,
+    ) -> Result<Self> {
         let mut files = Self {
+            path: path.to_owned(),
+            target,
             module: outputs.claim(path, OutputKind::Model(target))?,
             container: container_for(path),
             weights: None,
         };
         if let Some(weights) = weights {
-            files.claim_weights(outputs, weights, path, target)?;
+            files.claim_weights(outputs, weights)?;
         }
         Ok(files)
     }
 
-    fn claim_weights(
-        &mut self,
-        outputs: &mut Outputs,
-        weights: &Path,
-        path: &Path,
-        target: &Registration,
-    ) -> Result<()> {
-        let (file, name) = (outputs.claim(weights, OutputKind::Weights)?, relative_name(weights, path)?);
-        target
+    fn claim_weights(&mut self, outputs: &mut Outputs, weights: &Path) -> Result<()> {
+        let (file, name) = (outputs.claim(weights, OutputKind::Weights)?, relative_name(weights, &self.path)?);
+        self.target
             .check_weights_name(&name)
             .map_err(|advice| error!("cannot write weights to {}", weights.display()).help(advice))?;
         self.weights = Some((file, name));
         Ok(())
     }
 
-    /// Gives `content` a weights file beside `path`, if it has none and is too large for one file. Returns a note on it.
-    pub fn make_room(
-        &mut self,
-        content: &Content,
-        outputs: &mut Outputs,
-        path: &Path,
-        target: &Registration,
-    ) -> Result<Option<String>> {
+    /// Gives `content` a weights file beside the module, if it has none and is too large for one file. Returns a note on it.
+    fn make_room(&mut self, content: &Content, outputs: &mut Outputs) -> Result<Option<String>> {
         if self.weights.is_some() || !content.needs_weights_file() {
             return Ok(None);
         }
-        let weights = path.with_added_extension("data");
-        self.claim_weights(outputs, &weights, path, target)?;
+        let weights = self.path.with_added_extension("data");
+        self.claim_weights(outputs, &weights)?;
         Ok(Some(format!("the model is too large for one file, so its weights are in {}", weights.display())))
     }
 
-    /// Returns the bytes of the weights, if they have a file.
-    pub fn write(&mut self, content: &Content) -> Result<Option<u64>> {
+    fn write(&mut self, content: &Content) -> Result<Option<u64>> {
         let Some((file, name)) = &mut self.weights else {
             self.module.write(|writer| content.write(self.container, writer))?;
             return Ok(None);
@@ -90,7 +114,7 @@ impl ModuleFiles {
     }
 
     /// The weights go first, so that a new module never lacks them.
-    pub fn finish(self) -> Result<()> {
+    fn finish(self) -> Result<()> {
         if let Some((weights, _)) = self.weights {
             weights.finish()?;
         }

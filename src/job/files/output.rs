@@ -58,7 +58,7 @@ pub fn is_standard_stream(path: &Path) -> bool {
 
 /// Stdout, a pipe or a device.
 pub fn is_stream(path: &Path) -> bool {
-    is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file())
+    is_standard_stream(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 pub fn folder_of(path: &Path) -> &Path {
@@ -144,7 +144,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// Files are compared, not their names, so a link of either kind hides nothing.
-    fn check_is_no_input(&self, path: &Path) -> Result<()> {
+    pub(super) fn check_is_no_input(&self, path: &Path) -> Result<()> {
         if is_standard_stream(path) || !path.is_file() {
             return Ok(());
         }

@@ -19,6 +19,7 @@ mod peers;
 mod record;
 mod recurrence;
 mod router;
+mod scalable;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -44,6 +45,7 @@ pub use origin::Origin;
 pub use peers::Peers;
 pub use record::{MatrixFormat, Transform, WeightRecord};
 pub use recurrence::{Part, Recurrence};
+pub use scalable::{ScalableInput, VectorUse, scalable_inputs};
 pub use tail::{Tail, trailing_axes};
 pub use view::WeightView;
 pub use weights::{Weight, identify_weights};

@@ -3,7 +3,7 @@
 use super::{Origin, marks};
 use crate::choice::Choice;
 use crate::error::Result;
-use crate::ir::{Attribute, Attributes, FloatKind, Operation};
+use crate::ir::{Attribute, Attributes, BlockType, FloatKind, Operation};
 use crate::solve::{Format, ScaleKind, Sharing};
 
 /// It grows with any change that an older reader would misread or refuse, such as a new format.
@@ -131,6 +131,7 @@ impl MatrixFormat {
         match scale {
             ScaleKind::Fraction { bits } => fields.push(("scale_bits", Attribute::i64(bits.into()))),
             ScaleKind::Float(kind) => fields.push(("scale_type", Attribute::string(kind.name()))),
+            ScaleKind::Blocks(kind) => fields.push(("block_type", Attribute::string(kind.name()))),
             ScaleKind::Solved | ScaleKind::Calibrated | ScaleKind::RunTime => {}
         }
         fields
@@ -153,7 +154,10 @@ impl MatrixFormat {
             format.scale = ScaleKind::Fraction { bits: width(bits.as_integer()?)? };
         }
         if let Some(name) = fields.get("scale_type") {
-            format.scale = ScaleKind::Float(small_float(name.as_str()?)?);
+            format.scale = ScaleKind::Float(FloatKind::from_name(name.as_str()?).filter(|kind| kind.bits() <= 16)?);
+        }
+        if let Some(name) = fields.get("block_type") {
+            format = Format::in_blocks(BlockType::from_name(name.as_str()?)?);
         }
         let [rows, channels] = fields.axes("shape")?.try_into().ok()?;
         (rows.checked_mul(channels)? > 0).then_some(Self { format, rows, channels })

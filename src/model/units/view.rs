@@ -48,6 +48,11 @@ impl WeightView {
         [self.reduced.clone(), self.channel_axes()].concat()
     }
 
+    /// The permutation that puts them last.
+    pub fn order_by_channel(&self) -> Vec<usize> {
+        [self.channel_axes(), self.reduced.clone()].concat()
+    }
+
     pub fn rows(&self) -> usize {
         self.reduced.iter().map(|&axis| self.shape[axis]).product()
     }
@@ -74,6 +79,16 @@ impl WeightView {
             data.transposed(&order).reshaped(&[self.rows(), self.channels()])
         };
         Ok(WeightMatrix::new(data, is_transposed, pager))
+    }
+
+    /// The matrix with a row for each channel, in the type that it is stored in.
+    pub fn by_channel(&self, constants: &Constants) -> Result<Tensor> {
+        let (data, mut order) = match self.stored(constants.index) {
+            Some((data, order)) => (data.clone(), order),
+            None => (constants.get(self.value)?, self.matrix_order()),
+        };
+        order.rotate_left(self.reduced.len());
+        Ok(data.transposed(&order).reshaped(&[self.channels(), self.rows()]).parked(data.pager()))
     }
 
     /// The constant that the weight is, but for transposes and exact conversions, and the permutation of its axes

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use crate::choice::Choice;
-use crate::ir::FloatKind;
+use crate::ir::{BlockType, FloatKind};
 
 /// The widths that integer weights can have.
 pub const WEIGHT_BITS: [u8; 6] = [2, 3, 4, 5, 6, 8];
@@ -47,9 +47,45 @@ pub enum Preset {
     Mxfp4,
     Nvfp4,
     Float,
+    #[strum(serialize = "q2_k")]
+    #[serde(rename = "q2_k")]
+    Q2K,
+    #[strum(serialize = "q3_k")]
+    #[serde(rename = "q3_k")]
+    Q3K,
+    #[strum(serialize = "q4_k")]
+    #[serde(rename = "q4_k")]
+    Q4K,
+    #[strum(serialize = "q5_k")]
+    #[serde(rename = "q5_k")]
+    Q5K,
+    #[strum(serialize = "q6_k")]
+    #[serde(rename = "q6_k")]
+    Q6K,
+    #[strum(serialize = "iq4_xs")]
+    #[serde(rename = "iq4_xs")]
+    Iq4Xs,
+    #[strum(serialize = "iq4_nl")]
+    #[serde(rename = "iq4_nl")]
+    Iq4Nl,
+    #[strum(serialize = "q4_0")]
+    #[serde(rename = "q4_0")]
+    Q4_0,
+    #[strum(serialize = "q4_1")]
+    #[serde(rename = "q4_1")]
+    Q4_1,
+    #[strum(serialize = "q5_0")]
+    #[serde(rename = "q5_0")]
+    Q5_0,
+    #[strum(serialize = "q5_1")]
+    #[serde(rename = "q5_1")]
+    Q5_1,
+    #[strum(serialize = "q8_0")]
+    #[serde(rename = "q8_0")]
+    Q8_0,
 }
 
-/// In the order of [`Preset`].
+/// In the order of [`Preset`], up to the block types.
 const PRESETS: [(Preset, Option<u8>, Option<u8>); 28] = [
     (Preset::W8a8, Some(8), Some(8)),
     (Preset::W6a8, Some(6), Some(8)),
@@ -84,8 +120,20 @@ const PRESETS: [(Preset, Option<u8>, Option<u8>); 28] = [
 impl Preset {
     /// The bits of the weights and of the activations; `None` is float.
     pub(crate) fn bits(self) -> (Option<u8>, Option<u8>) {
+        if let Some(kind) = self.block_type() {
+            return (Some(kind.bits()), None);
+        }
         let (_, weights, activations) = PRESETS[self as usize];
         (weights, activations)
+    }
+
+    /// Of a preset that only a GGUF file can hold.
+    pub(crate) fn block_type(self) -> Option<BlockType> {
+        (self as usize >= PRESETS.len()).then(|| BlockType::from_name(self.name()))?
+    }
+
+    pub(crate) fn of_blocks(kind: BlockType) -> Self {
+        Self::from_name(kind.name()).expect("each block type has a preset of its name")
     }
 
     /// The preset of integers that has these widths.

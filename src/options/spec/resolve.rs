@@ -8,6 +8,7 @@ use super::{
 use crate::choice::Choice;
 use crate::error::{Result, error};
 use crate::flag::{self, Flag};
+use crate::ir::BlockType;
 use crate::model::units::{Geometry, Unit};
 use crate::solve::{Format, Method, Range, ScaleKind, Sharing};
 
@@ -51,6 +52,8 @@ impl Settings {
 struct Choices {
     /// The last that was applied.
     preset: Option<Preset>,
+    /// Of that preset, until a width or a format is named. It leaves no other choice but the method.
+    block_type: Option<BlockType>,
     weights: WeightChoices,
     activations: ActivationChoices,
     spelling: Option<Spelling>,
@@ -152,7 +155,7 @@ impl Choices {
     ) {
         if let Some(preset) = preset {
             (self.preset, (self.weights.bits, self.activations.bits)) = (Some(preset), preset.bits());
-            self.weights.format = Some(preset.numbers());
+            (self.weights.format, self.block_type) = (Some(preset.numbers()), preset.block_type());
         }
         if let Some(weights) = weights {
             self.apply_to_weights(weights);
@@ -164,6 +167,7 @@ impl Choices {
 
     fn apply_to_weights(&mut self, new: WeightChoices) {
         let old = self.weights;
+        self.block_type = self.block_type.filter(|_| new.bits.is_none() && new.format.is_none());
         let implied_granularity = new.group_size.map(|_| Granularity::Group);
         // Another width than the floats have means integers.
         let kept_format = old.format.filter(|format| new.bits.is_none() || new.bits == format.bits());
@@ -201,6 +205,13 @@ impl Choices {
 
     /// Refuses what no format has. `weights` and `activations` are what has just been applied.
     fn check(&self, weights: Option<WeightChoices>, activations: Option<ActivationChoices>) -> Result<()> {
+        if let Some(kind) = self.block_type {
+            let WeightChoices { granularity, group_size, scale_bits, symmetric, .. } = self.weights;
+            if granularity.is_some() || group_size.is_some() || scale_bits.is_some() || symmetric.is_some() {
+                return Err(error!("{} has its own groups and scales", kind.name())
+                    .help("leave out the group size, the granularity, `scale_bits` and `symmetric`"));
+            }
+        }
         let numbers = self.weights.format.unwrap_or_default();
         let (name, asked) = (numbers.name(), activations.and_then(|stated| stated.format));
         if asked.is_some_and(|asked| (asked == Numbers::Int) != (numbers == Numbers::Int)) {
@@ -255,6 +266,9 @@ impl Choices {
 
     fn widen_for_table(&mut self) {
         match self.weights.bits {
+            Some(..6) if self.block_type.is_some() => {
+                (self.weights.bits, self.block_type) = (Some(6), Some(BlockType::Q6K))
+            }
             Some(4) => self.widen_weights_to_bytes(),
             Some(..6) => self.weights.bits = Some(6),
             _ => {}
@@ -306,6 +320,9 @@ impl Choices {
         let implied =
             if activations.method == Some(Method::MinMax) { WeightMethod::MinMax } else { WeightMethod::Auto };
         let (method, numbers) = (weights.method.unwrap_or(implied), weights.format.unwrap_or_default());
+        if let Some(kind) = self.block_type {
+            return WeightSetting { format: Format::in_blocks(kind), method };
+        }
         let mut format = Format::weight(bits, symmetric, sharing);
         if let Some(kind) = numbers.float() {
             format = format.in_floats(kind);

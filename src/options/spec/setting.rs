@@ -5,7 +5,7 @@ use strum::VariantArray;
 use super::format::WeightMethod;
 use super::{Numbers, Preset, Scales, Spelling};
 use crate::choice::Choice;
-use crate::ir::FloatKind;
+use crate::ir::{BlockType, FloatKind};
 use crate::solve::{Format, Method, Percentiles, Range, ScaleKind, Sharing};
 
 /// A unit without a weight setting stays float altogether.
@@ -45,7 +45,14 @@ impl Setting {
         self.activations.is_some_and(|inputs| inputs.scales == Scales::Dynamic)
     }
 
+    pub fn block_type(&self) -> Option<BlockType> {
+        self.weights?.format.block_type()
+    }
+
     pub fn preset(&self) -> Preset {
+        if let Some(kind) = self.block_type() {
+            return Preset::of_blocks(kind);
+        }
         let (weights, activations) =
             (self.weights.map(|setting| setting.format.bits()), self.activations.map(|setting| setting.bits));
         match self.numbers() {
@@ -63,6 +70,9 @@ impl Setting {
 
     /// The preset, and whatever departs from it.
     pub fn describe(&self) -> String {
+        if self.block_type().is_some() {
+            return self.preset().to_string();
+        }
         let mut parts = vec![self.preset().to_string()];
         if self.numbers() != self.preset().numbers() {
             parts.push(format!("{} weights", self.numbers().name()));
@@ -101,10 +111,16 @@ pub(super) fn numbers_of(format: Format) -> Numbers {
 }
 
 impl WeightSetting {
+    pub fn new(format: Format) -> Self {
+        Self { format, method: WeightMethod::Auto }
+    }
+
     /// True if scales may leave the largest weights outside the grid. At 8 bits that gains nothing.
     pub fn may_clip(&self) -> bool {
         match self.method {
-            WeightMethod::Auto => self.format.bits() < 8 || self.format.element.is_reduced,
+            WeightMethod::Auto => {
+                self.format.bits() < 8 || self.format.element.is_reduced || self.format.block_type().is_some()
+            }
             WeightMethod::MinMax => false,
             WeightMethod::Mse => true,
         }

@@ -41,7 +41,10 @@ pub fn rule_for(unit: &Unit, setting: &Setting) -> String {
 
 fn details(setting: &Setting) -> String {
     let mut text = String::new();
-    if let Some(weights) = setting.weights {
+    if let Some(weights) = setting.weights.filter(|_| setting.block_type().is_some()) {
+        text +=
+            &format!("weights = {}\n", inline(WeightChoices { method: Some(weights.method), ..Default::default() }));
+    } else if let Some(weights) = setting.weights {
         let (granularity, group_size) = match weights.format.sharing {
             Sharing::Tensor => (Granularity::Tensor, None),
             Sharing::Channel => (Granularity::Channel, None),

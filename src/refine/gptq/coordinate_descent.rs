@@ -13,10 +13,11 @@ pub fn polish(levels: &mut Array2<f32>, errors: ArrayView2<f32>, hessian: &Array
         for row in (0..hessian.nrows()).rev() {
             let coupling = hessian.row(row);
             for (column, level) in levels.row_mut(row).iter_mut().enumerate() {
-                let grid = row_levels[row].column(column);
-                let better = grid.nearest_to_steps(*level + slopes[[column, row]] / (coupling[row] * grid.scale));
+                let scale = row_levels[row].scales[column];
+                let steps = *level + slopes[[column, row]] / (coupling[row] * scale);
+                let better = row_levels[row].nearest_to_steps(column, steps);
                 if better != *level {
-                    slopes.row_mut(column).scaled_add((*level - better) * grid.scale, &coupling);
+                    slopes.row_mut(column).scaled_add((*level - better) * scale, &coupling);
                     *level = better;
                 }
             }

@@ -117,7 +117,7 @@ impl<'a> Smoother<'a> {
         let spares_table =
             |candidate: &Smoothing| table_limit.is_none_or(|limit| self.table_noise(&candidate.map) <= limit);
         let mut families = vec![vec![0.0; self.channels.len()]];
-        if self.format.is_some() && !self.layout.has_padding() {
+        if self.format.is_some() && !self.layout.has_padding() && !self.observations.problem.has_fixed_graph {
             families.push(self.centres());
         }
 

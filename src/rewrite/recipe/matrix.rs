@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2, s};
 
-use crate::ir::{Pager, Tensor};
+use crate::ir::{BlockType, Pager, Scalar, Tensor};
 use crate::solve::{Format, Parameters, QuantizedMatrix, WeightGrid};
 
 #[derive(Clone, Debug)]
 pub struct EncodedMatrix {
     pub format: Format,
     pub rows_per_group: usize,
-    /// `[rows, channels]` of `i8`.
+    /// `[rows, channels]` of `i8`. In a block type it is `[channels, bytes]`, and the next two are empty.
     pub codes: Tensor,
     /// `[groups, channels]` of `f64`.
     pub scales: Tensor,
@@ -24,6 +24,7 @@ pub struct EncodedMatrix {
 
 impl EncodedMatrix {
     pub fn new(QuantizedMatrix { grid, codes, is_compensated }: QuantizedMatrix, pager: Option<&Arc<Pager>>) -> Self {
+        let codes = if grid.format.block_type().is_some() { codes.reversed_axes() } else { codes };
         let (shape, grid_shape) = (codes.shape().to_vec(), grid.parameters.shape());
         let codes =
             if codes.is_standard_layout() { codes.into_raw_vec_and_offset().0 } else { codes.into_iter().collect() };
@@ -39,12 +40,20 @@ impl EncodedMatrix {
         }
     }
 
+    /// `blocks` has a row of bytes for each channel.
+    pub fn of_blocks(kind: BlockType, blocks: Tensor) -> Self {
+        let [scales, zero_points] =
+            [Scalar::F64, Scalar::I8].map(|scalar| Tensor::zeros(scalar, &[0, blocks.shape()[0]]));
+        let (format, codes) = (Format::in_blocks(kind), blocks.reinterpreted(Scalar::I8));
+        Self { format, rows_per_group: kind.group(), codes, scales, zero_points, is_compensated: false }
+    }
+
     pub fn rows(&self) -> usize {
-        self.codes.shape()[0]
+        self.format.block_type().map_or(self.codes.shape()[0], |kind| kind.weights_in(self.codes.shape()[1]))
     }
 
     pub fn channels(&self) -> usize {
-        self.codes.shape()[1]
+        self.scales.shape()[1]
     }
 
     pub fn groups(&self) -> usize {
@@ -58,6 +67,10 @@ impl EncodedMatrix {
     }
 
     pub fn columns(&self, columns: Range<usize>) -> QuantizedMatrix {
+        if let Some(kind) = self.format.block_type() {
+            let blocks = QuantizedMatrix::of_blocks(kind, columns.len(), self.codes.part(columns).data().to_vec());
+            return QuantizedMatrix { is_compensated: self.is_compensated, ..blocks };
+        }
         let (scales, zero_points) = (as_matrix::<f64>(&self.scales), as_matrix::<i8>(&self.zero_points));
         let parameters = Array2::from_shape_fn((self.groups(), columns.len()), |(group, column)| {
             let at = [group, columns.start + column];

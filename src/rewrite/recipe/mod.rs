@@ -26,6 +26,9 @@ pub struct Recipe {
     pub stray_stats: Option<Format>,
     /// Only under `--full-integer`.
     pub between: Option<BetweenCasts>,
+    /// For a target whose graph is fixed: the units of each input that may be smoothed. Nothing may be shifted there,
+    /// and no bias corrected.
+    pub smoothable: Option<Vec<Vec<UnitId>>>,
     pub notes: Vec<String>,
 }
 

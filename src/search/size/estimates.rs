@@ -15,7 +15,6 @@ use crate::model::units::Unit;
 use crate::options::spec::WeightSetting;
 use crate::pipeline::Outcome;
 use crate::report::Harm;
-use crate::solve::{FittedGrid, WeightFormat};
 
 /// KL is mostly chance on few rows that are in doubt. With so many, it counts as much as noise does.
 const EVEN_DOUBT: f64 = 32.0;
@@ -98,13 +97,18 @@ impl Estimates {
         self.share_of_noise * noise + (1.0 - self.share_of_noise) * estimate.kl / other.kl
     }
 
-    /// By weight, then by format.
-    pub fn items(&self, menu: &Menu) -> Vec<Vec<Item>> {
+    /// By weight, then by format. Each unit of a format's time costs `price`.
+    pub fn items(&self, menu: &Menu, price: f64) -> Vec<Vec<Item>> {
         let mut classes = Vec::new();
         for (weight, estimates) in menu.weights.iter().zip(&self.all) {
             let pairs = weight.formats.iter().zip(estimates);
             classes.push(
-                pairs.map(|(format, &estimate)| Item { bytes: format.bytes, cost: self.cost(estimate) }).collect(),
+                pairs
+                    .map(|(format, &estimate)| Item {
+                        bytes: format.bytes,
+                        cost: self.cost(estimate) + price * format.time,
+                    })
+                    .collect(),
             );
         }
         classes
@@ -137,7 +141,7 @@ fn rounding_errors(constants: &Constants, trial: &Outcome, weight: &MenuWeight) 
     }
     let power = |values: &Array2<f32>| values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>();
     let error_of = |setting: &WeightSetting| {
-        let rounded = setting.format.fit_grid(columns.view(), setting.may_clip(), None).round_trip(columns.view());
+        let rounded = setting.format.round(columns.view(), setting.may_clip(), None).dequantized();
         (power(&(rounded - &columns)) / power(&columns)).max(LEAST_ERROR)
     };
     if columns.is_empty() {

@@ -36,24 +36,39 @@ pub struct MenuWeight {
 pub struct MenuFormat {
     pub setting: WeightSetting,
     pub bytes: f64,
+    /// In the runtime, in any unit.
+    pub time: f64,
 }
 
 impl Menu {
     pub fn new(job: &Job, request: SearchRequest, units: &[Unit]) -> Result<Self> {
-        let start = request.spec.resolve(request.flags, units)?;
+        let mut start = request.spec.resolve(request.flags, units)?;
+        let bonds = job.target.fixed_graph().map_or(&[][..], |graph| &graph.bonds);
+        if let Some(graph) = job.target.fixed_graph() {
+            job.target.narrow(&mut start, units);
+            // What a rule has set holds for all that the runtime keeps with it.
+            for bound in bonds.iter().map(|bond| graph.units_of(bond)) {
+                let is_ruled = bound.iter().any(|&unit| start.ruled[unit]);
+                bound.into_iter().for_each(|unit| start.ruled[unit] = is_ruled);
+            }
+        }
         let alternatives = alternatives(request, &start, units, job.target)?;
         let is_fixed: Vec<_> =
             start.units.iter().zip(&start.ruled).map(|(setting, &ruled)| ruled || setting.is_float()).collect();
         let mut weights = Vec::new();
-        for group in groups(units, &is_fixed, TiedHead::WithTable).into_iter().filter(|group| !is_fixed[group[0]]) {
+        for group in
+            groups(units, &is_fixed, TiedHead::WithTable, bonds).into_iter().filter(|group| !is_fixed[group[0]])
+        {
             let matrices = distinct_weights(units, &group);
             let Some(first) = matrices.first() else { continue };
+            let flops: f64 = group.iter().map(|&unit| units[unit].flops()).sum();
             let mut formats: Vec<MenuFormat> = Vec::new();
             for setting in alternatives.iter().filter_map(|settings| settings.units[first.id].weights) {
                 let is_new = formats.iter().all(|known| known.setting != setting);
                 if is_new && (has_own_granularity(request) || suits(job, first, &start, setting)) {
                     let bytes = matrices.iter().map(|unit| stored_bytes(unit, Some(setting))).sum();
-                    formats.push(MenuFormat { setting, bytes });
+                    let time = flops * job.target.time_per_weight(setting.format);
+                    formats.push(MenuFormat { setting, bytes, time });
                 }
             }
             weights.push(MenuWeight { units: group, formats });
@@ -84,6 +99,10 @@ impl Menu {
     pub fn bytes(&self, mix: &[usize]) -> f64 {
         self.fixed_bytes
             + self.weights.iter().zip(mix).map(|(weight, &format)| weight.formats[format].bytes).sum::<f64>()
+    }
+
+    pub fn time(&self, mix: &[usize]) -> f64 {
+        self.weights.iter().zip(mix).map(|(weight, &format)| weight.formats[format].time).sum()
     }
 
     /// Each weight in the narrowest width that has at least `bits`, with its finest groups.
@@ -118,16 +137,14 @@ fn alternatives(
     target: &dyn Target,
 ) -> Result<Vec<Settings>> {
     let mut sharings = vec![(request.flags.granularity, request.flags.group_size)];
-    if !has_own_granularity(request) {
+    if !has_own_granularity(request) && !target.constraints().stores_blocks {
         sharings = vec![(Some(Granularity::Channel), None)];
         sharings.extend(GROUP_SIZES.map(|size| (Some(Granularity::Group), Some(size))));
     }
     let mut all = Vec::new();
-    for bits in WEIGHT_BITS {
-        let preset = Preset::from_bits(Some(bits), start.default.preset().bits().1);
-        if target.check_preset(preset).is_err() {
-            continue;
-        }
+    let of_width = |bits: u8| Preset::from_bits(Some(bits), start.default.preset().bits().1);
+    let presets = target.presets_for_a_size().unwrap_or(WEIGHT_BITS.map(of_width).into());
+    for preset in presets.into_iter().filter(|&preset| target.check_preset(preset).is_ok()) {
         for &(granularity, group_size) in &sharings {
             let flags =
                 Flags { preset: Some(preset), granularity, group_size, narrows_tables: true, ..request.flags.clone() };
@@ -143,6 +160,9 @@ fn alternatives(
 /// they get no groups that would cost them those.
 fn suits(job: &Job, unit: &Unit, start: &Settings, setting: WeightSetting) -> bool {
     let (Sharing::Group(size), Some((_, view))) = (setting.format.sharing, unit.weight()) else { return true };
+    if setting.format.block_type().is_some() {
+        return true;
+    }
     let initial = start.units[unit.id];
     let is_static = initial.activations.is_some() && !initial.is_dynamic();
     let keeps_kernel = setting.format.bits() <= MOST_BITS_INTO_BYTES

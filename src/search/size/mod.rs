@@ -27,6 +27,9 @@ const MARGIN: f64 = 0.001;
 /// How often a mix is quantized before one that is too large is delivered all the same.
 const MOST_TRIES: usize = 5;
 
+/// A mix that is one percent faster may lose this many percent more.
+const WORTH_OF_TIME: f64 = 1.0;
+
 const CURVE_POINTS: usize = 24;
 
 /// A mix that loses less than this share of what one width is expected to needs no contest with it. The margin is for
@@ -48,7 +51,7 @@ pub fn search(
     };
     let search = Search { job, request, limit, most_bytes, split, menu: &menu };
     let (estimates, other_bytes, of_trial) = search.weigh(float)?;
-    let knapsack = Knapsack::new(&estimates.items(&menu));
+    let knapsack = knapsack_for(&menu, &estimates, most_bytes - other_bytes - menu.fixed_bytes);
     let mut chosen = search.best_mix(&network, &knapsack, other_bytes)?;
 
     // Estimates can mislead, so a mix has to beat the widest single width that fits.
@@ -65,6 +68,16 @@ pub fn search(
         }
     }
     search.confirm(chosen, &estimates, predicted_curve(&menu, &estimates, &knapsack, other_bytes))
+}
+
+/// Where the target knows the time of its kernels, that has the price at which it counts as [`WORTH_OF_TIME`] says.
+fn knapsack_for(menu: &Menu, estimates: &Estimates, room: f64) -> Knapsack {
+    let most_accurate = Knapsack::new(&estimates.items(menu, 0.0));
+    let mix = most_accurate.choose(room);
+    if menu.time(&mix) == 0.0 {
+        return most_accurate;
+    }
+    Knapsack::new(&estimates.items(menu, WORTH_OF_TIME * estimates.cost(estimates.of_mix(&mix)) / menu.time(&mix)))
 }
 
 struct Search<'a> {

@@ -12,7 +12,7 @@ use super::mlir::bench::Compiler;
 use super::mlir::lower::{Expansion, Lowering, Workarounds};
 use super::mlir::storage::Access;
 use super::mlir::{self, Shardings, quoted};
-use super::verify::Runtime;
+use super::verify::{Launch, Runtime};
 use super::{Content, Lowered, Registration, Target, Written};
 use crate::error::{Result, error};
 use crate::flag::{self, KEEP_WEIGHTS_PACKED, PRESET_W4, TARGET, TARGET_XLA};
@@ -34,10 +34,14 @@ pub static REGISTRATION: Registration = Registration {
 static RUNTIME: Runtime = Runtime {
     id: "iree",
     title: "IREE",
-    packages: &["iree.compiler", "iree.runtime"],
-    distributions: "iree-base-compiler iree-base-runtime",
+    launch: Launch::Python {
+        packages: &["iree.compiler", "iree.runtime"],
+        distributions: "iree-base-compiler iree-base-runtime",
+    },
     compiler_flags: FLAGS,
     takes_one_row: false,
+    takes_whole_texts: false,
+    holds_floats: false,
     seconds_to_start: 1.0,
     seconds_per_kernel: 0.2,
     seconds_per_megabyte: 0.05,

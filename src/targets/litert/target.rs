@@ -16,7 +16,7 @@ use crate::rewrite::QuantizedModel;
 use crate::rewrite::recipe::SavedRecipe;
 use crate::targets::mlir::{self, lower};
 use crate::targets::raise;
-use crate::targets::verify::Runtime;
+use crate::targets::verify::{Launch, Runtime};
 use crate::targets::{Constraints, Content, DynamicScales, Lowered, Registration, Target, Written};
 
 pub static REGISTRATION: Registration = Registration {
@@ -30,10 +30,11 @@ pub static REGISTRATION: Registration = Registration {
 static RUNTIME: Runtime = Runtime {
     id: "litert",
     title: "LiteRT",
-    packages: &["ai_edge_litert"],
-    distributions: "ai-edge-litert",
+    launch: Launch::Python { packages: &["ai_edge_litert"], distributions: "ai-edge-litert" },
     compiler_flags: &[],
     takes_one_row: true,
+    takes_whole_texts: false,
+    holds_floats: false,
     seconds_to_start: 0.3,
     seconds_per_kernel: 0.0,
     seconds_per_megabyte: 0.02,

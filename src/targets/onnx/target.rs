@@ -13,7 +13,7 @@ use crate::options::spec::{Preset, Settings};
 use crate::report::render;
 use crate::rewrite::QuantizedModel;
 use crate::targets::mlir::{self, lower};
-use crate::targets::verify::Runtime;
+use crate::targets::verify::{Launch, Runtime};
 use crate::targets::{Constraints, Content, DynamicScales, Lowered, Registration, Target, Written};
 use crate::wording;
 
@@ -28,10 +28,11 @@ pub static REGISTRATION: Registration = Registration {
 static RUNTIME: Runtime = Runtime {
     id: "onnxruntime",
     title: "ONNX Runtime",
-    packages: &["onnxruntime"],
-    distributions: "onnxruntime",
+    launch: Launch::Python { packages: &["onnxruntime"], distributions: "onnxruntime" },
     compiler_flags: &[],
     takes_one_row: false,
+    takes_whole_texts: false,
+    holds_floats: false,
     seconds_to_start: 0.3,
     seconds_per_kernel: 0.0,
     seconds_per_megabyte: 0.02,

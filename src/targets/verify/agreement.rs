@@ -83,7 +83,9 @@ pub fn judge(runtime: &Runtime, trial: &Trial, calls: &[Call], found: &[Vec<Tens
             1 => format!("out{position}"),
             _ => format!("{entry}.out{position}"),
         }),
-        samples: trial.sample_count(),
+        kl: None,
+        engine_kl: None,
+        samples: trial.sample_count(runtime),
         agrees: wrong.is_none(),
     }
 }

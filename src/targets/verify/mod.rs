@@ -9,17 +9,17 @@ mod trial;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use runtime::Runtime;
-pub use trial::Trial;
+pub use runtime::{Answer, Launch, Runtime, wait};
+pub use trial::{Call, Trial};
 
 use crate::error::{Result, error};
 use crate::flag::{VERIFY, VERIFY_ALWAYS};
+use crate::limits::Limits;
 use crate::options::Verify;
 use crate::progress::Progress;
 use crate::report::Verified;
-use crate::targets::python::Python;
 use crate::wording::{count, decibels};
-use runtime::Answer;
+use runtime::Installed;
 
 /// What `auto` may spend however short the job was.
 const LEAST_ALLOWANCE: Duration = Duration::from_secs(5);
@@ -47,7 +47,7 @@ pub enum Verdict {
 
 pub struct Verifier {
     /// Or why the file will not be run.
-    installed: Result<(&'static Runtime, Python), String>,
+    installed: Result<(&'static Runtime, Installed), String>,
     is_required: bool,
     job_start: Instant,
 }
@@ -57,7 +57,7 @@ impl Verifier {
     pub fn new(mode: Verify, runtime: Result<&'static Runtime, String>) -> Result<Self> {
         let installed = match runtime {
             _ if mode == Verify::Never => Err(format!("{VERIFY} is never")),
-            Ok(runtime) => runtime.find().map(|python| (runtime, python)),
+            Ok(runtime) => runtime.find().map(|installed| (runtime, installed)),
             Err(reason) => Err(reason),
         };
         if let (Verify::Always, Err(reason)) = (mode, &installed) {
@@ -75,6 +75,9 @@ impl Verifier {
     pub fn affordable(&self, trial: Option<Trial>) -> Result<Trial, String> {
         let (runtime, _) = self.installed.as_ref().map_err(String::clone)?;
         let trial = trial.ok_or("the job has no float model to compare it with")?;
+        if !self.is_required && runtime.holds_floats && trial.bytes_as_floats() > Limits::current().memory {
+            return Err(format!("{runtime} would need more memory than the job may use; {VERIFY_ALWAYS} lets it"));
+        }
         let expected = runtime.expected_time(trial.quantized());
         if !self.is_required && expected > self.job_start.elapsed().max(LEAST_ALLOWANCE) {
             let seconds = expected.as_secs();
@@ -86,7 +89,7 @@ impl Verifier {
     }
 
     pub fn verify(&self, trial: Result<Trial, String>, written: OnDisk, progress: &dyn Progress) -> Result<Verdict> {
-        let (trial, (runtime, python)) = match (trial, &self.installed) {
+        let (trial, (runtime, installed)) = match (trial, &self.installed) {
             (Ok(trial), Ok(installed)) => (trial, installed),
             (Err(reason), _) => return Ok(self.not_run(reason)),
             (_, Err(reason)) => return Ok(self.not_run(reason.clone())),
@@ -98,8 +101,16 @@ impl Verifier {
             Err(reason) => return Ok(self.not_run(reason)),
         };
         progress.advance();
-        match runtime.run(python, written, &calls, trial.interface(), deadline)? {
-            Answer::Results(results) => Ok(Verdict::Ran(agreement::judge(runtime, &trial, &calls, &results))),
+        let answer = match installed {
+            Installed::Python(python) => runtime
+                .run_script(python, written, &calls, trial.interface(), deadline)?
+                .map(|results| agreement::judge(runtime, &trial, &calls, &results)),
+            Installed::Program(program, run) => run(program, written.file, &calls, deadline)?,
+        };
+        match answer {
+            Answer::Results(verified) => {
+                Ok(Verdict::Ran(Verified { samples: trial.sample_count(runtime), ..verified }))
+            }
             Answer::Refused(complaint) => Ok(Verdict::Refused(runtime, complaint)),
             Answer::Unusable(cause) => Ok(self.not_run(format!("{runtime} is installed, but does not start: {cause}"))),
             Answer::TooSlow => Ok(self.not_run(format!("{runtime} took too long; {VERIFY_ALWAYS} waits for it"))),
@@ -148,6 +159,12 @@ impl Verified {
         let inputs = if self.samples == 0 { "made-up inputs".to_owned() } else { count(self.samples, "sample") };
         let (found, expected) = (decibels(self.sqnr_db), decibels(self.engine_sqnr_db));
         let lead = if self.agrees { "Verified" } else { "Not verified" };
+        if let Some((found, expected)) = self.kl.zip(self.engine_kl) {
+            let title = self.title;
+            return format!(
+                "{lead}: the file has a KL of {found:.4} in {title}, and {expected:.4} in our engine, on {inputs}"
+            );
+        }
         if self.sqnr_db == f64::INFINITY {
             return format!("{lead}: the file gives the float model's results in {}, on {inputs}", self.title);
         }

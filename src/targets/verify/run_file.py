@@ -217,6 +217,24 @@ def load_onnxruntime() -> Caller:
     return call
 
 
+def load_transformers() -> Caller:
+    import torch
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(FILE)
+    is_listed = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    kind = transformers.AutoModelForCausalLM if is_listed else transformers.AutoModelForImageTextToText
+    model = kind.from_pretrained(FILE, dtype=torch.float32).eval()
+    # The first call decompresses the weights, and those of 4-bit floats to bfloat16.
+    model.register_forward_pre_hook(lambda *_: torch.nn.Module.float(model) and None)
+
+    def call(_: str, inputs: list[Any]) -> list[Any]:
+        with torch.no_grad():
+            return [model(torch.tensor(inputs[0]).long(), use_cache=False).logits.numpy()]
+
+    return call
+
+
 def start_xla() -> None:
     importlib.import_module("jax").devices()
 
@@ -231,6 +249,7 @@ RUNTIMES: dict[str, tuple[list[str], Callable[[], None], Callable[[], Caller]]] 
     "iree": (["iree.compiler", "iree.runtime"], start_iree, load_iree),
     "litert": (["ai_edge_litert.interpreter"], lambda: None, load_litert),
     "onnxruntime": (["onnxruntime"], lambda: None, load_onnxruntime),
+    "transformers": (["transformers", "compressed_tensors"], lambda: None, load_transformers),
 }
 
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -16,14 +16,14 @@ use crate::error::{Error, Result};
 use crate::ir::{Operation, Tensor};
 use crate::limits::check_cancelled;
 use crate::model::Model;
+use crate::report::Verified;
 use crate::targets::python::Python;
 use crate::wording::printable;
 
 const SCRIPT: &str = include_str!("run_file.py");
 
-pub(super) enum Answer {
-    /// For each call, as floats.
-    Results(Vec<Vec<Tensor>>),
+pub enum Answer<T> {
+    Results(T),
     Refused(String),
     /// The runtime is broken, whatever the file.
     Unusable(String),
@@ -43,16 +43,34 @@ pub struct Runtime {
     /// What the script and reports call it.
     pub id: &'static str,
     pub title: &'static str,
-    /// What Python must be able to import, and what `pip` installs for that.
-    pub packages: &'static [&'static str],
-    pub distributions: &'static str,
+    pub launch: Launch,
     pub compiler_flags: &'static [&'static str],
     /// An open batch has become one row in its files.
     pub takes_one_row: bool,
+    /// It takes tokens and gives their logits, and keeps any state to itself.
+    pub takes_whole_texts: bool,
+    /// It widens all weights to `f32` in memory.
+    pub holds_floats: bool,
     /// To load a file and make a few calls. The rates are rough, from one core and the benchmarks' models.
     pub seconds_to_start: f64,
     pub seconds_per_kernel: f64,
     pub seconds_per_megabyte: f64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Launch {
+    /// Through the script. These are what Python must be able to import, and what `pip` installs for that.
+    Python { packages: &'static [&'static str], distributions: &'static str },
+    /// One of the runtime's own, on the `PATH`.
+    Program { name: &'static str, run: RunProgram },
+}
+
+/// Takes the program, the file, the calls and the deadline.
+type RunProgram = fn(&Path, &Path, &[Call], Option<Duration>) -> Result<Answer<Verified>>;
+
+pub(super) enum Installed {
+    Python(Python),
+    Program(PathBuf, RunProgram),
 }
 
 impl fmt::Display for Runtime {
@@ -61,10 +79,27 @@ impl fmt::Display for Runtime {
     }
 }
 
+impl<T> Answer<T> {
+    pub(super) fn map<U>(self, change: impl FnOnce(T) -> U) -> Answer<U> {
+        match self {
+            Self::Results(results) => Answer::Results(change(results)),
+            Self::Refused(complaint) => Answer::Refused(complaint),
+            Self::Unusable(cause) => Answer::Unusable(cause),
+            Self::TooSlow => Answer::TooSlow,
+        }
+    }
+}
+
 impl Runtime {
-    pub(super) fn find(&self) -> Result<Python, String> {
-        Python::with_packages(self.packages)
-            .ok_or_else(|| format!("{self} is not installed; `pip install {}` adds it", self.distributions))
+    pub(super) fn find(&self) -> Result<Installed, String> {
+        match self.launch {
+            Launch::Python { packages, distributions } => Python::with_packages(packages)
+                .map(Installed::Python)
+                .ok_or_else(|| format!("{self} is not installed; `pip install {distributions}` adds it")),
+            Launch::Program { name, run } => which::which(name)
+                .map(|program| Installed::Program(program, run))
+                .map_err(|_| format!("{self} is not installed: there is no `{name}` on the PATH")),
+        }
     }
 
     pub(super) fn expected_time(&self, model: &Model) -> Duration {
@@ -78,14 +113,15 @@ impl Runtime {
         Duration::from_secs_f64(self.seconds_to_start + work)
     }
 
-    pub(super) fn run(
+    /// Gives the results of each call, as floats.
+    pub(super) fn run_script(
         &self,
         python: &Python,
         written: OnDisk,
         calls: &[Call],
         interface: &Interface,
         deadline: Option<Duration>,
-    ) -> Result<Answer> {
+    ) -> Result<Answer<Vec<Vec<Tensor>>>> {
         let folder = tempfile::tempdir().map_err(|cause| Error::io("write", &std::env::temp_dir(), &cause))?;
         let folder = folder.path();
         let job = json!({
@@ -133,12 +169,12 @@ fn read_results(folder: &Path, call: usize) -> Result<Vec<Tensor>> {
 }
 
 /// `None` if `child` had to be stopped at the deadline.
-fn wait(mut child: Child, deadline: Option<Duration>) -> Result<Option<ExitStatus>> {
+pub fn wait(mut child: Child, deadline: Option<Duration>) -> Result<Option<ExitStatus>> {
     /// In which the script stops its own compiler.
     const GRACE: Duration = Duration::from_secs(10);
     let start = Instant::now();
     loop {
-        if let Some(status) = child.try_wait().map_err(|cause| Error::io("run", "python".as_ref(), &cause))? {
+        if let Some(status) = child.try_wait().map_err(|cause| Error::io("run", "the runtime".as_ref(), &cause))? {
             return Ok(Some(status));
         }
         let cancelled = check_cancelled();

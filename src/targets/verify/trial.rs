@@ -20,6 +20,9 @@ use crate::targets::raise::result_names;
 /// As many as the summary's own figures rest on.
 const SAMPLES: usize = 4;
 
+/// Each has hundreds of rows.
+const TEXTS: usize = 2;
+
 /// Of each entry point in a run. The second meets the state that the first has left.
 const CALLS_PER_ENTRY: usize = 2;
 
@@ -58,6 +61,14 @@ pub struct Expected {
     pub exact: Tensor,
     pub engine: Tensor,
     pub is_state: bool,
+}
+
+impl Call {
+    fn scores_a_text(&self) -> bool {
+        let ([tokens], [logits]) = (&self.inputs[..], &self.results[..]) else { return false };
+        let has_tokens = tokens.scalar().is_integer() && matches!(tokens.shape(), [1, _]);
+        has_tokens && logits.exact.shape().len() == 3 && logits.exact.shape().starts_with(tokens.shape())
+    }
 }
 
 impl Trial {
@@ -122,6 +133,12 @@ impl Trial {
         &self.quantized
     }
 
+    pub(super) fn bytes_as_floats(&self) -> usize {
+        let constants = self.reference.function.operations().into_iter().filter_map(|op| op.constant());
+        let distinct: HashMap<_, _> = constants.map(|all| (all.data().address(), all.data().len())).collect();
+        distinct.values().sum::<usize>() * size_of::<f32>()
+    }
+
     pub(super) fn interface(&self) -> &Interface {
         &self.interface
     }
@@ -132,8 +149,8 @@ impl Trial {
     }
 
     /// None if the inputs are made up.
-    pub(super) fn sample_count(&self) -> usize {
-        self.samples.as_ref().map_or(0, |samples| few_of(samples).len())
+    pub(super) fn sample_count(&self, runtime: &Runtime) -> usize {
+        self.samples.as_ref().map_or(0, |samples| few_of(samples, runtime).len())
     }
 
     /// Or why there are none.
@@ -143,12 +160,21 @@ impl Trial {
         if let Some(ty) = types.find(|ty| ty.scalar().is_none() || ty.rank().is_none()) {
             return Ok(Err(format!("a {ty} cannot be passed to a runtime")));
         }
-        if let Some(samples) = &self.samples {
-            return self.calls_on(&few_of(samples), &entries, runtime).map(Ok);
-        }
-        let calls = self.calls_on(&self.made_up_samples(&entries), &entries, runtime);
-        check_cancelled()?;
-        Ok(calls.map_err(|error| format!("there are no samples, and made-up inputs fail: {}", error.message())))
+        let mut calls = match &self.samples {
+            Some(samples) => self.calls_on(&few_of(samples, runtime), &entries, runtime)?,
+            None => {
+                let calls = self.calls_on(&self.made_up_samples(&entries), &entries, runtime);
+                check_cancelled()?;
+                match calls {
+                    Ok(calls) => calls,
+                    Err(error) => {
+                        return Ok(Err(format!("there are no samples, and made-up inputs fail: {}", error.message())));
+                    }
+                }
+            }
+        };
+        calls.retain(|call| !runtime.takes_whole_texts || call.scores_a_text());
+        Ok(if calls.is_empty() { Err("the model has no function that scores a whole text".into()) } else { Ok(calls) })
     }
 
     fn made_up_samples(&self, entries: &[Function]) -> Dataset {
@@ -200,7 +226,10 @@ impl Trial {
 }
 
 /// One run of calls says as much as several samples do.
-fn few_of(samples: &Dataset) -> Dataset {
+fn few_of(samples: &Dataset, runtime: &Runtime) -> Dataset {
+    if let Some(texts) = samples.scored_whole().filter(|_| runtime.takes_whole_texts) {
+        return texts.spread(TEXTS);
+    }
     samples.spread(if samples.wiring().is_some() { 1 } else { SAMPLES })
 }
 

@@ -9,7 +9,7 @@ use super::mlir::bench::Compiler;
 use super::mlir::lower::{Expansion, Lowering, Workarounds};
 use super::mlir::storage::Access;
 use super::mlir::{self, Shardings};
-use super::verify::Runtime;
+use super::verify::{Launch, Runtime};
 use super::{Content, Lowered, Registration, Target, Written};
 use crate::error::Result;
 use crate::flag;
@@ -23,13 +23,16 @@ pub static REGISTRATION: Registration = Registration {
     new: |_| Ok(Box::new(Xla)),
 };
 
+const PACKAGES: &[&str] = &["jax"];
+
 pub static RUNTIME: Runtime = Runtime {
     id: "xla",
     title: "XLA",
-    packages: &["jax"],
-    distributions: "jax",
+    launch: Launch::Python { packages: PACKAGES, distributions: "jax" },
     compiler_flags: &[],
     takes_one_row: false,
+    takes_whole_texts: false,
+    holds_floats: false,
     seconds_to_start: 1.0,
     seconds_per_kernel: 0.02,
     seconds_per_megabyte: 0.02,

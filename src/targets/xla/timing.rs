@@ -15,7 +15,7 @@ pub struct XlaCompiler(Python);
 
 impl XlaCompiler {
     pub fn find() -> Result<Self> {
-        Python::with_packages(super::RUNTIME.packages).map(Self).ok_or_else(|| {
+        Python::with_packages(super::PACKAGES).map(Self).ok_or_else(|| {
             error!("no Python on the PATH has jax, which holds XLA")
                 .help("install it with `pip install jax`, or activate the environment that has it")
         })

@@ -41,10 +41,6 @@ fn plan(function: &Function, units: &[Unit], format_of: impl Fn(&Unit) -> Option
     let (mut edits, mut absorbed) = (Edits::default(), HashMap::new());
     for unit in units.iter().filter(|unit| unit.operands.iter().any(|operand| constants.is_table(operand.value))) {
         for operand in &unit.operands {
-            let is_cast = |op: &Operation| {
-                let scales_rows = matches!(Step::of(op), Some(Step::Cast | Step::Rescale));
-                op.is_quantize() || op.is_dequantize() || op.stablehlo() == "convert" || scales_rows
-            };
             let smoothed = index.source(operand.value, is_cast);
             if let Some(map) = absorbed.entry(smoothed).or_insert_with(|| absorber.absorb(smoothed, &mut edits)) {
                 edits.marks.entry(unit.result).or_default().push((marks::INPUT_MAP, map.clone()));
@@ -52,6 +48,16 @@ fn plan(function: &Function, units: &[Unit], format_of: impl Fn(&Unit) -> Option
         }
     }
     edits
+}
+
+fn is_cast(op: &Operation) -> bool {
+    let scales_rows = matches!(Step::of(op), Some(Step::Cast | Step::Rescale));
+    op.is_quantize() || op.is_dequantize() || op.stablehlo() == "convert" || scales_rows
+}
+
+/// The factors of the multiplication that smooths a unit's `operand`, if that has not been absorbed.
+pub fn smoothing_of(constants: &Constants, operand: Value) -> Option<Vec<f32>> {
+    Some(Smoothing::behind(constants, constants.index.source(operand, is_cast))?.factors.scale)
 }
 
 /// The numbers along some axes that take the place of an operand.
@@ -109,26 +115,28 @@ struct Absorber<'a> {
     producers: HashMap<Value, Producer<'a>>,
 }
 
-impl<'a> Absorber<'a> {
-    fn smoothing_behind(&self, smoothed: Value) -> Option<Smoothing<'a>> {
-        let index = self.constants.index;
+impl<'a> Smoothing<'a> {
+    fn behind(constants: &Constants<'a>, smoothed: Value) -> Option<Self> {
+        let index = constants.index;
         let step = |value: Value, name: &str| {
             index.definition(value).filter(|op| op.stablehlo() == name && Step::of(op) == Some(Step::Smoothing))
         };
         let add = step(smoothed, "add");
         let multiply = step(add.map_or(smoothed, |add| add.operands[0]), "multiply")?;
         let axes = index.definition(multiply.operands[1])?.attribute("broadcast_dimensions")?.as_axes()?;
-        let scale = self.constants.per_channel(multiply.operands[1], &axes)?;
+        let scale = constants.per_channel(multiply.operands[1], &axes)?;
         let movable_add = add.filter(|_| index.only_reader(multiply.results[0]).is_some());
-        let shift = movable_add.and_then(|add| self.constants.per_channel(add.operands[1], &axes));
-        Some(Smoothing { multiply, factors: ChannelMap::scaling(axes, scale), shift })
+        let shift = movable_add.and_then(|add| constants.per_channel(add.operands[1], &axes));
+        Some(Self { multiply, factors: ChannelMap::scaling(axes, scale), shift })
     }
+}
 
+impl Absorber<'_> {
     /// Plans the removal of the smoothing that gives `smoothed`, and returns the part that has moved.
     /// The factors travel upwards until a multiplication or a weight takes them.
     fn absorb(&self, smoothed: Value, edits: &mut Edits) -> Option<ChannelMap> {
         let index = self.constants.index;
-        let Smoothing { multiply, factors: mut map, mut shift } = self.smoothing_behind(smoothed)?;
+        let Smoothing { multiply, factors: mut map, mut shift } = Smoothing::behind(self.constants, smoothed)?;
         let (mut value, mut axes) = (multiply.operands[0], map.axes.clone());
         let (mut constants, mut producer) = (HashMap::new(), None);
         loop {

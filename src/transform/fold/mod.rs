@@ -9,7 +9,7 @@ mod shapes;
 mod tests;
 mod weights;
 
-pub use absorb::absorb_smoothing;
+pub use absorb::{absorb_smoothing, smoothing_of};
 pub use constants::{fold_constant_casts, fold_constant_products};
 pub use identities::remove_identities;
 pub use roots::multiply_by_reciprocal_roots;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use super::blocks::Blocks;
 use super::graph::{Graph, Slot, Work};
 use super::program::{Action, Program};
 use super::{OBSERVE, leaves, stored};
@@ -31,6 +32,8 @@ pub struct Lowering<'a> {
     pub margins: HashMap<Value, (Value, Vec<[i64; 2]>)>,
     /// For each matrix that is dequantized in groups of rows: its parts, of shape [groups, rows of a group, columns].
     pub grouped: HashMap<Slot, [View; 3]>,
+    /// For each weight that is decoded from blocks.
+    pub blocks: HashMap<Slot, Blocks>,
     /// The memory that may still go to packed copies of weights that others hold too.
     pub spare_bytes: Arc<AtomicUsize>,
     pub refused: &'a mut Vec<Refusal>,
@@ -44,6 +47,7 @@ impl<'a> Lowering<'a> {
             slots: HashMap::new(),
             margins: HashMap::new(),
             grouped: HashMap::new(),
+            blocks: HashMap::new(),
             spare_bytes: Arc::new(AtomicUsize::new(176 << 20)),
             refused,
         }
@@ -125,7 +129,13 @@ impl<'a> Lowering<'a> {
         if op.stablehlo() == "pad" {
             self.note_margins(op, &inputs);
         }
+        if let Some(slot) = self.lower_on_blocks(op, &inputs)? {
+            return Ok(vec![slot]);
+        }
         match (&*op.name, op.stablehlo()) {
+            _ if let (Some(kind), &[bytes]) = (op.decoded_type(), &inputs[..]) => {
+                Ok(vec![self.lower_blocks(op, kind, bytes)?])
+            }
             (OBSERVE, _) => {
                 let position = op.required("position", Attribute::as_integer)? as usize;
                 let show: Action = Box::new(move |views, context| {

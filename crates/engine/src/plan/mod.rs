@@ -1,5 +1,6 @@
 //! Lowers operations to a graph of kernels, and schedules it as a program.
 
+mod blocks;
 mod contraction;
 mod control;
 mod epilogue;

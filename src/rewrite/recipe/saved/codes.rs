@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Groups;
 use crate::ir::{
-    Attribute, Elements, Granularity, Index, Operation, QuantizedType, Tensor, Value, inverse_permutation, pick,
+    Attribute, BlockType, Elements, Granularity, Index, Operation, QuantizedType, Tensor, Value, inverse_permutation,
+    pick,
 };
 use crate::model::units::marks::Step;
 
@@ -14,6 +15,10 @@ pub(super) fn quantized_origin<'a>(index: &Index<'a>, value: Value) -> Option<&'
     let source = index.source(source, is_rescale);
     let stored = index.definition(source).filter(|op| op.is_dequantize()).map_or(value, |op| op.operands[0]);
     index.ty(stored).quantized().map(|ty| &**ty)
+}
+
+pub(super) fn block_type_behind(index: &Index, value: Value) -> Option<BlockType> {
+    index.definition(index.source(value, |op| op.is_data_movement() || op.stablehlo() == "convert"))?.decoded_type()
 }
 
 fn is_rescale(op: &Operation) -> bool {

@@ -1,7 +1,8 @@
 //! How an operand is quantized, as far as the reader of a report needs to know.
 
 use super::version_1;
-use crate::ir::{Attribute, Attributes, Granularity, Operation, QuantizedType, Tensor, Type};
+use crate::choice::Choice;
+use crate::ir::{Attribute, Attributes, BlockType, Granularity, Operation, QuantizedType, Tensor, Type};
 use crate::model::units::marks;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +31,10 @@ impl OperandGrid {
             range: Some([ty.storage.min, ty.storage.max].map(|code| ((code - zero_point) as f64 * scale) as f32)),
             step: Some(scale as f32),
         }
+    }
+
+    pub(super) fn of_blocks(kind: BlockType) -> Self {
+        Self { description: format!("{} blocks", kind.name()), range: None, step: None }
     }
 
     pub(super) fn dynamic(ty: &QuantizedType) -> Self {

@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::ir::{Attribute, Index, Operation, QuantizedType, Value};
 use crate::model::Constants;
 use crate::model::units::{self, ChannelMap, Unit, UnitId, marks};
-use crate::options::spec::{Numbers, Preset, Setting, Spelling};
+use crate::options::spec::{Preset, Setting, Spelling};
 
 pub struct SavedRecipe<'a> {
     /// In program order.
@@ -124,6 +124,7 @@ impl<'a> SavedUnit<'a> {
             let activation = StoredActivation::behind(index, operand.value);
             let grid_of_types = || match &activation {
                 Some(cast) if cast.row_scales.is_some() => OperandGrid::dynamic(&cast.ty),
+                _ if let Some(kind) = codes::block_type_behind(index, operand.value) => OperandGrid::of_blocks(kind),
                 _ => OperandGrid::of(quantized, &operand.ty),
             };
             operands.push(SavedOperand {
@@ -187,7 +188,7 @@ impl Label {
                 let bits: Vec<_> = weights.into_iter().chain(activations).map(usize::from).collect();
                 op.set(marks::SETTING, Attribute::string(description));
                 op.set(marks::BITS, Attribute::axis_list(&bits));
-                if preset.numbers() != Numbers::Int {
+                if *preset != Preset::from_bits(weights, activations) {
                     op.set(marks::PRESET, Attribute::string(preset.name()));
                 }
             }
