@@ -14,10 +14,13 @@ use crate::refine::tuning;
 /// The row that the samples start with, encoded as `input`. `None` unless they agree on one.
 pub fn first_row(observations: &Observations, input: &InputEncoding) -> Option<Array1<f32>> {
     let problem = observations.problem;
+    if problem.source != Source::Text || !problem.layout.is_matrix() {
+        return None;
+    }
     let samples = problem.inputs.fed();
     let places: Vec<_> =
         (0..samples.len()).filter(|&sample| !samples[sample].is_empty()).map(|sample| (sample, 0)).collect();
-    if problem.source != Source::Text || !problem.layout.is_matrix() || places.len() < tuning::LEAST_FIRST_ROWS {
+    if places.len() < tuning::LEAST_FIRST_ROWS {
         return None;
     }
     let rows = observations.encoded(input, problem.layout.gather(samples, &places));

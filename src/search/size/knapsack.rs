@@ -15,7 +15,6 @@ pub struct Item {
 /// Solved for every capacity at once, by dynamic programming.
 pub struct Knapsack {
     /// Of the lightest item of each class together. Cells count what comes on top.
-    least_bytes: f64,
     cell_bytes: f64,
     /// By class, then by item, as the next is.
     cells: Vec<Vec<usize>>,
@@ -50,13 +49,14 @@ impl Knapsack {
             best.push(chosen);
         }
         let bytes = classes.iter().map(|items| items.iter().map(|item| item.bytes).collect()).collect();
-        Self { least_bytes: classes.iter().map(|items| lightest(items)).sum(), cell_bytes, cells, bytes, best }
+        Self { cell_bytes, cells, bytes, best }
     }
 
     /// The item of each class. They are the lightest if not even those fit in `bytes`.
     pub fn choose(&self, bytes: f64) -> Vec<usize> {
         let most = self.best.first().map_or(0, |row| row.len() - 1);
-        let room = (((bytes - self.least_bytes) / self.cell_bytes) as usize).min(most);
+        let least_bytes: f64 = self.bytes.iter().map(|items| items.iter().copied().fold(f64::INFINITY, f64::min)).sum();
+        let room = (((bytes - least_bytes) / self.cell_bytes) as usize).min(most);
         // Rounding up wastes up to a cell in each class, so the choice for a larger room may fit too.
         let mut larger = (room + 1..=most.min(room + self.best.len())).rev().map(|room| self.choose_in_cells(room));
         let fits =

@@ -27,8 +27,8 @@ const MARGIN: f64 = 0.001;
 /// How often a mix is quantized before one that is too large is delivered all the same.
 const MOST_TRIES: usize = 5;
 
-/// A mix that is one percent faster may lose this many percent more.
-const WORTH_OF_TIME: f64 = 1.0;
+/// What a faster mix may lose beyond the most accurate, as a share of what the trial has lost.
+const COST_FOR_SPEED: f64 = 0.1;
 
 const CURVE_POINTS: usize = 24;
 
@@ -70,14 +70,28 @@ pub fn search(
     search.confirm(chosen, &estimates, predicted_curve(&menu, &estimates, &knapsack, other_bytes))
 }
 
-/// Where the target knows the time of its kernels, that has the price at which it counts as [`WORTH_OF_TIME`] says.
+/// Where the target knows the time of its kernels, that gets the highest price at which the mix for `room` is still
+/// about as good as the most accurate.
 fn knapsack_for(menu: &Menu, estimates: &Estimates, room: f64) -> Knapsack {
-    let most_accurate = Knapsack::new(&estimates.items(menu, 0.0));
-    let mix = most_accurate.choose(room);
-    if menu.time(&mix) == 0.0 {
-        return most_accurate;
+    const BISECTIONS: usize = 10;
+    let cost_of = |knapsack: &Knapsack| estimates.cost(estimates.of_mix(&knapsack.choose(room)));
+    let mut best = Knapsack::new(&estimates.items(menu, 0.0));
+    let (least_cost, time) = (cost_of(&best), menu.time(&best.choose(room)));
+    if time == 0.0 {
+        return best;
     }
-    Knapsack::new(&estimates.items(menu, WORTH_OF_TIME * estimates.cost(estimates.of_mix(&mix)) / menu.time(&mix)))
+    // At the upper bound, a percent of time is worth eight of cost.
+    let [mut low, mut high] = [0.0, 8.0 * least_cost / time];
+    for _ in 0..BISECTIONS {
+        let price = f64::midpoint(low, high);
+        let knapsack = Knapsack::new(&estimates.items(menu, price));
+        if cost_of(&knapsack) <= least_cost + COST_FOR_SPEED {
+            (best, low) = (knapsack, price);
+        } else {
+            high = price;
+        }
+    }
+    best
 }
 
 struct Search<'a> {
