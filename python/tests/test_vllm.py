@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,12 @@ def test_the_layers_that_vllm_fuses_get_one_scheme(prepared):
     assert_loses_as_reported(folder, result.report)
 
 
+def test_experts_that_only_vllm_reads_are_not_judged_by_transformers(prepared):
+    with pytest.warns(quantize.QuantizeWarning, match="load this folder only in vLLM"):
+        result = quantize.quantize(prepared("qwen3_moe")[1], target="vllm", output="out", verify="auto")
+    assert result.report.verified is None and not result.report.shortfalls
+
+
 def test_a_model_object_is_saved_with_the_weights_that_it_has_now(prepared):
     model = loaded(prepared("qwen3")[0])
     model.model.layers[0].mlp.down_proj.weight *= 2
@@ -89,9 +96,7 @@ def test_no_other_model_is_written_over(prepared):
     with pytest.raises(quantize.Error, match="holds another model"):
         job(output=save_model("other", "qwen3"))
     job(output="out")
-    for name in ("notes.txt", "model-00001-of-00002.safetensors"):
-        Path("out", name).touch()
-    job(output="out")
-    assert Path("out/notes.txt").exists() and [file.name for file in Path("out").glob("model*")] == [
-        "model.safetensors"
-    ]
+    Path("out/notes.txt").touch()
+    shutil.copytree(folder, "plain", ignore=shutil.ignore_patterns("*.jinja"))
+    job(output="out", checkpoint="plain")
+    assert Path("out/notes.txt").exists() and not Path("out/chat_template.jinja").exists()

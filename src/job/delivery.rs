@@ -103,7 +103,8 @@ impl Destination {
     pub fn deliver(self, made: Made, context: &mut Context) -> Result<Delivery> {
         let Made { written, mut report, spec, trial, mut summary, mut origin } = made;
         let trial = self.verifier.affordable(trial.map(|trial| trial.for_file(&written)).transpose()?);
-        let Written { mut content, ports, notes, warnings, summary: about_file, .. } = written;
+        let Written { mut content, ports, notes, warnings, summary: about_file, unverifiable, .. } = written;
+        let trial = trial.and_then(|trial| unverifiable.map_or(Ok(trial), Err));
         context.messages.notes.extend(notes);
         context.messages.warnings.extend(warnings);
 

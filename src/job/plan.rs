@@ -19,7 +19,7 @@ use crate::report;
 use crate::search::{Goal, Size};
 use crate::solve::Sharing;
 use crate::targets::mlir::sample_shapes;
-use crate::targets::{Product, Target};
+use crate::targets::{DynamicScales, Product, Target};
 use crate::transform::{Loops, Network};
 
 /// What the main job is going to do.
@@ -129,7 +129,9 @@ pub(super) fn resolve(module: Module, target: &dyn Target, context: &mut Context
 
     let flags = default_scales::flags_for(&mut network, &samples, options, &spec, target, messages)?;
     let settings = spec.resolve(&flags, &network.units)?;
-    default_scales::explain(&network, &flags, &spec, &settings, messages)?;
+    if constraints.dynamic_scales != DynamicScales::Always {
+        default_scales::explain(&network, &flags, &spec, &settings, messages)?;
+    }
     if settings.default.is_dynamic() {
         require_weights(&network)?;
     }

@@ -143,6 +143,7 @@ impl Origin {
         let suits_path =
             options.output.as_ref().is_none_or(|path| path.extension().is_none() || self.registration.writes(path));
         suits_path
+            && (asked.gguf_template.is_none() || done.gguf_template.is_some())
             && asked.emit.is_none_or(|form| self.registration.name.is_empty() && form == done.emit.unwrap_or_default())
             && asked.target.as_ref().is_none_or(|name| name == self.registration.name)
     }

@@ -179,7 +179,9 @@ impl Job<'_> {
         notes.extend(starved::forget(&mut measurements, &model.function, constraints));
         let mut quick = encode::choose(subject, &measurements, self.progress)?;
         peers::explain_unsampled(&mut quick, &peers);
-        quick.smoothable = self.target.fixed_graph().map(|graph| graph.smoothable(&settings));
+        if let Some(graph) = self.target.fixed_graph() {
+            graph.constrain(&mut quick, &settings);
+        }
         quick.notes.extend(notes);
         quick.notes.extend(float.note_on_other_entries());
         let has_measured_ranges = !wanted.is_empty();

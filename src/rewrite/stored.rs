@@ -9,8 +9,7 @@ use crate::error::Result;
 use crate::ir::{self, BlockType, Builder, Scalar, Tensor, Value};
 use crate::model::Model;
 use crate::model::units::{Unit, UnitId, VectorUse, marks};
-use crate::options::spec::{Setting, WeightSetting};
-use crate::solve::Format;
+use crate::options::spec::Preset;
 
 /// Some channels of a weight, with a row for each.
 #[derive(Clone)]
@@ -85,8 +84,11 @@ pub fn substitute(
         {
             let restored = weights::restore_order(builder, value, view, &view.order_by_channel());
             op.operands[side] = weights::follow_path(builder, view, restored);
-            let weights = kind.map(|kind| WeightSetting::new(Format::in_blocks(kind)));
-            Label::of(&Setting { weights, ..Setting::default() }).record_on(&mut op);
+            let label = kind.map(|kind| {
+                let preset = Preset::of_blocks(kind);
+                Label::Quantized { preset, description: preset.to_string() }
+            });
+            label.unwrap_or(Label::Float { reason: "the file holds it in floats".into() }).record_on(&mut op);
             op.remove(marks::RECIPE);
         }
         builder.push(op);

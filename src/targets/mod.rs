@@ -212,11 +212,13 @@ pub struct Written {
     pub summary: Vec<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
+    /// Why the runtime that verifies other such files cannot judge this one.
+    pub unverifiable: Option<String>,
 }
 
 impl From<Content> for Written {
     fn from(content: Content) -> Self {
-        let (summary, notes, warnings) = Default::default();
-        Self { content, ports: Vec::new(), has_nhwc_input: false, summary, notes, warnings }
+        let (summary, notes, warnings, unverifiable) = Default::default();
+        Self { content, ports: Vec::new(), has_nhwc_input: false, summary, notes, warnings, unverifiable }
     }
 }

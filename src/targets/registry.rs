@@ -36,10 +36,11 @@ pub struct Registration {
     pub new: fn(&OutputForm) -> Result<Box<dyn Target>>,
 }
 
-/// The target that `form` names, or else the one that the extension of `output` implies.
+/// The target that `form` names, or else the one that the extension of `output` implies, or a template.
 pub fn lookup(form: &OutputForm, output: Option<&Path>) -> Result<&'static Registration> {
     let Some(name) = &form.target else {
-        return Ok(output.and_then(native_to).unwrap_or(&neutral::REGISTRATION));
+        let by_template = || form.gguf_template.as_ref().filter(|_| output.is_none()).map(|_| &gguf::REGISTRATION);
+        return Ok(output.and_then(native_to).or_else(by_template).unwrap_or(&neutral::REGISTRATION));
     };
     let Some(target) = TARGETS.iter().find(|target| target.name == name) else {
         let names: Vec<_> = TARGETS.iter().map(|target| target.name).collect();

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use super::output::{OutputFile, OutputKind, Outputs, folder_of, is_standard_stream};
 use crate::error::{Error, Result, error};
 use crate::targets::NamedFile;
-use crate::targets::vllm::{CONFIG, is_shard};
+use crate::targets::vllm::{is_part_of_model, written_earlier};
 
 pub struct ModelFolder {
     path: PathBuf,
+    /// The files of an earlier output in it.
+    earlier: Vec<String>,
 }
 
 impl ModelFolder {
@@ -19,16 +21,16 @@ impl ModelFolder {
         if is_standard_stream(path) || (path.exists() && !path.is_dir()) {
             return refusal("the output is a folder, and this is none", "name a folder");
         }
-        outputs.check_is_no_input(&path.join(CONFIG))?;
-        let is_earlier_output =
-            fs::read_to_string(path.join(CONFIG)).is_ok_and(|config| config.contains("\"compressed-tensors\""));
-        if !is_earlier_output && names_in(path).any(|name| name == CONFIG || is_shard(&name)) {
+        let (earlier, parts) =
+            (written_earlier(path), names_in(path).filter(|name| is_part_of_model(name)).collect::<Vec<_>>());
+        parts.iter().try_for_each(|name| outputs.check_is_no_input(&path.join(name)))?;
+        if earlier.is_empty() && !parts.is_empty() {
             return refusal("it holds another model", "name a new folder");
         }
         // The same check as for a file's draft, so that the long work is not lost.
         let place = if path.exists() { path } else { folder_of(path) };
         match tempfile::tempfile_in(place) {
-            Ok(_) => Ok(Self { path: path.to_owned() }),
+            Ok(_) => Ok(Self { path: path.to_owned(), earlier }),
             Err(cause) => refusal(
                 cause.to_string().split(" at path ").next().unwrap_or_default(),
                 "create the folder that holds it first",
@@ -39,18 +41,20 @@ impl ModelFolder {
     /// No file takes its place before all are whole.
     pub fn write(self, files: &[NamedFile], outputs: &mut Outputs) -> Result<()> {
         let is_new = !self.path.exists();
-        fs::create_dir_all(&self.path).map_err(|cause| Error::io("write", &self.path, &cause))?;
         let draft_of = |file: &NamedFile| {
-            let mut draft = outputs.claim(&self.path.join(&file.name), OutputKind::Weights)?;
+            let path = self.path.join(&file.name);
+            fs::create_dir_all(folder_of(&path)).map_err(|cause| Error::io("write", &path, &cause))?;
+            let mut draft = outputs.claim(&path, OutputKind::Weights)?;
             draft.write(|writer| file.write(writer)).map(|()| draft)
         };
         let drafts: Result<Vec<_>> = files.iter().map(draft_of).collect();
         if drafts.is_err() && is_new {
-            _ = fs::remove_dir(&self.path);
+            _ = fs::remove_dir_all(&self.path);
         }
         drafts?.into_iter().try_for_each(OutputFile::finish)?;
-        // A loader would take an earlier output's shards for ours.
-        for stale in names_in(&self.path).filter(|name| is_shard(name) && files.iter().all(|file| file.name != *name)) {
+        // A loader would take an earlier output's shards or templates for ours.
+        let is_stale = |name: &&String| files.iter().all(|file| file.name != **name) && self.path.join(name).is_file();
+        for stale in self.earlier.iter().filter(is_stale) {
             let stale = self.path.join(stale);
             fs::remove_file(&stale).map_err(|cause| Error::io("remove", &stale, &cause))?;
         }

@@ -352,8 +352,17 @@ fn operand(constants: &Constants, geometry: &Geometry, side: usize, value: Value
 
 /// The values that depend on a unit, or on the state of a loop.
 pub fn hidden_values(index: &Index, units: &[Unit]) -> HashSet<Value> {
-    let mut hidden: HashSet<_> = units.iter().map(|unit| unit.result).collect();
-    for op in index.function.operations() {
+    hidden_values_but_for(index, units, |_| false)
+}
+
+/// The same, as if the units that are `left_out` computed on constants.
+pub fn hidden_values_but_for(index: &Index, units: &[Unit], left_out: impl Fn(&Unit) -> bool) -> HashSet<Value> {
+    let [mut hidden, plain] = [false, true].map(|is_left_out| {
+        units.iter().filter(|unit| left_out(unit) == is_left_out).map(|unit| unit.result).collect::<HashSet<_>>()
+    });
+    for op in
+        index.function.operations().into_iter().filter(|op| !op.results.iter().any(|result| plain.contains(result)))
+    {
         let is_control_flow = matches!(op.stablehlo(), "while" | "if" | "case");
         if is_control_flow || op.operands.iter().any(|operand| hidden.contains(operand)) {
             hidden.extend(op.results.iter().chain(op.blocks().flat_map(|block| &block.arguments)));

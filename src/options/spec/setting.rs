@@ -111,10 +111,6 @@ pub(super) fn numbers_of(format: Format) -> Numbers {
 }
 
 impl WeightSetting {
-    pub fn new(format: Format) -> Self {
-        Self { format, method: WeightMethod::Auto }
-    }
-
     /// True if scales may leave the largest weights outside the grid. At 8 bits that gains nothing.
     pub fn may_clip(&self) -> bool {
         match self.method {

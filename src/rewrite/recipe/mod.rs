@@ -59,6 +59,7 @@ pub enum Decision {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
     Setting,
+    FixedGraph,
     NoWeight,
     NotFloat,
     Coordinates,
@@ -77,6 +78,7 @@ impl Reason {
     pub fn text(self) -> &'static str {
         match self {
             Self::Setting => "its setting is float",
+            Self::FixedGraph => "the runtime's file holds it only in floats",
             Self::NoWeight => "it has no weight, and its preset is weight-only",
             Self::NotFloat => "its operands are not real floats",
             Self::Coordinates => "it is an outer product, a resize, or arithmetic on positions or angles, and no layer",

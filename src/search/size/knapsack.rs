@@ -14,7 +14,7 @@ pub struct Item {
 
 /// Solved for every capacity at once, by dynamic programming.
 pub struct Knapsack {
-    /// Of the lightest item of each class together. Cells count what comes on top.
+    /// Cells count what comes on top of the lightest item of each class.
     cell_bytes: f64,
     /// By class, then by item, as the next is.
     cells: Vec<Vec<usize>>,

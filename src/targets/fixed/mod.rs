@@ -15,10 +15,11 @@ use crate::ir::Index;
 use crate::model::Constants;
 use crate::model::units::{ScalableInput, Unit, UnitId, WeightId, scalable_inputs};
 use crate::options::spec::{Setting, Settings};
+use crate::rewrite::recipe::{Decision, Reason, Recipe};
 use crate::rewrite::{FinalRecipe, QuantizedUnit, QuantizedWeight};
 use crate::solve::{Format, ScaleKind};
 use crate::transform::Network;
-use crate::wording::list;
+use crate::wording::{list, printable};
 
 /// The float model, with what a template lets a job do to it.
 pub struct FixedGraph {
@@ -26,6 +27,8 @@ pub struct FixedGraph {
     pub catalogue: Catalogue,
     /// Those whose vectors the template holds, each with the numbers of their tensors there.
     pub inputs: Vec<(ScalableInput, Vec<usize>)>,
+    /// A reader of each input whose vectors it lacks.
+    strangers: Vec<UnitId>,
     /// The weights that can be replaced. Those of one list must have one setting.
     pub bonds: Vec<Vec<WeightId>>,
 }
@@ -50,8 +53,23 @@ impl FixedGraph {
             let tensors = input.vectors.iter().map(|vector| only_holder(&vector.numbers)).collect::<Option<_>>()?;
             Some((input, tensors))
         };
-        let inputs = inputs_of(network).into_iter().filter_map(with_tensors).collect();
-        Ok(Self { network: network.clone(), catalogue: Catalogue::new(network)?, inputs, bonds: Vec::new() })
+        let all =
+            scalable_inputs(&Constants::new(&Index::new(&network.model.function)), &network.units, &network.weights);
+        // One number for all channels is no tensor.
+        let is_missing = |numbers: &[f32]| {
+            numbers.iter().any(|number| *number != numbers[0]) && !(0..tensors).any(|tensor| holds(tensor, numbers))
+        };
+        let strangers = all.iter().filter(|input| input.vectors.iter().any(|vector| is_missing(&vector.numbers)));
+        let strangers = strangers.map(|input| input.readers[0][0]).collect();
+        let (catalogue, inputs) = (Catalogue::new(network)?, all.into_iter().filter_map(with_tensors).collect());
+        Ok(Self { network: network.clone(), catalogue, inputs, strangers, bonds: Vec::new() })
+    }
+
+    /// Refuses a template whose norms are not the model's.
+    pub fn check_has_its_norms(&self) -> Result<()> {
+        let Some(&reader) = self.strangers.first() else { return Ok(()) };
+        let name = printable(title_of(&self.network.units[reader]));
+        Err(error!("this is another model, or another revision: the norm ahead of {name} has other values"))
     }
 
     /// Lets `weights` be replaced, and ties them to each other.
@@ -96,7 +114,9 @@ impl FixedGraph {
     /// Leaves float what cannot be replaced, and gives each bond the widest of its settings, as `fitted` changes it
     /// for the first unit of each weight.
     pub fn narrow(&self, settings: &mut Settings, fitted: impl Fn(Setting, &[&Unit]) -> Setting) -> Vec<String> {
-        let mut narrowed = vec![Setting::default(); settings.units.len()];
+        let has_no_weight = |unit: &Unit| unit.weight().is_none() && unit.experts.is_none();
+        let kept = |unit: &Unit| if has_no_weight(unit) { settings.units[unit.id] } else { Setting::default() };
+        let mut narrowed: Vec<_> = self.network.units.iter().map(kept).collect();
         let mut overruled = Vec::new();
         for bond in &self.bonds {
             let units = self.units_of(bond);
@@ -123,8 +143,17 @@ impl FixedGraph {
         Vec::from_iter((!overruled.is_empty()).then_some(note))
     }
 
-    /// The readers of each input that may be smoothed under `settings`.
-    pub fn smoothable(&self, settings: &Settings) -> Vec<Vec<UnitId>> {
+    /// Tells `recipe` which inputs may be smoothed, and why a weight that cannot be replaced is float.
+    pub fn constrain(&self, recipe: &mut Recipe, settings: &Settings) {
+        recipe.smoothable = Some(self.smoothable(settings));
+        for unit in self.network.units.iter().filter(|unit| !unit.is_coordinates && !unit.is_router) {
+            if unit.weight_id.is_some_and(|weight| !self.bonds.iter().any(|bond| bond.contains(&weight))) {
+                recipe.decisions[unit.id] = Decision::Float(Reason::FixedGraph);
+            }
+        }
+    }
+
+    fn smoothable(&self, settings: &Settings) -> Vec<Vec<UnitId>> {
         let format_of = |unit: UnitId| settings.units[unit].weights.map(|weights| weights.format);
         let takes_factors = |weight: WeightId| format_of(self.first_use(weight).id).is_some_and(can_be_rescaled);
         let inputs = self.inputs.iter().map(|(input, _)| input);
@@ -169,10 +198,6 @@ impl FixedGraph {
             |weight: &'r QuantizedWeight| Some((*ids.get(&weight.name)?, (&recipe.units[weight.uses[0]], weight)));
         recipe.weights.iter().filter_map(entry).collect()
     }
-}
-
-pub fn inputs_of(network: &Network) -> Vec<ScalableInput> {
-    scalable_inputs(&Constants::new(&Index::new(&network.model.function)), &network.units, &network.weights)
 }
 
 /// Whether its scales have the bits to take any factor with little loss.

@@ -32,7 +32,7 @@ struct Holder<'a> {
     channels: &'a [usize],
 }
 
-/// The float model with the blocks and the vectors of `file`, whose tensors lie at `places`.
+/// The float model with the matrices and the vectors of `file`, whose tensors lie at `places`.
 pub fn as_it_runs(file: &GgufFile, places: &[Vec<Place>], graph: &FixedGraph) -> Result<Model> {
     let mut holders: BTreeMap<WeightId, Vec<Holder>> = BTreeMap::new();
     for (tensor, places) in file.tensors.iter().zip(places) {
@@ -45,11 +45,12 @@ pub fn as_it_runs(file: &GgufFile, places: &[Vec<Place>], graph: &FixedGraph) ->
         let (lookups, products) =
             network.weights[weight].uses.iter().partition(|&&unit| network.units[unit].is_embedding());
         for (uses, is_table) in [(lookups, true), (products, false)] {
+            if Vec::is_empty(&uses) {
+                continue;
+            }
             holders.sort_by_key(|holder| holder.is_table == is_table);
             let parts = in_the_models_order(&holders, graph.catalogue.channels(weight));
-            if parts.iter().any(|part| part.kind.is_some()) {
-                matrices.push(StoredMatrix { uses, parts });
-            }
+            matrices.push(StoredMatrix { uses, parts });
         }
     }
 

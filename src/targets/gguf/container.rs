@@ -1,21 +1,22 @@
 //! A GGUF file in memory: its metadata, and its tensors as they are stored.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, Read};
 use std::path::Path;
 
-use gguf_rs_lib::format::{GGUFHeader, Metadata, TensorInfo};
-use gguf_rs_lib::reader::GGUFFileReader;
+use gguf_rs_lib::GGUFError;
+use gguf_rs_lib::format::{GGUFHeader, GGUFTensorType, MetadataValue, TensorInfo};
 use strum::VariantArray;
 
+use super::metadata::Metadata;
 use crate::budget::Budget;
 use crate::error::{Error, Result, error};
 use crate::ir::{BlockType, FloatKind, Pager, Scalar, Tensor};
 use crate::rewrite::StoredRows;
 use crate::wording::printable;
 
-/// Each tensor is padded to it. The usual one is 32.
-const MOST_ALIGNMENT: u64 = 1 << 16;
+/// The largest tokenizers take a quarter of this.
+const MOST_HEADER_BYTES: u64 = 64 << 20;
 
 const FLOAT_TYPES: [(u32, FloatKind); 3] = [(0, FloatKind::F32), (1, FloatKind::F16), (30, FloatKind::BF16)];
 
@@ -48,52 +49,47 @@ impl GgufFile {
     }
 
     /// `bytes_at` gives so many bytes from an offset on, if the file has them.
-    pub fn read(file: impl Read + Seek, bytes_at: impl Fn(usize, usize) -> Option<Tensor>) -> Result<Self> {
-        let damaged = |cause: String| {
-            error!("this is not a whole GGUF file of version 3: {}", printable(&cause))
+    pub fn read(file: impl Read, bytes_at: impl Fn(usize, usize) -> Option<Tensor>) -> Result<Self> {
+        let file = Self::read_parts(file, bytes_at).map_err(|cause| {
+            error!("this is not a whole GGUF file of version 3: {}", printable(&cause.to_string()))
                 .help("make it again with convert_hf_to_gguf.py of llama.cpp")
+        })?;
+        if file.metadata.get("split.count").and_then(MetadataValue::as_u64).is_some_and(|count| count > 1) {
+            let error = error!("this is one part of a split file");
+            return Err(error.help("join the parts with `llama-gguf-split --merge`"));
+        }
+        Ok(file)
+    }
+
+    fn read_parts(file: impl Read, bytes_at: impl Fn(usize, usize) -> Option<Tensor>) -> Result<Self, GGUFError> {
+        let mut file = file.take(MOST_HEADER_BYTES);
+        let header = GGUFHeader::read_from(&mut file)?;
+        header.validate_comprehensive()?;
+        let metadata = Metadata::read(&mut file, header.metadata_kv_count)?;
+        let infos: Vec<_> =
+            (0..header.tensor_count).map(|_| TensorInfo::read_from(&mut file)).collect::<Result<_, _>>()?;
+        let start = ((MOST_HEADER_BYTES - file.limit()) as usize).next_multiple_of(alignment_in(&metadata)?);
+        let tensor_of = |info: TensorInfo| {
+            let length = GGUFTensorType::from_u32(info.tensor_type)?.checked_calculate_size(info.element_count());
+            let bytes = || bytes_at(start.checked_add(info.offset.try_into().ok()?)?, length?.try_into().ok()?);
+            let bytes = bytes().ok_or_else(|| GGUFError::Format(format!("it ends within `{}`", info.name)))?;
+            Ok(GgufTensor { name: info.name, sizes: info.dimensions, type_id: info.tensor_type, bytes })
         };
-        let reader = GGUFFileReader::new(file).map_err(|cause| damaged(cause.to_string()))?;
-        let metadata = reader.metadata().clone();
-        if metadata.get_u64("split.count").is_some_and(|count| count > 1) {
-            return Err(
-                error!("this is one part of a split file").help("join the parts with `llama-gguf-split --merge`")
-            );
-        }
-        if reader.tensor_alignment() > MOST_ALIGNMENT {
-            return Err(damaged(format!("its tensors are aligned to more than {MOST_ALIGNMENT} bytes")));
-        }
-        let mut tensors = Vec::new();
-        for info in reader.tensor_infos() {
-            let offset =
-                reader.tensor_data_offset().checked_add(info.data_offset()).and_then(|sum| sum.try_into().ok());
-            let bytes = offset
-                .zip(info.expected_data_size().try_into().ok())
-                .and_then(|(offset, length)| bytes_at(offset, length));
-            tensors.push(GgufTensor {
-                bytes: bytes.ok_or_else(|| damaged(format!("it ends within `{}`", info.name())))?,
-                name: info.name().to_owned(),
-                sizes: info.shape().dims().to_vec(),
-                type_id: info.tensor_type() as u32,
-            });
-        }
-        Ok(Self { metadata, tensors })
+        Ok(Self { tensors: infos.into_iter().map(tensor_of).collect::<Result<_, GGUFError>>()?, metadata })
     }
 
     /// The bytes of the file, as a header and then each tensor with its padding.
     pub fn pieces(&self) -> Result<Vec<Tensor>> {
-        let failure = |cause: gguf_rs_lib::GGUFError| error!("cannot write the header of the GGUF file: {cause}");
-        let alignment = self.metadata.tensor_alignment().map_err(failure)?;
-        let mut header = Vec::new();
-        GGUFHeader::new(self.tensors.len() as u64, self.metadata.len() as u64)
+        let failure = |cause: GGUFError| error!("cannot write the header of the GGUF file: {cause}");
+        let (alignment, mut header) = (alignment_in(&self.metadata).map_err(failure)?, Vec::new());
+        GGUFHeader::new(self.tensors.len() as u64, self.metadata.count() as u64)
             .write_to(&mut header)
             .map_err(failure)?;
-        self.metadata.write_to(&mut header).map_err(failure)?;
+        self.metadata.write(&mut header).map_err(failure)?;
         let mut offset = 0;
         for GgufTensor { name, sizes, type_id, bytes } in &self.tensors {
-            TensorInfo::new(name.clone(), sizes.clone(), *type_id, offset as u64)
-                .write_to(&mut header)
-                .map_err(failure)?;
+            let info = TensorInfo::new(name.clone(), sizes.clone(), *type_id, offset as u64);
+            info.write_to(&mut header).map_err(failure)?;
             offset += bytes.bytes().next_multiple_of(alignment);
         }
         let header = Tensor::from_vec(Scalar::I8, &[header.len()], header);
@@ -101,6 +97,17 @@ impl GgufFile {
             [piece.clone(), Tensor::zeros(Scalar::I8, &[piece.bytes().next_multiple_of(alignment) - piece.bytes()])]
         };
         Ok([&header].into_iter().chain(self.tensors.iter().map(|tensor| &tensor.bytes)).flat_map(padded).collect())
+    }
+}
+
+/// What each tensor is padded to.
+fn alignment_in(metadata: &Metadata) -> Result<usize, GGUFError> {
+    const USUAL: usize = 32;
+    const MOST: u64 = 1 << 16;
+    match metadata.get("general.alignment").map(MetadataValue::as_u64) {
+        None => Ok(USUAL),
+        Some(Some(alignment)) if alignment.is_power_of_two() && alignment <= MOST => Ok(alignment as usize),
+        Some(_) => Err(GGUFError::Format(format!("its alignment is no power of two up to {MOST}"))),
     }
 }
 
@@ -115,7 +122,7 @@ impl GgufTensor {
 
     /// As llama.cpp spells it.
     pub fn type_name(&self) -> &'static str {
-        gguf_rs_lib::format::GGUFTensorType::from_u32(self.type_id).map_or("unknown", |known| known.name())
+        GGUFTensorType::from_u32(self.type_id).map_or("unknown", |known| known.name())
     }
 
     /// All of them, across the matrices of a stack. `None` for a type that we cannot decode.

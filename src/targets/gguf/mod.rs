@@ -2,6 +2,7 @@
 
 mod binding;
 mod container;
+mod metadata;
 mod perplexity;
 mod reading;
 mod smoothed;
@@ -29,7 +30,7 @@ use crate::options::OutputForm;
 use crate::options::spec::{Preset, Setting, Settings};
 use crate::report::render;
 use crate::rewrite::QuantizedModel;
-use crate::solve::Format;
+use crate::solve::{Format, Sharing};
 use crate::transform::Network;
 use crate::wording::list;
 use container::GgufFile;
@@ -112,8 +113,11 @@ impl Target for LlamaCpp {
         let template = Template::open(self.path()?, float)?;
         let template = self.template.get_or_init(|| template);
         let unmatched: Vec<_> = template.unmatched().map(|tensor| &tensor.name).collect();
-        let warning =
-            format!("{}: not found among the model's weights, and so kept in the template's type", list(&unmatched));
+        let warning = format!(
+            "{}: not found among the model's weights, and so kept in the template's type; \
+             the figures leave that out, and no input of its width is smoothed",
+            list(&unmatched)
+        );
         Ok(Vec::from_iter((!unmatched.is_empty()).then_some(warning)))
     }
 
@@ -122,7 +126,8 @@ impl Target for LlamaCpp {
     }
 
     fn check_preset(&self, preset: Preset) -> Result<()> {
-        if matches!(preset, Preset::Float | Preset::Mxfp4) || TYPES.iter().any(|&(known, _)| known == preset) {
+        let is_width = preset == Preset::from_bits(preset.bits().0, None);
+        if is_width || preset == Preset::Mxfp4 || TYPES.iter().any(|&(known, _)| known == preset) {
             return Ok(());
         }
         let names: Vec<_> = TYPES.iter().map(|(known, _)| known.to_string()).collect();
@@ -137,6 +142,15 @@ impl Target for LlamaCpp {
             return Err(error!("a GGUF file holds only weights, and llama.cpp rounds activations by itself")
                 .help(format!("leave out {}, and `activations` in a spec", flag::ACTIVATIONS)));
         }
+        // A width's own groups give way to those of its type, but none that were asked for can.
+        let has_other_groups = |format: Format| {
+            let usual = if format.bits() == 8 { Sharing::Channel } else { Sharing::Group(32) };
+            format.block_type().is_none() && format.sharing != usual
+        };
+        if settings.all().filter_map(|setting| setting.weights).any(|weights| has_other_groups(weights.format)) {
+            return Err(error!("each type of a GGUF file has its own groups")
+                .help("leave out the group size and the granularity"));
+        }
         Ok(())
     }
 
@@ -145,9 +159,9 @@ impl Target for LlamaCpp {
         let asked = settings.clone();
         let mut notes = graph.narrow(settings, in_whole_blocks);
         let has_fallen_back = |unit: &&Unit| {
-            let [asked, given] = [&asked, &*settings].map(|settings| settings.units[unit.id].block_type());
+            let wanted = in_whole_blocks(asked.units[unit.id], &[]).block_type();
             let is_uneven = |kind: BlockType| unit.weight().is_some_and(|(_, view)| view.rows() % kind.weights() != 0);
-            asked.is_some_and(is_uneven) && given.is_some() && unit.scope().is_empty()
+            wanted.is_some_and(is_uneven) && !settings.units[unit.id].is_float() && unit.scope().is_empty()
         };
         let uneven: Vec<_> = graph.network.units.iter().filter(has_fallen_back).map(title_of).collect();
         if !uneven.is_empty() {
@@ -196,14 +210,17 @@ fn in_whole_blocks(mut setting: Setting, units: &[&Unit]) -> Setting {
         units.iter().filter_map(|unit| unit.weight()).all(|(_, view)| view.rows() % kind.weights() == 0)
     };
     setting.weights = setting.weights.and_then(|mut weights| {
-        // The preset `mxfp4` has small floats for its layers, and bytes for its table.
-        let asked = weights.format.block_type().or((weights.format.bits() == 4).then_some(BlockType::Mxfp4));
-        let short = match weights.format.bits() {
-            ..=4 => BlockType::Iq4Nl,
-            5 => BlockType::Q5_0,
-            _ => BlockType::Q8_0,
+        let (usual, short) = match (weights.format.bits(), weights.format.element.float) {
+            (2, _) => (BlockType::Q2K, BlockType::Iq4Nl),
+            (3, _) => (BlockType::Q3K, BlockType::Iq4Nl),
+            (4, None) => (BlockType::Q4K, BlockType::Iq4Nl),
+            (4, Some(_)) => (BlockType::Mxfp4, BlockType::Mxfp4),
+            (5, _) => (BlockType::Q5K, BlockType::Q5_0),
+            (6, _) => (BlockType::Q6K, BlockType::Q8_0),
+            _ => (BlockType::Q8_0, BlockType::Q8_0),
         };
-        weights.format = Format::in_blocks(asked.into_iter().chain([short]).find(divides)?);
+        let asked = weights.format.block_type().unwrap_or(usual);
+        weights.format = Format::in_blocks([asked, short].into_iter().find(divides)?);
         Some(weights)
     });
     setting

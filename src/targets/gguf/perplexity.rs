@@ -24,6 +24,9 @@ const DEPTH: f32 = 16.0;
 /// It prints no mean of fewer, so short texts are repeated.
 const LEAST_ROWS: usize = 100;
 
+/// It ends without waiting for the thread that prints, so on a busy machine its last lines are sometimes lost.
+const MOST_TRIES: usize = 5;
+
 /// llama.cpp rounds activations to 8 bits too. That may double the noise, or add this much over the signal.
 const KERNEL_ALLOWANCE: f64 = 2.0;
 const ACTIVATION_NOISE: f64 = 5e-3;
@@ -74,16 +77,20 @@ pub fn run(program: &Path, file: &Path, calls: &[Call], deadline: Option<Duratio
         command.args(["--override-kv", "tokenizer.ggml.add_bos_token=bool:false", "-ngl", "0"]);
         command.env("GGML_NO_BACKTRACE", "1").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()
     };
-    let child = start().map_err(|cause| Error::io("run", program, &cause))?;
-    let Some(status) = wait(child, deadline)? else { return Ok(Answer::TooSlow) };
-    let printed = String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
-    let figure = printed
-        .lines()
-        .find_map(|line| line.strip_prefix("Mean    KLD:")?.split_whitespace().next()?.parse::<f64>().ok());
-    let Some(kl) = figure else {
-        let complaint =
-            printed.lines().find(|line| line.contains("error") || line.contains("failed")).or(printed.lines().last());
-        return Ok(Answer::Refused(printable(&format!("{} ({status})", complaint.unwrap_or("it says nothing")))));
+    let mut tries = 0..MOST_TRIES;
+    let kl = loop {
+        let child = start().map_err(|cause| Error::io("run", program, &cause))?;
+        let Some(status) = wait(child, deadline)? else { return Ok(Answer::TooSlow) };
+        let printed = String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
+        let figure = |line: &str| line.strip_prefix("Mean    KLD:")?.split_whitespace().next()?.parse::<f64>().ok();
+        if let Some(kl) = printed.lines().find_map(figure) {
+            break kl;
+        }
+        if !status.success() || tries.next().is_none() {
+            let complaint = printed.lines().find(|line| line.contains("error") || line.contains("failed"));
+            let complaint = complaint.or(printed.lines().last()).unwrap_or("it says nothing");
+            return Ok(Answer::Refused(printable(&format!("{complaint} ({status})"))));
+        }
     };
 
     let [found, expected] =

@@ -7,7 +7,7 @@ use super::container::GgufFile;
 use super::smoothed::Smoothed;
 use crate::error::{Error, Result, error};
 use crate::model::Model;
-use crate::targets::fixed::{self, FixedGraph, is_same_vector, title_of};
+use crate::targets::fixed::{FixedGraph, is_same_vector};
 use crate::transform::Network;
 use crate::wording::{list, printable};
 
@@ -33,7 +33,7 @@ pub fn exercise(bytes: &[u8], float: &Network) -> Result<()> {
         let part = bytes.get(offset..offset.checked_add(length)?)?;
         Some(crate::ir::Tensor::new(&[length], bytemuck::cast_slice::<u8, i8>(part).to_vec()))
     };
-    let file = GgufFile::read(std::io::Cursor::new(bytes), bytes_at)?;
+    let file = GgufFile::read(bytes, bytes_at)?;
     for rows in file.tensors.iter().flat_map(|tensor| tensor.matrices()) {
         rows.row(rows.count() - 1);
     }
@@ -59,11 +59,7 @@ fn bind(file: &GgufFile, file_bytes: u64, float: &Network) -> Result<ReadModel> 
     let places = places_of(file, &graph.catalogue);
     let advice = "compare a file with the model that it was made from";
     graph.check_is_own(places.iter().flatten().map(|place| place.weight)).map_err(|error| error.help(advice))?;
-    let vectors = graph.inputs.iter().flat_map(|(input, tensors)| input.vectors.iter().zip(tensors));
-    let found = vectors.filter(|&(vector, &tensor)| was(tensor, &vector.numbers)).count();
-    if smoothed.as_ref().is_some_and(|all| all.count() != found) {
-        return Err(error!("this is another model, or another revision: its norms had other values").help(advice));
-    }
+    graph.check_has_its_norms().map_err(|error| error.help(advice))?;
 
     let mut warnings = Vec::new();
     let strays =
@@ -72,13 +68,6 @@ fn bind(file: &GgufFile, file_bytes: u64, float: &Network) -> Result<ReadModel> 
     if !strays.is_empty() {
         warnings
             .push(format!("{}: not found among the model's weights, so what they lose is not counted", list(strays)));
-    }
-    let is_missing = |numbers: &[f32]| !(0..file.tensors.len()).any(|tensor| holds(tensor, numbers));
-    let mut changed = fixed::inputs_of(float);
-    changed.retain(|input| input.vectors.iter().any(|vector| is_missing(&vector.numbers)));
-    if !changed.is_empty() {
-        let names = list(changed.iter().map(|input| title_of(&float.units[input.readers[0][0]])));
-        warnings.push(format!("the file has other norms than the model ahead of {names}; the figures use the model's"));
     }
     Ok(ReadModel { model: as_it_runs(file, &places, &graph)?, file_bytes, is_smoothed: smoothed.is_some(), warnings })
 }

@@ -1,7 +1,8 @@
 //! What a file of ours says about its smoothing. That changes vectors, which could then no longer be found by value.
 
-use gguf_rs_lib::format::{GGUFValueType, Metadata, MetadataArray, MetadataValue};
+use gguf_rs_lib::format::{GGUFValueType, MetadataArray, MetadataValue};
 
+use super::metadata::Metadata;
 use crate::error::{Result, error};
 
 /// A list of `NAME=DIGEST`, with the digest of the model's own vector.
@@ -18,7 +19,7 @@ impl Smoothed {
 
     pub fn record_in(self, metadata: &mut Metadata) -> Result<()> {
         let entries = MetadataArray::new(GGUFValueType::String, self.0).map_err(|cause| error!("{cause}"))?;
-        metadata.insert(KEY.into(), MetadataValue::Array(entries.into()));
+        metadata.set(KEY, MetadataValue::Array(entries.into()));
         Ok(())
     }
 
@@ -28,10 +29,6 @@ impl Smoothed {
 
     pub fn has(&self, tensor: &str, original: &[f32]) -> bool {
         self.0.contains(&entry(tensor, original))
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.len()
     }
 }
 

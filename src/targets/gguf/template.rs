@@ -40,7 +40,9 @@ impl Template {
         let mut places = places_of(&file, &graph.catalogue);
         graph.check_is_own(places.iter().flatten().map(|place| place.weight))?;
 
-        // Beside halves, the converter keeps in `f32` what llama.cpp can take in no other type.
+        graph.check_has_its_norms()?;
+
+        // Beside halves, the converter keeps in `f32` what llama.cpp may take in no other type.
         let has_halves =
             file.tensors.iter().any(|tensor| tensor.float_type().is_some_and(|kind| kind != FloatKind::F32));
         let mut kept = Vec::new();
@@ -117,9 +119,9 @@ impl Template {
             smoothed.record_in(&mut file.metadata)?;
         }
         if let Some(file_type) = file_type(&file) {
-            file.metadata.insert("general.file_type".into(), MetadataValue::U32(file_type));
+            file.metadata.set("general.file_type", MetadataValue::U32(file_type));
         }
-        file.metadata.insert("general.quantization_version".into(), MetadataValue::U32(2));
+        file.metadata.set("general.quantization_version", MetadataValue::U32(2));
         Ok(file)
     }
 

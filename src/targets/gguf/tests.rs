@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use gguf_rs_lib::format::{Metadata, MetadataValue};
+use gguf_rs_lib::format::MetadataValue;
 use ndarray::{Array2, Axis};
 
 use super::container::{GgufFile, GgufTensor};
+use super::metadata::Metadata;
 use crate::ir::{FloatKind, Scalar, Tensor};
 use crate::options::spec::Preset;
 use crate::options::{Options, Sample, Samples, Verify};
@@ -66,8 +67,8 @@ impl Layer {
             tensor("up", &[256, 128, 2], &self.up.t().to_owned()),
             tensor("down", &[256, 256], &self.down.t().to_owned()),
         ];
-        let mut metadata = Metadata::new();
-        metadata.insert("tokenizer.chat_template".into(), MetadataValue::String("{{ é }}".into()));
+        let mut metadata = Metadata::default();
+        metadata.set("gpt-oss.chat_template", MetadataValue::String("{{ é }}".into()));
         GgufFile { metadata, tensors }
     }
 }
@@ -157,7 +158,7 @@ fn the_file_computes_what_the_report_says_with_its_smoothing_in_the_tensors() {
         let (report, warnings) = case.quantize(&case.options(preset));
         assert_eq!((case.types(), warnings), (vec!["F32", name, name, name], Vec::new()));
         let file = GgufFile::open(&case.path("out.gguf")).unwrap();
-        assert_eq!(file.metadata.get_string("tokenizer.chat_template"), Some("{{ é }}"));
+        assert_eq!(file.metadata.get("gpt-oss.chat_template").and_then(MetadataValue::as_str), Some("{{ é }}"));
         assert_ne!(file.tensors[0].vector(WIDTH), template.tensors[0].vector(WIDTH));
 
         let found = 10.0 * f64::from(exact.pow2().sum() / (run(&file, &x) - &exact).pow2().sum()).log10();
@@ -165,6 +166,13 @@ fn the_file_computes_what_the_report_says_with_its_smoothing_in_the_tensors() {
         assert!(found > least && (found - reported).abs() < 0.3, "{name}: {found} and {reported}");
         assert_eq!(case.compare(&case.path("out.gguf")).unwrap().sqnr_db(), report.sqnr_db());
     }
+}
+
+#[test]
+fn a_width_stands_for_the_usual_type_of_that_width() {
+    let case = Case::new(&Layer::new(1), &bytes_of(&Layer::new(1).template()));
+    case.quantize(&case.options(Preset::W3));
+    assert_eq!(case.types(), ["F32", "Q3_K", "Q3_K", "Q3_K"]);
 }
 
 #[test]
@@ -186,7 +194,12 @@ fn a_tensor_that_cannot_be_matched_keeps_its_type_and_nothing_that_it_may_read_i
     let case = Case::new(&layer, &bytes_of(&template));
     let (_, warnings) = case.quantize(&case.options(Preset::Q4K));
     assert_eq!(case.types(), ["F32", "Q4_K", "Q4_K", "BF16"]);
-    assert_eq!(warnings, ["down: not found among the model's weights, and so kept in the template's type"]);
+    assert_eq!(
+        warnings,
+        [
+            "down: not found among the model's weights, and so kept in the template's type; the figures leave that out, and no input of its width is smoothed"
+        ]
+    );
     let file = GgufFile::open(&case.path("out.gguf")).unwrap();
     assert_eq!(file.tensors[0].vector(WIDTH), template.tensors[0].vector(WIDTH));
 }
@@ -201,6 +214,7 @@ fn a_template_that_is_not_this_model_in_floats_is_refused() {
     for (template, cause) in [
         (bytes_of(&Layer::new(50).template()), "it lacks most of the weights"),
         (bytes_of(&tuned.template()), "`up` has other values"),
+        (bytes_of(&Layer { gain: &layer.gain * 1.5, ..Layer::new(1) }.template()), "the norm ahead of dot_0"),
         (std::fs::read(good.path("out.gguf")).unwrap(), "quantized already"),
         (whole[..whole.len() / 2].to_vec(), "not a whole GGUF file"),
         (b"version https://git-lfs.github.com/spec/v1".to_vec(), "not a whole GGUF file"),
@@ -212,6 +226,10 @@ fn a_template_that_is_not_this_model_in_floats_is_refused() {
     }
     let other = Case::new(&Layer::new(50), &[]).compare(&good.path("out.gguf"));
     assert!(other.err().unwrap().to_string().contains("another model"));
+    let twin = Case::new(&layer, &bytes_of(&tuned.template()));
+    let [own, of_twin] =
+        [&good, &twin].map(|case| case.compare(&case.path("template.gguf")).unwrap().sqnr_db().unwrap());
+    assert!(own > 45.0 && of_twin < 40.0, "{own} and {of_twin}");
 }
 
 #[test]
@@ -222,7 +240,7 @@ fn what_the_file_has_no_place_for_is_refused() {
         change(&mut options);
         case.refusal(&options)
     };
-    assert!(refusal(|options| options.precision.preset = Some(Preset::W4)).contains("not written in w4"));
+    assert!(refusal(|options| options.precision.preset = Some(Preset::W8a8)).contains("not written in w8a8"));
     assert!(refusal(|options| options.precision.group_size = 64.try_into().ok()).contains("its own groups"));
     assert!(refusal(|options| options.full_integer = true).contains("changes the model's graph"));
     assert!(refusal(|options| options.form.gguf_template = None).contains("convert_hf_to_gguf.py"));
@@ -244,5 +262,14 @@ fn no_damage_to_a_header_gives_a_panic() {
         let mut damaged = bytes.clone();
         damaged[place] = byte;
         assert!(super::reading::exercise(&damaged, &float).is_err(), "the model has none of its weights");
+    }
+}
+
+#[test]
+fn each_block_type_decodes_to_the_values_of_the_gguf_package() {
+    let file = GgufFile::open("tests/vectors/blocks.gguf".as_ref()).unwrap();
+    assert_eq!(file.tensors.len(), 2 * <crate::ir::BlockType as strum::VariantArray>::VARIANTS.len());
+    for pair in file.tensors.chunks(2) {
+        assert_eq!(Some(pair[0].rows().unwrap().row(0)), pair[1].vector(256), "{}", pair[0].name);
     }
 }

@@ -99,6 +99,7 @@ impl Target for Litert {
         let Lowered { model, notes } = mlir::as_saved(model.graph.clone())?;
         let file = super::export(&model, self.options)?;
         Ok(Written {
+            unverifiable: None,
             summary: summary_of(&file),
             content: Content::Bytes(Arc::new(file.bytes)),
             ports: file.ports,

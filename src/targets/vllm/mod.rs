@@ -1,5 +1,6 @@
 //! vLLM as a target: a Hugging Face folder in the format of compressed-tensors, with only the schemes of its fast kernels.
 
+mod folder;
 mod scheme;
 mod shards;
 mod template;
@@ -7,8 +8,7 @@ mod template;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-pub use shards::is_shard;
-pub use template::CONFIG;
+pub use folder::{is_part_of_model, written_earlier};
 
 use super::fixed::{self, FixedGraph};
 use super::mlir::quoted;
@@ -114,10 +114,15 @@ impl Target for Vllm {
     fn write(&self, model: &QuantizedModel, _: Lowered) -> Result<Written> {
         let (files, schemes) =
             self.template.get().ok_or_else(|| fixed::needs_float_model(TARGET_VLLM))?.filled(model)?;
-        let counts: Vec<_> =
-            schemes.iter().map(|(scheme, layers)| (scheme.format_name().to_owned(), layers.len())).collect();
+        let counts: Vec<_> = schemes.iter().map(|layers| (layers.scheme.name(), layers.names.len())).collect();
         let summary = vec![format!("Layers in the checkpoint: {}", render::counted(&counts, "none quantized"))];
-        Ok(Written { summary, ..Content::Folder(files.into()).into() })
+        let only_for_vllm =
+            schemes.iter().find(|layers| layers.has_experts && !layers.scheme.has_experts_in_transformers());
+        let unverifiable = only_for_vllm
+            .map(|layers| format!("Transformers does not read experts in {} rightly", layers.scheme.name()));
+        let warnings =
+            Vec::from_iter(unverifiable.iter().map(|cause| format!("{cause}, so load this folder only in vLLM")));
+        Ok(Written { summary, warnings, unverifiable, ..Content::Folder(files.into()).into() })
     }
 
     fn runtime(&self) -> Option<&'static Runtime> {

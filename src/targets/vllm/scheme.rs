@@ -39,6 +39,24 @@ impl Scheme {
         }
     }
 
+    /// As vLLM's own pages have it.
+    pub fn name(self) -> String {
+        let (bits, is_float) = (self.weights.bits(), self.weights.element.float.is_some());
+        match (self.packing(), self.weights.sharing) {
+            (Packing::Nvfp4, _) => "NVFP4A16".into(),
+            (Packing::Mxfp4, _) => "MXFP4A16".into(),
+            (Packing::Bytes, _) if is_float => "FP8".into(),
+            (Packing::Bytes, _) => "W8A8".into(),
+            (Packing::Words, Sharing::Group(size)) => format!("W{bits}A16 in groups of {size}"),
+            (Packing::Words, _) => format!("W{bits}A16"),
+        }
+    }
+
+    /// Transformers joins experts into stacks as it loads them. It fails on plain integers, and drops NVFP4's global scale.
+    pub fn has_experts_in_transformers(self) -> bool {
+        self.packing() == Packing::Words || (self.packing() == Packing::Bytes && self.weights.element.float.is_some())
+    }
+
     pub fn format_name(self) -> &'static str {
         match self.packing() {
             Packing::Words => "pack-quantized",

@@ -107,11 +107,6 @@ fn write_in_shards_of(most_bytes: usize, tensors: &[Stored]) -> Vec<NamedFile> {
     files
 }
 
-/// Whether a file of this name holds a checkpoint's tensors, or says where they are.
-pub fn is_shard(name: &str) -> bool {
-    name == INDEX || (name.starts_with("model") && name.ends_with(".safetensors"))
-}
-
 pub fn layer_of(key: &str) -> &str {
     key.rsplit_once('.').map_or(key, |(layer, _)| layer)
 }

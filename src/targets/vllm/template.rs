@@ -6,10 +6,11 @@ use std::path::Path;
 use ndarray::Axis;
 use serde_json::{Map, Value, json};
 
+use super::folder::{self, CONFIG};
 use super::scheme::{Scheme, global_scale};
 use super::shards::{self, Stored, layer_of};
 use crate::data::read_text;
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::ir::{FloatKind, Scalar, Tensor};
 use crate::model::units::WeightId;
 use crate::rewrite::recipe::{EncodedMatrix, Label};
@@ -19,21 +20,6 @@ use crate::targets::NamedFile;
 use crate::targets::fixed::{FixedGraph, Likeness, Place, is_same_vector};
 use crate::transform::Network;
 use crate::wording::printable;
-
-pub const CONFIG: &str = "config.json";
-
-/// Of the files that go with the tensors: settings, the tokenizer and its templates, and those of a processor.
-const COMPANIONS: [&str; 9] = [
-    "_config.json",
-    "tokenizer.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "tokens.json",
-    "tokens_map.json",
-    ".model",
-    "chat_template.jinja",
-];
 
 /// A norm may store its gain less one.
 const SHIFTS: [f32; 2] = [0.0, 1.0];
@@ -49,6 +35,13 @@ pub struct Template {
     places: Vec<Option<Place>>,
 }
 
+/// Those that have one scheme.
+pub struct Layers<'a> {
+    pub scheme: Scheme,
+    pub names: Vec<&'a str>,
+    pub has_experts: bool,
+}
+
 impl Template {
     pub fn open(folder: &Path, network: &Network) -> Result<Self> {
         let config_file = folder.join(CONFIG);
@@ -58,7 +51,7 @@ impl Template {
             let error = error!("the checkpoint is quantized already").in_file(folder.display());
             return Err(error.help("start from the float model that it was made from"));
         }
-        let (tensors, companions) = (shards::read(folder)?, companions_in(folder)?);
+        let (tensors, companions) = (shards::read(folder)?, folder::companions_in(folder)?);
         let (graph, places) = bind(&tensors, network).map_err(|error| error.in_file(folder.display()))?;
         let first =
             tensors.iter().zip(&places).find_map(|(tensor, place)| tensor.float_type().filter(|_| place.is_some()));
@@ -66,10 +59,10 @@ impl Template {
     }
 
     /// The files of the folder with the weights of `model`, and its layers by their schemes.
-    pub fn filled(&self, model: &QuantizedModel) -> Result<(Vec<NamedFile>, Vec<(Scheme, Vec<&str>)>)> {
+    pub fn filled(&self, model: &QuantizedModel) -> Result<(Vec<NamedFile>, Vec<Layers<'_>>)> {
         let recipe = model.recipe()?;
         let (solved, factors) = (self.graph.solved(recipe), self.graph.factors(recipe)?);
-        let (mut tensors, mut schemes, mut ignored) = (Vec::new(), Vec::<(Scheme, Vec<_>)>::new(), Vec::new());
+        let (mut tensors, mut schemes, mut ignored) = (Vec::new(), Vec::<Layers>::new(), Vec::new());
         let largest_scales: HashMap<_, _> =
             solved.iter().map(|(&id, (_, weight))| (id, weight.largest_scale())).collect();
         let mut current: Option<(WeightId, EncodedMatrix)> = None;
@@ -89,9 +82,12 @@ impl Template {
             let has_activations =
                 matches!(unit.label, Some(Label::Quantized { preset, .. }) if preset.bits().1.is_some());
             let scheme = Scheme { weights: weight.format, has_activations };
-            match schemes.iter_mut().find(|(known, _)| *known == scheme) {
-                Some((_, layers)) => layers.push(layer),
-                None => schemes.push((scheme, vec![layer])),
+            match schemes.iter_mut().find(|layers| layers.scheme == scheme) {
+                Some(layers) => {
+                    layers.names.push(layer);
+                    layers.has_experts |= unit.picks_experts;
+                }
+                None => schemes.push(Layers { scheme, names: vec![layer], has_experts: unit.picks_experts }),
             }
             // A stack of experts serves many tensors.
             let kept = current.take().filter(|(id, _)| *id == place.weight);
@@ -103,23 +99,23 @@ impl Template {
             let parked = |stored: Stored| Stored { bytes: stored.bytes.parked(matrix.codes.pager()), ..stored };
             tensors.extend(scheme.tensors(layer, &part, self.floats, global_scale(largest)).into_iter().map(parked));
         }
-        let config = self.config_for(&schemes, ignored);
+        // Transformers takes the first scheme to be that of the experts.
+        schemes.sort_by_key(|layers| !layers.has_experts);
         let mut files = shards::write(&tensors);
         files.extend(self.companions.iter().cloned());
-        // Last, so that a folder that has it is whole.
-        files.push(NamedFile::new(CONFIG, format!("{config:#}\n").into_bytes()));
+        folder::add_config(self.config_for(&schemes, ignored), &mut files);
         Ok((files, schemes))
     }
 
-    fn config_for<'a>(&self, schemes: &[(Scheme, Vec<&str>)], mut ignored: Vec<&'a str>) -> Value {
+    fn config_for(&self, schemes: &[Layers], mut ignored: Vec<&str>) -> Value {
         // A tied head has no tensor.
         ignored.push("lm_head");
         ignored.sort_unstable();
         ignored.dedup();
         let (groups, format) = match schemes {
             [] => return self.config.clone().into(),
-            [(only, _)] => (vec![only.group(&["Linear"])], only.format_name()),
-            _ => (schemes.iter().map(|(scheme, layers)| scheme.group(layers)).collect(), "mixed-precision"),
+            [only] => (vec![only.scheme.group(&["Linear"])], only.scheme.format_name()),
+            _ => (schemes.iter().map(|layers| layers.scheme.group(&layers.names)).collect(), "mixed-precision"),
         };
         let groups: BTreeMap<_, _> =
             groups.into_iter().enumerate().map(|(number, group)| (format!("group_{number}"), group)).collect();
@@ -183,17 +179,13 @@ fn bind(tensors: &[Stored], network: &Network) -> Result<(FixedGraph, Vec<Option
         places.push(place);
     }
 
-    let mut fused: BTreeMap<String, Vec<WeightId>> = BTreeMap::new();
-    for (tensor, weight) in
-        tensors.iter().zip(&places).filter_map(|(tensor, place)| Some((tensor, place.as_ref()?.weight)))
-    {
+    let mut fused: BTreeMap<_, Vec<WeightId>> = BTreeMap::new();
+    for weight in places.iter().flatten().map(|place| place.weight) {
         let unit = graph.first_use(weight);
         let is_plain = !(unit.is_embedding() || unit.is_tied || unit.is_router || graph.is_head(weight));
         if is_plain && covered[&weight] == graph.catalogue.channels(weight).count() {
-            // vLLM fuses all experts of a layer, and the layers that read one input.
-            let experts = unit.experts.and(tensor.key.split_once(".experts."));
-            let key = experts.map_or_else(|| format!("{:?}", unit.operands[0].value), |(layer, _)| layer.to_owned());
-            fused.entry(key).or_default().push(weight);
+            // vLLM fuses the layers that read one input, and a layer's experts. Transformers has one scheme for all experts.
+            fused.entry(unit.experts.is_none().then_some(unit.operands[0].value)).or_default().push(weight);
         }
     }
     fused.into_values().for_each(|weights| graph.bind(weights));
@@ -201,18 +193,6 @@ fn bind(tensors: &[Stored], network: &Network) -> Result<(FixedGraph, Vec<Option
         return Err(error!("none of its tensors is the weight of one of the model's linear layers")
             .help("name the model's own folder; layers that store their weights transposed, as GPT-2's do, have no such format"));
     }
+    graph.check_has_its_norms()?;
     Ok((graph, places))
-}
-
-fn companions_in(folder: &Path) -> Result<Vec<NamedFile>> {
-    let unreadable = |path: &Path, cause| Error::io("read", path, &cause);
-    let mut files = Vec::new();
-    for entry in folder.read_dir().map_err(|cause| unreadable(folder, cause))?.flatten() {
-        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
-        if path.is_file() && COMPANIONS.iter().any(|ending| name.ends_with(ending)) {
-            files.push(NamedFile::new(&name, std::fs::read(&path).map_err(|cause| unreadable(&path, cause))?));
-        }
-    }
-    files.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(files)
 }
