@@ -40,8 +40,6 @@ impl Template {
         let mut places = places_of(&file, &graph.catalogue);
         graph.check_is_own(places.iter().flatten().map(|place| place.weight))?;
 
-        graph.check_has_its_norms()?;
-
         // Beside halves, the converter keeps in `f32` what llama.cpp may take in no other type.
         let has_halves =
             file.tensors.iter().any(|tensor| tensor.float_type().is_some_and(|kind| kind != FloatKind::F32));
@@ -67,6 +65,7 @@ impl Template {
         if graph.bonds.is_empty() {
             return Err(error!("this file is quantized already, and a template must hold floats"));
         }
+        graph.check_has_its_norms()?;
         let mut template = Self { graph, file, places };
         // An unmatched matrix may be a part of a weight, transposed or reordered, and would then miss its factors.
         let sizes: Vec<_> = template.unmatched().flat_map(|tensor| tensor.sizes.clone()).collect();
