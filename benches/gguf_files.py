@@ -160,9 +160,10 @@ def plot(bench: Bench, path: Path) -> None:
             panel.plot([row["bytes"] / 1e6 for row in rows], [row[text] for row in rows], style, label=label)
         panel.set(title=text, xlabel="File, MB", yscale="log")
         panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+        panel.yaxis.set_minor_formatter(FormatStrFormatter("%g"))
         panel.grid(alpha=0.3, which="both")
     panels[0].set_ylabel("KL divergence from the float model")
-    panels[-1].legend(loc="upper right")
+    panels[-1].legend(loc="lower left")
     figure.savefig(path, dpi=100)
 
 
