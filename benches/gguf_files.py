@@ -151,7 +151,7 @@ def time_types(bench: Bench) -> None:
 
 def plot(bench: Bench, path: Path) -> None:
     import matplotlib.pyplot as plt
-    from matplotlib.ticker import FormatStrFormatter
+    from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
     figure, panels = plt.subplots(1, len(TEXTS), figsize=(10, 3.6), sharey=True, layout="constrained")
     for panel, text in zip(panels, TEXTS, strict=True):
@@ -160,7 +160,8 @@ def plot(bench: Bench, path: Path) -> None:
             panel.plot([row["bytes"] / 1e6 for row in rows], [row[text] for row in rows], style, label=label)
         panel.set(title=text, xlabel="File, MB", yscale="log")
         panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
-        panel.yaxis.set_minor_formatter(FormatStrFormatter("%g"))
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.yaxis.set_minor_formatter(NullFormatter())
         panel.grid(alpha=0.3, which="both")
     panels[0].set_ylabel("KL divergence from the float model")
     panels[-1].legend(loc="lower left")
