@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 
 use super::cpu::Cpu;
 use crate::budget::Budget;
+use crate::engine::Precision;
 use crate::error::Result;
 use crate::ir::{Function, Module, Tensor, Value};
 use crate::model::Model;
@@ -13,14 +14,20 @@ use crate::model::Model;
 /// A result must have the same bits at any thread count, and wherever a function is cut into stages.
 pub trait Backend: Sync {
     /// `function` may call the functions of `callees`. A run shows the `observed` values.
-    fn compile(&self, callees: &Module, function: &Function, observed: &[Value]) -> Result<Arc<dyn Executable>>;
+    fn compile(
+        &self,
+        callees: &Module,
+        function: &Function,
+        observed: &[Value],
+        precision: Precision,
+    ) -> Result<Arc<dyn Executable>>;
 
     /// Adds `a b` to `sum`.
-    fn add_product(&self, sum: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>);
+    fn add_product(&self, sum: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>, precision: Precision);
 
-    fn product(&self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32>;
+    fn product(&self, a: ArrayView2<f32>, b: ArrayView2<f32>, precision: Precision) -> Array2<f32>;
 
-    /// Adds `rowsᵀ rows` to the upper triangle of `hessian`. The lower one may be overwritten.
+    /// Adds `rowsᵀ rows` to the upper triangle of `hessian`, at reduced precision. The lower one may be overwritten.
     fn add_to_hessian(&self, hessian: ArrayViewMut2<f32>, rows: ArrayView2<f32>);
 
     /// The upper triangular `U` with `UᵀU = matrix`, from that one's upper triangle.
@@ -63,7 +70,7 @@ pub enum Routine {
 impl Routine {
     pub fn new(model: &Model, function: Function) -> Result<Self> {
         if fits_budget(model) {
-            return backend().compile(&model.rest, &function, &[]).map(Self::Compiled);
+            return backend().compile(&model.rest, &function, &[], Precision::Full).map(Self::Compiled);
         }
         Ok(Self::deferred(model, function))
     }
@@ -85,7 +92,7 @@ impl Routine {
     fn executable(&self) -> Result<Arc<dyn Executable>> {
         match self {
             Self::Compiled(executable) => Ok(executable.clone()),
-            Self::Deferred(source) => backend().compile(&source.0, &source.1, &[]),
+            Self::Deferred(source) => backend().compile(&source.0, &source.1, &[], Precision::Full),
         }
     }
 }

@@ -5,22 +5,28 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::backend::{Backend, Executable, Observer};
-use crate::engine::{Plan, matmul};
+use crate::engine::{Plan, Precision, matmul};
 use crate::error::Result;
 use crate::ir::{Function, Module, Tensor, Value};
 
 pub struct Cpu;
 
 impl Backend for Cpu {
-    fn compile(&self, callees: &Module, function: &Function, observed: &[Value]) -> Result<Arc<dyn Executable>> {
+    fn compile(
+        &self,
+        callees: &Module,
+        function: &Function,
+        observed: &[Value],
+        _: Precision,
+    ) -> Result<Arc<dyn Executable>> {
         Ok(Arc::new(Plan::new(callees, function, observed)?))
     }
 
-    fn add_product(&self, sum: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>) {
+    fn add_product(&self, sum: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>, _: Precision) {
         matmul(a, b, sum, true);
     }
 
-    fn product(&self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+    fn product(&self, a: ArrayView2<f32>, b: ArrayView2<f32>, _: Precision) -> Array2<f32> {
         let mut product = Array2::zeros((a.nrows(), b.ncols()));
         matmul(a, b, product.view_mut(), false);
         product

@@ -8,7 +8,7 @@ use super::products;
 use super::runner::{Edit, Runner, Watcher};
 use super::stages::{Cutting, Stage, bytes_of};
 use crate::data::{Call, CallLabels, Dataset, Run};
-use crate::engine::leaves;
+use crate::engine::{Precision, leaves};
 use crate::error::Result;
 use crate::ir::{Function, Module, Tensor, Type, Value};
 use crate::model::Model;
@@ -20,6 +20,7 @@ pub struct Program {
     pub wiring: Wiring,
     /// The rows of a batch.
     batch: usize,
+    precision: Precision,
     /// By entry point. One that is not called has none.
     pub(super) stages: Vec<Vec<Stage>>,
     /// The depth of each entry point's first stage. A decoder lies below its encoder.
@@ -103,6 +104,7 @@ impl Program {
             heads,
             callees: model.rest.clone(),
             batch: calling.map_or(1, |calling| calling.batch),
+            precision: if purpose == Purpose::Stops { Precision::Reduced } else { Precision::Full },
             observers: HashMap::new(),
             compiled: HashMap::new(),
             entries,
@@ -169,8 +171,12 @@ impl Program {
         let edited = edit.map(|edit| edit(stage.function.clone())).transpose()?;
         let function = edited.as_ref().unwrap_or(&stage.function);
         let stacked = if stage.is_product { products::stacked(function) } else { None };
-        let executable =
-            backend().compile(&self.callees, stacked.as_ref().unwrap_or(function), &stage.observed_inside)?;
+        let executable = backend().compile(
+            &self.callees,
+            stacked.as_ref().unwrap_or(function),
+            &stage.observed_inside,
+            self.precision,
+        )?;
         Ok(Compiled { executable, is_stacked: stacked.is_some() })
     }
 

@@ -3,6 +3,7 @@
 use ndarray::{Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
+use crate::engine::Precision;
 use crate::execute::backend;
 
 pub fn columns_of(group: usize, groups: usize, columns: usize) -> std::ops::Range<usize> {
@@ -21,7 +22,7 @@ pub fn each_group<T: Send>(groups: &mut [T], work: impl Fn(usize, &mut T) + Sync
 pub fn grouped_product(rows: ArrayView2<f32>, weights: ArrayView2<f32>) -> Array2<f32> {
     let (width, groups) = (weights.nrows(), rows.ncols() / weights.nrows());
     if groups == 1 {
-        return backend().product(rows, weights);
+        return backend().product(rows, weights, Precision::Full);
     }
     let mut result = Array2::zeros((rows.nrows(), weights.ncols()));
     let mut parts: Vec<_> = result.axis_chunks_iter_mut(Axis(1), weights.ncols() / groups).collect();
@@ -30,6 +31,7 @@ pub fn grouped_product(rows: ArrayView2<f32>, weights: ArrayView2<f32>) -> Array
             part.view_mut(),
             rows.slice(s![.., group * width..(group + 1) * width]),
             weights.slice(s![.., columns_of(group, groups, weights.ncols())]),
+            Precision::Full,
         );
     });
     result

@@ -2,10 +2,11 @@
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
 
+use crate::engine::Precision;
 use crate::execute::backend;
 
 pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
-    backend().product(a, b)
+    backend().product(a, b, Precision::Full)
 }
 
 pub fn squared_error(errors: &Array2<f32>) -> f64 {
@@ -46,7 +47,7 @@ pub fn sweep_groups_up(
     }
     let (mut top, mut bottom) = rows.split_at(Axis(0), half);
     sweep_groups_up(first + half, size, upper.slice(s![half.., half..]), bottom.view_mut(), settle);
-    backend().add_product(top.view_mut(), upper.slice(s![..half, half..]), bottom.view());
+    backend().add_product(top.view_mut(), upper.slice(s![..half, half..]), bottom.view(), Precision::Full);
     sweep_groups_up(first, size, upper.slice(s![..half, ..half]), top, settle);
 }
 
@@ -62,7 +63,7 @@ fn sweep_from(
         let half = count / 2;
         let (mut top, mut bottom) = rows.split_at(Axis(0), half);
         sweep_from(first + half, upper.slice(s![half.., half..]), bottom.view_mut(), settle);
-        backend().add_product(top.view_mut(), upper.slice(s![..half, half..]), bottom.view());
+        backend().add_product(top.view_mut(), upper.slice(s![..half, half..]), bottom.view(), Precision::Full);
         return sweep_from(first, upper.slice(s![..half, ..half]), top, settle);
     }
     for row in (0..count).rev() {

@@ -25,6 +25,14 @@ use quantize_base::error::{Result, bail};
 use quantize_ir::{Function, Module, Tensor, Type, Value, inline_calls, verify};
 use view::View;
 
+/// How exact a product of `f32` matrices must be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Precision {
+    Full,
+    /// Its operands may be rounded to `bf16` where that saves time. The sums stay `f32`.
+    Reduced,
+}
+
 /// A function that is ready to run. Many threads may run one plan at once.
 pub struct Plan {
     name: String,

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::kronecker::Kronecker;
 use super::sink;
+use crate::engine::Precision;
 use crate::execute::backend;
 use crate::refine::grouped::{columns_of, each_group};
 use crate::refine::input::InputEncoding;
@@ -146,7 +147,12 @@ impl Moments {
         }
         let lost = &exact - &fed;
         for (gradient, weight) in self.gradients.iter_mut().zip(refitted) {
-            backend().add_product(gradient.view_mut(), centred.t(), product(lost.view(), weight.view()).view());
+            backend().add_product(
+                gradient.view_mut(),
+                centred.t(),
+                product(lost.view(), weight.view()).view(),
+                Precision::Full,
+            );
         }
     }
 
