@@ -85,13 +85,12 @@ impl Channels {
     pub fn merged(mut self, other: &Self) -> Self {
         self.count += other.count;
         for channel in 0..self.len() {
-            self.merge_channel(channel, other, channel);
+            self.merge_channel(channel, other);
         }
         self
     }
 
     fn of_one(tensor: &ByChannel) -> Self {
-        const LANES: usize = 32;
         let mut all = Self::empty(tensor.channels);
         for slab in tensor.slabs() {
             all.count += tensor.inner as f32;
@@ -100,20 +99,31 @@ impl Channels {
                 continue;
             }
             for (channel, run) in slab.chunks(tensor.inner).enumerate() {
-                // Merging a lane costs as much as adding many values to it.
-                let mut lanes = Self::empty((run.len() / 8).next_power_of_two().min(LANES));
-                for chunk in run.chunks(lanes.len()) {
-                    lanes.add_row(chunk);
-                }
-                for lane in 0..lanes.len() {
-                    all.merge_channel(channel, &lanes, lane);
-                }
+                all.add_run(channel, run);
             }
         }
         all
     }
 
-    /// One value for each of the first channels.
+    fn add_run(&mut self, channel: usize, run: &[f32]) {
+        const LANES: usize = 8;
+        fn fold(run: &[f32], start: f32, term: impl Fn(f32) -> f32, join: impl Fn(f32, f32) -> f32) -> f32 {
+            let (chunks, rest) = run.as_chunks::<LANES>();
+            let mut lanes = [start; LANES];
+            for chunk in chunks {
+                lanes = std::array::from_fn(|lane| join(lanes[lane], term(chunk[lane])));
+            }
+            lanes.into_iter().chain(rest.iter().map(|&value| term(value))).fold(start, join)
+        }
+        let (same, add) = (|value| value, |a, b| a + b);
+        self.min[channel] = fold(run, self.min[channel], same, |a, b| if b < a { b } else { a });
+        self.max[channel] = fold(run, self.max[channel], same, |a, b| if b > a { b } else { a });
+        self.sum[channel] += fold(run, 0.0, same, add);
+        self.squares[channel] += fold(run, 0.0, |value| value * value, add);
+        self.nonzero[channel] += fold(run, 0.0, |value| f32::from(value != 0.0), add);
+    }
+
+    /// One value for each channel.
     fn add_row(&mut self, row: &[f32]) {
         let count = row.len();
         let (min, max, sum) = (&mut self.min[..count], &mut self.max[..count], &mut self.sum[..count]);
@@ -127,14 +137,14 @@ impl Channels {
         }
     }
 
-    fn merge_channel(&mut self, channel: usize, other: &Self, theirs: usize) {
-        self.next_min[channel] = self.next_min[channel].min(self.min[channel].max(other.min[theirs]));
-        self.next_max[channel] = self.next_max[channel].max(self.max[channel].min(other.max[theirs]));
-        self.min[channel] = self.min[channel].min(other.min[theirs]);
-        self.max[channel] = self.max[channel].max(other.max[theirs]);
-        self.sum[channel] += other.sum[theirs];
-        self.squares[channel] += other.squares[theirs];
-        self.nonzero[channel] += other.nonzero[theirs];
+    fn merge_channel(&mut self, channel: usize, other: &Self) {
+        self.next_min[channel] = self.next_min[channel].min(self.min[channel].max(other.min[channel]));
+        self.next_max[channel] = self.next_max[channel].max(self.max[channel].min(other.max[channel]));
+        self.min[channel] = self.min[channel].min(other.min[channel]);
+        self.max[channel] = self.max[channel].max(other.max[channel]);
+        self.sum[channel] += other.sum[channel];
+        self.squares[channel] += other.squares[channel];
+        self.nonzero[channel] += other.nonzero[channel];
     }
 
     pub fn len(&self) -> usize {

@@ -104,7 +104,7 @@ impl Program {
             heads,
             callees: model.rest.clone(),
             batch: calling.map_or(1, |calling| calling.batch),
-            precision: if purpose == Purpose::Stops { Precision::Reduced } else { Precision::Full },
+            precision: Precision::Full,
             observers: HashMap::new(),
             compiled: HashMap::new(),
             entries,
@@ -124,6 +124,11 @@ impl Program {
             }
         }
         Ok(program)
+    }
+
+    /// For the stages that have yet to be compiled, which are all those of [`Self::stopping_at`].
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     pub fn batch(&self) -> usize {

@@ -246,12 +246,22 @@ fn record_use(job: &Job, outcome: &Outcome, options: &Options, messages: &mut Me
 
 /// A few samples may suggest that a part of an output is lost, or all of it. Only more of them can tell.
 fn settle_doubts(job: &Job, measured: Measured, samples: Option<&Dataset>) -> Result<Measured> {
-    const SETTLING_SAMPLES: usize = 96;
+    /// Most doubts come from one channel among many whose few values are alike by chance, and go with the first step.
+    const STEPS: [usize; 2] = [3 * SUMMARY_SAMPLES, 96];
+    let steps = if measured.failure.is_some() { &STEPS[1..] } else { &STEPS[..] };
+    steps.iter().try_fold(measured, |measured, &count| measured_again_if_in_doubt(job, measured, samples, count))
+}
+
+fn measured_again_if_in_doubt(
+    job: &Job,
+    measured: Measured,
+    samples: Option<&Dataset>,
+    count: usize,
+) -> Result<Measured> {
     let is_in_doubt = measured.failure.is_some() || measured.report.outputs.iter().any(|output| output.is_in_doubt);
     // A run of calls has many rows, and takes long.
-    let can_tell =
-        |all: &&Dataset| all.calling().is_none() && all.len().min(SETTLING_SAMPLES) > measured.report.samples;
-    let Some(more) = samples.filter(|_| is_in_doubt).filter(can_tell).map(|all| all.spread(SETTLING_SAMPLES)) else {
+    let can_tell = |all: &&Dataset| all.calling().is_none() && all.len().min(count) > measured.report.samples;
+    let Some(more) = samples.filter(|_| is_in_doubt).filter(can_tell).map(|all| all.spread(count)) else {
         return Ok(measured);
     };
     let Measured { outcome, report: first, notes, warnings, .. } = measured;

@@ -3,6 +3,8 @@
 //! The range is also charged for the outliers that new samples are likely to bring. Without that, smoothing looks good
 //! on the calibration samples and clips on others.
 
+use std::hint::select_unpredictable;
+
 use rayon::prelude::*;
 
 use super::tuning;
@@ -123,13 +125,18 @@ impl Histogram {
         let weight = |(importance, scale): (&f32, &f32)| f64::from(importance / (scale * scale)) * stride as f64;
         let weights: Vec<_> = importance.iter().zip(&map.scale).map(weight).collect();
         let count_one = |sample: &Tensor| {
-            let mut counts = vec![0.0; tuning::HISTOGRAM_BINS];
-            for (channel, run) in ByChannel::new(sample, &map.axes).runs() {
+            // Zeros go to spare bins in turn. In one bin, each addition would wait for the last.
+            const SPARE: usize = 16;
+            let (mut counts, mut turn) = (vec![0.0; tuning::HISTOGRAM_BINS + SPARE], 0);
+            ByChannel::new(sample, &map.axes).runs().for_each(|(channel, run)| {
+                let (scale, shift, weight) = (map.scale[channel], map.shift[channel], weights[channel]);
                 for value in run {
-                    let mapped = value * map.scale[channel] + map.shift[channel];
-                    counts[self.bin_of(mapped)] += if mapped == 0.0 { 0.0 } else { weights[channel] };
+                    let mapped = value * scale + shift;
+                    turn = (turn + 1) % SPARE;
+                    let bin = select_unpredictable(mapped == 0.0, tuning::HISTOGRAM_BINS + turn, self.bin_of(mapped));
+                    counts[bin] += weight;
                 }
-            }
+            });
             counts
         };
         let mut totals = vec![0.0; tuning::HISTOGRAM_BINS];

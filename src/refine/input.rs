@@ -1,6 +1,6 @@
 //! Chooses what happens to an activation on its way into the units: its smoothing and its range.
 
-use ndarray::{ArrayView2, CowArray, Ix2};
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis, CowArray, Ix2};
 
 use super::clipping::best_range;
 use super::grouped::grouped_product;
@@ -10,6 +10,7 @@ use super::problem::LayerProblem;
 use super::rows::RowLayout;
 use super::smoothquant::{Smoother, Smoothing, divided};
 use super::steps::Refinement;
+use crate::engine::for_each_band;
 use crate::model::units::ChannelMap;
 use crate::rewrite::recipe::Cast;
 use crate::solve::Range;
@@ -21,6 +22,19 @@ pub struct InputEncoding {
 }
 
 impl InputEncoding {
+    /// Mapped `rows`, after the cast.
+    pub fn rounded(&self, mut rows: Array2<f32>) -> Array2<f32> {
+        let Some(cast) = &self.cast else { return rows };
+        let fixed = cast.is_static().then(|| cast.format.levels(cast.range()));
+        for_each_band(rows.view_mut(), Axis(0), |_, mut band| {
+            for mut row in band.outer_iter_mut() {
+                let levels = fixed.unwrap_or_else(|| cast.format.levels_of_row(peak(row.view())));
+                row.mapv_inplace(|value| levels.round_trip(value));
+            }
+        });
+        rows
+    }
+
     /// The weights that give the same result from the mapped input.
     pub fn smoothed<'w>(&self, weights: ArrayView2<'w, f32>, layout: &RowLayout) -> CowArray<'w, f32, Ix2> {
         match &self.map {
@@ -28,6 +42,10 @@ impl InputEncoding {
             None => weights.into(),
         }
     }
+}
+
+pub fn peak(row: ArrayView1<f32>) -> f32 {
+    row.fold(0.0, |peak, value| value.abs().max(peak))
 }
 
 /// The best of: the `quick` range, the range by output error, and that with smoothing.

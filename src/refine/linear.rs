@@ -1,8 +1,9 @@
 //! The linear algebra behind error-compensated rounding, on the backend's matrix product.
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis, s};
+use rayon::prelude::*;
 
-use crate::engine::Precision;
+use crate::engine::{Precision, for_each_band};
 use crate::execute::backend;
 
 pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
@@ -13,18 +14,30 @@ pub fn squared_error(errors: &Array2<f32>) -> f64 {
     errors.outer_iter().map(|row| f64::from(row.dot(&row))).sum()
 }
 
-/// The symmetric matrix with the upper triangle of `matrix`.
-pub fn mirrored(mut matrix: Array2<f32>) -> Array2<f32> {
-    const BAND: usize = 16;
-    let size = matrix.nrows();
-    for start in (0..size).step_by(BAND) {
-        for row in start..size {
-            for column in start..row.min(start + BAND) {
-                matrix[[row, column]] = matrix[[column, row]];
-            }
-        }
+pub fn column_sums(rows: ArrayView2<f32>) -> Array1<f32> {
+    const COLUMNS_PER_TASK: usize = 512;
+    let parts: Vec<_> = rows.axis_chunks_iter(Axis(1), COLUMNS_PER_TASK).collect();
+    parts.par_iter().flat_map_iter(|part| part.sum_axis(Axis(0))).collect::<Vec<_>>().into()
+}
+
+/// Copies the upper triangle of `matrix` to the lower one.
+pub fn mirror(mut matrix: ArrayViewMut2<f32>) {
+    const TILE: usize = 16;
+    let (size, half) = (matrix.nrows(), matrix.nrows() / 2);
+    if size <= TILE {
+        return (0..size).for_each(|row| (0..row).for_each(|column| matrix[[row, column]] = matrix[[column, row]]));
     }
-    matrix
+    let (top, bottom) = matrix.split_at(Axis(0), half);
+    let ((first, above), (below, second)) = (top.split_at(Axis(1), half), bottom.split_at(Axis(1), half));
+    for_each_band(below, Axis(1), |first, mut band| {
+        // A tile uses each cache line that it loads.
+        for (top, mut tile) in (0..).step_by(TILE).zip(band.axis_chunks_iter_mut(Axis(0), TILE)) {
+            let (height, width) = tile.dim();
+            tile.assign(&above.slice(s![first..first + width, top..top + height]).t());
+        }
+    });
+    mirror(first);
+    mirror(second);
 }
 
 /// Settles the rows of `rows` from the last to the first. When `settle` gets row `k`, the sum of

@@ -1,13 +1,14 @@
 //! The rows that a task learns from, and those that it holds out to validate each step on.
 
-use ndarray::{Array1, Array2, ArrayView1};
+use ndarray::{Array1, Array2, Axis};
 
-use super::input::InputEncoding;
+use super::input::{InputEncoding, peak};
 use super::problem::LayerProblem;
 use super::rows::Place;
 use super::shortfall::Shortfall;
 use super::tuning;
 use crate::calibrate::{Channels, typical};
+use crate::engine::for_each_band;
 use crate::model::units::ChannelMap;
 use crate::solve::Format;
 
@@ -73,21 +74,17 @@ impl<'a> Observations<'a> {
         let Some(map) = map else { return rows };
         let by_column =
             |numbers: &[f32]| self.column_channels.iter().map(|&channel| numbers[channel]).collect::<Array1<f32>>();
-        rows *= &by_column(&map.scale);
-        rows += &by_column(&map.shift);
+        let (scale, shift) = (by_column(&map.scale), by_column(&map.shift));
+        for_each_band(rows.view_mut(), Axis(0), |_, mut band| {
+            band *= &scale;
+            band += &shift;
+        });
         rows
     }
 
     /// `rows` as the contraction sees them.
     pub fn encoded(&self, input: &InputEncoding, rows: Array2<f32>) -> Array2<f32> {
-        let mut rows = self.mapped(input.map.as_ref(), rows);
-        let Some(cast) = &input.cast else { return rows };
-        let fixed = cast.is_static().then(|| cast.format.levels(cast.range()));
-        for mut row in rows.outer_iter_mut() {
-            let levels = fixed.unwrap_or_else(|| cast.format.levels_of_row(peak(row.view())));
-            row.mapv_inplace(|value| levels.round_trip(value));
-        }
-        rows
+        input.rounded(self.mapped(input.map.as_ref(), rows))
     }
 
     /// Of the scales that the held-out rows get at run time, after `map`.
@@ -96,8 +93,4 @@ impl<'a> Observations<'a> {
         let steps = rows.outer_iter().map(|row| f64::from(format.levels_of_row(peak(row)).scale));
         steps.map(|step| step * step).sum::<f64>() / rows.nrows() as f64
     }
-}
-
-fn peak(row: ArrayView1<f32>) -> f32 {
-    row.fold(0.0, |peak, value| value.abs().max(peak))
 }

@@ -31,6 +31,10 @@ pub const MOST_ATTENTION_INPUT_BYTES: usize = 56 << 20;
 /// The same for a value inside a loop, over all trips.
 pub const MOST_LOOP_VALUE_BYTES: usize = 64 << 20;
 
+/// The noise that products in `bf16` may leave in a unit's input, over the squared difference between two samples:
+/// 27 dB below its variance. That is less than the Hessian's least damping.
+pub const MOST_REDUCED_NOISE: f64 = 1e-3;
+
 // How many rows are used
 
 /// With fewer rows to learn from, no step can be told from chance.
@@ -136,8 +140,11 @@ pub fn widest_hessian(rows: usize) -> usize {
     (4 * rows).clamp(5120, 16_384)
 }
 
-/// The rows that are added to a Hessian at once.
-pub const HESSIAN_UPDATE_BYTES: usize = 8 << 20;
+/// The rows of so many `columns` that are added to a Hessian at once. Each update reads and writes all of it.
+pub fn rows_per_update(columns: usize) -> usize {
+    const BYTES: usize = 8 << 20;
+    (BYTES / size_of::<f32>() / columns).max(1024)
+}
 
 /// The share by which the Hessian's diagonal is raised. Few rows per column give correlations that are mostly chance.
 ///

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::fractions::unit_for;
 use super::{Format, Parameters, Range, RowLevels, ScaleKind, Sharing};
-use crate::engine::vectorized;
+use crate::engine::{for_each_band, vectorized};
 use crate::ir::Storage;
 
 /// The parameters of every weight of a matrix.
@@ -257,17 +257,20 @@ impl QuantizedMatrix {
             return self.decoded_blocks(kind);
         }
         let (mut weights, float) = (Array2::zeros(self.codes.dim()), self.grid.format.small_float());
-        for (row, (weights, codes)) in weights.outer_iter_mut().zip(self.codes.outer_iter()).enumerate() {
-            let parameters = self.grid.parameters.row(row / self.grid.rows_per_group);
-            match float {
-                Some(float) => azip!((weight in weights, &code in codes, grid in parameters) {
-                    *weight = float.decode(code) * grid.scale as f32;
-                }),
-                None => {
-                    azip!((weight in weights, &code in codes, grid in parameters) *weight = grid.decode(code.into()))
+        for_each_band(weights.view_mut(), Axis(0), |first, mut band| {
+            for (row, weights) in (first..).zip(band.outer_iter_mut()) {
+                let (codes, parameters) =
+                    (self.codes.row(row), self.grid.parameters.row(row / self.grid.rows_per_group));
+                match float {
+                    Some(float) => azip!((weight in weights, &code in codes, grid in parameters) {
+                        *weight = float.decode(code) * grid.scale as f32;
+                    }),
+                    None => {
+                        azip!((weight in weights, &code in codes, grid in parameters) *weight = grid.decode(code.into()))
+                    }
                 }
             }
-        }
+        });
         weights
     }
 }

@@ -45,7 +45,9 @@ impl<'a> Evaluator<'a> {
                 pending.extend(inputs_of(op).map(|input| (input, false)));
             }
         }
-        match &lower(&self.index.function.values, &[], &cone, &[value])?.run_unobserved(Vec::new())?[..] {
+        match &lower(&self.index.function.values, &[], &cone, &[value], crate::Precision::Full)?
+            .run_unobserved(Vec::new())?[..]
+        {
             [view] => view.to_checked_tensor(),
             _ => bail!("a constant of @{} was needed as a tensor, but is not one", self.index.function.name),
         }

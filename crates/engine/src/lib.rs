@@ -7,6 +7,7 @@ mod buffer;
 mod copy;
 mod evaluator;
 mod kernels;
+mod linear;
 mod number;
 mod ops;
 mod parallel;
@@ -14,12 +15,14 @@ mod plan;
 mod view;
 
 pub use evaluator::Evaluator;
-pub use kernels::gemm::matmul;
 pub use kernels::simd::vectorized;
 pub use kernels::tally::tally;
-pub use parallel::{map_large_samples, map_samples};
+pub use linear::{add_gram, cholesky, matmul};
+pub use parallel::{for_each_band, map_large_samples, map_samples};
 pub use plan::leaves;
 
+use kernels::pairs::Pair;
+use kernels::simd::Level;
 use plan::{Context, Program};
 use quantize_base::error::{Result, bail};
 use quantize_ir::{Function, Module, Tensor, Type, Value, inline_calls, verify};
@@ -31,6 +34,18 @@ pub enum Precision {
     Full,
     /// Its operands may be rounded to `bf16` where that saves time. The sums stay `f32`.
     Reduced,
+}
+
+impl Precision {
+    /// What the operands are rounded to, if the right one has this `shape`.
+    fn pair_for(self, shape: [usize; 2]) -> Option<Pair> {
+        /// A small product takes no time to speak of, and so keeps the same bits on more processors.
+        const LEAST_ELEMENTS: usize = 1 << 14;
+        /// Each element must serve several products, to be worth rounding.
+        const LEAST_SIDE: usize = 32;
+        let is_large = shape[0] * shape[1] >= LEAST_ELEMENTS && shape[0].min(shape[1]) >= LEAST_SIDE;
+        (self == Self::Reduced && is_large && Pair::Halves.suits(Level::best())).then_some(Pair::Halves)
+    }
 }
 
 /// A function that is ready to run. Many threads may run one plan at once.
@@ -45,6 +60,16 @@ impl Plan {
     /// Plans the part of `function` that its results, its assertions and the `observed` values
     /// need. `module` only supplies callees.
     pub fn new(module: &Module, function: &Function, observed: &[Value]) -> Result<Self> {
+        Self::with_precision(module, function, observed, Precision::Full)
+    }
+
+    /// The same, with `precision` for the products with weights.
+    pub fn with_precision(
+        module: &Module,
+        function: &Function,
+        observed: &[Value],
+        precision: Precision,
+    ) -> Result<Self> {
         let mut function = plan::with_observations(function, observed);
         if function.operations().iter().any(|op| op.callee().is_some()) {
             function = inline_calls(module, &function, &|_| true)?;
@@ -59,7 +84,7 @@ impl Plan {
         Ok(Self {
             arguments: arguments.cloned().collect(),
             observed: observed.to_vec(),
-            program: plan::lower(&function.values, &body.arguments, &work, body.returned())?,
+            program: plan::lower(&function.values, &body.arguments, &work, body.returned(), precision)?,
             name: function.name,
         })
     }

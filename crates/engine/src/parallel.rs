@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use ndarray::{ArrayViewMut2, Axis};
 use quantize_base::error::{Error, Result};
 use quantize_base::limits::check_cancelled;
 
@@ -63,6 +64,22 @@ pub fn for_each<T: Send>(tasks: impl IntoIterator<Item = T>, work: impl Fn(T) + 
             work(task);
         }
     });
+}
+
+/// The same, but on one thread unless the tasks together cost enough, in multiply-adds.
+pub fn for_each_if_worth<T: Send>(cost: usize, tasks: impl IntoIterator<Item = T>, work: impl Fn(T) + Sync) {
+    if threads_for(cost) > 1 { for_each(tasks, work) } else { tasks.into_iter().for_each(work) }
+}
+
+/// Runs `work` on bands of the rows of `matrix`, or of its columns, with the number of the first. It should take a few
+/// operations for each element. The bands depend on nothing but the shape.
+pub fn for_each_band<T: Send>(matrix: ArrayViewMut2<T>, axis: Axis, work: impl Fn(usize, ArrayViewMut2<T>) + Sync) {
+    const ELEMENTS: usize = 1 << 16;
+    const COST_OF_ELEMENT: usize = 32;
+    let (cost, length) = (COST_OF_ELEMENT * matrix.len(), matrix.len_of(Axis(1 - axis.0)));
+    let size = (ELEMENTS / length.max(1)).max(1).next_multiple_of(if axis == Axis(0) { 1 } else { 256 });
+    let bands = (0..).step_by(size).zip(matrix.into_axis_chunks_iter_mut(axis, size));
+    for_each_if_worth(cost, bands, |(first, band)| work(first, band));
 }
 
 fn on_threads(threads: usize, work: &(dyn Fn() + Sync)) {

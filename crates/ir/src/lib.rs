@@ -53,7 +53,7 @@ pub use paging::{Mapped, Pager, detach_from_inputs};
 pub use quantized::{Granularity, QuantizedType, Storage};
 pub use shapes::{agree, result_dims};
 pub use spelling::{spell_f64, spell_float};
-pub use tensor::{Native, Tensor};
+pub use tensor::{Native, Tensor, widen};
 pub use types::{Dim, Element, FunctionType, Scalar, Signedness, TensorType, Type};
 pub use verify::{finish_pass, verify};
 pub use views::{Convolution, ConvolutionDimensions, DotDimensions, GatherDimensions};

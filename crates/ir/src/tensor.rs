@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
 use super::{FloatKind, Mapped, Pager, Scalar, Type, row_major_strides};
@@ -313,8 +314,16 @@ impl Tensor {
     pub fn to_f32(&self) -> Cow<'_, [f32]> {
         match self.scalar {
             Scalar::F32 => Cow::Borrowed(self.data()),
-            Scalar::Float(FloatKind::BF16) => self.data::<half::bf16>().iter().map(|x| x.to_f32()).collect(),
-            Scalar::Float(FloatKind::F16) => self.data::<half::f16>().iter().map(|x| x.to_f32()).collect(),
+            Scalar::Float(kind @ (FloatKind::BF16 | FloatKind::F16)) => {
+                let mut floats = vec![0.0; self.len()];
+                if self.len() <= ELEMENTS_PER_TASK {
+                    widen(kind, self.data(), &mut floats);
+                } else {
+                    let parts = self.data().par_chunks(ELEMENTS_PER_TASK).zip(floats.par_chunks_mut(ELEMENTS_PER_TASK));
+                    parts.for_each(|(halves, floats)| widen(kind, halves, floats));
+                }
+                floats.into()
+            }
             _ => self.numbers().map(|x| x as f32).collect(),
         }
     }
@@ -353,6 +362,20 @@ impl Tensor {
     }
 }
 
+const ELEMENTS_PER_TASK: usize = 1 << 18;
+
+/// From the bits of `bf16` or `f16`.
+#[inline(always)]
+pub fn widen(kind: FloatKind, halves: &[u16], floats: &mut [f32]) {
+    if kind == FloatKind::F16 {
+        return bytemuck::cast_slice::<_, half::f16>(halves).convert_to_f32_slice(floats);
+    }
+    // `bf16::to_f32` tests for NaN, which takes several times as long.
+    for (float, &half) in floats.iter_mut().zip(halves) {
+        *float = f32::from_bits(u32::from(half) << 16);
+    }
+}
+
 fn word_bytes(scalar: Scalar) -> usize {
     if let Scalar::Complex(kind) = scalar { Scalar::Float(kind).bytes() } else { scalar.bytes() }
 }
@@ -361,7 +384,6 @@ fn word_bytes(scalar: Scalar) -> usize {
 /// line that it loads for the whole band.
 fn copy_strided<T: Copy + Send + Sync>(source: &[T], shape: &[usize], strides: &[usize], target: &mut [T]) {
     const BAND: usize = 16;
-    const ELEMENTS_PER_TASK: usize = 1 << 18;
     if target.is_empty() {
         return;
     }

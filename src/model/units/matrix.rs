@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ndarray::ArrayView2;
+use rayon::prelude::*;
 
 use crate::ir::{Pager, Tensor};
 
@@ -78,9 +79,10 @@ impl WeightMatrix {
         WeightBlock(stored.widened())
     }
 
-    pub fn all(&self, holds: impl Fn(f32) -> bool) -> bool {
+    pub fn all(&self, holds: impl Fn(f32) -> bool + Sync) -> bool {
         // Without an early exit, the inner loop vectorises.
-        self.data.pieces().all(|piece| piece.to_f32().iter().fold(true, |all, &value| all & holds(value)))
+        let pieces: Vec<_> = self.data.pieces().collect();
+        pieces.par_iter().all(|piece| piece.to_f32().iter().fold(true, |all, &value| all & holds(value)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The inputs of each task, gathered as the samples go through the float network and the quantized one.
 
+mod precision;
 mod recorder;
 mod schedule;
 mod stops;

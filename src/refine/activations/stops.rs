@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::precision;
 use crate::data::Dataset;
 use crate::error::Result;
 use crate::execute::Program;
@@ -44,6 +45,7 @@ impl Stops {
             Task::Attention { inputs, .. } => inputs.to_vec(),
         };
         let program = Program::stopping_at(model, samples, &tasks.iter().flat_map(values_of).collect::<Vec<_>>())?;
+        let program = precision::lowest_fit(program, model, samples)?;
         tasks.sort_by_cached_key(|task| values_of(task).into_iter().map(|value| program.depth_of(value)).max());
         let by_task: Vec<_> = tasks.iter().map(values_of).collect();
         Ok(Self { retentions: retentions(&program, tasks, &by_task), program, by_task, sources })

@@ -4,16 +4,15 @@
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
-use rayon::prelude::*;
+use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut1, Axis, CowArray, azip, s};
 
 use super::kronecker::Kronecker;
 use super::sink;
-use crate::engine::Precision;
+use crate::engine::{Precision, for_each_band};
 use crate::execute::backend;
 use crate::refine::grouped::{columns_of, each_group};
 use crate::refine::input::InputEncoding;
-use crate::refine::linear::{mirrored, product};
+use crate::refine::linear::{column_sums, mirror, product};
 use crate::refine::observations::Observations;
 use crate::refine::problem::{LayerProblem, Source};
 use crate::refine::shortfall::Shortfall;
@@ -35,11 +34,13 @@ pub fn hessians(observations: &Observations, input: &InputEncoding) -> Result<Ve
 
     let mut moments: Vec<_> =
         (0..groups).map(|group| Moments::new(width, layout.taps(), has_covariance, &refitted_in(group))).collect();
-    let rows_at_once = (tuning::HESSIAN_UPDATE_BYTES / size_of::<f32>() / observations.columns()).max(256);
-    for places in observations.training.chunks(rows_at_once) {
-        let exact = layout.gather(&inputs.float, places);
-        let fed = inputs.quantized.as_ref().map_or_else(|| exact.clone(), |fed| layout.gather(fed, places));
-        let (fed, exact) = (observations.encoded(input, fed), observations.mapped(input.map.as_ref(), exact));
+    for places in observations.training.chunks(tuning::rows_per_update(observations.columns())) {
+        let exact = observations.mapped(input.map.as_ref(), layout.gather(&inputs.float, places));
+        let fed: CowArray<_, _> = match &inputs.quantized {
+            Some(fed) => observations.encoded(input, layout.gather(fed, places)).into(),
+            None if input.cast.is_some() => input.rounded(exact.clone()).into(),
+            None => exact.view().into(),
+        };
         each_group(&mut moments, |group, moments| {
             let columns = s![.., group * width..(group + 1) * width];
             moments.add(fed.slice(columns), exact.slice(columns), &refitted_in(group));
@@ -133,11 +134,16 @@ impl Moments {
     }
 
     pub fn add(&mut self, fed: ArrayView2<f32>, exact: ArrayView2<f32>, refitted: &[ArrayView2<f32>]) {
-        let origin = &*self.origin.get_or_insert_with(|| fed.sum_axis(Axis(0)) / fed.nrows() as f32);
-        let centred = &fed - origin;
+        let origin = &*self.origin.get_or_insert_with(|| column_sums(fed) / fed.nrows() as f32);
+        let mut centred = Array2::zeros(fed.dim());
+        for_each_band(centred.view_mut(), Axis(0), |first, mut band| {
+            let rows = first..first + band.nrows();
+            band.assign(&fed.slice(s![rows, ..]));
+            band -= origin;
+        });
         self.count += fed.nrows();
-        self.fed_sum += &centred.sum_axis(Axis(0));
-        self.exact_sum += &(exact.sum_axis(Axis(0)) - origin * fed.nrows() as f32);
+        self.fed_sum += &column_sums(centred.view());
+        self.exact_sum += &(column_sums(exact) - origin * fed.nrows() as f32);
         match &mut self.squares {
             Squares::All(gram) => backend().add_to_hessian(gram.view_mut(), centred.view()),
             Squares::Diagonal(squares) => *squares += &centred.pow2().sum_axis(Axis(0)),
@@ -147,12 +153,8 @@ impl Moments {
         }
         let lost = &exact - &fed;
         for (gradient, weight) in self.gradients.iter_mut().zip(refitted) {
-            backend().add_product(
-                gradient.view_mut(),
-                centred.t(),
-                product(lost.view(), weight.view()).view(),
-                Precision::Full,
-            );
+            let lost_output = backend().product(lost.view(), weight.view(), Precision::Reduced);
+            backend().add_product(gradient.view_mut(), centred.t(), lost_output.view(), Precision::Reduced);
         }
     }
 
@@ -173,7 +175,7 @@ impl Moments {
         let (count, width) = (self.count as f32, self.fed_sum.len());
         let (offset, origin) = (&self.fed_sum / count, self.origin?);
         let (diagonal, gram) = match self.squares {
-            Squares::All(gram) => (gram.diag().to_owned(), Some(mirrored(gram))),
+            Squares::All(gram) => (gram.diag().to_owned(), Some(gram)),
             Squares::Diagonal(squares) => (squares, None),
         };
         let (fed_mean, exact_mean) = (&origin + &offset, &origin + &self.exact_sum / count);
@@ -198,18 +200,24 @@ impl Moments {
         }
         keep_groups_together(&mut order, &importance, &factoring.group_sizes);
         let mut upper = None;
-        if let Some(gram) = gram {
-            let measured = |a: usize, b: usize| gram[[a, b]] / count - offset[a] * offset[b] + mean[a] * mean[b];
-            let kronecker = Kronecker::fitted_to(measured, &variances, self.taps);
-            let share = tuning::kronecker_share(width, count);
-            let covariance = |a: usize, b: usize| match &kronecker {
-                Some(kronecker) => (1.0 - share) * measured(a, b) + share * kronecker.covariance(a, b),
-                None => measured(a, b),
-            };
-            let with_sink = |a: usize, b: usize| covariance(a, b) + sink[a] * sink[b];
+        if let Some(mut covariance) = gram {
+            update_upper_rows(&mut covariance, |row, mut values| {
+                let (own_offset, own_mean) = (offset[row], mean[row]);
+                azip!((value in &mut values, offset in offset.slice(s![row..]), mean in mean.slice(s![row..])) {
+                    *value = *value / count - own_offset * offset + own_mean * mean;
+                });
+            });
+            let kronecker = Kronecker::fitted_to(covariance.view(), &variances, self.taps);
+            update_upper_rows(&mut covariance, |row, mut values| {
+                if let Some(kronecker) = &kronecker {
+                    kronecker.blend_into(row, values.view_mut(), tuning::kronecker_share(width, count));
+                }
+                values.scaled_add(sink[row], &sink.slice(s![row..]));
+            });
+            mirror(covariance.view_mut());
             let damping = tuning::damping(width, count, source);
             let diagonal = |row: usize, raise: f32| importance[row] + raise * damping * (variances[row] + floor);
-            upper = Some(damped_factor(with_sink, diagonal, &order)?);
+            upper = Some(damped_factor(covariance.view(), diagonal, &order)?);
         }
 
         let lost_mean = (&self.exact_sum - &self.fed_sum).insert_axis(Axis(0)) / count;
@@ -229,6 +237,13 @@ impl Moments {
     }
 }
 
+/// `update` gets each row's number, and its part from the diagonal on.
+fn update_upper_rows(matrix: &mut Array2<f32>, update: impl Fn(usize, ArrayViewMut1<f32>) + Sync) {
+    for_each_band(matrix.view_mut(), Axis(0), |first, mut band| {
+        (first..).zip(band.outer_iter_mut()).for_each(|(row, values)| update(row, values.slice_move(s![row..])));
+    });
+}
+
 /// Puts the groups in the order of their summed variances. Within one, the rows keep theirs.
 fn keep_groups_together(order: &mut [usize], variances: &[f32], group_sizes: &[usize]) {
     for size in std::collections::BTreeSet::from_iter(group_sizes) {
@@ -239,22 +254,19 @@ fn keep_groups_together(order: &mut [usize], variances: &[f32], group_sizes: &[u
 
 /// The Cholesky factor of a covariance, with its channels in `order`. `diagonal` takes a multiple of the damping.
 fn damped_factor(
-    covariance: impl Fn(usize, usize) -> f32 + Sync,
+    covariance: ArrayView2<f32>,
     diagonal: impl Fn(usize, f32) -> f32 + Sync,
     order: &[usize],
 ) -> Option<Array2<f32>> {
     let width = order.len();
     for raise in tuning::DAMPING_RAISES {
-        let mut damped = vec![0.0; width * width];
-        damped.par_chunks_mut(width).zip(order).enumerate().with_min_len(64).for_each(
-            |(position, (row, &original))| {
-                row[position] = diagonal(original, raise);
-                for column in position + 1..width {
-                    row[column] = covariance(original, order[column]);
-                }
-            },
-        );
-        if let Some(upper) = backend().cholesky(Array2::from_shape_vec((width, width), damped).ok()?) {
+        let mut damped = Array2::zeros((width, width));
+        update_upper_rows(&mut damped, |position, mut values| {
+            let original = covariance.row(order[position]);
+            azip!((value in &mut values, &column in &order[position..]) *value = original[column]);
+            values[0] = diagonal(order[position], raise);
+        });
+        if let Some(upper) = backend().cholesky(damped) {
             return Some(upper);
         }
     }

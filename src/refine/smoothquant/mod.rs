@@ -7,7 +7,7 @@
 
 pub mod attention;
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 
 use super::clipping::Outliers;
@@ -16,6 +16,7 @@ use super::problem::{FloatWeight, Source};
 use super::rows::RowLayout;
 use super::tuning;
 use crate::calibrate::{ChannelRanges, Channels, normalized, typical};
+use crate::engine::for_each_band;
 use crate::model::units::ChannelMap;
 use crate::solve::{Format, Range, WeightGrid};
 
@@ -294,11 +295,14 @@ impl<'a> Smoother<'a> {
 
 /// The weights that give the same result from an input whose channels are multiplied by `scale`.
 pub fn divided(weights: ArrayView2<f32>, layout: &RowLayout, scale: &[f32]) -> Array2<f32> {
-    let (mut divided, (rows, columns)) = (weights.to_owned(), weights.dim());
-    for (number, mut row) in divided.outer_iter_mut().enumerate() {
-        for (group, mut part) in row.exact_chunks_mut(columns / layout.groups()).into_iter().enumerate() {
-            part /= scale[layout.channel(group, number, rows)];
+    let (mut divided, (rows, columns)) = (Array2::zeros(weights.dim()), weights.dim());
+    for_each_band(divided.view_mut(), Axis(0), |first, mut band| {
+        for (number, mut row) in (first..).zip(band.outer_iter_mut()) {
+            row.assign(&weights.row(number));
+            for (group, mut part) in row.exact_chunks_mut(columns / layout.groups()).into_iter().enumerate() {
+                part /= scale[layout.channel(group, number, rows)];
+            }
         }
-    }
+    });
     divided
 }

@@ -67,14 +67,19 @@ struct Signs<Bits> {
 
 impl<Bits: AsRef<[u64]> + AsMut<[u64]> + Clone> Signs<Bits> {
     fn of(weights: &[f32], zeros: Bits) -> Self {
-        let least = weights.iter().map(|weight| weight.abs()).sum::<f32>() / weights.len() as f32 / 2.0;
+        let least = ndarray::aview1(weights).abs().sum() / weights.len() as f32 / 2.0;
         let (mut negative, mut sure) = (zeros.clone(), zeros);
-        for ((weights, negative), sure) in weights.chunks(64).zip(negative.as_mut()).zip(sure.as_mut()) {
-            for (bit, weight) in weights.iter().enumerate() {
-                *negative |= u64::from(*weight < 0.0) << bit;
-                *sure |= u64::from(weight.abs() > least) << bit;
-            }
-        }
+        vectorized(
+            #[inline(always)]
+            || {
+                for ((weights, negative), sure) in weights.chunks(64).zip(negative.as_mut()).zip(sure.as_mut()) {
+                    for (bit, weight) in weights.iter().enumerate() {
+                        *negative |= u64::from(*weight < 0.0) << bit;
+                        *sure |= u64::from(weight.abs() > least) << bit;
+                    }
+                }
+            },
+        );
         Self { negative, sure }
     }
 

@@ -93,22 +93,15 @@ impl Template {
                 smoothed.add(&tensor.name, original);
                 *tensor = tensor.with_vector(scaled.clone());
             } else if let Some(kind) = kind {
-                let (mut bytes, mut pager) = (Vec::<i8>::new(), None);
+                let mut parts = Vec::new();
                 for Place { weight, channels } in places {
                     let of_kind = solved.get(weight).filter(|(_, solved)| solved.format.block_type() == Some(kind));
                     let (_, solved) =
                         of_kind.ok_or_else(|| error!("the parts of `{}` have several types", tensor.name))?;
-                    let blocks = solved.matrix().codes;
-                    for &channel in channels {
-                        let first = bytes.len();
-                        bytes.extend_from_slice(blocks.part(channel..channel + 1).data());
-                        if let Some(factors) = factors.weights.get(weight) {
-                            kind.rescale(bytemuck::cast_slice_mut(&mut bytes[first..]), factors[channel]);
-                        }
-                    }
-                    pager = blocks.pager().cloned();
+                    let factors = factors.weights.get(weight).map(|factors| &factors[..]);
+                    parts.push(Part { blocks: solved.matrix().codes, channels, factors });
                 }
-                (tensor.type_id, tensor.bytes) = (kind.id(), Tensor::new(&[bytes.len()], bytes).parked(pager.as_ref()));
+                (tensor.type_id, tensor.bytes) = (kind.id(), joined(kind, &parts));
             } else {
                 // The result may outlive the template.
                 tensor.bytes = tensor.bytes.detached();
@@ -127,6 +120,34 @@ impl Template {
     pub fn as_it_runs(&self, file: &GgufFile) -> Result<Model> {
         as_it_runs(file, &self.places, &self.graph)
     }
+}
+
+/// What one weight gives to a tensor of the file.
+struct Part<'a> {
+    /// With a row for each of the weight's channels.
+    blocks: Tensor,
+    channels: &'a [usize],
+    factors: Option<&'a [f32]>,
+}
+
+/// Most tensors are one whole weight as it was solved, and need no copy.
+fn joined(kind: BlockType, parts: &[Part]) -> Tensor {
+    if let [Part { blocks, channels, factors: None }] = parts
+        && channels.iter().copied().eq(0..blocks.shape()[0])
+    {
+        return blocks.clone().reshaped(&[blocks.len()]);
+    }
+    let mut bytes = Vec::<i8>::new();
+    for Part { blocks, channels, factors } in parts {
+        for &channel in *channels {
+            let first = bytes.len();
+            bytes.extend_from_slice(blocks.part(channel..channel + 1).data());
+            if let Some(factors) = factors {
+                kind.rescale(bytemuck::cast_slice_mut(&mut bytes[first..]), factors[channel]);
+            }
+        }
+    }
+    Tensor::new(&[bytes.len()], bytes).parked(parts[0].blocks.pager())
 }
 
 /// What llama.cpp shows as the file's type: its plainest mix around the type that most weights have.

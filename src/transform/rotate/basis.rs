@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use ndarray::{Array1, Array2, ArrayView2, Axis};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::engine::matmul;
+use crate::engine::{Precision, matmul};
 
 /// Sylvester's, for a power of two. It is symmetric, and so its own inverse.
 pub fn hadamard(size: usize) -> Array2<f32> {
@@ -51,7 +51,7 @@ pub fn rotate_runs(values: &[f32], basis: ArrayView2<f32>) -> Vec<f32> {
     let runs =
         ArrayView2::from_shape((values.len() / basis.nrows(), basis.nrows()), values).expect("the runs are whole");
     let mut rotated = Array2::zeros(runs.dim());
-    matmul(runs, basis, rotated.view_mut(), false);
+    matmul(runs, basis, rotated.view_mut(), false, Precision::Full);
     rotated.into_raw_vec_and_offset().0
 }
 
@@ -60,7 +60,7 @@ pub fn rotate_rows(weights: ArrayView2<f32>, basis: ArrayView2<f32>) -> Array2<f
     let mut rotated = Array2::zeros(weights.dim());
     let blocks = weights.axis_chunks_iter(Axis(0), basis.nrows());
     for (block, target) in blocks.zip(rotated.axis_chunks_iter_mut(Axis(0), basis.nrows())) {
-        matmul(basis.t(), block, target, false);
+        matmul(basis.t(), block, target, false, Precision::Full);
     }
     rotated
 }

@@ -6,19 +6,27 @@
 
 use std::ops::Range;
 
-use half::slice::HalfFloatSliceExt;
+use ndarray::ArrayView2;
 
 use super::simd::{Level, MOST_LANES, Vector, dispatch, prefetch, vectorized};
 use super::transpose::transpose;
 use crate::buffer::Scratch;
 use crate::view::View;
-use quantize_ir::{FloatKind, Scalar};
+use quantize_ir::{FloatKind, Scalar, widen};
 
 /// A matrix whose rows or columns are consecutive in memory.
 #[derive(Clone, Copy)]
 pub struct Strided<'a> {
     pub data: &'a [f32],
     pub strides: [usize; 2],
+}
+
+impl<'a> Strided<'a> {
+    /// `None` if `matrix` has gaps.
+    pub fn of(matrix: ArrayView2<'a, f32>) -> Option<Self> {
+        let by_rows = matrix.to_slice().map(|data| Self { data, strides: [matrix.ncols(), 1] });
+        by_rows.or_else(|| Some(Self { data: matrix.reversed_axes().to_slice()?, strides: [1, matrix.nrows()] }))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -38,16 +46,8 @@ pub struct Block {
 
 /// A whole matrix in panels.
 pub struct Packed {
-    panels: Scratch,
-    depth: usize,
-}
-
-impl Packed {
-    pub fn new(level: Level, matrix: Strided, [depth, width]: [usize; 2]) -> Self {
-        let mut panels = Scratch::new(depth * width.next_multiple_of(level.panel_width()));
-        pack(level, matrix, &Block { depth: 0..depth, columns: 0..width }, panels.floats_mut());
-        Self { panels, depth }
-    }
+    pub(super) panels: Scratch,
+    pub(super) depth: usize,
 }
 
 /// A matrix of `bf16` or `f16`, which is read in place and widened a block at a time.
@@ -75,25 +75,19 @@ impl Halves {
 
     fn pack(&self, level: Level, block: &Block, panels: &mut [f32]) {
         let ([lines, within], data) = (self.place_of(block), self.lines.data::<u16>());
+        let kind = if self.lines.scalar() == Scalar::Float(FloatKind::F16) { FloatKind::F16 } else { FloatKind::BF16 };
         let mut widened = Scratch::new(panels.len());
         for (line, target) in lines.zip(widened.floats_mut().chunks_exact_mut(within.len())) {
-            widen(self.lines.scalar(), &data[line * self.lines.strides[0]..][within.clone()], target);
+            let halves = &data[line * self.lines.strides[0]..][within.clone()];
+            vectorized(
+                #[inline(always)]
+                || widen(kind, halves, target),
+            );
         }
         let strides = if self.is_transposed { [1, within.len()] } else { [within.len(), 1] };
         let all = Block { depth: 0..block.depth.len(), columns: 0..block.columns.len() };
         pack(level, Strided { data: widened.floats(), strides }, &all, panels);
     }
-}
-
-fn widen(scalar: Scalar, halves: &[u16], floats: &mut [f32]) {
-    if scalar == Scalar::Float(FloatKind::F16) {
-        return bytemuck::cast_slice::<_, half::f16>(halves).convert_to_f32_slice(floats);
-    }
-    vectorized(|| {
-        for (float, &half) in floats.iter_mut().zip(halves) {
-            *float = f32::from_bits(u32::from(half) << 16);
-        }
-    });
 }
 
 /// A matrix of bytes, which are read in place and become floats a block at a time.

@@ -3,18 +3,15 @@
 //! Each result is one chain of multiply-adds in the order of the contracted index. Blocks, threads
 //! and layouts only decide when a link of the chain is computed, so they never change its bits.
 
-use std::borrow::Cow;
+use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
-
-use super::columns::{Block, Columns, Strided};
+use super::columns::{Block, Columns};
 use super::epilogue::Finish;
+use super::pairs::Pair;
 use super::simd::{Level, dispatch};
-use super::tile::{BlockProduct, TILE_ROWS, multiply_floats, multiply_pairs};
+use super::tile::{BlockProduct, TILE_ROWS, multiply_floats, multiply_half_pairs, multiply_integer_pairs};
 use crate::buffer::Scratch;
 use crate::parallel;
-use crate::view::View;
-use quantize_ir::Tensor;
 
 /// A sum of this many products of integers up to 255 is exact in `f32`.
 const BLOCK_DEPTH: usize = 256;
@@ -24,15 +21,46 @@ const BLOCK_SIZE: usize = 128 * BLOCK_DEPTH;
 /// The left operand, read in place. Row `i` is, for each of `runs`, the `run_length` elements at
 /// `starts[i] + run`: one run for a matrix, and the rows of the window for a convolution.
 #[derive(Clone, Copy)]
-pub struct Rows<'a, T = f32> {
-    pub data: &'a [T],
-    pub starts: &'a [usize],
-    pub runs: &'a [usize],
-    pub run_length: usize,
+pub struct Rows<'a> {
+    /// Not a slice, since others may be writing between the rows.
+    data: *const f32,
+    starts: &'a [usize],
+    runs: &'a [usize],
+    run_length: usize,
+    /// What each element of both operands holds, unless that is one float.
+    pair: Option<Pair>,
 }
 
-impl<T> Rows<'_, T> {
-    pub fn depth(&self) -> usize {
+// SAFETY: it only reads elements that it borrows.
+unsafe impl Send for Rows<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Rows<'_> {}
+
+impl<'a> Rows<'a> {
+    pub fn new(data: &'a [f32], starts: &'a [usize], runs: &'a [usize], run_length: usize) -> Self {
+        // The inner loop relies on this.
+        let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
+        assert!(starts.is_empty() || run_length == 0 || furthest(starts) + furthest(runs) + run_length <= data.len());
+        Self { data: data.as_ptr(), starts, runs, run_length, pair: None }
+    }
+
+    pub fn starts_in(matrix: ArrayView2<f32>) -> Vec<usize> {
+        (0..matrix.nrows()).map(|row| row * matrix.strides()[0].unsigned_abs()).collect()
+    }
+
+    /// The rows of `matrix` that begin at `starts`, which are some of [`Self::starts_in`].
+    pub fn of(matrix: ArrayView2<'a, f32>, starts: &'a [usize]) -> Self {
+        let stride = usize::try_from(matrix.strides()[0]).expect("the rows follow each other");
+        let is_row = |&start: &usize| start.is_multiple_of(stride) && start / stride.max(1) < matrix.nrows();
+        assert!((matrix.ncols() <= 1 || matrix.strides()[1] == 1 || matrix.is_empty()) && starts.iter().all(is_row));
+        Self { data: matrix.as_ptr(), starts, runs: &[0], run_length: matrix.ncols(), pair: None }
+    }
+
+    pub fn paired(self, pair: Option<Pair>) -> Self {
+        Self { pair, ..self }
+    }
+
+    fn depth(&self) -> usize {
         self.runs.len() * self.run_length
     }
 }
@@ -45,56 +73,12 @@ pub enum Sums<'a> {
     Accumulate,
     /// The operands are integers up to 255 in magnitude, and the target gets the bits of exact `i32` sums.
     Integers,
-    /// The same for operands whose every element holds two `i16` in its bits, at twice the speed.
-    Pairs,
 }
 
 impl Sums<'_> {
     pub fn below(self, rows: usize) -> Self {
         if let Self::Replace(Some(finish)) = self { Self::Replace(Some(finish.below(rows))) } else { self }
     }
-}
-
-/// Sets `c` to `a · b`, or adds that to it. Any strides will do.
-pub fn matmul(a: ArrayView2<f32>, b: ArrayView2<f32>, mut c: ArrayViewMut2<f32>, accumulate: bool) {
-    assert_eq!((a.nrows(), a.ncols(), b.ncols()), (c.nrows(), b.nrows(), c.ncols()));
-    if c.ncols() > 1 && c.strides()[1] != 1 || c.strides()[0] < 0 {
-        let mut copy = Array2::from_shape_fn(c.dim(), |index| c[index]);
-        matmul(a, b, copy.view_mut(), accumulate);
-        return c.assign(&copy);
-    }
-    let ((left, left_strides), (right, strides)) = (in_one_piece(&a), in_one_piece(&b));
-    let transposed;
-    let data = if left_strides[1] == 1 {
-        &left[..]
-    } else {
-        transposed = View::from(Tensor::new(&[a.ncols(), a.nrows()], left.into_owned())).permuted(&[1, 0]).contiguous();
-        transposed.data()
-    };
-    let starts: Vec<_> = (0..a.nrows()).map(|row| row * a.ncols()).collect();
-    let rows = Rows { data, starts: &starts, runs: &[0], run_length: a.ncols() };
-    let sums = if accumulate { Sums::Accumulate } else { Sums::Replace(None) };
-    multiply(Level::best(), rows, Columns::Strided(Strided { data: &right, strides }), c, sums);
-}
-
-/// The elements without gaps, by rows or by columns, and their strides.
-fn in_one_piece<'a>(matrix: &ArrayView2<'a, f32>) -> (Cow<'a, [f32]>, [usize; 2]) {
-    let by_columns = matrix.strides()[0] == 1 && matrix.strides()[1] != 1;
-    let lines = if by_columns { matrix.reversed_axes() } else { *matrix };
-    let copy = || {
-        let mut elements = Vec::with_capacity(lines.len());
-        for line in lines.rows() {
-            match line.as_slice() {
-                Some(line) => elements.extend_from_slice(line),
-                None => elements.extend(line),
-            }
-        }
-        Cow::Owned(elements)
-    };
-    (
-        lines.to_slice().map_or_else(copy, Cow::Borrowed),
-        if by_columns { [1, matrix.nrows()] } else { [matrix.ncols(), 1] },
-    )
 }
 
 /// Multiplies `rows` by `columns` into `target`, whose rows must be consecutive in memory.
@@ -105,12 +89,6 @@ pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayVie
             target.fill(0.0)
         };
     }
-    // The inner loop relies on these.
-    let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
-    assert!(furthest(rows.starts) + furthest(rows.runs) + rows.run_length <= rows.data.len());
-    assert!(rows.starts.len() == height && (width == 1 || target.strides()[1] == 1) && target.strides()[0] >= 0);
-    assert!(!matches!(sums, Sums::Pairs) || level.multiplies_pairs());
-
     // A matrix of few rows is bound by memory, and costs more than its arithmetic.
     let threads = parallel::threads_for(height.max(16) * width * rows.depth());
     let panels = width.div_ceil(level.panel_width());
@@ -129,11 +107,21 @@ pub fn multiply(level: Level, rows: Rows, columns: Columns, mut target: ArrayVie
     parallel::for_each(tasks, |(rows, first, part, sums)| multiply_part(level, rows, columns, first, part, sums));
 }
 
-/// Fills `target`, which holds the columns from `first` on.
-fn multiply_part(level: Level, rows: Rows, columns: Columns, first: usize, mut target: ArrayViewMut2<f32>, sums: Sums) {
+/// Fills `target`, which is not empty and holds the columns from `first` on. That is the start of a panel.
+pub fn multiply_part(
+    level: Level,
+    rows: Rows,
+    columns: Columns,
+    first: usize,
+    mut target: ArrayViewMut2<f32>,
+    sums: Sums,
+) {
     /// The rows that meet a block before the next one does, so that their sums stay in cache.
     const BAND: usize = 64 * TILE_ROWS;
     let (depth, width, panel) = (rows.depth(), target.ncols(), level.panel_width());
+    // The inner loop relies on these.
+    assert!(rows.starts.len() == target.nrows() && (width == 1 || target.strides()[1] == 1));
+    assert!(target.strides()[0] >= 0 && rows.pair.is_none_or(|pair| pair.suits(level)));
     let block_depth = depth.div_ceil(depth.div_ceil(BLOCK_DEPTH));
     let block_width = width.div_ceil(width.div_ceil(BLOCK_SIZE / block_depth / panel * panel)).next_multiple_of(panel);
     let mut blocks = Vec::new();
@@ -168,12 +156,14 @@ fn multiply_part(level: Level, rows: Rows, columns: Columns, first: usize, mut t
                 columns: block.columns.clone(),
                 finish: finish.filter(|_| block.depth.end == depth),
                 continues: block.depth.start > 0 || matches!(sums, Sums::Accumulate),
-                integers: matches!(sums, Sums::Integers),
+                is_first: block.depth.start == 0,
+                integers: matches!(sums, Sums::Integers) && rows.pair.is_none(),
                 upcoming: blocks.get(index + 1).map(|next| columns.memory_of(level, next)).unwrap_or_default(),
             };
-            match sums {
-                Sums::Pairs => dispatch!(level, multiply_pairs(work: &mut BlockProduct)),
-                _ => dispatch!(level, multiply_floats(work: &mut BlockProduct)),
+            match rows.pair {
+                Some(Pair::Integers) => dispatch!(level, multiply_integer_pairs(work: &mut BlockProduct)),
+                Some(Pair::Halves) => dispatch!(level, multiply_half_pairs(work: &mut BlockProduct)),
+                None => dispatch!(level, multiply_floats(work: &mut BlockProduct)),
             }
         }
     }

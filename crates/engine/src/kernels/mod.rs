@@ -6,6 +6,7 @@ pub mod epilogue;
 pub mod gemm;
 pub mod lanes;
 mod math;
+pub mod operands;
 pub mod pairs;
 pub mod rows;
 pub mod simd;

@@ -15,6 +15,8 @@ pub enum Instructions {
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
 }
 
 /// An instruction set that this processor has.
@@ -31,6 +33,8 @@ impl Level {
             #[cfg(target_arch = "x86_64")]
             (is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512dq"))
                 .then_some(Instructions::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            Some(Instructions::Neon),
         ];
         sets.into_iter().map_while(|set| set.map(Self)).collect()
     }
@@ -45,13 +49,24 @@ impl Level {
         self.0
     }
 
-    /// Whether [`Vector::add_pair_products`] may be called.
-    pub fn multiplies_pairs(self) -> bool {
+    /// Whether [`Vector::add_integer_products`] may be called.
+    pub fn multiplies_integer_pairs(self) -> bool {
         #[cfg(target_arch = "x86_64")]
         if self.0 == Instructions::Avx512 {
             return is_x86_feature_detected!("avx512vnni");
         }
         true
+    }
+
+    /// Whether [`Vector::add_half_products`] may be called.
+    pub fn multiplies_half_pairs(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512 => is_x86_feature_detected!("avx512bf16"),
+            #[cfg(target_arch = "aarch64")]
+            Instructions::Neon => std::arch::is_aarch64_feature_detected!("bf16"),
+            _ => false,
+        }
     }
 
     /// The columns of a panel of a matrix product.
@@ -62,6 +77,8 @@ impl Level {
             Instructions::Avx2 => x86::Avx2::PANEL,
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx512 => x86::Avx512::PANEL,
+            #[cfg(target_arch = "aarch64")]
+            Instructions::Neon => arm::Neon::PANEL,
         }
     }
 }
@@ -88,6 +105,8 @@ macro_rules! dispatch {
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
             simd::Instructions::Avx512 => unsafe { avx512($($name),*) },
+            #[cfg(target_arch = "aarch64")]
+            simd::Instructions::Neon => $kernel::<simd::arm::Neon>($($name),*),
         }
     }};
 }
@@ -120,8 +139,9 @@ pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
 /// Lanes of 32 bits, which hold floats unless a method says otherwise. A mask is all ones or zeros.
 pub trait Vector: Copy {
     const LANES: usize;
+    const REGISTERS: usize;
     /// The columns of sums that, in six rows, fill the registers.
-    const PANEL: usize = if Self::LANES == 16 { 4 * Self::LANES } else { 2 * Self::LANES };
+    const PANEL: usize = Self::REGISTERS / 8 * Self::LANES;
     /// Whether [`Self::mul_add`] rounds once.
     const FUSED: bool = true;
 
@@ -148,7 +168,12 @@ pub trait Vector: Copy {
     fn rounded_to_integers(self) -> Self;
     fn add_integers(self, other: Self) -> Self;
     /// Reads each lane of `self` and `factor` as two `i16`, and adds their two products to the `i32` of `sums`.
-    fn add_pair_products(self, factor: Self, sums: Self) -> Self;
+    fn add_integer_products(self, factor: Self, sums: Self) -> Self;
+    /// The same for two `bf16`, and the `f32` of `sums`.
+    #[inline(always)]
+    fn add_half_products(self, _factor: Self, _sums: Self) -> Self {
+        unreachable!("this level has no such instruction")
+    }
 
     /// Loads the first `count` lanes, or all if there are fewer.
     ///
@@ -217,11 +242,16 @@ pub fn prefetch(address: *const u8) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
-/// Arrays, which the compiler maps to SSE2 or NEON.
+/// Arrays, which the compiler maps to what vectors the processor has.
 #[derive(Clone, Copy)]
 pub struct Portable([f32; 4]);
 
@@ -242,6 +272,7 @@ macro_rules! lanewise {
 
 impl Vector for Portable {
     const LANES: usize = 4;
+    const REGISTERS: usize = 16;
     const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
     #[inline(always)]
@@ -290,7 +321,7 @@ impl Vector for Portable {
         select(a, b, c) => if a.to_bits() != 0 { b } else { c };
         rounded_to_integers(a) => f32::from_bits(a.round_ties_even() as i32 as u32);
         add_integers(a, b) => f32::from_bits(a.to_bits().wrapping_add(b.to_bits()));
-        add_pair_products(a, b, c) => {
+        add_integer_products(a, b, c) => {
             let [a, b] = [a, b].map(bytemuck::cast::<f32, [i16; 2]>);
             let product = |half: usize| (i32::from(a[half]) * i32::from(b[half])) as u32;
             f32::from_bits(c.to_bits().wrapping_add(product(0)).wrapping_add(product(1)))
@@ -301,3 +332,7 @@ impl Vector for Portable {
 #[cfg(target_arch = "x86_64")]
 #[path = "x86.rs"]
 pub mod x86;
+
+#[cfg(target_arch = "aarch64")]
+#[path = "arm.rs"]
+pub mod arm;

@@ -9,6 +9,11 @@ pub const TILE_ROWS: usize = 6;
 /// The steps between prefetches. Spreading those out keeps them from blocking other loads.
 const STRETCH: usize = 16;
 
+/// What a lane of the operands holds. A constant parameter cannot be an enum.
+const FLOATS: u8 = 0;
+const INTEGER_PAIRS: u8 = 1;
+const HALF_PAIRS: u8 = 2;
+
 /// `for` over a range. A test build calls that iterator instead of inlining it, which would take most of the tests' time.
 macro_rules! repeat {
     ($index:ident in $count:expr, $body:block) => {
@@ -22,7 +27,7 @@ macro_rules! repeat {
 
 /// A band of rows times one block. Its makers have checked that every position is in bounds.
 pub struct BlockProduct<'a> {
-    pub data: &'a [f32],
+    pub data: *const f32,
     pub starts: &'a [usize],
     /// The offsets and lengths of the parts of a row that meet this block.
     pub pieces: &'a [(usize, usize)],
@@ -33,6 +38,8 @@ pub struct BlockProduct<'a> {
     pub columns: std::ops::Range<usize>,
     /// Whether the target already holds sums.
     pub continues: bool,
+    /// Whether no block has touched the target yet.
+    pub is_first: bool,
     pub integers: bool,
     /// Present if this block completes the sums.
     pub finish: Option<Finish<'a>>,
@@ -41,16 +48,21 @@ pub struct BlockProduct<'a> {
 
 #[inline(always)]
 pub fn multiply_floats<V: Vector>(work: &mut BlockProduct) {
-    multiply_block::<V, false>(work);
+    multiply_block::<V, FLOATS>(work);
 }
 
 #[inline(always)]
-pub fn multiply_pairs<V: Vector>(work: &mut BlockProduct) {
-    multiply_block::<V, true>(work);
+pub fn multiply_integer_pairs<V: Vector>(work: &mut BlockProduct) {
+    multiply_block::<V, INTEGER_PAIRS>(work);
 }
 
 #[inline(always)]
-fn multiply_block<V: Vector, const PAIRS: bool>(work: &mut BlockProduct) {
+pub fn multiply_half_pairs<V: Vector>(work: &mut BlockProduct) {
+    multiply_block::<V, HALF_PAIRS>(work);
+}
+
+#[inline(always)]
+fn multiply_block<V: Vector, const LANE: u8>(work: &mut BlockProduct) {
     let height = work.starts.len();
     let strips = height.div_ceil(TILE_ROWS);
     let stretches: usize = work.pieces.iter().map(|piece| piece.1.div_ceil(STRETCH)).sum();
@@ -60,14 +72,14 @@ fn multiply_block<V: Vector, const PAIRS: bool>(work: &mut BlockProduct) {
         // Even strips avoid a last one with too few sums to keep the multipliers busy.
         let count = (height - row).div_ceil(strips_left);
         match count {
-            1 => multiply_strip::<V, PAIRS, 1>(work, row, lines),
-            2 => multiply_strip::<V, PAIRS, 2>(work, row, lines),
-            3 => multiply_strip::<V, PAIRS, 3>(work, row, lines),
-            4 => multiply_strip::<V, PAIRS, 4>(work, row, lines),
-            5 => multiply_strip::<V, PAIRS, 5>(work, row, lines),
-            _ => multiply_strip::<V, PAIRS, TILE_ROWS>(work, row, lines),
+            1 => multiply_strip::<V, LANE, 1>(work, row, lines),
+            2 => multiply_strip::<V, LANE, 2>(work, row, lines),
+            3 => multiply_strip::<V, LANE, 3>(work, row, lines),
+            4 => multiply_strip::<V, LANE, 4>(work, row, lines),
+            5 => multiply_strip::<V, LANE, 5>(work, row, lines),
+            _ => multiply_strip::<V, LANE, TILE_ROWS>(work, row, lines),
         }
-        if let Some(finish) = work.finish.filter(|_| !PAIRS) {
+        if let Some(finish) = work.finish.filter(|_| LANE != INTEGER_PAIRS) {
             // SAFETY: these are the sums that the strip has just written.
             unsafe {
                 finish.below(row).apply_to::<V>(work.target.add(row * work.target_stride), count, work.columns.clone())
@@ -78,12 +90,12 @@ fn multiply_block<V: Vector, const PAIRS: bool>(work: &mut BlockProduct) {
 }
 
 #[inline(always)]
-fn multiply_strip<V: Vector, const PAIRS: bool, const ROWS: usize>(
+fn multiply_strip<V: Vector, const LANE: u8, const ROWS: usize>(
     work: &mut BlockProduct,
     first_row: usize,
     lines: usize,
 ) {
-    let rows: [_; ROWS] = std::array::from_fn(|row| work.data.as_ptr().wrapping_add(work.starts[first_row + row]));
+    let rows: [_; ROWS] = std::array::from_fn(|row| work.data.wrapping_add(work.starts[first_row + row]));
     for index in 0..work.columns.len().div_ceil(V::PANEL) {
         let tile = Tile {
             rows,
@@ -94,10 +106,10 @@ fn multiply_strip<V: Vector, const PAIRS: bool, const ROWS: usize>(
         // SAFETY: the rows, the panel and that many columns of the target are in bounds.
         unsafe {
             match tile.width.div_ceil(V::LANES) {
-                4 if V::PANEL == 4 * V::LANES => tile.multiply::<V, PAIRS, 4>(work, lines),
-                3 if V::PANEL == 4 * V::LANES => tile.multiply::<V, PAIRS, 3>(work, lines),
-                2 => tile.multiply::<V, PAIRS, 2>(work, lines),
-                _ => tile.multiply::<V, PAIRS, 1>(work, lines),
+                4 if V::PANEL == 4 * V::LANES => tile.multiply::<V, LANE, 4>(work, lines),
+                3 if V::PANEL == 4 * V::LANES => tile.multiply::<V, LANE, 3>(work, lines),
+                2 => tile.multiply::<V, LANE, 2>(work, lines),
+                _ => tile.multiply::<V, LANE, 1>(work, lines),
             }
         }
     }
@@ -116,11 +128,7 @@ impl<const ROWS: usize> Tile<ROWS> {
     /// target must have `ROWS` rows of the tile's width, which reaches into the last of `VECTORS`.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-    unsafe fn multiply<V: Vector, const PAIRS: bool, const VECTORS: usize>(
-        self,
-        work: &mut BlockProduct,
-        lines: usize,
-    ) {
+    unsafe fn multiply<V: Vector, const LANE: u8, const VECTORS: usize>(self, work: &mut BlockProduct, lines: usize) {
         let Self { rows, mut panel, target, width } = self;
         let mut counts = [V::LANES; VECTORS];
         counts[VECTORS - 1] = width - (VECTORS - 1) * V::LANES;
@@ -135,8 +143,8 @@ impl<const ROWS: usize> Tile<ROWS> {
                     }
                 }
             }
-            // A shallow product would otherwise wait for the memory that it writes.
-            if !work.continues {
+            // The next strip would otherwise wait for the memory of its sums.
+            if work.is_first {
                 for row in 0..ROWS {
                     for line in (0..VECTORS * V::LANES).step_by(MOST_LANES) {
                         prefetch(target.wrapping_add((ROWS + row) * stride + line).cast());
@@ -152,10 +160,10 @@ impl<const ROWS: usize> Tile<ROWS> {
                     repeat!(row in ROWS, {
                         let factor = V::splat(*rows[row].add($position));
                         repeat!(vector in VECTORS, {
-                            sums[row][vector] = if PAIRS {
-                                factor.add_pair_products(line[vector], sums[row][vector])
-                            } else {
-                                factor.mul_add(line[vector], sums[row][vector])
+                            sums[row][vector] = match LANE {
+                                INTEGER_PAIRS => factor.add_integer_products(line[vector], sums[row][vector]),
+                                HALF_PAIRS => factor.add_half_products(line[vector], sums[row][vector]),
+                                _ => factor.mul_add(line[vector], sums[row][vector]),
                             };
                         });
                     });
@@ -180,7 +188,7 @@ impl<const ROWS: usize> Tile<ROWS> {
                     }
                 }
             }
-            if work.integers && !PAIRS {
+            if work.integers && LANE == FLOATS {
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
                         let count = if work.continues { counts[vector] } else { 0 };

@@ -4,9 +4,9 @@
 //! channels, and each result is transformed back to 4x4 pixels. The error is about ten times that
 //! of the direct sum: a few parts in a million of the largest output.
 
-use ndarray::ArrayViewMut2;
+use ndarray::{Array2, ArrayViewMut2};
 
-use super::columns::{Columns, Packed, Strided};
+use super::columns::{Columns, Packed};
 use super::epilogue::Finish;
 use super::gemm::{Rows, Sums, multiply};
 use super::simd::{Level, MOST_LANES, Vector, dispatch};
@@ -55,7 +55,9 @@ impl Winograd {
         for down in G {
             let row = mix(down, &kernel[..9 * inputs * outputs]);
             matrices.extend(G.map(|across| {
-                Packed::new(level, Strided { data: &mix(across, &row), strides: [outputs, 1] }, [inputs, outputs])
+                let matrix =
+                    Array2::from_shape_vec((inputs, outputs), mix(across, &row)).expect("one tap of the kernel");
+                Packed::of(level, matrix.view(), None)
             }));
         }
         Self { matrices, inputs, outputs }
@@ -114,7 +116,8 @@ impl Winograd {
         let all = ArrayViewMut2::from_shape((tiles, product_size), products.floats_mut()).expect("sized to fit");
         let by_point = all.into_axis_chunks_iter_mut(ndarray::Axis(1), outputs).zip(&self.matrices).enumerate();
         parallel::for_each(by_point, |(point, (target, matrix))| {
-            let rows = Rows { data: patches.floats(), starts: &starts, runs: &[point * inputs], run_length: inputs };
+            let runs = [point * inputs];
+            let rows = Rows::new(patches.floats(), &starts, &runs, inputs);
             multiply(level, rows, Columns::Packed(matrix), target, Sums::Replace(None));
         });
 

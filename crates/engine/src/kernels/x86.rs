@@ -11,11 +11,12 @@ pub struct Avx2(__m256);
 pub struct Avx512(__m512);
 
 macro_rules! vector {
-    ($type:ident, $lanes:literal, $load:ident, $store:ident, $splat:ident;
+    ($type:ident, $lanes:literal, $registers:literal, $load:ident, $store:ident, $splat:ident;
      |$place:ident, $count:ident, $value:ident| $load_some:expr, $store_some:expr;
      $($name:ident($first:ident $(, $other:ident)*) => $body:expr;)*) => {
         impl Vector for $type {
             const LANES: usize = $lanes;
+            const REGISTERS: usize = $registers;
 
             #[inline(always)]
             unsafe fn load(source: *const f32) -> Self {
@@ -66,7 +67,7 @@ macro_rules! vector {
 }
 
 vector! {
-    Avx2, 8, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps;
+    Avx2, 8, 16, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps;
     |place, count, value| _mm256_maskload_ps(place, first_lanes(count)), _mm256_maskstore_ps(place, first_lanes(count), value);
     add(a, b) => _mm256_add_ps(a, b);
     subtract(a, b) => _mm256_sub_ps(a, b);
@@ -80,14 +81,14 @@ vector! {
     select(a, b, c) => _mm256_blendv_ps(c, b, a);
     rounded_to_integers(a) => _mm256_castsi256_ps(_mm256_cvtps_epi32(a));
     add_integers(a, b) => _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
-    add_pair_products(a, b, c) => {
+    add_integer_products(a, b, c) => {
         let products = _mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b));
         _mm256_castsi256_ps(_mm256_add_epi32(products, _mm256_castps_si256(c)))
     };
 }
 
 vector! {
-    Avx512, 16, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_set1_ps;
+    Avx512, 16, 32, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_set1_ps;
     |place, count, value| _mm512_maskz_loadu_ps((1 << count) - 1, place), _mm512_mask_storeu_ps(place, (1 << count) - 1, value);
     add(a, b) => _mm512_add_ps(a, b);
     subtract(a, b) => _mm512_sub_ps(a, b);
@@ -101,7 +102,8 @@ vector! {
     select(a, b, c) => _mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(a)), c, b);
     rounded_to_integers(a) => _mm512_castsi512_ps(_mm512_cvtps_epi32(a));
     add_integers(a, b) => _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)));
-    add_pair_products(a, b, c) => add_pair_products(a, b, c);
+    add_integer_products(a, b, c) => add_integer_products(a, b, c);
+    add_half_products(a, b, c) => add_half_products(a, b, c);
 }
 
 /// The intrinsic would need a dispatch level of its own, with a copy of every other kernel.
@@ -110,10 +112,22 @@ vector! {
 /// The processor must have AVX-512 VNNI.
 #[inline]
 #[target_feature(enable = "avx512f")]
-unsafe fn add_pair_products(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
+unsafe fn add_integer_products(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
     // SAFETY: the caller's promise; only these registers are touched.
     unsafe {
         std::arch::asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack))
+    };
+    sums
+}
+
+/// # Safety
+/// The processor must have AVX-512 BF16.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn add_half_products(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
+    // SAFETY: the caller's promise; only these registers are touched.
+    unsafe {
+        std::arch::asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack))
     };
     sums
 }

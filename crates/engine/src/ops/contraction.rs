@@ -10,9 +10,10 @@ use super::product::{self, Left, Matrix};
 use super::{Call, ShapeRule, convolution};
 use crate::kernels::epilogue::{Epilogue, Finish};
 use crate::kernels::gemm::Sums;
+use crate::kernels::pairs::Pair;
 use crate::kernels::winograd::Winograd;
-use crate::parallel;
 use crate::view::{View, merged_axes};
+use crate::{Precision, parallel};
 use quantize_base::error::Result;
 use quantize_base::limits::check_size;
 use quantize_ir::{Convolution, DotDimensions, Operation, Scalar, pick, require};
@@ -54,6 +55,7 @@ pub struct Contraction {
     op: Arc<Operation>,
     convolution: Option<Convolution>,
     pub result: Scalar,
+    precision: Precision,
     epilogue: Option<Epilogue>,
     has_residual: bool,
     held: Mutex<Option<Held>>,
@@ -69,11 +71,12 @@ pub struct Contraction {
 
 impl Contraction {
     /// The operands have type `result`, or are `f32` integers up to 255 in magnitude if that is `i32`.
-    pub fn new(op: Arc<Operation>, result: Scalar, is_constant: bool) -> Result<Self> {
+    pub fn new(op: Arc<Operation>, result: Scalar, is_constant: bool, precision: Precision) -> Result<Self> {
         Ok(Self {
             convolution: (op.stablehlo() == "convolution").then(|| Convolution::of(&op)).transpose()?,
             op,
             result,
+            precision: if is_constant { precision } else { Precision::Full },
             epilogue: None,
             has_residual: false,
             held: Mutex::default(),
@@ -161,7 +164,7 @@ impl Contraction {
         if contracted.last().is_some_and(|&(_, stride)| stride != 1) {
             view = view.contiguous();
         }
-        let left = Left { view, batch_axes: axes.batching[0].len(), row_axes: rows.len() };
+        let left = Left { view, batch_axes: axes.batching[0].len(), row_axes: rows.len(), pair: None };
         let groups = [&axes.batching[1], &axes.contracting[1], &columns];
         let sizes = groups.map(|axes| pick(&weights[0].shape, axes).iter().product());
         let order: Vec<_> = groups.into_iter().flatten().copied().collect();
@@ -182,18 +185,23 @@ impl Contraction {
             check_size(&weights[0].shape, size_of::<Complex64>())?;
             return Ok(product::plain(left, &arrange(&weights[0]), self.result));
         }
-        // Pairs take twice the memory of bytes, which a convolution's small kernel can afford.
-        if self.result == Scalar::I32
-            && self.convolution.is_some()
-            && let Some(left) = left.in_pairs()
+        let sums = if self.result == Scalar::F32 { Sums::Replace(finish) } else { Sums::Integers };
+        if let Some(pair) = self.pair_for([left.depth(), width])
+            && let Some(left) = left.in_pairs(pair)
         {
             let paired = self.paired.get(|| {
                 check_size(&weights[0].shape, size_of::<f32>())?;
-                Matrix::batch_in_pairs(&weights.iter().map(arrange).collect::<Vec<_>>())
+                let parts = match &*parallel::lock(&self.held) {
+                    Some(Held::Floats(floats)) => vec![arrange(floats)],
+                    Some(Held::Groups(parts)) => {
+                        vec![product::dequantized(parts)?.reshaped(&[1, 2 * left.depth(), width])]
+                    }
+                    None => weights.iter().map(arrange).collect(),
+                };
+                Matrix::batch_in_pairs(&parts, pair)
             })?;
-            return Ok(product::tuned(&left, &paired, width, Sums::Pairs));
+            return Ok(product::tuned(&left, &paired, width, sums));
         }
-        let sums = if self.result == Scalar::F32 { Sums::Replace(finish) } else { Sums::Integers };
         let matrices = self.matrices.get(|| {
             check_size(&weights[0].shape, 0)?;
             let held = parallel::lock(&self.held).take();
@@ -215,6 +223,15 @@ impl Contraction {
         }
         Ok(product::tuned(left, &matrices, width, sums))
     }
+
+    /// What the operands had better be paired as, if the weights have this `shape`.
+    fn pair_for(&self, shape: [usize; 2]) -> Option<Pair> {
+        match self.result {
+            Scalar::F32 => self.precision.pair_for(shape),
+            // Pairs take twice the memory of bytes, which a convolution's small kernel can afford.
+            _ => self.convolution.as_ref().map(|_| Pair::Integers),
+        }
+    }
 }
 
 /// `None` if `matrices` are packed already, or if their `elements` would take more than is spare.
@@ -231,5 +248,5 @@ fn packed_copies(matrices: &[Matrix], elements: usize, spare_bytes: &AtomicUsize
 pub fn once(Call { op, inputs, shape, results, .. }: Call) -> Result<View> {
     let sums = if sums_in_f32(results[0]) { Scalar::F32 } else { results[0] };
     let operands = inputs.iter().map(|view| convert(view, sums)).collect::<Result<Vec<_>>>()?;
-    convert(&Contraction::new(Arc::new(op.clone()), sums, false)?.run(&operands, shape)?, results[0])
+    convert(&Contraction::new(Arc::new(op.clone()), sums, false, Precision::Full)?.run(&operands, shape)?, results[0])
 }

@@ -139,7 +139,7 @@ impl ChannelsLast<'_> {
         let taps = self.window.iter().enumerate().map(|(axis, window)| step(axis, window.size, window.dilation));
         let axes = [(groups, group_stride), (self.shape[0], source.strides[0])].into_iter().chain(places).chain(taps);
         let (sizes, strides) = axes.chain([(inputs, 1)]).unzip();
-        let left = Left { view: source.restrided(sizes, strides, 0), batch_axes: 1, row_axes: spatial + 1 };
+        let left = Left { view: source.restrided(sizes, strides, 0), batch_axes: 1, row_axes: spatial + 1, pair: None };
 
         let width = outputs / groups;
         let arrange =

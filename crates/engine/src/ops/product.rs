@@ -1,25 +1,26 @@
 //! Batches of matrix products, which dots and convolutions both come down to.
 
-use ndarray::ArrayViewMut2;
+use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
 use num_complex::Complex64;
 
-use super::elementwise::{Elementwise, Formula};
+use super::elementwise::{Elementwise, Formula, convert};
 use crate::buffer::Buffer;
 use crate::kernels::columns::{Codes, Columns, Halves, Packed, Strided};
 use crate::kernels::gemm::{Rows, Sums, multiply};
-use crate::kernels::pairs;
+use crate::kernels::pairs::Pair;
 use crate::kernels::simd::Level;
 use crate::number::Number;
 use crate::parallel;
 use crate::view::{View, merged_axes, offsets};
 use quantize_base::error::Result;
-use quantize_ir::Scalar;
+use quantize_ir::{FloatKind, Scalar};
 
 /// The left operands: a view whose axes count batches, then rows, then the contracted index.
 pub struct Left {
     pub view: View,
     pub batch_axes: usize,
     pub row_axes: usize,
+    pub pair: Option<Pair>,
 }
 
 impl Left {
@@ -29,6 +30,10 @@ impl Left {
             .map(|axes| offsets(&self.view.shape[axes.clone()], &self.view.strides[axes]))
     }
 
+    pub fn depth(&self) -> usize {
+        self.view.shape[self.batch_axes + self.row_axes..].iter().product()
+    }
+
     /// All the memory from the first element to the last.
     fn span(&self) -> View {
         let reach: usize =
@@ -36,22 +41,25 @@ impl Left {
         self.view.restrided(vec![reach + 1], vec![1], 0)
     }
 
-    /// The same small integers, two neighbours to an element, if every row falls into such pairs.
-    pub fn in_pairs(&self) -> Option<Self> {
+    /// The same numbers, two neighbours to an element, if every row falls into such pairs.
+    pub fn in_pairs(&self, pair: Pair) -> Option<Self> {
         let (mut shape, mut strides) = (self.view.shape.clone(), self.view.strides.clone());
         let (length, step) = (shape.pop()?, strides.pop()?);
         let is_contracted = shape.len() >= self.batch_axes + self.row_axes;
         let is_even = shape.iter().zip(&strides).all(|(&size, stride)| size == 1 || stride % 2 == 0);
         let has_pairs = is_contracted && is_even && step == 1 && length % 2 == 0;
-        if !has_pairs || !Level::best().multiplies_pairs() {
+        if !has_pairs || !pair.suits(Level::best()) {
             return None;
         }
         let span = self.span();
         let mut pairs = Buffer::new(Scalar::F32, span.len() / 2);
-        pairs::of_neighbours(&span.data()[..span.len()], pairs.data_mut());
+        let share = parallel::share(span.len() / 2, 16 * span.len());
+        let parts = span.data()[..span.len()].chunks(2 * share).zip(pairs.data_mut().chunks_mut(share));
+        parallel::for_each(parts, |(numbers, pairs)| pair.of_neighbours(numbers, pairs));
         shape.push(length / 2);
         let strides = strides.iter().map(|stride| stride / 2).chain([1]).collect();
-        Some(Self { view: View::row_major(pairs, &[span.len() / 2]).restrided(shape, strides, 0), ..*self })
+        let view = View::row_major(pairs, &[span.len() / 2]).restrided(shape, strides, 0);
+        Some(Self { view, pair: Some(pair), ..*self })
     }
 
     /// The consecutive runs that a row consists of, and their length.
@@ -70,6 +78,8 @@ pub enum Matrix {
     Halves(Halves),
     Packed(Packed),
     Codes(Codes),
+    /// `bf16` whose columns are consecutive in memory, and so are pairs as they lie.
+    Paired(View),
 }
 
 impl Matrix {
@@ -79,7 +89,7 @@ impl Matrix {
         let matrix = |batch| match &parts.iter().map(|part| part.at(0, batch)).collect::<Vec<_>>()[..] {
             [codes, zero_points, scales] => Self::Codes(Codes::new(level, codes, zero_points, scales)),
             [halves] if halves.scalar().is_half() => Self::Halves(Halves::new(halves)),
-            [floats, ..] if pack => Self::pack(floats),
+            [floats, ..] if pack => Self::pack(floats, None),
             floats => Self::InPlace(floats[0].clone()),
         };
         (0..parts[0].shape[0]).map(matrix).collect()
@@ -90,21 +100,27 @@ impl Matrix {
         Self::Codes(Codes::in_groups(Level::best(), codes, &zero_points.at(1, 0), &scales.at(1, 0)))
     }
 
-    /// The partners of [`Left::in_pairs`]: `parts` hold small integers, and two rows become one.
-    pub fn batch_in_pairs(parts: &[View]) -> Result<Vec<Self>> {
-        let floats = dequantized(parts)?.contiguous();
-        let (shape, mut pairs) = (&floats.shape, Buffer::new(Scalar::F32, floats.len() / 2));
-        pairs::of_rows(&floats.data()[..floats.len()], shape[2], pairs.data_mut());
-        Ok(Self::batch(&[View::row_major(pairs, &[shape[0], shape[1] / 2, shape[2]])], true))
+    /// The partners of [`Left::in_pairs`]: two rows become one.
+    pub fn batch_in_pairs(parts: &[View], pair: Pair) -> Result<Vec<Self>> {
+        let matrix = |batch| {
+            let parts: Vec<_> = parts.iter().map(|part| part.at(0, batch)).collect();
+            if pair == Pair::Halves && pairs_in(&parts[0]).is_some() {
+                return Ok(Self::Paired(parts[0].clone()));
+            }
+            Ok(Self::pack(&convert(&dequantized(&parts)?, Scalar::F32)?, Some(pair)))
+        };
+        (0..parts[0].shape[0]).map(matrix).collect()
     }
 
     /// A packed copy of a matrix that is read in place.
     pub fn packed(&self) -> Option<Self> {
-        if let Self::InPlace(floats) = self { Some(Self::pack(floats)) } else { None }
+        if let Self::InPlace(floats) = self { Some(Self::pack(floats, None)) } else { None }
     }
 
-    fn pack(floats: &View) -> Self {
-        Self::Packed(Packed::new(Level::best(), strided(floats), [floats.shape[0], floats.shape[1]]))
+    fn pack(floats: &View, pair: Option<Pair>) -> Self {
+        let shape = (floats.shape[0], floats.shape[1]).strides((floats.strides[0], floats.strides[1]));
+        let floats = ArrayView2::from_shape(shape, floats.data()).expect("a view lies within its data");
+        Self::Packed(Packed::of(Level::best(), floats, pair))
     }
 
     fn columns(&self) -> Columns<'_> {
@@ -113,8 +129,15 @@ impl Matrix {
             Self::Halves(halves) => Columns::Halves(halves),
             Self::Packed(packed) => Columns::Packed(packed),
             Self::Codes(codes) => Columns::Codes(codes),
+            Self::Paired(halves) => Columns::Strided(pairs_in(halves).expect("it was checked when this was made")),
         }
     }
+}
+
+fn pairs_in(matrix: &View) -> Option<Strided<'_>> {
+    let is_paired = matrix.scalar() == Scalar::Float(FloatKind::BF16) && matrix.strides == [1, matrix.shape[0]];
+    let halves = matrix.data::<u16>().get(..matrix.len()).filter(|_| is_paired)?;
+    Some(Strided { data: bytemuck::try_cast_slice(halves).ok()?, strides: [1, matrix.shape[0] / 2] })
 }
 
 fn strided(matrix: &View) -> Strided<'_> {
@@ -132,14 +155,14 @@ pub fn dequantized(parts: &[View]) -> Result<View> {
 
 /// Multiplies `f32` matrices into shape [batches, rows, `width`].
 pub fn tuned(left: &Left, right: &[Matrix], width: usize, sums: Sums) -> View {
-    let result = if matches!(sums, Sums::Integers | Sums::Pairs) { Scalar::I32 } else { Scalar::F32 };
+    let result = if matches!(sums, Sums::Integers) { Scalar::I32 } else { Scalar::F32 };
     let ([batches, starts], (runs, run_length)) = (left.starts(), left.runs());
     let size = starts.len() * width;
     let mut target = Buffer::new(result, batches.len() * size);
     let share = parallel::share(batches.len(), batches.len() * size * runs.len() * run_length);
     parallel::for_each(target.data_mut::<f32>().chunks_mut(share * size).enumerate(), |(task, part)| {
         for (batch, target) in (task * share..).zip(part.chunks_mut(size)) {
-            let rows = Rows { data: &left.view.data()[batches[batch]..], starts: &starts, runs: &runs, run_length };
+            let rows = Rows::new(&left.view.data()[batches[batch]..], &starts, &runs, run_length).paired(left.pair);
             let target = ArrayViewMut2::from_shape((starts.len(), width), target).expect("sized to fit");
             multiply(Level::best(), rows, right[batch].columns(), target, sums.below(batch * starts.len()));
         }

@@ -6,7 +6,7 @@ use super::graph::{Slot, Work};
 use super::lowering::Lowering;
 use crate::buffer::{Buffer, Scratch};
 use crate::view::View;
-use crate::{matmul, parallel, vectorized};
+use crate::{Precision, matmul, parallel, vectorized};
 use quantize_base::error::Result;
 use quantize_ir::{Attribute, BlockType, DotDimensions, GatherDimensions, Operation, Scalar};
 
@@ -62,7 +62,7 @@ impl Blocks {
                 let weights = &mut scratch.floats_mut()[..part.ncols() * depth];
                 self.decode(*number * width, weights);
                 let weights = ArrayView2::from_shape((part.ncols(), depth), weights).expect("sized to fit");
-                parallel::alone(|| matmul(left, weights.t(), part.view_mut(), false));
+                parallel::alone(|| matmul(left, weights.t(), part.view_mut(), false, Precision::Full));
             }
         });
         View::row_major(sums, &shape)
@@ -113,7 +113,7 @@ impl Lowering<'_> {
             && (left + 1, layout.rank()) == (ty.rank()?, 2)
             && (layout.shape[right], layout.strides[right]) == (blocks.depth(), 1)
             && [ty, &self.values[op.results[0]]].iter().all(|ty| ty.scalar() == Some(Scalar::F32))
-            && ty.shape().is_some_and(|shape| !shape.contains(&0));
+            && ty.dims()?[left] == Some(blocks.depth());
         is_plain.then(|| self.read_blocks(blocks, &[rows], |blocks, inputs| blocks.multiply(&inputs[0])))
     }
 

@@ -63,7 +63,7 @@ impl Lowering<'_> {
     /// `f32` operands with an integer `result` must hold integers up to 255 in magnitude.
     fn contract(&mut self, op: &Operation, [lhs, rhs]: [Slot; 2], result: Scalar) -> Result<Slot> {
         if let Some((held, shape)) = self.read_as_stored(op, rhs).filter(|_| result == Scalar::F32) {
-            let mut contraction = Contraction::new(self.graph.origin.clone(), result, true)?;
+            let mut contraction = Contraction::new(self.graph.origin.clone(), result, true, self.precision)?;
             let stand_in = self.graph.constant(contraction.hold_as_stored(held, &shape));
             let work = Work::Contraction(Box::new(contraction), self.shape_rule(op));
             return Ok(self.graph.push(work, &[lhs, stand_in], &[result], false)[0]);
@@ -74,7 +74,7 @@ impl Lowering<'_> {
         };
         let weights = self.graph.quantized_weight(rhs).map_or(vec![rhs], Vec::from);
         let is_constant = self.graph.values(&weights).is_some();
-        let mut contraction = Contraction::new(self.graph.origin.clone(), result, is_constant)?;
+        let mut contraction = Contraction::new(self.graph.origin.clone(), result, is_constant, self.precision)?;
         let (rule, mut inputs) = (self.shape_rule(op), [vec![lhs], weights].concat());
         let fold = |views: Vec<_>| contraction.run(&views, &rule.result_of(&views[..2]).ok()?).ok();
         if let Some(view) = self.graph.values(&inputs).and_then(fold) {

@@ -30,7 +30,7 @@ impl Lowering<'_> {
         passed.dedup();
         let mut programs = Vec::new();
         for block in op.blocks() {
-            let mut inner = Lowering::new(self.values, self.refused);
+            let mut inner = Lowering::new(self.values, self.precision, self.refused);
             inner.spare_bytes = self.spare_bytes.clone();
             let arguments: Vec<_> = passed.iter().map(|&slot| inner.graph.argument(self.graph.scalar(slot))).collect();
             let renamed: HashMap<_, _> = passed.iter().zip(&arguments).collect();

@@ -8,6 +8,7 @@ use super::blocks::Blocks;
 use super::graph::{Graph, Slot, Work};
 use super::program::{Action, Program};
 use super::{OBSERVE, leaves, stored};
+use crate::Precision;
 use crate::ops::{self, Body, Formula, ShapeRule};
 use crate::view::View;
 use quantize_base::error::{Result, error};
@@ -25,6 +26,7 @@ pub struct Refusal {
 
 pub struct Lowering<'a> {
     pub values: &'a Values,
+    pub precision: Precision,
     pub graph: Graph,
     /// A tuple has a slot for each tensor, and a token has none.
     pub slots: HashMap<Value, Vec<Slot>>,
@@ -40,9 +42,10 @@ pub struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(values: &'a Values, refused: &'a mut Vec<Refusal>) -> Self {
+    pub fn new(values: &'a Values, precision: Precision, refused: &'a mut Vec<Refusal>) -> Self {
         Self {
             values,
+            precision,
             graph: Graph::default(),
             slots: HashMap::new(),
             margins: HashMap::new(),

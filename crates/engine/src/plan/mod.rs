@@ -15,6 +15,7 @@ use std::collections::{HashMap, HashSet};
 
 pub use program::{Context, Program};
 
+use crate::Precision;
 use lowering::Lowering;
 use quantize_base::error::{Result, error};
 use quantize_ir::{Attribute, Block, Element, Function, Operation, Scalar, Type, Value, Values};
@@ -50,9 +51,16 @@ pub fn with_observations(function: &Function, observed: &[Value]) -> Function {
 }
 
 /// The program that runs `operations` on `arguments`. Calls must have been inlined.
-pub fn lower(values: &Values, arguments: &[Value], operations: &[&Operation], results: &[Value]) -> Result<Program> {
+pub fn lower(
+    values: &Values,
+    arguments: &[Value],
+    operations: &[&Operation],
+    results: &[Value],
+    precision: Precision,
+) -> Result<Program> {
     let mut refused = Vec::new();
-    let program = Lowering::new(values, &mut refused).block(arguments, operations.iter().copied(), results, &[]);
+    let program =
+        Lowering::new(values, precision, &mut refused).block(arguments, operations.iter().copied(), results, &[]);
     let Some(first) = refused.first() else { return program };
     let mut error = match refused.len() {
         1 => error!("cannot run `{}`", first.what),

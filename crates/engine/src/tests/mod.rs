@@ -2,6 +2,7 @@
 
 mod chains;
 mod limits;
+mod linear;
 mod plans;
 mod products;
 mod windows;

@@ -1,14 +1,14 @@
-use ndarray::{Array2, ArrayViewMut2, ShapeBuilder, s};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, ShapeBuilder, s};
 use proptest::prelude::*;
 
 use super::{noise, seeded, view, whole};
 use crate::kernels::columns::{Codes, Columns, Packed, Strided};
 use crate::kernels::epilogue::{Epilogue, Finish, Stage};
 use crate::kernels::gemm::{Rows, Sums, multiply};
-use crate::kernels::pairs;
+use crate::kernels::pairs::Pair;
 use crate::kernels::simd::Level;
 use crate::kernels::transpose::transpose;
-use crate::matmul;
+use crate::{Precision, matmul};
 use quantize_ir::Scalar;
 
 fn plain(a: &[f32], b: &[f32], [height, depth, width]: [usize; 3]) -> Vec<i32> {
@@ -16,10 +16,21 @@ fn plain(a: &[f32], b: &[f32], [height, depth, width]: [usize; 3]) -> Vec<i32> {
     (0..height * width).map(sum).collect()
 }
 
-fn tuned(level: Level, a: &[f32], columns: Columns, [height, depth, width]: [usize; 3], sums: Sums) -> Vec<f32> {
+fn tuned(level: Level, a: &[f32], columns: Columns, sizes: [usize; 3], sums: Sums) -> Vec<f32> {
+    tuned_in(None, level, a, columns, sizes, sums)
+}
+
+fn tuned_in(
+    pair: Option<Pair>,
+    level: Level,
+    a: &[f32],
+    columns: Columns,
+    [height, depth, width]: [usize; 3],
+    sums: Sums,
+) -> Vec<f32> {
     let starts: Vec<_> = (0..height).map(|row| row * depth).collect();
     let mut target = vec![f32::NAN; height * width];
-    let rows = Rows { data: a, starts: &starts, runs: &[0], run_length: depth };
+    let rows = Rows::new(a, &starts, &[0], depth).paired(pair);
     multiply(level, rows, columns, ArrayViewMut2::from_shape((height, width), &mut target).unwrap(), sums);
     target
 }
@@ -55,7 +66,7 @@ proptest! {
             let mut by_columns = vec![0.0; b.len()];
             transpose(level, &b, width, &mut by_columns, depth, [depth, width]);
             let by_rows = Strided { data: &b, strides: [width, 1] };
-            let (packed, coded) = (Packed::new(level, by_rows, [depth, width]), Codes::new(level, &codes, &zeros, &ones));
+            let (packed, coded) = (Packed::of(level, ArrayView2::from_shape((depth, width), &b).unwrap(), None), Codes::new(level, &codes, &zeros, &ones));
             let transposed = Columns::Strided(Strided { data: &by_columns, strides: [1, depth] });
             for columns in [Columns::Strided(by_rows), transposed, Columns::Packed(&packed), Columns::Codes(&coded)] {
                 let sums = tuned(level, &a, columns, sizes, Sums::Integers);
@@ -65,17 +76,18 @@ proptest! {
     }
 
     #[test]
-    fn pairs_give_exact_integer_sums(sizes in sizes(), extreme: bool) {
+    fn pairs_give_exact_sums_of_bytes(sizes in sizes(), extreme: bool) {
         let [height, half, width] = sizes;
         let numbers = |seed, count, sign: f32| if extreme { vec![sign * 255.0; count] } else { whole(seed, count, 255.0) };
         let (a, b) = (numbers(1, 2 * height * half, 1.0), numbers(2, 2 * half * width, -1.0));
-        let (mut left, mut right) = (vec![0; height * half], vec![0; half * width]);
-        pairs::of_neighbours(&a, &mut left);
-        pairs::of_rows(&b, width, &mut right);
-        let right = Columns::Strided(Strided { data: bytemuck::cast_slice(&right), strides: [width, 1] });
+        let mut left = vec![0; height * half];
+        Pair::Integers.of_neighbours(&a, &mut left);
         let expected = plain(&a, &b, [height, 2 * half, width]);
-        for level in Level::available().into_iter().filter(|level| level.multiplies_pairs()) {
-            let sums = tuned(level, bytemuck::cast_slice(&left), right, sizes, Sums::Pairs);
+        let b = Array2::from_shape_vec((2 * half, width), b).unwrap();
+        for level in Level::available().into_iter().filter(|&level| Pair::Integers.suits(level)) {
+            let (pair, left) = (Some(Pair::Integers), bytemuck::cast_slice(&left));
+            let right = Packed::of(level, b.view(), pair);
+            let sums = tuned_in(pair, level, left, Columns::Packed(&right), sizes, Sums::Integers);
             prop_assert_eq!(bytemuck::cast_slice::<f32, i32>(&sums), &expected[..]);
         }
     }
@@ -110,7 +122,7 @@ proptest! {
         let (a, b, mut c) = (matrix(0, height, depth), matrix(1, depth, width), matrix(2, height, width));
         let (a, b, mut c) = (a.slice(s![..height, ..]), b.slice(s![..;2, ..]), c.slice_mut(s![..;2, ..]));
         let expected = a.dot(&b) + &c * f32::from(u8::from(accumulate));
-        matmul(a, b, c.view_mut(), accumulate);
+        matmul(a, b, c.view_mut(), accumulate, Precision::Full);
         prop_assert_eq!(c, expected);
     }
 }
