@@ -1,6 +1,6 @@
-"""Writes a sharded bf16 checkpoint with Llama-3.2-1B's shapes and random weights, to measure size, time and memory.
+"""Writes a sharded bf16 checkpoint with a Llama's shapes and random weights, to measure size, time and memory.
 
-    random_llama.py OUT TOKENIZER.json [--layers 16]
+    random_llama.py OUT TOKENIZER.json [--size 1B] [--layers 16]
 
 Any tokenizer with fewer tokens than Llama's will do. Needs torch, safetensors and transformers.
 """
@@ -15,21 +15,24 @@ import transformers
 from safetensors.torch import save_file
 
 SHARD_BYTES = 1 << 30
+#: Of Llama-3.2-1B and Llama-3.1-8B.
+SHAPES = {
+    "1B": {"hidden_size": 2048, "intermediate_size": 8192, "tie_word_embeddings": True},
+    "8B": {"hidden_size": 4096, "intermediate_size": 14336, "tie_word_embeddings": False},
+}
 
 
-def config_with(layers: int) -> transformers.LlamaConfig:
+def config_with(size: str, layers: int) -> transformers.LlamaConfig:
     return transformers.LlamaConfig(
         architectures=["LlamaForCausalLM"],
         dtype="bfloat16",
         vocab_size=128_256,
-        hidden_size=2048,
-        intermediate_size=8192,
         num_hidden_layers=layers,
         num_attention_heads=32,
         num_key_value_heads=8,
         max_position_embeddings=8192,
         rms_norm_eps=1e-5,
-        tie_word_embeddings=True,
+        **SHAPES[size],
     )
 
 
@@ -52,10 +55,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("tokenizer", type=Path)
+    parser.add_argument("--size", choices=SHAPES, default="1B")
     parser.add_argument("--layers", type=int, default=16)
     options = parser.parse_args()
 
-    config = config_with(options.layers)
+    config = config_with(options.size, options.layers)
     config.save_pretrained(options.out)
     shutil.copyfile(options.tokenizer, options.out / "tokenizer.json")
     with torch.device("meta"):

@@ -36,6 +36,11 @@ impl ByChannel {
         self.data.data::<f32>().chunks((self.channels * self.inner).max(1))
     }
 
+    /// A value of each channel in turn, if the channels come last.
+    pub fn rows(&self) -> Option<impl Iterator<Item = &[f32]>> {
+        (self.inner == 1).then(|| self.slabs())
+    }
+
     /// Consecutive values of one channel, with its number.
     pub fn runs(&self) -> impl Iterator<Item = (usize, &[f32])> {
         self.slabs().flat_map(|slab| slab.chunks(self.inner).enumerate())

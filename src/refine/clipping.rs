@@ -3,12 +3,11 @@
 //! The range is also charged for the outliers that new samples are likely to bring. Without that, smoothing looks good
 //! on the calibration samples and clips on others.
 
-use std::hint::select_unpredictable;
-
 use rayon::prelude::*;
 
 use super::tuning;
 use crate::calibrate::{ByChannel, Channels};
+use crate::engine::vectorized;
 use crate::ir::Tensor;
 use crate::model::units::ChannelMap;
 use crate::solve::{Bins, FLOAT_HEADROOM, Format, Grid, Method, Range};
@@ -102,12 +101,15 @@ pub fn best_range(
 
     let mut counts = histogram.weighted_counts(samples, map, importance);
     for &(value, weight) in &outliers.0 {
-        counts[histogram.bin_of(value)] += weight;
+        counts[histogram.bin_of(value) as usize] += weight;
     }
     let bins = Bins { lower: extremes.min, width: histogram.width.into(), counts };
     let centres = Method::Mse.range_of_bins(&bins, 0.0, Grid::Of(format), Method::PERCENTILES);
     Range { min: centres.min - bins.width / 2.0, max: centres.max + bins.width / 2.0 }.within(extremes).rounded()
 }
+
+/// Zeros go to these in turn. In one bin, each addition would wait for the last.
+const SPARE_BINS: usize = 16;
 
 struct Histogram {
     lower: f32,
@@ -115,8 +117,25 @@ struct Histogram {
 }
 
 impl Histogram {
-    fn bin_of(&self, value: f32) -> usize {
-        (((value - self.lower) / self.width) as i32).clamp(0, tuning::HISTOGRAM_BINS as i32 - 1) as usize
+    #[inline(always)]
+    fn bin_of(&self, value: f32) -> u32 {
+        /// A whole number that is added to this lands in its lowest bits. A cast is not vectorised.
+        const ALIGNER: f32 = (1 << 23) as f32;
+        let bin = ((value - self.lower) / self.width).max(0.0).min(tuning::HISTOGRAM_BINS as f32 - 1.0);
+        (bin.floor() + ALIGNER).to_bits() - ALIGNER.to_bits()
+    }
+
+    fn find_bins(&self, values: impl ExactSizeIterator<Item = f32>, bins: &mut Vec<u32>) {
+        bins.resize(values.len(), 0);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (place, (bin, value)) in bins.iter_mut().zip(values).enumerate() {
+                    let spare = (tuning::HISTOGRAM_BINS + place % SPARE_BINS) as u32;
+                    *bin = if value == 0.0 { spare } else { self.bin_of(value) };
+                }
+            },
+        );
     }
 
     /// Each mapped value counts as much as its error does at the output. Zeros are stored exactly.
@@ -125,18 +144,22 @@ impl Histogram {
         let weight = |(importance, scale): (&f32, &f32)| f64::from(importance / (scale * scale)) * stride as f64;
         let weights: Vec<_> = importance.iter().zip(&map.scale).map(weight).collect();
         let count_one = |sample: &Tensor| {
-            // Zeros go to spare bins in turn. In one bin, each addition would wait for the last.
-            const SPARE: usize = 16;
-            let (mut counts, mut turn) = (vec![0.0; tuning::HISTOGRAM_BINS + SPARE], 0);
-            ByChannel::new(sample, &map.axes).runs().for_each(|(channel, run)| {
-                let (scale, shift, weight) = (map.scale[channel], map.shift[channel], weights[channel]);
-                for value in run {
-                    let mapped = value * scale + shift;
-                    turn = (turn + 1) % SPARE;
-                    let bin = select_unpredictable(mapped == 0.0, tuning::HISTOGRAM_BINS + turn, self.bin_of(mapped));
-                    counts[bin] += weight;
+            let (mut counts, mut bins) = (vec![0.0; tuning::HISTOGRAM_BINS + SPARE_BINS], Vec::new());
+            let sample = ByChannel::new(sample, &map.axes);
+            if let Some(rows) = sample.rows() {
+                for row in rows {
+                    let mapped =
+                        row.iter().zip(&map.scale).zip(&map.shift).map(|((x, scale), shift)| x * scale + shift);
+                    self.find_bins(mapped, &mut bins);
+                    bins.iter().zip(&weights).for_each(|(&bin, weight)| counts[bin as usize] += weight);
                 }
-            });
+                return counts;
+            }
+            for (channel, run) in sample.runs() {
+                let (scale, shift, weight) = (map.scale[channel], map.shift[channel], weights[channel]);
+                self.find_bins(run.iter().map(|x| x * scale + shift), &mut bins);
+                bins.iter().for_each(|&bin| counts[bin as usize] += weight);
+            }
             counts
         };
         let mut totals = vec![0.0; tuning::HISTOGRAM_BINS];

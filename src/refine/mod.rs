@@ -92,9 +92,9 @@ pub fn refine(
     let (is_language_model, input_noise) = (predicts_tokens(model, units), InputNoise::default());
     let mut refiner = Refiner { constants: &constants, units, options, is_language_model, shortfalls, input_noise };
     if !tasks.is_empty() {
-        let stops = Stops::new(model, &index, &mut tasks, samples)?;
-        let discarded = DiscardedRows::find(model, samples, &stops.by_task.concat())?;
         let follows_quantized = options.effort == Effort::High || has_lasting_errors(units, recipe);
+        let stops = Stops::new(model, &index, &mut tasks, samples, follows_quantized)?;
+        let discarded = DiscardedRows::find(model, samples, &stops.by_task.concat())?;
         let mut streams = Streams::new(&stops, units, samples, discarded, follows_quantized)?;
         refiner.work_through(&tasks, &mut streams, recipe, progress)?;
 

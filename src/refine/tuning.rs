@@ -32,8 +32,8 @@ pub const MOST_ATTENTION_INPUT_BYTES: usize = 56 << 20;
 pub const MOST_LOOP_VALUE_BYTES: usize = 64 << 20;
 
 /// The noise that products in `bf16` may leave in a unit's input, over the squared difference between two samples:
-/// 27 dB below its variance. That is less than the Hessian's least damping.
-pub const MOST_REDUCED_NOISE: f64 = 1e-3;
+/// 23 dB below its variance, which is the Hessian's least damping.
+pub const MOST_REDUCED_NOISE: f64 = 2.5e-3;
 
 // How many rows are used
 

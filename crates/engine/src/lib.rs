@@ -44,7 +44,7 @@ impl Precision {
         /// Each element must serve several products, to be worth rounding.
         const LEAST_SIDE: usize = 32;
         let is_large = shape[0] * shape[1] >= LEAST_ELEMENTS && shape[0].min(shape[1]) >= LEAST_SIDE;
-        (self == Self::Reduced && is_large && Pair::Halves.suits(Level::best())).then_some(Pair::Halves)
+        (self == Self::Reduced && is_large && Level::best().multiplies_half_pairs()).then_some(Pair::Halves)
     }
 }
 

@@ -11,17 +11,18 @@ use crate::data::{Dataset, Run};
 use crate::engine::Precision;
 use crate::error::Result;
 use crate::execute::{Program, Runner, Watcher};
-use crate::ir::{FloatKind, Scalar, Tensor, Value};
+use crate::ir::{Elements, FloatKind, Scalar, Tensor, Value};
 use crate::model::Model;
 use crate::refine::tuning;
 
 /// `program` with the lowest precision that leaves its observed values as good for fitting.
-pub fn lowest_fit(program: Program, model: &Model, samples: &Dataset) -> Result<Program> {
-    if is_made_for_bf16(model) {
+pub fn lowest_fit(program: Program, model: &Model, samples: &Dataset, follows_quantized: bool) -> Result<Program> {
+    if has_bf16_weights(model) {
         return Ok(program.with_precision(Precision::Reduced));
     }
-    // The trial would cost more than it can save.
-    if samples.len() < tuning::LEAST_SAMPLES {
+    // Units that are fitted to the float output would learn the rounding of its weights. With few samples, the trial
+    // would cost more than it can save.
+    if follows_quantized || samples.len() < tuning::LEAST_SAMPLES {
         return Ok(program);
     }
     let [first, other] = [samples.load_run(0)?, samples.load_run(samples.len() / 2)?];
@@ -34,11 +35,28 @@ pub fn lowest_fit(program: Program, model: &Model, samples: &Dataset) -> Result<
     Ok(program.with_precision(Precision::Full))
 }
 
-/// A model whose weights are `bf16` has been trained and is served with such products.
-fn is_made_for_bf16(model: &Model) -> bool {
+/// Such a model has been trained and is served with products in `bf16`. How its weights are held here follows the
+/// memory budget, so their values tell.
+fn has_bf16_weights(model: &Model) -> bool {
+    /// Tables of positions and the like are often `f32`.
+    const LEAST_SHARE: f64 = 0.95;
     let constants = model.function.operations().into_iter().filter_map(|op| op.constant());
-    let largest = constants.max_by_key(|constant| constant.data().len());
-    largest.is_some_and(|constant| constant.data().scalar() == Scalar::Float(FloatKind::BF16))
+    let (mut all, mut narrow) = (0.0, 0.0);
+    for data in constants.map(Elements::data).filter(|data| data.scalar().is_float()) {
+        // Reading a sketch would page much of a mapped weight in.
+        let is_bf16 = data.scalar() == Scalar::Float(FloatKind::BF16)
+            || sketch(data).iter().all(|&number| f64::from(half::bf16::from_f64(number)) == number);
+        all += data.len() as f64;
+        narrow += if is_bf16 { data.len() as f64 } else { 0.0 };
+    }
+    narrow > LEAST_SHARE * all
+}
+
+fn sketch(tensor: &Tensor) -> Array1<f64> {
+    const ELEMENTS: usize = 2048;
+    // Even steps would fall on the same few channels.
+    let place = |number: usize| xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) as usize % tensor.len();
+    (0..ELEMENTS.min(4 * tensor.len())).map(|number| tensor.number_at(place(number))).collect()
 }
 
 /// Some elements of each observed value, from the first time that it is computed.
@@ -62,10 +80,6 @@ impl Sketches {
 
 impl Watcher for Sketches {
     fn observe(&mut self, value: Value, tensor: &Tensor) {
-        const ELEMENTS: usize = 2048;
-        // Even steps would fall on the same few channels.
-        let place = |number: usize| xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) as usize % tensor.len();
-        let places = (0..ELEMENTS.min(4 * tensor.len())).map(place);
-        self.0.entry(value).or_insert_with(|| places.map(|place| tensor.number_at(place)).collect());
+        self.0.entry(value).or_insert_with(|| sketch(tensor));
     }
 }

@@ -32,7 +32,13 @@ pub struct Retention {
 
 impl Stops {
     /// Also puts the `tasks` in the order in which their inputs come to exist.
-    pub fn new(model: &Model, index: &Index, tasks: &mut [Task], samples: &Dataset) -> Result<Self> {
+    pub fn new(
+        model: &Model,
+        index: &Index,
+        tasks: &mut [Task],
+        samples: &Dataset,
+        follows_quantized: bool,
+    ) -> Result<Self> {
         let mut sources = HashMap::new();
         if samples.calling().is_some() {
             // A prefill gives its head only the last token's row, but the rows that it leaves out are as good.
@@ -45,7 +51,7 @@ impl Stops {
             Task::Attention { inputs, .. } => inputs.to_vec(),
         };
         let program = Program::stopping_at(model, samples, &tasks.iter().flat_map(values_of).collect::<Vec<_>>())?;
-        let program = precision::lowest_fit(program, model, samples)?;
+        let program = precision::lowest_fit(program, model, samples, follows_quantized)?;
         tasks.sort_by_cached_key(|task| values_of(task).into_iter().map(|value| program.depth_of(value)).max());
         let by_task: Vec<_> = tasks.iter().map(values_of).collect();
         Ok(Self { retentions: retentions(&program, tasks, &by_task), program, by_task, sources })

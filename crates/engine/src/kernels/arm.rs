@@ -19,6 +19,25 @@ macro_rules! lanewise {
     };
 }
 
+/// The intrinsics of these instructions are not stable.
+macro_rules! dot_products {
+    ($($name:ident: $extension:literal, $instruction:literal;)*) => {
+        $(#[inline(always)]
+        fn $name(self, factor: Self, mut sums: Self) -> Self {
+            // SAFETY: it is called only where the level has the instruction, and touches only these registers.
+            unsafe {
+                std::arch::asm!(
+                    concat!(".arch_extension ", $extension),
+                    $instruction,
+                    inout(vreg) sums.0, in(vreg) self.0, in(vreg) factor.0,
+                    options(pure, nomem, nostack),
+                );
+            }
+            sums
+        })*
+    };
+}
+
 impl Vector for Neon {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
@@ -70,19 +89,9 @@ impl Vector for Neon {
         }
     }
 
-    #[inline(always)]
-    fn add_half_products(self, factor: Self, mut sums: Self) -> Self {
-        // SAFETY: it is called only where the level has the instruction, and touches only these registers. The
-        // intrinsic is not stable.
-        unsafe {
-            std::arch::asm!(
-                ".arch_extension bf16",
-                "bfdot {:v}.4s, {:v}.8h, {:v}.8h",
-                inout(vreg) sums.0, in(vreg) self.0, in(vreg) factor.0,
-                options(pure, nomem, nostack),
-            );
-        }
-        sums
+    dot_products! {
+        add_byte_products: "i8mm", "usdot {:v}.4s, {:v}.16b, {:v}.16b";
+        add_half_products: "bf16", "bfdot {:v}.4s, {:v}.8h, {:v}.8h";
     }
 
     lanewise! {

@@ -9,7 +9,9 @@ use super::columns::{Block, Columns};
 use super::epilogue::Finish;
 use super::pairs::Pair;
 use super::simd::{Level, dispatch};
-use super::tile::{BlockProduct, TILE_ROWS, multiply_floats, multiply_half_pairs, multiply_integer_pairs};
+use super::tile::{
+    BlockProduct, TILE_ROWS, multiply_bytes, multiply_floats, multiply_half_pairs, multiply_integer_pairs,
+};
 use crate::buffer::Scratch;
 use crate::parallel;
 
@@ -27,8 +29,34 @@ pub struct Rows<'a> {
     starts: &'a [usize],
     runs: &'a [usize],
     run_length: usize,
-    /// What each element of both operands holds, unless that is one float.
-    pair: Option<Pair>,
+    lane: Lane,
+}
+
+/// What each element of both operands holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lane {
+    Float,
+    Pair(Pair),
+    /// Four: see [`super::quads`].
+    Bytes,
+}
+
+impl Lane {
+    /// Whether `level` has an instruction for it.
+    pub fn suits(self, level: Level) -> bool {
+        match self {
+            Self::Float => true,
+            Self::Pair(Pair::Integers) => level.multiplies_integer_pairs(),
+            Self::Pair(Pair::Halves) => level.multiplies_half_pairs(),
+            Self::Bytes => level.multiplies_bytes(),
+        }
+    }
+}
+
+impl From<Option<Pair>> for Lane {
+    fn from(pair: Option<Pair>) -> Self {
+        pair.map_or(Self::Float, Self::Pair)
+    }
 }
 
 // SAFETY: it only reads elements that it borrows.
@@ -41,7 +69,7 @@ impl<'a> Rows<'a> {
         // The inner loop relies on this.
         let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
         assert!(starts.is_empty() || run_length == 0 || furthest(starts) + furthest(runs) + run_length <= data.len());
-        Self { data: data.as_ptr(), starts, runs, run_length, pair: None }
+        Self { data: data.as_ptr(), starts, runs, run_length, lane: Lane::Float }
     }
 
     pub fn starts_in(matrix: ArrayView2<f32>) -> Vec<usize> {
@@ -53,11 +81,11 @@ impl<'a> Rows<'a> {
         let stride = usize::try_from(matrix.strides()[0]).expect("the rows follow each other");
         let is_row = |&start: &usize| start.is_multiple_of(stride) && start / stride.max(1) < matrix.nrows();
         assert!((matrix.ncols() <= 1 || matrix.strides()[1] == 1 || matrix.is_empty()) && starts.iter().all(is_row));
-        Self { data: matrix.as_ptr(), starts, runs: &[0], run_length: matrix.ncols(), pair: None }
+        Self { data: matrix.as_ptr(), starts, runs: &[0], run_length: matrix.ncols(), lane: Lane::Float }
     }
 
-    pub fn paired(self, pair: Option<Pair>) -> Self {
-        Self { pair, ..self }
+    pub fn holding(self, lane: Lane) -> Self {
+        Self { lane, ..self }
     }
 
     fn depth(&self) -> usize {
@@ -121,7 +149,7 @@ pub fn multiply_part(
     let (depth, width, panel) = (rows.depth(), target.ncols(), level.panel_width());
     // The inner loop relies on these.
     assert!(rows.starts.len() == target.nrows() && (width == 1 || target.strides()[1] == 1));
-    assert!(target.strides()[0] >= 0 && rows.pair.is_none_or(|pair| pair.suits(level)));
+    assert!(target.strides()[0] >= 0 && rows.lane.suits(level));
     let block_depth = depth.div_ceil(depth.div_ceil(BLOCK_DEPTH));
     let block_width = width.div_ceil(width.div_ceil(BLOCK_SIZE / block_depth / panel * panel)).next_multiple_of(panel);
     let mut blocks = Vec::new();
@@ -157,13 +185,14 @@ pub fn multiply_part(
                 finish: finish.filter(|_| block.depth.end == depth),
                 continues: block.depth.start > 0 || matches!(sums, Sums::Accumulate),
                 is_first: block.depth.start == 0,
-                integers: matches!(sums, Sums::Integers) && rows.pair.is_none(),
+                integers: matches!(sums, Sums::Integers) && rows.lane == Lane::Float,
                 upcoming: blocks.get(index + 1).map(|next| columns.memory_of(level, next)).unwrap_or_default(),
             };
-            match rows.pair {
-                Some(Pair::Integers) => dispatch!(level, multiply_integer_pairs(work: &mut BlockProduct)),
-                Some(Pair::Halves) => dispatch!(level, multiply_half_pairs(work: &mut BlockProduct)),
-                None => dispatch!(level, multiply_floats(work: &mut BlockProduct)),
+            match rows.lane {
+                Lane::Pair(Pair::Integers) => dispatch!(level, multiply_integer_pairs(work: &mut BlockProduct)),
+                Lane::Pair(Pair::Halves) => dispatch!(level, multiply_half_pairs(work: &mut BlockProduct)),
+                Lane::Bytes => dispatch!(level, multiply_bytes(work: &mut BlockProduct)),
+                Lane::Float => dispatch!(level, multiply_floats(work: &mut BlockProduct)),
             }
         }
     }

@@ -8,6 +8,7 @@ pub mod lanes;
 mod math;
 pub mod operands;
 pub mod pairs;
+pub mod quads;
 pub mod rows;
 pub mod simd;
 pub mod tally;

@@ -10,7 +10,10 @@ use crate::buffer::Scratch;
 use crate::parallel;
 
 /// What moving one element costs, in multiply-adds.
-const COST_OF_MOVING: usize = 32;
+pub const COST_OF_MOVING: usize = 32;
+
+/// Several panels read whole cache lines of each row, and few enough pages.
+pub const COLUMNS_PER_TASK: usize = 256;
 
 /// A left operand whose rows are consecutive in memory.
 pub struct RowMatrix {
@@ -62,9 +65,18 @@ impl RowMatrix {
         copy
     }
 
-    /// Not for pairs.
-    pub fn negated(mut self) -> Self {
-        self.data.floats_mut().iter_mut().for_each(|value| *value = -*value);
+    /// Of floats.
+    pub fn negated(self) -> Self {
+        self.flipped(1 << 31)
+    }
+
+    /// Of signed bytes, each of which gains 128.
+    pub fn unsigned(self) -> Self {
+        self.flipped(0x8080_8080)
+    }
+
+    fn flipped(mut self, bits: u32) -> Self {
+        bytemuck::cast_slice_mut::<_, u32>(self.data.floats_mut()).iter_mut().for_each(|word| *word ^= bits);
         self
     }
 
@@ -76,8 +88,6 @@ impl RowMatrix {
 impl Packed {
     /// Of a matrix with any strides. In pairs, two rows become one.
     pub fn of(level: Level, matrix: ArrayView2<f32>, pair: Option<Pair>) -> Self {
-        /// Several panels read whole cache lines of each row, and few enough pages.
-        const COLUMNS_PER_TASK: usize = 256;
         let (depth, panel) = (depth_in(pair, matrix.nrows()), level.panel_width());
         let mut panels = Scratch::new(depth * matrix.ncols().next_multiple_of(panel));
         let targets = panels.floats_mut().chunks_mut(depth.max(1) * COLUMNS_PER_TASK);

@@ -1,6 +1,6 @@
 //! Puts two numbers of 16 bits into each float's 32, which one instruction multiplies and adds.
 
-use super::simd::{Level, vectorized};
+use super::simd::vectorized;
 
 /// The two numbers in an element. The first is in the low half.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,14 +12,6 @@ pub enum Pair {
 }
 
 impl Pair {
-    /// Whether `level` has an instruction for it.
-    pub fn suits(self, level: Level) -> bool {
-        match self {
-            Self::Integers => level.multiplies_integer_pairs(),
-            Self::Halves => level.multiplies_half_pairs(),
-        }
-    }
-
     /// An odd last number is paired with zero.
     pub fn of_neighbours(self, numbers: &[f32], pairs: &mut [u32]) {
         let (whole, rest) = numbers.as_chunks();
@@ -50,8 +42,9 @@ impl Pair {
     }
 }
 
+/// The lowest 16 bits of the nearest integer.
 #[inline(always)]
-fn integer(number: f32) -> u32 {
+pub(super) fn integer(number: f32) -> u32 {
     /// Adding this leaves a small integer in a float's lowest bits, without a conversion's range checks.
     const ALIGNER: f32 = (3 << 22) as f32;
     (number + ALIGNER).to_bits() & 0xFFFF

@@ -58,6 +58,17 @@ impl Level {
         true
     }
 
+    /// Whether [`Vector::add_byte_products`] may be called.
+    pub fn multiplies_bytes(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512 => is_x86_feature_detected!("avx512vnni"),
+            #[cfg(target_arch = "aarch64")]
+            Instructions::Neon => std::arch::is_aarch64_feature_detected!("i8mm"),
+            _ => false,
+        }
+    }
+
     /// Whether [`Vector::add_half_products`] may be called.
     pub fn multiplies_half_pairs(self) -> bool {
         match self.0 {
@@ -169,6 +180,11 @@ pub trait Vector: Copy {
     fn add_integers(self, other: Self) -> Self;
     /// Reads each lane of `self` and `factor` as two `i16`, and adds their two products to the `i32` of `sums`.
     fn add_integer_products(self, factor: Self, sums: Self) -> Self;
+    /// The same for four `u8` of `self` and four `i8` of `factor`.
+    #[inline(always)]
+    fn add_byte_products(self, _factor: Self, _sums: Self) -> Self {
+        unreachable!("this level has no such instruction")
+    }
     /// The same for two `bf16`, and the `f32` of `sums`.
     #[inline(always)]
     fn add_half_products(self, _factor: Self, _sums: Self) -> Self {

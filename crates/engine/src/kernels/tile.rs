@@ -13,6 +13,7 @@ const STRETCH: usize = 16;
 const FLOATS: u8 = 0;
 const INTEGER_PAIRS: u8 = 1;
 const HALF_PAIRS: u8 = 2;
+const BYTES: u8 = 3;
 
 /// `for` over a range. A test build calls that iterator instead of inlining it, which would take most of the tests' time.
 macro_rules! repeat {
@@ -62,6 +63,11 @@ pub fn multiply_half_pairs<V: Vector>(work: &mut BlockProduct) {
 }
 
 #[inline(always)]
+pub fn multiply_bytes<V: Vector>(work: &mut BlockProduct) {
+    multiply_block::<V, BYTES>(work);
+}
+
+#[inline(always)]
 fn multiply_block<V: Vector, const LANE: u8>(work: &mut BlockProduct) {
     let height = work.starts.len();
     let strips = height.div_ceil(TILE_ROWS);
@@ -79,7 +85,7 @@ fn multiply_block<V: Vector, const LANE: u8>(work: &mut BlockProduct) {
             5 => multiply_strip::<V, LANE, 5>(work, row, lines),
             _ => multiply_strip::<V, LANE, TILE_ROWS>(work, row, lines),
         }
-        if let Some(finish) = work.finish.filter(|_| LANE != INTEGER_PAIRS) {
+        if let Some(finish) = work.finish.filter(|_| matches!(LANE, FLOATS | HALF_PAIRS)) {
             // SAFETY: these are the sums that the strip has just written.
             unsafe {
                 finish.below(row).apply_to::<V>(work.target.add(row * work.target_stride), count, work.columns.clone())
@@ -163,6 +169,7 @@ impl<const ROWS: usize> Tile<ROWS> {
                             sums[row][vector] = match LANE {
                                 INTEGER_PAIRS => factor.add_integer_products(line[vector], sums[row][vector]),
                                 HALF_PAIRS => factor.add_half_products(line[vector], sums[row][vector]),
+                                BYTES => factor.add_byte_products(line[vector], sums[row][vector]),
                                 _ => factor.mul_add(line[vector], sums[row][vector]),
                             };
                         });

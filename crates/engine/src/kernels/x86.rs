@@ -103,33 +103,36 @@ vector! {
     rounded_to_integers(a) => _mm512_castsi512_ps(_mm512_cvtps_epi32(a));
     add_integers(a, b) => _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(a), _mm512_castps_si512(b)));
     add_integer_products(a, b, c) => add_integer_products(a, b, c);
+    add_byte_products(a, b, c) => add_byte_products(a, b, c);
     add_half_products(a, b, c) => add_half_products(a, b, c);
 }
 
-/// The intrinsic would need a dispatch level of its own, with a copy of every other kernel.
-///
-/// # Safety
-/// The processor must have AVX-512 VNNI.
-#[inline]
-#[target_feature(enable = "avx512f")]
-unsafe fn add_integer_products(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
-    // SAFETY: the caller's promise; only these registers are touched.
-    unsafe {
-        std::arch::asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack))
+/// Defines a function for each instruction. Its intrinsic would need a dispatch level of its own, with a copy of every
+/// other kernel.
+macro_rules! dot_products {
+    ($($name:ident: $instruction:literal;)*) => {
+        $(/// # Safety
+        /// The processor must have the instruction.
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        unsafe fn $name(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
+            // SAFETY: the caller's promise; only these registers are touched.
+            unsafe {
+                std::arch::asm!(
+                    concat!($instruction, " {}, {}, {}"),
+                    inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+                    options(pure, nomem, nostack),
+                );
+            }
+            sums
+        })*
     };
-    sums
 }
 
-/// # Safety
-/// The processor must have AVX-512 BF16.
-#[inline]
-#[target_feature(enable = "avx512f")]
-unsafe fn add_half_products(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
-    // SAFETY: the caller's promise; only these registers are touched.
-    unsafe {
-        std::arch::asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack))
-    };
-    sums
+dot_products! {
+    add_integer_products: "vpdpwssd";
+    add_byte_products: "vpdpbusd";
+    add_half_products: "vdpbf16ps";
 }
 
 /// # Safety

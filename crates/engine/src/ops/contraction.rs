@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use num_complex::Complex64;
 
 use super::elementwise::{convert, spread_to_one_shape};
-use super::product::{self, Left, Matrix};
+use super::product::{self, ByteMatrix, Left, Matrix};
 use super::{Call, ShapeRule, convolution};
 use crate::kernels::epilogue::{Epilogue, Finish};
-use crate::kernels::gemm::Sums;
+use crate::kernels::gemm::{Lane, Sums};
 use crate::kernels::pairs::Pair;
 use crate::kernels::winograd::Winograd;
 use crate::view::{View, merged_axes};
@@ -20,6 +20,9 @@ use quantize_ir::{Convolution, DotDimensions, Operation, Scalar, pick, require};
 
 /// By then, reading weights in place has cost about as much as packing them does.
 const RUNS_BEFORE_COPYING: usize = 4;
+
+/// Bytes become floats on their way into the layout of the integer kernel, which a larger weight has no room for.
+const MOST_REPACKED: usize = 1 << 25;
 
 /// Whether sums of type `scalar` are computed in `f32`, and rounded once at the end.
 pub fn sums_in_f32(scalar: Scalar) -> bool {
@@ -65,6 +68,7 @@ pub struct Contraction {
     runs: AtomicUsize,
     copies: Prepared<Option<Vec<Matrix>>>,
     paired: Prepared<Vec<Matrix>>,
+    bytes: Prepared<Option<ByteMatrix>>,
     pub winograd: Prepared<Winograd>,
     pub depthwise: Prepared<View>,
 }
@@ -85,6 +89,7 @@ impl Contraction {
             runs: AtomicUsize::new(0),
             copies: Prepared::new(is_constant),
             paired: Prepared::new(is_constant),
+            bytes: Prepared::new(is_constant),
             winograd: Prepared::new(is_constant),
             depthwise: Prepared::new(is_constant),
         })
@@ -164,7 +169,7 @@ impl Contraction {
         if contracted.last().is_some_and(|&(_, stride)| stride != 1) {
             view = view.contiguous();
         }
-        let left = Left { view, batch_axes: axes.batching[0].len(), row_axes: rows.len(), pair: None };
+        let left = Left { view, batch_axes: axes.batching[0].len(), row_axes: rows.len(), lane: Lane::Float };
         let groups = [&axes.batching[1], &axes.contracting[1], &columns];
         let sizes = groups.map(|axes| pick(&weights[0].shape, axes).iter().product());
         let order: Vec<_> = groups.into_iter().flatten().copied().collect();
@@ -186,19 +191,25 @@ impl Contraction {
             return Ok(product::plain(left, &arrange(&weights[0]), self.result));
         }
         let sums = if self.result == Scalar::F32 { Sums::Replace(finish) } else { Sums::Integers };
+        let stored = || match &*parallel::lock(&self.held) {
+            Some(Held::Floats(floats)) => Ok(vec![arrange(floats)]),
+            Some(Held::Groups(parts)) => Ok(vec![product::dequantized(parts)?.reshaped(&[1, left.depth(), width])]),
+            None => Result::Ok(weights.iter().map(&arrange).collect::<Vec<_>>()),
+        };
+        if self.result == Scalar::I32
+            && self.bytes.0.is_some()
+            && weights[0].len() <= MOST_REPACKED
+            && let Some((left, offset)) = left.in_bytes()
+            && let Some(bytes) = &*self.bytes.get(|| ByteMatrix::new(&stored()?))?
+        {
+            return Ok(bytes.multiply(&left, offset));
+        }
         if let Some(pair) = self.pair_for([left.depth(), width])
             && let Some(left) = left.in_pairs(pair)
         {
             let paired = self.paired.get(|| {
                 check_size(&weights[0].shape, size_of::<f32>())?;
-                let parts = match &*parallel::lock(&self.held) {
-                    Some(Held::Floats(floats)) => vec![arrange(floats)],
-                    Some(Held::Groups(parts)) => {
-                        vec![product::dequantized(parts)?.reshaped(&[1, 2 * left.depth(), width])]
-                    }
-                    None => weights.iter().map(arrange).collect(),
-                };
-                Matrix::batch_in_pairs(&parts, pair)
+                Matrix::batch_in_pairs(&stored()?, pair)
             })?;
             return Ok(product::tuned(&left, &paired, width, sums));
         }

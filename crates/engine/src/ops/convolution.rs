@@ -8,6 +8,7 @@ use super::product::{Left, dequantized};
 use super::reduction::slide;
 use crate::buffer::Buffer;
 use crate::kernels::epilogue::Finish;
+use crate::kernels::gemm::Lane;
 use crate::kernels::simd::Level;
 use crate::kernels::window::{Slide, Sweep, Taps};
 use crate::kernels::winograd::{self, Winograd};
@@ -139,7 +140,8 @@ impl ChannelsLast<'_> {
         let taps = self.window.iter().enumerate().map(|(axis, window)| step(axis, window.size, window.dilation));
         let axes = [(groups, group_stride), (self.shape[0], source.strides[0])].into_iter().chain(places).chain(taps);
         let (sizes, strides) = axes.chain([(inputs, 1)]).unzip();
-        let left = Left { view: source.restrided(sizes, strides, 0), batch_axes: 1, row_axes: spatial + 1, pair: None };
+        let left =
+            Left { view: source.restrided(sizes, strides, 0), batch_axes: 1, row_axes: spatial + 1, lane: Lane::Float };
 
         let width = outputs / groups;
         let arrange =

@@ -6,8 +6,9 @@ use num_complex::Complex64;
 use super::elementwise::{Elementwise, Formula, convert};
 use crate::buffer::Buffer;
 use crate::kernels::columns::{Codes, Columns, Halves, Packed, Strided};
-use crate::kernels::gemm::{Rows, Sums, multiply};
+use crate::kernels::gemm::{Lane, Rows, Sums, multiply};
 use crate::kernels::pairs::Pair;
+use crate::kernels::quads::{self, Quads};
 use crate::kernels::simd::Level;
 use crate::number::Number;
 use crate::parallel;
@@ -20,7 +21,7 @@ pub struct Left {
     pub view: View,
     pub batch_axes: usize,
     pub row_axes: usize,
-    pub pair: Option<Pair>,
+    pub lane: Lane,
 }
 
 impl Left {
@@ -43,23 +44,36 @@ impl Left {
 
     /// The same numbers, two neighbours to an element, if every row falls into such pairs.
     pub fn in_pairs(&self, pair: Pair) -> Option<Self> {
-        let (mut shape, mut strides) = (self.view.shape.clone(), self.view.strides.clone());
-        let (length, step) = (shape.pop()?, strides.pop()?);
-        let is_contracted = shape.len() >= self.batch_axes + self.row_axes;
-        let is_even = shape.iter().zip(&strides).all(|(&size, stride)| size == 1 || stride % 2 == 0);
-        let has_pairs = is_contracted && is_even && step == 1 && length % 2 == 0;
-        if !has_pairs || !pair.suits(Level::best()) {
-            return None;
-        }
-        let span = self.span();
-        let mut pairs = Buffer::new(Scalar::F32, span.len() / 2);
-        let share = parallel::share(span.len() / 2, 16 * span.len());
-        let parts = span.data()[..span.len()].chunks(2 * share).zip(pairs.data_mut().chunks_mut(share));
-        parallel::for_each(parts, |(numbers, pairs)| pair.of_neighbours(numbers, pairs));
-        shape.push(length / 2);
-        let strides = strides.iter().map(|stride| stride / 2).chain([1]).collect();
-        let view = View::row_major(pairs, &[span.len() / 2]).restrided(shape, strides, 0);
-        Some(Self { view, pair: Some(pair), ..*self })
+        self.fits(Lane::Pair(pair), 2)
+            .then(|| self.joined(Lane::Pair(pair), 2, |numbers, pairs| pair.of_neighbours(numbers, pairs)))
+    }
+
+    /// The same for four whole numbers, if some offset makes unsigned bytes of all. Also gives that offset.
+    pub fn in_bytes(&self) -> Option<(Self, i32)> {
+        let span = self.fits(Lane::Bytes, 4).then(|| self.span())?;
+        let [least, greatest] = quads::extremes(&span.data()[..span.len()]);
+        let join = |numbers: &[f32], quads: &mut [u32]| quads::of_neighbours(numbers, -least, quads);
+        (greatest - least <= 255.0).then(|| (self.joined(Lane::Bytes, 4, join), -least as i32))
+    }
+
+    /// Whether every row falls into runs of `count` neighbours, which the processor can multiply as a `lane`.
+    fn fits(&self, lane: Lane, count: usize) -> bool {
+        let mut axes = self.view.shape.iter().zip(&self.view.strides);
+        self.view.rank() > self.batch_axes + self.row_axes
+            && axes.next_back().is_some_and(|(length, &step)| step == 1 && length.is_multiple_of(count))
+            && axes.all(|(&size, stride)| size == 1 || stride.is_multiple_of(count))
+            && lane.suits(Level::best())
+    }
+
+    fn joined(&self, lane: Lane, count: usize, join: impl Fn(&[f32], &mut [u32]) + Sync) -> Self {
+        let (span, last) = (self.span(), self.view.rank() - 1);
+        let mut lanes = Buffer::new(Scalar::F32, span.len() / count);
+        let share = parallel::share(span.len() / count, 16 * span.len());
+        let parts = span.data()[..span.len()].chunks(count * share).zip(lanes.data_mut().chunks_mut(share));
+        parallel::for_each(parts, |(numbers, lanes)| join(numbers, lanes));
+        let shape = [&self.view.shape[..last], &[self.view.shape[last] / count]].concat();
+        let strides = self.view.strides[..last].iter().map(|stride| stride / count).chain([1]).collect();
+        Self { view: View::row_major(lanes, &[span.len() / count]).restrided(shape, strides, 0), lane, ..*self }
     }
 
     /// The consecutive runs that a row consists of, and their length.
@@ -118,9 +132,7 @@ impl Matrix {
     }
 
     fn pack(floats: &View, pair: Option<Pair>) -> Self {
-        let shape = (floats.shape[0], floats.shape[1]).strides((floats.strides[0], floats.strides[1]));
-        let floats = ArrayView2::from_shape(shape, floats.data()).expect("a view lies within its data");
-        Self::Packed(Packed::of(Level::best(), floats, pair))
+        Self::Packed(Packed::of(Level::best(), as_array(floats), pair))
     }
 
     fn columns(&self) -> Columns<'_> {
@@ -132,6 +144,43 @@ impl Matrix {
             Self::Paired(halves) => Columns::Strided(pairs_in(halves).expect("it was checked when this was made")),
         }
     }
+}
+
+/// Whole numbers that fit in signed bytes: the partner of [`Left::in_bytes`].
+pub struct ByteMatrix {
+    matrix: Matrix,
+    sums: Vec<i32>,
+}
+
+impl ByteMatrix {
+    /// `None` unless `parts` are one batch of such numbers.
+    pub fn new(parts: &[View]) -> Result<Option<Self>> {
+        if parts[0].shape[0] != 1 {
+            return Ok(None);
+        }
+        let floats = dequantized(parts)?.at(0, 0).contiguous();
+        let [least, greatest] = quads::extremes(&floats.data()[..floats.len()]);
+        Ok((least >= -128.0 && greatest <= 127.0).then(|| {
+            let Quads { packed, sums } = Quads::of(Level::best(), as_array(&floats), &vec![1.0; floats.shape[1]]);
+            Self { matrix: Matrix::Packed(packed), sums }
+        }))
+    }
+
+    /// As [`tuned`], for a `left` whose numbers have gained `offset`.
+    pub fn multiply(&self, left: &Left, offset: i32) -> View {
+        let products = tuned(left, std::slice::from_ref(&self.matrix), self.sums.len(), Sums::Integers);
+        let (shape, mut products) = (products.shape.clone(), products.into_copy());
+        let gained: Vec<_> = self.sums.iter().map(|sum| sum.wrapping_mul(offset)).collect();
+        for row in products.data_mut::<i32>().chunks_mut(gained.len()) {
+            row.iter_mut().zip(&gained).for_each(|(product, gained)| *product = product.wrapping_sub(*gained));
+        }
+        View::row_major(products, &shape)
+    }
+}
+
+fn as_array(matrix: &View) -> ArrayView2<'_, f32> {
+    let shape = (matrix.shape[0], matrix.shape[1]).strides((matrix.strides[0], matrix.strides[1]));
+    ArrayView2::from_shape(shape, matrix.data()).expect("a view lies within its data")
 }
 
 fn pairs_in(matrix: &View) -> Option<Strided<'_>> {
@@ -162,7 +211,7 @@ pub fn tuned(left: &Left, right: &[Matrix], width: usize, sums: Sums) -> View {
     let share = parallel::share(batches.len(), batches.len() * size * runs.len() * run_length);
     parallel::for_each(target.data_mut::<f32>().chunks_mut(share * size).enumerate(), |(task, part)| {
         for (batch, target) in (task * share..).zip(part.chunks_mut(size)) {
-            let rows = Rows::new(&left.view.data()[batches[batch]..], &starts, &runs, run_length).paired(left.pair);
+            let rows = Rows::new(&left.view.data()[batches[batch]..], &starts, &runs, run_length).holding(left.lane);
             let target = ArrayViewMut2::from_shape((starts.len(), width), target).expect("sized to fit");
             multiply(Level::best(), rows, right[batch].columns(), target, sums.below(batch * starts.len()));
         }

@@ -41,6 +41,11 @@ impl Lowering<'_> {
             let sums = self.contract(op, operands, Scalar::I32)?;
             return self.graph.convert(sums, result);
         }
+        if result == Scalar::F32
+            && let Some(scaled) = self.lower_on_codes(op, operands)?
+        {
+            return self.quantized(scaled, to);
+        }
         let sums = if sums_in_f32(result) { Scalar::F32 } else { result };
         let operands = [self.graph.convert(operands[0], sums)?, self.graph.convert(operands[1], sums)?];
         let sums = self.contract(op, operands, sums)?;
@@ -61,7 +66,7 @@ impl Lowering<'_> {
     }
 
     /// `f32` operands with an integer `result` must hold integers up to 255 in magnitude.
-    fn contract(&mut self, op: &Operation, [lhs, rhs]: [Slot; 2], result: Scalar) -> Result<Slot> {
+    pub fn contract(&mut self, op: &Operation, [lhs, rhs]: [Slot; 2], result: Scalar) -> Result<Slot> {
         if let Some((held, shape)) = self.read_as_stored(op, rhs).filter(|_| result == Scalar::F32) {
             let mut contraction = Contraction::new(self.graph.origin.clone(), result, true, self.precision)?;
             let stand_in = self.graph.constant(contraction.hold_as_stored(held, &shape));

@@ -1,6 +1,7 @@
 //! Lowers operations to a graph of kernels, and schedules it as a program.
 
 mod blocks;
+mod codes;
 mod contraction;
 mod control;
 mod epilogue;

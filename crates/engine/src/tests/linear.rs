@@ -61,6 +61,18 @@ fn a_large_factor_is_right_and_has_the_same_bits_on_any_threads() {
 }
 
 #[test]
+fn the_covariance_of_sparse_columns_stays_positive_definite() {
+    let (rows, width) = (1500, 600);
+    let spikes = matrix(1, (rows, width), false).mapv(|value| if value > 0.98 { 30.0 * value } else { 0.0 });
+    let (x, mut gram) = (spikes + &matrix(2, (1, width), false), Array2::zeros((width, width)));
+    add_gram(gram.view_mut(), x.view(), Precision::Reduced);
+    let mean = x.mean_axis(ndarray::Axis(0)).unwrap().insert_axis(ndarray::Axis(0));
+    let upper = cholesky(gram / rows as f32 - mean.t().dot(&mean)).unwrap();
+    let variance = x.column(0).var(0.0);
+    assert!((upper[[0, 0]].powi(2) / variance - 1.0).abs() < 0.02);
+}
+
+#[test]
 fn a_matrix_that_is_not_positive_definite_has_no_factor() {
     for (place, value) in [(0, 0.0), (99, -1.0), (57, f32::NAN), (20, f32::INFINITY)] {
         let mut matrix = Array2::eye(100);
@@ -83,12 +95,13 @@ proptest! {
     }
 
     #[test]
-    fn updates_add_up_to_the_gram_matrix(rows in 2..600usize, width in 1..330usize, by_columns: bool) {
+    fn updates_add_up_to_the_gram_matrix(rows in 2..600usize, width in prop_oneof![1..256usize, 256..700usize], by_columns: bool) {
         let (x, mut gram) = (matrix(1, (rows, width), by_columns), Array2::zeros((width, width)));
         add_gram(gram.view_mut(), x.slice(s![..rows / 3, ..]), Precision::Reduced);
         add_gram(gram.view_mut(), x.slice(s![rows / 3.., ..]), Precision::Reduced);
-        let x = reduced(x.view(), [width; 2]);
-        prop_assert!(worst_error(&gram, x.t(), x.view(), |row, column| row <= column) < 1e-3);
+        // Each of `rows` products is off by about 1/540.
+        let most = if width < 256 { 1e-3 } else { 0.01 * (rows as f64).sqrt() };
+        prop_assert!(worst_error(&gram, x.t(), x.view(), |row, column| row <= column) < most);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::{noise, seeded, whole};
-use crate::{Plan, map_samples};
+use crate::{Plan, Precision, map_samples};
 use quantize_base::error::bail;
 use quantize_ir::{Module, Scalar, Tensor};
 use quantize_syntax::parse;
@@ -17,6 +17,64 @@ fn literal(tensor: &Tensor) -> String {
 
 fn floats(seed: u64, shape: &[usize]) -> Tensor {
     Tensor::new(shape, noise(seed, shape.iter().product()))
+}
+
+#[test]
+fn a_dot_of_dequantized_bytes_gives_their_exact_sums_scaled() {
+    let (rows, depth, width) = (5, 516, 131);
+    let (x, codes) =
+        (floats(1, &[rows, depth]), Tensor::from_f32(Scalar::I8, &[depth, width], whole(2, depth * width, 127.0)));
+    let scales: Vec<_> = (0..width).map(|channel| (1 + channel % 7) as f32 / 64.0).collect();
+    for zero_point in [-128, 0, 90] {
+        let text = format!(
+            "!x = tensor<?x{depth}x!quant.uniform<i8:f32, 0.0078125:{zero_point}>>
+            !w = tensor<{depth}x{width}x!quant.uniform<i8:f32:1, {{{}}}>>
+            func.func @main(%x: tensor<?x{depth}xf32>) -> tensor<?x{width}xf32> {{
+              %codes = stablehlo.constant() {{value = {}}} : () -> !w
+              %w = stablehlo.uniform_dequantize %codes : (!w) -> tensor<{depth}x{width}xf32>
+              %0 = stablehlo.uniform_quantize %x : (tensor<?x{depth}xf32>) -> !x
+              %1 = stablehlo.uniform_dequantize %0 : (!x) -> tensor<?x{depth}xf32>
+              %2 = stablehlo.dot %1, %w : (tensor<?x{depth}xf32>, tensor<{depth}x{width}xf32>) -> tensor<?x{width}xf32>
+              return %2 : tensor<?x{width}xf32>
+            }}",
+            scales.iter().map(|scale| format!("{scale:?}")).collect::<Vec<_>>().join(", "),
+            literal(&codes),
+        );
+        let level =
+            |at: usize| ((x.number_at(at) * 128.0).round_ties_even() as i64 + zero_point).clamp(-128, 127) - zero_point;
+        let expected = (0..rows * width).map(|at| {
+            let sum: i64 =
+                (0..depth).map(|k| level(at / width * depth + k) * codes.integer_at(k * width + at % width)).sum();
+            sum as f32 * scales[at % width] / 128.0
+        });
+        assert_eq!(run(&text, std::slice::from_ref(&x))[0].data::<f32>(), expected.collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn reduced_precision_rounds_the_operands_of_a_large_product() {
+    let (x, w) = (floats(1, &[3, 200]), floats(2, &[130, 200]));
+    let text = format!(
+        "func.func @main(%x: tensor<3x200xf32>) -> tensor<3x130xf32> {{
+          %w = stablehlo.constant {}
+          %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [1]
+            : (tensor<3x200xf32>, tensor<130x200xf32>) -> tensor<3x130xf32>
+          return %0 : tensor<3x130xf32>
+        }}",
+        literal(&w)
+    );
+    let module = parse(text.as_bytes()).unwrap();
+    for precision in [Precision::Full, Precision::Reduced] {
+        let rounds = precision.pair_for([200, 130]).is_some();
+        let read = |tensor: &Tensor, at| {
+            if rounds { half::bf16::from_f64(tensor.number_at(at)).to_f64() } else { tensor.number_at(at) }
+        };
+        let plan = Plan::with_precision(&module, &module.functions[0], &[], precision).unwrap();
+        for (at, found) in plan.run(std::slice::from_ref(&x)).unwrap()[0].numbers().enumerate() {
+            let expected: f64 = (0..200).map(|k| read(&x, at / 130 * 200 + k) * read(&w, at % 130 * 200 + k)).sum();
+            assert!((found - expected).abs() < 1e-4, "{precision:?}: {found} is not {expected}");
+        }
+    }
 }
 
 /// Padding, a residual block with each kind of convolution, and a softmax over a dot.

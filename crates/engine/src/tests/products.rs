@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use super::{noise, seeded, view, whole};
 use crate::kernels::columns::{Codes, Columns, Packed, Strided};
 use crate::kernels::epilogue::{Epilogue, Finish, Stage};
-use crate::kernels::gemm::{Rows, Sums, multiply};
+use crate::kernels::gemm::{Lane, Rows, Sums, multiply};
 use crate::kernels::pairs::Pair;
 use crate::kernels::simd::Level;
 use crate::kernels::transpose::transpose;
@@ -17,11 +17,11 @@ fn plain(a: &[f32], b: &[f32], [height, depth, width]: [usize; 3]) -> Vec<i32> {
 }
 
 fn tuned(level: Level, a: &[f32], columns: Columns, sizes: [usize; 3], sums: Sums) -> Vec<f32> {
-    tuned_in(None, level, a, columns, sizes, sums)
+    tuned_in(Lane::Float, level, a, columns, sizes, sums)
 }
 
 fn tuned_in(
-    pair: Option<Pair>,
+    lane: Lane,
     level: Level,
     a: &[f32],
     columns: Columns,
@@ -30,7 +30,7 @@ fn tuned_in(
 ) -> Vec<f32> {
     let starts: Vec<_> = (0..height).map(|row| row * depth).collect();
     let mut target = vec![f32::NAN; height * width];
-    let rows = Rows::new(a, &starts, &[0], depth).paired(pair);
+    let rows = Rows::new(a, &starts, &[0], depth).holding(lane);
     multiply(level, rows, columns, ArrayViewMut2::from_shape((height, width), &mut target).unwrap(), sums);
     target
 }
@@ -84,10 +84,10 @@ proptest! {
         Pair::Integers.of_neighbours(&a, &mut left);
         let expected = plain(&a, &b, [height, 2 * half, width]);
         let b = Array2::from_shape_vec((2 * half, width), b).unwrap();
-        for level in Level::available().into_iter().filter(|&level| Pair::Integers.suits(level)) {
+        for level in Level::available().into_iter().filter(|&level| level.multiplies_integer_pairs()) {
             let (pair, left) = (Some(Pair::Integers), bytemuck::cast_slice(&left));
             let right = Packed::of(level, b.view(), pair);
-            let sums = tuned_in(pair, level, left, Columns::Packed(&right), sizes, Sums::Integers);
+            let sums = tuned_in(pair.into(), level, left, Columns::Packed(&right), sizes, Sums::Integers);
             prop_assert_eq!(bytemuck::cast_slice::<f32, i32>(&sums), &expected[..]);
         }
     }
