@@ -65,7 +65,7 @@ use {quantize_emitter as emitter, quantize_engine as engine, quantize_ir as ir, 
 pub use cli::{main, run_program};
 pub use error::{Error, Result};
 #[doc(hidden)]
-pub use execute::release_freed_memory;
+pub use execute::{host, release_freed_memory};
 pub use flag::Notation;
 pub use ir::CastDialect;
 pub use job::{
@@ -74,14 +74,14 @@ pub use job::{
     run, signatures, wanted_text,
 };
 #[doc(hidden)]
-pub use job::{files::remove_drafts, memory::Allocator};
+pub use job::{files::remove_drafts, memory::Allocator, run_task};
 pub use limits::Cancel;
 pub use model::state::Link;
 pub use ndarray;
 pub use options::spec::{Effort, Granularity, Preset, Refinement, Rotate, Scales};
 pub use options::{
-    Binding, Caller, CarriedState, Element, Evaluation, Form, ImagePreprocess, ImageSize, InputFile, IoType, Machine,
-    ModelOptions, Options, OutputForm, Precision, Reading, Sample, Samples, Shard, TextLayout, Verify,
+    Binding, Caller, CarriedState, Cluster, Device, Element, Evaluation, Form, ImagePreprocess, ImageSize, InputFile,
+    IoType, Machine, ModelOptions, Options, OutputForm, Precision, Reading, Sample, Samples, Shard, TextLayout, Verify,
 };
 pub use progress::{Progress, WholeJob};
 pub use solve::Method;

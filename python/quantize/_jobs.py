@@ -25,6 +25,7 @@ POLL_MILLISECONDS = 50
 GRACE_MILLISECONDS = 400
 
 atexit.register(_native.remove_drafts)
+atexit.register(_native.end_host_calls)
 
 
 def native_options(options: Options, kept_files: Sequence[Any] = (), implied: Sequence[str] = ()) -> _native.Options:

@@ -89,7 +89,7 @@ class EffectiveWeight:
 
 @final
 class Job(Generic[_Result]):
-    """Work on threads that never hold the GIL. It is cancelled when nothing refers to it any more."""
+    """Work on threads that hold the GIL only to call JAX or Ray. It is cancelled when nothing refers to it any more."""
 
     def wait(self, milliseconds: int) -> tuple[_Result, list[str], list[str], list[str]] | None:
         """The result, and the notes, warnings and shortfalls, if the job ends in that time."""
@@ -119,6 +119,12 @@ def run(model: _Model, options: Options) -> Job[list[list[tuple[str, list[int], 
     """For each sample, the element type, the shape and the bytes of each result."""
 
 def signatures(model: _Model, options: Options) -> Job[list[tuple[str, _Signature]]]: ...
+def run_task(parts: Iterator[bytes], options: Options) -> Job[bytes]:
+    """A worker's answer to a task of another process's job."""
+
+def end_host_calls() -> None:
+    """Waits for the jobs' calls of JAX and Ray to return, and makes all later ones fail."""
+
 def remove_drafts() -> None:
     """Removes the unfinished files of all jobs."""
 

@@ -1,4 +1,4 @@
-//! A job on threads of its own, which never touch the interpreter. Python polls it.
+//! A job on threads of its own, which enter the interpreter only to call JAX or Ray. Python polls it.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -1,5 +1,6 @@
 //! `quantize._native`: the library's API, for Python. `quantize/_native.pyi` documents each item.
 
+mod host;
 mod inputs;
 mod job;
 mod results;
@@ -51,6 +52,7 @@ mod _native {
         if let Some(interpreter) = module.py().import("sys")?.getattr("executable")?.extract::<Option<PathBuf>>()? {
             quantize::set_python(interpreter);
         }
+        quantize::host::set_host(Box::new(crate::host::Interpreter));
         Ok(())
     }
 
@@ -122,6 +124,16 @@ mod _native {
         };
         let listed = move |all: std::collections::BTreeMap<_, _>| Ok(all.into_iter().map(fields).collect::<Vec<_>>());
         Job::start(options, |options| quantize::signatures(model, options), listed)
+    }
+
+    #[pyfunction]
+    fn run_task(parts: Py<pyo3::types::PyIterator>, options: &Options) -> Job {
+        Job::start(options, |options| quantize::run_task(crate::host::Parts::new(parts), options), Ok)
+    }
+
+    #[pyfunction]
+    fn end_host_calls(py: Python<'_>) {
+        py.detach(crate::host::end_calls);
     }
 
     #[pyfunction]

@@ -1,7 +1,9 @@
 //! A sum of `f32` values without rounding, so that the order of its terms cannot matter.
 
+use serde::{Deserialize, Serialize};
+
 /// Entry `i` counts `2^(8 * i - 150)`. Each has room for billions of terms.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct ExactSum(pub [i64; 32]);
 
 impl ExactSum {

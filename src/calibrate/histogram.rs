@@ -1,6 +1,8 @@
 //! A histogram of fixed size. Its bins are a power of two wide and anchored at zero, so a finer
 //! one folds into a coarser one without loss, and the order of the samples cannot matter.
 
+use serde::{Deserialize, Serialize};
+
 use crate::engine::{tally, vectorized};
 use crate::solve::Bins;
 
@@ -17,7 +19,7 @@ pub const LEAST_EXPONENT: i32 = -100;
 /// The greatest magnitude falls into the upper half of the bins on its side.
 pub const EXPONENT_BELOW_PEAK: i32 = HALF.ilog2() as i32 - 1;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Histogram {
     /// Bins are `2^exponent` wide.
     pub exponent: i32,

@@ -10,6 +10,7 @@ mod first_probes;
 mod histogram;
 mod instrumented;
 mod observer;
+mod on_cluster;
 mod padding;
 mod probes;
 mod shards;
@@ -22,6 +23,7 @@ pub use channels::{ByChannel, ChannelObserver, Channels, as_matrix, normalized, 
 pub use fidelity::{Fidelity, sqnr_of};
 pub use fingerprint::{Fingerprint, fingerprint};
 pub use instrumented::instrument;
+pub use on_cluster::answer;
 pub use padding::{DiscardedRows, Padding, Positions, kept_positions};
 pub use probes::{Probe, Probes};
 pub use shards::Shards;
@@ -29,7 +31,7 @@ pub use summary::Summary;
 
 use crate::data::{ColumnNames, Dataset, Run};
 use crate::error::{Error, Result, error};
-use crate::execute::{Pass, Program};
+use crate::execute::{Machines, Pass, Program};
 use crate::flag::INPUT;
 use crate::ir::Value;
 use crate::model::{Model, inputs_of};
@@ -108,6 +110,9 @@ pub fn collect(
     samples: &Dataset,
     progress: &dyn Progress,
 ) -> Result<BTreeMap<String, Summary>> {
+    if let Some(workers) = Machines::current().workers.filter(|_| samples.len() > 0) {
+        return on_cluster::collect(&workers, model, probes, samples, progress);
+    }
     let part = model.part(samples.entries());
     let mut reached: HashSet<_> = part.function.arguments().iter().collect();
     for op in part.function.operations() {

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::first_probes;
 use crate::error::Result;
 use crate::ir::{FloatKind, Function, Index, Operation, Scalar, Value};
@@ -9,7 +11,7 @@ use crate::model::Constants;
 use crate::model::units::{self, Between, IntegerScope, Masks, Tail};
 use crate::solve::CEILING;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Probe {
     pub name: String,
     pub value: Value,

@@ -1,12 +1,14 @@
 //! All that is kept about one tensor, whatever the number of samples.
 
+use serde::{Deserialize, Serialize};
+
 use super::exact_sum::ExactSum;
 use super::histogram::Histogram;
 use crate::engine::vectorized;
 use crate::solve::{CEILING, Distribution, Range};
 
 /// The least and the greatest of some values.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Extremes {
     pub min: f32,
     pub max: f32,
@@ -54,7 +56,7 @@ impl Extremes {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Summary {
     pub(super) samples: u64,
     pub(super) extremes: Extremes,

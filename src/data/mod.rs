@@ -33,7 +33,7 @@ pub use lookups::vocabulary_sizes;
 pub use made_up::made_up_tensor;
 pub use options::{ColumnNames, SampleKind, SampleOptions};
 pub use readers::{template_files, tokenizer_file};
-pub use runs::{Call, CallLabels, Purpose, Run, TokenBudget, open_steps, open_text};
+pub use runs::{Call, CallLabels, PackedSamples, Purpose, Run, TokenBudget, open_steps, open_text};
 pub use screening::screen;
 pub use text::read_text;
 pub use weights::Checkpoint;

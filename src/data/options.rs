@@ -1,5 +1,7 @@
 //! How one set of samples is read.
 
+use serde::{Deserialize, Serialize};
+
 use crate::flag::{self, Flag};
 use crate::options::{Binding, InputFile, Reading};
 
@@ -36,7 +38,7 @@ impl SampleOptions {
 }
 
 /// What a set of samples is made from.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub enum SampleKind {
     Arrays,
     Images,

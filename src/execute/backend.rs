@@ -5,14 +5,16 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 
 use super::cpu::Cpu;
+use super::device::{Activation, DeviceBackend, all_to_host};
+use super::machines::Machines;
 use crate::budget::Budget;
 use crate::engine::Precision;
 use crate::error::Result;
 use crate::ir::{Function, Module, Tensor, Value};
 use crate::model::Model;
 
-/// A result must have the same bits at any thread count, and wherever a function is cut into stages.
-pub trait Backend: Sync {
+/// A result must have the same bits at any thread count. The engine's also has wherever a function is cut into stages.
+pub trait Backend: Send + Sync {
     /// `function` may call the functions of `callees`. A run shows the `observed` values.
     fn compile(
         &self,
@@ -44,13 +46,28 @@ pub trait Executable: Send + Sync {
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.run_observed(inputs, false, &mut |_, _| {})
     }
+
+    /// As [`Self::run_observed`], for a sample that belongs to `device`. The results may stay there.
+    fn run_on(
+        &self,
+        _device: usize,
+        inputs: &[Activation],
+        needs_order: bool,
+        observer: Observer,
+    ) -> Result<Vec<Activation>> {
+        let results = self.run_observed(&all_to_host(inputs)?, needs_order, observer)?;
+        Ok(results.into_iter().map(Activation::Host).collect())
+    }
 }
 
 pub type Observer<'a> = &'a mut dyn FnMut(Value, &Tensor);
 
-/// The one place that chooses a backend.
-pub fn backend() -> &'static dyn Backend {
-    &Cpu
+/// That of the job that this thread works for.
+pub fn backend() -> Arc<dyn Backend> {
+    match Machines::current().accelerator {
+        Some(accelerator) => Arc::new(DeviceBackend(accelerator)),
+        None => Arc::new(Cpu),
+    }
 }
 
 /// Whether the budget has room for all of `model` to be compiled at once, which may expand every weight to `f32`.

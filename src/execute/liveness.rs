@@ -123,14 +123,14 @@ impl Boundary {
         Ok(())
     }
 
-    pub(super) fn forget_dead(&self, state: &mut State) {
+    pub(super) fn forget_dead<T>(&self, state: &mut HashMap<Value, T>) {
         for value in &self.dead {
             state.remove(value);
         }
     }
 }
 
-pub fn read(state: &State, values: &[Value]) -> Result<Vec<Tensor>> {
+pub fn read<T: Clone>(state: &HashMap<Value, T>, values: &[Value]) -> Result<Vec<T>> {
     let read_one = |value| state.get(value).cloned().ok_or_else(|| error!("a value was read after its last use"));
     values.iter().map(read_one).collect()
 }

@@ -8,8 +8,11 @@
 mod backend;
 mod backward;
 mod cpu;
+mod device;
 mod heap;
+pub mod host;
 mod liveness;
+mod machines;
 mod pass;
 mod products;
 mod program;
@@ -18,11 +21,14 @@ mod runner;
 mod snapshots;
 mod spill;
 mod stages;
+pub mod workers;
 
 pub use backend::{Routine, backend};
 pub use backward::backward;
+pub use device::Accelerator;
 pub use heap::release_freed_memory;
 pub use liveness::{Boundary, Liveness, State, read};
+pub use machines::Machines;
 pub use pass::Pass;
 pub use program::Program;
 pub use runner::{Runner, Watcher};

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::backend::{Executable, backend, fits_budget};
+use super::machines::Machines;
 use super::products;
 use super::runner::{Edit, Runner, Watcher};
 use super::stages::{Cutting, Stage, bytes_of};
@@ -175,7 +176,7 @@ impl Program {
         let stage = self.stage(id);
         let edited = edit.map(|edit| edit(stage.function.clone())).transpose()?;
         let function = edited.as_ref().unwrap_or(&stage.function);
-        let stacked = if stage.is_product { products::stacked(function) } else { None };
+        let stacked = if stage.is_product && gains_by_stacking(function) { products::stacked(function) } else { None };
         let executable = backend().compile(
             &self.callees,
             stacked.as_ref().unwrap_or(function),
@@ -209,6 +210,13 @@ impl Program {
         let watchers = Runner::new(self, [(&run, watcher)]).finish(&|| {})?;
         Ok(watchers.into_iter().flat_map(|watcher| watcher.results).flatten().collect())
     }
+}
+
+/// Calls are stacked in the machine's memory, which only those of a few rows leave their device for.
+fn gains_by_stacking(product: &Function) -> bool {
+    const FEW_ROWS: usize = 8;
+    let rows = |ty: &Type| ty.shape().map(|shape| shape.iter().rev().skip(1).product::<usize>());
+    Machines::current().accelerator.is_none() || product.argument_types().all(|ty| rows(ty) <= Some(FEW_ROWS))
 }
 
 /// The last product, if it or a later stage gives a large result that is no state.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::backend::Executable;
+use super::device::{Activation, all_to_host};
 use super::liveness::{State, read};
 use super::program::{Program, StageId};
 use super::runner::Watcher;
@@ -24,14 +25,16 @@ pub(super) struct RunState<W> {
     calls: Vec<CallState>,
     /// How many arguments have yet to read each result that is carried.
     readers: HashMap<ResultId, usize>,
-    carried: HashMap<ResultId, Tensor>,
+    carried: HashMap<ResultId, Activation>,
+    /// Where its stages run, if the job has devices.
+    device: usize,
     pub watcher: W,
 }
 
 struct CallState {
     entry: usize,
     arguments: Vec<Argument>,
-    values: State,
+    values: HashMap<Value, Activation>,
     /// How many stages it has passed, and how many it is to pass for now.
     passed: usize,
     target: usize,
@@ -67,16 +70,16 @@ pub(super) fn arguments_of(program: &Program, run: &Run) -> Vec<Vec<Argument>> {
 }
 
 impl<W: Watcher> RunState<W> {
-    pub fn new(program: &Program, run: &Run, watcher: W) -> Self {
+    pub fn new(program: &Program, run: &Run, device: usize, watcher: W) -> Self {
         let (mut calls, mut readers) = (Vec::new(), HashMap::new());
         for (call, arguments) in run.calls.iter().zip(arguments_of(program, run)) {
-            let call = CallState { entry: call.entry, arguments, values: State::new(), passed: 0, target: 0 };
+            let call = CallState { entry: call.entry, arguments, values: HashMap::new(), passed: 0, target: 0 };
             for result in program.stages[call.entry].iter().flat_map(|stage| call.awaited(stage)) {
                 *readers.entry(result).or_default() += 1;
             }
             calls.push(call);
         }
-        Self { name: run.name.clone(), calls, readers, carried: HashMap::new(), watcher }
+        Self { name: run.name.clone(), calls, readers, carried: HashMap::new(), device, watcher }
     }
 
     /// Each call is to pass as many stages as its entry point has in `targets`, and any more that give a later
@@ -123,12 +126,19 @@ impl<W: Watcher> RunState<W> {
             if self.ready_stage(program, number) != Some(id) {
                 continue;
             }
-            let inputs = self.enter(program, id, number)?;
+            let inputs = self.take_inputs(program, id, number)?;
             let observer = &mut |value, tensor: &Tensor| self.watcher.observe(value, tensor);
-            let outputs = executable.run_observed(&inputs, W::NEEDS_ORDER, observer);
+            let outputs = executable.run_on(self.device, &inputs, W::NEEDS_ORDER, observer);
             drop(inputs);
             let outputs = outputs.map_err(|error| self.located(error))?;
-            self.leave(program, id, number, outputs);
+
+            let (stage, mut shown) = (program.stage(id), State::new());
+            for (value, output) in stage.boundary.outputs.iter().zip(&outputs) {
+                if stage.observed_outputs.contains(value) || stage.results.iter().any(|port| port.value == *value) {
+                    shown.insert(*value, output.to_host()?);
+                }
+            }
+            self.pass(program, id, number, outputs, &shown);
         }
         Ok(())
     }
@@ -137,65 +147,88 @@ impl<W: Watcher> RunState<W> {
         if self.name.is_empty() { error } else { error.note(format!("while running sample {}", self.name)) }
     }
 
-    /// The inputs of a call's next stage.
+    /// The inputs of a call's next stage, in the machine's memory.
     pub fn enter(&mut self, program: &Program, id: StageId, number: usize) -> Result<Vec<Tensor>> {
+        all_to_host(&self.take_inputs(program, id, number)?)
+    }
+
+    fn take_inputs(&mut self, program: &Program, id: StageId, number: usize) -> Result<Vec<Activation>> {
         let stage = program.stage(id);
         for &Port { position, value } in &stage.arguments {
-            let tensor = match std::mem::replace(&mut self.calls[number].arguments[position], Argument::Initial) {
-                Argument::Given(tensor) => tensor,
-                Argument::Initial => state::initial(&stage.function.values[value], program.batch()),
+            let argument = match std::mem::replace(&mut self.calls[number].arguments[position], Argument::Initial) {
+                Argument::Given(tensor) => Activation::Host(tensor),
+                Argument::Initial => Activation::Host(state::initial(&stage.function.values[value], program.batch())),
                 Argument::Carried(result) => self.take_carried(result),
             };
-            self.calls[number].values.insert(value, tensor);
+            self.calls[number].values.insert(value, argument);
         }
         let values = &self.calls[number].values;
         for value in &stage.observed_arguments {
-            self.watcher.observe(*value, &values[value]);
+            self.watcher.observe(*value, &values[value].to_host()?);
         }
         read(values, &stage.boundary.inputs)
     }
 
-    fn take_carried(&mut self, result: ResultId) -> Tensor {
-        let (tensor, readers) = (self.carried[&result].clone(), self.readers.entry(result).or_insert(1));
+    fn take_carried(&mut self, result: ResultId) -> Activation {
+        let (activation, readers) = (self.carried[&result].clone(), self.readers.entry(result).or_insert(1));
         *readers -= 1;
         if *readers == 0 {
             self.carried.remove(&result);
         }
-        tensor
+        activation
     }
 
+    /// Takes the outputs of the stage that a call has entered.
     pub fn leave(&mut self, program: &Program, id: StageId, number: usize, outputs: Vec<Tensor>) {
+        let shown = program.stage(id).boundary.outputs.iter().copied().zip(outputs.iter().cloned()).collect();
+        self.pass(program, id, number, outputs.into_iter().map(Activation::Host).collect(), &shown);
+    }
+
+    /// `shown` has those of the `outputs` that the watcher sees.
+    fn pass(&mut self, program: &Program, id: StageId, number: usize, outputs: Vec<Activation>, shown: &State) {
         let (stage, call) = (program.stage(id), &mut self.calls[number]);
         call.values.extend(stage.boundary.outputs.iter().copied().zip(outputs));
         for value in &stage.observed_outputs {
-            self.watcher.observe(*value, &call.values[value]);
+            self.watcher.observe(*value, &shown[value]);
         }
         for &Port { position, value } in &stage.results {
-            let (tensor, result) = (&call.values[&value], ResultId { call: number, position });
-            self.watcher.result(number, position, tensor);
+            let result = ResultId { call: number, position };
+            self.watcher.result(number, position, &shown[&value]);
             if self.readers.contains_key(&result) {
-                self.carried.insert(result, tensor.clone());
+                self.carried.insert(result, call.values[&value].clone());
             }
         }
         stage.boundary.forget_dead(&mut call.values);
         call.passed += 1;
         if call.passed == program.stages[call.entry].len() {
-            call.values = State::new();
+            call.values = HashMap::new();
         }
     }
 
     /// Of the carried state, and of the live values that `count`.
     pub fn elements(&self, counts: impl Fn(Value) -> bool) -> usize {
         let live = self.calls.iter().flat_map(|call| &call.values).filter(|(value, _)| counts(**value));
-        live.map(|(_, tensor)| tensor).chain(self.carried.values()).map(Tensor::len).sum()
+        live.map(|(_, activation)| activation).chain(self.carried.values()).map(Activation::elements).sum()
     }
 
-    /// All that the run and its watcher hold. Some may share their memory.
+    /// All that the run and its watcher hold in the machine's memory. Some may share it.
     pub fn held(&mut self) -> Vec<&mut Tensor> {
         let mut tensors = self.watcher.held();
-        tensors.extend(self.calls.iter_mut().flat_map(|call| call.values.values_mut()));
-        tensors.extend(self.carried.values_mut());
+        let live = self.calls.iter_mut().flat_map(|call| call.values.values_mut());
+        tensors.extend(live.chain(self.carried.values_mut()).filter_map(Activation::as_host_mut));
         tensors
+    }
+
+    /// Moves what the run holds on its device to the machine's memory, if that is more than `share` bytes.
+    pub fn fit_device(&mut self, share: usize) -> Result<()> {
+        let live = self.calls.iter_mut().flat_map(|call| call.values.values_mut());
+        let activations: Vec<_> = live.chain(self.carried.values_mut()).collect();
+        if activations.iter().map(|activation| activation.device_bytes()).sum::<usize>() > share {
+            for activation in activations {
+                *activation = Activation::Host(activation.to_host()?);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -4,9 +4,12 @@
 //! a layer's cache is handed along and dropped, and one matrix product serves every step.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::device::Accelerator;
+use super::machines::Machines;
 use super::products;
 use super::program::{Compiled, Program, StageId};
 use super::run_state::RunState;
@@ -49,19 +52,24 @@ pub struct Runner<'a, W> {
     /// The stages that some calls have passed and others have not.
     compiled: BTreeMap<StageId, Compiled>,
     spill: Spill,
+    accelerator: Option<Arc<Accelerator>>,
 }
 
 impl<'a, W: Watcher> Runner<'a, W> {
     pub fn new<'r>(program: &'a Program, runs: impl IntoIterator<Item = (&'r Run, W)>) -> Self {
         let targets = vec![0; program.entries.len()];
-        let mut runner = Self { program, runs: Vec::new(), targets, compiled: BTreeMap::new(), spill: Spill::new() };
+        let (spill, accelerator) = (Spill::new(), Machines::current().accelerator);
+        let mut runner = Self { program, runs: Vec::new(), targets, compiled: BTreeMap::new(), spill, accelerator };
         runner.add(runs);
         runner
     }
 
     /// These catch up with the others on the next advance.
     pub fn add<'r>(&mut self, runs: impl IntoIterator<Item = (&'r Run, W)>) {
-        self.runs.extend(runs.into_iter().map(|(run, watcher)| RunState::new(self.program, run, watcher)));
+        for (run, watcher) in runs {
+            let device = self.accelerator.as_ref().map_or(0, |accelerator| accelerator.next_device());
+            self.runs.push(RunState::new(self.program, run, device, watcher));
+        }
         self.spill.share_among(self.runs.len());
     }
 
@@ -151,8 +159,12 @@ impl<'a, W: Watcher> Runner<'a, W> {
         if compiled.is_stacked {
             return products::run_stacked(program, id, executable, &mut self.runs, spill);
         }
+        let device_share = self.accelerator.as_ref().map(|devices| devices.activation_bytes() / self.runs.len());
         let run_one = |run: &mut RunState<W>| {
             run.run_stage(program, id, executable)?;
+            if let Some(share) = device_share {
+                run.fit_device(share)?;
+            }
             spill.fit(run);
             Ok(())
         };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::files::{Outputs, files_read};
-use super::{Finished, Messages, ModelSource};
+use super::{Finished, Messages, ModelSource, machines};
 use crate::error::Result;
 use crate::flag;
 use crate::limits::Limits;
@@ -47,9 +47,11 @@ pub(super) fn run_job<T: Send>(
             outputs: Outputs::new(|| files_read(models, options)),
         };
         context.messages.uses(&[flag::THREADS, flag::MEMORY, flag::MAX_ELEMENTS, flag::MAX_LOOP_TRIPS]);
-        let result = work(&mut context)?;
-        context.messages.warn_of_unused(options);
-        Ok(Finished { result, messages: context.messages })
+        machines::open(&options.machine)?.serve(|| {
+            let result = work(&mut context)?;
+            context.messages.warn_of_unused(options);
+            Ok(Finished { result, messages: context.messages })
+        })
     })
 }
 

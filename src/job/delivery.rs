@@ -63,8 +63,10 @@ pub(super) struct Destination {
 }
 
 impl Options {
-    /// Refuses a target that is unknown, or that does not take the other options. It reads no model.
+    /// Refuses a target that is unknown, or that does not take the other options, and a device or a cluster whose
+    /// package is missing. It reads no model.
     pub fn check_target(&self) -> Result<()> {
+        super::machines::check_installed(&self.machine)?;
         if self.output.is_none() && self.form.external_weights.is_some() {
             let error = error!("a weights file belongs beside a module");
             return Err(error

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::machines;
 use crate::flag::{self, EFFORT, Flag, TARGET_IREE, WEIGHT_GRANULARITY_GROUP};
 use crate::options::{Options, given_in};
 
@@ -46,6 +47,8 @@ fn why_unused(option: Flag) -> String {
         flag::IMAGE_PREPROCESS | flag::MEAN | flag::STD | flag::RESIZE | flag::CROP => "no image files are read",
         flag::TOKENIZER | flag::TEXT_LAYOUT => "no texts are read",
         flag::CHAT_TEMPLATE | flag::EXTRA_CALIB => "no model with state is run on such text",
+        flag::DEVICE => "this job has no layers to compute",
+        flag::CLUSTER => "nothing is calibrated, and no layers can be fitted side by side",
         flag::NAMES => "no layer is named",
         flag::ENTRY => "the module is only printed",
         flag::CAST_DIALECT => "only the qcast form has such casts",
@@ -61,6 +64,7 @@ impl Messages {
     }
 
     pub(super) fn warn_of_unused(&mut self, options: &Options) {
+        machines::record_use(self);
         self.accounted_for.extend(options.caller.implied.iter().cloned());
         for keyword in given_in(options) {
             let option = Flag::new(&keyword);

@@ -69,6 +69,10 @@ impl Module {
         let Some(origin) = &self.origin else { return convert(self.clone(), options) };
         within_limits(options, || check_is_about_saving(options))?;
         let mut options = Options { form: origin.form_for(options), ..options.clone() };
+        // Those of the job are of use only if it has to be done again.
+        let given = given_in(&options.machine);
+        let inherited = given_in(&origin.options.machine).into_iter().filter(|keyword| !given.contains(keyword));
+        options.caller.implied.extend(inherited);
         options.machine = options.machine.or(origin.options.machine);
         options.verify = options.verify.or(origin.options.verify.filter(|_| options.form.emit.is_none()));
 

@@ -6,6 +6,8 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Result;
 use crate::ir::{Attribute, Attributes, Block, Function, Location, Operation, Region, Value, Values};
 use crate::model::Model;
@@ -15,7 +17,7 @@ use crate::model::units::{self, SCOPE_SEPARATOR, Unit, marks};
 const OWNER: &str = "quantize.owner";
 
 /// One public function within a model's function.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Entry {
     /// Its name, visibility and attributes. The body is empty.
     header: Function,

@@ -15,11 +15,13 @@ pub use entries::Entry;
 pub use input::{Input, fits, inputs_of};
 pub use size::{distinct_weight_bytes, weight_bytes};
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Result;
 use crate::ir::{Function, Module};
 
 /// The entry points as one function, and the rest of their module.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Model {
     pub function: Function,
     /// Everything but the entry: attributes, globals, other public functions, kept composites.

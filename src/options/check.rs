@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Options;
+use super::{Device, Options};
 use crate::error::{Result, error, nearest};
-use crate::flag::{self, Flag, TARGET, TUNE};
+use crate::flag::{self, DEVICE_JAX, Flag, TARGET, TUNE};
 
 /// Each of the first options excludes each of the second.
 const CONFLICTS: [(&[Flag], &[Flag]); 6] = [
@@ -98,6 +98,12 @@ impl Options {
             if let (Some(one), Some(other)) = (first_given(ones), first_given(others)) {
                 return Err(error!("{one} cannot be used with {other}").of_usage());
             }
+        }
+        // Workers have only the built-in engine, and XLA counts no trips.
+        if self.machine.device == Some(Device::Jax)
+            && let Some(other) = first_given(&[flag::CLUSTER, flag::MAX_LOOP_TRIPS])
+        {
+            return Err(error!("{DEVICE_JAX} cannot be used with {other}").of_usage());
         }
         if self.tune && self.form.target.is_none() {
             return Err(error!("{TUNE} needs {TARGET}").of_usage());

@@ -6,6 +6,7 @@
 mod check;
 mod form;
 mod input_file;
+mod places;
 mod reading;
 mod samples;
 pub mod spec;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use check::{given_in, values_in};
 pub use form::{Form, IoType, OutputForm, Verify};
 pub use input_file::{InputFile, StoredArray};
+pub use places::{Cluster, Device};
 pub use reading::{Binding, ImagePreprocess, ImageSize, Reading, Shard, TextLayout};
 pub use samples::{Element, Sample, Samples, for_numpy};
 
@@ -224,6 +226,12 @@ pub struct Machine {
     #[arg(long, value_name = "BYTES", value_parser = values::size)]
     #[serde(deserialize_with = "values::size_or_number")]
     pub memory: Option<u64>,
+    /// What computes the layers; jax needs the Python package [default: cpu]
+    #[arg(long, value_name = "NAME", value_parser = choice::<Device>())]
+    pub device: Option<Device>,
+    /// Calibrate and fit layers on a cluster; results do not depend on it; needs the Python package
+    #[arg(long, value_name = "NAME", value_parser = choice::<Cluster>())]
+    pub cluster: Option<Cluster>,
     /// Refuse a tensor with more elements [default: 2147483648]
     #[arg(long, value_name = "N")]
     pub max_elements: Option<usize>,
@@ -273,6 +281,8 @@ impl Machine {
         Self {
             threads: self.threads.or(other.threads),
             memory: self.memory.or(other.memory),
+            device: self.device.or(other.device),
+            cluster: self.cluster.or(other.cluster),
             max_elements: self.max_elements.or(other.max_elements),
             max_loop_trips: self.max_loop_trips.or(other.max_loop_trips),
         }

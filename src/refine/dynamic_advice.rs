@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use serde::{Deserialize, Serialize};
+
 use super::input::InputEncoding;
 use super::observations::Observations;
 use super::tuning;
@@ -10,7 +12,7 @@ use crate::rewrite::recipe::Cast;
 use crate::solve::Format;
 
 /// Rounding noise over signal, summed over the rows that matrices read. A small row counts as much as a large one.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct InputNoise {
     pub rows: f64,
     pub with_static: f64,

@@ -1,6 +1,7 @@
 //! Chooses what happens to an activation on its way into the units: its smoothing and its range.
 
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis, CowArray, Ix2};
+use serde::{Deserialize, Serialize};
 
 use super::clipping::best_range;
 use super::grouped::grouped_product;
@@ -15,7 +16,7 @@ use crate::model::units::ChannelMap;
 use crate::rewrite::recipe::Cast;
 use crate::solve::Range;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct InputEncoding {
     pub map: Option<ChannelMap>,
     pub cast: Option<Cast>,

@@ -11,19 +11,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use bytemuck::Pod;
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::dynamic_advice::InputNoise;
-use super::input::InputEncoding;
-use super::problem::{Fit, FittedWeight, FloatWeight, LayerProblem};
-use super::shortfall::Shortfall;
-use crate::ir::Tensor;
-use crate::model::units::ChannelMap;
-use crate::rewrite::recipe::{Cast, EncodedMatrix};
-use crate::solve::Range;
+use super::problem::{Fit, LayerProblem};
+use crate::execute::{Machines, workers};
 use crate::wording::count;
 
 /// A job that is younger loses too little to be worth the files.
@@ -71,33 +62,31 @@ impl Journal {
         notes
     }
 
-    /// What `problem.fit()` gives.
-    pub(super) fn fit(&self, problem: &LayerProblem) -> Result<Fit, Shortfall> {
-        let path = self.folder.join(format!("{:032x}.{EXTENSION}", hash_of(problem)));
-        if let Some(fit) = read_checked(&path).and_then(|bytes| decode(&bytes, problem)) {
-            self.resumed_weights.fetch_add(fit.weights.len(), Ordering::Relaxed);
-            return Ok(fit);
-        }
-        let fit = problem.fit()?;
+    /// Where the fit of `problem` is kept.
+    pub(super) fn path_of(&self, problem: &LayerProblem) -> Option<PathBuf> {
+        Some(self.folder.join(format!("{:032x}.{EXTENSION}", hash_of(problem)?)))
+    }
+
+    pub(super) fn find(&self, path: &Path) -> Option<Fit> {
+        let fit: Fit = workers::deserialize(&mut &read_checked(path)?[..]).ok()?;
+        self.resumed_weights.fetch_add(fit.weights.len(), Ordering::Relaxed);
+        Some(fit)
+    }
+
+    pub(super) fn keep(&self, fit: &Fit, path: &Path) {
         if Instant::now() >= self.keeps_from
             && self.failure.get().is_none()
-            && let Err(cause) = self.write(&fit, &path)
+            && let Err(cause) = self.write(fit, path)
         {
             _ = self.failure.set(cause);
         }
-        Ok(fit)
     }
 
     /// The file gets its name once it is whole and on the disk.
     fn write(&self, fit: &Fit, path: &Path) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         let draft = self.folder.join(format!("draft-{}.{EXTENSION}", std::process::id()));
-        let arrays = encode(fit);
-        let views = arrays.iter().map(|(name, array)| {
-            let view = TensorView::new(Dtype::U8, vec![array.bytes()], array.data());
-            (name, view.expect("the shape is the length"))
-        });
-        let mut bytes = safetensors::serialize(views, None).map_err(io::Error::other)?;
+        let mut bytes = workers::to_bytes(fit).map_err(io::Error::other)?;
         bytes.extend(checksum(path, &bytes));
         fs::write(&draft, bytes)?;
         File::options().write(true).open(&draft)?.sync_all()?;
@@ -122,91 +111,23 @@ fn read_checked(path: &Path) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-fn hash_of(problem: &LayerProblem) -> u128 {
-    let LayerProblem { layout, inputs, source, quick_cast, weights, steps, has_fixed_graph } = problem;
-    let (version, mut hasher) = (env!("CARGO_PKG_VERSION"), Xxh3::new());
-    hasher.update(format!("{:?}", (version, layout, source, inputs.is_without_padding, steps)).as_bytes());
-    hasher.update(format!("{:?}", (quick_cast, inputs.float.len(), has_fixed_graph)).as_bytes());
-    for tensor in inputs.float.iter().chain(inputs.quantized.iter().flatten()) {
-        hasher.update(format!("{:?}", tensor.shape()).as_bytes());
-        hasher.update(tensor.data());
-    }
-    for FloatWeight { matrix, nearest, setting, bias, is_tied } in weights {
-        hasher.update(format!("{:?}", (matrix.rows(), matrix.channels(), setting, bias, is_tied)).as_bytes());
-        hasher.update(nearest.scales.data());
-        for (_, block) in matrix.blocks() {
-            hasher.update(bytemuck::cast_slice(block.values()));
+fn hash_of(problem: &LayerProblem) -> Option<u128> {
+    struct Hasher(Xxh3);
+
+    impl io::Write for Hasher {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.update(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
         }
     }
-    hasher.digest128()
-}
 
-/// Formats and shapes are left out: they are those of the quick solution.
-fn encode(Fit { input, input_noise, weights, is_too_wide }: &Fit) -> Vec<(String, Tensor)> {
-    let floats = |values: &[f32]| Tensor::new(&[values.len()], values.to_vec());
-    let mut arrays = vec![("is_too_wide".to_owned(), Tensor::new(&[1], vec![i8::from(*is_too_wide)]))];
-    let InputNoise { rows, with_static, with_dynamic } = *input_noise;
-    arrays.push(("input_noise".into(), Tensor::new(&[3], vec![rows, with_static, with_dynamic])));
-    if let Some(ChannelMap { axes, scale, shift }) = &input.map {
-        arrays.push(("axes".into(), Tensor::new(&[axes.len()], axes.iter().map(|&axis| axis as i64).collect())));
-        arrays.push(("scale".into(), floats(scale)));
-        arrays.push(("shift".into(), floats(shift)));
-    }
-    if let Some(Range { min, max }) = input.cast.as_ref().filter(|cast| cast.is_static()).map(Cast::range) {
-        arrays.push(("range".into(), Tensor::new(&[2], vec![min, max])));
-    }
-    for (member, weight) in weights.iter().enumerate() {
-        let Some(FittedWeight { matrix, correction }) = weight else { continue };
-        arrays.push((format!("{member}.codes"), matrix.codes.clone()));
-        arrays.push((format!("{member}.scales"), matrix.scales.clone()));
-        arrays.push((format!("{member}.zero_points"), matrix.zero_points.clone()));
-        arrays.push((format!("{member}.is_compensated"), Tensor::new(&[1], vec![i8::from(matrix.is_compensated)])));
-        arrays.push((format!("{member}.correction"), floats(correction)));
-    }
-    arrays
-}
-
-/// `None` for a file that is damaged.
-fn decode(bytes: &[u8], problem: &LayerProblem) -> Option<Fit> {
-    let (weights, quick_cast) = (&problem.weights, problem.quick_cast.as_ref());
-    let file = SafeTensors::deserialize(bytes).ok()?;
-    let mut input = InputEncoding { map: None, cast: quick_cast.cloned() };
-    if let Some(axes) = values::<i64>(&file, "axes") {
-        let axes = axes.into_iter().map(|axis| axis as usize).collect();
-        input.map = Some(ChannelMap { axes, scale: values(&file, "scale")?, shift: values(&file, "shift")? });
-    }
-    if let Some(quick) = quick_cast.filter(|cast| cast.is_static()) {
-        let [min, max] = values(&file, "range")?.try_into().ok()?;
-        input.cast = Some(Cast::per_tensor(quick.format, Range { min, max }));
-    }
-
-    let mut fitted = Vec::new();
-    for (member, weight) in weights.iter().enumerate() {
-        let Some(correction) = values(&file, &format!("{member}.correction")) else {
-            fitted.push(None);
-            continue;
-        };
-        let like = |quick: &Tensor, part: &str| {
-            let bytes =
-                values::<u8>(&file, &format!("{member}.{part}")).filter(|bytes| bytes.len() == quick.bytes())?;
-            let mut tensor = Tensor::zeros(quick.scalar(), quick.shape());
-            tensor.data_mut().copy_from_slice(&bytes);
-            Some(tensor.parked(weight.matrix.pager()))
-        };
-        let matrix = EncodedMatrix {
-            codes: like(&weight.nearest.codes, "codes")?,
-            scales: like(&weight.nearest.scales, "scales")?,
-            zero_points: like(&weight.nearest.zero_points, "zero_points")?,
-            is_compensated: values::<i8>(&file, &format!("{member}.is_compensated"))? == [1],
-            ..weight.nearest
-        };
-        fitted.push(Some(FittedWeight { matrix, correction }));
-    }
-    let [rows, with_static, with_dynamic] = values(&file, "input_noise")?.try_into().ok()?;
-    let input_noise = InputNoise { rows, with_static, with_dynamic };
-    Some(Fit { input, input_noise, weights: fitted, is_too_wide: values::<i8>(&file, "is_too_wide")? == [1] })
-}
-
-fn values<T: Pod>(file: &SafeTensors, name: &str) -> Option<Vec<T>> {
-    Some(bytemuck::pod_collect_to_vec(file.tensor(name).ok()?.data()))
+    // Each kind of device rounds its sums in its own way.
+    let device = Machines::current().accelerator.map(|accelerator| accelerator.kind().to_owned());
+    let mut hasher = Hasher(Xxh3::new());
+    workers::serialize(&(env!("CARGO_PKG_VERSION"), device, problem), &mut hasher).ok()?;
+    Some(hasher.0.digest128())
 }

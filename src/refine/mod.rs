@@ -32,6 +32,7 @@ mod linear;
 mod observations;
 mod pool;
 mod problem;
+mod queue;
 mod rows;
 mod shortfall;
 mod smoothquant;
@@ -44,12 +45,14 @@ mod validation;
 mod variance_correction;
 
 pub use journal::Journal;
+pub use queue::answer;
 pub use rows::RowLayout;
 pub use steps::{Refinement, Refinements};
 
 use crate::calibrate::DiscardedRows;
 use crate::data::Dataset;
 use crate::error::{Result, error};
+use crate::execute::Machines;
 use crate::ir::{Index, Tensor};
 use crate::limits::check_cancelled;
 use crate::model::units::{Peers, Tail, Unit, UnitId};
@@ -62,7 +65,8 @@ use activations::{Stops, Streams};
 use dynamic_advice::InputNoise;
 use experts::ExpertsTask;
 use pool::Pool;
-use problem::{Fit, FloatWeight, LayerProblem, Source};
+use problem::{FloatWeight, LayerProblem, Source};
+use queue::{FitQueue, Outcome};
 use shortfall::{Shortfall, Shortfalls};
 use smoothquant::attention;
 use tasks::{Site, Task, WeightTask};
@@ -100,6 +104,11 @@ pub fn refine(
 
         if options.effort == Effort::High && !streams.follows_quantized() {
             let note = "each call needs a state that later layers compute, so units are fitted to float activations";
+            recipe.notes.push(note.into());
+        }
+        if Machines::current().workers.is_some() && streams.follows_quantized() {
+            let note =
+                "each layer is fitted to what the quantized ones before it give, so this machine fitted them in turn";
             recipe.notes.push(note.into());
         }
         // Samples that we have added take the place of some of the user's, but the user's number is still met.
@@ -157,15 +166,26 @@ impl Refiner<'_> {
         progress: &dyn Progress,
     ) -> Result<()> {
         progress.begin("Refining", tasks.len());
+        let mut queue = FitQueue::new(self.options.journal);
         for (number, task) in tasks.iter().enumerate() {
             check_cancelled()?;
             streams.advance(number, recipe)?;
             match task {
-                Task::Weights(task) => self.refine_weights(task, streams, recipe)?,
+                Task::Weights(task) => {
+                    let (problem, pool) = self.problem_of(task, streams, recipe)?;
+                    // The quantized stream needs each fit to reach the next layer.
+                    queue.push(problem, (task, pool), !streams.follows_quantized())?;
+                }
                 Task::Experts(task) => self.refine_experts(task, streams, recipe)?,
                 Task::Attention { unit, inputs } => self.refine_attention(*unit, streams.pairs(*inputs), recipe),
             }
+            while let Some(((task, pool), outcome)) = queue.pop_due()? {
+                self.record(task, &pool, outcome, recipe);
+            }
             progress.advance();
+        }
+        while let Some(((task, pool), outcome)) = queue.pop()? {
+            self.record(task, &pool, outcome, recipe);
         }
         Ok(())
     }
@@ -178,7 +198,8 @@ impl Refiner<'_> {
         }
     }
 
-    fn refine_weights(&mut self, task: &WeightTask, streams: &Streams, recipe: &mut Recipe) -> Result<()> {
+    /// It reads nothing of `recipe` that another task's fit changes.
+    fn problem_of(&self, task: &WeightTask, streams: &Streams, recipe: &Recipe) -> Result<(LayerProblem, Pool)> {
         let (pool, inputs) = Pool::gather(task, streams, recipe);
         let weights = (0..task.weights.len()).map(|member| self.load(task, member, &pool, recipe));
         let problem = LayerProblem {
@@ -190,11 +211,15 @@ impl Refiner<'_> {
             steps: self.steps_for(task, &pool, recipe),
             has_fixed_graph: recipe.smoothable.is_some(),
         };
-        let fit = match self.fit(&problem) {
+        Ok((problem, pool))
+    }
+
+    fn record(&mut self, task: &WeightTask, pool: &Pool, outcome: Outcome, recipe: &mut Recipe) {
+        let fit = match outcome {
             Ok(fit) => fit,
             Err(shortfall) => {
                 self.shortfalls.add(shortfall, task.all_sites().flat_map(|site| &site.units));
-                return Ok(());
+                return;
             }
         };
         self.input_noise += fit.input_noise;
@@ -209,7 +234,6 @@ impl Refiner<'_> {
             }
             pool.record(task, member, &fit.input, fitted, self.units, recipe);
         }
-        Ok(())
     }
 
     /// An expert that cannot be improved keeps its nearest rounding. The stack gets a note only if all do.
@@ -225,14 +249,25 @@ impl Refiner<'_> {
             calls.extend(rows.into_iter().zip(chosen).map(<[Tensor; 2]>::from));
         }
         let (float, mut whole, mut outcomes) = (view.load(self.constants)?, None, Vec::new());
-        for expert in 0..task.count {
-            check_cancelled()?;
-            let problem = task.problem(expert, &calls, (&float, weight), self.steps());
-            let fitted = self.fit(&problem).and_then(|mut fit| fit.weights.remove(0).ok_or(Shortfall::NoGain));
-            let matrix = fitted.as_ref().map_or(&problem.weights[0].nearest, |fitted| &fitted.matrix);
+        let mut assemble = |(expert, nearest): (usize, EncodedMatrix), outcome: Outcome| {
+            let fitted = outcome.and_then(|mut fit| fit.weights.remove(0).ok_or(Shortfall::NoGain));
+            let matrix = fitted.as_ref().map_or(&nearest, |fitted| &fitted.matrix);
             let part = matrix.columns(0..matrix.channels());
             QuantizedMatrix::assemble(&mut whole, float.channels(), task.columns_of(expert, weight), part);
             outcomes.push(fitted.err());
+        };
+        let mut queue = FitQueue::new(self.options.journal);
+        for expert in 0..task.count {
+            check_cancelled()?;
+            let problem = task.problem(expert, &calls, (&float, weight), self.steps());
+            let nearest = problem.weights[0].nearest.clone();
+            queue.push(problem, (expert, nearest), true)?;
+            while let Some((expert, outcome)) = queue.pop_due()? {
+                assemble(expert, outcome);
+            }
+        }
+        while let Some((expert, outcome)) = queue.pop()? {
+            assemble(expert, outcome);
         }
         if let Some(&Some(shortfall)) = outcomes.iter().min() {
             self.shortfalls.add(shortfall, &task.gathers);
@@ -241,10 +276,6 @@ impl Refiner<'_> {
             weight.matrix = EncodedMatrix::new(whole, float.pager());
         }
         Ok(())
-    }
-
-    fn fit(&self, problem: &LayerProblem) -> Result<Fit, Shortfall> {
-        self.options.journal.map_or_else(|| problem.fit(), |journal| journal.fit(problem))
     }
 
     fn source_of(&self, task: &WeightTask, recipe: &Recipe) -> Source {

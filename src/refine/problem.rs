@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use ndarray::{Array1, Array2, ArrayView2, Axis};
+use serde::{Deserialize, Serialize};
 
 use super::dynamic_advice::InputNoise;
 use super::gptq::{self, Hessian, Polish, round_with_compensation};
@@ -26,6 +27,7 @@ use crate::rewrite::recipe::{Cast, EncodedMatrix};
 use crate::solve::{QuantizedMatrix, Sharing};
 
 /// It refers to neither the model nor the recipe, so it can be hashed, or fitted elsewhere.
+#[derive(Deserialize, Serialize)]
 pub struct LayerProblem {
     pub layout: RowLayout,
     pub inputs: Inputs,
@@ -40,7 +42,7 @@ pub struct LayerProblem {
 }
 
 /// What the inputs are, which tells how much others may differ from those that were seen.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub enum Source {
     /// They have been through no unit. They are the user's features, whose sizes may change.
     Features,
@@ -50,7 +52,7 @@ pub enum Source {
 }
 
 /// What the weights are multiplied by. For a dot, each tensor is a matrix of rows.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Inputs {
     /// One for each sample, or for each trip of a loop.
     pub float: Vec<Tensor>,
@@ -67,6 +69,7 @@ impl Inputs {
     }
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct FloatWeight {
     /// In one block if its columns come in groups.
     pub matrix: WeightMatrix,
@@ -79,6 +82,7 @@ pub struct FloatWeight {
     pub is_tied: bool,
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct Fit {
     pub input: InputEncoding,
     pub input_noise: InputNoise,
@@ -88,6 +92,7 @@ pub struct Fit {
     pub is_too_wide: bool,
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct FittedWeight {
     pub matrix: EncodedMatrix,
     /// To add to the bias.

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use ndarray::Array2;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::tuning;
 use crate::ir::{Convolution, Tensor, pick, row_major_strides};
 use crate::model::units::{Geometry, Unit};
 
 /// How rows are read from a tensor.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub enum RowLayout {
     /// The tensor is its rows: see [`as_matrix`].
     Matrix,

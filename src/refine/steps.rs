@@ -1,9 +1,11 @@
 //! The steps of refinement, which can be left out one by one.
 
+use serde::{Deserialize, Serialize};
+
 pub use crate::options::spec::Refinement;
 
 /// The steps that a unit gets.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Refinements {
     /// One bit for each.
     left_out: u8,

@@ -2,6 +2,8 @@
 //!
 //! The arithmetic is TensorFlow's to the last digit. No other stage rounds a value to a grid.
 
+use serde::{Deserialize, Serialize};
+
 use super::levels::Levels;
 use super::{Range, SmallFloat};
 use crate::ir::{BlockType, FloatKind, Granularity, QuantizedType, Scalar, Storage};
@@ -12,7 +14,7 @@ pub const LEAST_ROW_PEAK: f32 = 1e-30;
 /// The largest code of which two products with unsigned bytes still fit 16 bits.
 pub const REDUCED_RANGE: i64 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Format {
     pub element: Element,
     pub sharing: Sharing,
@@ -20,7 +22,7 @@ pub struct Format {
 }
 
 /// A signed integer or a small float. A weight's integer may have any width from 2 to 8 bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Element {
     pub bits: u8,
     /// The zero point is 0.
@@ -32,7 +34,7 @@ pub struct Element {
 }
 
 /// Which values share a scale.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Sharing {
     Tensor,
     Channel,
@@ -41,7 +43,7 @@ pub enum Sharing {
 }
 
 /// Where a scale comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum ScaleKind {
     /// Solved from the stored values themselves, as a weight's is.
     Solved,

@@ -1,12 +1,14 @@
 //! The interval that a grid of codes has to cover.
 
+use serde::{Deserialize, Serialize};
+
 /// Magnitudes from here up are infinities or mask sentinels, in any model.
 pub const CEILING: f32 = 1e30;
 
 /// Ranges narrower than this are widened, so that no scale is zero.
 const TINY: f64 = 1e-6;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Range {
     pub min: f64,
     pub max: f64,

@@ -68,3 +68,20 @@ fn a_flag_with_an_effect_gets_no_warning() {
         );
     }
 }
+
+#[test]
+fn without_python_a_device_and_a_cluster_are_refused_before_any_file_is_read() {
+    let folder = with_dot();
+    for (flag, extra) in [("--device jax", "[jax]"), ("--cluster ray", "[ray]")] {
+        for command in ["missing.mlir", "calibrate missing.mlir --calib calib.npy -o model.stats"] {
+            let stderr = folder.quantize(&format!("{command} {flag}")).stderr;
+            let refusal = format!("error: {flag} needs the command of the Python package");
+            assert!(stderr.starts_with(&refusal) && stderr.contains(extra), "{stderr}");
+        }
+    }
+    for other in ["--cluster ray", "--max-loop-trips 9"] {
+        let stderr = folder.quantize(&format!("model.mlir --device jax {other}")).stderr;
+        assert!(stderr.starts_with("error: --device jax cannot be used with"), "{stderr}");
+    }
+    assert_eq!(folder.quantize("-q model.mlir --calib calib.npy --device cpu").succeeds().stderr, "");
+}

@@ -1,10 +1,9 @@
-"""The examples that calibrate on other engines give the local run's ranges."""
+"""The example that calibrates on another engine gives the local run's ranges."""
 
 import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 from conftest import DATA, DIGITS, ROOT, quantize
@@ -27,9 +26,3 @@ def test_on_several_xla_devices():
         local = ranges("--calib", DATA / "calib.npy", "--method", method)
         assert len(local) == 5
         np.testing.assert_allclose(ranges("--stats", "remote.stats", "--method", method), local, rtol=2e-3)
-
-
-def test_on_ray():
-    subprocess.check_call([sys.executable, EXAMPLES / "on_ray.py", DIGITS, DATA / "calib.npy", "remote.stats"])
-    quantize("calibrate", DIGITS, "--calib", DATA / "calib.npy", "-o", "local.stats")
-    assert Path("remote.stats").read_bytes() == Path("local.stats").read_bytes()

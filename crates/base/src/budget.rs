@@ -31,6 +31,11 @@ impl Budget {
         (self.bytes / 16).min(224 << 20)
     }
 
+    /// The tasks that wait for a cluster's workers.
+    pub fn task_bytes(self) -> usize {
+        self.bytes / 4
+    }
+
     /// The new weights that folding makes before it frees the old ones.
     pub fn weight_block_bytes(self) -> usize {
         (self.bytes / 64).min(64 << 20)

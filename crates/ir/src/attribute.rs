@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{ConvolutionDimensions, FloatKind, Scalar, Tensor, Type};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub enum Attribute {
     Unit,
     Bool(bool),
@@ -128,7 +130,7 @@ impl From<Tensor> for Attribute {
 }
 
 /// A tensor constant. A splat holds one element, however large its shape.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Elements {
     shape: Vec<usize>,
     data: Tensor,
@@ -179,7 +181,7 @@ impl From<Tensor> for Elements {
 }
 
 /// Named attributes, in the order in which they were added.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Attributes(Vec<(String, Attribute)>);
 
 impl Attributes {

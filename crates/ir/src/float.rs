@@ -1,7 +1,9 @@
 //! MLIR's floating-point formats, and exact conversion between their bits and `f64`.
 
+use serde::{Deserialize, Serialize};
+
 /// A floating-point format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[allow(clippy::upper_case_acronyms, reason = "the formats' own names")]
 pub enum FloatKind {
     F4E2M1FN,

@@ -3,10 +3,12 @@
 use quantize_base::flag::ENTRY;
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Attribute, Attributes, Block, Location, Operation, Position, Region, Type, Value, Values};
 use quantize_base::error::{Result, error};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Module {
     pub name: Option<String>,
     pub attributes: Attributes,
@@ -21,7 +23,7 @@ pub struct Module {
 }
 
 /// A `func.func` with a body. Declarations stay among the module's globals.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Function {
     pub name: String,
     /// `public`, `private` or `nested`, where it is written.

@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Attribute, Attributes, Elements, Location, Position, Type};
 use quantize_base::error::{Error, Result, error};
 
 /// An operation's result or a block's argument, within one function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Value(u32);
 
 impl Value {
@@ -20,7 +22,7 @@ impl Value {
 /// The type of each value. Entries are never removed, so a value outlives its definition.
 ///
 /// Every part that is cut from a function gets the whole table, so clones share its pages.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Values(Vec<Arc<Vec<Type>>>);
 
 impl Values {
@@ -54,7 +56,7 @@ impl std::ops::IndexMut<Value> for Values {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Block {
     pub arguments: Vec<Value>,
     /// Of the first arguments; the others are unknown.
@@ -94,7 +96,7 @@ impl Block {
 }
 
 /// The regions of StableHLO and TensorFlow have exactly one block.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Region {
     pub blocks: Vec<Block>,
 }
@@ -106,7 +108,7 @@ impl From<Block> for Region {
 }
 
 /// An operation in MLIR's generic form: attributes have the names that the generic form uses.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Operation {
     pub name: Cow<'static, str>,
     pub operands: Vec<Value>,

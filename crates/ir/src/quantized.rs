@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{FloatKind, PagedList, Pager, Scalar, Signedness, spell_f64};
 
 /// The integers of a quantized type, and the part of their range that is in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Storage {
     pub scalar: Scalar,
     pub min: i64,
@@ -48,7 +50,7 @@ impl Storage {
 }
 
 /// Which elements share a scale and a zero point.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Granularity {
     Tensor,
     Axis(usize),
@@ -60,7 +62,7 @@ pub enum Granularity {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct QuantizedType {
     pub storage: Storage,
     pub expressed: FloatKind,

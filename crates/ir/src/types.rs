@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{FloatKind, QuantizedType};
 
 /// The size of an axis; `None` is dynamic (`?`).
 pub type Dim = Option<usize>;
 
 /// `iN`, `siN` or `uiN`. StableHLO computes on signless integers as signed ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Signedness {
     Signless,
     Signed,
@@ -17,7 +19,7 @@ pub enum Signedness {
 }
 
 /// An element type that tensor data can have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Scalar {
     /// `i1`.
     Bool,
@@ -80,7 +82,7 @@ impl Scalar {
 }
 
 /// What a tensor holds.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub enum Element {
     Scalar(Scalar),
     Quantized(Arc<QuantizedType>),
@@ -115,7 +117,7 @@ impl From<QuantizedType> for Element {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct TensorType {
     /// `None` is unranked (`*`).
     pub dims: Option<Vec<Dim>>,
@@ -124,13 +126,13 @@ pub struct TensorType {
     pub encoding: Option<Arc<str>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct FunctionType {
     pub inputs: Vec<Type>,
     pub results: Vec<Type>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub enum Type {
     Tensor(TensorType),
     /// A type outside a tensor: `f32`, `index`, or an opaque one such as `!stablehlo.token`.

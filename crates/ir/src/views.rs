@@ -1,5 +1,7 @@
 //! Typed views of the operations that can be quantized.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Attribute, Attributes, Operation, Tensor, Values};
 use quantize_base::error::Result;
 
@@ -59,7 +61,7 @@ impl DotDimensions {
 }
 
 /// The roles of a convolution's axes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct ConvolutionDimensions {
     pub input_batch: usize,
     pub input_feature: usize,
@@ -122,7 +124,7 @@ impl ConvolutionDimensions {
 }
 
 /// A convolution's attributes, with defaults filled in. Lists have one entry per spatial axis.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Convolution {
     pub dimensions: ConvolutionDimensions,
     pub strides: Vec<usize>,

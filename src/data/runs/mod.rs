@@ -1,6 +1,7 @@
 //! Samples that are runs of calls: a prefill and the decode steps after it, or the steps of a stream.
 
 mod driver;
+mod packed;
 mod roles;
 mod steps;
 mod text;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+pub use packed::PackedSamples;
 pub use steps::open_steps;
 pub use text::{Purpose, TokenBudget, open_text};
 

@@ -7,6 +7,8 @@ mod narrow;
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 pub use cache::position_axis;
 pub use link::Link;
 pub use narrow::{NarrowState, SlotScales, real_values};
@@ -18,7 +20,7 @@ use crate::model::units::Unit;
 const SCORER: &str = "score";
 
 /// Which results become which arguments. A slot holds one tensor between calls.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Wiring {
     /// As an argument that reads the slot has it.
     pub slots: Vec<Type>,
@@ -28,7 +30,7 @@ pub struct Wiring {
     pub scorer: Option<usize>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Ports {
     /// The slot that each argument reads, if any.
     pub arguments: Vec<Option<usize>>,

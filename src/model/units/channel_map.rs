@@ -1,10 +1,12 @@
 //! A scale and a shift for each channel of a tensor.
 
+use serde::{Deserialize, Serialize};
+
 use super::marks::Step;
 use crate::ir::{Attribute, Builder, Tensor, Type, Value};
 
 /// `x * scale + shift`, with one entry of each per index of `axes`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct ChannelMap {
     pub axes: Vec<usize>,
     pub scale: Vec<f32>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ndarray::ArrayView2;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::ir::{Pager, Tensor};
 
@@ -14,11 +15,13 @@ const WHOLE_BYTES: usize = 256 << 20;
 const BLOCK_BYTES: usize = 64 << 20;
 
 /// One that is too large to hold as `f32` stays as it is stored, and is decoded a block of columns at a time.
+#[derive(Deserialize, Serialize)]
 pub struct WeightMatrix {
     /// `[rows, channels]`, or the other way round.
     data: Tensor,
     is_transposed: bool,
     block_width: usize,
+    #[serde(skip)]
     pager: Option<Arc<Pager>>,
 }
 

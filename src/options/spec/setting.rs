@@ -1,5 +1,6 @@
 //! What is to be done to one unit.
 
+use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::format::WeightMethod;
@@ -17,7 +18,7 @@ pub struct Setting {
     pub spelling: Option<Spelling>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct WeightSetting {
     pub format: Format,
     pub(super) method: WeightMethod,

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2, s};
+use serde::{Deserialize, Serialize};
 
 use crate::ir::{BlockType, Pager, Scalar, Tensor};
 use crate::solve::{Format, Parameters, QuantizedMatrix, WeightGrid};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct EncodedMatrix {
     pub format: Format,
     pub rows_per_group: usize,

@@ -11,6 +11,8 @@ pub use saved::{
     GroupScales, Groups, Label, RowScales, SavedRecipe, SavedUnit, StoredActivation, StoredGroups, StoredWeight,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::ir::{QuantizedType, Value};
 use crate::model::units::{Between, ChannelMap, IntegerScope, UnitId, id};
 use crate::options::spec::{Setting, WeightSetting};
@@ -116,7 +118,7 @@ pub struct Encoding {
 }
 
 /// How an activation is quantized.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Cast {
     pub format: Format,
     /// One, or one per index of `axis`. A scale that is computed at run time has none.

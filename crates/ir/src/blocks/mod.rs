@@ -7,6 +7,7 @@ mod layouts;
 
 use half::f16;
 use quantize_base::choice::Choice;
+use serde::{Deserialize, Serialize};
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use crate::{Attribute, Builder, Operation, Scalar, Tensor, Type, Value};
@@ -14,7 +15,21 @@ use crate::{Attribute, Builder, Operation, Scalar, Tensor, Type, Value};
 /// From `[channels, bytes]` to `[channels, weights]` of `f32`. No saved module holds it, since no compiler knows it.
 const DECODE: &str = "quantize.decode_blocks";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumMessage, IntoStaticStr, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+    Deserialize,
+    Serialize,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum BlockType {
     #[strum(serialize = "q2_k")]
