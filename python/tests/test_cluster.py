@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -118,6 +119,14 @@ def test_a_job_without_tasks_starts_no_cluster(monkeypatch):
     monkeypatch.setattr(local_cluster, "running", lambda _: pytest.fail("a cluster was started"))
     with pytest.warns(quantize.QuantizeWarning, match="`cluster` has no effect"):
         quantize.quantize(DIGITS, preset="w4", cluster="ray")
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once(monkeypatch):
+    with socket.socket() as silent:
+        silent.bind((local_cluster.LOOPBACK, 0))
+        monkeypatch.setenv("RAY_ADDRESS", "{}:{}".format(*silent.getsockname()))
+        with pytest.raises(quantize.Error, match="cannot connect to the Ray cluster"):
+            quantize.quantize(DIGITS, preset="w4", cluster="ray")
 
 
 def test_a_local_cluster_keeps_to_loopback_and_ends_with_ctrl_c():

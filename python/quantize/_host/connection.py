@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import os
+import socket
 import threading
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 import ray
 
@@ -12,6 +14,7 @@ from .._errors import Error, summary_of, with_help
 from . import local_cluster
 
 QUIETLY = {"logging_level": logging.ERROR, "log_to_driver": False}
+CONNECTING_SECONDS = 10
 
 lock = threading.Lock()
 #: A process has one connection. This holds it if it is ours, and `users` counts the jobs that share it.
@@ -46,6 +49,10 @@ def shared(local_cpus: int) -> Iterator[None]:
 @contextlib.contextmanager
 def connected_to(address: str) -> Iterator[None]:
     try:
+        # Ray would try an address where nothing listens again and again.
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if place.hostname and place.port:
+            socket.create_connection((place.hostname, place.port), CONNECTING_SECONDS).close()
         context = ray.init(address, **QUIETLY)
     except Exception as cause:
         message = f"cannot connect to the Ray cluster at {address}: {summary_of(cause)}"
