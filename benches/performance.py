@@ -1,4 +1,4 @@
-"""Measure quantize beside ONNX Runtime, and print its table in docs/figures.md.
+"""Measure quantize beside ONNX Runtime and NNCF, and print its table in docs/figures.md.
 
     performance.py ZOO [--binary target/release/quantize] [--only PART...]
 
@@ -22,6 +22,7 @@ from harness import PEERS, THREADS, Cost, measure, print_header, print_row
 
 INFERENCE_MODELS = ["resnet18", "resnet50", "efficientnet-lite0", "distilbert-sst2", "vit-base", "gpt2"]
 JOB_MODELS = ["resnet18", "distilbert-sst2"]
+DEFAULT_JOB_MODELS = ["resnet18", "resnet50", "distilbert-sst2", "vit-base"]
 RUNS = 15
 
 Row = tuple[str, str, str, str]
@@ -43,6 +44,10 @@ class Bench:
     def quick(self, name: str, samples: Path | None = None) -> Cost:
         calib = samples or self.zoo / name / "calib"
         return self.quantize(self.model(name), "--calib", calib, "--effort", "quick", "-o", self.scratch / "quick.mlir")
+
+    def default(self, name: str, threads: int = THREADS) -> Cost:
+        files = [self.model(name), "--calib", self.zoo / name / "calib", "-o", self.scratch / "default.mlir"]
+        return measure(self.binary, *files, "--threads", threads, "--quiet")
 
     def median_ms(self, name: str, model: Path) -> float:
         cost = self.quantize("run", model, "--inputs", self.zoo / name / "eval" / "0000.npz", "--bench", RUNS)
@@ -104,6 +109,28 @@ def whole_command(bench: Bench) -> Iterator[Row]:
         yield f"`--effort quick`, {name}", f"{ours:.1f} s", f"`ort-minmax`: {theirs:.1f} s", f"{ours / theirs:.2f}"
 
 
+def default_job(bench: Bench) -> Iterator[Row]:
+    def own(name: str) -> float:
+        return bench.default(name).cpu_seconds
+
+    def peer(name: str) -> float:
+        report = measure(sys.executable, PEERS, bench.zoo / name, "--peer", "nncf", "--eval-limit", 1)
+        return float(json.loads(report.stdout)["cpu_s"])
+
+    for name in DEFAULT_JOB_MODELS:
+        ours, theirs = bench.in_turn(partial(own, name), partial(peer, name))
+        yield f"CPU time of the default job, {name}", f"{ours:.1f} s", f"NNCF: {theirs:.1f} s", f"{ours / theirs:.2f}"
+
+
+def threads(bench: Bench) -> Iterator[Row]:
+    def seconds(name: str, count: int) -> float:
+        return bench.default(name, count).seconds
+
+    for name in JOB_MODELS:
+        two, one = bench.in_turn(partial(seconds, name, 2), partial(seconds, name, 1))
+        yield f"The default job on two threads, {name}", f"{two:.1f} s", f"One thread: {one:.1f} s", f"{two / one:.2f}"
+
+
 def collecting(bench: Bench) -> Iterator[Row]:
     def seconds(command: str, flag: str, name: str) -> float:
         samples = bench.zoo / name / "calib"
@@ -137,7 +164,10 @@ def memory(bench: Bench) -> Iterator[Row]:
     yield "Peak memory, resnet18, 1,280 samples", f"{ours:.0f} MB", f"128 samples: {few:.0f} MB", f"{ours / few:.2f}"
 
 
-PARTS = {part.__name__: part for part in (inference, quantized, whole_command, collecting, convert, memory)}
+PARTS = {
+    part.__name__: part
+    for part in (inference, quantized, whole_command, default_job, threads, collecting, convert, memory)
+}
 
 
 def main() -> None:

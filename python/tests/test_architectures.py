@@ -113,3 +113,16 @@ def test_the_check_of_a_large_model_has_a_layer_of_each_kind(monkeypatch):
     assert causal_layers.layers_to_check(build("deepseek_v3", settings)) == 4
     assert causal_layers.layers_to_check(build("gemma3_text", HEADS | {"num_hidden_layers": 8})) == 6
     assert causal_layers.layers_to_check(build("llama", HEADS | {"num_hidden_layers": 8})) == 2
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_large_vocabulary_is_checked_on_its_first_tokens_and_exported_whole(monkeypatch, is_tied):
+    monkeypatch.setattr(causal_layers, "MOST_VOCABULARY_WEIGHTS", 1)
+    monkeypatch.setattr(causal_layers, "CHECKED_TOKENS", 10)
+    model = build("llama", HEADS | {"num_hidden_layers": 1, "tie_word_embeddings": is_tied, "pad_token_id": 20})
+    widened, rows = causal_layers.widened, set()
+    monkeypatch.setattr(causal_layers, "widened", lambda tensor: rows.add(len(tensor)) or widened(tensor))
+    fast, ids = quantize.convert(model, **LENGTHS).compile(), torch.arange(30, 50)[None]
+    assert 10 in rows
+    assert model.config.vocab_size not in rows
+    assert sqnr_db(model(ids).logits[0, 16:], stepwise_logits(fast, ids)) > 80

@@ -3,6 +3,8 @@
 //! The refined model is compared with that of `--effort quick` on a few samples. If it is not clearly better, the two
 //! are compared on more samples, and the quick one is kept if that is clearly better.
 
+use std::collections::BTreeSet;
+
 use super::{Draft, Job, Variant};
 use crate::data::Dataset;
 use crate::error::Result;
@@ -15,13 +17,9 @@ use crate::report;
 const LEAST_GAIN_DB: f64 = 0.3;
 const LEAST_KL_RATIO: f64 = 1.2;
 
-/// What one pass of the first comparison may cost. It has only to show a gain that is usually several decibels.
-const FIRST_LOOK_FLOPS: f64 = 3e10;
-const FIRST_LOOK_SAMPLES: [usize; 2] = [2, 32];
-
-/// The same for the second comparison.
-const SECOND_LOOK_FLOPS: f64 = 5e11;
-const SECOND_LOOK_SAMPLES: [usize; 2] = [8, 128];
+/// What one pass of each comparison may cost, and the fewest and the most samples that it takes. The first has only to
+/// show a gain that is usually several decibels, which the few numbers of a small result can hide by chance.
+const LOOKS: [(f64, [usize; 2]); 3] = [(3e10, [2, 32]), (1e11, [2, 32]), (5e11, [8, 128])];
 
 #[derive(Clone, Copy)]
 struct Score {
@@ -42,15 +40,19 @@ impl Job<'_> {
         let refined = self.variant(draft, draft.quick.clone(), draft.effort, self.refinements)?;
         let mut quick = self.variant(draft, draft.quick.clone(), Effort::Quick, self.refinements)?;
         let flops = draft.float.units.iter().map(Unit::flops).sum::<f64>();
-        let scores_within = |most_flops: f64, [fewest, most]: [usize; 2]| -> Result<_> {
-            let samples = samples.spread(((most_flops / flops) as usize).clamp(fewest, most));
+        let scores_on = |count: usize| -> Result<_> {
+            let samples = samples.spread(count);
             Ok([self.score(draft, &refined, &samples)?, self.score(draft, &quick, &samples)?])
         };
-        let [of_refined, of_quick] = scores_within(FIRST_LOOK_FLOPS, FIRST_LOOK_SAMPLES)?;
-        if of_refined.sqnr_db >= of_quick.sqnr_db + LEAST_GAIN_DB || of_refined.kl * LEAST_KL_RATIO < of_quick.kl {
-            return Ok(refined);
+        let [first, second, last] =
+            LOOKS.map(|(most_flops, [fewest, most])| ((most_flops / flops) as usize).clamp(fewest, most));
+        for count in BTreeSet::from([first, second]) {
+            let [of_refined, of_quick] = scores_on(count)?;
+            if of_refined.sqnr_db >= of_quick.sqnr_db + LEAST_GAIN_DB || of_refined.kl * LEAST_KL_RATIO < of_quick.kl {
+                return Ok(refined);
+            }
         }
-        let [of_refined, of_quick] = scores_within(SECOND_LOOK_FLOPS, SECOND_LOOK_SAMPLES)?;
+        let [of_refined, of_quick] = scores_on(last)?;
         if !of_quick.beats(of_refined) {
             return Ok(refined);
         }

@@ -51,10 +51,12 @@ def checked_export(model: Any, keys: Mapping[str, str], lengths: Lengths, read: 
     count, all_layers = causal_layers.layers_to_check(model), causal_layers.layer_count(model)
     if count < all_layers:
         log.info(f"the export is checked on the first {count} of the {all_layers} layers")
-    with causal_layers.first_layers(model, count):
+    tables = causal_layers.tables_to_cut(model)
+    with causal_layers.first_layers(model, count), causal_layers.first_tokens(model, tables):
         kept_keys = {name: keys[name] for name, _ in model.named_parameters()}
         exported = export_that_agrees(model, kept_keys, lengths, read)
-    return exported if count == all_layers else causal_export.export(model, keys, lengths, exported.is_left_padded)
+    is_whole = count == all_layers and not tables
+    return exported if is_whole else causal_export.export(model, keys, lengths, exported.is_left_padded)
 
 
 def export_that_agrees(model: Any, keys: Mapping[str, str], lengths: Lengths, read: WeightReader) -> CausalExport:
@@ -77,7 +79,8 @@ def check(model: Any, export: CausalExport, read: WeightReader) -> None:
     arguments = {name: modules.argument_names(functions[name]) for name in program.names}
     # Others, such as those of a vision tower, need not be read.
     used = {argument for names in arguments.values() for argument in names}
-    weights = {name: causal_layers.widened(read(name)) for name, key in export.keys.items() if key in used}
+    parts = {name: tuple(map(slice, model.get_parameter(name).shape)) for name, key in export.keys.items() if key in used}
+    weights = {name: causal_layers.widened(read(name)[part]) for name, part in parts.items()}
     with causal_layers.in_float32(model, weights):
         arrays = jax.device_put({export.keys[name]: weight.numpy() for name, weight in weights.items()})
         comparison = Comparison(model, export, program, arguments, arrays)

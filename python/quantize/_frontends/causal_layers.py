@@ -1,4 +1,4 @@
-"""Cuts a language model down to the layers on which its export is checked."""
+"""Cuts a language model down to the layers and tokens on which its export is checked."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +10,9 @@ from .torch_state import on_scratch_attributes
 
 #: The check compiles the module, and holds its weights as `float32`. A model up to this size is checked whole.
 MOST_PARAMETERS = 50_000_000
+#: If its table and its head have more weights together, it is checked on so many tokens of its vocabulary.
+MOST_VOCABULARY_WEIGHTS = 300_000_000
+CHECKED_TOKENS = 8192
 
 
 def layer_count(model: Any) -> int:
@@ -52,6 +55,28 @@ def first_layers(model: Any, count: int) -> Iterator[None]:
     with on_scratch_attributes(model):
         for layers in layer_lists(model):
             del layers[count:]
+        yield
+
+
+def tables_to_cut(model: Any) -> list[torch.nn.Module]:
+    """The embedding and the head, if they are large and of the usual kinds."""
+    table, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if not (isinstance(table, torch.nn.Embedding) and isinstance(head, torch.nn.Linear)):
+        return []
+    weights = sum(weight.numel() for weight in {table.weight, head.weight})
+    return [table, head] if weights > MOST_VOCABULARY_WEIGHTS and table.num_embeddings > CHECKED_TOKENS else []
+
+
+@contextmanager
+def first_tokens(model: Any, tables: list[torch.nn.Module]) -> Iterator[None]:
+    """For a while, the `tables` of `model` have only the rows of the tokens that are checked."""
+    # Weights that are tied stay so.
+    cut = {id(own): torch.nn.Parameter(own[:CHECKED_TOKENS], False) for table in tables for own in table.parameters()}
+    with on_scratch_attributes(model):
+        for module in model.modules():
+            module._parameters = {name: cut.get(id(own), own) for name, own in module._parameters.items()}
+            if isinstance(module, torch.nn.Embedding) and module.weight in set(cut.values()):
+                module.num_embeddings, module.padding_idx = CHECKED_TOKENS, None
         yield
 
 

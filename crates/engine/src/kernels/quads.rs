@@ -69,15 +69,21 @@ fn add_row(row: &[f32], factors: &[f32], place: usize, quads: &mut [u32], sums: 
 /// The least and the greatest of `numbers`, zero included.
 pub fn extremes(numbers: &[f32]) -> [f32; 2] {
     const LANES: usize = 16;
-    let widen = |[least, greatest]: &mut [[f32; LANES]; 2], numbers: &[f32]| {
+    #[inline(always)]
+    fn widen([least, greatest]: &mut [[f32; LANES]; 2], numbers: &[f32]) {
         for ((least, greatest), &number) in least.iter_mut().zip(greatest).zip(numbers) {
-            (*least, *greatest) = (least.min(number), greatest.max(number));
+            *least = if number < *least { number } else { *least };
+            *greatest = if number > *greatest { number } else { *greatest };
         }
-    };
+    }
     let (mut lanes, (chunks, rest)) = ([[0.0; LANES]; 2], numbers.as_chunks::<LANES>());
     vectorized(
         #[inline(always)]
-        || chunks.iter().for_each(|chunk| widen(&mut lanes, chunk)),
+        || {
+            for chunk in chunks {
+                widen(&mut lanes, chunk);
+            }
+        },
     );
     widen(&mut lanes, rest);
     [lanes[0].into_iter().fold(0.0, f32::min), lanes[1].into_iter().fold(0.0, f32::max)]

@@ -153,6 +153,8 @@ pub trait Vector: Copy {
     const REGISTERS: usize;
     /// The columns of sums that, in six rows, fill the registers.
     const PANEL: usize = Self::REGISTERS / 8 * Self::LANES;
+    /// Whether some processors with these vectors multiply bytes and `bf16`. The others are spared compiling that.
+    const HAS_DOT_PRODUCTS: bool = Self::REGISTERS == 32;
     /// Whether [`Self::mul_add`] rounds once.
     const FUSED: bool = true;
 

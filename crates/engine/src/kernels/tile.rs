@@ -59,12 +59,16 @@ pub fn multiply_integer_pairs<V: Vector>(work: &mut BlockProduct) {
 
 #[inline(always)]
 pub fn multiply_half_pairs<V: Vector>(work: &mut BlockProduct) {
-    multiply_block::<V, HALF_PAIRS>(work);
+    if V::HAS_DOT_PRODUCTS {
+        multiply_block::<V, HALF_PAIRS>(work);
+    }
 }
 
 #[inline(always)]
 pub fn multiply_bytes<V: Vector>(work: &mut BlockProduct) {
-    multiply_block::<V, BYTES>(work);
+    if V::HAS_DOT_PRODUCTS {
+        multiply_block::<V, BYTES>(work);
+    }
 }
 
 #[inline(always)]

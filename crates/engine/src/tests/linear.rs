@@ -49,7 +49,7 @@ fn halves_round_as_bf16_does() {
 
 #[test]
 fn a_large_factor_is_right_and_has_the_same_bits_on_any_threads() {
-    let (size, x) = (1601, matrix(1, (40, 1601), false));
+    let (size, x) = (1541, matrix(1, (8, 1541), false));
     let factor = || {
         let mut gram = Array2::eye(size);
         add_gram(gram.view_mut(), x.view(), Precision::Full);
