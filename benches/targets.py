@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from harness import Workshop, measure, print_header, print_row
+from harness import THREADS, Workshop, measure, print_header, print_row
 from judging import Compiled, Judge
 from onnxruntime import quantization
 
@@ -52,10 +52,12 @@ def print_rows(workshop: Workshop, name: str, targets: list[str]) -> None:
 
     expected = sqnr("--emit qdq", "xla")
     for target in targets:
-        command = ["bench", workshop.model(name), module, "--target", target, "--threads", 1, "--json"]
-        speeds = json.loads(measure(workshop.binary.resolve(), *command).stdout)
-        times = f"{speeds['float_ms']:.1f}, {speeds['quantized_ms']:.1f}"
-        print_row(name, target, times, f"{speeds['speed_up']:.2f}", sqnr(f"--target {target}", target), expected)
+        cells = []
+        for threads in (1, THREADS):
+            command = ["bench", workshop.model(name), module, "--target", target, "--threads", threads, "--json"]
+            speeds = json.loads(measure(workshop.binary.resolve(), *command).stdout)
+            cells.append(f"{speeds['float_ms']:.1f}, {speeds['quantized_ms']:.1f}: {speeds['speed_up']:.2f}")
+        print_row(name, target, *cells, sqnr(f"--target {target}", target), expected)
     if name in CONVNETS:
         print_row(name, "ONNX Runtime", onnx_runtime_milliseconds(workshop.zoo / name, workshop.work), "", "", "")
 
@@ -65,7 +67,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--targets", nargs="+", choices=["xla", "iree"], default=["xla", "iree"])
     args = parser.parse_args()
-    print_header("Model", "Target", "Float and w8a8, ms", "Speed-up", "SQNR, dB", "`qdq` on XLA")
+    print_header("Model", "Target", "One thread", f"{THREADS} threads", "SQNR, dB", "`qdq` on XLA")
     for name in args.models:
         print_rows(Workshop(args.zoo, args.work, args.binary), name, args.targets)
 

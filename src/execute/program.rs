@@ -9,7 +9,7 @@ use super::products;
 use super::runner::{Edit, Runner, Watcher};
 use super::stages::{Cutting, Stage, bytes_of};
 use crate::data::{Call, CallLabels, Dataset, Run};
-use crate::engine::{Precision, leaves};
+use crate::engine::{Precision, leaves, mark_cast_rows};
 use crate::error::Result;
 use crate::ir::{Function, Module, Tensor, Type, Value};
 use crate::model::Model;
@@ -77,7 +77,8 @@ impl Program {
     }
 
     fn for_purpose(model: &Model, samples: Option<&Dataset>, observed: &[Value], purpose: Purpose) -> Result<Self> {
-        let (entries, calling) = (model.entry_functions(), samples.and_then(Dataset::calling));
+        let (mut entries, calling) = (model.entry_functions(), samples.and_then(Dataset::calling));
+        entries.iter_mut().for_each(mark_cast_rows);
         let mut wiring = calling.map_or_else(|| Wiring::none(&entries), |calling| calling.wiring.clone());
         let cutting = Cutting {
             observed: &observed.iter().copied().collect(),

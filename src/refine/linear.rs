@@ -111,11 +111,18 @@ mod tests {
             (xxhash_rust::xxh3::xxh3_64(&(row * 1000 + column).to_le_bytes()) % 201) as f32 / 100.0 - 1.0
         };
         let (x, expected) = (Array2::from_shape_fn((900, 410), noise), Array2::from_shape_fn((410, 3), noise));
-        let mut gram = Array2::zeros((410, 410));
-        backend().add_to_hessian(gram.view_mut(), x.view());
+        let gram = product(x.t(), x.view());
         let b = product(x.t(), product(x.view(), expected.view()).view());
         let solved = solve(backend().cholesky(gram).unwrap().view(), b.view());
         assert!((solved - expected).iter().all(|error| error.abs() < 1e-3));
+    }
+
+    #[test]
+    fn the_upper_triangle_is_mirrored() {
+        let symmetric = Array2::from_shape_fn((601, 601), |(a, b)| (1000 * a.min(b) + a.max(b)) as f32);
+        let mut matrix = symmetric.triu(0);
+        mirror(matrix.view_mut());
+        assert_eq!(matrix, symmetric);
     }
 
     #[test]

@@ -19,7 +19,7 @@ pub use kernels::simd::vectorized;
 pub use kernels::tally::tally;
 pub use linear::{add_gram, cholesky, matmul};
 pub use parallel::{for_each_band, map_large_samples, map_samples};
-pub use plan::leaves;
+pub use plan::{leaves, mark_cast_rows};
 
 use kernels::pairs::Pair;
 use kernels::simd::Level;
@@ -37,6 +37,11 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// Whether this processor rounds the operands of a product, if the right one has this `shape`.
+    pub fn rounds_products_with(self, shape: [usize; 2]) -> bool {
+        self.pair_for(shape).is_some()
+    }
+
     /// What the operands are rounded to, if the right one has this `shape`.
     fn pair_for(self, shape: [usize; 2]) -> Option<Pair> {
         /// A small product takes no time to speak of, and so keeps the same bits on more processors.

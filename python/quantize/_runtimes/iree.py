@@ -1,7 +1,11 @@
 """Compiles a module with IREE for this machine's CPU, and runs it."""
 
+import contextlib
+import os
 import re
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +61,21 @@ def declared_types(declaration: str, kind: str) -> list[TensorType]:
     return list(map(parse_type, re.findall(rf"%{kind}\d+: (tensor<[^ ]*>)", declaration)))
 
 
+@contextlib.contextmanager
+def waiting_its_turn() -> Iterator[None]:
+    """Keeps this thread, when it wakes, from taking the core of the worker that woke it.
+
+    IREE 3.14 spins until that worker has finished waking it, which would then take a whole slice of time.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # A sandbox may refuse it, which only costs time.
+            with contextlib.suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 class IreeFunction(Function):
     def __init__(self, program: IreeProgram, name: str) -> None:
         self.function = program.program[name]
@@ -71,7 +90,8 @@ class IreeFunction(Function):
         for array, own in zip(arrays, self.inputs, strict=True):
             inputs.append(np.asarray(array, own.dtype, order="C") if isinstance(array, np.ndarray) else array)
         try:
-            results = self.function(*inputs)
+            with waiting_its_turn():
+                results = self.function(*inputs)
         except (ValueError, RuntimeError) as cause:
             raise Error(f"IREE cannot run the module: {summary_of(cause)}") from None
         return list(results) if isinstance(results, list | tuple) else [results]

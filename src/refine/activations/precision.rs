@@ -83,3 +83,51 @@ impl Watcher for Sketches {
         self.0.entry(value).or_insert_with(|| sketch(tensor));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::Sample;
+    use crate::tests::fixtures::{constant, network, noise};
+
+    const WIDTH: usize = 128;
+
+    /// How far a product's result is from the exact one at the chosen precision, for inputs about `offset`.
+    fn error_about(offset: f32, follows_quantized: bool) -> f64 {
+        let (row, matrix) = (format!("tensor<1x{WIDTH}xf32>"), format!("tensor<{WIDTH}x{WIDTH}xf32>"));
+        let text = format!(
+            "func.func @main(%x: {row}) -> {row} {{
+              %w = {}
+              %y = stablehlo.dot %x, %w : ({row}, {matrix}) -> {row}
+              return %y : {row}
+            }}",
+            constant(&noise(1, WIDTH, WIDTH))
+        );
+        let network = network(&text);
+        let input = |seed| Tensor::new(&[1, WIDTH], (noise(seed, 1, WIDTH) + offset).into_iter().collect());
+        let samples = Dataset::from_samples(
+            (2..18).map(|seed| Sample { name: String::new(), inputs: vec![input(seed)] }).collect(),
+        );
+        let result = network.units[0].result;
+        let program = || Program::stopping_at(&network.model, &samples, &[result]).unwrap();
+        let chosen = lowest_fit(program(), &network.model, &samples, follows_quantized).unwrap();
+        let [exact, found] =
+            [program(), chosen].map(|program| Sketches::of(&program, &samples.load_run(0).unwrap()).unwrap());
+        (&found.0[&result] - &exact.0[&result]).pow2().sum()
+    }
+
+    #[test]
+    fn inputs_that_vary_little_beside_their_offset_stay_exact() {
+        assert_eq!(error_about(1000.0, false), 0.0);
+    }
+
+    #[test]
+    fn the_targets_of_a_refit_stay_exact() {
+        assert_eq!(error_about(0.0, true), 0.0);
+    }
+
+    #[test]
+    fn other_inputs_are_rounded_where_the_processor_gains_by_it() {
+        assert_eq!(error_about(0.0, false) > 0.0, Precision::Reduced.rounds_products_with([WIDTH; 2]));
+    }
+}

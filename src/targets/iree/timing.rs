@@ -75,8 +75,20 @@ struct Benchmark {
     real_time: f64,
 }
 
+/// As docs/xla-and-iree.md tells users to run a module. Otherwise IREE 3.14's caller, when it wakes, takes the core of
+/// the worker that woke it, and spins there until that worker has had another turn.
+fn timer() -> Command {
+    const AS_BATCH: [&str; 2] = ["--batch", "0"];
+    if !matches!(output_of(Command::new("chrt").args(AS_BATCH).arg("true")), Ok(Ok(_))) {
+        return Command::new(TIMER);
+    }
+    let mut command = Command::new("chrt");
+    command.args(AS_BATCH).arg(TIMER);
+    command
+}
+
 fn time_round(program: &Program, threads: usize) -> Result<Timing> {
-    let mut command = Command::new(TIMER);
+    let mut command = timer();
     command.arg(format!("--module={}", program.file(BINARY).display()));
     command.args(["--function=main", "--benchmark_format=json", "--time_unit=ms"]);
     command.args(["--benchmark_min_time=0.2s", "--benchmark_min_warmup_time=0.05"]);

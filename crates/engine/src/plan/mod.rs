@@ -14,6 +14,7 @@ mod weights;
 
 use std::collections::{HashMap, HashSet};
 
+pub use codes::mark_cast_rows;
 pub use program::{Context, Program};
 
 use crate::Precision;

@@ -12,7 +12,7 @@ fn matrix(seed: u64, shape: (usize, usize), by_columns: bool) -> Array2<f32> {
 
 /// As a product at reduced precision reads it, if its right operand has that `shape`.
 fn reduced(matrix: ArrayView2<f32>, shape: [usize; 2]) -> Array2<f32> {
-    let rounds = Precision::Reduced.pair_for(shape).is_some();
+    let rounds = Precision::Reduced.rounds_products_with(shape);
     matrix.mapv(|value| if rounds { bf16::from_f32(value).to_f32() } else { value })
 }
 

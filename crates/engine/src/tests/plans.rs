@@ -1,13 +1,14 @@
 use proptest::prelude::*;
 
 use super::{noise, seeded, whole};
-use crate::{Plan, Precision, map_samples};
+use crate::{Plan, Precision, map_samples, mark_cast_rows};
 use quantize_base::error::bail;
 use quantize_ir::{Module, Scalar, Tensor};
 use quantize_syntax::parse;
 
 fn run(text: &str, inputs: &[Tensor]) -> Vec<Tensor> {
-    let module = parse(text.as_bytes()).unwrap();
+    let mut module = parse(text.as_bytes()).unwrap();
+    mark_cast_rows(&mut module.functions[0]);
     Plan::new(&module, &module.functions[0], &[]).unwrap().run(inputs).unwrap()
 }
 
@@ -65,7 +66,7 @@ fn reduced_precision_rounds_the_operands_of_a_large_product() {
     );
     let module = parse(text.as_bytes()).unwrap();
     for precision in [Precision::Full, Precision::Reduced] {
-        let rounds = precision.pair_for([200, 130]).is_some();
+        let rounds = precision.rounds_products_with([200, 130]);
         let read = |tensor: &Tensor, at| {
             if rounds { half::bf16::from_f64(tensor.number_at(at)).to_f64() } else { tensor.number_at(at) }
         };
