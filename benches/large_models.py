@@ -48,11 +48,11 @@ def beside_llama_cpp(bench: Bench, scratch: Path) -> None:
         "default": (calib, "matrix"),
         "quick": (["--effort", "quick"], "plain"),
     }
+    model = [bench.checkpoint, "--gguf-template", bench.template(), "--preset", "q4_k"]
+    costs = [quantize(*model, *flags, "-o", bench.work / f"{name}-q4_k.gguf") for name, (flags, _) in jobs.items()]
     peer = peer_seconds(bench, scratch)
-    print_header("Text", "CPU, s", "Over the peer's", "Wall, s", "Serial share", "Peak, MB")
-    for name, (flags, beside) in jobs.items():
-        output = bench.work / f"{name}-q4_k.gguf"
-        cost = quantize(bench.checkpoint, "--gguf-template", bench.template(), "--preset", "q4_k", *flags, "-o", output)
+    print_header("Job", "CPU, s", "Over the peer's", "Wall, s", "Serial share", "Peak, MB")
+    for (name, (_, beside)), cost in zip(jobs.items(), costs, strict=True):
         times = f"{cost.cpu_seconds:.0f}", f"{cost.cpu_seconds / peer[beside]:.2f}", f"{cost.seconds:.0f}"
         print_row(name, *times, f"{serial_share(cost):.1%}", f"{cost.peak_mb:.0f}")
 

@@ -79,7 +79,9 @@ def check(model: Any, export: CausalExport, read: WeightReader) -> None:
     arguments = {name: modules.argument_names(functions[name]) for name in program.names}
     # Others, such as those of a vision tower, need not be read.
     used = {argument for names in arguments.values() for argument in names}
-    parts = {name: tuple(map(slice, model.get_parameter(name).shape)) for name, key in export.keys.items() if key in used}
+    parts = {
+        name: tuple(map(slice, model.get_parameter(name).shape)) for name, key in export.keys.items() if key in used
+    }
     weights = {name: causal_layers.widened(read(name)[part]) for name, part in parts.items()}
     with causal_layers.in_float32(model, weights):
         arrays = jax.device_put({export.keys[name]: weight.numpy() for name, weight in weights.items()})
