@@ -129,6 +129,16 @@ def test_an_address_where_nothing_listens_is_refused_at_once(monkeypatch):
             quantize.quantize(DIGITS, preset="w4", cluster="ray")
 
 
+def test_a_result_is_saved_after_its_cluster_has_gone(monkeypatch):
+    with pytest.warns(quantize.QuantizeWarning, match="cluster"):
+        result = quantize.quantize(DIGITS, preset="w8", cluster="ray")
+    with socket.socket() as silent:
+        silent.bind((local_cluster.LOOPBACK, 0))
+        monkeypatch.setenv("RAY_ADDRESS", "{}:{}".format(*silent.getsockname()))
+        result.save("kept.mlir")
+    assert "!quant.uniform" in Path("kept.mlir").read_text()
+
+
 def test_a_local_cluster_keeps_to_loopback_and_ends_with_ctrl_c():
     write_deep_model()
     program = ["-m", "quantize", "deep.mlirbc", "--calib=rows.npy", "--preset=w4", "--cluster=ray", "-o", "out.mlir"]

@@ -181,7 +181,11 @@ impl Origin {
 
     /// From the very files that the first job has read.
     fn quantize_again(&self, changes: Options) -> Result<Finished<Delivery>> {
-        let Options { output, form, tune, verify, machine, mut caller, .. } = changes;
+        let Options { output, form, tune, verify, mut machine, mut caller, .. } = changes;
+        // Only this needs the job's devices or its cluster, which may be gone by now.
+        if (machine.device, machine.cluster) == (None, None) {
+            (machine.device, machine.cluster) = (self.options.machine.device, self.options.machine.cluster);
+        }
         caller.kept_files.extend_from_slice(&self.options.caller.kept_files);
         caller.implied.extend_from_slice(&self.options.caller.implied);
         let mut options = Options {

@@ -281,10 +281,9 @@ impl Machine {
         Self {
             threads: self.threads.or(other.threads),
             memory: self.memory.or(other.memory),
-            device: self.device.or(other.device),
-            cluster: self.cluster.or(other.cluster),
             max_elements: self.max_elements.or(other.max_elements),
             max_loop_trips: self.max_loop_trips.or(other.max_loop_trips),
+            ..self
         }
     }
 }

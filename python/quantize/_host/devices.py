@@ -12,7 +12,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from .. import _native
-from .._errors import Error
+from .._errors import Error, with_help
 from .._runtimes import modules, parse_type
 
 #: A model has a few dozen kinds of stage, and one with open sizes has those for each shape.
@@ -25,7 +25,11 @@ atexit.register(_native.end_host_calls)
 
 class Devices:
     def __init__(self) -> None:
-        self.devices = jax.local_devices()
+        try:
+            self.devices = jax.local_devices()
+        except (AssertionError, RuntimeError) as cause:
+            advice = "check JAX_PLATFORMS, and install JAX's plugin for your hardware, such as `jax[cuda13]`"
+            raise Error(with_help(f"JAX has found no device. {cause}".strip(), advice)) from None
         self.compiled = functools.lru_cache(MOST_EXECUTABLES)(compiled)
         # The samples reach a stage together, and would each compile it.
         self.compiling = threading.Lock()

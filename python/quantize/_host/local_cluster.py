@@ -7,6 +7,7 @@ themselves, some of Ray's processes outlive a killed driver by a minute.
 import contextlib
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,7 @@ def running(cpus: int) -> Iterator[str]:
 
 
 def keep(cpus: int) -> None:
+    logs = None
     try:
         with kept_to_this_machine():
             context = ray.init(
@@ -79,6 +81,7 @@ def keep(cpus: int) -> None:
                 log_to_driver=False,
                 _node_ip_address=LOOPBACK,
             )
+        logs = context.address_info["session_dir"]
         print(ANNOUNCEMENT + context.address_info["gcs_address"], flush=True)
         sys.stdin.read()
     except Exception as cause:
@@ -89,6 +92,8 @@ def keep(cpus: int) -> None:
         for process in started:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+        if logs:
+            shutil.rmtree(logs, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ impl<T> Prepared<T> {
 }
 
 /// A dot's constant weights, until its first run.
+#[derive(Clone)]
 pub enum Held {
     /// Of `f32`, or of half floats.
     Floats(View),
@@ -215,7 +216,9 @@ impl Contraction {
         }
         let matrices = self.matrices.get(|| {
             check_size(&weights[0].shape, 0)?;
-            let held = parallel::lock(&self.held).take();
+            // A later run, whose rows lie otherwise in memory, may want them in pairs.
+            let may_pair = self.pair_for([left.depth(), width]).is_some() || self.result == Scalar::I32;
+            let held = if may_pair { parallel::lock(&self.held).clone() } else { parallel::lock(&self.held).take() };
             let is_kernel = self.convolution.is_some() && self.matrices.0.is_some();
             Ok(match held {
                 Some(Held::Groups(parts)) => vec![Matrix::in_groups(&parts)],
