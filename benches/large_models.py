@@ -27,7 +27,7 @@ def peer_seconds(bench: Bench, scratch: Path) -> dict[str, float]:
     """CPU time, with an importance matrix and without."""
     programs, matrix, file = bench.llama / "build" / "bin", scratch / "matrix.gguf", scratch / "peer.gguf"
     text = ["-f", bench.wikitext / "calib.txt", "-c", WINDOW, "-b", WINDOW, "--chunks", MATRIX_WINDOWS, "--no-ppl"]
-    steps = {
+    steps: dict[str, list[object]] = {
         "llama-imatrix": ["llama-imatrix", "-m", bench.template(), *text, "-t", THREADS, "-o", matrix],
         "llama-quantize --imatrix": ["llama-quantize", "--imatrix", matrix, bench.template(), file, "Q4_K_M", THREADS],
         "llama-quantize": ["llama-quantize", bench.template(), file, "Q4_K_M", THREADS],
