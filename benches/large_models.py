@@ -34,8 +34,8 @@ def peer_seconds(bench: Bench, scratch: Path) -> dict[str, float]:
     }
     print_header("Peer", "CPU, s", "Wall, s", "Peak, MB")
     seconds = []
-    for name, (program, *arguments) in steps.items():
-        cost = measure(programs / str(program), *arguments)
+    for name, words in steps.items():
+        cost = measure(programs / str(words[0]), *words[1:])
         print_row(f"`{name}`", *(f"{figure:.0f}" for figure in (cost.cpu_seconds, cost.seconds, cost.peak_mb)))
         seconds.append(cost.cpu_seconds)
     return {"matrix": seconds[0] + seconds[1], "plain": seconds[2]}
