@@ -43,7 +43,7 @@ def peer_seconds(bench: Bench, scratch: Path) -> dict[str, float]:
 
 def beside_llama_cpp(bench: Bench, scratch: Path) -> None:
     calib = ["--calib", bench.wikitext / "calib.txt"]
-    jobs = {
+    jobs: dict[str, tuple[list[object], str]] = {
         "given": ([*calib, "--extra-calib", bench.own_text()], "matrix"),
         "default": (calib, "matrix"),
         "quick": (["--effort", "quick"], "plain"),
